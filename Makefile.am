@@ -1,0 +1,22 @@
+ACLOCAL_AMFLAGS = -I m4
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir)/include
+AM_CFLAGS = -std=c11 -pthread -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes \
+	-fvisibility=hidden
+
+# Each folder adds to these in its own module.am.
+bin_PROGRAMS =
+lib_LTLIBRARIES =
+noinst_LTLIBRARIES =
+check_LTLIBRARIES =
+check_PROGRAMS =
+TESTS =
+CLEANFILES =
+EXTRA_DIST = LICENSE README.md docs scripts topology
+
+include src/base/module.am
+include src/proto/module.am
+include src/ofi/module.am
+include src/engine/module.am
+include src/nccl/module.am
+include src/cli/module.am
+include tests/module.am

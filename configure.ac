@@ -1,0 +1,45 @@
+AC_PREREQ([2.69])
+AC_INIT([Railyard], [0.1.0], [], [railyard])
+AC_CONFIG_SRCDIR([include/nccl/net.h])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_MACRO_DIR([m4])
+AC_CONFIG_HEADERS([config.h])
+AM_INIT_AUTOMAKE([1.16 foreign subdir-objects tar-ustar -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AM_PROG_AR
+LT_INIT([disable-static pic-only])
+AC_C_BIGENDIAN([AC_MSG_ERROR([the wire format needs a little-endian machine])])
+
+PKG_CHECK_MODULES([FABRIC], [libfabric >= 1.17], [],
+	[AC_MSG_ERROR([libfabric 1.17 or later is needed (Debian: libfabric-dev)])])
+PKG_CHECK_MODULES([HWLOC], [hwloc >= 2.0], [],
+	[AC_MSG_ERROR([hwloc 2 is needed (Debian: libhwloc-dev)])])
+PKG_CHECK_MODULES([CHECK], [check >= 0.15], [have_check=yes], [have_check=no])
+AM_CONDITIONAL([HAVE_CHECK], [test "$have_check" = yes])
+
+RY_FIND_HEADER([cuda], [CUDA], [cuda.h], [the CUDA Toolkit],
+	["$CUDA_HOME" "$CUDA_PATH" "$(dirname "$(command -v nvcc)")/.." /usr/local/cuda /opt/cuda /usr])
+RY_FIND_HEADER([nccl], [NCCL], [nccl.h], [NCCL],
+	["$NCCL_HOME" "$CUDA_PREFIX" /usr/local/nccl /usr/local /usr])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT
+
+AS_IF([test -n "$CUDA_PREFIX"], [cuda_summary=$CUDA_PREFIX],
+	[cuda_summary="not used; building for host memory only"])
+AS_IF([test -n "$CUDA_PREFIX" && test -n "$NCCL_PREFIX"], [nccl_summary=$NCCL_PREFIX],
+	[nccl_summary="not used; building without 'railyard bench nccl'"])
+AS_IF([test "$have_check" = yes], [check_summary=yes],
+	[check_summary="not found; 'make check' needs it (Debian: check)"])
+cat <<SUMMARY
+
+Railyard $PACKAGE_VERSION
+  prefix     $prefix
+  libfabric  $($PKG_CONFIG --modversion libfabric)
+  hwloc      $($PKG_CONFIG --modversion hwloc)
+  CUDA       $cuda_summary
+  NCCL       $nccl_summary
+  Check      $check_summary
+SUMMARY

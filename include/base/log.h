@@ -1,0 +1,26 @@
+/* log.h: messages for the user, through NCCL's logger or, without one, warnings on stderr.
+ * Threads: any. Never call these on the hot path. */
+#pragma once
+
+#include <stddef.h>
+
+typedef void (*ry_logger)(int level, unsigned long subsystems, const char *file, int line,
+			  const char *format, ...);
+
+/* NCCL's numbers for these levels. */
+enum ry_log_level {
+	RY_LOG_WARN = 2,
+	RY_LOG_INFO = 3,
+};
+
+void ry_log_use(ry_logger logger);
+
+/* Prints one line, with control characters replaced: it may quote a peer or the environment. */
+__attribute__((format(printf, 4, 5))) void ry_log(enum ry_log_level level, const char *file,
+						  int line, const char *format, ...);
+
+#define RY_WARN(...) ry_log(RY_LOG_WARN, __FILE__, __LINE__, __VA_ARGS__)
+#define RY_INFO(...) ry_log(RY_LOG_INFO, __FILE__, __LINE__, __VA_ARGS__)
+
+/* Replaces whatever a terminal would act on with '?'. */
+void ry_make_printable(char *text);

@@ -1,0 +1,106 @@
+/* endpoint.h: one libfabric endpoint with a domain, address vector and completion queue of its own.
+ * Owns:    all of those. Borrows the NIC, which must outlive it.
+ * Threads: has no lock; callers use one endpoint from one thread at a time. Different endpoints may
+ *          be opened, used and closed at once.
+ * Buffers: the provider's from post until their completion is polled or the endpoint is closed.
+ * Errors:  0 or -errno. Only opening and registering log. -EAGAIN from a post means "poll, and try
+ *          again later", which a dead peer can prolong for ever. */
+#pragma once
+
+#include "base/address.h"
+#include "ofi/nic.h"
+
+#define RY_POLL_MAX 16
+
+enum ry_role {
+	RY_ROLE_CONTROL, /* sends and receives messages */
+	RY_ROLE_OUT,	 /* writes to a peer's RY_ROLE_IN */
+	RY_ROLE_IN,
+};
+
+struct ry_endpoint_options {
+	enum ry_role role;
+	bool waitable;	   /* A thread may want to sleep until it has work. */
+	int traffic_class; /* NCCL's; -1 if unset */
+};
+
+/* Scratch space that belongs to this layer while an operation is posted. */
+struct ry_op {
+	void *scratch[24];
+};
+
+struct ry_completion {
+	struct ry_op *op; /* NULL if a peer's write arrived. */
+	uint32_t value;	  /* Bytes received, or the arrived write's immediate. */
+	int error;	  /* 0 or a positive errno; only ever set together with op. */
+};
+
+struct ry_memory {
+	void *start;
+	size_t length;
+};
+
+/* One registration on one endpoint. All zero is "none"; it must not move while registered. */
+struct ry_mr {
+	uint64_t key;
+	void *descriptor;
+	void *handle;		   /* private to this layer */
+	struct ry_mr *prev, *next; /* likewise */
+};
+
+struct ry_write {
+	const void *source;
+	void *descriptor;
+	size_t length;
+	uint64_t target; /* from ry_endpoint_resolve */
+	uint64_t remote_address;
+	uint64_t key;
+	uint32_t immediate;
+	bool with_immediate;
+};
+
+struct ry_endpoint;
+
+int ry_endpoint_open(const struct ry_nic *nic, const struct ry_endpoint_options *options,
+		     struct ry_endpoint **out);
+
+/* Ends all access to memory, without completions, and resets every ry_mr still registered here to
+ * "none". Takes NULL. */
+void ry_endpoint_close(struct ry_endpoint *endpoint);
+
+const struct ry_address *ry_endpoint_address(const struct ry_endpoint *endpoint);
+
+/* Turns an address from the wire into a target that lasts as long as the endpoint; -EINVAL if it is
+ * not an address of this provider. */
+int ry_endpoint_resolve(struct ry_endpoint *endpoint, const struct ry_address *address,
+			uint64_t *target);
+
+/* Grants the access that the endpoint's role needs, and no more. Where the provider lets us pick
+ * the key, it is wanted_key (cut to the provider's width), or another random one if that is taken.
+ */
+int ry_endpoint_register(struct ry_endpoint *endpoint, const struct ry_memory *memory,
+			 uint64_t wanted_key, struct ry_mr *mr);
+void ry_endpoint_deregister(struct ry_endpoint *endpoint, struct ry_mr *mr); /* Takes "none". */
+
+/* Copies at most max_inject bytes at once, and yields no completion. */
+int ry_endpoint_inject(struct ry_endpoint *endpoint, const void *data, size_t length,
+		       uint64_t target);
+/* Its completion only frees the buffer; it does not prove delivery. */
+int ry_endpoint_send(struct ry_endpoint *endpoint, const void *data, size_t length,
+		     void *descriptor, uint64_t target, struct ry_op *op);
+int ry_endpoint_receive(struct ry_endpoint *endpoint, void *buffer, size_t length, void *descriptor,
+			struct ry_op *op);
+/* Completes without error only once the bytes are in the target's memory. */
+int ry_endpoint_write(struct ry_endpoint *endpoint, const struct ry_write *write, struct ry_op *op);
+
+/* Drives the provider. Returns how many completions it stored, or -errno if the queue broke. */
+int ry_endpoint_poll(struct ry_endpoint *endpoint, struct ry_completion completions[RY_POLL_MAX]);
+
+/* A descriptor that turns readable when polling may find work, or -1 if there is none. */
+int ry_endpoint_wait_fd(const struct ry_endpoint *endpoint);
+/* Call before each sleep on that descriptor; false means "poll again first". */
+bool ry_endpoint_may_sleep(struct ry_endpoint *endpoint);
+
+/* Writes the address as people read it, such as "10.0.0.7:41234". */
+void ry_endpoint_describe(const struct ry_endpoint *endpoint, const struct ry_address *address,
+			  char *text, size_t size);

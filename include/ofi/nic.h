@@ -1,0 +1,47 @@
+/* nic.h: the NICs that libfabric offers, and what the engine must know about each.
+ * No libfabric type appears here, so the simulation can stand in for the whole layer. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define RY_NIC_NAME_MAX 64
+
+struct ry_traits {
+	bool software;		/* The CPU copies the bytes, in whichever thread polls. */
+	bool immediate;		/* A write can carry 32 bits to the target's completion queue. */
+	bool local_mr;		/* Local buffers of an operation need a registration too. */
+	bool virtual_addresses; /* Remote memory is named by address rather than by offset. */
+	size_t max_inject;
+	size_t max_send;
+	size_t max_write;
+	size_t max_receives;	/* How many receives one endpoint can have posted. */
+	unsigned max_endpoints; /* How many one process should open on one NIC. */
+};
+
+struct ry_nic {
+	char name[RY_NIC_NAME_MAX];	/* libfabric's domain name; unique in the list */
+	char provider[RY_NIC_NAME_MAX]; /* as libfabric spells it: "net", "verbs;ofi_rxm" */
+	char *pci_path;			/* resolved sysfs path, or NULL */
+	uint64_t guid;			/* unique on this host */
+	uint32_t dialect;		/* Equal on two hosts if their endpoints can talk. */
+	unsigned speed_mbps;		/* never 0 */
+	float latency_us;
+	struct ry_traits traits;
+	struct ry_fabric *fabric; /* private to this layer */
+};
+
+struct ry_nic_list {
+	struct ry_nic *nics;
+	unsigned count;
+};
+
+/* Lists the usable NICs of the best provider. Returns 0, or -errno after one warning. */
+int ry_nics_discover(struct ry_nic_list *list);
+
+/* All endpoints must be closed. Takes an empty list too. */
+void ry_nics_free(struct ry_nic_list *list);
+
+/* The version of the libfabric in this process, for messages. */
+void ry_fabric_version(unsigned *major, unsigned *minor);
