@@ -1,0 +1,31 @@
+/* parse.h: values as people type them, whatever the locale.
+ * Parsers ignore letter case, and spaces, line ends and quotes around the value. They return 0,
+ * -EINVAL for text they do not understand, or -ERANGE past 64 bits; outputs change only on 0. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Room for anything that the formatters write. */
+#define RY_FORMAT_MAX 32
+
+/* "65536", "0x10000", "64K", "64 KiB", "64kb", "1.5M". Every multiple is a power of 1024, leading
+ * zeros are decimal, and what a fraction leaves of a byte is dropped. */
+int ry_parse_size(const char *text, uint64_t *bytes);
+
+/* A whole number, decimal or hexadecimal, with no unit. */
+int ry_parse_count(const char *text, uint64_t *count);
+
+/* "yes", "true", "on", "enabled", "1" and their opposites. */
+int ry_parse_bool(const char *text, bool *value);
+
+/* "200us", "1.5 ms", "30s", "2m", "1 hour". A bare number counts in `unit` nanoseconds. */
+int ry_parse_duration(const char *text, uint64_t unit, uint64_t *nanoseconds);
+
+/* Whether the text is this lower-case word. With "", whether it is blank. */
+bool ry_is_word(const char *text, const char *word);
+
+/* Exact, in the largest unit that divides the value: "64 KiB", "1000 B", "200 us", "2 min". */
+void ry_format_size(uint64_t bytes, char *text, size_t capacity);
+void ry_format_duration(uint64_t nanoseconds, char *text, size_t capacity);

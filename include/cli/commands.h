@@ -1,0 +1,6 @@
+/* commands.h: the commands of the railyard program.
+ * Each gets its own name as argv[0], answers --help, and returns the exit status. */
+#pragma once
+
+/* The command line made no sense. EXIT_FAILURE is for work that was tried and failed. */
+#define RY_EXIT_USAGE 2

@@ -1,0 +1,92 @@
+#include "config.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "base/parse.h"
+#include "base/spelling.h"
+#include "cli/commands.h"
+
+struct command {
+	const char *name;
+	int (*run)(int argc, char **argv);
+	const char *summary;
+};
+
+static int help_main(int argc, char **argv);
+
+static const struct command commands[] = {
+	{ "help", help_main, "Show this list, or the options of one command" },
+	{ 0 },
+};
+
+static void print_usage(FILE *out)
+{
+	(void)fputs("Usage: railyard COMMAND [OPTION]...\n"
+		    "       railyard --version\n\n"
+		    "Tools for Railyard, an NCCL network plugin on libfabric.\n\n"
+		    "Commands:\n",
+		    out);
+	for (const struct command *command = commands; command->name; command++)
+		(void)fprintf(out, "  %-10s %s\n", command->name, command->summary);
+}
+
+static int run_command(int argc, char **argv)
+{
+	struct ry_spelling spelling = { .typed = argv[0] };
+	for (const struct command *command = commands; command->name; command++) {
+		if (strcmp(argv[0], command->name) == 0)
+			return command->run(argc, argv);
+		ry_spelling_offer(&spelling, command->name);
+	}
+	ry_spelling_offer(&spelling, "--version");
+	RY_WARN("unknown command '%.64s'; did you mean '%s'? 'railyard help' lists them all.",
+		argv[0], spelling.nearest);
+	return RY_EXIT_USAGE;
+}
+
+static bool asks_for_help(const char *argument)
+{
+	return ry_is_word(argument, "help") || ry_is_word(argument, "--help") ||
+	       ry_is_word(argument, "-h");
+}
+
+/* "help bench nccl" is "bench nccl --help". */
+static int help_main(int argc, char **argv)
+{
+	if (argc == 1 || asks_for_help(argv[1])) {
+		print_usage(stdout);
+		return EXIT_SUCCESS;
+	}
+	static char help_option[] = "--help";
+	for (int i = 1; i < argc; i++)
+		argv[i - 1] = argv[i];
+	argv[argc - 1] = help_option;
+	return run_command(argc, argv);
+}
+
+static int dispatch(int argc, char **argv)
+{
+	if (argc < 1) {
+		print_usage(stderr);
+		return RY_EXIT_USAGE;
+	}
+	if (asks_for_help(argv[0]))
+		return help_main(argc, argv);
+	if (strcmp(argv[0], "--version") == 0) {
+		(void)puts("railyard " PACKAGE_VERSION);
+		return EXIT_SUCCESS;
+	}
+	return run_command(argc, argv);
+}
+
+int main(int argc, char **argv)
+{
+	int status = dispatch(argc - 1, argv + 1);
+	if (fflush(stdout) == 0 && !ferror(stdout))
+		return status;
+	RY_WARN("cannot write to standard output: %m");
+	return status ? status : EXIT_FAILURE;
+}
