@@ -1,0 +1,82 @@
+/* net_plugin.h: loads any NCCL net plugin, and calls it the same way whatever its ABI version.
+ * Arguments, outputs and results pass through untouched, so a plugin's faults stay visible.
+ * The one exception is a size that an old ABI's `int` cannot hold: RY_NCCL_INVALID_ARGUMENT.
+ * Threads: any; nothing here changes between load and unload. */
+#pragma once
+
+#include <limits.h>
+#include <stdbool.h>
+
+#include "nccl/net.h"
+
+#define RY_NET_ABI_OLDEST 6
+#define RY_NET_ABI_NEWEST 12
+#define RY_NET_ABI_HIGHEST_FOUND 0
+#define RY_NET_ERROR_BYTES 1024
+#define RY_NET_MAX_GROUP 64
+
+struct ry_net_plugin {
+	void *library;
+	int abi;
+	const char *name;
+	/* A copy. A member keeps its place in every version, and is NULL where `abi` lacks it. */
+	union {
+		struct ry_nccl_net_v6 v6;
+		struct ry_nccl_net_v7 v7;
+		struct ry_nccl_net_v8 v8;
+		struct ry_nccl_net_v9 v9;
+		struct ry_nccl_net_v10 v10;
+		struct ry_nccl_net_v11 v11;
+		struct ry_nccl_net_v12 v12;
+	} table;
+};
+
+/* Finds the Railyard library that belongs to the running program: in its build tree, in ../lib
+ * of an install that was moved, or where it was configured to be installed. */
+bool ry_net_find_own_library(char path[PATH_MAX]);
+
+/* `name` is a path, a library's name, or NAME for libnccl-net-NAME.so. 0, or -1 with `error`. */
+int ry_net_load(struct ry_net_plugin *plugin, const char *name, int abi,
+		char error[RY_NET_ERROR_BYTES]);
+/* For a table that is part of this program. */
+void ry_net_use_table(struct ry_net_plugin *plugin, const void *table, int abi);
+void ry_net_unload(struct ry_net_plugin *plugin);
+
+/* NCCL's name for a result, such as "ncclRemoteError". */
+const char *ry_net_result_name(ry_nccl_result result);
+
+/* Before version 11 there are no contexts: init leaves `*context` alone, and finalize does
+ * nothing. */
+ry_nccl_result ry_net_init(const struct ry_net_plugin *plugin, void **context,
+			   uint64_t communicator_id, ry_nccl_logger logger);
+ry_nccl_result ry_net_finalize(const struct ry_net_plugin *plugin, void *context);
+
+ry_nccl_result ry_net_devices(const struct ry_net_plugin *plugin, int *count);
+/* Fields that the ABI lacks get the values that NCCL assumes. A field that the plugin should
+ * have written and did not holds bytes of 0xa5. */
+ry_nccl_result ry_net_properties(const struct ry_net_plugin *plugin, int device,
+				 struct ry_nccl_properties_v12 *properties);
+
+ry_nccl_result ry_net_listen(const struct ry_net_plugin *plugin, void *context, int device,
+			     void *handle, void **listener);
+ry_nccl_result ry_net_connect(const struct ry_net_plugin *plugin, void *context, int device,
+			      void *handle, void **comm);
+ry_nccl_result ry_net_accept(const struct ry_net_plugin *plugin, void *listener, void **comm);
+
+ry_nccl_result ry_net_reg_mr(const struct ry_net_plugin *plugin, void *comm, void *data,
+			     size_t size, int kind, void **region);
+ry_nccl_result ry_net_dereg_mr(const struct ry_net_plugin *plugin, void *comm, void *region);
+
+ry_nccl_result ry_net_isend(const struct ry_net_plugin *plugin, void *comm, void *data, size_t size,
+			    int tag, void *region, void **request);
+/* `count` is at most RY_NET_MAX_GROUP. */
+ry_nccl_result ry_net_irecv(const struct ry_net_plugin *plugin, void *comm, int count, void **data,
+			    size_t *sizes, int *tags, void **regions, void **request);
+ry_nccl_result ry_net_iflush(const struct ry_net_plugin *plugin, void *comm, int count, void **data,
+			     int *sizes, void **regions, void **request);
+ry_nccl_result ry_net_test(const struct ry_net_plugin *plugin, void *request, int *done,
+			   int *sizes);
+
+ry_nccl_result ry_net_close_send(const struct ry_net_plugin *plugin, void *comm);
+ry_nccl_result ry_net_close_recv(const struct ry_net_plugin *plugin, void *comm);
+ry_nccl_result ry_net_close_listen(const struct ry_net_plugin *plugin, void *listener);

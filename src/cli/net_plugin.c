@@ -1,0 +1,216 @@
+#include "cli/net_plugin.h"
+
+#include <string.h>
+
+#define UNWRITTEN 0xa5
+#define ASSUMED_MAX_BYTES ((size_t)1 << 30)
+#define TRAFFIC_CLASS_UNSET (-1)
+
+const char *ry_net_result_name(ry_nccl_result result)
+{
+	static const char *const names[] = {
+		"ncclSuccess",	     "ncclUnhandledCudaError", "ncclSystemError",
+		"ncclInternalError", "ncclInvalidArgument",    "ncclInvalidUsage",
+		"ncclRemoteError",   "ncclInProgress",	       "ncclTimeout",
+	};
+	return (size_t)result < sizeof(names) / sizeof(*names) ? names[result]
+							       : "an unknown result";
+}
+
+/* What NCCL passes when no profiler is loaded. */
+static ry_nccl_result no_profiler(void **event, int type, void *parent, int64_t plugin_id,
+				  void *details)
+{
+	(void)event, (void)type, (void)parent, (void)plugin_id, (void)details;
+	return RY_NCCL_SUCCESS;
+}
+
+ry_nccl_result ry_net_init(const struct ry_net_plugin *plugin, void **context,
+			   uint64_t communicator_id, ry_nccl_logger logger)
+{
+	struct ry_nccl_config config = { TRAFFIC_CLASS_UNSET };
+	if (plugin->abi >= 11)
+		return plugin->table.v11.init(context, communicator_id, &config, logger,
+					      no_profiler);
+	if (plugin->abi == 10)
+		return plugin->table.v10.init(logger, no_profiler);
+	return plugin->table.v6.init(logger);
+}
+
+ry_nccl_result ry_net_finalize(const struct ry_net_plugin *plugin, void *context)
+{
+	return plugin->abi >= 11 ? plugin->table.v11.finalize(context) : RY_NCCL_SUCCESS;
+}
+
+ry_nccl_result ry_net_devices(const struct ry_net_plugin *plugin, int *count)
+{
+	return plugin->table.v6.devices(count);
+}
+
+/* Each of these copies what a version added to the one before it. */
+#define WIDEN_V6(to, from) \
+	((to)->name = (from).name, (to)->pci_path = (from).pci_path, (to)->guid = (from).guid, \
+	 (to)->memory_kinds = (from).memory_kinds, (to)->speed_mbps = (from).speed_mbps, \
+	 (to)->port = (from).port, (to)->latency_us = (from).latency_us, \
+	 (to)->max_comms = (from).max_comms, (to)->max_receives = (from).max_receives)
+#define WIDEN_V7(to, from) \
+	(WIDEN_V6(to, from), (to)->device_type = (from).device_type, \
+	 (to)->device_version = (from).device_version)
+#define WIDEN_V8(to, from) \
+	(WIDEN_V7(to, from), (to)->registration_is_global = (from).registration_is_global)
+#define WIDEN_V9(to, from) \
+	(WIDEN_V8(to, from), (to)->force_flush = (from).force_flush, \
+	 memcpy(&(to)->members, &(from).members, sizeof((from).members)), \
+	 (to)->max_p2p_bytes = (from).max_p2p_bytes, \
+	 (to)->max_collective_bytes = (from).max_collective_bytes)
+#define WIDEN_V11(to, from) (WIDEN_V9(to, from), (to)->max_multi_request = (from).max_multi_request)
+
+/* The struct is exactly the version's size, so that a sanitizer sees a write past its end. */
+#define DEFINE_PROPERTIES(version, WIDEN) \
+	static ry_nccl_result properties_##version(const struct ry_net_plugin *plugin, int device, \
+						   struct ry_nccl_properties_v12 *wide) \
+	{ \
+		struct ry_nccl_properties_##version narrow; \
+		memset(&narrow, UNWRITTEN, sizeof(narrow)); \
+		ry_nccl_result result = plugin->table.version.get_properties(device, &narrow); \
+		WIDEN(wide, narrow); \
+		return result; \
+	}
+DEFINE_PROPERTIES(v6, WIDEN_V6)
+DEFINE_PROPERTIES(v7, WIDEN_V7)
+DEFINE_PROPERTIES(v8, WIDEN_V8)
+DEFINE_PROPERTIES(v9, WIDEN_V9)
+DEFINE_PROPERTIES(v11, WIDEN_V11)
+
+ry_nccl_result ry_net_properties(const struct ry_net_plugin *plugin, int device,
+				 struct ry_nccl_properties_v12 *properties)
+{
+	*properties = (struct ry_nccl_properties_v12){
+		.members = { 1, { device } },
+		.max_p2p_bytes = ASSUMED_MAX_BYTES,
+		.max_collective_bytes = ASSUMED_MAX_BYTES,
+		.max_multi_request = 1,
+		.rail_id = RY_NCCL_ID_UNDEFINED,
+		.plane_id = RY_NCCL_ID_UNDEFINED,
+	};
+	switch (plugin->abi) {
+	case 6:
+		return properties_v6(plugin, device, properties);
+	case 7:
+		return properties_v7(plugin, device, properties);
+	case 8:
+		return properties_v8(plugin, device, properties);
+	case 9:
+	case 10:
+		return properties_v9(plugin, device, properties);
+	case 11:
+		return properties_v11(plugin, device, properties);
+	default:
+		memset(properties, UNWRITTEN, sizeof(*properties));
+		return plugin->table.v12.get_properties(device, properties);
+	}
+}
+
+ry_nccl_result ry_net_listen(const struct ry_net_plugin *plugin, void *context, int device,
+			     void *handle, void **listener)
+{
+	if (plugin->abi >= 11)
+		return plugin->table.v11.listen(context, device, handle, listener);
+	return plugin->table.v6.listen(device, handle, listener);
+}
+
+ry_nccl_result ry_net_connect(const struct ry_net_plugin *plugin, void *context, int device,
+			      void *handle, void **comm)
+{
+	struct ry_nccl_config config = { TRAFFIC_CLASS_UNSET };
+	struct ry_nccl_device_handle *device_comm = NULL;
+	if (plugin->abi >= 11)
+		return plugin->table.v11.connect(context, device, handle, comm, &device_comm);
+	if (plugin->abi == 10)
+		return plugin->table.v10.connect(device, &config, handle, comm, &device_comm);
+	if (plugin->abi >= 7)
+		return plugin->table.v7.connect(device, handle, comm, &device_comm);
+	return plugin->table.v6.connect(device, handle, comm);
+}
+
+ry_nccl_result ry_net_accept(const struct ry_net_plugin *plugin, void *listener, void **comm)
+{
+	struct ry_nccl_device_handle *device_comm = NULL;
+	if (plugin->abi >= 7)
+		return plugin->table.v7.accept(listener, comm, &device_comm);
+	return plugin->table.v6.accept(listener, comm);
+}
+
+ry_nccl_result ry_net_reg_mr(const struct ry_net_plugin *plugin, void *comm, void *data,
+			     size_t size, int kind, void **region)
+{
+	if (plugin->abi >= 8)
+		return plugin->table.v8.reg_mr(comm, data, size, kind, region);
+	if (size > INT_MAX)
+		return RY_NCCL_INVALID_ARGUMENT;
+	return plugin->table.v6.reg_mr(comm, data, (int)size, kind, region);
+}
+
+ry_nccl_result ry_net_dereg_mr(const struct ry_net_plugin *plugin, void *comm, void *region)
+{
+	return plugin->table.v6.dereg_mr(comm, region);
+}
+
+ry_nccl_result ry_net_isend(const struct ry_net_plugin *plugin, void *comm, void *data, size_t size,
+			    int tag, void *region, void **request)
+{
+	if (plugin->abi >= 10)
+		return plugin->table.v10.isend(comm, data, size, tag, region, NULL, request);
+	if (plugin->abi == 9)
+		return plugin->table.v9.isend(comm, data, size, tag, region, request);
+	if (size > INT_MAX)
+		return RY_NCCL_INVALID_ARGUMENT;
+	return plugin->table.v6.isend(comm, data, (int)size, tag, region, request);
+}
+
+ry_nccl_result ry_net_irecv(const struct ry_net_plugin *plugin, void *comm, int count, void **data,
+			    size_t *sizes, int *tags, void **regions, void **request)
+{
+	static void *no_profiles[RY_NET_MAX_GROUP];
+	if (count > RY_NET_MAX_GROUP)
+		return RY_NCCL_INVALID_ARGUMENT;
+	if (plugin->abi >= 10)
+		return plugin->table.v10.irecv(comm, count, data, sizes, tags, regions, no_profiles,
+					       request);
+	if (plugin->abi == 9)
+		return plugin->table.v9.irecv(comm, count, data, sizes, tags, regions, request);
+
+	int narrow_sizes[RY_NET_MAX_GROUP];
+	for (int i = 0; i < count; i++) {
+		if (sizes[i] > INT_MAX)
+			return RY_NCCL_INVALID_ARGUMENT;
+		narrow_sizes[i] = (int)sizes[i];
+	}
+	return plugin->table.v6.irecv(comm, count, data, narrow_sizes, tags, regions, request);
+}
+
+ry_nccl_result ry_net_iflush(const struct ry_net_plugin *plugin, void *comm, int count, void **data,
+			     int *sizes, void **regions, void **request)
+{
+	return plugin->table.v6.iflush(comm, count, data, sizes, regions, request);
+}
+
+ry_nccl_result ry_net_test(const struct ry_net_plugin *plugin, void *request, int *done, int *sizes)
+{
+	return plugin->table.v6.test(request, done, sizes);
+}
+
+ry_nccl_result ry_net_close_send(const struct ry_net_plugin *plugin, void *comm)
+{
+	return plugin->table.v6.close_send(comm);
+}
+
+ry_nccl_result ry_net_close_recv(const struct ry_net_plugin *plugin, void *comm)
+{
+	return plugin->table.v6.close_recv(comm);
+}
+
+ry_nccl_result ry_net_close_listen(const struct ry_net_plugin *plugin, void *listener)
+{
+	return plugin->table.v6.close_listen(listener);
+}
