@@ -1,29 +1,93 @@
 /* settings.h: the RAILYARD_* variables. One row yields the field, the parser and the manual. */
 #pragma once
 
+#include <stddef.h>
 #include <stdint.h>
 
 /* The value of a setting left to Railyard's own choice; the user spells it "auto". */
 #define RY_AUTO UINT64_MAX
 
+/* In the order of RAILYARD_BULK's words. */
 enum ry_bulk_setting {
 	RY_BULK_IMMEDIATE,
 	RY_BULK_NOTICE,
 };
 
+/* A row is the field of struct ry_settings, then the members of its struct ry_setting.
+ * After changing one, run `make update-docs`. */
+/* clang-format off */
+#define RY_SETTINGS(X) \
+	X(eager, .name = "RAILYARD_EAGER", .kind = RY_SETTING_BYTES, \
+	  .fallback = RY_AUTO, .least = 0, .most = 256 << 10, \
+	  .help = "The largest message that is sent without waiting for the receiver.") \
+	X(chunk, .name = "RAILYARD_CHUNK", .kind = RY_SETTING_BYTES, \
+	  .fallback = RY_AUTO, .least = 4 << 10, .most = 64 << 20, \
+	  .help = "The smallest piece into which a bulk message is cut.") \
+	X(lanes, .name = "RAILYARD_LANES", .kind = RY_SETTING_COUNT, \
+	  .fallback = RY_AUTO, .least = 1, .most = 16, \
+	  .help = "Bulk endpoints for each NIC and direction.") \
+	X(workers, .name = "RAILYARD_WORKERS", .kind = RY_SETTING_COUNT, \
+	  .fallback = RY_AUTO, .least = 0, .most = 64, .words = { "none" }, \
+	  .help = "Threads that copy bulk data, in each process.") \
+	X(spin, .name = "RAILYARD_SPIN", .kind = RY_SETTING_MICROSECONDS, \
+	  .fallback = 200, .least = 0, .most = 1000000, \
+	  .help = "How long an idle worker polls before it sleeps.") \
+	X(bulk, .name = "RAILYARD_BULK", .kind = RY_SETTING_WORD, \
+	  .fallback = RY_AUTO, .words = { "immediate", "notice" }, \
+	  .help = "How the receiver learns that bulk data arrived: from immediate data on the " \
+		  "write itself, or from a notice sent after it.") \
+	X(batch, .name = "RAILYARD_BATCH", .kind = RY_SETTING_SWITCH, \
+	  .fallback = RY_AUTO, .words = { "no", "yes" }, \
+	  .help = "Whether small messages wait for NCCL's next poll, so as to share a packet.") \
+	X(peer_timeout, .name = "RAILYARD_PEER_TIMEOUT", .kind = RY_SETTING_SECONDS, \
+	  .fallback = 30, .least = 0, .most = 1000 * UINT64_C(3600), .words = { "never" }, \
+	  .help = "How long a peer may be unreachable before its requests fail.")
+/* clang-format on */
+
+#define RY_SETTING_FIELD(field, ...) uint64_t field;
+
+/* A field is within its row's range, or is RY_AUTO if that is its row's fallback. */
 struct ry_settings {
-	uint64_t eager;	       /* bytes, 0 to 256 KiB, or RY_AUTO */
-	uint64_t chunk;	       /* bytes, 4 KiB to 64 MiB, or RY_AUTO */
-	uint64_t lanes;	       /* 1 to 16, or RY_AUTO */
-	uint64_t workers;      /* 0 to 64, or RY_AUTO */
-	uint64_t spin;	       /* microseconds, 0 to 1,000,000 */
-	uint64_t bulk;	       /* enum ry_bulk_setting, or RY_AUTO */
-	uint64_t batch;	       /* 0, 1 or RY_AUTO */
-	uint64_t peer_timeout; /* seconds, 0 for never */
+	RY_SETTINGS(RY_SETTING_FIELD)
 };
 
 void ry_settings_default(struct ry_settings *settings);
 
 /* Reads "NAME=value" strings, such as environ. Warns of each bad value and unknown name.
- * Returns -EINVAL if any value was bad. */
+ * Returns -EINVAL if any value was bad; such a field holds its default. */
 int ry_settings_read(struct ry_settings *settings, char *const *environment);
+
+/* The rest is for those who list the settings. */
+
+enum ry_setting_kind {
+	RY_SETTING_BYTES,
+	RY_SETTING_COUNT,
+	RY_SETTING_MICROSECONDS,
+	RY_SETTING_SECONDS,
+	RY_SETTING_SWITCH,
+	RY_SETTING_WORD,
+};
+
+#define RY_SETTING_WORDS_MAX 4
+#define RY_SETTING_TEXT_MAX 160
+
+struct ry_setting {
+	const char *name;
+	enum ry_setting_kind kind;
+	uint64_t fallback;
+	uint64_t least, most;			 /* of numbers */
+	const char *words[RY_SETTING_WORDS_MAX]; /* names of the values 0, 1 and so on */
+	const char *help;
+	size_t offset; /* in struct ry_settings */
+};
+
+/* Ends with a row that has no name. */
+extern const struct ry_setting ry_settings_table[];
+
+/* One setting's value in the environment, or -EINVAL. Says nothing. */
+int ry_setting_find(const struct ry_setting *setting, char *const *environment, uint64_t *value);
+
+/* A value, as the parser would take it back; and the values that the parser takes, in prose. */
+void ry_setting_format(const struct ry_setting *setting, uint64_t value,
+		       char text[static RY_SETTING_TEXT_MAX]);
+void ry_setting_describe(const struct ry_setting *setting, char text[static RY_SETTING_TEXT_MAX]);

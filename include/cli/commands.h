@@ -2,5 +2,11 @@
  * Each gets its own name as argv[0], answers --help, and returns the exit status. */
 #pragma once
 
+#include <stdbool.h>
+
 /* The command line made no sense. EXIT_FAILURE is for work that was tried and failed. */
 #define RY_EXIT_USAGE 2
+
+bool ry_asks_for_help(const char *argument);
+
+int ry_settings_main(int argc, char **argv);

@@ -6,7 +6,7 @@
 
 #define LETTERS_COMPARED 64
 
-/* A missing or extra letter costs half of a wrong one, so "EAGER_LIMIT" stays near "EAGER". */
+/* How many letters must be dropped or added; a wrong letter is one of each. */
 static size_t letters_not_shared(const char *typed, const char *name)
 {
 	size_t typed_length = strnlen(typed, LETTERS_COMPARED);

@@ -18,6 +18,7 @@ struct command {
 static int help_main(int argc, char **argv);
 
 static const struct command commands[] = {
+	{ "settings", ry_settings_main, "Show and check the RAILYARD_* variables" },
 	{ "help", help_main, "Show this list, or the options of one command" },
 	{ 0 },
 };
@@ -47,7 +48,7 @@ static int run_command(int argc, char **argv)
 	return RY_EXIT_USAGE;
 }
 
-static bool asks_for_help(const char *argument)
+bool ry_asks_for_help(const char *argument)
 {
 	return ry_is_word(argument, "help") || ry_is_word(argument, "--help") ||
 	       ry_is_word(argument, "-h");
@@ -56,7 +57,7 @@ static bool asks_for_help(const char *argument)
 /* "help bench nccl" is "bench nccl --help". */
 static int help_main(int argc, char **argv)
 {
-	if (argc == 1 || asks_for_help(argv[1])) {
+	if (argc == 1 || ry_asks_for_help(argv[1])) {
 		print_usage(stdout);
 		return EXIT_SUCCESS;
 	}
@@ -73,7 +74,7 @@ static int dispatch(int argc, char **argv)
 		print_usage(stderr);
 		return RY_EXIT_USAGE;
 	}
-	if (asks_for_help(argv[0]))
+	if (ry_asks_for_help(argv[0]))
 		return help_main(argc, argv);
 	if (strcmp(argv[0], "--version") == 0) {
 		(void)puts("railyard " PACKAGE_VERSION);

@@ -1,0 +1,95 @@
+# shellcheck shell=bash
+# Sourced by the scripts that build Railyard. Progress goes to stderr; a failure exits.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+
+die() {
+	echo "${0##*/}: $*" >&2
+	exit 1
+}
+
+# Prints the Debian packages that the build and the tests still need. It looks for the thing, not
+# the package, so a libfabric from elsewhere (PKG_CONFIG_PATH) is respected.
+missing_build_packages() {
+	local pair
+	for pair in cc:gcc make:make autoreconf:autoconf automake:automake libtoolize:libtool \
+		pkg-config:pkg-config ip:iproute2 jq:jq; do
+		PATH=$PATH:/usr/sbin command -v "${pair%:*}" >/dev/null || echo "${pair#*:}"
+	done
+	for pair in libfabric:libfabric-dev hwloc:libhwloc-dev check:check; do
+		pkg-config --exists "${pair%:*}" 2>/dev/null || echo "${pair#*:}"
+	done
+	cc -E - <<<'#include <stdio.h>' >/dev/null 2>&1 || echo libc6-dev
+}
+
+apt_get() {
+	local sudo=()
+	((EUID == 0)) || sudo=(sudo)
+	"${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+		apt-get -qq -o DPkg::Lock::Timeout=300 "$@" >&2
+}
+
+# install_missing_packages [PACKAGE]...: what the build needs, and the packages named.
+# shellcheck disable=SC2120
+install_missing_packages() {
+	local missing package
+	mapfile -t missing < <(missing_build_packages)
+	for package; do
+		[[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+			missing+=("$package")
+	done
+	((${#missing[@]})) || return 0
+
+	command -v apt-get >/dev/null ||
+		die "install this system's equivalent of these Debian packages: ${missing[*]}"
+	((EUID == 0)) || command -v sudo >/dev/null ||
+		die "there is no sudo here; as root, run: apt-get install ${missing[*]}"
+	echo "Installing ${missing[*]}" >&2
+	apt_get update || echo "Some package lists could not be updated; trying with the rest." >&2
+	apt_get install -y --no-install-recommends "${missing[@]}" ||
+		die "could not install ${missing[*]}"
+}
+
+# copy_sources DIR: the source tree, without what a build inside it has left there.
+copy_sources() {
+	mkdir -p "$1"
+	tar -C "$root" -c --anchored --exclude='./build*' --exclude=./.git --exclude=./railyard \
+		--exclude='./*.7' --exclude='./config.*' --exclude='./configure' --no-anchored \
+		--exclude={Makefile,libtool,stamp-h1,.deps,.libs,.dirstamp,'*.o','*.l[ao]'} \
+		--exclude={'*.log','*.trs',autom4te.cache} . | tar -C "$1" -x --no-same-owner
+}
+
+# logged FILE COMMAND...: quiet unless the command fails.
+logged() {
+	local log=$1
+	shift
+	"$@" >"$log" 2>&1 && return
+	tail -n 60 "$log" >&2
+	die "'$*' failed; all of its output is in $log"
+}
+
+# build_in DIR [CONFIGURE ARGUMENT]...: builds in DIR, which is absolute or relative to the top of
+# the source tree, such as build/demo. A later call does only what has changed.
+build_in() {
+	local dir=$1 source=$root
+	shift
+	[[ $dir == /* ]] || dir=$root/$dir
+	mkdir -p "$dir" || die "cannot create $dir"
+	echo "Building in $dir" >&2
+
+	# Autoconf refuses to build beside a tree that is itself configured.
+	if [[ -e $root/config.status ]]; then
+		source=$root/build/source
+		copy_sources "$source"
+	fi
+	[[ -x $source/configure && -e $source/Makefile.in && -e $source/build-aux/missing ]] ||
+		logged "$dir/autoreconf.log" autoreconf -i "$source"
+
+	local stamp=$dir/configure.command command=("$source/configure" "$@")
+	if [[ ! -e $stamp || $(<"$stamp") != "${command[*]}" ]]; then
+		[[ ! -e $stamp ]] || find "$dir" -mindepth 1 -delete
+		logged "$dir/configure.log" env -C "$dir" "${command[@]}"
+		echo "${command[*]}" >"$stamp"
+	fi
+	logged "$dir/make.log" make -C "$dir" -j"${JOBS:-$(nproc)}"
+}
