@@ -13,6 +13,7 @@ struct ry_traits {
 	bool immediate;		/* A write can carry 32 bits to the target's completion queue. */
 	bool local_mr;		/* Local buffers of an operation need a registration too. */
 	bool virtual_addresses; /* Remote memory is named by address rather than by offset. */
+	bool resolves_writers;	/* A write fails unless its target has resolved the writer. */
 	size_t max_inject;
 	size_t max_send;
 	size_t max_write;

@@ -1,0 +1,47 @@
+/* internal.h: the objects behind nic.h and endpoint.h, for this layer's files only. */
+#pragma once
+
+#include "ofi/compat.h"
+#include "ofi/endpoint.h"
+#include "ofi/quirks.h"
+
+#include <rdma/fi_endpoint.h>
+
+struct ry_fabric {
+	struct fi_info *offer;
+	const struct ry_quirks *quirks;
+	struct fid_fabric *fid; /* Open while there are users. Both are under endpoint.c's lock. */
+	unsigned users;
+};
+
+struct ry_endpoint {
+	struct fid_ep *ep;
+	struct fid_cq *cq;
+	struct ry_landing *landing; /* NULL unless immediates use up receives */
+	enum ry_role role;
+
+	const struct ry_nic *nic;
+	struct fi_info *info;
+	struct fid_fabric *fabric;
+	struct fid_domain *domain;
+	struct fid_av *av;
+	struct fid_wait *wait_set;
+	int wait_fd;
+	struct ry_mr *registrations;
+	struct ry_address address;
+};
+
+/* Opens the completion queue, with a wait descriptor if that is wanted and to be had. Returns
+ * libfabric's result. */
+int ry_queue_open(struct ry_endpoint *endpoint, bool waitable);
+
+/* Receives for an RY_ROLE_IN endpoint under FI_RX_CQ_DATA, where each immediate uses one up.
+ * Opening returns 0, or -errno after a warning. Free them after the endpoint has closed. */
+int ry_landing_open(struct ry_endpoint *endpoint);
+void ry_landing_reclaim(struct ry_landing *landing, void *context); /* Takes any pointer. */
+void ry_landing_refill(struct ry_endpoint *endpoint);
+void ry_landing_free(struct ry_landing *landing); /* Takes NULL. */
+
+/* As ry_endpoint_register, with libfabric's access bits. */
+int ry_register_for(struct ry_endpoint *endpoint, uint64_t access, const struct ry_memory *memory,
+		    uint64_t wanted_key, struct ry_mr *mr);

@@ -1,0 +1,38 @@
+/* quirks.h: what is special about each provider, beyond what its fi_info says. */
+#pragma once
+
+#include <rdma/fabric.h>
+#include <stdbool.h>
+
+/* Best first. */
+enum ry_rank {
+	RY_RANK_OWN_FABRIC, /* The provider made for this very hardware. */
+	RY_RANK_VERBS,
+	RY_RANK_OTHER_HARDWARE,
+	RY_RANK_NATIVE_TCP,
+	RY_RANK_LAYERED_TCP,
+	RY_RANK_UNKNOWN,
+	RY_RANK_SLOW,
+	RY_RANK_ONE_HOST,
+};
+
+struct ry_quirks {
+	const char *provider;
+	const char *fabric;    /* If set, the row is only for fabrics whose name starts so. */
+	const char *false_nic; /* Domains with this in their name are no NIC of their own. */
+	enum ry_rank rank;
+	uint32_t
+		immediate_since; /* The first libfabric whose write-with-data is safe; 0 if none. */
+	unsigned max_endpoints;
+	unsigned traffic_classes; /* Bit n: the label FI_TC_BEST_EFFORT + n has an effect. */
+	size_t max_send;	  /* 0 if max_msg_size holds for sends too. */
+	float latency_us;	  /* A typical figure, which only steers NCCL's tuning. */
+	bool software;
+	bool ip_interfaces;	  /* Its domains are the kernel's network interfaces. */
+	bool waitable;		  /* Its wait descriptor tells of all work, connections included. */
+	bool shares_domain_state; /* Two domains need the provider's own locks between them. */
+	bool resolves_writers;	  /* See struct ry_traits. */
+};
+
+/* Never NULL: an unknown provider gets cautious values. */
+const struct ry_quirks *ry_quirks_of(const struct fi_info *info);

@@ -1,0 +1,175 @@
+#include "ofi/describe.h"
+
+#include "ofi/quirks.h"
+
+#include <fnmatch.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define UNKNOWN_SPEED_MBPS 10000
+#define HASH_START UINT64_C(0xcbf29ce484222325)
+
+/* FNV-1a. Dialects cross the wire, so this must stay as it is. */
+static uint64_t hash_text(uint64_t hash, const char *text)
+{
+	for (; *text; text++)
+		hash = (hash ^ (unsigned char)*text) * UINT64_C(0x100000001b3);
+	return hash;
+}
+
+/* The NIC's entry in one of sysfs's classes; an alias such as "eth0:1" has none of its own. */
+static bool class_path(char path[PATH_MAX], const char *sysfs, const char *class, const char *name,
+		       const char *entry)
+{
+	return snprintf(path, PATH_MAX, "%s/class/%s/%.*s/%s", sysfs, class,
+			(int)strcspn(name, ":"), name, entry) < PATH_MAX;
+}
+
+static bool read_line(const char *path, char *line, int size)
+{
+	FILE *file = fopen(path, "re");
+	if (!file)
+		return false;
+	bool found = fgets(line, size, file);
+	(void)fclose(file);
+	return found;
+}
+
+/* A virtio or USB NIC sits below its PCI device, and a virtual one below none. */
+static char *resolve_pci_device(const char *link)
+{
+	char *path = realpath(link, NULL);
+	for (char *slash; path && (slash = strrchr(path, '/')); *slash = '\0')
+		if (!fnmatch("[0-9a-f]???*:??:??.[0-7]", slash + 1, 0))
+			return path;
+	free(path);
+	return NULL;
+}
+
+static const char *device_name(const struct fi_info *offer)
+{
+	const struct fi_device_attr *device = offer->nic ? offer->nic->device_attr : NULL;
+	return device && device->name ? device->name : offer->domain_attr->name;
+}
+
+static char *find_pci_path(const struct fi_info *offer, const char *sysfs)
+{
+	static const char *const classes[] = { "net", "infiniband", "cxi" };
+	const struct fi_bus_attr *bus = offer->nic ? offer->nic->bus_attr : NULL;
+	char link[PATH_MAX];
+	char *path = NULL;
+	if (bus && bus->bus_type == FI_BUS_PCI) {
+		const struct fi_pci_attr *pci = &bus->attr.pci;
+		(void)snprintf(link, sizeof(link), "%s/bus/pci/devices/%04x:%02x:%02x.%x", sysfs,
+			       pci->domain_id, pci->bus_id, pci->device_id, pci->function_id);
+		path = resolve_pci_device(link);
+	}
+	for (size_t i = 0; !path && i < sizeof(classes) / sizeof(*classes); i++)
+		if (class_path(link, sysfs, classes[i], device_name(offer), "device"))
+			path = resolve_pci_device(link);
+	return path;
+}
+
+static unsigned find_speed(const struct fi_info *offer, const char *sysfs)
+{
+	const struct fi_link_attr *link = offer->nic ? offer->nic->link_attr : NULL;
+	char path[PATH_MAX];
+	char line[64];
+	long long mbps = link ? (long long)(link->speed / 1000000) : 0;
+	if (mbps > 0 && mbps < INT_MAX)
+		return (unsigned)mbps;
+
+	mbps = 0;
+	if (class_path(path, sysfs, "net", device_name(offer), "speed") &&
+	    read_line(path, line, sizeof(line)))
+		mbps = strtoll(line, NULL, 10);
+	else if (class_path(path, sysfs, "infiniband", device_name(offer), "ports/1/rate") &&
+		 read_line(path, line, sizeof(line)))
+		mbps = 1000LL * (int)strtol(line, NULL, 10); /* "100 Gb/sec (4X EDR)" */
+	return mbps > 0 && mbps < INT_MAX ? (unsigned)mbps : UNKNOWN_SPEED_MBPS;
+}
+
+/* Reads the likes of "b859:9f03:00d4:1a2c" or "0000:3b:00.1" as one number. */
+static uint64_t hex_digits(const char *text)
+{
+	static const char digits[] = "0123456789abcdef";
+	uint64_t value = 0;
+	for (; *text; text++) {
+		const char *digit = strchr(digits, *text);
+		if (digit)
+			value = value << 4 | (uint64_t)(digit - digits);
+	}
+	return value;
+}
+
+static bool guid_is_free(uint64_t guid, const struct ry_nic_list *earlier)
+{
+	for (unsigned i = 0; i < earlier->count; i++)
+		if (earlier->nics[i].guid == guid)
+			return false;
+	return guid != 0;
+}
+
+/* Some devices report no node GUID or all the same one, and ports may share a PCI function. */
+static uint64_t find_guid(const struct ry_nic *nic, const struct fi_info *offer, const char *sysfs,
+			  const struct ry_nic_list *earlier)
+{
+	char path[PATH_MAX];
+	char line[64];
+	uint64_t guid = 0;
+	if (class_path(path, sysfs, "infiniband", device_name(offer), "node_guid") &&
+	    read_line(path, line, sizeof(line)))
+		guid = hex_digits(line);
+	if (!guid_is_free(guid, earlier) && nic->pci_path)
+		guid = hex_digits(strrchr(nic->pci_path, '/'));
+	for (uint64_t seed = HASH_START; !guid_is_free(guid, earlier); seed++)
+		guid = hash_text(seed, nic->name);
+	return guid;
+}
+
+static uint32_t find_dialect(const struct fi_info *offer, const struct ry_quirks *quirks)
+{
+	/* Native tcp speaks one protocol under both of its names. */
+	const char *provider =
+		quirks->rank == RY_RANK_NATIVE_TCP ? "tcp" : offer->fabric_attr->prov_name;
+	char text[2 * RY_NIC_NAME_MAX];
+	(void)snprintf(text, sizeof(text), "%u %s %s", offer->addr_format, provider,
+		       quirks->fabric ? quirks->fabric : "");
+	return (uint32_t)hash_text(HASH_START, text);
+}
+
+static struct ry_traits find_traits(const struct fi_info *offer, const struct ry_quirks *quirks,
+				    uint32_t version)
+{
+	size_t max_size = offer->ep_attr->max_msg_size;
+	return (struct ry_traits){
+		.software = quirks->software,
+		.immediate = quirks->immediate_since && version >= quirks->immediate_since &&
+			     offer->domain_attr->cq_data_size >= sizeof(uint32_t),
+		.local_mr = offer->domain_attr->mr_mode & FI_MR_LOCAL,
+		.virtual_addresses = offer->domain_attr->mr_mode & FI_MR_VIRT_ADDR,
+		.resolves_writers = quirks->resolves_writers,
+		.max_inject = offer->tx_attr->inject_size,
+		.max_send = quirks->max_send && quirks->max_send < max_size ? quirks->max_send
+									    : max_size,
+		.max_write = max_size,
+		.max_receives = offer->rx_attr->size,
+		.max_endpoints = quirks->max_endpoints,
+	};
+}
+
+void ry_nic_describe(struct ry_nic *nic, const struct fi_info *offer, uint32_t version,
+		     const char *sysfs, const struct ry_nic_list *earlier)
+{
+	const struct ry_quirks *quirks = ry_quirks_of(offer);
+	(void)snprintf(nic->name, sizeof(nic->name), "%s", offer->domain_attr->name);
+	(void)snprintf(nic->provider, sizeof(nic->provider), "%s", offer->fabric_attr->prov_name);
+	nic->pci_path = find_pci_path(offer, sysfs);
+	nic->guid = find_guid(nic, offer, sysfs, earlier);
+	nic->dialect = find_dialect(offer, quirks);
+	nic->speed_mbps = find_speed(offer, sysfs);
+	nic->latency_us = quirks->latency_us;
+	nic->traits = find_traits(offer, quirks, version);
+}

@@ -1,0 +1,178 @@
+#include "base/log.h"
+#include "base/system.h"
+#include "ofi/internal.h"
+
+#include <pthread.h>
+#include <rdma/fi_cm.h>
+#include <stdlib.h>
+
+/* Before 2.1, tcp edits tables that all its endpoints share while it opens one. */
+static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
+
+static int check(const struct ry_endpoint *endpoint, const char *step, int result)
+{
+	if (result)
+		RY_WARN("cannot %s on %s (provider %s): %s%s", step, endpoint->nic->name,
+			endpoint->nic->provider, fi_strerror(abs(result)),
+			result == -FI_EMFILE ? ". Raise the limit (ulimit -n)." : "");
+	return ry_errno_result(-abs(result));
+}
+
+/* NCCL leaves the meaning of its number to the network. Here it counts libfabric's labels. */
+static uint32_t traffic_label(const struct ry_quirks *quirks, int traffic_class)
+{
+	if (traffic_class < 0 || traffic_class > FI_TC_NETWORK_CTRL - FI_TC_BEST_EFFORT ||
+	    !(quirks->traffic_classes >> traffic_class & 1))
+		return FI_TC_UNSPEC;
+	return FI_TC_BEST_EFFORT + (uint32_t)traffic_class;
+}
+
+static int copy_offer(struct ry_endpoint *endpoint, const struct ry_endpoint_options *options)
+{
+	const struct ry_fabric *fabric = endpoint->nic->fabric;
+	struct fi_info *info = endpoint->info = fi_dupinfo(fabric->offer);
+	if (!info)
+		return -FI_ENOMEM;
+	if (fabric->quirks->shares_domain_state)
+		info->domain_attr->threading = FI_THREAD_SAFE;
+	info->tx_attr->tclass = traffic_label(fabric->quirks, options->traffic_class);
+	return 0;
+}
+
+static int join_fabric(struct ry_endpoint *endpoint)
+{
+	struct ry_fabric *fabric = endpoint->nic->fabric;
+	int result = fabric->users ? 0 : fi_fabric(fabric->offer->fabric_attr, &fabric->fid, NULL);
+	if (result)
+		return result;
+	fabric->users++;
+	endpoint->fabric = fabric->fid;
+	return 0;
+}
+
+static void leave_fabric(struct ry_fabric *fabric)
+{
+	pthread_mutex_lock(&opening);
+	if (!--fabric->users)
+		fi_close(&fabric->fid->fid);
+	pthread_mutex_unlock(&opening);
+}
+
+static int open_domain(struct ry_endpoint *endpoint)
+{
+	struct fid_domain *domain;
+	int result = fi_domain(endpoint->fabric, endpoint->info, &domain, NULL);
+	if (!result)
+		endpoint->domain = domain;
+	return result;
+}
+
+static int open_address_vector(struct ry_endpoint *endpoint)
+{
+	struct fi_av_attr attributes = { .type = endpoint->info->domain_attr->av_type };
+	if (attributes.type == FI_AV_UNSPEC)
+		attributes.type = FI_AV_TABLE;
+	struct fid_av *av;
+	int result = fi_av_open(endpoint->domain, &attributes, &av, NULL);
+	if (!result)
+		endpoint->av = av;
+	return result;
+}
+
+static int enable(struct ry_endpoint *endpoint)
+{
+	struct fid_ep *ep;
+	int result = fi_endpoint(endpoint->domain, endpoint->info, &ep, NULL);
+	if (result)
+		return result;
+	endpoint->ep = ep;
+	result = fi_ep_bind(ep, &endpoint->av->fid, 0);
+	if (!result)
+		result = fi_ep_bind(ep, &endpoint->cq->fid, FI_TRANSMIT | FI_RECV);
+	return result ? result : fi_enable(ep);
+}
+
+static int learn_address(struct ry_endpoint *endpoint)
+{
+	size_t length = sizeof(endpoint->address.bytes);
+	int result = fi_getname(&endpoint->ep->fid, endpoint->address.bytes, &length);
+	endpoint->address.length = (uint8_t)length;
+	return !result && length > sizeof(endpoint->address.bytes) ? -FI_ETOOSMALL : result;
+}
+
+static int start(struct ry_endpoint *endpoint, const struct ry_endpoint_options *options)
+{
+	int error = check(endpoint, "describe an endpoint", copy_offer(endpoint, options));
+	if (!error)
+		error = check(endpoint, "open the fabric", join_fabric(endpoint));
+	if (!error)
+		error = check(endpoint, "open a domain", open_domain(endpoint));
+	if (!error)
+		error = check(endpoint, "open an address vector", open_address_vector(endpoint));
+	if (!error)
+		error = check(endpoint, "open a completion queue",
+			      ry_queue_open(endpoint, options->waitable));
+	if (!error)
+		error = check(endpoint, "open an endpoint", enable(endpoint));
+	if (!error)
+		error = check(endpoint, "get an endpoint's address", learn_address(endpoint));
+	if (!error && endpoint->role == RY_ROLE_IN &&
+	    (endpoint->info->mode | endpoint->info->rx_attr->mode) & FI_RX_CQ_DATA)
+		error = ry_landing_open(endpoint);
+	return error;
+}
+
+int ry_endpoint_open(const struct ry_nic *nic, const struct ry_endpoint_options *options,
+		     struct ry_endpoint **out)
+{
+	struct ry_endpoint *endpoint = ry_allocate(sizeof(*endpoint));
+	if (!endpoint) {
+		RY_WARN("out of memory for an endpoint on %s", nic->name);
+		return -ENOMEM;
+	}
+	endpoint->nic = nic;
+	endpoint->role = options->role;
+	endpoint->wait_fd = -1;
+
+	pthread_mutex_lock(&opening);
+	int error = start(endpoint, options);
+	pthread_mutex_unlock(&opening);
+	if (error) {
+		ry_endpoint_close(endpoint);
+		return error;
+	}
+	*out = endpoint;
+	return 0;
+}
+
+static void deregister_all(struct ry_endpoint *endpoint)
+{
+	while (endpoint->registrations)
+		ry_endpoint_deregister(endpoint, endpoint->registrations);
+}
+
+void ry_endpoint_close(struct ry_endpoint *endpoint)
+{
+	if (!endpoint)
+		return;
+	/* An endpoint refuses to close while registrations are bound to it. Unbound ones go after
+	 * it, since its operations may still point at them. */
+	if (endpoint->ep && endpoint->info->domain_attr->mr_mode & FI_MR_ENDPOINT)
+		deregister_all(endpoint);
+	if (endpoint->ep)
+		fi_close(&endpoint->ep->fid);
+	deregister_all(endpoint);
+	if (endpoint->cq)
+		fi_close(&endpoint->cq->fid);
+	if (endpoint->wait_set)
+		fi_close(&endpoint->wait_set->fid);
+	if (endpoint->av)
+		fi_close(&endpoint->av->fid);
+	if (endpoint->domain)
+		fi_close(&endpoint->domain->fid);
+	if (endpoint->fabric)
+		leave_fabric(endpoint->nic->fabric);
+	ry_landing_free(endpoint->landing);
+	fi_freeinfo(endpoint->info);
+	free(endpoint);
+}

@@ -1,0 +1,111 @@
+#include "ofi/quirks.h"
+
+#include <string.h>
+
+#define ALWAYS FI_VERSION(1, 0)
+#define CLASS(label) (1U << ((label)-FI_TC_BEST_EFFORT))
+
+/* Each endpoint costs a listening socket and a few more descriptors. No traffic class is passed on:
+ * the only effect of one is that FI_TC_BULK_DATA turns Nagle's delay on. */
+#define SOCKETS .software = true, .ip_interfaces = true, .max_endpoints = 512
+
+#define NATIVE_TCP \
+	SOCKETS, .rank = RY_RANK_NATIVE_TCP, .immediate_since = ALWAYS, .waitable = true, \
+		 .latency_us = 20
+
+/* No write-with-data: the target crashes if the connection ends in the middle of one. */
+#define LAYERED_TCP SOCKETS, .rank = RY_RANK_LAYERED_TCP, .waitable = true, .latency_us = 40
+
+/* Queue pairs run out at a few hundred. The device knows one class besides its default. */
+#define EFA \
+	.provider = "efa", .immediate_since = ALWAYS, .max_endpoints = 64, \
+	.traffic_classes = CLASS(FI_TC_LOW_LATENCY), .latency_us = 20
+
+/* "autoselect_one" stands for whichever NIC is nearest. All domains of a fabric are one object. */
+#define PSM3 \
+	.provider = "psm3", .false_nic = "autoselect", .immediate_since = ALWAYS, \
+	.shares_domain_state = true, .max_endpoints = 16
+
+/* The first row that fits counts. */
+static const struct ry_quirks table[] = {
+	/* The bare device: a send is one packet, and writes from unknown peers are refused. Plain
+	 * efa has neither limit, so it ranks higher. */
+	{ EFA, .fabric = "efa-direct", .rank = RY_RANK_VERBS, .max_send = 8192,
+	  .resolves_writers = true },
+	{ EFA, .rank = RY_RANK_OWN_FABRIC },
+
+	/* Its 8 bytes of completion data are for sends; fi_writemsg refuses them in every release.
+	 * A NIC has 511 endpoint ids, for all processes of the host. */
+	{ .provider = "cxi",
+	  .rank = RY_RANK_OWN_FABRIC,
+	  .max_endpoints = 48,
+	  .traffic_classes = CLASS(FI_TC_BEST_EFFORT) | CLASS(FI_TC_LOW_LATENCY) |
+			     CLASS(FI_TC_DEDICATED_ACCESS) | CLASS(FI_TC_BULK_DATA),
+	  .latency_us = 2 },
+
+	/* Write-with-data is a stub before 2.1 and was being mended until 2.4. An endpoint takes
+	 * one of the NIC's 160 or so hardware contexts. Domains share process-wide tables. */
+	{ .provider = "opx",
+	  .rank = RY_RANK_OWN_FABRIC,
+	  .immediate_since = FI_VERSION(2, 4),
+	  .shares_domain_state = true,
+	  .max_endpoints = 16,
+	  .latency_us = 2 },
+
+	/* An "-xrc" domain is the same device again. Each endpoint has large buffer pools. */
+	{ .provider = "verbs;ofi_rxm",
+	  .false_nic = "-xrc",
+	  .rank = RY_RANK_VERBS,
+	  .immediate_since = ALWAYS,
+	  .max_endpoints = 96,
+	  .latency_us = 3 },
+
+	/* psm3 also offers plain Ethernet, through sockets. It aborts the process when a connection
+	 * fails, so any other way to the same NIC is better. */
+	{ PSM3, .fabric = "TCP", .rank = RY_RANK_SLOW, .software = true, .latency_us = 40 },
+	{ PSM3, .fabric = "UDP", .rank = RY_RANK_SLOW, .software = true, .latency_us = 40 },
+	{ PSM3, .rank = RY_RANK_OTHER_HARDWARE, .latency_us = 5 },
+
+	/* "net" is 1.17's name for what later releases call "tcp". */
+	{ .provider = "tcp", NATIVE_TCP },
+	{ .provider = "net", NATIVE_TCP },
+	{ .provider = "tcp;ofi_rxm", LAYERED_TCP },
+	{ .provider = "net;ofi_rxm", LAYERED_TCP },
+
+	/* Both are meant for testing libfabric, and need timers or threads to make progress. */
+	{ .provider = "sockets", SOCKETS, .rank = RY_RANK_SLOW, .latency_us = 100 },
+	{ .provider = "udp;ofi_rxd", SOCKETS, .rank = RY_RANK_SLOW, .latency_us = 100 },
+
+	/* Reaches no other host, and has no wait descriptor. An endpoint takes megabytes of
+	 * /dev/shm, and knows 256 peers at most. */
+	{ .provider = "shm",
+	  .rank = RY_RANK_ONE_HOST,
+	  .immediate_since = ALWAYS,
+	  .software = true,
+	  .max_endpoints = 64,
+	  .latency_us = 1 },
+};
+
+/* Several providers advertise completion data that their writes cannot carry, so assume none. */
+static const struct ry_quirks unknown = {
+	.rank = RY_RANK_UNKNOWN,
+	.shares_domain_state = true,
+	.max_endpoints = 16,
+	.latency_us = 20,
+};
+
+static bool fits(const struct ry_quirks *row, const struct fi_fabric_attr *fabric)
+{
+	if (strcmp(row->provider, fabric->prov_name) != 0)
+		return false;
+	return !row->fabric ||
+	       (fabric->name && !strncmp(fabric->name, row->fabric, strlen(row->fabric)));
+}
+
+const struct ry_quirks *ry_quirks_of(const struct fi_info *info)
+{
+	for (size_t i = 0; i < sizeof(table) / sizeof(*table); i++)
+		if (fits(&table[i], info->fabric_attr))
+			return &table[i];
+	return &unknown;
+}

@@ -1,0 +1,107 @@
+/* The hot path: posting operations and collecting their completions. */
+#include "ofi/internal.h"
+
+#include <rdma/fi_rma.h>
+
+/* What a ry_op holds. Under FI_ASYNC_IOV the provider may read any of it until completion. */
+struct posted_write {
+	struct fi_context2 context;
+	struct fi_msg_rma message;
+	struct iovec source;
+	struct fi_rma_iov target;
+	void *descriptor;
+};
+
+_Static_assert(sizeof(struct posted_write) <= sizeof(struct ry_op), "a write fits its scratch");
+
+int ry_endpoint_inject(struct ry_endpoint *endpoint, const void *data, size_t length,
+		       uint64_t target)
+{
+	/* Providers only assert this, and then overrun their buffer. */
+	if (length > endpoint->nic->traits.max_inject)
+		return -EMSGSIZE;
+	return ry_errno_result(fi_inject(endpoint->ep, data, length, target));
+}
+
+int ry_endpoint_send(struct ry_endpoint *endpoint, const void *data, size_t length,
+		     void *descriptor, uint64_t target, struct ry_op *op)
+{
+	return ry_errno_result(fi_send(endpoint->ep, data, length, descriptor, target, op));
+}
+
+int ry_endpoint_receive(struct ry_endpoint *endpoint, void *buffer, size_t length, void *descriptor,
+			struct ry_op *op)
+{
+	return ry_errno_result(
+		fi_recv(endpoint->ep, buffer, length, descriptor, FI_ADDR_UNSPEC, op));
+}
+
+int ry_endpoint_write(struct ry_endpoint *endpoint, const struct ry_write *write, struct ry_op *op)
+{
+	struct posted_write *posted = (struct posted_write *)op;
+	posted->source = (struct iovec){ (void *)write->source, write->length };
+	posted->target = (struct fi_rma_iov){ write->remote_address, write->length, write->key };
+	posted->descriptor = write->descriptor;
+	posted->message = (struct fi_msg_rma){ .msg_iov = &posted->source,
+					       .desc = &posted->descriptor,
+					       .iov_count = 1,
+					       .addr = write->target,
+					       .rma_iov = &posted->target,
+					       .rma_iov_count = 1,
+					       .context = op,
+					       .data = write->immediate };
+	uint64_t flags = FI_COMPLETION | FI_DELIVERY_COMPLETE |
+			 (write->with_immediate ? FI_REMOTE_CQ_DATA : 0);
+	return ry_errno_result(fi_writemsg(endpoint->ep, &posted->message, flags));
+}
+
+/* Returns how many completions it stored, or -errno. */
+static int take_error(struct ry_endpoint *endpoint, struct ry_completion *completion)
+{
+	struct ry_padded_cq_error padded = { 0 };
+	const struct fi_cq_err_entry *entry = &padded.known;
+	ssize_t result = fi_cq_readerr(endpoint->cq, &padded.known, 0);
+	if (result <= 0)
+		return result == -FI_EAGAIN ? 0 : ry_errno_result(result);
+	if (endpoint->landing)
+		ry_landing_reclaim(endpoint->landing, entry->op_context);
+	/* A peer's write that was cut short comes with a context that means nothing. */
+	if (endpoint->role == RY_ROLE_IN || entry->flags & FI_REMOTE_WRITE || !entry->op_context)
+		return 0;
+	int error = -ry_errno_result(entry->err > 0 ? -entry->err : entry->err);
+	*completion =
+		(struct ry_completion){ .op = entry->op_context, .error = error ? error : EIO };
+	return 1;
+}
+
+/* Goes by FI_REMOTE_WRITE, since some providers set FI_REMOTE_CQ_DATA at the writer too. */
+static int translate(struct ry_endpoint *endpoint, const struct fi_cq_data_entry *entry,
+		     struct ry_completion *completion)
+{
+	if (endpoint->landing)
+		ry_landing_reclaim(endpoint->landing, entry->op_context);
+	if (entry->flags & FI_REMOTE_WRITE) {
+		*completion = (struct ry_completion){ .value = (uint32_t)entry->data };
+		return endpoint->role == RY_ROLE_IN && entry->flags & FI_REMOTE_CQ_DATA;
+	}
+	*completion = (struct ry_completion){ .op = entry->op_context,
+					      .value = entry->flags & FI_RECV ? (uint32_t)entry->len
+									      : 0 };
+	return endpoint->role != RY_ROLE_IN && entry->op_context;
+}
+
+int ry_endpoint_poll(struct ry_endpoint *endpoint, struct ry_completion completions[RY_POLL_MAX])
+{
+	struct fi_cq_data_entry entries[RY_POLL_MAX];
+	ssize_t found = fi_cq_read(endpoint->cq, entries, RY_POLL_MAX);
+	int stored = 0;
+	if (found == -FI_EAVAIL)
+		stored = take_error(endpoint, completions);
+	else if (found < 0 && found != -FI_EAGAIN && found != -FI_EINTR)
+		return ry_errno_result(found);
+	for (ssize_t i = 0; i < found; i++)
+		stored += translate(endpoint, &entries[i], &completions[stored]);
+	if (endpoint->landing)
+		ry_landing_refill(endpoint);
+	return stored;
+}
