@@ -85,9 +85,10 @@ build_in() {
 	[[ -x $source/configure && -e $source/Makefile.in && -e $source/build-aux/missing ]] ||
 		logged "$dir/autoreconf.log" autoreconf -i "$source"
 
-	local stamp=$dir/configure.command command=("$source/configure" "$@")
+	local stamp=$dir/configure.command command=("$source/configure" --enable-option-checking=fatal "$@")
 	if [[ ! -e $stamp || $(<"$stamp") != "${command[*]}" ]]; then
-		[[ ! -e $stamp ]] || find "$dir" -mindepth 1 -delete
+		rm -f "$stamp"
+		[[ ! -e $dir/Makefile ]] || make -C "$dir" -k distclean >/dev/null 2>&1 || true
 		logged "$dir/configure.log" env -C "$dir" "${command[@]}"
 		echo "${command[*]}" >"$stamp"
 	fi

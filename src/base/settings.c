@@ -114,14 +114,27 @@ void ry_setting_format(const struct ry_setting *setting, uint64_t value,
 		format_number(setting, value, text);
 }
 
+static void describe_range(const struct ry_setting *setting, char text[static RY_SETTING_TEXT_MAX])
+{
+	static const struct {
+		const char *noun, *note;
+	} phrases[] = {
+		[RY_SETTING_BYTES] = { "a size", "" },
+		[RY_SETTING_COUNT] = { "a whole number", "" },
+		[RY_SETTING_MICROSECONDS] = { "a time", " (microseconds if it has no unit)" },
+		[RY_SETTING_SECONDS] = { "a time", " (seconds if it has no unit)" },
+	};
+	char least[RY_FORMAT_MAX] = "0";
+	char most[RY_FORMAT_MAX];
+	if (setting->least)
+		format_number(setting, setting->least, least);
+	format_number(setting, setting->most, most);
+	(void)snprintf(text, RY_SETTING_TEXT_MAX, "%s from %s to %s%s", phrases[setting->kind].noun,
+		       least, most, phrases[setting->kind].note);
+}
+
 void ry_setting_describe(const struct ry_setting *setting, char text[static RY_SETTING_TEXT_MAX])
 {
-	static const char *const nouns[] = {
-		[RY_SETTING_BYTES] = "a size",
-		[RY_SETTING_COUNT] = "a whole number",
-		[RY_SETTING_MICROSECONDS] = "microseconds, or a time with its unit,",
-		[RY_SETTING_SECONDS] = "seconds, or a time with its unit,",
-	};
 	const char *choices[RY_SETTING_WORDS_MAX + 2];
 	size_t count = 0;
 	if (setting->fallback == RY_AUTO)
@@ -131,13 +144,7 @@ void ry_setting_describe(const struct ry_setting *setting, char text[static RY_S
 
 	char range[RY_SETTING_TEXT_MAX];
 	if (takes_numbers(setting)) {
-		char most[RY_FORMAT_MAX];
-		char least[RY_FORMAT_MAX] = "0";
-		if (setting->least)
-			format_number(setting, setting->least, least);
-		format_number(setting, setting->most, most);
-		(void)snprintf(range, sizeof(range), "%s from %s to %s", nouns[setting->kind],
-			       least, most);
+		describe_range(setting, range);
 		choices[count++] = range;
 	}
 

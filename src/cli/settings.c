@@ -9,6 +9,7 @@
 #include "base/settings.h"
 #include "base/spelling.h"
 #include "cli/commands.h"
+#include "cli/json.h"
 
 /* Both manuals say this, so it must be plain text in Markdown and in roff alike. */
 #define INTRODUCTION \
@@ -24,119 +25,105 @@
 	"Where a number may be 0, off means 0.\n"
 
 struct row {
-	const struct ry_setting *setting;
+	const char *name, *help;
 	bool valid;
 	char value[RY_SETTING_TEXT_MAX];
 	char fallback[RY_SETTING_TEXT_MAX];
 	char accepted[RY_SETTING_TEXT_MAX];
 };
 
-struct format {
-	const char *option;
-	bool shows_values;
-	const char *head, *separator, *tail;
-	void (*print_row)(const struct row *row);
-};
-
-static void print_text_row(const struct row *row)
+/* False past the last setting. */
+static bool fill_row(struct row *row, size_t index)
 {
-	printf("%s = %s (default: %s)\n    %s\n    Accepts %s.\n", row->setting->name,
-	       row->valid ? row->value : "invalid", row->fallback, row->setting->help,
-	       row->accepted);
+	const struct ry_setting *setting = &ry_settings_table[index];
+	if (!setting->name)
+		return false;
+	uint64_t value = setting->fallback;
+	row->name = setting->name;
+	row->help = setting->help;
+	row->valid = ry_setting_find(setting, environ, &value) == 0;
+	ry_setting_format(setting, value, row->value);
+	ry_setting_format(setting, setting->fallback, row->fallback);
+	ry_setting_describe(setting, row->accepted);
+	return true;
 }
 
-/* Only the table's own text is printed, never the environment's. */
-static void print_json_member(const char *key, const char *text, const char *after)
+static int check_environment(void)
 {
-	printf("\"%s\": \"", key);
-	for (; *text; text++)
-		printf("%s%c", strchr("\"\\", *text) ? "\\" : "", *text);
-	printf("\"%s", after);
-}
-
-static void print_json_row(const struct row *row)
-{
-	printf("  {");
-	print_json_member("name", row->setting->name, ", ");
-	if (row->valid)
-		print_json_member("value", row->value, ", ");
-	else
-		printf("\"value\": null, ");
-	print_json_member("default", row->fallback, ", ");
-	print_json_member("accepts", row->accepted, ", ");
-	print_json_member("help", row->setting->help, "}");
-}
-
-static void print_markdown_row(const struct row *row)
-{
-	printf("| `%s` | %s | %s | %s |\n", row->setting->name, row->fallback, row->accepted,
-	       row->setting->help);
-}
-
-static void print_man_row(const struct row *row)
-{
-	printf(".TP\n.B %s\n%s\nAccepts %s.\nThe default is %s.\n", row->setting->name,
-	       row->setting->help, row->accepted, row->fallback);
-}
-
-static const struct format text_format = {
-	.shows_values = true, .head = "", .separator = "\n", .tail = "", .print_row = print_text_row
-};
-
-static const struct format formats[] = {
-	{
-		.option = "--json",
-		.shows_values = true,
-		.head = "{\"settings\": [\n",
-		.separator = ",\n",
-		.tail = "\n]}\n",
-		.print_row = print_json_row,
-	},
-	{
-		.option = "--markdown",
-		.head = "<!-- Made from include/base/settings.h by `make update-docs`. -->\n"
-			"# Settings\n\n" INTRODUCTION "\n"
-			"`railyard settings` checks the environment and shows the values in force, "
-			"also with `--json`.\n\n"
-			"| Variable | Default | Accepts | Meaning |\n|---|---|---|---|\n",
-		.separator = "",
-		.tail = "\n## Writing values\n\n" SYNTAX,
-		.print_row = print_markdown_row,
-	},
-	{
-		.option = "--man",
-		.head = ".TH RAILYARD-SETTINGS 7 \"\" \"" PACKAGE_STRING "\"\n"
-			".SH NAME\n"
-			"railyard-settings \\- environment variables of the Railyard NCCL plugin\n"
-			".SH DESCRIPTION\n" INTRODUCTION ".PP\n" SYNTAX ".SH ENVIRONMENT\n",
-		.separator = "",
-		.tail = ".SH SEE ALSO\n.B railyard settings\n"
-			"checks the environment and shows the values in force.\n",
-		.print_row = print_man_row,
-	},
-	{ 0 },
-};
-
-static int print_settings(const struct format *format)
-{
-	printf("%s", format->head);
-	for (const struct ry_setting *setting = ry_settings_table; setting->name; setting++) {
-		uint64_t value = setting->fallback;
-		struct row row = { .setting = setting };
-		row.valid = ry_setting_find(setting, environ, &value) == 0;
-		ry_setting_format(setting, value, row.value);
-		ry_setting_format(setting, setting->fallback, row.fallback);
-		ry_setting_describe(setting, row.accepted);
-		format->print_row(&row);
-		printf("%s", setting[1].name ? format->separator : format->tail);
-	}
-	if (!format->shows_values)
-		return EXIT_SUCCESS;
-
 	(void)fflush(stdout); /* Complaints come last, where they are seen. */
 	struct ry_settings settings;
 	return ry_settings_read(&settings, environ) ? EXIT_FAILURE : EXIT_SUCCESS;
 }
+
+static int print_text(void)
+{
+	struct row row;
+	for (size_t i = 0; fill_row(&row, i); i++)
+		printf("%s%s = %s (default: %s)\n    %s\n    Accepts %s.\n", i ? "\n" : "",
+		       row.name, row.valid ? row.value : "invalid", row.fallback, row.help,
+		       row.accepted);
+	return check_environment();
+}
+
+static int print_json(void)
+{
+	struct ry_json json = { .stream = stdout };
+	struct row row;
+	ry_json_begin_object(&json, NULL);
+	ry_json_begin_array(&json, "settings");
+	for (size_t i = 0; fill_row(&row, i); i++) {
+		ry_json_begin_object(&json, NULL);
+		ry_json_string(&json, "name", row.name);
+		ry_json_string(&json, "value", row.valid ? row.value : NULL);
+		ry_json_string(&json, "default", row.fallback);
+		ry_json_string(&json, "accepts", row.accepted);
+		ry_json_string(&json, "help", row.help);
+		ry_json_end_object(&json);
+	}
+	ry_json_end_array(&json);
+	ry_json_end_object(&json);
+	return check_environment();
+}
+
+static int print_markdown(void)
+{
+	printf("<!-- Made from include/base/settings.h by `make update-docs`. -->\n"
+	       "# Settings\n\n" INTRODUCTION "\n"
+	       "`railyard settings` checks the environment and shows the values in force.\n"
+	       "With `--json` it prints `{\"settings\": [...]}`, each with the strings `name`,\n"
+	       "`value` (null if bad), `default`, `accepts` and `help`.\n\n"
+	       "| Variable | Default | Accepts | Meaning |\n|---|---|---|---|\n");
+	struct row row;
+	for (size_t i = 0; fill_row(&row, i); i++)
+		printf("| `%s` | %s | %s | %s |\n", row.name, row.fallback, row.accepted, row.help);
+	printf("\n## Writing values\n\n" SYNTAX);
+	return EXIT_SUCCESS;
+}
+
+static int print_man_page(void)
+{
+	printf(".TH RAILYARD-SETTINGS 7 \"\" \"" PACKAGE_STRING "\"\n.nh\n.ad l\n"
+	       ".SH NAME\n"
+	       "railyard-settings \\- environment variables of the Railyard NCCL plugin\n"
+	       ".SH DESCRIPTION\n" INTRODUCTION ".PP\n" SYNTAX ".SH ENVIRONMENT\n");
+	struct row row;
+	for (size_t i = 0; fill_row(&row, i); i++)
+		printf(".TP\n.B %s\n%s\nAccepts %s.\nThe default is %s.\n", row.name, row.help,
+		       row.accepted, row.fallback);
+	printf(".SH SEE ALSO\n.B railyard settings\n"
+	       "checks the environment and shows the values in force.\n");
+	return EXIT_SUCCESS;
+}
+
+static const struct format {
+	const char *option;
+	int (*print)(void);
+} formats[] = {
+	{ "--json", print_json },
+	{ "--markdown", print_markdown },
+	{ "--man", print_man_page },
+	{ 0 },
+};
 
 static int print_usage(void)
 {
@@ -152,7 +139,7 @@ static int print_usage(void)
 int ry_settings_main(int argc, char **argv)
 {
 	if (argc == 1)
-		return print_settings(&text_format);
+		return print_text();
 	if (ry_asks_for_help(argv[argc - 1]))
 		return print_usage();
 	if (argc > 2) {
@@ -162,7 +149,7 @@ int ry_settings_main(int argc, char **argv)
 	struct ry_spelling spelling = { .typed = argv[1] };
 	for (const struct format *format = formats; format->option; format++) {
 		if (strcmp(argv[1], format->option) == 0)
-			return print_settings(format);
+			return format->print();
 		ry_spelling_offer(&spelling, format->option);
 	}
 	RY_WARN("settings has no option '%.64s'; did you mean '%s'?", argv[1], spelling.nearest);

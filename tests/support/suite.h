@@ -3,6 +3,9 @@
 
 #include <check.h>
 
+/* The end of a loop test over a table. */
+#define RY_ROWS(table) ((int)(sizeof(table) / sizeof(*(table))))
+
 /* Runs and frees the suite; returns main's exit status. CK_RUN_CASE picks one test case. */
 int ry_run_suite(Suite *suite);
 

@@ -1,0 +1,85 @@
+# shellcheck shell=bash
+# Sourced after build.sh: runs `make check` and counts its single cases.
+
+reset_counts() {
+	passed=0 failed=0 skipped=0
+}
+reset_counts
+
+# count_cases RESULT <LOG: prints "passed failed skipped" for one program, given automake's verdict
+# on it. A program that reports no cases is one case; one that dies adds a failure.
+count_cases() {
+	awk -v result="$1" '
+		/^[0-9]+%: Checks: [0-9]+, Failures: [0-9]+, Errors: [0-9]+/ {
+			passed += $3 - $5 - $7
+			failed += $5 + $7
+		}
+		/^Skipped case / { skipped_by_check++ }
+		/^not ok( |$)/ { failed++ }
+		/^ok( |$)/ { if (toupper($0) ~ /# *SKIP/) skipped++; else passed++ }
+		END {
+			passed -= skipped_by_check < passed ? skipped_by_check : passed
+			skipped += skipped_by_check
+			if (result == "SKIP")
+				skipped += !skipped
+			else if (result != "PASS")
+				failed += !failed
+			else if (passed + failed + skipped == 0)
+				passed = 1
+			print passed + 0, failed + 0, skipped + 0
+		}'
+}
+
+# add_counts PASSED FAILED SKIPPED
+add_counts() {
+	passed=$((passed + $1)) failed=$((failed + $2)) skipped=$((skipped + $3))
+}
+
+# tally_program PATH: counts PATH.log, and shows why anything in it failed or was skipped.
+tally_program() {
+	local result counts
+	touch "$1.log" "$1.trs"
+	result=$(sed -n 's/^:test-result: //p' "$1.trs")
+	read -ra counts < <(count_cases "$result" <"$1.log")
+	add_counts "${counts[@]}"
+	if ((counts[1])); then
+		printf '\n=== %s.log\n' "$1"
+		tail -n 200 "$1.log"
+	elif ((counts[2])); then
+		printf '\n=== %s.log\n' "$1"
+		grep -ai skip "$1.log"
+	fi
+}
+
+# run_tests DIR [PATTERN]: the test programs of a built tree, or those whose path matches.
+run_tests() {
+	local dir=$1 pattern=${2:-} programs program
+	logged "$dir/make.log" make -C "$dir" -j"${JOBS:-$(nproc)}" check TESTS=
+	# shellcheck disable=SC2016
+	mapfile -t programs < <(make -s --no-print-directory -C "$dir" \
+		--eval='list-tests: ; @printf "%s\n" $(TESTS)' list-tests | grep -E -- "$pattern")
+	((${#programs[@]})) || die "no test program matches '$pattern'"
+	for program in "${programs[@]%.test}"; do
+		rm -f "$dir/$program".{log,trs}
+	done
+
+	# One at a time: many of them poll on every core.
+	make -C "$dir" -j1 -k check TESTS="${programs[*]}" 2>&1 | tee "$dir/check.log" |
+		grep -aE --line-buffered '^(PASS|FAIL|SKIP|ERROR|XPASS|XFAIL): '
+	local status=${PIPESTATUS[0]} failed_before=$failed
+	for program in "${programs[@]%.test}"; do
+		tally_program "$dir/$program"
+	done
+	if ((status && failed == failed_before)); then
+		tail -n 60 "$dir/check.log"
+		add_counts 0 1 0
+	fi
+}
+
+# Prints the total, and fails if a case did.
+report_total() {
+	local skips=
+	((skipped == 0)) || skips=", $skipped skipped"
+	printf '\n%s\n' "$passed passed, $failed failed$skips"
+	((failed == 0))
+}
