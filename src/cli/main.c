@@ -18,6 +18,7 @@ struct command {
 static int help_main(int argc, char **argv);
 
 static const struct command commands[] = {
+	{ "bench", ry_bench_main, "Measure NCCL net plugins, with the data checked" },
 	{ "settings", ry_settings_main, "Show and check the RAILYARD_* variables" },
 	{ "help", help_main, "Show this list, or the options of one command" },
 	{ 0 },

@@ -1,0 +1,98 @@
+/* frame.h: what the coordinator and a driver say to each other, over a stream socket.
+ *
+ * The coordinator is the process that the user started. For each contender it directs two
+ * drivers, the sender and the receiver, which reach each other only through their plugin.
+ * Each order gets one answer, or FAILED; until then the driver says BUSY now and then. */
+#pragma once
+
+#include <stdint.h>
+
+#include "cli/bench/workload.h"
+
+#define RY_FRAME_VERSION 1
+#define RY_CONNECT_ROUND 128 /* comms set up at once, as in NCCL */
+#define RY_NAME_BYTES 128
+
+enum ry_frame_kind {
+	RY_FRAME_HELLO, /* between hosts only; answered by WELCOME */
+	RY_FRAME_WELCOME,
+	RY_FRAME_FAILED,
+	RY_FRAME_BUSY,
+	RY_FRAME_DONE,
+	RY_FRAME_OPEN, /* answered by IDENTITY */
+	RY_FRAME_IDENTITY,
+	RY_FRAME_LISTEN,    /* answered by HANDLES */
+	RY_FRAME_HANDLES,   /* as an order: connect to these; answered by DONE */
+	RY_FRAME_ACCEPT,    /* answered by DONE */
+	RY_FRAME_REGISTER,  /* answered by DONE */
+	RY_FRAME_GET_USAGE, /* answered by USAGE */
+	RY_FRAME_USAGE,
+	RY_FRAME_PASS, /* answered by TIMING */
+	RY_FRAME_TIMING,
+	RY_FRAME_CLOSE, /* answered by DONE */
+	RY_FRAME_KINDS,
+};
+
+/* One connection per contender: 0 is the baseline, and the plugins count from 1. */
+struct ry_hello {
+	uint64_t version, session, contender, plugins;
+};
+
+struct ry_identity {
+	uint64_t abi;
+	char name[RY_NAME_BYTES], device[RY_NAME_BYTES];
+};
+
+struct ry_handles {
+	uint64_t count;
+	uint8_t handles[RY_CONNECT_ROUND][RY_NCCL_HANDLE_BYTES];
+};
+
+struct ry_usage {
+	uint64_t resident_bytes, descriptors, threads;
+	uint64_t cpu_time_before, cpu_time_after; /* counting descriptors takes some */
+};
+
+enum ry_traffic {
+	RY_PING_PONG,
+	RY_STREAM,
+	RY_TRAFFIC_KINDS,
+};
+
+#define RY_PASS_MAX_COUNT (UINT64_C(1) << 40)
+
+struct ry_pass {
+	uint64_t traffic;
+	uint64_t bytes;
+	uint64_t count; /* round trips, or messages on each comm */
+	uint64_t seed;
+	uint64_t checks_every_byte;
+};
+
+struct ry_timing {
+	uint64_t elapsed, cpu_time;
+};
+
+struct ry_frame {
+	enum ry_frame_kind kind;
+	union {
+		struct ry_hello hello;
+		char error[RY_BENCH_ERROR_BYTES];
+		struct ry_workload workload;
+		struct ry_identity identity;
+		uint64_t listeners;
+		struct ry_handles handles;
+		struct ry_usage usage;
+		struct ry_pass pass;
+		struct ry_timing timing;
+	};
+};
+
+/* Both return 0 or -errno: -ETIMEDOUT at the deadline, -ECONNRESET when the other end has gone.
+ * Receiving returns -EPROTO for anything but a frame whose counts are in range and whose texts
+ * end; a workload is left to ry_workload_check. */
+int ry_frame_send(int link, const struct ry_frame *frame, uint64_t deadline);
+int ry_frame_receive(int link, struct ry_frame *frame, uint64_t deadline);
+
+/* Completes "the other side ..." for such an error. */
+const char *ry_frame_trouble(int error);

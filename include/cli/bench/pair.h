@@ -1,0 +1,44 @@
+/* pair.h: the coordinator's hold on the two drivers of one plugin, or of the baseline.
+ * Functions return 0, or -1 after saying why. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "cli/bench/options.h"
+
+enum ry_role {
+	RY_SENDER,
+	RY_RECEIVER,
+	RY_ROLES,
+};
+
+/* What connecting cost; each count is its growth in whichever process grew more. */
+struct ry_footprint {
+	double connect_seconds;
+	int64_t resident_bytes, descriptors, threads;
+	double idle_cores;
+};
+
+struct ry_pair {
+	const char *plugin; /* NULL for the baseline */
+	struct ry_identity identity;
+	struct ry_footprint footprint;
+	uint64_t timeout;
+	int links[RY_ROLES];
+	pid_t drivers[RY_ROLES]; /* 0 if on the other host */
+};
+
+/* `number` is 0 for the baseline. Even after a failure, hang up and reap. */
+int ry_pair_start(struct ry_pair *pair, const struct ry_bench_options *options, size_t number,
+		  uint64_t session);
+void ry_pair_hang_up(struct ry_pair *pair);
+int ry_pair_reap(struct ry_pair *pair, uint64_t deadline);
+
+/* Sends the orders that are not NULL, then waits for an answer to each. */
+int ry_pair_ask(struct ry_pair *pair, const struct ry_frame *orders[RY_ROLES],
+		enum ry_frame_kind expected, struct ry_frame answers[RY_ROLES]);
+int ry_pair_ask_both(struct ry_pair *pair, const struct ry_frame *order,
+		     enum ry_frame_kind expected, struct ry_frame answers[RY_ROLES]);
+
+/* Opens the plugin, connects the comms and registers the buffers. */
+int ry_pair_prepare(struct ry_pair *pair, const struct ry_workload *workload);

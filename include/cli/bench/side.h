@@ -1,0 +1,67 @@
+/* side.h: one end of one contender: its plugin, comms and buffers.
+ * Functions return 0, or -1 with the reason in `error`. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "cli/bench/frame.h"
+#include "cli/bench/socket.h"
+
+#define RY_DEVICE_OF_WORKLOAD (-1)
+
+/* What this host decides. Nothing here comes from the other one. */
+struct ry_side_setup {
+	const char *plugin;	    /* NULL for plain TCP */
+	struct ry_socket_ends ends; /* for plain TCP */
+	int device;
+	bool is_sender, coordinator_is_remote;
+	int link;
+};
+
+struct ry_comm {
+	void *handle;
+	uint8_t *buffer;
+	size_t buffer_bytes;
+	void *region;
+	bool is_registered;
+};
+
+struct ry_comm_list {
+	struct ry_comm *comms;
+	size_t count, capacity;
+};
+
+struct ry_side {
+	struct ry_side_setup setup;
+	struct ry_workload workload;
+	struct ry_net_plugin plugin;
+	void *context;
+	bool is_initialised, is_ready;
+	/* The sender's busy comms, then its idle ones; and one comm for the way back. */
+	struct ry_comm_list forward, back;
+	void *listeners[RY_CONNECT_ROUND];
+	size_t listener_count;
+	uint64_t last_heartbeat;
+	bool is_abandoned; /* the coordinator has hung up */
+	char error[RY_BENCH_ERROR_BYTES];
+};
+
+/* In this order. The sender connects the forward comms, and the receiver the one back. */
+int ry_side_open(struct ry_side *side, const struct ry_workload *workload,
+		 struct ry_identity *identity);
+int ry_side_listen(struct ry_side *side, size_t count, struct ry_handles *handles);
+int ry_side_connect(struct ry_side *side, struct ry_handles *handles);
+int ry_side_accept(struct ry_side *side);
+int ry_side_register(struct ry_side *side);
+int ry_side_run(struct ry_side *side, const struct ry_pass *pass, struct ry_timing *timing);
+/* At any point, and more than once. */
+int ry_side_close(struct ry_side *side);
+
+/* Keeps the first reason given, and returns -1. */
+__attribute__((format(printf, 2, 3))) int ry_side_fail(struct ry_side *side, const char *format,
+						       ...);
+int ry_side_check(struct ry_side *side, ry_nccl_result result, const char *call);
+
+/* For long work: tells the coordinator that we live, and fails if it has gone, or if nothing has
+ * happened since `last_progress` for the timeout. */
+int ry_side_keep_watch(struct ry_side *side, uint64_t last_progress, const char *awaited);

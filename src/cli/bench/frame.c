@@ -1,0 +1,113 @@
+#include "cli/bench/frame.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "cli/bench/socket.h"
+
+#define MAGIC "RAILYARD"
+
+struct header {
+	char magic[sizeof(MAGIC) - 1];
+	uint32_t kind, bytes;
+};
+
+/* Every version must keep the first three kinds, so that it can refuse another in words. */
+static const uint32_t body_bytes[RY_FRAME_KINDS] = {
+	[RY_FRAME_HELLO] = sizeof(struct ry_hello),
+	[RY_FRAME_FAILED] = RY_BENCH_ERROR_BYTES,
+	[RY_FRAME_OPEN] = sizeof(struct ry_workload),
+	[RY_FRAME_IDENTITY] = sizeof(struct ry_identity),
+	[RY_FRAME_LISTEN] = sizeof(uint64_t),
+	[RY_FRAME_HANDLES] = sizeof(struct ry_handles),
+	[RY_FRAME_USAGE] = sizeof(struct ry_usage),
+	[RY_FRAME_PASS] = sizeof(struct ry_pass),
+	[RY_FRAME_TIMING] = sizeof(struct ry_timing),
+};
+
+static int transfer(int link, void *data, size_t bytes, short direction, uint64_t deadline)
+{
+	for (size_t done = 0; done < bytes;) {
+		char *rest = (char *)data + done;
+		ssize_t moved = direction == POLLOUT ? send(link, rest, bytes - done,
+							    MSG_DONTWAIT | MSG_NOSIGNAL)
+						     : recv(link, rest, bytes - done, MSG_DONTWAIT);
+		if (moved > 0)
+			done += (size_t)moved;
+		else if (moved == 0 || errno == EPIPE)
+			return -ECONNRESET;
+		else if (errno != EAGAIN && errno != EINTR)
+			return -errno;
+		else if (ry_socket_wait(link, direction, deadline))
+			return -ETIMEDOUT;
+	}
+	return 0;
+}
+
+int ry_frame_send(int link, const struct ry_frame *frame, uint64_t deadline)
+{
+	struct header header = { .kind = frame->kind, .bytes = body_bytes[frame->kind] };
+	memcpy(header.magic, MAGIC, sizeof(header.magic));
+	char wire[sizeof(header) + sizeof(*frame)];
+	memcpy(wire, &header, sizeof(header));
+	memcpy(wire + sizeof(header), &frame->handles, header.bytes);
+	return transfer(link, wire, sizeof(header) + header.bytes, POLLOUT, deadline);
+}
+
+static bool is_round(uint64_t count)
+{
+	return count >= 1 && count <= RY_CONNECT_ROUND;
+}
+
+static bool body_is_valid(const struct ry_frame *frame)
+{
+	switch (frame->kind) {
+	case RY_FRAME_FAILED:
+		return memchr(frame->error, 0, sizeof(frame->error));
+	case RY_FRAME_IDENTITY:
+		return memchr(frame->identity.name, 0, RY_NAME_BYTES) &&
+		       memchr(frame->identity.device, 0, RY_NAME_BYTES) &&
+		       frame->identity.abi <= RY_NET_ABI_NEWEST;
+	case RY_FRAME_LISTEN:
+		return is_round(frame->listeners);
+	case RY_FRAME_HANDLES:
+		return is_round(frame->handles.count);
+	case RY_FRAME_PASS:
+		return frame->pass.traffic < RY_TRAFFIC_KINDS && frame->pass.count >= 1 &&
+		       frame->pass.count <= RY_PASS_MAX_COUNT &&
+		       frame->pass.bytes <= RY_BENCH_MAX_BYTES;
+	default:
+		return true;
+	}
+}
+
+int ry_frame_receive(int link, struct ry_frame *frame, uint64_t deadline)
+{
+	struct header header;
+	int error = transfer(link, &header, sizeof(header), POLLIN, deadline);
+	if (error)
+		return error;
+	if (memcmp(header.magic, MAGIC, sizeof(header.magic)) != 0 ||
+	    header.kind >= RY_FRAME_KINDS || header.bytes != body_bytes[header.kind])
+		return -EPROTO;
+	frame->kind = header.kind;
+	error = transfer(link, &frame->handles, header.bytes, POLLIN, deadline);
+	if (error)
+		return error;
+	return body_is_valid(frame) ? 0 : -EPROTO;
+}
+
+const char *ry_frame_trouble(int error)
+{
+	switch (error) {
+	case -ETIMEDOUT:
+		return "did not answer in time";
+	case -ECONNRESET:
+		return "has gone: its connection closed";
+	case -EPROTO:
+		return "does not speak the protocol of 'railyard bench'";
+	default:
+		return "can no longer be reached";
+	}
+}

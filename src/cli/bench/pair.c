@@ -1,0 +1,154 @@
+/* A contender's processes, and the conversation with them. */
+#include "cli/bench/pair.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "cli/bench/driver.h"
+
+/* A driver that times out itself can say more than we can, so it goes first. */
+#define TIMEOUT_MARGIN (2 * RY_SECOND)
+
+static int start_driver(struct ry_pair *pair, enum ry_role role, const struct ry_socket_ends *ends)
+{
+	int link[2];
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, link)) {
+		RY_WARN("cannot make a socket pair: %m");
+		return -1;
+	}
+	struct ry_side_setup setup = {
+		.plugin = pair->plugin,
+		.ends = *ends,
+		.device = RY_DEVICE_OF_WORKLOAD,
+		.is_sender = role == RY_SENDER,
+		.link = link[1],
+	};
+	pair->links[role] = link[0];
+	pair->drivers[role] = ry_driver_start(&setup);
+	close(link[1]);
+	return pair->drivers[role] < 0 ? -1 : 0;
+}
+
+static int call_listener(struct ry_pair *pair, const struct ry_host *host,
+			 const struct ry_hello *hello, struct ry_socket_ends *ends)
+{
+	int link = pair->links[RY_RECEIVER] = ry_host_connect(host, pair->timeout);
+	if (link < 0)
+		return -1;
+	struct ry_frame frame = { .kind = RY_FRAME_HELLO, .hello = *hello };
+	uint64_t deadline = ry_now() + pair->timeout;
+	int error = ry_socket_get_ends(link, ends);
+	if (!error)
+		error = ry_frame_send(link, &frame, deadline);
+	if (!error)
+		error = ry_frame_receive(link, &frame, deadline);
+	if (!error && frame.kind == RY_FRAME_WELCOME)
+		return 0;
+	if (!error && frame.kind == RY_FRAME_FAILED)
+		RY_WARN("%s refuses: %s", host->name, frame.error);
+	else
+		RY_WARN("the program at %s, port %d, %s. Is it 'railyard bench --listen'?",
+			host->name, host->port, ry_frame_trouble(error ? error : -EPROTO));
+	return -1;
+}
+
+int ry_pair_start(struct ry_pair *pair, const struct ry_bench_options *options, size_t number,
+		  uint64_t session)
+{
+	*pair = (struct ry_pair){
+		.plugin = number ? options->plugins[number - 1] : NULL,
+		.timeout = options->workload.timeout,
+		.links = { -1, -1 },
+	};
+	struct sockaddr_in loopback = { .sin_family = AF_INET,
+					.sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
+	struct ry_socket_ends ends = { .local.v4 = loopback, .peer.v4 = loopback };
+	struct ry_hello hello = { RY_FRAME_VERSION, session, number, options->plugin_count };
+	int error = options->mode == RY_BENCH_CONNECT
+			    ? call_listener(pair, &options->host, &hello, &ends)
+			    : start_driver(pair, RY_RECEIVER, &ends);
+	return error ? error : start_driver(pair, RY_SENDER, &ends);
+}
+
+void ry_pair_hang_up(struct ry_pair *pair)
+{
+	for (int role = 0; role < RY_ROLES; role++) {
+		if (pair->links[role] < 0)
+			continue;
+		shutdown(pair->links[role], SHUT_RDWR); /* Drivers have inherited copies. */
+		close(pair->links[role]);
+		pair->links[role] = -1;
+	}
+}
+
+int ry_pair_reap(struct ry_pair *pair, uint64_t deadline)
+{
+	bool ended_well = true;
+	for (int role = 0; role < RY_ROLES; role++)
+		if (pair->drivers[role] > 0)
+			ended_well &= ry_driver_reap(pair->drivers[role], deadline);
+	return ended_well ? 0 : -1;
+}
+
+static int complain(const struct ry_pair *pair, int role, const char *joint, const char *trouble)
+{
+	const char *side = role == RY_SENDER ? "sending" : "receiving";
+	if (!pair->drivers[role])
+		side = "listening";
+	RY_WARN("%s, the %s side%s%s", pair->plugin ? pair->plugin : "plain TCP", side, joint,
+		trouble);
+	return -1;
+}
+
+/* 1 for the answer, 0 for a sign of life, or -1. */
+static int hear(const struct ry_pair *pair, int role, enum ry_frame_kind expected,
+		struct ry_frame *answer)
+{
+	int error = ry_frame_receive(pair->links[role], answer, ry_now() + pair->timeout);
+	if (!error && answer->kind == RY_FRAME_FAILED)
+		return complain(pair, role, ": ", answer->error);
+	if (error || (answer->kind != expected && answer->kind != RY_FRAME_BUSY))
+		return complain(pair, role, ", ", ry_frame_trouble(error ? error : -EPROTO));
+	return answer->kind == expected;
+}
+
+int ry_pair_ask(struct ry_pair *pair, const struct ry_frame *orders[RY_ROLES],
+		enum ry_frame_kind expected, struct ry_frame answers[RY_ROLES])
+{
+	uint64_t patience = pair->timeout + TIMEOUT_MARGIN, deadlines[RY_ROLES];
+	struct pollfd awaited[RY_ROLES];
+	for (int role = 0; role < RY_ROLES; role++) {
+		int link = orders[role] ? pair->links[role] : -1;
+		awaited[role] = (struct pollfd){ .fd = link, .events = POLLIN };
+		deadlines[role] = orders[role] ? ry_now() + patience : RY_NO_DEADLINE;
+		int error = orders[role] ? ry_frame_send(link, orders[role], deadlines[role]) : 0;
+		if (error)
+			return complain(pair, role, ", ", ry_frame_trouble(error));
+	}
+	while (awaited[RY_SENDER].fd >= 0 || awaited[RY_RECEIVER].fd >= 0) {
+		int next_due =
+			deadlines[RY_SENDER] < deadlines[RY_RECEIVER] ? RY_SENDER : RY_RECEIVER;
+		if (ry_socket_wait_any(awaited, RY_ROLES, deadlines[next_due]))
+			return complain(pair, next_due, ", ", ry_frame_trouble(-ETIMEDOUT));
+		for (int role = 0; role < RY_ROLES; role++) {
+			if (!awaited[role].revents)
+				continue;
+			int answered = hear(pair, role, expected, &answers[role]);
+			if (answered < 0)
+				return -1;
+			deadlines[role] = answered ? RY_NO_DEADLINE : ry_now() + patience;
+			if (answered)
+				awaited[role].fd = -1;
+		}
+	}
+	return 0;
+}
+
+int ry_pair_ask_both(struct ry_pair *pair, const struct ry_frame *order,
+		     enum ry_frame_kind expected, struct ry_frame answers[RY_ROLES])
+{
+	return ry_pair_ask(pair, (const struct ry_frame *[]){ order, order }, expected, answers);
+}

@@ -1,0 +1,186 @@
+#include "cli/bench/plain_tcp.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/log.h"
+
+struct request {
+	struct queue *queue;
+	char *rest;
+	size_t left;
+	int size;
+};
+
+/* Requests finish in the order of posting. */
+struct queue {
+	int socket;
+	bool sends;
+	uint64_t posted, finished;
+	struct request requests[RY_NCCL_MAX_REQUESTS];
+};
+
+/* A listener is one too. */
+struct comm {
+	int socket;
+	struct queue out, in;
+	char filler; /* stands for an empty message, which a stream cannot carry */
+};
+
+static struct ry_socket_ends hosts;
+
+static ry_nccl_result failure(const char *action, int error)
+{
+	RY_WARN("plain TCP cannot %s: %s", action, strerror(-error));
+	return RY_NCCL_SYSTEM_ERROR;
+}
+
+static ry_nccl_result wrap_socket(int socket, const char *action, void **out)
+{
+	if (socket < 0)
+		return failure(action, socket);
+	struct comm *comm = calloc(1, sizeof(*comm));
+	if (!comm) {
+		close(socket);
+		return failure(action, -ENOMEM);
+	}
+	comm->socket = comm->out.socket = comm->in.socket = socket;
+	comm->out.sends = true;
+	*out = comm;
+	return RY_NCCL_SUCCESS;
+}
+
+static ry_nccl_result tcp_init(ry_nccl_logger logger)
+{
+	(void)logger;
+	return RY_NCCL_SUCCESS;
+}
+
+static ry_nccl_result tcp_listen(int device, void *handle, void **listener)
+{
+	(void)device;
+	union ry_socket_address address = hosts.local;
+	ry_socket_set_port(&address, 0);
+	int socket = ry_socket_listen(&address);
+	uint16_t port = ry_socket_port(&address);
+	memcpy(handle, &port, sizeof(port));
+	return wrap_socket(socket, "listen", listener);
+}
+
+/* Only the port comes from the handle, so a peer cannot send us to another host. */
+static ry_nccl_result tcp_connect(int device, void *handle, void **comm,
+				  struct ry_nccl_device_handle **device_comm)
+{
+	(void)device, (void)device_comm;
+	uint16_t port;
+	memcpy(&port, handle, sizeof(port));
+	union ry_socket_address address = hosts.peer;
+	ry_socket_set_port(&address, port);
+	/* No need to wait: until it is connected, the socket just takes no data. */
+	return wrap_socket(ry_socket_start_connect(&address), "connect", comm);
+}
+
+static ry_nccl_result tcp_accept(void *listener, void **comm,
+				 struct ry_nccl_device_handle **device_comm)
+{
+	(void)device_comm;
+	*comm = NULL;
+	int socket = ry_socket_accept(((struct comm *)listener)->socket);
+	return socket == -EAGAIN ? RY_NCCL_SUCCESS : wrap_socket(socket, "accept", comm);
+}
+
+static ry_nccl_result tcp_reg_mr(void *comm, void *data, size_t size, int kind, void **region)
+{
+	(void)comm, (void)data, (void)size, (void)kind;
+	*region = NULL;
+	return RY_NCCL_SUCCESS;
+}
+
+static ry_nccl_result tcp_dereg_mr(void *comm, void *region)
+{
+	(void)comm, (void)region;
+	return RY_NCCL_SUCCESS;
+}
+
+/* One system call, for the oldest unfinished request. */
+static ry_nccl_result progress(struct queue *queue)
+{
+	struct request *request = &queue->requests[queue->finished % RY_NCCL_MAX_REQUESTS];
+	ssize_t moved = queue->sends
+				? send(queue->socket, request->rest, request->left, MSG_NOSIGNAL)
+				: recv(queue->socket, request->rest, request->left, 0);
+	if (moved < 0 && (errno == EAGAIN || errno == EINTR))
+		return RY_NCCL_SUCCESS;
+	if (moved <= 0)
+		return failure(queue->sends ? "send" : "receive", moved ? -errno : -ECONNRESET);
+	request->rest += moved;
+	request->left -= (size_t)moved;
+	queue->finished += !request->left;
+	return RY_NCCL_SUCCESS;
+}
+
+static void *post(struct comm *comm, struct queue *queue, void *data, int size)
+{
+	struct request *request = &queue->requests[queue->posted++ % RY_NCCL_MAX_REQUESTS];
+	*request = (struct request){ queue, size ? data : &comm->filler, size ? size : 1, size };
+	return request;
+}
+
+static ry_nccl_result tcp_isend(void *object, void *data, int size, int tag, void *region,
+				void **request)
+{
+	(void)tag, (void)region;
+	struct comm *comm = object;
+	*request = post(comm, &comm->out, data, size);
+	return progress(&comm->out);
+}
+
+/* NOLINTNEXTLINE(readability-non-const-parameter): the signature is NCCL's. */
+static ry_nccl_result tcp_irecv(void *object, int count, void **data, int *sizes, int *tags,
+				void **regions, void **request)
+{
+	(void)count, (void)tags, (void)regions;
+	struct comm *comm = object;
+	*request = post(comm, &comm->in, data[0], sizes[0]);
+	return RY_NCCL_SUCCESS;
+}
+
+static ry_nccl_result tcp_test(void *object, int *done, int *sizes)
+{
+	struct request *request = object;
+	ry_nccl_result result = request->left ? progress(request->queue) : RY_NCCL_SUCCESS;
+	*done = !request->left;
+	*sizes = request->size;
+	return result;
+}
+
+static ry_nccl_result tcp_close(void *comm)
+{
+	close(((struct comm *)comm)->socket);
+	free(comm);
+	return RY_NCCL_SUCCESS;
+}
+
+void ry_plain_tcp_load(struct ry_net_plugin *plugin, const struct ry_socket_ends *ends)
+{
+	static const struct ry_nccl_net_v8 table = {
+		.name = "plain TCP",
+		.init = tcp_init,
+		.listen = tcp_listen,
+		.connect = tcp_connect,
+		.accept = tcp_accept,
+		.reg_mr = tcp_reg_mr,
+		.dereg_mr = tcp_dereg_mr,
+		.isend = tcp_isend,
+		.irecv = tcp_irecv,
+		.test = tcp_test,
+		.close_send = tcp_close,
+		.close_recv = tcp_close,
+		.close_listen = tcp_close,
+	};
+	hosts = *ends;
+	ry_net_use_table(plugin, &table, 8);
+}
