@@ -68,14 +68,11 @@ logged() {
 	die "'$*' failed; all of its output is in $log"
 }
 
-# build_in DIR [CONFIGURE ARGUMENT]...: builds in DIR, which is absolute or relative to the top of
-# the source tree, such as build/demo. A later call does only what has changed.
-build_in() {
+# configure_in DIR [CONFIGURE ARGUMENT]...: DIR is absolute. Does nothing if nothing has changed.
+configure_in() {
 	local dir=$1 source=$root
 	shift
-	[[ $dir == /* ]] || dir=$root/$dir
 	mkdir -p "$dir" || die "cannot create $dir"
-	echo "Building in $dir" >&2
 
 	# Autoconf refuses to build beside a tree that is itself configured.
 	if [[ -e $root/config.status ]]; then
@@ -92,5 +89,14 @@ build_in() {
 		logged "$dir/configure.log" env -C "$dir" "${command[@]}"
 		echo "${command[*]}" >"$stamp"
 	fi
+}
+
+# build_in DIR [CONFIGURE ARGUMENT]...: builds in DIR, which is absolute or relative to the top of
+# the source tree, such as build/demo. A later call does only what has changed.
+build_in() {
+	local dir=$1
+	[[ $dir == /* ]] || dir=$root/$dir
+	echo "Building in $dir" >&2
+	configure_in "$dir" "${@:2}"
 	logged "$dir/make.log" make -C "$dir" -j"${JOBS:-$(nproc)}"
 }
