@@ -96,7 +96,8 @@ int ry_endpoint_write(struct ry_endpoint *endpoint, const struct ry_write *write
 /* Drives the provider. Returns how many completions it stored, or -errno if the queue broke. */
 int ry_endpoint_poll(struct ry_endpoint *endpoint, struct ry_completion completions[RY_POLL_MAX]);
 
-/* A descriptor that turns readable when polling may find work, or -1 if there is none. */
+/* A descriptor that turns readable when polling may find work, or -1 if there is none.
+ * It does not tell when a refused post would succeed: while one waits, sleep with a timeout. */
 int ry_endpoint_wait_fd(const struct ry_endpoint *endpoint);
 /* Call before each sleep on that descriptor; false means "poll again first". */
 bool ry_endpoint_may_sleep(struct ry_endpoint *endpoint);

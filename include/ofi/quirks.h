@@ -30,7 +30,7 @@ struct ry_quirks {
 	bool software;
 	bool ip_interfaces;	  /* Its domains are the kernel's network interfaces. */
 	bool waitable;		  /* Its wait descriptor tells of all work, connections included. */
-	bool shares_domain_state; /* Two domains need the provider's own locks between them. */
+	bool shares_domain_state; /* Keep its own locks on, and close one domain at a time. */
 	bool resolves_writers;	  /* See struct ry_traits. */
 };
 

@@ -5,17 +5,33 @@
 #include <pthread.h>
 #include <rdma/fi_cm.h>
 #include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
 
 /* Before 2.1, tcp edits tables that all its endpoints share while it opens one. */
 static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
 
+/* tcp reports a socket that it could not get as a mere I/O error. */
+static bool out_of_descriptors(int result)
+{
+	int probe = eventfd(0, EFD_CLOEXEC);
+	if (probe < 0)
+		return errno == EMFILE;
+	close(probe);
+	return result == -FI_EMFILE;
+}
+
 static int check(const struct ry_endpoint *endpoint, const char *step, int result)
 {
-	if (result)
-		RY_WARN("cannot %s on %s (provider %s): %s%s", step, endpoint->nic->name,
-			endpoint->nic->provider, fi_strerror(abs(result)),
-			result == -FI_EMFILE ? ". Raise the limit (ulimit -n)." : "");
-	return ry_errno_result(-abs(result));
+	if (!result)
+		return 0;
+	result = -abs(result);
+	if (out_of_descriptors(result))
+		result = -FI_EMFILE;
+	RY_WARN("cannot %s on %s (provider %s): %s.%s", step, endpoint->nic->name,
+		endpoint->nic->provider, fi_strerror(-result),
+		result == -FI_EMFILE ? " Raise the limit (ulimit -n)." : "");
+	return ry_errno_result(result);
 }
 
 /* NCCL leaves the meaning of its number to the network. Here it counts libfabric's labels. */
@@ -48,14 +64,6 @@ static int join_fabric(struct ry_endpoint *endpoint)
 	fabric->users++;
 	endpoint->fabric = fabric->fid;
 	return 0;
-}
-
-static void leave_fabric(struct ry_fabric *fabric)
-{
-	pthread_mutex_lock(&opening);
-	if (!--fabric->users)
-		fi_close(&fabric->fid->fid);
-	pthread_mutex_unlock(&opening);
 }
 
 static int open_domain(struct ry_endpoint *endpoint)
@@ -151,10 +159,8 @@ static void deregister_all(struct ry_endpoint *endpoint)
 		ry_endpoint_deregister(endpoint, endpoint->registrations);
 }
 
-void ry_endpoint_close(struct ry_endpoint *endpoint)
+static void close_domain(struct ry_endpoint *endpoint)
 {
-	if (!endpoint)
-		return;
 	/* An endpoint refuses to close while registrations are bound to it. Unbound ones go after
 	 * it, since its operations may still point at them. */
 	if (endpoint->ep && endpoint->info->domain_attr->mr_mode & FI_MR_ENDPOINT)
@@ -170,8 +176,23 @@ void ry_endpoint_close(struct ry_endpoint *endpoint)
 		fi_close(&endpoint->av->fid);
 	if (endpoint->domain)
 		fi_close(&endpoint->domain->fid);
-	if (endpoint->fabric)
-		leave_fabric(endpoint->nic->fabric);
+}
+
+void ry_endpoint_close(struct ry_endpoint *endpoint)
+{
+	if (!endpoint)
+		return;
+	/* Closing can take seconds, so it holds up other threads only where it must. */
+	struct ry_fabric *fabric = endpoint->nic->fabric;
+	if (!fabric->quirks->shares_domain_state)
+		close_domain(endpoint);
+	pthread_mutex_lock(&opening);
+	if (fabric->quirks->shares_domain_state)
+		close_domain(endpoint);
+	if (endpoint->fabric && !--fabric->users)
+		fi_close(&fabric->fid->fid);
+	pthread_mutex_unlock(&opening);
+
 	ry_landing_free(endpoint->landing);
 	fi_freeinfo(endpoint->info);
 	free(endpoint);

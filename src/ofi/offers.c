@@ -22,6 +22,8 @@ static void describe_needs(struct fi_info *hints)
 {
 	hints->caps = FI_MSG | FI_RMA | FI_SEND | FI_RECV | FI_WRITE | FI_REMOTE_WRITE;
 	hints->mode = FI_CONTEXT | FI_CONTEXT2 | FI_ASYNC_IOV;
+	hints->tx_attr->op_flags = FI_COMPLETION; /* Older opx completes nothing without it. */
+	hints->rx_attr->op_flags = FI_COMPLETION;
 	hints->ep_attr->type = FI_EP_RDM;
 	hints->domain_attr->mr_mode =
 		FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;

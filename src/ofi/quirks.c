@@ -16,14 +16,16 @@
 /* No write-with-data: the target crashes if the connection ends in the middle of one. */
 #define LAYERED_TCP SOCKETS, .rank = RY_RANK_LAYERED_TCP, .waitable = true, .latency_us = 40
 
-/* Queue pairs run out at a few hundred. The device knows one class besides its default. */
+/* All processes of the host share a NIC's queue pairs. The device knows one class besides its
+ * default. */
 #define EFA \
 	.provider = "efa", .immediate_since = ALWAYS, .max_endpoints = 64, \
 	.traffic_classes = CLASS(FI_TC_LOW_LATENCY), .latency_us = 20
 
-/* "autoselect_one" stands for whichever NIC is nearest. All domains of a fabric are one object. */
+/* "autoselect_one" stands for whichever NIC is nearest. All domains sit on one instance of
+ * the PSM library, with its process-wide list of endpoints. */
 #define PSM3 \
-	.provider = "psm3", .false_nic = "autoselect", .immediate_since = ALWAYS, \
+	.provider = "psm3", .false_nic = "autoselect_one", .immediate_since = ALWAYS, \
 	.shares_domain_state = true, .max_endpoints = 16
 
 /* The first row that fits counts. */
@@ -44,7 +46,7 @@ static const struct ry_quirks table[] = {
 	  .latency_us = 2 },
 
 	/* Write-with-data is a stub before 2.1 and was being mended until 2.4. An endpoint takes
-	 * one of the NIC's 160 or so hardware contexts. Domains share process-wide tables. */
+	 * one of the NIC's 160 or so hardware contexts. Each close frees process-wide defaults. */
 	{ .provider = "opx",
 	  .rank = RY_RANK_OWN_FABRIC,
 	  .immediate_since = FI_VERSION(2, 4),
