@@ -10,4 +10,5 @@
 bool ry_asks_for_help(const char *argument);
 
 int ry_bench_main(int argc, char **argv);
+int ry_bench_nccl_main(int argc, char **argv);
 int ry_settings_main(int argc, char **argv);

@@ -37,6 +37,8 @@ static void print_usage(FILE *out)
 
 static int run_command(int argc, char **argv)
 {
+	if (argc > 1 && strcmp(argv[0], "bench") == 0 && strcmp(argv[1], "nccl") == 0)
+		return ry_bench_nccl_main(argc - 1, argv + 1);
 	struct ry_spelling spelling = { .typed = argv[0] };
 	for (const struct command *command = commands; command->name; command++) {
 		if (strcmp(argv[0], command->name) == 0)

@@ -1,0 +1,44 @@
+/* comparison.h: one use of "railyard bench nccl", from its options to its report. */
+#pragma once
+
+#include "cli/collective/job.h"
+#include "cli/collective/nccl_log.h"
+#include "cli/collective/network.h"
+
+#define RY_CONTENDERS_MAX 24
+#define RY_RUNS_MAX 100
+#define RY_ALL_GPUS 0
+
+struct ry_contender {
+	struct ry_network network;
+	char nccl_name[RY_NCCL_NAME_MAX];
+	char error[RY_MESSAGE_MAX]; /* Once set, the contender is out and its figures are void. */
+	double start_seconds[RY_RUNS_MAX];
+	struct ry_sample samples[RY_RUNS_MAX][RY_CASES_MAX];
+};
+
+struct ry_comparison {
+	struct ry_job job;
+	int runs;
+	uint64_t timeout; /* nanoseconds without progress */
+	const char *nccl_wanted, *log_folder;
+	bool json, help;
+	char gpu_name[128];
+	const char *nccl_path, *nccl_version;
+	size_t contender_count;
+	struct ry_contender contenders[RY_CONTENDERS_MAX];
+};
+
+/* Fills a zeroed comparison. Warns of what is wrong, and returns false. */
+bool ry_comparison_read_options(struct ry_comparison *comparison, int argc, char **argv);
+void ry_comparison_print_help(void);
+
+/* Runs the job over one contender in a child, and records its samples or its error. */
+void ry_comparison_run(const struct ry_comparison *comparison, struct ry_contender *contender,
+		       int run);
+
+bool ry_comparison_print_tables(const struct ry_comparison *comparison, FILE *stream);
+void ry_comparison_print_json(const struct ry_comparison *comparison, FILE *stream);
+
+/* Checks the GPUs and NCCL, runs everything and reports. Returns the exit status. */
+int ry_comparison_carry_out(struct ry_comparison *comparison);

@@ -1,0 +1,53 @@
+/* libraries.h: the CUDA driver and NCCL, loaded at run time and never unloaded.
+ * Each function warns of its own failure, and returns false. */
+#pragma once
+
+#include <cuda.h>
+#include <limits.h>
+#include <nccl.h>
+#include <stdbool.h>
+
+/* cuda.h renames some of these to their current version, here and at each call alike. */
+#define RY_CUDA_CALLS(X) \
+	X(cuCtxSetCurrent) \
+	X(cuDeviceGet) X(cuDeviceGetCount) X(cuDeviceGetName) X(cuDevicePrimaryCtxRetain) \
+		X(cuEventCreate) X(cuEventDestroy) X(cuEventQuery) X(cuEventRecord) \
+			X(cuGetErrorString) X(cuInit) X(cuMemAlloc) X(cuMemAllocHost) \
+				X(cuMemcpyDtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemcpyHtoDAsync) \
+					X(cuMemFree) X(cuMemFreeHost) X(cuMemsetD32Async) \
+						X(cuStreamCreate) X(cuStreamDestroy) \
+							X(cuStreamSynchronize) \
+								X(cuStreamWaitEvent)
+
+#define RY_NCCL_CALLS(X) \
+	X(ncclAllGather) \
+	X(ncclAllReduce) X(ncclCommDestroy) X(ncclCommGetAsyncError) X(ncclCommInitRank) \
+		X(ncclCommSplit) X(ncclGetErrorString) X(ncclGetUniqueId) X(ncclGetVersion) \
+			X(ncclGroupEnd) X(ncclGroupStart) X(ncclRecv) X(ncclSend)
+
+#define RY_POINTER_TO(function) __typeof__(function) *(function);
+
+struct ry_cuda {
+	RY_CUDA_CALLS(RY_POINTER_TO)
+};
+
+struct ry_nccl {
+	RY_NCCL_CALLS(RY_POINTER_TO)
+};
+
+/* Also initialises the driver, and so fails where there is no GPU. */
+bool ry_cuda_load(struct ry_cuda *cuda);
+const char *ry_cuda_error(const struct ry_cuda *cuda, CUresult error);
+
+struct ry_nccl_file {
+	char path[PATH_MAX];
+	char version[32];
+};
+
+/* `wanted` is a library or its folder; with NULL, searches the loader's path and Python's. */
+bool ry_nccl_find(const char *wanted, struct ry_nccl_file *file);
+
+/* One descriptor for each rank, which children inherit and the loader takes for distinct libraries.
+ * The copies are in memory, and go with the last process that holds them. */
+bool ry_nccl_copy(const char *path, int *descriptors, int ranks);
+bool ry_nccl_load_copy(int descriptor, struct ry_nccl *nccl);

@@ -1,0 +1,79 @@
+/* rank.h: the inside of a child, where each rank is a thread with its own copy of NCCL.
+ *
+ * Ranks on one GPU share a context, so a call that waits for the whole GPU (allocating, freeing,
+ * loading a kernel, connecting) deadlocks once a rank's kernel is waiting for a peer. All such
+ * calls happen before or after the measuring, or on all ranks at once with the GPU idle.
+ *
+ * Errors end the child on the spot: the other ranks are stuck in a collective by then. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "cli/collective/events.h"
+#include "cli/collective/job.h"
+#include "cli/collective/libraries.h"
+
+/* Elements that pass between the host and the GPU at a time. */
+#define RY_STAGING ((size_t)1 << 20)
+
+struct ry_gpu {
+	CUcontext context;
+	struct ry_event_cache events;
+};
+
+/* One rank's view of the last batch, in nanoseconds. */
+struct ry_stopwatch {
+	uint64_t start, end;
+	uint64_t own_cpu, process_cpu;
+};
+
+struct ry_rank {
+	struct ry_team *team;
+	int index;
+	struct ry_gpu *gpu;
+	const struct ry_cuda *cuda;
+	struct ry_nccl nccl;
+	ncclComm_t comms[RY_GROUPS];		 /* NULL where no pattern needs one */
+	CUstream streams[1 + RY_OVERLAP_GROUPS]; /* compute, then one for each communicator */
+	CUdeviceptr input, output;
+	size_t output_count;
+	uint32_t *staging;
+	struct ry_stopwatch stopwatch;
+};
+
+struct ry_team {
+	const struct ry_job *job;
+	struct ry_outcome *outcome;
+	struct ry_cuda cuda;
+	struct ry_gpu gpus[RY_RANKS_MAX];
+	struct ry_rank ranks[RY_RANKS_MAX];
+	ncclUniqueId ids[RY_GROUP_HALF];
+	pthread_barrier_t barrier;
+	_Atomic uint64_t arrivals; /* at the start of a batch, ever */
+};
+
+__attribute__((format(printf, 2, 3))) _Noreturn void ry_rank_fail(const struct ry_rank *rank,
+								  const char *format, ...);
+void ry_require_cuda(const struct ry_rank *rank, const char *call, CUresult result);
+void ry_require_nccl(const struct ry_rank *rank, const char *call, ncclResult_t result);
+
+#define RY_CUDA(rank, call, ...) ry_require_cuda(rank, #call, (rank)->cuda->call(__VA_ARGS__))
+#define RY_NCCL(rank, call, ...) ry_require_nccl(rank, #call, (rank)->nccl.call(__VA_ARGS__))
+
+/* Waits for all ranks, and counts as progress. */
+void ry_rank_meet(const struct ry_rank *rank);
+
+/* For one rank at a time, from the main thread. */
+void ry_rank_load(struct ry_rank *rank);
+
+/* For all ranks at once, each in a thread of its own, in this order. */
+void ry_rank_connect(struct ry_rank *rank);
+void ry_rank_measure(struct ry_rank *rank);
+void ry_rank_close(struct ry_rank *rank);
+
+/* The most iterations in one batch, given room for this many elements of output. */
+size_t ry_batch_limit(const struct ry_plan *plan, size_t room);
+
+/* Queues one iteration. Once the compute stream has drained, all of it is done. */
+void ry_rank_enqueue(struct ry_rank *rank, const struct ry_plan *plan, uint64_t iteration,
+		     size_t slot);

@@ -1,0 +1,168 @@
+/* Times each case in batches: poison the output, start together, run, then check off the clock. */
+#include <inttypes.h>
+#include <sched.h>
+#include <sys/param.h>
+#include <time.h>
+
+#include "base/system.h"
+#include "cli/collective/rank.h"
+#include "cli/median.h"
+
+/* A rank that filled CUDA's launch queue would block, and might block its peers with it. */
+#define BATCH_STEPS 128
+#define BATCH_TIME (25 * RY_MS)
+#define BATCHES_MIN 5
+#define BATCHES_MAX 16384
+#define WARM_UP_SHARE 4
+
+/* Sums over batches. Every rank comes to the same figures, and so to the same decisions. */
+struct tally {
+	uint64_t iterations, time;
+	int64_t cpu;
+};
+
+struct series {
+	struct ry_rank *rank;
+	struct ry_plan plan;
+	uint64_t iteration; /* the next one; it runs on from case to case */
+	struct tally tally;
+};
+
+size_t ry_batch_limit(const struct ry_plan *plan, size_t room)
+{
+	return MAX(MIN(BATCH_STEPS / plan->step_count, room / plan->slot), 1);
+}
+
+static uint64_t cpu_time(clockid_t clock)
+{
+	struct timespec time;
+	clock_gettime(clock, &time);
+	return (uint64_t)time.tv_sec * RY_SECOND + (uint64_t)time.tv_nsec;
+}
+
+/* Threads wake from a barrier tens of microseconds apart, which would be counted as latency. */
+static void start_together(struct ry_team *team)
+{
+	uint64_t ranks = (uint64_t)team->job->ranks;
+	uint64_t all_here = (team->arrivals++ / ranks + 1) * ranks;
+	while (team->arrivals < all_here)
+		sched_yield();
+}
+
+static void time_batch(struct series *series, size_t iterations)
+{
+	struct ry_rank *rank = series->rank;
+	struct ry_stopwatch watch;
+	ry_rank_meet(rank);
+	start_together(rank->team);
+	watch.own_cpu = cpu_time(CLOCK_THREAD_CPUTIME_ID);
+	watch.process_cpu = cpu_time(CLOCK_PROCESS_CPUTIME_ID);
+	watch.start = ry_now();
+
+	for (size_t slot = 0; slot < iterations; slot++)
+		ry_rank_enqueue(rank, &series->plan, series->iteration + slot, slot);
+	RY_CUDA(rank, cuStreamSynchronize, rank->streams[0]);
+
+	watch.end = ry_now();
+	watch.own_cpu = cpu_time(CLOCK_THREAD_CPUTIME_ID) - watch.own_cpu;
+	ry_rank_meet(rank);
+	watch.process_cpu = cpu_time(CLOCK_PROCESS_CPUTIME_ID) - watch.process_cpu;
+	rank->stopwatch = watch;
+	ry_rank_meet(rank);
+}
+
+static void check_batch(const struct series *series, size_t iterations)
+{
+	const struct ry_rank *rank = series->rank;
+	size_t total = iterations * series->plan.slot;
+	struct ry_window window = { .iteration = series->iteration, .values = rank->staging };
+	for (; window.offset < total; window.offset += window.count) {
+		window.count = MIN(RY_STAGING, total - window.offset);
+		RY_CUDA(rank, cuMemcpyDtoHAsync, rank->staging,
+			rank->output + window.offset * RY_ELEMENT, window.count * RY_ELEMENT,
+			rank->streams[0]);
+		RY_CUDA(rank, cuStreamSynchronize, rank->streams[0]);
+		struct ry_mismatch wrong;
+		if (!ry_plan_check(&series->plan, &window, &wrong))
+			ry_rank_fail(rank,
+				     "wrong data: element %zu of iteration %" PRIu64
+				     " is 0x%08" PRIx32 "%s, not 0x%08" PRIx32,
+				     wrong.element, wrong.iteration, wrong.found,
+				     wrong.found == RY_POISON ? " (never written)" : "",
+				     wrong.expected);
+	}
+}
+
+/* Returns nanoseconds per iteration, from the first rank's start to the last rank's end. */
+static double run_batch(struct series *series, size_t iterations)
+{
+	struct ry_rank *rank = series->rank;
+	RY_CUDA(rank, cuMemsetD32Async, rank->output, RY_POISON, iterations * series->plan.slot,
+		rank->streams[0]);
+	RY_CUDA(rank, cuStreamSynchronize, rank->streams[0]);
+	time_batch(series, iterations);
+	check_batch(series, iterations);
+	series->iteration += iterations;
+
+	const struct ry_team *team = rank->team;
+	uint64_t start = UINT64_MAX;
+	uint64_t end = 0;
+	series->tally.cpu += (int64_t)team->ranks[0].stopwatch.process_cpu;
+	for (int i = 0; i < team->job->ranks; i++) {
+		const struct ry_stopwatch *watch = &team->ranks[i].stopwatch;
+		start = MIN(start, watch->start);
+		end = MAX(end, watch->end);
+		series->tally.cpu -= (int64_t)watch->own_cpu;
+	}
+	series->tally.iterations += iterations;
+	series->tally.time += end - start;
+	return (double)(end - start) / (double)iterations;
+}
+
+/* Returns how many iterations make a batch. */
+static size_t warm_up(struct series *series, uint64_t duration)
+{
+	run_batch(series, 1); /* It may connect, and so says nothing about speed. */
+	series->tally = (struct tally){ 0 };
+	size_t limit = ry_batch_limit(&series->plan, series->rank->output_count);
+	size_t iterations = 1;
+	do {
+		double each = run_batch(series, iterations);
+		iterations = MIN((size_t)((double)BATCH_TIME / (each + 1)) + 1, limit);
+	} while (series->tally.time < duration);
+	series->tally = (struct tally){ 0 };
+	return iterations;
+}
+
+static struct ry_sample measure_case(struct series *series, uint64_t duration)
+{
+	size_t iterations = warm_up(series, duration / WARM_UP_SHARE);
+	const struct tally *tally = &series->tally;
+	double times[BATCHES_MAX];
+	size_t batches = 0;
+	while (batches < BATCHES_MIN || (tally->time < duration && batches < BATCHES_MAX))
+		times[batches++] = run_batch(series, iterations);
+	return (struct ry_sample){
+		.seconds = ry_median(times, batches) / RY_SECOND,
+		.cpu_seconds = (double)MAX(tally->cpu, 0) / (double)tally->iterations / RY_SECOND,
+	};
+}
+
+void ry_rank_measure(struct ry_rank *rank)
+{
+	const struct ry_job *job = rank->team->job;
+	struct ry_outcome *outcome = rank->team->outcome;
+	struct series series = { .rank = rank };
+	for (size_t i = 0; i < job->case_count; i++) {
+		ry_plan_make(&series.plan, &job->cases[i], rank->index, job->ranks);
+		struct ry_sample sample = measure_case(&series, job->duration);
+		ry_require_cuda(rank, "emptying the event cache",
+				ry_event_cache_empty(&rank->gpu->events));
+		ry_rank_meet(rank); /* Another rank may yet find a wrong element in this case. */
+		if (rank->index == 0) {
+			outcome->samples[i] = sample;
+			outcome->cases_done = i + 1;
+		}
+		ry_rank_meet(rank);
+	}
+}
