@@ -84,11 +84,13 @@ static const char *warning_in(const char *line)
 			return warning;
 		return line[0] && !strstr(line, "NCCL version ") ? line : NULL;
 	}
-	bool about_loading = (after(info, "NET/Plugin: ") && !after(info, "Loaded ") &&
-			      !after(info, "Failed to find nccl")) ||
-			     after(info, "Failed to initialize NET") ||
-			     after(info, "is unsupported");
-	return about_loading ? info : NULL;
+	if (after(info, "Loaded ") || after(info, "Failed to find nccl") ||
+	    after(info, "plugin IB"))
+		return NULL;
+	return after(info, "NET/Plugin: ") || after(info, "Failed to initialize NET") ||
+			       after(info, "is unsupported")
+		       ? info
+		       : NULL;
 }
 
 void ry_nccl_log_print_warnings(const char *log, FILE *stream)
