@@ -1,0 +1,36 @@
+#include "plugin/rig/cases.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+
+#include "support/namespace.h"
+
+static bool private_network;
+
+int ry_run_cases(const char *name, const struct ry_case *cases, int count)
+{
+	private_network = ry_enter_network_namespace();
+	/* Some libraries that libfabric links take a fifth of a second to load: pay that once. */
+	(void)dlopen("libfabric.so.1", RTLD_NOW | RTLD_LOCAL);
+
+	Suite *suite = suite_create(name);
+	for (int i = 0; i < count; i++) {
+		TCase *group = tcase_create(cases[i].test->name);
+		tcase_set_timeout(group, 3 * RY_PATIENCE_SECONDS);
+		tcase_add_loop_test(group, cases[i].test, 0, cases[i].variants);
+		suite_add_tcase(suite, group);
+	}
+	return ry_run_suite(suite);
+}
+
+bool ry_network_is_private(void)
+{
+	return private_network;
+}
+
+int ry_choose(int *variant, int options)
+{
+	int choice = *variant % options;
+	*variant /= options;
+	return choice;
+}

@@ -1,0 +1,115 @@
+#include "plugin/rig/library.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "plugin/rig/log.h"
+#include "plugin/rig/payload.h"
+
+struct ry_net_plugin ry_plugin;
+
+static pthread_mutex_t init_lock = PTHREAD_MUTEX_INITIALIZER;
+
+const char *ry_library_path(void)
+{
+	static char path[PATH_MAX];
+	const char *build = getenv("TEST_BUILD_DIR");
+	RY_EXPECT(build, "set TEST_BUILD_DIR to the folder in which Railyard was built");
+	(void)snprintf(path, sizeof(path), "%s/.libs/libnccl-net-railyard.so", build);
+	return path;
+}
+
+void ry_set(const char *variable, const char *value)
+{
+	RY_EXPECT(!setenv(variable, value, 1), "cannot set %s", variable);
+}
+
+void ry_load(int abi)
+{
+	if (!getenv("NCCL_SOCKET_IFNAME"))
+		ry_set("NCCL_SOCKET_IFNAME", "=lo");
+	char error[RY_NET_ERROR_BYTES];
+	RY_EXPECT(!ry_net_load(&ry_plugin, ry_library_path(), abi, error), "%s", error);
+}
+
+void *ry_communicator_open(void)
+{
+	void *context = NULL;
+	(void)pthread_mutex_lock(&init_lock);
+	/* Ranks of one communicator share its id, so the plugin cannot tell contexts apart by it.
+	 */
+	RY_OK(ry_net_init(&ry_plugin, &context, 1, ry_keep_log));
+	(void)pthread_mutex_unlock(&init_lock);
+	return context;
+}
+
+void ry_communicator_close(void *context)
+{
+	(void)pthread_mutex_lock(&init_lock);
+	RY_OK(ry_net_finalize(&ry_plugin, context));
+	(void)pthread_mutex_unlock(&init_lock);
+}
+
+static void *written(void *output, const char *call)
+{
+	RY_EXPECT(output != RY_STALE_POINTER, "%s succeeded without writing its output", call);
+	return output;
+}
+
+void *ry_try_connect(void *context, int device, void *handle)
+{
+	void *comm = RY_STALE_POINTER;
+	RY_OK(ry_net_connect(&ry_plugin, context, device, handle, &comm));
+	return written(comm, "connect");
+}
+
+void *ry_try_accept(void *listener)
+{
+	void *comm = RY_STALE_POINTER;
+	RY_OK(ry_net_accept(&ry_plugin, listener, &comm));
+	return written(comm, "accept");
+}
+
+void *ry_try_send(void *comm, void *data, size_t size, int tag, void *region)
+{
+	void *request = RY_STALE_POINTER;
+	RY_OK(ry_net_isend(&ry_plugin, comm, data, size, tag, region, &request));
+	return written(request, "isend");
+}
+
+void *ry_try_receive(void *comm, int count, void **data, size_t *sizes, int *tags, void **regions)
+{
+	void *request = RY_STALE_POINTER;
+	RY_OK(ry_net_irecv(&ry_plugin, comm, count, data, sizes, tags, regions, &request));
+	memset((void *)data, RY_SCRIBBLE, (size_t)count * sizeof(*data));
+	memset(sizes, RY_SCRIBBLE, (size_t)count * sizeof(*sizes));
+	memset(tags, RY_SCRIBBLE, (size_t)count * sizeof(*tags));
+	memset((void *)regions, RY_SCRIBBLE, (size_t)count * sizeof(*regions));
+	return written(request, "irecv");
+}
+
+bool ry_has_ended(void *request, int *sizes, ry_nccl_result *result)
+{
+	int done = RY_STALE_INT;
+	*result = ry_net_test(&ry_plugin, request, &done, sizes);
+	RY_EXPECT(*result != RY_NCCL_IN_PROGRESS, "test gave ncclInProgress");
+	RY_EXPECT(*result || done == 0 || done == 1, "test left %#x in done", (unsigned)done);
+	return *result || done;
+}
+
+bool ry_is_done(void *request, int *sizes)
+{
+	ry_nccl_result result;
+	bool ended = ry_has_ended(request, sizes, &result);
+	RY_EXPECT(!result, "test gave %s", ry_net_result_name(result));
+	return ended;
+}
+
+void *ry_register(void *comm, void *data, size_t size)
+{
+	void *region = RY_STALE_POINTER;
+	RY_OK(ry_net_reg_mr(&ry_plugin, comm, data, size, RY_NCCL_PTR_HOST, &region));
+	return written(region, "regMr");
+}
