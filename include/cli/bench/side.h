@@ -16,6 +16,7 @@ struct ry_side_setup {
 	int device;
 	bool is_sender, coordinator_is_remote;
 	int link;
+	size_t drivers_on_host; /* which share its memory */
 };
 
 struct ry_comm {

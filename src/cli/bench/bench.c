@@ -61,17 +61,6 @@ static int coordinate(const struct ry_bench_options *options)
 	return 0;
 }
 
-static int check_memory(const struct ry_bench_options *options)
-{
-	size_t contenders = options->plugin_count + !options->skips_baseline;
-	size_t processes = options->mode == RY_BENCH_ONE_HOST ? RY_ROLES * contenders : contenders;
-	char error[RY_BENCH_ERROR_BYTES];
-	if (ry_workload_check(&options->workload, processes, error) == 0)
-		return 0;
-	RY_WARN("%s", error);
-	return -1;
-}
-
 static void default_to_loopback(void)
 {
 	const char *chosen = getenv("NCCL_SOCKET_IFNAME");
@@ -101,5 +90,5 @@ int ry_bench_main(int argc, char **argv)
 		return ry_bench_listen(&options) ? EXIT_FAILURE : EXIT_SUCCESS;
 	if (options.mode == RY_BENCH_ONE_HOST)
 		default_to_loopback();
-	return check_memory(&options) || coordinate(&options) ? EXIT_FAILURE : EXIT_SUCCESS;
+	return coordinate(&options) ? EXIT_FAILURE : EXIT_SUCCESS;
 }

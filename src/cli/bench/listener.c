@@ -134,6 +134,7 @@ static int host_drivers(struct visit *visit)
 	size_t started = 0;
 	for (; started < visit->count; started++) {
 		struct guest *guest = &visit->guests[started];
+		guest->setup.drivers_on_host = visit->count;
 		guest->driver = ry_driver_start(&guest->setup);
 		if (guest->driver < 0)
 			break;

@@ -55,28 +55,25 @@ static void adjust_count(struct series *series, uint64_t elapsed, uint64_t wante
 	series->pass.count = count < RY_PASS_MAX_COUNT ? count : RY_PASS_MAX_COUNT;
 }
 
-static int warm_up(struct series *series, uint64_t duration)
-{
-	struct ry_timing timing;
-	series->pass.count = series->least_count;
-	do {
-		if (run_pass(series->contender, &series->pass, &timing))
-			return -1;
-		adjust_count(series, timing.elapsed, duration);
-	} while (timing.elapsed < duration / MAX_GROWTH);
-	return 0;
-}
-
+/* Repeats a pass that was far too short, in which starting and stopping would weigh too much. */
 static int time_run(struct series *series, size_t run, uint64_t duration)
 {
 	struct ry_timing timing;
-	if (run_pass(series->contender, &series->pass, &timing))
-		return -1;
-	double count = (double)series->pass.count;
-	series->seconds[run] = (double)timing.elapsed / RY_SECOND / count;
-	series->cpu_seconds[run] = (double)timing.cpu_time / RY_SECOND / count;
-	adjust_count(series, timing.elapsed, duration);
+	do {
+		if (run_pass(series->contender, &series->pass, &timing))
+			return -1;
+		double count = (double)series->pass.count;
+		series->seconds[run] = (double)timing.elapsed / RY_SECOND / count;
+		series->cpu_seconds[run] = (double)timing.cpu_time / RY_SECOND / count;
+		adjust_count(series, timing.elapsed, duration);
+	} while (timing.elapsed < duration / 4);
 	return 0;
+}
+
+static int warm_up(struct series *series, uint64_t duration)
+{
+	series->pass.count = series->least_count;
+	return time_run(series, 0, duration); /* The first real run replaces its figures. */
 }
 
 static void summarise(struct series *series, const struct ry_bench_options *options,

@@ -12,20 +12,15 @@
 /* A driver that times out itself can say more than we can, so it goes first. */
 #define TIMEOUT_MARGIN (2 * RY_SECOND)
 
-static int start_driver(struct ry_pair *pair, enum ry_role role, const struct ry_socket_ends *ends)
+static int start_driver(struct ry_pair *pair, enum ry_role role, struct ry_side_setup setup)
 {
 	int link[2];
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, link)) {
 		RY_WARN("cannot make a socket pair: %m");
 		return -1;
 	}
-	struct ry_side_setup setup = {
-		.plugin = pair->plugin,
-		.ends = *ends,
-		.device = RY_DEVICE_OF_WORKLOAD,
-		.is_sender = role == RY_SENDER,
-		.link = link[1],
-	};
+	setup.is_sender = role == RY_SENDER;
+	setup.link = link[1];
 	pair->links[role] = link[0];
 	pair->drivers[role] = ry_driver_start(&setup);
 	close(link[1]);
@@ -65,12 +60,18 @@ int ry_pair_start(struct ry_pair *pair, const struct ry_bench_options *options, 
 	};
 	struct sockaddr_in loopback = { .sin_family = AF_INET,
 					.sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
-	struct ry_socket_ends ends = { .local.v4 = loopback, .peer.v4 = loopback };
+	bool is_remote = options->mode == RY_BENCH_CONNECT;
+	size_t contenders = options->plugin_count + !options->skips_baseline;
+	struct ry_side_setup setup = {
+		.plugin = pair->plugin,
+		.ends = { .local.v4 = loopback, .peer.v4 = loopback },
+		.device = RY_DEVICE_OF_WORKLOAD,
+		.drivers_on_host = is_remote ? contenders : RY_ROLES * contenders,
+	};
 	struct ry_hello hello = { RY_FRAME_VERSION, session, number, options->plugin_count };
-	int error = options->mode == RY_BENCH_CONNECT
-			    ? call_listener(pair, &options->host, &hello, &ends)
-			    : start_driver(pair, RY_RECEIVER, &ends);
-	return error ? error : start_driver(pair, RY_SENDER, &ends);
+	int error = is_remote ? call_listener(pair, &options->host, &hello, &setup.ends)
+			      : start_driver(pair, RY_RECEIVER, setup);
+	return error ? error : start_driver(pair, RY_SENDER, setup);
 }
 
 void ry_pair_hang_up(struct ry_pair *pair)
@@ -115,36 +116,47 @@ static int hear(const struct ry_pair *pair, int role, enum ry_frame_kind expecte
 	return answer->kind == expected;
 }
 
-int ry_pair_ask(struct ry_pair *pair, const struct ry_frame *orders[RY_ROLES],
-		enum ry_frame_kind expected, struct ry_frame answers[RY_ROLES])
+/* A link that is not awaited has a descriptor of -1. */
+static int await_answers(const struct ry_pair *pair, struct pollfd awaited[RY_ROLES],
+			 enum ry_frame_kind expected, struct ry_frame answers[RY_ROLES])
 {
-	uint64_t patience = pair->timeout + TIMEOUT_MARGIN, deadlines[RY_ROLES];
-	struct pollfd awaited[RY_ROLES];
-	for (int role = 0; role < RY_ROLES; role++) {
-		int link = orders[role] ? pair->links[role] : -1;
-		awaited[role] = (struct pollfd){ .fd = link, .events = POLLIN };
-		deadlines[role] = orders[role] ? ry_now() + patience : RY_NO_DEADLINE;
-		int error = orders[role] ? ry_frame_send(link, orders[role], deadlines[role]) : 0;
-		if (error)
-			return complain(pair, role, ", ", ry_frame_trouble(error));
-	}
+	uint64_t last_heard[RY_ROLES] = { ry_now(), ry_now() };
 	while (awaited[RY_SENDER].fd >= 0 || awaited[RY_RECEIVER].fd >= 0) {
-		int next_due =
-			deadlines[RY_SENDER] < deadlines[RY_RECEIVER] ? RY_SENDER : RY_RECEIVER;
-		if (ry_socket_wait_any(awaited, RY_ROLES, deadlines[next_due]))
-			return complain(pair, next_due, ", ", ry_frame_trouble(-ETIMEDOUT));
+		int quieter =
+			last_heard[RY_SENDER] < last_heard[RY_RECEIVER] ? RY_SENDER : RY_RECEIVER;
+		if (awaited[quieter].fd < 0)
+			quieter = !quieter;
+		if (ry_socket_wait_any(awaited, RY_ROLES,
+				       last_heard[quieter] + pair->timeout + TIMEOUT_MARGIN))
+			return complain(pair, quieter, ", ", ry_frame_trouble(-ETIMEDOUT));
 		for (int role = 0; role < RY_ROLES; role++) {
 			if (!awaited[role].revents)
 				continue;
 			int answered = hear(pair, role, expected, &answers[role]);
 			if (answered < 0)
 				return -1;
-			deadlines[role] = answered ? RY_NO_DEADLINE : ry_now() + patience;
+			last_heard[role] = ry_now();
 			if (answered)
 				awaited[role].fd = -1;
 		}
 	}
 	return 0;
+}
+
+int ry_pair_ask(struct ry_pair *pair, const struct ry_frame *orders[RY_ROLES],
+		enum ry_frame_kind expected, struct ry_frame answers[RY_ROLES])
+{
+	struct pollfd awaited[RY_ROLES] = { { .fd = -1 }, { .fd = -1 } };
+	for (int role = 0; role < RY_ROLES; role++) {
+		if (!orders[role])
+			continue;
+		int error =
+			ry_frame_send(pair->links[role], orders[role], ry_now() + pair->timeout);
+		if (error)
+			return complain(pair, role, ", ", ry_frame_trouble(error));
+		awaited[role] = (struct pollfd){ .fd = pair->links[role], .events = POLLIN };
+	}
+	return await_answers(pair, awaited, expected, answers);
 }
 
 int ry_pair_ask_both(struct ry_pair *pair, const struct ry_frame *order,

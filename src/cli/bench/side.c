@@ -94,7 +94,7 @@ static int make_list(struct ry_side *side, struct ry_comm_list *list, size_t cap
 int ry_side_open(struct ry_side *side, const struct ry_workload *workload,
 		 struct ry_identity *identity)
 {
-	if (ry_workload_check(workload, 1, side->error))
+	if (ry_workload_check(workload, side->setup.drivers_on_host, side->error))
 		return -1;
 	side->workload = *workload;
 	if (side->setup.device == RY_DEVICE_OF_WORKLOAD)

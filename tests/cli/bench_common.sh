@@ -1,0 +1,24 @@
+# shellcheck shell=bash
+# shellcheck disable=SC2034,SC2317
+# Sourced by the tests of `railyard bench`.
+# shellcheck source=tests/support/tap.sh
+source "$TEST_SOURCE_DIR/tests/support/tap.sh"
+PATH=$TEST_BUILD_DIR:$PATH:/usr/sbin
+unset "${!RAILYARD_@}" NCCL_DEBUG
+
+ours=$TEST_BUILD_DIR/.libs/libnccl-net-railyard.so
+faulty=$TEST_BUILD_DIR/tests/cli/.libs/faulty_plugin.so
+export FAULTY_WRAPS=$ours
+
+# A short run. Later options override these.
+bench() {
+	railyard bench --runs 1 --duration 2ms "$@"
+}
+
+# json_holds FILTER OPTION...: the run succeeds, and prints one JSON value that the filter accepts.
+json_holds() {
+	local json
+	json=$(bench --json "${@:2}") || return
+	echo "$json"
+	jq -es "length == 1 and (.[0] | $1)" <<<"$json"
+}
