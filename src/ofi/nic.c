@@ -44,9 +44,9 @@ static void warn_of_no_offer(int error)
 	if (error != -ENODATA)
 		RY_WARN("libfabric %u.%u cannot list its providers: %s", major, minor,
 			fi_strerror(-error));
-	else if (wanted && *wanted)
+	else if (wanted) /* To libfabric, an empty list allows nothing. */
 		RY_WARN("libfabric %u.%u has no provider with reliable messages and remote writes "
-			"under FI_PROVIDER=%s. Correct or unset it; `fi_info -l` lists the providers.",
+			"under FI_PROVIDER=\"%s\". Correct or unset it; `fi_info -l` lists the providers.",
 			major, minor, wanted);
 	else
 		RY_WARN("libfabric %u.%u has no provider with reliable messages and remote writes. "

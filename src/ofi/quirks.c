@@ -5,16 +5,22 @@
 #define ALWAYS FI_VERSION(1, 0)
 #define CLASS(label) (1U << ((label)-FI_TC_BEST_EFFORT))
 
-/* Each endpoint costs a listening socket and a few more descriptors. No traffic class is passed on:
- * the only effect of one is that FI_TC_BULK_DATA turns Nagle's delay on. */
-#define SOCKETS .software = true, .ip_interfaces = true, .max_endpoints = 512
+/* No traffic class is passed on: its only effect is that FI_TC_BULK_DATA turns Nagle's delay on. */
+#define SOCKETS .software = true, .ip_interfaces = true
 
+/* An endpoint costs up to eight descriptors, and one more per peer. */
 #define NATIVE_TCP \
 	SOCKETS, .rank = RY_RANK_NATIVE_TCP, .immediate_since = ALWAYS, .waitable = true, \
-		 .latency_us = 20
+		 .max_endpoints = 512, .latency_us = 20
 
-/* No write-with-data: the target crashes if the connection ends in the middle of one. */
-#define LAYERED_TCP SOCKETS, .rank = RY_RANK_LAYERED_TCP, .waitable = true, .latency_us = 40
+/* No write-with-data: the target crashes if the connection ends in the middle of one. An endpoint
+ * fills 70 to 130 MB of receive buffers as it opens. */
+#define LAYERED_TCP \
+	SOCKETS, .rank = RY_RANK_LAYERED_TCP, .waitable = true, .max_endpoints = 32, \
+		 .latency_us = 40
+
+/* Meant for testing libfabric. They need timers or threads to make progress. */
+#define SLOW_SOCKETS SOCKETS, .rank = RY_RANK_SLOW, .max_endpoints = 64, .latency_us = 100
 
 /* All processes of the host share a NIC's queue pairs. The device knows one class besides its
  * default. */
@@ -73,10 +79,8 @@ static const struct ry_quirks table[] = {
 	{ .provider = "net", NATIVE_TCP },
 	{ .provider = "tcp;ofi_rxm", LAYERED_TCP },
 	{ .provider = "net;ofi_rxm", LAYERED_TCP },
-
-	/* Both are meant for testing libfabric, and need timers or threads to make progress. */
-	{ .provider = "sockets", SOCKETS, .rank = RY_RANK_SLOW, .latency_us = 100 },
-	{ .provider = "udp;ofi_rxd", SOCKETS, .rank = RY_RANK_SLOW, .latency_us = 100 },
+	{ .provider = "sockets", SLOW_SOCKETS },
+	{ .provider = "udp;ofi_rxd", SLOW_SOCKETS },
 
 	/* Reaches no other host, and has no wait descriptor. An endpoint takes megabytes of
 	 * /dev/shm, and knows 256 peers at most. */

@@ -61,7 +61,8 @@ static const struct {
 	int error;
 	const char *warning;
 } mistakes[] = {
-	{ "FI_PROVIDER", "tpc", -ENODATA, "FI_PROVIDER=tpc" },
+	{ "FI_PROVIDER", "tpc", -ENODATA, "FI_PROVIDER=\"tpc\"" },
+	{ "FI_PROVIDER", "", -ENODATA, "FI_PROVIDER=\"\"" },
 	{ "NCCL_SOCKET_IFNAME", "=l", -ENODEV, "matches NCCL_SOCKET_IFNAME==l." },
 	{ "NCCL_SOCKET_IFNAME", "nowhere", -ENODEV, "lo (IPv4)" },
 	{ "NCCL_SOCKET_FAMILY", "ipv5", 0, "AF_INET or AF_INET6" },

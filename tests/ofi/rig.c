@@ -6,6 +6,7 @@
 
 #include <check.h>
 #include <errno.h>
+#include <rdma/fabric.h>
 #include <sched.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -14,6 +15,14 @@
 
 static char last_warning[1024];
 static unsigned warning_count;
+
+/* 1.17's native tcp loses a few hundred bytes with each endpoint and connection, and has no symbols
+ * to name the places by. With later releases, any leak fails the test. */
+const char *__lsan_default_suppressions(void);
+__attribute__((weak, visibility("default"))) const char *__lsan_default_suppressions(void)
+{
+	return fi_version() == FI_VERSION(1, 17) ? "leak:libfabric.so\n" : "";
+}
 
 void rig_confine(void)
 {

@@ -124,7 +124,7 @@ START_TEST(more_nics_than_fit_are_left_out)
 {
 	char words[2048] = "cxi=cxi0";
 	for (int i = 1; i < RY_NICS_MAX + 5; i++)
-		(void)snprintf(words + strlen(words), 16, " cxi=cxi%d", i);
+		(void)snprintf(words + strlen(words), 24, " cxi=cxi%d", i);
 	struct fi_info *offers = make_offers(words);
 	struct ry_selection selection;
 	ry_select_nics(offers, &(struct ry_interface_filter){ 0 }, &selection);
