@@ -1,0 +1,24 @@
+/* switches.h: the STRICT_* variables, read once. A bad value ends the process. */
+#pragma once
+
+#include "strict/provider/personality.h"
+
+#define STRICT_MAX_RAILS 32
+
+enum strict_gpu_support {
+	STRICT_GPU_NONE,
+	STRICT_GPU_CLAIMED,
+	STRICT_GPU_PEERMEM,
+	STRICT_GPU_DMABUF,
+	STRICT_GPU_BOTH,
+};
+
+struct strict_switches {
+	const struct strict_variant *variant; /* NULL: stay out of the way. */
+	enum strict_gpu_support gpu;
+	unsigned rails, seed;
+	unsigned fault_one_in; /* 0 for never */
+	bool chaos, ordered_128, self_reads, counters;
+};
+
+const struct strict_switches *strict_switches(void);
