@@ -6,7 +6,7 @@ static const struct {
 	int entries;
 	size_t address, key, inject;
 } offers[] = {
-	{ "PROVIDER=efa-direct", "efa", "efa-direct", "rdmap0s0-rdm", 6, 32, 4, 32 },
+	{ "PROVIDER=efa-both", "efa", "efa-direct", "rdmap0s0-rdm", 6, 32, 4, 32 },
 	{ "PROVIDER=efa", "efa", "efa", "rdmap0s0-rdm", 3, 32, 4, 4096 },
 	{ "PROVIDER=cxi", "cxi", "cxi", "cxi0", 12, 8, 8, 192 },
 	{ "PROVIDER=opx", "opx", "OPX", "hfi1_0", 3, 40, 8, 16 },
@@ -42,9 +42,9 @@ static const struct {
 	uint64_t without_mode, with_caps, order;
 	int without_mr_mode;
 } matches[] = {
-	{ "PROVIDER=efa-direct", "efa", .without_mode = FI_CONTEXT2 },
-	{ "PROVIDER=efa-direct", "efa", .without_mr_mode = FI_MR_LOCAL },
-	{ "PROVIDER=efa-direct", "efa", .order = FI_ORDER_SAS },
+	{ "PROVIDER=efa-both", "efa", .without_mode = FI_CONTEXT2 },
+	{ "PROVIDER=efa-both", "efa", .without_mr_mode = FI_MR_LOCAL },
+	{ "PROVIDER=efa-both", "efa", .order = FI_ORDER_SAS },
 	{ "PROVIDER=efa-direct", .without_mr_mode = FI_MR_PROV_KEY },
 	{ "PROVIDER=efa-direct", .with_caps = FI_HMEM },
 	{ "PROVIDER=efa-direct GPU=both", .without_mr_mode = FI_MR_HMEM },

@@ -18,7 +18,8 @@
 #define DRIVER_CALLS(X) \
 	X(cuInit) \
 	X(cuDeviceGetCount) \
-	X(cuDeviceGet) X(cuDevicePrimaryCtxRetain) X(cuCtxPushCurrent_v2) X(cuCtxPopCurrent_v2) \
+	X(cuDeviceGet) \
+	X(cuDevicePrimaryCtxRetain) X(cuCtxPushCurrent_v2) X(cuCtxPopCurrent_v2) \
 		X(cuThreadExchangeStreamCaptureMode) X(cuPointerGetAttributes) X(cuMemHostAlloc) \
 			X(cuStreamCreate) X(cuStreamSynchronize) X(cuMemcpyHtoDAsync_v2) \
 				X(cuMemcpyDtoHAsync_v2)

@@ -110,8 +110,9 @@ static const struct strict_personality opx = {
 #define CURRENT FI_VERSION(2, 6)
 
 const struct strict_variant strict_variants[] = {
-	{ "efa-direct", { &efa_direct, &efa }, .release = CURRENT },
+	{ "efa-direct", { &efa_direct }, .release = CURRENT },
 	{ "efa-direct-rx-cq-data", { &efa_direct }, .release = CURRENT, .needs_rx_cq_data = true },
+	{ "efa-both", { &efa_direct, &efa }, .release = CURRENT },
 	{ "efa", { &efa_direct, &efa }, .release = CURRENT, .no_device_rdma = true },
 	{ "cxi", { &cxi }, CURRENT, .by_writedata = STRICT_REFUSED, .by_writemsg = STRICT_REFUSED },
 	{ "cxi-writedata", { &cxi }, CURRENT, .by_writemsg = STRICT_REFUSED },
