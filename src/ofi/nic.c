@@ -65,6 +65,7 @@ static bool is_first_mention(const struct fi_info *first, const struct fi_info *
 
 static void warn_of_no_match(const struct fi_info *first, const struct ry_interface_filter *filter)
 {
+	const char *provider = first->fabric_attr->prov_name;
 	char present[600] = "";
 	size_t used = 0;
 	for (const struct fi_info *offer = first; offer && used < sizeof(present);
@@ -79,7 +80,7 @@ static void warn_of_no_match(const struct fi_info *first, const struct ry_interf
 	RY_WARN("no network interface matches%s%.100s%s%.20s. Provider %s has %s.",
 		names ? " NCCL_SOCKET_IFNAME=" : "", names ? getenv("NCCL_SOCKET_IFNAME") : "",
 		family ? " NCCL_SOCKET_FAMILY=" : "", family ? getenv("NCCL_SOCKET_FAMILY") : "",
-		first->fabric_attr->prov_name, present);
+		provider, present);
 }
 
 static int add_nic(struct ry_nic_list *list, const struct fi_info *offer)
