@@ -1,0 +1,55 @@
+/* pool.h: objects of one size, promised at set-up so that the data path never allocates.
+ * A promise costs address space only: pages are touched when first used, and the object given back
+ * last is taken first.
+ * Threads: has no lock. */
+#pragma once
+
+#include <stddef.h>
+
+struct ry_slab {
+	struct ry_slab *next;
+	char *start, *untouched, *end;
+	void *attachment; /* the pool's user's */
+};
+
+struct ry_pool {
+	void *returned; /* linked through each object's first word */
+	size_t object_size;
+	size_t promised, capacity;
+	struct ry_slab *slabs;
+};
+
+void ry_pool_init(struct ry_pool *pool, size_t object_size);
+void ry_pool_destroy(struct ry_pool *pool);
+
+/* Makes room for `count` more objects to be out at once. Returns 0 or -ENOMEM. */
+int ry_pool_promise(struct ry_pool *pool, size_t count);
+void ry_pool_unpromise(struct ry_pool *pool, size_t count);
+
+struct ry_promise {
+	struct ry_pool *pool;
+	size_t count;
+};
+
+/* All or nothing. */
+int ry_promise_all(const struct ry_promise *promises, size_t count);
+void ry_unpromise_all(const struct ry_promise *promises, size_t count);
+
+const struct ry_slab *ry_pool_slab_of(const struct ry_pool *pool, const void *object);
+void *ry_pool_take_untouched(struct ry_pool *pool);
+
+/* Cannot fail within the promises made. The object is not cleared. */
+__attribute__((returns_nonnull)) static inline void *ry_pool_take(struct ry_pool *pool)
+{
+	void **object = pool->returned;
+	if (!object)
+		return ry_pool_take_untouched(pool);
+	pool->returned = *object;
+	return object;
+}
+
+static inline void ry_pool_give(struct ry_pool *pool, void *object)
+{
+	*(void **)object = pool->returned;
+	pool->returned = object;
+}

@@ -1,0 +1,19 @@
+/* chunks.h: hands the chunks of granted messages to lanes, and books what became of them. */
+#pragma once
+
+#include "engine/comm.h"
+#include "engine/lane.h"
+
+int ry_chunks_admit_peer(struct ry_peer *peer);
+uint32_t ry_chunks_size_for(struct ry_peer *peer, uint32_t message_size);
+
+/* Starts as many chunks of the peer's ready sends as its routes have room for. */
+void ry_chunks_schedule(struct ry_peer *peer);
+
+/* Books a chunk that its lane has let go of, and frees it. Returns the peer it was for. */
+struct ry_peer *ry_chunk_settle(struct ry_engine *engine, struct ry_chunk *chunk);
+
+/* Masks of outgoing lanes: those with a chunk of this comm, and those that have long held one for
+ * a target that no longer exists. */
+uint32_t ry_chunks_lanes_of(const struct ry_comm *comm);
+uint32_t ry_chunks_stuck_lanes(struct ry_engine *engine);

@@ -1,0 +1,86 @@
+/* engine.h: the endpoints, buffers and lock of one device, and all that NCCL asks of them.
+ * Owns:    its listeners, comms, requests and regions. Borrows the NICs.
+ * Threads: any; each call takes the engine's lock, and none but ry_engine_leave waits for a peer.
+ * Errors:  0 or -errno, logged where the cause is known. -EDOM is a bad argument, -EPROTO a
+ *          mismatch between the ends, -EREMOTEIO a failure of the peer or the network. */
+#pragma once
+
+#include "base/host.h"
+#include "base/settings.h"
+#include "ofi/endpoint.h"
+#include "proto/wire.h"
+
+struct ry_engine_config {
+	const struct ry_nic *nics[RY_MAX_RAILS];
+	unsigned rail_count;
+	struct ry_settings settings;
+	struct ry_host host;
+	unsigned process_ranks;
+	int traffic_class;
+};
+
+/* What an engine with some config does, once every "auto" is decided. */
+struct ry_plan {
+	unsigned lanes_per_rail; /* in each direction */
+	unsigned endpoints_per_rail;
+	uint32_t eager_limit;
+	uint32_t packet_size;
+	uint32_t smallest_chunk;
+	unsigned receives_high, receives_low;
+	unsigned workers;
+	bool batch;
+	bool immediate;
+};
+
+struct ry_counters {
+	uint64_t eager_sends, bulk_sends;
+	uint64_t bulk_bytes[RY_MAX_RAILS];
+	uint64_t dropped_packets, resent_packets;
+	uint64_t fences, retries;
+	uint64_t registrations;
+};
+
+struct ry_engine;
+struct ry_listener;
+struct ry_comm;
+struct ry_region;
+struct ry_request;
+
+void ry_plan_make(const struct ry_engine_config *config, struct ry_plan *plan);
+
+int ry_engine_open(const struct ry_engine_config *config, struct ry_engine **out);
+
+/* Hangs up every comm, and lingers until the peers have what we reported as sent. Afterwards the
+ * engine is inert, but other threads may still call it. */
+void ry_engine_leave(struct ry_engine *engine);
+void ry_engine_close(struct ry_engine *engine); /* Takes NULL. */
+
+/* Does what NCCL is not there to do. Returns whether it wants the next visit soon. */
+bool ry_engine_attend(struct ry_engine *engine);
+
+/* Closes what `owner` left open. */
+void ry_engine_evict(struct ry_engine *engine, const void *owner);
+bool ry_engine_vacant(struct ry_engine *engine);
+void ry_engine_counters(struct ry_engine *engine, struct ry_counters *counters);
+
+/* Connecting. A NULL comm means "ask again". */
+int ry_listen(struct ry_engine *engine, const void *owner, void *bytes, struct ry_listener **out);
+int ry_connect(struct ry_engine *engine, const void *owner, const void *bytes,
+	       struct ry_comm **out);
+int ry_accept(struct ry_listener *listener, struct ry_comm **out);
+struct ry_engine *ry_listener_engine(const struct ry_listener *listener);
+struct ry_engine *ry_comm_engine(const struct ry_comm *comm);
+void ry_listener_close(struct ry_listener *listener);
+
+/* With work in flight these two abort the comm. Once they return, the memory is left alone. */
+void ry_comm_close(struct ry_comm *comm);
+void ry_deregister(struct ry_comm *comm, struct ry_region *region);
+int ry_register(struct ry_comm *comm, const struct ry_memory *memory, struct ry_region **out);
+
+/* Transfers. A NULL request means "ask again". */
+int ry_send(struct ry_comm *comm, const void *data, size_t size, int tag, struct ry_region *region,
+	    struct ry_request **out);
+int ry_receive(struct ry_comm *comm, int count, void *const *data, const size_t *sizes,
+	       const int *tags, void *const *regions, struct ry_request **out);
+/* Frees the request once it is done. `sizes` may be NULL. */
+int ry_test(struct ry_request *request, int *done, int *sizes);

@@ -1,0 +1,96 @@
+/* lane.h: an endpoint that carries bulk data in one direction.
+ * Were a lane two-way, fencing it against one peer would put our own writes to others in doubt, and
+ * their fences would set off the next.
+ *
+ * Threads: the engine submits chunks and takes results under its own lock, without the lane's. The
+ *          driver is a worker holding the lane's lock or, with no worker, the engine itself. The
+ *          endpoint is replaced only under both locks, and otherwise used under the lane's. */
+#pragma once
+
+#include "base/list.h"
+#include "base/lock.h"
+#include "ofi/endpoint.h"
+
+#define RY_ARRIVALS 1024
+
+enum ry_chunk_fate {
+	RY_CHUNK_UNSENT,
+	RY_CHUNK_IN_DOUBT, /* posted, and not known to have arrived */
+	RY_CHUNK_DELIVERED,
+};
+
+struct ry_chunk {
+	/* The driver's, from submit until it is returned. */
+	struct ry_op op;
+	struct ry_write write;
+	struct ry_chunk *next;
+	struct ry_list queue_link;
+	enum ry_chunk_fate fate;
+	uint64_t refused_since, retry_at, return_at;
+	/* The engine's. */
+	struct ry_list link;
+	struct ry_send *send;
+	struct ry_route *route;
+	unsigned index;
+	uint32_t epoch; /* of its grant */
+	uint64_t orphaned_at;
+};
+
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): each writer has its own cache line. */
+struct ry_lane {
+	/* The engine's. */
+	struct ry_endpoint *endpoint;
+	struct ry_worker *worker;
+	bool outgoing;
+	unsigned number; /* among the engine's lanes of both directions */
+	uint32_t epoch;
+	uint64_t backlog;
+	struct ry_list chunks;
+	atomic_uint arrivals_taken;
+
+	_Alignas(64) _Atomic(struct ry_chunk *) submitted;
+
+	_Alignas(64) _Atomic(struct ry_chunk *) returned;
+	atomic_uint arrivals_added;
+	atomic_bool broken;
+
+	/* The driver's. */
+	_Alignas(64) struct ry_lock lock;
+	struct ry_list queue;
+	unsigned posted;
+
+	/* The worker's. */
+	struct ry_list worker_link;
+	bool warm;
+	int wait_fd;
+	uint64_t warm_until;
+
+	uint32_t arrivals[RY_ARRIVALS]; /* the immediates of incoming writes */
+};
+
+void ry_lane_init(struct ry_lane *lane, unsigned number, bool outgoing);
+void ry_lane_submit(struct ry_lane *lane, struct ry_chunk *chunk);
+
+/* Posts and polls once. Returns whether anything moved. */
+bool ry_lane_drive(struct ry_lane *lane);
+
+/* Whether the lane has work that its wait descriptor would not announce. */
+bool ry_lane_restless(const struct ry_lane *lane);
+
+/* Closes the endpoint. Every chunk is the engine's again, with its fate set. */
+void ry_lane_shut(struct ry_lane *lane);
+
+static inline struct ry_chunk *ry_chunk_stack_take(_Atomic(struct ry_chunk *) *stack)
+{
+	return atomic_load_explicit(stack, memory_order_relaxed) ? atomic_exchange(stack, NULL) : NULL;
+}
+
+static inline bool ry_lane_take_arrival(struct ry_lane *lane, uint32_t *immediate)
+{
+	unsigned taken = atomic_load_explicit(&lane->arrivals_taken, memory_order_relaxed);
+	if (taken == atomic_load_explicit(&lane->arrivals_added, memory_order_acquire))
+		return false;
+	*immediate = lane->arrivals[taken % RY_ARRIVALS];
+	atomic_store_explicit(&lane->arrivals_taken, taken + 1, memory_order_release);
+	return true;
+}

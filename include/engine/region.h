@@ -1,0 +1,55 @@
+/* region.h: a registered range of NCCL's memory, shared by all comms that register the same range.
+ * Only exact ranges are shared, and only while someone holds them, so none is ever stale. */
+#pragma once
+
+#include "engine/comm.h"
+#include "engine/lane.h"
+
+struct ry_region {
+	struct ry_map_node by_range;
+	struct ry_list link;
+	struct ry_engine *engine;
+	struct ry_memory memory;
+	unsigned holders;
+	unsigned uses; /* unfinished messages and buffers in it */
+	bool for_sending, for_receiving;
+	bool one_key;	     /* All incoming lanes know it by the same key. */
+	struct ry_mr mrs[]; /* by lane number */
+};
+
+/* Gives every region a new key on a lane that has just opened. */
+int ry_regions_register_on(struct ry_engine *engine, struct ry_lane *lane);
+
+/* Some NCCL releases never deregister user buffers. */
+void ry_regions_release_all(struct ry_comm *comm);
+
+int ry_region_complain(const struct ry_comm *comm, const struct ry_region *region, const void *data,
+		       size_t size);
+
+/* 0 if the comm may move these bytes with this region; else -EDOM, after a warning. */
+static inline int ry_region_check(const struct ry_comm *comm, const struct ry_region *region,
+				  const void *data, size_t size)
+{
+	if (!size)
+		return 0;
+	if (region && region->engine == comm->engine &&
+	    (comm->sends ? region->for_sending : region->for_receiving)) {
+		size_t offset = (uintptr_t)data - (uintptr_t)region->memory.start;
+		if (offset < region->memory.length && size <= region->memory.length - offset)
+			return 0;
+	}
+	return ry_region_complain(comm, region, data, size);
+}
+
+static inline struct ry_region *ry_region_use(struct ry_region *region)
+{
+	region->uses++;
+	return region;
+}
+
+static inline void ry_region_let_go(struct ry_region **region)
+{
+	if (*region)
+		(*region)->uses--;
+	*region = NULL;
+}

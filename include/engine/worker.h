@@ -1,0 +1,21 @@
+/* worker.h: the threads that drive the lanes of software providers. One pool serves the process.
+ * Threads: any. A worker takes its own lock and then a lane's, never an engine's. */
+#pragma once
+
+#include "engine/lane.h"
+
+#define RY_MAX_WORKERS 64
+
+/* Gives both lanes to the least busy worker, after starting another if fewer than `wanted` run.
+ * Without any, the lanes stay with their engine. */
+void ry_workers_adopt(struct ry_lane *in, struct ry_lane *out, unsigned wanted, uint64_t spin);
+
+/* Takes a lane that has no worker too. A worker left with no lanes ends. */
+void ry_workers_release(struct ry_lane *lane);
+
+/* Call after submitting a chunk; and after replacing a lane's endpoint. */
+void ry_worker_wake(struct ry_worker *worker);
+void ry_worker_rescan(struct ry_worker *worker);
+
+/* In the child of a fork, where none of the threads exist. */
+void ry_workers_forget(void);

@@ -1,0 +1,55 @@
+/* match.h: the k-th message with a tag fills the k-th buffer with that tag.
+ *
+ * The channel keeps order, so the receiver just pairs oldest with oldest. The sender must reach the
+ * same verdict for a grant that was sent ahead and crossed its messages on the way. Such a grant
+ * says how far the receiver had read, and the sender keeps the tags of its messages from there on.
+ * Neither end keeps anything per tag, so tags may be any numbers at all. */
+#pragma once
+
+#include "base/list.h"
+#include "proto/wire.h"
+
+#define RY_HISTORY 512
+
+struct ry_tagged {
+	struct ry_list link;
+	int32_t tag;
+};
+
+/* Removes and returns the oldest with this tag, or NULL. */
+static inline struct ry_tagged *ry_match_take(struct ry_list *queue, int32_t tag)
+{
+	RY_LIST_EACH (entry, queue, struct ry_tagged, link) {
+		if (entry->tag == tag) {
+			ry_list_remove(&entry->link);
+			return entry;
+		}
+	}
+	return NULL;
+}
+
+/* The messages of a comm are numbered by position. */
+struct ry_history {
+	uint32_t read, next; /* The receiver may not have seen these yet. */
+	int32_t tags[RY_HISTORY];
+	bool granted[RY_HISTORY];
+};
+
+static inline bool ry_history_has_room(const struct ry_history *history)
+{
+	return history->next - history->read < RY_HISTORY;
+}
+
+/* Returns the message's position. */
+static inline uint32_t ry_history_add(struct ry_history *history, int32_t tag, bool granted)
+{
+	history->tags[history->next % RY_HISTORY] = tag;
+	history->granted[history->next % RY_HISTORY] = granted;
+	return history->next++;
+}
+
+/* Notes how far the receiver has read; false if it cannot have. */
+bool ry_history_advance(struct ry_history *history, uint32_t read);
+
+/* Finds the message that a grant sent ahead is for; false if it has not been sent yet. */
+bool ry_history_claim(struct ry_history *history, int32_t tag, uint32_t *position);

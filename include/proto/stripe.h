@@ -1,0 +1,27 @@
+/* stripe.h: how a bulk message is cut, and which path takes each chunk. */
+#pragma once
+
+#include "base/numbers.h"
+#include "proto/wire.h"
+
+/* Cuts for `routes` lanes, into chunks no smaller than `smallest` where there are several. */
+uint32_t ry_chunk_size(uint32_t size, unsigned routes, uint32_t smallest);
+
+static inline unsigned ry_chunk_count(uint32_t size, uint32_t chunk_size)
+{
+	return (unsigned)ry_divide_up(size, chunk_size);
+}
+
+/* What a path has to do, and how fast it has been. Idle time does not count against it. */
+struct ry_pace {
+	uint64_t backlog;
+	uint64_t recent_bytes, recent_time;
+	uint64_t counted_until;
+};
+
+void ry_pace_init(struct ry_pace *pace, unsigned speed_mbps);
+void ry_pace_start(struct ry_pace *pace, uint64_t bytes, uint64_t now);
+void ry_pace_finish(struct ry_pace *pace, uint64_t bytes, bool delivered, uint64_t now);
+
+/* Nanoseconds until the path would have moved `bytes` more. */
+double ry_pace_forecast(const struct ry_pace *pace, uint64_t bytes, uint64_t now);

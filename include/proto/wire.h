@@ -1,0 +1,188 @@
+/* wire.h: what travels on the channel, as docs/protocol.md specifies it.
+ * A packet is a header and then records, each padded to 8 bytes. Integers are little-endian. */
+#pragma once
+
+#include "base/address.h"
+#include "base/host.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define RY_WIRE_VERSION 1
+
+/* Counters start just short of their wrap, so that every run exercises it. */
+#define RY_FIRST_NUMBER (UINT32_MAX - 99)
+
+#define RY_MAX_RAILS 8
+#define RY_MAX_LANES 16 /* in each direction, over all the rails of an engine */
+#define RY_MAX_GROUP 8
+#define RY_MAX_RECEIVES 32
+#define RY_MAX_SENDS (RY_MAX_RECEIVES * RY_MAX_GROUP)
+#define RY_MAX_MESSAGE INT32_MAX /* NCCL takes sizes back as int. */
+#define RY_MIN_PACKET 4096	 /* Everyone takes this much, so it is safe before the hello. */
+#define RY_TAG_CLASSES 8
+
+/* A write's immediate is the low bits of its grant's slot, above the index of its chunk. */
+#define RY_CHUNK_BITS 6
+#define RY_MAX_CHUNKS (1U << RY_CHUNK_BITS)
+#define RY_CHUNK_ALIGNMENT 128 /* LL128 must never see part of a line. */
+
+enum ry_header_flags {
+	RY_HEADER_ACK_NOW = 1,
+};
+
+/* A packet with no records is not numbered: it only acknowledges, or asks for a sign of life. */
+struct ry_header {
+	uint8_t version;
+	uint8_t flags;
+	uint8_t from_rail;
+	uint8_t reserved;
+	uint32_t length;
+	uint32_t number;
+	uint32_t ack; /* the number that the sender expects next */
+	uint64_t to, from; /* engine tokens */
+};
+
+enum ry_record_type {
+	RY_RECORD_HELLO = 1,
+	RY_RECORD_ENDPOINT,
+	RY_RECORD_GOODBYE,
+	RY_RECORD_CONNECT,
+	RY_RECORD_ACCEPT,
+	RY_RECORD_CLOSE,
+	RY_RECORD_EAGER,
+	RY_RECORD_ASK,
+	RY_RECORD_GRANT,
+	RY_RECORD_CREDIT,
+	RY_RECORD_DELIVERED,
+	RY_RECORD_RETRY,
+	RY_RECORD_TYPES,
+};
+
+struct ry_record {
+	uint8_t type;
+	uint8_t kind; /* Its meaning depends on the type. */
+	uint16_t reserved;
+	uint32_t length; /* without padding */
+	uint32_t comm;	 /* the addressee's id for it, or 0 */
+};
+
+enum ry_hello_features {
+	RY_FEATURE_IMMEDIATE = 1,
+};
+
+struct ry_hello {
+	struct ry_record record;
+	uint32_t pid;
+	uint64_t boot_id;
+	uint32_t max_packet;
+	uint16_t features;
+	uint8_t rails;
+	uint8_t lanes_per_rail;
+	char host[RY_HOST_NAME_MAX];
+};
+
+enum ry_endpoint_kind {
+	RY_ENDPOINT_CONTROL, /* The index is a rail. */
+	RY_ENDPOINT_IN,	     /* The index is a lane. */
+	RY_ENDPOINT_OUT,
+};
+
+struct ry_endpoint_record {
+	struct ry_record record;
+	uint32_t index;
+	uint32_t epoch;
+	uint8_t address[];
+};
+
+struct ry_connect {
+	struct ry_record record;
+	uint32_t send_comm;
+	uint64_t listener;
+};
+
+struct ry_accept {
+	struct ry_record record;
+	uint32_t receive_comm;
+};
+
+/* The kind of an RY_RECORD_CLOSE, which has no other fields. */
+enum ry_close_kind {
+	RY_CLOSE_ORDERLY, /* Every message that was granted has been delivered. */
+	RY_CLOSE_ABORTED,
+	RY_CLOSE_OVERSIZE,
+	RY_CLOSE_NO_LISTENER,
+	RY_CLOSE_NO_ROOM,
+};
+
+struct ry_eager {
+	struct ry_record record;
+	int32_t tag;
+	uint8_t payload[];
+};
+
+struct ry_ask {
+	struct ry_record record;
+	int32_t tag;
+	uint32_t size;
+	uint32_t chunk_size;
+};
+
+enum ry_grant_kind {
+	RY_GRANT_AHEAD,	  /* For a message not seen yet; position is the next one expected. */
+	RY_GRANT_ANSWER,  /* For the ask at that position. */
+	RY_GRANT_RENEWAL, /* New keys for the slot, after a fence. */
+	RY_GRANT_RETRY,	  /* Likewise, and the chunks in doubt may now be repeated. */
+};
+
+struct ry_grant_record {
+	struct ry_record record;
+	uint32_t slot;
+	int32_t tag;
+	uint32_t position;
+	uint32_t capacity;
+	uint32_t epoch;
+	uint64_t address;
+	uint64_t arrived; /* a bit per chunk */
+	uint64_t keys[];  /* one per lane, or one for all */
+};
+
+struct ry_credit_record {
+	struct ry_record record;
+	uint32_t position;
+	uint16_t returned[RY_TAG_CLASSES];
+};
+
+/* From either end: the whole message of this slot is in the receiver's buffer. */
+struct ry_delivered {
+	struct ry_record record;
+	uint32_t slot;
+};
+
+/* Chunks that went to these lanes under this epoch may or may not still arrive. */
+struct ry_retry {
+	struct ry_record record;
+	uint32_t slot;
+	uint32_t epoch;
+	uint32_t lanes;
+};
+
+static inline size_t ry_padded(size_t length)
+{
+	return (length + 7) & ~(size_t)7;
+}
+
+static inline unsigned ry_grant_key_count(const struct ry_grant_record *grant)
+{
+	return (grant->record.length - sizeof(*grant)) / sizeof(grant->keys[0]);
+}
+
+/* Whether a comes before b, on a counter that wraps. */
+static inline bool ry_before(uint32_t a, uint32_t b)
+{
+	return (int32_t)(a - b) < 0;
+}
+
+/* Checks all that needs no state, so that handlers may trust every length and range. */
+bool ry_packet_well_formed(const void *packet, size_t length);

@@ -1,0 +1,130 @@
+#include "base/host.h"
+
+#include "base/numbers.h"
+
+#include <limits.h>
+#include <sched.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define MOST_CPUS 8192
+
+static bool read_line(const char *folder, const char *name, char *line, int size)
+{
+	char path[PATH_MAX + 32];
+	(void)snprintf(path, sizeof(path), "%s/%s", folder, name);
+	FILE *file = fopen(path, "re");
+	if (!file)
+		return false;
+	bool found = fgets(line, size, file);
+	(void)fclose(file);
+	return found;
+}
+
+static unsigned folder_quota(const char *folder)
+{
+	char line[64], *rest;
+	long quota = 0, period = 0;
+	if (read_line(folder, "cpu.max", line, sizeof(line))) {
+		quota = strtol(line, &rest, 10); /* "max" reads as 0. */
+		period = strtol(rest, NULL, 10);
+	} else if (read_line(folder, "cpu.cfs_quota_us", line, sizeof(line))) {
+		quota = strtol(line, NULL, 10);
+		if (read_line(folder, "cpu.cfs_period_us", line, sizeof(line)))
+			period = strtol(line, NULL, 10);
+	}
+	return quota > 0 && period > 0 ? (unsigned)ry_divide_up(quota, period) : 0;
+}
+
+static unsigned tighter(unsigned a, unsigned b)
+{
+	return a && (!b || a < b) ? a : b;
+}
+
+/* A container often has its own group mounted as the root, so missing folders are normal. */
+static unsigned quota_up_from(const char *mount, const char *controller, const char *group)
+{
+	char folder[PATH_MAX];
+	size_t root_length = strlen(mount) + strlen(controller);
+	(void)snprintf(folder, sizeof(folder), "%s%s%s", mount, controller, group);
+	unsigned quota = 0;
+	for (;;) {
+		quota = tighter(quota, folder_quota(folder));
+		char *slash = strrchr(folder, '/');
+		if (!slash || (size_t)(slash - folder) < root_length)
+			return quota;
+		*slash = '\0';
+	}
+}
+
+unsigned ry_quota_cpus(const char *membership, const char *mount)
+{
+	FILE *file = fopen(membership, "re");
+	if (!file)
+		return 0;
+	unsigned quota = 0;
+	char line[PATH_MAX];
+	while (fgets(line, sizeof(line), file)) {
+		char *group = line;
+		strsep(&group, ":");
+		char *controllers = strsep(&group, ":");
+		if (!group)
+			continue;
+		group[strcspn(group, "\n")] = '\0';
+		if (!*controllers)
+			quota = tighter(quota, quota_up_from(mount, "", group));
+		while (controllers)
+			if (strcmp(strsep(&controllers, ","), "cpu") == 0)
+				quota = tighter(quota, quota_up_from(mount, "/cpu", group));
+	}
+	(void)fclose(file);
+	return quota;
+}
+
+unsigned ry_allowed_cpus(void)
+{
+	cpu_set_t sets[MOST_CPUS / CPU_SETSIZE];
+	if (sched_getaffinity(0, sizeof(sets), sets))
+		return 1;
+	return (unsigned)CPU_COUNT_S(sizeof(sets), sets);
+}
+
+static unsigned launched_ranks(void)
+{
+	static const char *const variables[] = {
+		"LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS",
+		"PALS_LOCAL_SIZE",  "SLURM_STEP_TASKS_PER_NODE",  "SLURM_NTASKS_PER_NODE",
+	};
+	for (size_t i = 0; i < sizeof(variables) / sizeof(*variables); i++) {
+		const char *value = getenv(variables[i]);
+		long ranks = value ? strtol(value, NULL, 10) : 0; /* Slurm writes "8(x4)". */
+		if (ranks > 0 && ranks <= MOST_CPUS)
+			return (unsigned)ranks;
+	}
+	return 0;
+}
+
+static uint64_t hash_text(const char *text)
+{
+	uint64_t hash = UINT64_C(0xcbf29ce484222325);
+	for (; *text; text++)
+		hash = (hash ^ (unsigned char)*text) * UINT64_C(0x100000001b3);
+	return hash;
+}
+
+void ry_host_read(struct ry_host *host)
+{
+	*host = (struct ry_host){
+		.pid = (uint32_t)getpid(),
+		.online_cpus = (unsigned)ry_clamp(sysconf(_SC_NPROCESSORS_ONLN), 1, MOST_CPUS),
+		.quota_cpus = ry_quota_cpus("/proc/self/cgroup", "/sys/fs/cgroup"),
+		.launched_ranks = launched_ranks(),
+	};
+	gethostname(host->name, sizeof(host->name) - 1);
+	char boot[64];
+	bool known = read_line("/proc/sys/kernel/random", "boot_id", boot, sizeof(boot));
+	host->boot_id = hash_text(known ? boot : host->name);
+}

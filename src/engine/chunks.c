@@ -1,0 +1,213 @@
+#include "engine/chunks.h"
+
+#include "base/system.h"
+#include "engine/region.h"
+#include "engine/send.h"
+
+#define CHUNKS_PER_ROUTE 16
+
+/* Some providers never fail a write whose target has gone. */
+#define ORPHAN_PATIENCE (100 * RY_MS)
+
+int ry_chunks_admit_peer(struct ry_peer *peer)
+{
+	if (peer->chunks_promised)
+		return 0;
+	int error = ry_pool_promise(&peer->engine->chunks, (size_t)RY_MAX_LANES * CHUNKS_PER_ROUTE);
+	peer->chunks_promised = !error;
+	return error;
+}
+
+static void lay_routes(struct ry_peer *peer)
+{
+	struct ry_engine *engine = peer->engine;
+	unsigned ours = engine->plan.lanes_per_rail, theirs = peer->hello.lanes_per_rail;
+	peer->routes_per_path = ry_min(ry_min(engine->width, theirs), RY_MAX_LANES / peer->path_count);
+	for (unsigned i = 0; i < peer->path_count * peer->routes_per_path; i++) {
+		struct ry_path *path = &peer->paths[i / peer->routes_per_path];
+		peer->routes[i] = (struct ry_route){
+			.path = path,
+			.lane = &engine->out_lanes[path->rail * ours + i % ours],
+			.peer_lane = path->peer_rail * theirs + i % theirs,
+		};
+	}
+}
+
+uint32_t ry_chunks_size_for(struct ry_peer *peer, uint32_t message_size)
+{
+	if (!peer->routes_per_path)
+		lay_routes(peer);
+	return ry_chunk_size(message_size, peer->path_count * peer->routes_per_path,
+			     peer->engine->plan.smallest_chunk);
+}
+
+static bool resolve(const struct ry_peer *peer, struct ry_route *route)
+{
+	struct ry_lane *lane = route->lane;
+	const struct ry_peer_lane *theirs = &peer->in_lanes[route->peer_lane];
+	if (!lane->endpoint || !theirs->address.length)
+		return false;
+	if (route->resolved && route->resolved_epoch == lane->epoch &&
+	    route->resolved_peer_epoch == theirs->epoch)
+		return true;
+	ry_lock(&lane->lock);
+	route->resolved = !ry_endpoint_resolve(lane->endpoint, &theirs->address, &route->target);
+	ry_unlock(&lane->lock);
+	route->resolved_epoch = lane->epoch;
+	route->resolved_peer_epoch = theirs->epoch;
+	route->refused_since = 0;
+	return route->resolved;
+}
+
+/* The lanes of a path are alike. Ties go to the first, whose worker is likeliest to be awake. */
+static struct ry_route *idlest_route(struct ry_peer *peer, unsigned path)
+{
+	struct ry_route *best = NULL, *routes = &peer->routes[(size_t)path * peer->routes_per_path];
+	for (struct ry_route *route = routes; route < routes + peer->routes_per_path; route++)
+		if (route->chunks < CHUNKS_PER_ROUTE &&
+		    (!best || route->lane->backlog < best->lane->backlog) && resolve(peer, route))
+			best = route;
+	return best;
+}
+
+/* NULL if the path that would finish soonest is full: waiting for it beats taking a slower one. */
+static struct ry_route *choose_route(struct ry_peer *peer, size_t length, uint64_t now)
+{
+	if (peer->path_count == 1)
+		return idlest_route(peer, 0);
+	struct ry_route *best = NULL;
+	double soonest = -1;
+	for (unsigned i = 0; i < peer->path_count; i++) {
+		const struct ry_pace *pace = &peer->paths[i].pace;
+		double forecast = ry_pace_forecast(pace, length, now);
+		if (soonest >= 0 && forecast >= soonest)
+			continue;
+		struct ry_route *route = idlest_route(peer, i);
+		if (route || pace->backlog) {
+			best = route;
+			soonest = forecast;
+		}
+	}
+	return best;
+}
+
+static uint64_t pace_clock(const struct ry_peer *peer)
+{
+	return peer->path_count > 1 ? ry_now() : 0;
+}
+
+static bool start_next_chunk(struct ry_peer *peer, struct ry_send *send, uint64_t now)
+{
+	unsigned index = (unsigned)__builtin_ctzll(send->to_do);
+	size_t offset = (size_t)index * send->chunk_size;
+	size_t length = ry_min(send->chunk_size, send->size - offset);
+	struct ry_route *route = choose_route(peer, length, now);
+	if (!route)
+		return false;
+	const struct ry_grant *grant = send->grant;
+	struct ry_lane *lane = route->lane;
+	struct ry_chunk *chunk = ry_pool_take(&peer->engine->chunks);
+	chunk->write = (struct ry_write){
+		.source = send->data + offset,
+		.descriptor = send->region->mrs[lane->number].descriptor,
+		.length = length,
+		.target = route->target,
+		.remote_address = grant->address + offset,
+		.key = grant->keys[grant->key_count == 1 ? 0 : route->peer_lane],
+		.immediate = grant->slot << RY_CHUNK_BITS | index,
+		.with_immediate = peer->immediate,
+	};
+	chunk->send = send;
+	chunk->route = route;
+	chunk->index = index;
+	chunk->epoch = grant->epoch;
+	chunk->refused_since = route->refused_since;
+	chunk->orphaned_at = 0;
+	send->to_do &= ~RY_BIT(index);
+	send->in_flight++;
+	route->chunks++;
+	lane->backlog += length;
+	peer->engine->chunks_out++;
+	ry_pace_start(&route->path->pace, length, now);
+	ry_list_append(&lane->chunks, &chunk->link);
+	ry_lane_submit(lane, chunk);
+	return true;
+}
+
+void ry_chunks_schedule(struct ry_peer *peer)
+{
+	uint64_t now = pace_clock(peer);
+	RY_LIST_EACH (send, &peer->ready_sends, struct ry_send, ready_link) {
+		/* The renewal of a void grant is on its way, and makes the send ready again. */
+		if (!ry_before(send->grant->epoch, peer->lane_epoch))
+			while (send->to_do)
+				if (!start_next_chunk(peer, send, now))
+					return;
+		ry_list_remove(&send->ready_link);
+	}
+}
+
+static void doubt(struct ry_send *send, const struct ry_chunk *chunk)
+{
+	if (!send->in_doubt || ry_before(send->doubted_epoch, chunk->epoch))
+		send->doubted_epoch = chunk->epoch;
+	send->in_doubt |= RY_BIT(chunk->index);
+	send->doubted_lanes |= RY_BIT(chunk->route->peer_lane);
+}
+
+struct ry_peer *ry_chunk_settle(struct ry_engine *engine, struct ry_chunk *chunk)
+{
+	struct ry_send *send = chunk->send;
+	struct ry_peer *peer = send->request.comm->peer;
+	struct ry_route *route = chunk->route;
+	bool delivered = chunk->fate == RY_CHUNK_DELIVERED;
+	if (delivered) {
+		peer->bulk_moved = peer->heard = true;
+		engine->counters.bulk_bytes[route->path->rail] += chunk->write.length;
+	} else if (chunk->fate == RY_CHUNK_UNSENT) {
+		send->to_do |= RY_BIT(chunk->index);
+	} else {
+		doubt(send, chunk);
+	}
+	route->refused_since = chunk->fate == RY_CHUNK_UNSENT ? chunk->refused_since : 0;
+	route->chunks--;
+	route->lane->backlog -= chunk->write.length;
+	ry_pace_finish(&route->path->pace, chunk->write.length, delivered, pace_clock(peer));
+	engine->chunks_out--;
+	ry_list_remove(&chunk->link);
+	ry_pool_give(&engine->chunks, chunk);
+	send->in_flight--;
+	ry_send_advance(send);
+	return peer;
+}
+
+uint32_t ry_chunks_lanes_of(const struct ry_comm *comm)
+{
+	uint32_t lanes = 0;
+	for (unsigned i = 0; i < comm->engine->lane_count; i++)
+		RY_LIST_EACH (chunk, &comm->engine->out_lanes[i].chunks, struct ry_chunk, link)
+			if (chunk->send->request.comm == comm)
+				lanes |= RY_BIT(i);
+	return lanes;
+}
+
+static bool orphaned(const struct ry_chunk *chunk)
+{
+	const struct ry_comm *comm = chunk->send->request.comm;
+	return comm->peer_closed ||
+	       ry_before(chunk->epoch, comm->peer->in_lanes[chunk->route->peer_lane].epoch);
+}
+
+uint32_t ry_chunks_stuck_lanes(struct ry_engine *engine)
+{
+	uint32_t lanes = 0;
+	for (unsigned i = 0; i < engine->lane_count; i++) {
+		RY_LIST_EACH (chunk, &engine->out_lanes[i].chunks, struct ry_chunk, link) {
+			if (!chunk->orphaned_at && orphaned(chunk))
+				chunk->orphaned_at = engine->clock;
+			if (chunk->orphaned_at && engine->clock - chunk->orphaned_at > ORPHAN_PATIENCE)
+				lanes |= RY_BIT(i);
+		}
+	}
+	return lanes;
+}

@@ -1,0 +1,245 @@
+#include "base/log.h"
+#include "base/system.h"
+#include "engine/connect.h"
+#include "engine/inbox.h"
+#include "engine/lanes.h"
+#include "engine/outbox.h"
+#include "engine/parking.h"
+#include "engine/send.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A longer gap between ticks means that we were suspended, which is not the peers' fault. */
+#define LONGEST_TICK (250 * RY_MS)
+#define STAY_ALERT (50 * RY_MS)
+#define POLLS_PER_VISIT 64
+
+#define LINGER_FOR_DATA (2 * RY_SECOND)
+#define LINGER_FOR_GOODBYE (50 * RY_MS)
+#define LINGER_PAUSE (100 * RY_US)
+
+static int make_tables(struct ry_engine *engine)
+{
+	ry_pool_init(&engine->sends, sizeof(struct ry_send));
+	ry_pool_init(&engine->receives, sizeof(struct ry_receive));
+	ry_pool_init(&engine->grants, sizeof(struct ry_grant));
+	ry_pool_init(&engine->chunks, sizeof(struct ry_chunk));
+	ry_pool_init(&engine->parked, sizeof(struct ry_parked));
+	ry_pool_init(&engine->blocks, sizeof(struct ry_block));
+	bool failed = ry_map_init(&engine->peers_by_token) ||
+		      ry_map_init(&engine->listeners_by_token) ||
+		      ry_map_init(&engine->connects_by_token) ||
+		      ry_map_init(&engine->regions_by_range) || ry_table_init(&engine->comms) ||
+		      ry_table_init(&engine->slots);
+	return failed ? -ENOMEM : 0;
+}
+
+static void destroy_tables(struct ry_engine *engine)
+{
+	ry_pool_destroy(&engine->sends);
+	ry_pool_destroy(&engine->receives);
+	ry_pool_destroy(&engine->grants);
+	ry_pool_destroy(&engine->chunks);
+	ry_pool_destroy(&engine->parked);
+	ry_pool_destroy(&engine->blocks);
+	ry_map_destroy(&engine->peers_by_token);
+	ry_map_destroy(&engine->listeners_by_token);
+	ry_map_destroy(&engine->connects_by_token);
+	ry_map_destroy(&engine->regions_by_range);
+	ry_table_destroy(&engine->comms);
+	ry_table_destroy(&engine->slots);
+}
+
+static int start(struct ry_engine *engine, const struct ry_engine_config *config)
+{
+	engine->config = *config;
+	ry_plan_make(config, &engine->plan);
+	engine->token = ry_random();
+	engine->clock = engine->ticked_at = ry_now();
+	ry_list_init(&engine->peers_to_flush);
+	ry_list_init(&engine->peers);
+	ry_list_init(&engine->watched_peers);
+	ry_list_init(&engine->listeners);
+	ry_list_init(&engine->regions);
+	int error = make_tables(engine);
+	struct ry_endpoint_options options = { .role = RY_ROLE_CONTROL,
+					       .traffic_class = config->traffic_class };
+	for (unsigned i = 0; i < config->rail_count && !error; i++)
+		error = ry_endpoint_open(config->nics[i], &options, &engine->rails[i].control);
+	if (!error)
+		error = ry_packets_open(engine);
+	for (unsigned i = 0; i < config->rail_count && !error; i++)
+		error = ry_inbox_refill(engine, i);
+	return error ? error : ry_lanes_open(engine);
+}
+
+int ry_engine_open(const struct ry_engine_config *config, struct ry_engine **out)
+{
+	struct ry_engine *engine = ry_allocate(sizeof(*engine));
+	int error = engine ? start(engine, config) : -ENOMEM;
+	if (error) {
+		RY_WARN("cannot start on %s: %s.", config->nics[0]->name, strerror(-error));
+		ry_engine_close(engine);
+		return error;
+	}
+	*out = engine;
+	return 0;
+}
+
+static void end_objects(struct ry_engine *engine, const void *owner, bool everyones)
+{
+	RY_LIST_EACH (listener, &engine->listeners, struct ry_listener, link)
+		if (everyones || listener->owner == owner)
+			ry_listener_end(listener);
+	RY_LIST_EACH (peer, &engine->peers, struct ry_peer, link)
+		RY_LIST_EACH (comm, &peer->comms, struct ry_comm, peer_link)
+			if (!comm->closed && (everyones || comm->owner == owner))
+				ry_comm_end(comm);
+}
+
+void ry_engine_close(struct ry_engine *engine)
+{
+	if (!engine)
+		return;
+	end_objects(engine, NULL, true);
+	ry_lanes_close(engine);
+	for (unsigned i = 0; i < engine->config.rail_count; i++)
+		ry_endpoint_close(engine->rails[i].control);
+	RY_LIST_EACH (peer, &engine->peers, struct ry_peer, link)
+		ry_peer_free(peer);
+	ry_packets_close(engine);
+	destroy_tables(engine);
+	free(engine);
+}
+
+static void poll_queues(struct ry_engine *engine, bool all_lanes)
+{
+	for (unsigned i = 0; i < engine->config.rail_count; i++)
+		ry_inbox_poll(engine, i);
+	if (all_lanes || engine->chunks_out || engine->slots.count)
+		ry_lanes_collect(engine, all_lanes);
+}
+
+/* Returns whether the next tick should come soon. */
+static bool tick(struct ry_engine *engine)
+{
+	atomic_store_explicit(&engine->tick_due, false, memory_order_relaxed);
+	uint64_t now = ry_now();
+	engine->clock += ry_min(now - engine->ticked_at, LONGEST_TICK);
+	engine->ticked_at = now;
+	if (engine->stirred)
+		engine->stirred_at = engine->clock;
+	engine->stirred = false;
+	ry_lanes_tick(engine);
+	bool posting = ry_peers_tick(engine);
+	ry_outbox_flush(engine);
+	return posting || engine->chunks_out || engine->clock - engine->stirred_at < STAY_ALERT;
+}
+
+void ry_engine_progress(struct ry_engine *engine)
+{
+	if (engine->left)
+		return;
+	atomic_store_explicit(&engine->polled, true, memory_order_relaxed);
+	bool tick_due = atomic_load_explicit(&engine->tick_due, memory_order_relaxed);
+	poll_queues(engine, tick_due);
+	if (tick_due)
+		tick(engine);
+	ry_outbox_flush(engine);
+}
+
+/* Polls for as long as things keep coming, unless another thread wants the engine. */
+static bool visit(struct ry_engine *engine)
+{
+	bool stirred = engine->stirred;
+	for (int i = 0; i < POLLS_PER_VISIT; i++) {
+		engine->stirred = false;
+		poll_queues(engine, true);
+		ry_outbox_flush(engine);
+		stirred |= engine->stirred;
+		if (!engine->stirred || ry_lock_contended(&engine->lock))
+			break;
+	}
+	engine->stirred = stirred;
+	return tick(engine);
+}
+
+bool ry_engine_attend(struct ry_engine *engine)
+{
+	if (atomic_exchange_explicit(&engine->polled, false, memory_order_relaxed) ||
+	    !ry_try_lock(&engine->lock)) {
+		atomic_store_explicit(&engine->tick_due, true, memory_order_relaxed);
+		return true;
+	}
+	bool alert = !engine->left && visit(engine);
+	ry_unlock(&engine->lock);
+	return alert;
+}
+
+/* How long this peer is worth waiting for. */
+static uint64_t linger_for(const struct ry_peer *peer)
+{
+	const struct ry_channel *channel = &peer->channel;
+	bool owing = !ry_list_empty(&peer->owing_comms);
+	if (peer->departed || peer->unreachable ||
+	    (channel->acked == channel->opened && !peer->owes_goodbye))
+		return 0;
+	bool has_data = owing || ry_before(channel->acked, peer->vouched_until);
+	return has_data && !peer->engine->aborted ? LINGER_FOR_DATA : LINGER_FOR_GOODBYE;
+}
+
+static bool worth_lingering(const struct ry_engine *engine, uint64_t waited)
+{
+	RY_LIST_EACH (peer, &engine->peers, struct ry_peer, link)
+		if (waited < linger_for(peer))
+			return true;
+	return false;
+}
+
+void ry_engine_leave(struct ry_engine *engine)
+{
+	ry_lock(&engine->lock);
+	engine->leaving = true;
+	RY_LIST_EACH (peer, &engine->peers, struct ry_peer, link) {
+		RY_LIST_EACH (comm, &peer->comms, struct ry_comm, peer_link)
+			if (!comm->closed)
+				ry_comm_hang_up(comm, RY_FAULT_EXITING);
+		peer->owes_goodbye = true;
+		ry_peer_watch(peer);
+		ry_outbox_flush_soon(peer);
+	}
+	uint64_t began = ry_now();
+	for (visit(engine); worth_lingering(engine, ry_now() - began); visit(engine)) {
+		ry_unlock(&engine->lock);
+		ry_sleep(LINGER_PAUSE);
+		ry_lock(&engine->lock);
+	}
+	ry_lanes_unstaff(engine);
+	engine->left = true;
+	ry_unlock(&engine->lock);
+}
+
+void ry_engine_evict(struct ry_engine *engine, const void *owner)
+{
+	ry_lock(&engine->lock);
+	end_objects(engine, owner, false);
+	ry_outbox_flush(engine);
+	ry_unlock(&engine->lock);
+}
+
+bool ry_engine_vacant(struct ry_engine *engine)
+{
+	ry_lock(&engine->lock);
+	bool vacant = !engine->user_objects;
+	ry_unlock(&engine->lock);
+	return vacant;
+}
+
+void ry_engine_counters(struct ry_engine *engine, struct ry_counters *counters)
+{
+	ry_lock(&engine->lock);
+	*counters = engine->counters;
+	ry_unlock(&engine->lock);
+}

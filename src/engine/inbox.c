@@ -1,0 +1,225 @@
+#include "engine/inbox.h"
+
+#include "engine/comm.h"
+#include "engine/connect.h"
+#include "engine/outbox.h"
+#include "engine/receive.h"
+#include "engine/send.h"
+
+#include <errno.h>
+
+static void dispatch_to_sender(struct ry_send_comm *sender, const struct ry_record *record)
+{
+	const void *body = record;
+	switch (record->type) {
+	case RY_RECORD_GRANT:
+		ry_send_on_grant(sender, body);
+		break;
+	case RY_RECORD_CREDIT:
+		ry_send_on_credit(sender, body);
+		break;
+	case RY_RECORD_DELIVERED:
+		ry_send_on_delivered(sender, body);
+		break;
+	default:
+		ry_comm_reject(&sender->comm, record);
+	}
+}
+
+static void dispatch_to_receiver(struct ry_receive_comm *receiver, const struct ry_record *record)
+{
+	const void *body = record;
+	switch (record->type) {
+	case RY_RECORD_EAGER:
+		ry_receive_on_eager(receiver, body);
+		break;
+	case RY_RECORD_ASK:
+		ry_receive_on_ask(receiver, body);
+		break;
+	case RY_RECORD_DELIVERED:
+		ry_grants_on_delivered(receiver, body);
+		break;
+	case RY_RECORD_RETRY:
+		ry_grants_on_retry(receiver, body);
+		break;
+	default:
+		ry_comm_reject(&receiver->comm, record);
+	}
+}
+
+static void dispatch_to_comm(struct ry_peer *peer, const struct ry_record *record)
+{
+	struct ry_comm *comm = ry_table_find(&peer->engine->comms, record->comm);
+	if (comm && comm->peer != peer)
+		comm = NULL;
+	if (record->type == RY_RECORD_ACCEPT)
+		ry_connect_on_accept(peer, comm, (const void *)record);
+	else if (!comm || comm->closed || comm->peer_closed)
+		return; /* It crossed a close on the way. */
+	else if (record->type == RY_RECORD_CLOSE)
+		ry_comm_on_close(comm, record->kind);
+	else if (comm->fault.kind)
+		return;
+	else if (comm->sends)
+		dispatch_to_sender(ry_sender(comm), record);
+	else
+		dispatch_to_receiver(ry_receiver(comm), record);
+}
+
+static void dispatch(struct ry_peer *peer, const struct ry_record *record)
+{
+	const void *body = record;
+	if (record->type == RY_RECORD_HELLO)
+		ry_peer_on_hello(peer, body);
+	else if (!peer->introduced || peer->departed)
+		return;
+	else if (record->type > RY_RECORD_CONNECT)
+		dispatch_to_comm(peer, record);
+	else if (record->type == RY_RECORD_CONNECT)
+		ry_connect_on_request(peer, body);
+	else if (record->type == RY_RECORD_ENDPOINT)
+		ry_peer_on_endpoint(peer, body);
+	else
+		ry_peer_on_goodbye(peer);
+}
+
+static void deliver(struct ry_peer *peer, struct ry_packet *packet)
+{
+	const char *bytes = ry_packet_bytes(packet);
+	peer->channel.expected++;
+	for (size_t at = sizeof(packet->header); at < packet->header.length;) {
+		const struct ry_record *record = (const void *)(bytes + at);
+		dispatch(peer, record);
+		at += ry_padded(record->length);
+	}
+	/* Only now, so that the acknowledgement covers this packet even if it came early. */
+	if (packet->header.flags & RY_HEADER_ACK_NOW)
+		ry_outbox_ack_now(peer);
+	ry_packet_free(peer->engine, packet);
+}
+
+static void deliver_with_followers(struct ry_peer *peer, struct ry_packet *packet)
+{
+	deliver(peer, packet);
+	RY_LIST_EACH (early, &peer->early_packets, struct ry_packet, link) {
+		if (early->header.number != peer->channel.expected)
+			return;
+		ry_list_remove(&early->link);
+		deliver(peer, early);
+	}
+}
+
+/* False if the packet is not kept; it will be sent again. */
+static bool keep_early(struct ry_peer *peer, struct ry_packet *packet)
+{
+	struct ry_list *before = &peer->early_packets;
+	RY_LIST_EACH (early, &peer->early_packets, struct ry_packet, link) {
+		if (early->header.number == packet->header.number)
+			return false;
+		if (ry_before(packet->header.number, early->header.number)) {
+			before = &early->link;
+			break;
+		}
+	}
+	if (!ry_packet_keep(peer->engine, packet))
+		return false;
+	ry_list_append(before, &packet->link);
+	return true;
+}
+
+/* A peer that pings or repeats itself has missed our answers, so use the path that reached us. */
+static void answer_on_same_path(struct ry_peer *peer, unsigned rail, unsigned peer_rail)
+{
+	for (unsigned i = 0; i < peer->path_count; i++) {
+		const struct ry_path *path = &peer->paths[i];
+		if (path->resolved && path->rail == rail && path->peer_rail == peer_rail)
+			peer->control_path = i;
+	}
+	ry_outbox_ack_now(peer);
+}
+
+static struct ry_peer *find_sender(struct ry_engine *engine, const struct ry_header *header)
+{
+	struct ry_peer *peer = ry_map_find(&engine->peers_by_token, header->from);
+	if (peer)
+		return peer;
+	bool opens_a_channel = header->length > sizeof(*header) &&
+			       header->number - RY_FIRST_NUMBER < RY_CHANNEL_WINDOW;
+	return opens_a_channel && !ry_peer_get(engine, header->from, &peer) ? peer : NULL;
+}
+
+/* Returns whether it took the packet over. */
+static bool take_in(struct ry_engine *engine, unsigned rail, struct ry_packet *packet,
+		    size_t length)
+{
+	const struct ry_header *header = &packet->header;
+	bool ours = ry_packet_well_formed(ry_packet_bytes(packet),
+					  length) &&
+		    header->to == engine->token;
+	struct ry_peer *peer = ours ? find_sender(engine, header) : NULL;
+	if (!peer) {
+		engine->counters.dropped_packets++;
+		return false;
+	}
+	peer->heard = true;
+	ry_peer_watch(peer);
+	ry_outbox_on_ack(peer, header->ack);
+	if (length == sizeof(*header)) {
+		if (header->flags & RY_HEADER_ACK_NOW)
+			answer_on_same_path(peer, rail, header->from_rail);
+		return false;
+	}
+	switch (ry_channel_order(&peer->channel, header->number)) {
+	case RY_PACKET_NEXT:
+		deliver_with_followers(peer, packet);
+		return true;
+	case RY_PACKET_EARLY:
+		return keep_early(peer, packet);
+	case RY_PACKET_REPEATED:
+		answer_on_same_path(peer, rail, header->from_rail);
+		return false;
+	default:
+		engine->counters.dropped_packets++;
+		return false;
+	}
+}
+
+int ry_inbox_refill(struct ry_engine *engine, unsigned rail_index)
+{
+	struct ry_rail *rail = &engine->rails[rail_index];
+	for (; rail->posted_receives < engine->plan.receives_high; rail->posted_receives++) {
+		struct ry_packet *packet = ry_packet_for_receiving(engine);
+		int error = ry_endpoint_receive(
+			rail->control, &packet->header, engine->plan.packet_size,
+			ry_packet_descriptor(engine, packet, rail_index), &packet->op);
+		if (error) {
+			ry_packet_free(engine, packet);
+			return error == -EAGAIN ? 0 : error;
+		}
+	}
+	return 0;
+}
+
+void ry_inbox_poll(struct ry_engine *engine, unsigned rail_index)
+{
+	struct ry_rail *rail = &engine->rails[rail_index];
+	struct ry_completion completions[RY_POLL_MAX];
+	/* A queue that is broken for good silences the path, and the deadlines report that. */
+	int count = ry_endpoint_poll(rail->control, completions);
+	for (int i = 0; i < count; i++) {
+		if (!completions[i].op)
+			continue;
+		struct ry_packet *packet = RY_OWNER(completions[i].op, struct ry_packet, op);
+		engine->stirred = true;
+		if (packet->use != RY_PACKET_RECEIVING) {
+			ry_outbox_on_sent(engine, packet);
+			continue;
+		}
+		rail->posted_receives--;
+		size_t length = completions[i].error ? 0 : completions[i].value;
+		if (!take_in(engine, rail_index, packet, length))
+			ry_packet_free(engine, packet);
+	}
+	if (rail->posted_receives < engine->plan.receives_low)
+		(void)ry_inbox_refill(engine, rail_index);
+}

@@ -1,0 +1,242 @@
+#include "engine/lanes.h"
+
+#include "base/system.h"
+#include "engine/chunks.h"
+#include "engine/plan.h"
+#include "engine/receive.h"
+#include "engine/region.h"
+#include "engine/worker.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#define REOPEN_AFTER_ABORT (10 * RY_MS)
+#define REOPEN_AFTER_FAILURE RY_SECOND
+
+static int open_lane(struct ry_engine *engine, struct ry_lane *lane)
+{
+	unsigned rail = lane->number % engine->lane_count / engine->plan.lanes_per_rail;
+	struct ry_endpoint_options options = {
+		.role = lane->outgoing ? RY_ROLE_OUT : RY_ROLE_IN,
+		.waitable = engine->plan.workers,
+		.traffic_class = engine->config.traffic_class,
+	};
+	struct ry_endpoint *endpoint;
+	int error = ry_endpoint_open(engine->config.nics[rail], &options, &endpoint);
+	if (error)
+		return error;
+	ry_lock(&lane->lock);
+	lane->endpoint = endpoint;
+	ry_unlock(&lane->lock);
+	lane->epoch = engine->epoch;
+	error = ry_regions_register_on(engine, lane);
+	if (error)
+		ry_lane_shut(lane);
+	else if (lane->worker)
+		ry_worker_rescan(lane->worker);
+	return error;
+}
+
+int ry_lanes_open(struct ry_engine *engine)
+{
+	unsigned count = engine->config.rail_count * engine->plan.lanes_per_rail;
+	engine->in_lanes = ry_allocate(2 * sizeof(struct ry_lane) * count);
+	if (!engine->in_lanes)
+		return -ENOMEM;
+	engine->out_lanes = engine->in_lanes + count;
+	engine->lane_count = count;
+	engine->width = engine->plan.lanes_per_rail;
+	engine->epoch = RY_FIRST_NUMBER;
+	for (unsigned i = 0; i < 2 * count; i++)
+		ry_lane_init(&engine->in_lanes[i], i, i >= count);
+	int error = 0;
+	for (unsigned i = 0; i < 2 * count && !error; i++)
+		error = open_lane(engine, &engine->in_lanes[i]);
+	return error;
+}
+
+void ry_lanes_close(struct ry_engine *engine)
+{
+	ry_lanes_unstaff(engine);
+	for (unsigned i = 0; i < 2 * engine->lane_count; i++)
+		ry_lane_shut(&engine->in_lanes[i]);
+	free(engine->in_lanes);
+}
+
+/* Peers on this host are ranks that no launcher told us of. */
+static struct ry_staffing count_staff(const struct ry_engine *engine)
+{
+	const struct ry_host *host = &engine->config.host;
+	unsigned in_process = 1, on_host = 1;
+	RY_LIST_EACH (peer, &engine->peers, struct ry_peer, link) {
+		if (peer->by_token.key != engine->token && !peer->departed &&
+		    peer->hello.boot_id == host->boot_id) {
+			on_host++;
+			in_process += peer->hello.pid == host->pid;
+		}
+	}
+	return ry_plan_staff(&engine->config, in_process, on_host);
+}
+
+void ry_lanes_staff(struct ry_engine *engine)
+{
+	if (engine->lanes_staffed || engine->leaving || !engine->plan.workers ||
+	    engine->fenced_in_lanes || engine->fenced_out_lanes)
+		return;
+	engine->lanes_staffed = true;
+	struct ry_staffing staff = count_staff(engine);
+	if (ry_endpoint_wait_fd(engine->in_lanes[0].endpoint) < 0)
+		staff.per_rank = staff.per_process = 0;
+	if (engine->config.settings.lanes == RY_AUTO)
+		engine->width = ry_clamp(staff.per_rank / engine->config.rail_count, 1, engine->width);
+	for (unsigned i = 0; i < engine->lane_count && staff.per_process; i++)
+		ry_workers_adopt(&engine->in_lanes[i], &engine->out_lanes[i], staff.per_process,
+				 engine->config.settings.spin * RY_US);
+}
+
+void ry_lanes_unstaff(struct ry_engine *engine)
+{
+	for (unsigned i = 0; i < 2 * engine->lane_count; i++)
+		ry_workers_release(&engine->in_lanes[i]);
+}
+
+static void collect_arrivals(struct ry_engine *engine, struct ry_lane *lane)
+{
+	uint32_t immediate;
+	while (ry_lane_take_arrival(lane, &immediate)) {
+		engine->stirred = true;
+		ry_grants_on_arrival(engine, immediate);
+	}
+}
+
+static void collect_chunks(struct ry_engine *engine, struct ry_lane *lane)
+{
+	for (struct ry_chunk *chunk = ry_chunk_stack_take(&lane->returned), *next; chunk;
+	     chunk = next) {
+		next = chunk->next;
+		engine->stirred = true;
+		struct ry_peer *peer = ry_chunk_settle(engine, chunk);
+		if (!ry_list_empty(&peer->ready_sends))
+			ry_chunks_schedule(peer);
+	}
+}
+
+void ry_lanes_collect(struct ry_engine *engine, bool all)
+{
+	for (unsigned i = 0; i < engine->lane_count; i++) {
+		struct ry_lane *in = &engine->in_lanes[i], *out = &engine->out_lanes[i];
+		if (all || engine->slots.count) {
+			if (!in->worker)
+				ry_lane_drive(in);
+			collect_arrivals(engine, in);
+		}
+		if (all || out->backlog) {
+			if (!out->worker)
+				ry_lane_drive(out);
+			collect_chunks(engine, out);
+		}
+	}
+}
+
+static void fail_everything(struct ry_engine *engine, int error)
+{
+	struct ry_fault fault = { .kind = RY_FAULT_LANE_LOST, .details = { -error } };
+	RY_LIST_EACH (peer, &engine->peers, struct ry_peer, link)
+		RY_LIST_EACH (comm, &peer->comms, struct ry_comm, peer_link)
+			if (comm->unfinished)
+				ry_comm_fail(comm, fault);
+}
+
+/* Clears the bits of the lanes that opened. */
+static int reopen_lanes(struct ry_engine *engine, struct ry_lane *lanes, uint32_t *fenced)
+{
+	RY_EACH_BIT (i, *fenced) {
+		int error = open_lane(engine, &lanes[i]);
+		if (error)
+			return error;
+		*fenced &= ~RY_BIT(i);
+	}
+	return 0;
+}
+
+static void reopen(struct ry_engine *engine)
+{
+	uint32_t in_lanes = engine->fenced_in_lanes, out_lanes = engine->fenced_out_lanes;
+	engine->epoch++;
+	int error = reopen_lanes(engine, engine->in_lanes, &engine->fenced_in_lanes);
+	if (!error)
+		error = reopen_lanes(engine, engine->out_lanes, &engine->fenced_out_lanes);
+	if (error) {
+		fail_everything(engine, error);
+		engine->reopen_at = engine->clock + REOPEN_AFTER_FAILURE;
+	}
+	RY_LIST_EACH (peer, &engine->peers, struct ry_peer, link) {
+		peer->owed_in_lanes |= in_lanes;
+		peer->owed_out_lanes |= out_lanes;
+		RY_LIST_EACH (comm, &peer->comms, struct ry_comm, peer_link)
+			if (in_lanes && !comm->sends)
+				ry_grants_renew(ry_receiver(comm));
+		ry_chunks_schedule(peer);
+	}
+}
+
+/* Returns whether any of the lanes was open. */
+static bool shut(struct ry_engine *engine, uint32_t in_lanes, uint32_t out_lanes)
+{
+	in_lanes &= ~engine->fenced_in_lanes;
+	out_lanes &= ~engine->fenced_out_lanes;
+	if (!in_lanes && !out_lanes)
+		return false;
+	engine->counters.fences++;
+	engine->fenced_in_lanes |= in_lanes;
+	engine->fenced_out_lanes |= out_lanes;
+	RY_EACH_BIT (i, in_lanes) {
+		ry_lane_shut(&engine->in_lanes[i]);
+		collect_arrivals(engine, &engine->in_lanes[i]);
+	}
+	RY_EACH_BIT (i, out_lanes) {
+		ry_lane_shut(&engine->out_lanes[i]);
+		RY_LIST_EACH (chunk, &engine->out_lanes[i].chunks, struct ry_chunk, link)
+			ry_chunk_settle(engine, chunk);
+	}
+	return true;
+}
+
+void ry_lanes_fence(struct ry_engine *engine, uint32_t in_lanes, uint32_t out_lanes)
+{
+	if (shut(engine, in_lanes, out_lanes) && !engine->leaving)
+		reopen(engine);
+}
+
+void ry_lanes_fence_for_abort(struct ry_engine *engine, uint32_t in_lanes, uint32_t out_lanes)
+{
+	if (shut(engine, in_lanes, out_lanes))
+		engine->reopen_at = engine->clock + REOPEN_AFTER_ABORT;
+}
+
+uint32_t ry_lanes_open_since(const struct ry_engine *engine, uint32_t epoch)
+{
+	uint32_t lanes = 0;
+	for (unsigned i = 0; i < engine->lane_count; i++)
+		if (!ry_before(epoch, engine->in_lanes[i].epoch))
+			lanes |= RY_BIT(i);
+	return lanes & ~engine->fenced_in_lanes;
+}
+
+static uint32_t broken_lanes(const struct ry_engine *engine, const struct ry_lane *lanes)
+{
+	uint32_t broken = 0;
+	for (unsigned i = 0; i < engine->lane_count; i++)
+		if (lanes[i].broken)
+			broken |= RY_BIT(i);
+	return broken;
+}
+
+void ry_lanes_tick(struct ry_engine *engine)
+{
+	ry_lanes_fence(engine, broken_lanes(engine, engine->in_lanes),
+		       broken_lanes(engine, engine->out_lanes) | ry_chunks_stuck_lanes(engine));
+	if ((engine->fenced_in_lanes || engine->fenced_out_lanes) && !engine->leaving &&
+	    engine->clock >= engine->reopen_at)
+		reopen(engine);
+}

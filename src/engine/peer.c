@@ -1,0 +1,199 @@
+#include "engine/peer.h"
+
+#include "base/system.h"
+#include "engine/comm.h"
+#include "engine/lanes.h"
+#include "engine/outbox.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+int ry_peer_get(struct ry_engine *engine, uint64_t token, struct ry_peer **out)
+{
+	struct ry_peer *peer = ry_map_find(&engine->peers_by_token, token);
+	if (peer) {
+		*out = peer;
+		return 0;
+	}
+	peer = ry_allocate(sizeof(*peer));
+	int error = peer ? ry_packets_admit_peer(engine) : -ENOMEM;
+	if (error) {
+		free(peer);
+		return error;
+	}
+	peer->by_token.key = token;
+	peer->engine = engine;
+	ry_channel_init(&peer->channel);
+	ry_list_init(&peer->flush_link);
+	ry_list_init(&peer->unacked);
+	ry_list_init(&peer->owing_comms);
+	ry_list_init(&peer->early_packets);
+	ry_list_init(&peer->watch_link);
+	ry_list_init(&peer->ready_sends);
+	ry_list_init(&peer->comms);
+	peer->max_packet = RY_MIN_PACKET;
+	peer->vouched_until = peer->lane_epoch = RY_FIRST_NUMBER;
+	peer->owes_hello = true;
+	peer->owed_in_lanes = peer->owed_out_lanes = ry_low_bits(engine->lane_count);
+	ry_map_add(&engine->peers_by_token, &peer->by_token);
+	ry_list_append(&engine->peers, &peer->link);
+	*out = peer;
+	return 0;
+}
+
+void ry_peer_free(struct ry_peer *peer)
+{
+	RY_LIST_EACH (comm, &peer->comms, struct ry_comm, peer_link)
+		ry_comm_free(comm);
+	free(peer);
+}
+
+/* Both ends arrive at the same pairs, whatever their numbers of rails. */
+void ry_peer_lay_paths(struct ry_peer *peer, unsigned peer_rails)
+{
+	const struct ry_engine_config *config = &peer->engine->config;
+	if (peer->path_count)
+		return;
+	peer->path_count = ry_max(config->rail_count, peer_rails);
+	for (unsigned i = 0; i < peer->path_count; i++) {
+		struct ry_path *path = &peer->paths[i];
+		path->rail = i % config->rail_count;
+		path->peer_rail = i % peer_rails;
+		ry_pace_init(&path->pace, config->nics[path->rail]->speed_mbps);
+	}
+}
+
+int ry_peer_learn_control(struct ry_peer *peer, unsigned peer_rail,
+			  const struct ry_address *address)
+{
+	if (peer_rail == 0)
+		peer->address = *address;
+	for (struct ry_path *path = peer->paths; path < peer->paths + peer->path_count; path++) {
+		if (path->peer_rail != peer_rail || path->resolved)
+			continue;
+		int error = ry_endpoint_resolve(peer->engine->rails[path->rail].control, address,
+						&path->target);
+		if (error)
+			return error;
+		path->resolved = true;
+	}
+	return 0;
+}
+
+static bool announce(struct ry_peer *peer, enum ry_endpoint_kind kind, unsigned index,
+		     uint32_t epoch, const struct ry_endpoint *endpoint)
+{
+	const struct ry_address *address = ry_endpoint_address(endpoint);
+	struct ry_endpoint_record *record =
+		ry_outbox_add(peer, RY_RECORD_ENDPOINT, 0, sizeof(*record) + address->length);
+	if (!record)
+		return false;
+	record->record.kind = kind;
+	record->index = index;
+	record->epoch = epoch;
+	memcpy(record->address, address->bytes, address->length);
+	return true;
+}
+
+/* The hello and the control endpoints fit the first packet, so either all go or none. */
+static bool say_hello(struct ry_peer *peer)
+{
+	const struct ry_engine *engine = peer->engine;
+	struct ry_hello *hello = ry_outbox_add(peer, RY_RECORD_HELLO, 0, sizeof(*hello));
+	if (!hello)
+		return false;
+	hello->pid = engine->config.host.pid;
+	hello->boot_id = engine->config.host.boot_id;
+	hello->max_packet = engine->plan.packet_size;
+	hello->features = engine->plan.immediate ? RY_FEATURE_IMMEDIATE : 0;
+	hello->rails = engine->config.rail_count;
+	hello->lanes_per_rail = engine->plan.lanes_per_rail;
+	memcpy(hello->host, engine->config.host.name, sizeof(hello->host));
+	for (unsigned rail = 0; rail < engine->config.rail_count; rail++)
+		announce(peer, RY_ENDPOINT_CONTROL, rail, 0, engine->rails[rail].control);
+	peer->owes_hello = false;
+	return true;
+}
+
+/* A closed lane is skipped: it is owed again when it reopens. */
+static bool announce_lanes(struct ry_peer *peer, enum ry_endpoint_kind kind,
+			   const struct ry_lane *lanes, uint32_t *owed)
+{
+	RY_EACH_BIT (i, *owed) {
+		if (lanes[i].endpoint && !announce(peer, kind, i, lanes[i].epoch, lanes[i].endpoint))
+			return false;
+		*owed &= ~RY_BIT(i);
+	}
+	return true;
+}
+
+bool ry_peer_settle(struct ry_peer *peer)
+{
+	const struct ry_engine *engine = peer->engine;
+	return (!peer->owes_hello || say_hello(peer)) &&
+	       announce_lanes(peer, RY_ENDPOINT_IN, engine->in_lanes, &peer->owed_in_lanes) &&
+	       announce_lanes(peer, RY_ENDPOINT_OUT, engine->out_lanes, &peer->owed_out_lanes);
+}
+
+void ry_peer_on_hello(struct ry_peer *peer, const struct ry_hello *hello)
+{
+	const struct ry_plan *plan = &peer->engine->plan;
+	ry_peer_lay_paths(peer, hello->rails);
+	if (peer->introduced ||
+	    peer->path_count != ry_max(peer->engine->config.rail_count, hello->rails))
+		return;
+	peer->introduced = true;
+	peer->hello = *hello;
+	peer->immediate = plan->immediate && hello->features & RY_FEATURE_IMMEDIATE;
+	peer->max_packet = ry_min(plan->packet_size, hello->max_packet & ~7U);
+	peer->eager_limit = ry_min(plan->eager_limit, peer->max_packet - sizeof(struct ry_header) -
+							      sizeof(struct ry_eager));
+}
+
+void ry_peer_on_endpoint(struct ry_peer *peer, const struct ry_endpoint_record *endpoint)
+{
+	struct ry_peer_lane lane = { .epoch = endpoint->epoch };
+	lane.address.length = endpoint->record.length - sizeof(*endpoint);
+	memcpy(lane.address.bytes, endpoint->address, lane.address.length);
+	switch (endpoint->record.kind) {
+	case RY_ENDPOINT_CONTROL:
+		/* A path that does not resolve is simply never used. */
+		(void)ry_peer_learn_control(peer, endpoint->index, &lane.address);
+		break;
+	case RY_ENDPOINT_IN:
+		peer->in_lanes[endpoint->index] = lane;
+		if (ry_before(peer->lane_epoch, lane.epoch))
+			peer->lane_epoch = lane.epoch;
+		break;
+	default:
+		peer->out_lanes[endpoint->index] = lane;
+		break;
+	}
+}
+
+void ry_peer_on_goodbye(struct ry_peer *peer)
+{
+	peer->departed = true;
+	ry_outbox_discard(peer);
+	RY_LIST_EACH (comm, &peer->comms, struct ry_comm, peer_link) {
+		if (comm->closed)
+			ry_comm_free(comm);
+		else if (!comm->peer_closed)
+			ry_comm_on_close(comm, RY_CLOSE_ABORTED);
+	}
+	ry_outbox_ack_now(peer);
+}
+
+void ry_peer_describe(const struct ry_peer *peer, char *text, size_t size)
+{
+	char address[128];
+	ry_endpoint_describe(peer->engine->rails[0].control, &peer->address, address,
+			     sizeof(address));
+	if (peer->introduced)
+		(void)snprintf(text, size, "%s (process %u, %s)", peer->hello.host, peer->hello.pid,
+			       address);
+	else
+		(void)snprintf(text, size, "the peer at %s", address);
+}

@@ -1,0 +1,202 @@
+#include "engine/region.h"
+
+#include "base/log.h"
+#include "base/system.h"
+#include "engine/lanes.h"
+#include "engine/outbox.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+struct holding {
+	struct ry_list link;
+	struct ry_region *region;
+	unsigned count;
+};
+
+static bool needs_registration(const struct ry_region *region, const struct ry_lane *lane)
+{
+	if (!lane->endpoint || !region->memory.length || region->mrs[lane->number].handle)
+		return false;
+	if (!lane->outgoing)
+		return region->for_receiving;
+	return region->for_sending && region->engine->config.nics[0]->traits.local_mr;
+}
+
+static int register_on(struct ry_region *region, struct ry_lane *lane, uint64_t wanted_key)
+{
+	if (!needs_registration(region, lane))
+		return 0;
+	ry_lock(&lane->lock);
+	int error = ry_endpoint_register(lane->endpoint, &region->memory, wanted_key,
+					 &region->mrs[lane->number]);
+	ry_unlock(&lane->lock);
+	region->engine->counters.registrations += !error;
+	region->one_key = true;
+	for (unsigned i = 1; i < region->engine->lane_count; i++)
+		region->one_key &= region->mrs[i].key == region->mrs[0].key;
+	return error;
+}
+
+int ry_regions_register_on(struct ry_engine *engine, struct ry_lane *lane)
+{
+	RY_LIST_EACH (region, &engine->regions, struct ry_region, link) {
+		int error = register_on(region, lane, ry_random());
+		if (error)
+			return error;
+	}
+	return 0;
+}
+
+/* Pinning is dear, so a NIC gets only the direction asked for. A software provider gets both. */
+static int register_for(struct ry_region *region, bool sending)
+{
+	struct ry_engine *engine = region->engine;
+	bool both = engine->config.nics[0]->traits.software;
+	bool was_sending = region->for_sending, was_receiving = region->for_receiving;
+	if (sending ? was_sending : was_receiving)
+		return 0;
+	region->for_sending |= both || sending;
+	region->for_receiving |= both || !sending;
+	uint64_t key = ry_random();
+	int error = 0;
+	for (unsigned i = 0; i < 2 * engine->lane_count && !error; i++)
+		error = register_on(region, &engine->in_lanes[i], key);
+	if (error) {
+		region->for_sending = was_sending;
+		region->for_receiving = was_receiving;
+	}
+	return error;
+}
+
+static struct ry_region *find_or_make(struct ry_engine *engine, const struct ry_memory *memory)
+{
+	uint64_t key = (uintptr_t)memory->start ^ memory->length * UINT64_C(0xff51afd7ed558ccd);
+	struct ry_region *region = ry_map_find(&engine->regions_by_range, key);
+	if (region && region->memory.start == memory->start &&
+	    region->memory.length == memory->length)
+		return region;
+	region = ry_allocate(sizeof(*region) + 2 * sizeof(struct ry_mr) * engine->lane_count);
+	if (!region)
+		return NULL;
+	region->by_range.key = key;
+	region->engine = engine;
+	region->memory = *memory;
+	ry_map_add(&engine->regions_by_range, &region->by_range);
+	ry_list_append(&engine->regions, &region->link);
+	return region;
+}
+
+static void abort_if_using(struct ry_comm *comm, const struct ry_region *region)
+{
+	if (region->uses && ry_comm_uses(comm, region))
+		ry_comm_hang_up(comm, RY_FAULT_ABORTED);
+}
+
+static void free_if_unheld(struct ry_region *region)
+{
+	struct ry_engine *engine = region->engine;
+	if (region->holders)
+		return;
+	if (region->uses) /* by a comm that borrowed another's registration */
+		RY_LIST_EACH (peer, &engine->peers, struct ry_peer, link)
+			RY_LIST_EACH (comm, &peer->comms, struct ry_comm, peer_link)
+				abort_if_using(comm, region);
+	for (unsigned i = 0; i < 2 * engine->lane_count; i++) {
+		struct ry_lane *lane = &engine->in_lanes[i];
+		if (!region->mrs[i].handle)
+			continue;
+		ry_lock(&lane->lock);
+		ry_endpoint_deregister(lane->endpoint, &region->mrs[i]);
+		ry_unlock(&lane->lock);
+	}
+	ry_map_remove(&engine->regions_by_range, &region->by_range);
+	ry_list_remove(&region->link);
+	free(region);
+}
+
+static struct holding *find_holding(const struct ry_comm *comm, const struct ry_region *region)
+{
+	RY_LIST_EACH (holding, &comm->holdings, struct holding, link)
+		if (holding->region == region)
+			return holding;
+	return NULL;
+}
+
+static int hold(struct ry_comm *comm, struct ry_region *region)
+{
+	struct holding *holding = find_holding(comm, region);
+	if (!holding) {
+		holding = ry_allocate(sizeof(*holding));
+		if (!holding)
+			return -ENOMEM;
+		holding->region = region;
+		region->holders++;
+		ry_list_append(&comm->holdings, &holding->link);
+	}
+	holding->count++;
+	return 0;
+}
+
+static void release(struct ry_comm *comm, struct holding *holding)
+{
+	struct ry_region *region = holding->region;
+	ry_list_remove(&holding->link);
+	free(holding);
+	abort_if_using(comm, region);
+	region->holders--;
+	free_if_unheld(region);
+}
+
+int ry_register(struct ry_comm *comm, const struct ry_memory *memory, struct ry_region **out)
+{
+	struct ry_engine *engine = comm->engine;
+	ry_lock(&engine->lock);
+	/* Bulk needs a registration first, so this starts the workers off the data path. */
+	ry_lanes_staff(engine);
+	struct ry_region *region = find_or_make(engine, memory);
+	int error = region ? register_for(region, comm->sends) : 0;
+	if (!error && (!region || hold(comm, region))) {
+		RY_WARN("cannot register %zu bytes: out of memory.", memory->length);
+		error = -ENOMEM;
+	}
+	if (!error)
+		*out = region;
+	else if (region)
+		free_if_unheld(region);
+	ry_unlock(&engine->lock);
+	return error;
+}
+
+void ry_deregister(struct ry_comm *comm, struct ry_region *region)
+{
+	struct ry_engine *engine = comm->engine;
+	ry_lock(&engine->lock);
+	struct holding *holding = find_holding(comm, region);
+	if (!holding)
+		RY_WARN("ignoring the release of a registration that this comm does not hold.");
+	else if (!--holding->count)
+		release(comm, holding);
+	ry_outbox_flush(engine);
+	ry_unlock(&engine->lock);
+}
+
+void ry_regions_release_all(struct ry_comm *comm)
+{
+	RY_LIST_EACH (holding, &comm->holdings, struct holding, link)
+		release(comm, holding);
+}
+
+int ry_region_complain(const struct ry_comm *comm, const struct ry_region *region, const void *data,
+		       size_t size)
+{
+	const char *verb = comm->sends ? "send" : "receive";
+	if (!region || region->engine != comm->engine ||
+	    !(comm->sends ? region->for_sending : region->for_receiving))
+		RY_WARN("cannot %s %zu bytes at %p: they were not registered on this comm.", verb,
+			size, data);
+	else
+		RY_WARN("cannot %s %zu bytes at %p: their registration covers only %zu bytes at %p.",
+			verb, size, data, region->memory.length, region->memory.start);
+	return -EDOM;
+}

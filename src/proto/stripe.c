@@ -1,0 +1,57 @@
+#include "proto/stripe.h"
+
+#include "base/system.h"
+
+/* Larger chunks save nothing more, and leave a lane no chance to make up for another. */
+#define LARGEST_USEFUL_CHUNK RY_MIB
+
+#define MEMORY (100 * RY_MS)
+#define STALE_AFTER (250 * RY_MS)
+
+uint32_t ry_chunk_size(uint32_t size, unsigned routes, uint32_t smallest)
+{
+	uint64_t pieces = ry_clamp(size / smallest, 1, routes);
+	uint64_t chunk = ry_min(ry_divide_up(size, pieces), ry_max(LARGEST_USEFUL_CHUNK, smallest));
+	chunk = ry_max(chunk, ry_divide_up(size, RY_MAX_CHUNKS));
+	return (uint32_t)ry_round_up(ry_max(chunk, 1), RY_CHUNK_ALIGNMENT);
+}
+
+void ry_pace_init(struct ry_pace *pace, unsigned speed_mbps)
+{
+	/* The link's speed is a first guess, with the weight of one millisecond. */
+	*pace = (struct ry_pace){ .recent_bytes = speed_mbps * UINT64_C(125), .recent_time = RY_MS };
+}
+
+void ry_pace_start(struct ry_pace *pace, uint64_t bytes, uint64_t now)
+{
+	if (!pace->backlog) {
+		if (now - pace->counted_until > STALE_AFTER && pace->recent_time > 8 * RY_MS) {
+			pace->recent_bytes = pace->recent_bytes / 8 + 1;
+			pace->recent_time /= 8;
+		}
+		pace->counted_until = now;
+	}
+	pace->backlog += bytes;
+}
+
+void ry_pace_finish(struct ry_pace *pace, uint64_t bytes, bool delivered, uint64_t now)
+{
+	pace->backlog -= bytes;
+	pace->recent_bytes += delivered ? bytes : 0;
+	pace->recent_time += now - pace->counted_until;
+	pace->counted_until = now;
+	while (pace->recent_time > MEMORY) {
+		pace->recent_bytes = pace->recent_bytes / 2 + 1;
+		pace->recent_time /= 2;
+	}
+}
+
+double ry_pace_forecast(const struct ry_pace *pace, uint64_t bytes, uint64_t now)
+{
+	uint64_t since = now - pace->counted_until;
+	/* A path that is never used could never show that it has recovered. */
+	if (!pace->backlog && since > STALE_AFTER)
+		return 0;
+	uint64_t time = pace->recent_time + (pace->backlog ? since : 0);
+	return (double)(pace->backlog + bytes) * (double)time / (double)pace->recent_bytes;
+}
