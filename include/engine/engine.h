@@ -50,9 +50,9 @@ void ry_plan_make(const struct ry_engine_config *config, struct ry_plan *plan);
 
 int ry_engine_open(const struct ry_engine_config *config, struct ry_engine **out);
 
-/* Hangs up every comm, and lingers until the peers have what we reported as sent. Afterwards the
- * engine is inert, but other threads may still call it. */
-void ry_engine_leave(struct ry_engine *engine);
+/* Hangs up every comm, and lingers until the peers have what we reported as sent, or until 2 s
+ * after `began`. Afterwards the engine is inert, but other threads may still call it. */
+void ry_engine_leave(struct ry_engine *engine, uint64_t began);
 void ry_engine_close(struct ry_engine *engine); /* Takes NULL. */
 
 /* Does what NCCL is not there to do. Returns whether it wants the next visit soon. */

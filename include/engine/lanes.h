@@ -7,6 +7,10 @@
 int ry_lanes_open(struct ry_engine *engine);
 void ry_lanes_close(struct ry_engine *engine);
 
+/* Some providers take writes only from endpoints that the target knows. */
+void ry_lanes_admit_writer(const struct ry_engine *engine, struct ry_lane *lane,
+			   const struct ry_address *writer);
+
 /* Hands the lanes to workers, if there are CPUs to spare; and takes them back. */
 void ry_lanes_staff(struct ry_engine *engine);
 void ry_lanes_unstaff(struct ry_engine *engine);

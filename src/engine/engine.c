@@ -198,7 +198,7 @@ static bool worth_lingering(const struct ry_engine *engine, uint64_t waited)
 	return false;
 }
 
-void ry_engine_leave(struct ry_engine *engine)
+void ry_engine_leave(struct ry_engine *engine, uint64_t began)
 {
 	ry_lock(&engine->lock);
 	engine->leaving = true;
@@ -210,7 +210,6 @@ void ry_engine_leave(struct ry_engine *engine)
 		ry_peer_watch(peer);
 		ry_outbox_flush_soon(peer);
 	}
-	uint64_t began = ry_now();
 	for (visit(engine); worth_lingering(engine, ry_now() - began); visit(engine)) {
 		ry_unlock(&engine->lock);
 		ry_sleep(LINGER_PAUSE);

@@ -13,6 +13,19 @@
 #define REOPEN_AFTER_ABORT (10 * RY_MS)
 #define REOPEN_AFTER_FAILURE RY_SECOND
 
+void ry_lanes_admit_writer(const struct ry_engine *engine, struct ry_lane *lane,
+			   const struct ry_address *writer)
+{
+	if (!engine->config.nics[0]->traits.resolves_writers || lane->outgoing || !lane->endpoint ||
+	    !writer->length)
+		return;
+	uint64_t unused;
+	ry_lock(&lane->lock);
+	/* If this fails so do that writer's writes, and its deadline tells. */
+	(void)ry_endpoint_resolve(lane->endpoint, writer, &unused);
+	ry_unlock(&lane->lock);
+}
+
 static int open_lane(struct ry_engine *engine, struct ry_lane *lane)
 {
 	unsigned rail = lane->number % engine->lane_count / engine->plan.lanes_per_rail;
@@ -29,6 +42,9 @@ static int open_lane(struct ry_engine *engine, struct ry_lane *lane)
 	lane->endpoint = endpoint;
 	ry_unlock(&lane->lock);
 	lane->epoch = engine->epoch;
+	RY_LIST_EACH (peer, &engine->peers, struct ry_peer, link)
+		for (unsigned i = 0; i < RY_MAX_LANES && !peer->departed; i++)
+			ry_lanes_admit_writer(engine, lane, &peer->out_lanes[i].address);
 	error = ry_regions_register_on(engine, lane);
 	if (error)
 		ry_lane_shut(lane);

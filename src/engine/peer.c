@@ -169,6 +169,8 @@ void ry_peer_on_endpoint(struct ry_peer *peer, const struct ry_endpoint_record *
 		break;
 	default:
 		peer->out_lanes[endpoint->index] = lane;
+		for (unsigned i = 0; i < peer->engine->lane_count; i++)
+			ry_lanes_admit_writer(peer->engine, &peer->engine->in_lanes[i], &lane.address);
 		break;
 	}
 }
