@@ -59,7 +59,8 @@ static inline void ry_request_begin(struct ry_comm *comm, struct ry_request *req
 	request->comm = comm;
 	request->done = done;
 	comm->requests++;
-	ry_list_append(done ? &comm->finished_requests : &comm->unfinished_requests, &request->link);
+	ry_list_append(done ? &comm->finished_requests : &comm->unfinished_requests,
+		       &request->link);
 	if (!done) {
 		comm->unfinished++;
 		comm->peer->pending++;

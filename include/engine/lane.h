@@ -82,7 +82,8 @@ void ry_lane_shut(struct ry_lane *lane);
 
 static inline struct ry_chunk *ry_chunk_stack_take(_Atomic(struct ry_chunk *) *stack)
 {
-	return atomic_load_explicit(stack, memory_order_relaxed) ? atomic_exchange(stack, NULL) : NULL;
+	return atomic_load_explicit(stack, memory_order_relaxed) ? atomic_exchange(stack, NULL)
+								 : NULL;
 }
 
 static inline bool ry_lane_take_arrival(struct ry_lane *lane, uint32_t *immediate)

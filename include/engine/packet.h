@@ -17,9 +17,9 @@ struct ry_packet {
 	struct ry_list link;
 	struct ry_peer *peer;
 	enum ry_packet_use use;
-	bool posted;  /* The provider has it. */
-	bool retired; /* Free it once the provider is done. */
-	uint8_t path; /* where it was last posted */
+	bool posted;			      /* The provider has it. */
+	bool retired;			      /* Free it once the provider is done. */
+	uint8_t path;			      /* where it was last posted */
 	_Alignas(64) struct ry_header header; /* The records follow. */
 };
 

@@ -1,4 +1,5 @@
-/* receive.h: the receiving end of a comm: posted buffers, the messages that meet them, and grants. */
+/* receive.h: the receiving end of a comm: posted buffers, the messages that meet them, and grants.
+ */
 #pragma once
 
 #include "engine/comm.h"

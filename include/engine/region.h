@@ -13,7 +13,7 @@ struct ry_region {
 	unsigned holders;
 	unsigned uses; /* unfinished messages and buffers in it */
 	bool for_sending, for_receiving;
-	bool one_key;	     /* All incoming lanes know it by the same key. */
+	bool one_key;	    /* All incoming lanes know it by the same key. */
 	struct ry_mr mrs[]; /* by lane number */
 };
 

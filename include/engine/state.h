@@ -29,8 +29,8 @@ struct ry_engine {
 	struct ry_plan plan;
 	uint64_t token;
 
-	unsigned lane_count; /* in each direction */
-	unsigned width;	     /* how many lanes of a rail one path uses */
+	unsigned lane_count;		      /* in each direction */
+	unsigned width;			      /* how many lanes of a rail one path uses */
 	struct ry_lane *in_lanes, *out_lanes; /* one array, in this order */
 	uint32_t epoch;			      /* grows whenever lanes open */
 	uint32_t fenced_in_lanes, fenced_out_lanes;

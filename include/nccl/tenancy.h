@@ -1,14 +1,14 @@
 /* tenancy.h: which engine serves which communicator on which device.
- * Each gets its own, opened on first use, until the provider's endpoints run short; then they share.
- * Threads: any. */
+ * Each gets its own, opened on first use, until the provider's endpoints run short; then they
+ * share. Threads: any. */
 #pragma once
 
 #include "engine/engine.h"
 
 struct ry_tenant {
 	/* From ABI v11, the communicator's context, which keeps its engines until it is evicted.
-	 * Before that, something that stands for the calling thread; an engine then ends with its last
-	 * listener or comm. */
+	 * Before that, something that stands for the calling thread; an engine then ends with its
+	 * last listener or comm. */
 	const void *owner;
 	bool lasting;
 	int device;

@@ -40,7 +40,7 @@ struct ry_header {
 	uint8_t reserved;
 	uint32_t length;
 	uint32_t number;
-	uint32_t ack; /* the number that the sender expects next */
+	uint32_t ack;	   /* the number that the sender expects next */
 	uint64_t to, from; /* engine tokens */
 };
 

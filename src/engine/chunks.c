@@ -22,7 +22,8 @@ static void lay_routes(struct ry_peer *peer)
 {
 	struct ry_engine *engine = peer->engine;
 	unsigned ours = engine->plan.lanes_per_rail, theirs = peer->hello.lanes_per_rail;
-	peer->routes_per_path = ry_min(ry_min(engine->width, theirs), RY_MAX_LANES / peer->path_count);
+	peer->routes_per_path =
+		ry_min(ry_min(engine->width, theirs), RY_MAX_LANES / peer->path_count);
 	for (unsigned i = 0; i < peer->path_count * peer->routes_per_path; i++) {
 		struct ry_path *path = &peer->paths[i / peer->routes_per_path];
 		peer->routes[i] = (struct ry_route){
@@ -205,7 +206,8 @@ uint32_t ry_chunks_stuck_lanes(struct ry_engine *engine)
 		RY_LIST_EACH (chunk, &engine->out_lanes[i].chunks, struct ry_chunk, link) {
 			if (!chunk->orphaned_at && orphaned(chunk))
 				chunk->orphaned_at = engine->clock;
-			if (chunk->orphaned_at && engine->clock - chunk->orphaned_at > ORPHAN_PATIENCE)
+			if (chunk->orphaned_at &&
+			    engine->clock - chunk->orphaned_at > ORPHAN_PATIENCE)
 				lanes |= RY_BIT(i);
 		}
 	}

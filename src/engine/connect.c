@@ -128,8 +128,8 @@ bool ry_connect_greet(struct ry_comm *comm)
 		request->send_comm = comm->id;
 		request->listener = ry_sender(comm)->by_listener.key;
 	} else {
-		struct ry_accept *accept =
-			ry_outbox_add(comm->peer, RY_RECORD_ACCEPT, comm->remote_id, sizeof(*accept));
+		struct ry_accept *accept = ry_outbox_add(comm->peer, RY_RECORD_ACCEPT,
+							 comm->remote_id, sizeof(*accept));
 		if (!accept)
 			return false;
 		accept->receive_comm = comm->id;

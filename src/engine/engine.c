@@ -28,11 +28,10 @@ static int make_tables(struct ry_engine *engine)
 	ry_pool_init(&engine->chunks, sizeof(struct ry_chunk));
 	ry_pool_init(&engine->parked, sizeof(struct ry_parked));
 	ry_pool_init(&engine->blocks, sizeof(struct ry_block));
-	bool failed = ry_map_init(&engine->peers_by_token) ||
-		      ry_map_init(&engine->listeners_by_token) ||
-		      ry_map_init(&engine->connects_by_token) ||
-		      ry_map_init(&engine->regions_by_range) || ry_table_init(&engine->comms) ||
-		      ry_table_init(&engine->slots);
+	bool failed =
+		ry_map_init(&engine->peers_by_token) || ry_map_init(&engine->listeners_by_token) ||
+		ry_map_init(&engine->connects_by_token) || ry_map_init(&engine->regions_by_range) ||
+		ry_table_init(&engine->comms) || ry_table_init(&engine->slots);
 	return failed ? -ENOMEM : 0;
 }
 

@@ -62,7 +62,8 @@ static void warn(const struct ry_comm *comm)
 		RY_WARN("cannot connect to %s: it has no memory for another connection.", peer);
 		break;
 	case RY_FAULT_BAD_RECORD:
-		RY_WARN("%s broke the protocol with a record of type %" PRId64 ".", peer, details[0]);
+		RY_WARN("%s broke the protocol with a record of type %" PRId64 ".", peer,
+			details[0]);
 		break;
 	case RY_FAULT_LANE_LOST:
 		RY_WARN("cannot reopen an endpoint for the connection with %s: %s.", peer,

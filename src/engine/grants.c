@@ -144,8 +144,9 @@ static bool send_grant(struct ry_receive_comm *receiver, struct ry_buffer *buffe
 	unsigned keys = !region || region->one_key ? 1 : engine->lane_count;
 	if (engine->fenced_in_lanes || (!buffer->slot && engine->slots.count == RY_TABLE_CAPACITY))
 		return false;
-	struct ry_grant_record *grant = ry_outbox_add(comm->peer, RY_RECORD_GRANT, comm->remote_id,
-						      sizeof(*grant) + keys * sizeof(grant->keys[0]));
+	struct ry_grant_record *grant =
+		ry_outbox_add(comm->peer, RY_RECORD_GRANT, comm->remote_id,
+			      sizeof(*grant) + keys * sizeof(grant->keys[0]));
 	if (!grant)
 		return false;
 	grant->record.kind = kind_of_grant(buffer);

@@ -153,8 +153,7 @@ static bool take_in(struct ry_engine *engine, unsigned rail, struct ry_packet *p
 		    size_t length)
 {
 	const struct ry_header *header = &packet->header;
-	bool ours = ry_packet_well_formed(ry_packet_bytes(packet),
-					  length) &&
+	bool ours = ry_packet_well_formed(ry_packet_bytes(packet), length) &&
 		    header->to == engine->token;
 	struct ry_peer *peer = ours ? find_sender(engine, header) : NULL;
 	if (!peer) {

@@ -111,9 +111,11 @@ static bool poll_endpoint(struct ry_lane *lane)
 			lane->posted--;
 			push(&lane->returned, chunk);
 		} else if (!lane->outgoing) {
-			unsigned added = atomic_load_explicit(&lane->arrivals_added, memory_order_relaxed);
+			unsigned added =
+				atomic_load_explicit(&lane->arrivals_added, memory_order_relaxed);
 			lane->arrivals[added % RY_ARRIVALS] = completions[i].value;
-			atomic_store_explicit(&lane->arrivals_added, added + 1, memory_order_release);
+			atomic_store_explicit(&lane->arrivals_added, added + 1,
+					      memory_order_release);
 		}
 	}
 	return count > 0;

@@ -104,7 +104,8 @@ void ry_lanes_staff(struct ry_engine *engine)
 	if (ry_endpoint_wait_fd(engine->in_lanes[0].endpoint) < 0)
 		staff.per_rank = staff.per_process = 0;
 	if (engine->config.settings.lanes == RY_AUTO)
-		engine->width = ry_clamp(staff.per_rank / engine->config.rail_count, 1, engine->width);
+		engine->width =
+			ry_clamp(staff.per_rank / engine->config.rail_count, 1, engine->width);
 	for (unsigned i = 0; i < engine->lane_count && staff.per_process; i++)
 		ry_workers_adopt(&engine->in_lanes[i], &engine->out_lanes[i], staff.per_process,
 				 engine->config.settings.spin * RY_US);

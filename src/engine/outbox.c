@@ -6,7 +6,8 @@
 #include <errno.h>
 #include <string.h>
 
-/* On tcp each refused post to a dead peer opens a socket, so after this many the ticks take over. */
+/* On tcp each refused post to a dead peer opens a socket, so after this many the ticks take over.
+ */
 #define EAGER_RETRIES 200
 #define LONGEST_PAUSE (250 * RY_MS)
 #define SPARES_PER_PATH 8
@@ -46,8 +47,8 @@ static bool fits_inject(const struct ry_peer *peer, size_t length)
 	return length <= peer->engine->config.nics[0]->traits.max_inject;
 }
 
-/* `packet` may be NULL if the bytes fit an inject. Any failure counts as "not now": a path that stays
- * that way is found out by the deadlines. */
+/* `packet` may be NULL if the bytes fit an inject. Any failure counts as "not now": a path that
+ * stays that way is found out by the deadlines. */
 static bool post(struct ry_peer *peer, struct ry_header *header, struct ry_packet *packet,
 		 bool ack_now)
 {
@@ -109,7 +110,8 @@ static bool post_unsent(struct ry_peer *peer)
 		if (!post(peer, &packet->header, packet, ack_now))
 			return false;
 		peer->channel.sent++;
-		peer->unsent = RY_LIST_ITEM(&peer->unacked, packet->link.next, struct ry_packet, link);
+		peer->unsent =
+			RY_LIST_ITEM(&peer->unacked, packet->link.next, struct ry_packet, link);
 	}
 	peer->open = NULL;
 	return true;

@@ -122,7 +122,8 @@ static bool announce_lanes(struct ry_peer *peer, enum ry_endpoint_kind kind,
 			   const struct ry_lane *lanes, uint32_t *owed)
 {
 	RY_EACH_BIT (i, *owed) {
-		if (lanes[i].endpoint && !announce(peer, kind, i, lanes[i].epoch, lanes[i].endpoint))
+		if (lanes[i].endpoint &&
+		    !announce(peer, kind, i, lanes[i].epoch, lanes[i].endpoint))
 			return false;
 		*owed &= ~RY_BIT(i);
 	}
@@ -170,7 +171,8 @@ void ry_peer_on_endpoint(struct ry_peer *peer, const struct ry_endpoint_record *
 	default:
 		peer->out_lanes[endpoint->index] = lane;
 		for (unsigned i = 0; i < peer->engine->lane_count; i++)
-			ry_lanes_admit_writer(peer->engine, &peer->engine->in_lanes[i], &lane.address);
+			ry_lanes_admit_writer(peer->engine, &peer->engine->in_lanes[i],
+					      &lane.address);
 		break;
 	}
 }

@@ -16,7 +16,8 @@
 #define PROMISES(engine) \
 	(const struct ry_promise[]){ { &(engine)->receives, RY_MAX_RECEIVES }, \
 				     { &(engine)->parked, RY_MAX_PARKED }, \
-				     { &(engine)->blocks, RY_CREDIT_PER_COMM } }, 3
+				     { &(engine)->blocks, RY_CREDIT_PER_COMM } }, \
+		3
 
 int ry_receive_open(struct ry_receive_comm *receiver)
 {
@@ -217,7 +218,8 @@ void ry_receive_release_buffers(struct ry_receive_comm *receiver)
 {
 	struct ry_engine *engine = receiver->comm.engine;
 	uint32_t lanes = 0;
-	RY_LIST_EACH (receive, &receiver->comm.unfinished_requests, struct ry_receive, request.link) {
+	RY_LIST_EACH (receive, &receiver->comm.unfinished_requests, struct ry_receive,
+		      request.link) {
 		RY_EACH_BUFFER (buffer, receive) {
 			if (buffer->slot)
 				lanes |= ry_lanes_open_since(engine, buffer->epoch);

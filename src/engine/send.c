@@ -11,7 +11,8 @@
 
 #define PROMISES(engine) \
 	(const struct ry_promise[]){ { &(engine)->sends, RY_MAX_SENDS }, \
-				     { &(engine)->grants, (size_t)RY_MAX_GRANTS } }, 2
+				     { &(engine)->grants, (size_t)RY_MAX_GRANTS } }, \
+		2
 
 int ry_send_open(struct ry_send_comm *sender)
 {
@@ -126,7 +127,8 @@ static struct ry_send *send_bulk(struct ry_send_comm *sender, const void *data, 
 				 int32_t tag, struct ry_region *region)
 {
 	struct ry_comm *comm = &sender->comm;
-	struct ry_ask *ask = ry_outbox_add(comm->peer, RY_RECORD_ASK, comm->remote_id, sizeof(*ask));
+	struct ry_ask *ask =
+		ry_outbox_add(comm->peer, RY_RECORD_ASK, comm->remote_id, sizeof(*ask));
 	if (!ask)
 		return NULL;
 	ask->tag = tag;

@@ -55,7 +55,8 @@ static bool on_first_grant(struct ry_send_comm *sender, const struct ry_grant_re
 		if (!ry_history_advance(&sender->history, record->position))
 			return false;
 		if (!ry_history_claim(&sender->history, record->tag, &position)) {
-			ry_list_append(&sender->open_grants, &new_grant(sender, record)->match.link);
+			ry_list_append(&sender->open_grants,
+				       &new_grant(sender, record)->match.link);
 			return true;
 		}
 	}

@@ -1,8 +1,8 @@
 /* The timers of a peer: acknowledgements, resending, signs of life and deadlines. */
 #include "base/system.h"
+#include "engine/chunks.h"
 #include "engine/comm.h"
 #include "engine/outbox.h"
-#include "engine/chunks.h"
 
 #define PING_INTERVAL (200 * RY_MS)
 

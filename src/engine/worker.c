@@ -12,7 +12,8 @@
 #define MAX_LANES_PER_WORKER 512
 #define RESTLESS_SLEEP_MS 1
 
-/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): engines read `asleep` for every chunk. */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): engines read `asleep` for every chunk.
+ */
 struct ry_worker {
 	atomic_bool asleep;
 	atomic_bool rescan;
@@ -131,7 +132,8 @@ static void *work(void *argument)
 {
 	struct ry_worker *worker = argument;
 	while (!worker->stop) {
-		/* A pass that began with `asleep` set has seen every chunk submitted without a ring. */
+		/* A pass that began with `asleep` set has seen every chunk submitted without a
+		 * ring. */
 		bool may_sleep = worker->asleep;
 		bool moved = drive_lanes(worker);
 		if (worker->busy) {

@@ -36,8 +36,9 @@ static ry_nccl_result init_v11(void **context, uint64_t communicator_id,
 #define FIELDS_V8(from) FIELDS_V7(from), .registration_is_global = (from).registration_is_global
 #define FIELDS_V9(from) \
 	FIELDS_V8(from), .force_flush = (from).force_flush, \
-		.members = narrow_members(&(from).members), .max_p2p_bytes = (from).max_p2p_bytes, \
-		.max_collective_bytes = (from).max_collective_bytes
+			 .members = narrow_members(&(from).members), \
+			 .max_p2p_bytes = (from).max_p2p_bytes, \
+			 .max_collective_bytes = (from).max_collective_bytes
 #define FIELDS_V11(from) FIELDS_V9(from), .max_multi_request = (from).max_multi_request
 
 static struct ry_nccl_members_v9 narrow_members(const struct ry_nccl_members_v12 *members)
@@ -55,8 +56,8 @@ static struct ry_nccl_members_v9 narrow_members(const struct ry_nccl_members_v12
 		struct ry_nccl_properties_v12 newest; \
 		int error = ry_plugin_properties(device, &newest); \
 		if (!error) \
-			*properties = \
-				(struct ry_nccl_properties_v##version){ FIELDS_V##version(newest) }; \
+			*properties = (struct ry_nccl_properties_v##version){ FIELDS_V##version( \
+				newest) }; \
 		return ry_to_nccl(error); \
 	}
 
@@ -159,63 +160,33 @@ static ry_nccl_result irecv_v9(void *comm, int count, void **data, size_t *sizes
 	.close_recv = ry_nccl_close_comm, .close_listen = ry_nccl_close_listen
 
 EXPORTED struct ry_nccl_net_v6 ncclNetPlugin_v6 = {
-	UNCHANGED_MEMBERS,
-	.init = init_v6,
-	.get_properties = properties_v6,
-	.listen = listen_v6,
-	.connect = connect_v6,
-	.accept = ry_nccl_accept,
-	.reg_mr = reg_mr_v6,
-	.isend = isend_v6,
-	.irecv = irecv_v6,
+	UNCHANGED_MEMBERS,   .init = init_v6,	    .get_properties = properties_v6,
+	.listen = listen_v6, .connect = connect_v6, .accept = ry_nccl_accept,
+	.reg_mr = reg_mr_v6, .isend = isend_v6,	    .irecv = irecv_v6,
 };
 
 EXPORTED struct ry_nccl_net_v7 ncclNetPlugin_v7 = {
-	UNCHANGED_MEMBERS,
-	.init = init_v6,
-	.get_properties = properties_v7,
-	.listen = listen_v6,
-	.connect = connect_v7,
-	.accept = accept_v7,
-	.reg_mr = reg_mr_v6,
-	.isend = isend_v6,
-	.irecv = irecv_v6,
+	UNCHANGED_MEMBERS,   .init = init_v6,	    .get_properties = properties_v7,
+	.listen = listen_v6, .connect = connect_v7, .accept = accept_v7,
+	.reg_mr = reg_mr_v6, .isend = isend_v6,	    .irecv = irecv_v6,
 };
 
 EXPORTED struct ry_nccl_net_v8 ncclNetPlugin_v8 = {
-	UNCHANGED_MEMBERS,
-	.init = init_v6,
-	.get_properties = properties_v8,
-	.listen = listen_v6,
-	.connect = connect_v7,
-	.accept = accept_v7,
-	.reg_mr = ry_nccl_reg_mr,
-	.isend = isend_v6,
-	.irecv = irecv_v6,
+	UNCHANGED_MEMBERS,	  .init = init_v6,	 .get_properties = properties_v8,
+	.listen = listen_v6,	  .connect = connect_v7, .accept = accept_v7,
+	.reg_mr = ry_nccl_reg_mr, .isend = isend_v6,	 .irecv = irecv_v6,
 };
 
 EXPORTED struct ry_nccl_net_v9 ncclNetPlugin_v9 = {
-	UNCHANGED_MEMBERS,
-	.init = init_v6,
-	.get_properties = properties_v9,
-	.listen = listen_v6,
-	.connect = connect_v7,
-	.accept = accept_v7,
-	.reg_mr = ry_nccl_reg_mr,
-	.isend = isend_v9,
-	.irecv = irecv_v9,
+	UNCHANGED_MEMBERS,	  .init = init_v6,	 .get_properties = properties_v9,
+	.listen = listen_v6,	  .connect = connect_v7, .accept = accept_v7,
+	.reg_mr = ry_nccl_reg_mr, .isend = isend_v9,	 .irecv = irecv_v9,
 };
 
 EXPORTED struct ry_nccl_net_v10 ncclNetPlugin_v10 = {
-	UNCHANGED_MEMBERS,
-	.init = init_v10,
-	.get_properties = properties_v9,
-	.listen = listen_v6,
-	.connect = connect_v10,
-	.accept = accept_v7,
-	.reg_mr = ry_nccl_reg_mr,
-	.isend = ry_nccl_isend,
-	.irecv = ry_nccl_irecv,
+	UNCHANGED_MEMBERS,	  .init = init_v10,	  .get_properties = properties_v9,
+	.listen = listen_v6,	  .connect = connect_v10, .accept = accept_v7,
+	.reg_mr = ry_nccl_reg_mr, .isend = ry_nccl_isend, .irecv = ry_nccl_irecv,
 };
 
 EXPORTED struct ry_nccl_net_v11 ncclNetPlugin_v11 = {

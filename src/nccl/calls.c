@@ -43,7 +43,8 @@ ry_nccl_result ry_nccl_listen(void *context, int device, void *handle, void **li
 	int error = ry_plugin_engine(context, device, -1, &engine);
 	if (error)
 		return ry_to_nccl(error);
-	error = ry_listen(engine, ry_plugin_owner(context), handle, (struct ry_listener **)listener);
+	error = ry_listen(engine, ry_plugin_owner(context), handle,
+			  (struct ry_listener **)listener);
 	ry_tenancy_exit(engine);
 	return ry_to_nccl(error);
 }
@@ -77,7 +78,8 @@ ry_nccl_result ry_nccl_reg_mr(void *comm, void *data, size_t size, int kind, voi
 	if (!comm)
 		return missing("regMr", "comm");
 	if (kind != RY_NCCL_PTR_HOST) {
-		RY_WARN("cannot register memory of type %d: this device takes only host memory.", kind);
+		RY_WARN("cannot register memory of type %d: this device takes only host memory.",
+			kind);
 		return RY_NCCL_INVALID_ARGUMENT;
 	}
 	if (!data && size)

@@ -90,5 +90,6 @@ void ry_devices_describe(char *text, size_t size)
 {
 	size_t at = 0;
 	for (int i = 0; i < ry_devices_count() && at < size; i++)
-		at += (size_t)snprintf(text + at, size - at, "%s%s", i ? " " : "", list.nics[i].name);
+		at += (size_t)snprintf(text + at, size - at, "%s%s", i ? " " : "",
+				       list.nics[i].name);
 }

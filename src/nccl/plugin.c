@@ -64,7 +64,8 @@ static void announce(void)
 	ry_fabric_version(&major, &minor);
 	RY_INFO("version %s, provider %s (libfabric %u.%u), rails %s, lanes per rail up to %u, "
 		"memory host",
-		PACKAGE_VERSION, config.nics[0]->provider, major, minor, rails, plan.lanes_per_rail);
+		PACKAGE_VERSION, config.nics[0]->provider, major, minor, rails,
+		plan.lanes_per_rail);
 }
 
 static int start(void)

@@ -19,7 +19,8 @@ uint32_t ry_chunk_size(uint32_t size, unsigned routes, uint32_t smallest)
 void ry_pace_init(struct ry_pace *pace, unsigned speed_mbps)
 {
 	/* The link's speed is a first guess, with the weight of one millisecond. */
-	*pace = (struct ry_pace){ .recent_bytes = speed_mbps * UINT64_C(125), .recent_time = RY_MS };
+	*pace = (struct ry_pace){ .recent_bytes = speed_mbps * UINT64_C(125),
+				  .recent_time = RY_MS };
 }
 
 void ry_pace_start(struct ry_pace *pace, uint64_t bytes, uint64_t now)
