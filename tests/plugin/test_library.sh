@@ -1,7 +1,7 @@
 #!/bin/bash
 # What the built library exports and needs, as the dynamic linker sees it.
+# shellcheck disable=SC2317 source=tests/support/tap.sh
 set -uo pipefail
-# shellcheck source=tests/support/tap.sh
 . "$TEST_SOURCE_DIR/tests/support/tap.sh"
 
 library=$TEST_BUILD_DIR/.libs/libnccl-net-railyard.so
