@@ -1,0 +1,89 @@
+/* Endpoints on emulated hardware. The strict provider ends the process at any breach of its rules.
+ */
+#include "ofi/rig.h"
+#include "support/suite.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* More than an endpoint has receives for, where each immediate uses one up. */
+#define WRITES 600
+
+/* Not "opx-lost-immediate": nothing in its offer shows that its immediates vanish. */
+static const char *const personalities[] = { "efa-both", "efa-direct", "efa-direct-rx-cq-data",
+					     "efa",	 "cxi",	       "cxi-writedata",
+					     "opx",	 "opx-stub" };
+
+static void open_emulated(struct rig *rig, int personality, enum ry_role role)
+{
+	*rig = (struct rig){ 0 };
+	setenv("STRICT_PROVIDER", personalities[personality], 1);
+	unsetenv("FI_PROVIDER");
+	ck_assert_int_eq(ry_nics_discover(&rig->list), 0);
+	rig->nic = &rig->list.nics[0];
+	ck_assert(!rig->nic->traits.software);
+	rig_pair(rig, role, true);
+}
+
+START_TEST(writes_keep_the_rules)
+{
+	struct rig rig;
+	struct rig_transfer transfer;
+	uint64_t writer;
+	open_emulated(&rig, _i, RY_ROLE_OUT);
+	if (rig.nic->traits.resolves_writers)
+		ck_assert_int_eq(ry_endpoint_resolve(rig.to.endpoint,
+						     ry_endpoint_address(rig.from.endpoint),
+						     &writer),
+				 0);
+	rig_prepare(&rig, &transfer, 20000);
+	for (uint32_t i = 0; i < WRITES; i++) {
+		rig.from.event_count = rig.to.event_count = 0;
+		transfer.write.immediate = transfer.source[0] = (uint8_t)i;
+		rig_post_write(&rig, &transfer);
+		rig_poll_until(&rig, 1, transfer.write.with_immediate);
+		ck_assert(rig.from.events[0].op == &transfer.op && !rig.from.events[0].error);
+		ck_assert(!transfer.write.with_immediate || rig.to.events[0].value == (uint8_t)i);
+		ck_assert(!memcmp(transfer.destination, transfer.source, transfer.write.length));
+	}
+	rig_close(&rig);
+	rig_release(&transfer);
+}
+END_TEST
+
+START_TEST(messages_keep_the_rules)
+{
+	struct rig rig;
+	struct rig_transfer buffers;
+	struct ry_op receive;
+	open_emulated(&rig, _i, RY_ROLE_CONTROL);
+	rig_prepare(&rig, &buffers, 8192);
+	size_t most = rig.nic->traits.max_inject;
+	for (unsigned injected = 0; injected < 2; injected++) {
+		RIG_POST(&rig, ry_endpoint_receive(rig.to.endpoint, buffers.destination, 8192,
+						   buffers.destination_mr.descriptor, &receive));
+		RIG_POST(&rig, injected ? ry_endpoint_inject(rig.from.endpoint, buffers.source,
+							     most, rig.target)
+					: ry_endpoint_send(rig.from.endpoint, buffers.source, 8192,
+							   buffers.source_mr.descriptor, rig.target,
+							   &buffers.op));
+		rig_poll_until(&rig, 1, injected + 1);
+		ck_assert_uint_eq(rig.to.events[injected].value, injected ? most : 8192);
+		ck_assert(!memcmp(buffers.destination, buffers.source, 8192));
+	}
+	rig_close(&rig);
+	rig_release(&buffers);
+}
+END_TEST
+
+int main(void)
+{
+	rig_confine();
+	Suite *suite = suite_create("ofi on emulated hardware");
+	TCase *tests = tcase_create("emulated");
+	tcase_add_loop_test(tests, writes_keep_the_rules, 0, COUNT(personalities));
+	tcase_add_loop_test(tests, messages_keep_the_rules, 0, COUNT(personalities));
+	suite_add_tcase(suite, tests);
+	return ry_run_suite(suite);
+}
