@@ -64,7 +64,7 @@ connecting_side_may_start_first() {
 
 strangers_are_ignored() {
 	start_listener --listen 127.0.0.1:0 || return
-	printf 'GET / HTTP/1.1\r\nHost: localhost\r\n\r\n' >"/dev/tcp/127.0.0.1/$port"
+	echo 'GET /index.html HTTP/1.0' >"/dev/tcp/127.0.0.1/$port"
 	: >"/dev/tcp/127.0.0.1/$port"
 	exec 3<>"/dev/tcp/127.0.0.1/$port" # and says nothing
 	bench --connect "127.0.0.1:$port" --sizes 8 && listener_ends 0 'ignoring .* not speak the protocol'
