@@ -17,7 +17,7 @@ START_TEST(one_line_at_start_gives_version_provider_rails_lanes_and_memory)
 	ry_transfer_each_kind(&pair.link);
 	ck_assert_int_eq(ry_logged(RY_LOGGED_ANY, "."), 1);
 	const char *const parts[] = { PACKAGE_VERSION, "\\<(net|tcp)\\>",   "rail\\>|rails\\>",
-				      "\\<lo\\>",      "3 lanes|lanes:? 3", "host" };
+				      "\\<lo\\>",      "lanes[^,]* 3", "host" };
 	for (int i = 0; i < RY_COUNT(parts); i++)
 		RY_EXPECT(ry_logged(RY_LOGGED_INFO, parts[i]) == 1, "the line lacks %s", parts[i]);
 	ry_pair_close(&pair);
@@ -38,7 +38,7 @@ START_TEST(settings_are_read_again_only_after_the_last_user_has_gone)
 	ry_communicator_close(first);
 	ry_communicator_close(second);
 	ry_communicator_close(ry_communicator_open());
-	ck_assert_int_eq(ry_logged(RY_LOGGED_INFO, "2 lanes|lanes:? 2"), 1);
+	ck_assert_int_eq(ry_logged(RY_LOGGED_INFO, "lanes[^,]* 2"), 1);
 }
 END_TEST
 

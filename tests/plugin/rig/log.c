@@ -7,7 +7,7 @@
 
 #include "plugin/rig/expect.h"
 
-#define KEPT_LINES 256
+#define KEPT_LINES 32
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int line_count;
