@@ -15,6 +15,7 @@ static FILE *start(void)
 	static const double seconds[2][3] = { { 9, 0.25, 0.125 }, { 0.5, 1, 0.75 } };
 	memset(&comparison, 0, sizeof(comparison));
 	ck_assert(ry_comparison_read_options(&comparison, 5, argv));
+	comparison.runs = 3;
 	comparison.nccl_version = "0";
 	for (int i = 0; i < 2; i++)
 		for (int run = 0; run < 3; run++)

@@ -25,7 +25,7 @@ void ry_comparison_print_help(void)
 		"  --gpus N         spread the ranks over N GPUs, or all (default 1)\n"
 		"  --patterns LIST  all-reduce, barrier, all-gather, all-to-all, overlap (default all)\n"
 		"  --sizes LIST     bytes of result on each rank (default " DEFAULT_SIZES ")\n"
-		"  --runs N         runs of each network, of which the median counts (default 3)\n"
+		"  --runs N         runs of each network, of which the median counts (default 5)\n"
 		"  --duration TIME  how long to time each pattern and size in a run (default 100ms)\n"
 		"  --timeout TIME   give up on a network after this long without progress (default 60s)\n"
 		"  --nccl PATH      libnccl.so.2 or its folder (default: the loader's, then Python's)\n"
@@ -228,7 +228,7 @@ bool ry_comparison_read_options(struct ry_comparison *comparison, int argc, char
 {
 	struct ry_job *job = &comparison->job;
 	*job = (struct ry_job){ .ranks = 2, .gpus = 1, .duration = 100 * RY_MS };
-	comparison->runs = 3;
+	comparison->runs = 5;
 	comparison->timeout = 60 * RY_SECOND;
 
 	struct selection selection = { 0 };
