@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # The command table, and `railyard settings`.
-# shellcheck disable=SC2317 source=tests/support/tap.sh
+# shellcheck source=tests/support/tap.sh
 source "$TEST_SOURCE_DIR/tests/support/tap.sh"
 PATH=$TEST_BUILD_DIR:$PATH
 unset "${!RAILYARD_@}"

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # scripts/check-layers, on trees with a planted breach.
-# shellcheck disable=SC2317 source=tests/support/tap.sh
+# shellcheck source=tests/support/tap.sh
 source "$TEST_SOURCE_DIR/tests/support/tap.sh"
 
 # check_tree_with FILE LINE

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # How scripts/test counts: no failure may pass unseen.
-# shellcheck disable=SC2317 source=tests/support/tap.sh
+# shellcheck source=tests/support/tap.sh
 source "$TEST_SOURCE_DIR/tests/support/tap.sh"
 # shellcheck source=scripts/lib/tally.sh
 source "$TEST_SOURCE_DIR/scripts/lib/tally.sh"
