@@ -105,13 +105,13 @@ static void transfer_a_group(const struct ry_link *link)
 	enum {
 		COUNT = RY_COUNT(lengths)
 	};
-	struct ry_message messages[COUNT];
+	struct ry_parcel messages[COUNT];
 	void *data[COUNT], *regions[COUNT], *sends[COUNT], *receive = NULL;
 	size_t capacities[COUNT];
 	int tags[COUNT], sizes[COUNT];
 	for (int i = COUNT - 1; i >= 0; i--) {
 		messages[i] =
-			(struct ry_message){ ry_nth(i, RY_LARGE).offset, lengths[i], 7 * i, 0 };
+			(struct ry_parcel){ ry_nth(i, RY_LARGE).offset, lengths[i], 7 * i, 0 };
 		data[i] = link->receiver.memory + messages[i].offset;
 		regions[i] = link->receiver.region;
 		capacities[i] = lengths[i] + 9;
@@ -143,14 +143,14 @@ START_TEST(optional_arguments_may_be_null)
 	ry_load(RY_NET_ABI_NEWEST);
 	const struct ry_nccl_net_v12 *net = &ry_plugin.table.v12;
 	char handle[RY_NCCL_HANDLE_BYTES];
-	void *context = ry_communicator_open(), *listener = ry_listen(context, 0, handle);
+	void *context = ry_communicator_open(), *listener = ry_listener_open(context, 0, handle);
 	void *send_comm = NULL, *receive_comm = NULL;
 	RY_AWAIT((RY_OK(net->connect(context, 0, handle, &send_comm, NULL)), send_comm));
 	RY_AWAIT((RY_OK(net->accept(listener, &receive_comm, NULL)), receive_comm));
 	struct ry_link link = { ry_end_of(send_comm, true, RY_KIB),
 				ry_end_of(receive_comm, false, RY_KIB) };
 
-	struct ry_message message = ry_nth(0, RY_SMALL);
+	struct ry_parcel message = ry_nth(0, RY_SMALL);
 	void *data = link.receiver.memory + message.offset, *receive = NULL;
 	RY_OK(net->irecv(receive_comm, 1, &data, &message.size, &message.tag, &link.receiver.region,
 			 NULL, &receive));

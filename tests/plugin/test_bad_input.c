@@ -35,8 +35,8 @@ static void overflow_a_receive(const struct ry_pair *pair, int variant)
 {
 	int kind = ry_choose(&variant, RY_COUNT(oversize));
 	bool receive_first = ry_choose(&variant, 2), after_bulk = ry_choose(&variant, 2);
-	struct ry_message sent = ry_nth(0, oversize[kind].sent);
-	struct ry_message room = ry_nth(0, oversize[kind].capacity);
+	struct ry_parcel sent = ry_nth(0, oversize[kind].sent);
+	struct ry_parcel room = ry_nth(0, oversize[kind].capacity);
 	struct ry_link link = ry_link_open(pair->sending, pair->receiving, LINK_BYTES);
 	for (int i = 0; after_bulk && i < 4; i++) /* The receiver then grants ahead. */
 		ry_transfer(&link, ry_nth(0, RY_LARGE));
@@ -80,7 +80,7 @@ END_TEST
 START_TEST(the_oldest_request_reports_the_error_of_a_later_one)
 {
 	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, LINK_BYTES);
-	struct ry_message never_sent = ry_nth(0, RY_SMALL), later = ry_nth(1, RY_SMALL);
+	struct ry_parcel never_sent = ry_nth(0, RY_SMALL), later = ry_nth(1, RY_SMALL);
 	never_sent.tag = 1;
 	void *oldest = ry_post(&pair.link.receiver, never_sent);
 	ry_post(&pair.link.receiver, later);
@@ -113,7 +113,7 @@ START_TEST(a_handle_of_another_plugin_or_version_is_refused_at_once)
 	memcpy(handle, nccl_socket, sizeof(nccl_socket));
 	expect_handle_refused(pair.sending, handle, "plugin|Railyard.*Railyard");
 
-	void *listener = ry_listen(pair.receiving, 0, genuine);
+	void *listener = ry_listener_open(pair.receiving, 0, genuine);
 	const unsigned char versions[] = { 0, 2, 255 };
 	for (int i = 0; i < RY_COUNT(versions); i++) {
 		memcpy(handle, genuine, sizeof(handle));
@@ -145,7 +145,7 @@ START_TEST(a_bad_device_index_is_refused_by_number)
 {
 	struct ry_pair pair = ry_pair_open(_i ? RY_NET_ABI_OLDEST : RY_NET_ABI_NEWEST, LINK_BYTES);
 	char genuine[RY_NCCL_HANDLE_BYTES], handle[RY_NCCL_HANDLE_BYTES], number[16];
-	void *listener = ry_listen(pair.receiving, 0, genuine), *object = NULL;
+	void *listener = ry_listener_open(pair.receiving, 0, genuine), *object = NULL;
 	const int indices[] = { -1, 1, 128, INT_MAX, INT_MIN };
 	for (int i = 0; i < RY_COUNT(indices); i++) {
 		(void)snprintf(number, sizeof(number), " %d\\>", indices[i]);
@@ -221,7 +221,7 @@ START_TEST(a_registration_may_exceed_int_max_but_a_message_may_not)
 	vast.memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
 			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 	ck_assert_ptr_ne(vast.memory, MAP_FAILED);
-	vast.region = ry_register(vast.comm, vast.memory, bytes);
+	vast.region = ry_region_open(vast.comm, vast.memory, bytes);
 	expect_post_refused(&vast, vast.memory, (size_t)INT_MAX + 1, vast.region);
 	expect_post_refused(&vast, vast.memory, 4096 * RY_MIB + 8, vast.region);
 

@@ -23,9 +23,9 @@ static void connect_then_keep_silent(int line, int sends)
 
 START_TEST(a_side_that_has_its_comm_owes_the_peer_no_more_calls)
 {
-	struct ry_peer peer = ry_peer_start(connect_then_keep_silent, _i);
+	struct ry_process peer = ry_process_start(connect_then_keep_silent, _i);
 	connect_then_keep_silent(peer.line, !_i);
-	ry_peer_join(peer);
+	ry_process_join(peer);
 }
 END_TEST
 
@@ -33,10 +33,10 @@ START_TEST(connect_and_a_small_send_finish_before_accept_is_called)
 {
 	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, RY_KIB);
 	char handle[RY_NCCL_HANDLE_BYTES];
-	void *listener = ry_listen(pair.receiving, 0, handle), *comm = NULL;
+	void *listener = ry_listener_open(pair.receiving, 0, handle), *comm = NULL;
 	RY_AWAIT((comm = ry_try_connect(pair.sending, 0, handle)));
 	struct ry_link link = { .sender = ry_end_of(comm, true, RY_KIB) };
-	struct ry_message message = ry_nth(0, RY_SMALL);
+	struct ry_parcel message = ry_nth(0, RY_SMALL);
 	ry_finish(&link.sender, message, ry_post(&link.sender, message));
 
 	RY_AWAIT((comm = ry_try_accept(listener)));
@@ -58,7 +58,7 @@ START_TEST(listen_fills_the_whole_handle_at_any_alignment)
 	for (int round = 0; round < 8; round++) {
 		unsigned char junk = round % 2 ? RY_BLANK : RY_SCRIBBLE;
 		memset(handle, junk, RY_NCCL_HANDLE_BYTES);
-		void *listener = ry_listen(context, 0, handle);
+		void *listener = ry_listener_open(context, 0, handle);
 		ck_assert_mem_eq(handle, "RYRD\1", 5);
 		for (int i = 0; i < RY_NCCL_HANDLE_BYTES; i++)
 			ever_written[i] |= handle[i] != junk;
@@ -81,7 +81,7 @@ START_TEST(each_handle_reaches_its_own_listener_and_comms_outlive_listeners)
 	static struct ry_link links[PEERS_IN_A_ROUND];
 	void *listeners[PEERS_IN_A_ROUND];
 	for (int i = 0; i < PEERS_IN_A_ROUND; i++)
-		listeners[i] = ry_listen(pair.receiving, 0, handles[i]);
+		listeners[i] = ry_listener_open(pair.receiving, 0, handles[i]);
 	for (int i = PEERS_IN_A_ROUND - 2; i >= 0; i -= 2)
 		links[i] = ry_link_join(pair.sending, 0, handles[i], listeners[i], RY_KIB);
 	for (int i = 1; i < PEERS_IN_A_ROUND; i += 2) {
@@ -89,11 +89,11 @@ START_TEST(each_handle_reaches_its_own_listener_and_comms_outlive_listeners)
 		RY_OK(ry_net_close_listen(&ry_plugin, listeners[i]));
 	}
 	for (int i = 0; i < PEERS_IN_A_ROUND; i += 2) {
-		struct ry_message message = ry_nth(0, (size_t)i);
+		struct ry_parcel message = ry_nth(0, (size_t)i);
 		ry_finish(&links[i].sender, message, ry_post(&links[i].sender, message));
 	}
 	for (int i = PEERS_IN_A_ROUND - 2; i >= 0; i -= 2) {
-		struct ry_message message = ry_nth(0, (size_t)i);
+		struct ry_parcel message = ry_nth(0, (size_t)i);
 		ry_finish(&links[i].receiver, message, ry_post(&links[i].receiver, message));
 		ry_link_close(&links[i]);
 	}
@@ -105,8 +105,8 @@ START_TEST(connect_to_a_closed_listener_fails)
 {
 	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, LINK_BYTES);
 	char closed[RY_NCCL_HANDLE_BYTES], successor[RY_NCCL_HANDLE_BYTES];
-	RY_OK(ry_net_close_listen(&ry_plugin, ry_listen(pair.receiving, 0, closed)));
-	void *listener = ry_listen(pair.receiving, 0, successor);
+	RY_OK(ry_net_close_listen(&ry_plugin, ry_listener_open(pair.receiving, 0, closed)));
+	void *listener = ry_listener_open(pair.receiving, 0, successor);
 	RY_EXPECT_RESULT(ry_connect_failure(pair.sending, closed), RY_NCCL_REMOTE_ERROR);
 	ck_assert_int_eq(ry_logged(RY_LOGGED_WARN, "."), 1);
 
@@ -125,7 +125,7 @@ START_TEST(finalize_reclaims_abandoned_listeners_and_connects)
 	void *contexts[] = { ry_communicator_open(), ry_communicator_open() };
 	char handles[4][RY_NCCL_HANDLE_BYTES];
 	for (int i = 0; i < RY_COUNT(handles); i++)
-		ry_listen(contexts[0], 0, handles[i]);
+		ry_listener_open(contexts[0], 0, handles[i]);
 	for (int i = 1; i < RY_COUNT(handles); i++) {
 		void *comm = ry_try_connect(contexts[1], 0, handles[i]);
 		if (comm)
@@ -209,7 +209,7 @@ START_TEST(devices_are_distinct_and_the_two_ends_may_use_different_ones)
 
 	for (int ends = 0; ends < 4; ends++) {
 		char handle[RY_NCCL_HANDLE_BYTES];
-		void *listener = ry_listen(context, ends / 2, handle);
+		void *listener = ry_listener_open(context, ends / 2, handle);
 		struct ry_link link = ry_link_join(context, ends % 2, handle, listener, LINK_BYTES);
 		ry_transfer_each_kind(&link);
 		ry_link_close(&link);

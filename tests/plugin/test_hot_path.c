@@ -116,7 +116,7 @@ static int exchange(const struct ry_link *link, int tag)
 {
 	for (int step = 0; step < 2 * RY_COUNT(sizes); step++) {
 		const struct ry_end *ends[] = { &link->sender, &link->receiver };
-		struct ry_message messages[DEPTH];
+		struct ry_parcel messages[DEPTH];
 		void *requests[2][DEPTH];
 		for (int i = 0; i < DEPTH; i++) {
 			messages[i] = ry_nth(i, sizes[step / 2]);

@@ -16,8 +16,8 @@ START_TEST(one_line_at_start_gives_version_provider_rails_lanes_and_memory)
 	struct ry_pair pair = ry_pair_open(new_and_old_abi[_i], LINK_BYTES);
 	ry_transfer_each_kind(&pair.link);
 	ck_assert_int_eq(ry_logged(RY_LOGGED_ANY, "."), 1);
-	const char *const parts[] = { PACKAGE_VERSION, "\\<(net|tcp)\\>",   "rail\\>|rails\\>",
-				      "\\<lo\\>",      "lanes[^,]* 3", "host" };
+	const char *const parts[] = { PACKAGE_VERSION, "\\<(net|tcp)\\>", "rail\\>|rails\\>",
+				      "\\<lo\\>",      "lanes[^,]* 3",	  "host" };
 	for (int i = 0; i < RY_COUNT(parts); i++)
 		RY_EXPECT(ry_logged(RY_LOGGED_INFO, parts[i]) == 1, "the line lacks %s", parts[i]);
 	ry_pair_close(&pair);
@@ -93,7 +93,7 @@ START_TEST(a_communicator_that_never_connects_opens_no_socket_or_thread)
 	ry_expect_holdings(before);
 
 	char handle[RY_NCCL_HANDLE_BYTES];
-	void *listener = ry_listen(context, 0, handle);
+	void *listener = ry_listener_open(context, 0, handle);
 	ck_assert_int_gt(ry_holdings_now().descriptors, before.descriptors);
 	RY_OK(ry_net_close_listen(&ry_plugin, listener));
 	ry_communicator_close(context);
@@ -101,35 +101,33 @@ START_TEST(a_communicator_that_never_connects_opens_no_socket_or_thread)
 }
 END_TEST
 
-static int note_record(size_t *record, size_t now)
+static void play_rounds(int abi, struct ry_holdings holdings)
 {
-	if (now <= *record)
-		return 0;
-	*record = now;
-	return 1;
+	for (int round = 0; round < ROUNDS / 2; round++) {
+		struct ry_pair pair = ry_pair_open(abi, LINK_BYTES);
+		ry_transfer_each_kind(&pair.link);
+		ry_pair_close(&pair);
+		ry_expect_holdings(holdings);
+	}
 }
 
-/* Caches make the totals wander, but only a leak sets a record round after round. Sanitizers
- * replace the allocator, and AddressSanitizer looks for leaks itself at exit. */
+/* The allocator's caches fill during the first half, and still wander by a few KiB in the second;
+ * AddressSanitizer is the exact judge, at exit. Sanitizers hide the totals used here. */
 START_TEST(thirty_rounds_leak_no_memory_descriptor_or_thread)
 {
 	(void)mallopt(M_ARENA_MAX, 1);
 	ry_set("RAILYARD_WORKERS", "2");
+	ry_set("RAILYARD_LANES", "1");
 	struct ry_holdings before = ry_holdings_now();
-	size_t most_heap = 0, most_pages = 0;
-	int heap_records = 0, page_records = 0;
-	for (int round = 0; round < ROUNDS; round++) {
-		struct ry_pair pair = ry_pair_open(new_and_old_abi[_i], LINK_BYTES);
-		ry_transfer_each_kind(&pair.link);
-		ry_pair_close(&pair);
-		ry_expect_holdings(before);
-		heap_records += note_record(&most_heap, ry_heap_bytes());
-		page_records += note_record(&most_pages, ry_mapped_pages());
-	}
-	RY_EXPECT(RY_SANITIZED || heap_records < ROUNDS * 2 / 3, "the heap grew in %d rounds",
-		  heap_records);
-	RY_EXPECT(RY_SANITIZED || page_records < ROUNDS / 3, "mapped memory grew in %d rounds",
-		  page_records);
+	play_rounds(new_and_old_abi[_i], before);
+	size_t heap = ry_heap_bytes(), mapped = ry_mapped_bytes();
+	play_rounds(new_and_old_abi[_i], before);
+
+	size_t allowed = ROUNDS / 2 * (ry_libfabric_leaks() ? 12 * RY_KIB : RY_KIB);
+	RY_EXPECT(RY_SANITIZED || ry_heap_bytes() <= heap + allowed, "the heap grew by %zu bytes",
+		  ry_heap_bytes() - heap);
+	RY_EXPECT(RY_SANITIZED || ry_mapped_bytes() <= mapped, "mapped memory grew by %zu bytes",
+		  ry_mapped_bytes() - mapped);
 	ck_assert_int_eq(ry_logged(RY_LOGGED_WARN, "."), 0);
 }
 END_TEST
@@ -141,7 +139,7 @@ START_TEST(idle_threads_sleep)
 	ry_set("RAILYARD_WORKERS", "2");
 	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, LINK_BYTES);
 	ry_transfer_each_kind(&pair.link);
-	struct ry_message awaited = ry_nth(0, RY_LARGE);
+	struct ry_parcel awaited = ry_nth(0, RY_LARGE);
 	void *receive = _i ? ry_post(&pair.link.receiver, awaited) : NULL;
 	ry_nap(0.1);
 

@@ -27,7 +27,7 @@ static struct session open_session(int line, bool is_peer)
 		ry_pass_each_kind(end);
 	}
 	if (is_peer) {
-		session.listener = ry_listen(session.context, 0, session.handle);
+		session.listener = ry_listener_open(session.context, 0, session.handle);
 		ry_tell(line, session.handle, sizeof(session.handle));
 	} else {
 		ry_hear(line, session.handle, sizeof(session.handle));
@@ -43,10 +43,10 @@ static void close_session(const struct session *session)
 	ry_communicator_close(session->context);
 }
 
-static struct ry_peer start_peer(void (*run)(int line, int variant), int variant)
+static struct ry_process start_peer(void (*run)(int line, int variant), int variant)
 {
 	ry_set("RAILYARD_PEER_TIMEOUT", TIMEOUT);
-	return ry_peer_start(run, variant);
+	return ry_process_start(run, variant);
 }
 
 static void await_doom(int line, int posts)
@@ -72,18 +72,18 @@ START_TEST(a_lost_peer_fails_pending_requests_once_and_harms_no_other_peer)
 {
 	RY_NEEDS_PRIVATE_NETWORK();
 	int signal = ry_choose(&_i, 2) ? SIGSTOP : SIGKILL;
-	struct ry_peer peer = start_peer(await_doom, ry_choose(&_i, 2));
+	struct ry_process peer = start_peer(await_doom, ry_choose(&_i, 2));
 	struct ry_holdings before = ry_holdings_now();
 	struct session session = open_session(peer.line, false);
 	void *bystander = ry_communicator_open();
 	struct ry_link spared = ry_link_open(session.context, bystander, ry_room_for(1, RY_LARGE));
 	ry_meet(peer.line);
-	ry_peer_signal(peer, SIGSTOP);
+	ry_process_signal(peer, SIGSTOP);
 	void *send = ry_post(&session.out, ry_nth(0, MESSAGE_SIZE));
 	void *receive = ry_post(&session.in, ry_nth(0, MESSAGE_SIZE));
 	ry_expect_pending(send);
 	if (signal == SIGKILL)
-		ry_peer_signal(peer, SIGKILL);
+		ry_process_signal(peer, SIGKILL);
 
 	ry_transfer_each_kind(&spared);
 	expect_remote_error(receive);
@@ -96,7 +96,7 @@ START_TEST(a_lost_peer_fails_pending_requests_once_and_harms_no_other_peer)
 	ry_communicator_close(bystander);
 	ry_expect_holdings(before);
 	if (signal == SIGSTOP)
-		ry_peer_signal(peer, SIGKILL);
+		ry_process_signal(peer, SIGKILL);
 }
 END_TEST
 
@@ -105,7 +105,7 @@ static void listen_and_await_doom(int line, int variant)
 	(void)variant;
 	ry_load(RY_NET_ABI_NEWEST);
 	char handle[RY_NCCL_HANDLE_BYTES];
-	ry_listen(ry_communicator_open(), 0, handle);
+	ry_listener_open(ry_communicator_open(), 0, handle);
 	ry_tell(line, handle, sizeof(handle));
 	ry_meet(line);
 }
@@ -114,13 +114,13 @@ static void listen_and_await_doom(int line, int variant)
 START_TEST(connect_to_a_lost_peer_neither_blocks_nor_waits_for_ever)
 {
 	RY_NEEDS_PRIVATE_NETWORK();
-	struct ry_peer peer = start_peer(listen_and_await_doom, 0);
+	struct ry_process peer = start_peer(listen_and_await_doom, 0);
 	struct ry_holdings before = ry_holdings_now();
 	ry_load(RY_NET_ABI_NEWEST);
 	void *context = ry_communicator_open();
 	char handle[RY_NCCL_HANDLE_BYTES];
 	ry_hear(peer.line, handle, sizeof(handle));
-	ry_peer_signal(peer, _i ? SIGSTOP : SIGKILL);
+	ry_process_signal(peer, _i ? SIGSTOP : SIGKILL);
 
 	if (_i)
 		ck_assert_ptr_null(ry_try_connect(context, 0, handle));
@@ -129,7 +129,7 @@ START_TEST(connect_to_a_lost_peer_neither_blocks_nor_waits_for_ever)
 	ry_communicator_close(context);
 	ry_expect_holdings(before);
 	if (_i)
-		ry_peer_signal(peer, SIGKILL);
+		ry_process_signal(peer, SIGKILL);
 }
 END_TEST
 
@@ -137,23 +137,23 @@ END_TEST
 START_TEST(an_abort_never_waits_for_a_stopped_peer)
 {
 	RY_NEEDS_PRIVATE_NETWORK();
-	struct ry_peer peer = start_peer(await_doom, true);
+	struct ry_process peer = start_peer(await_doom, true);
 	ry_set("RAILYARD_PEER_TIMEOUT", "0");
 	struct ry_holdings before = ry_holdings_now();
 	struct session session = open_session(peer.line, false);
 	ry_meet(peer.line);
-	ry_peer_signal(peer, SIGSTOP);
+	ry_process_signal(peer, SIGSTOP);
 	ry_expect_pending(ry_post(&session.out, ry_nth(0, MESSAGE_SIZE)));
 	ry_expect_pending(ry_post(&session.in, ry_nth(0, MESSAGE_SIZE)));
 	close_session(&session);
 	ry_expect_holdings(before);
-	ry_peer_signal(peer, SIGKILL);
+	ry_process_signal(peer, SIGKILL);
 }
 END_TEST
 
 static void exchange(const struct session *session, int line, bool late)
 {
-	struct ry_message message = ry_nth(0, MESSAGE_SIZE);
+	struct ry_parcel message = ry_nth(0, MESSAGE_SIZE);
 	ry_meet(line);
 	if (late)
 		ry_nap(WELL_PAST_TIMEOUT_SECONDS);
@@ -172,10 +172,10 @@ static void be_late(int line, int variant)
 
 START_TEST(a_peer_that_is_merely_late_is_never_declared_lost)
 {
-	struct ry_peer peer = start_peer(be_late, 0);
+	struct ry_process peer = start_peer(be_late, 0);
 	struct session session = open_session(peer.line, false);
 	exchange(&session, peer.line, false);
-	ry_peer_join(peer);
+	ry_process_join(peer);
 }
 END_TEST
 

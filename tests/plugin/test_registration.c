@@ -16,7 +16,7 @@ static void release(const struct ry_end *end)
 
 static struct ry_end registered_again(struct ry_end end)
 {
-	end.region = ry_register(end.comm, end.memory, end.bytes);
+	end.region = ry_region_open(end.comm, end.memory, end.bytes);
 	return end;
 }
 
@@ -35,7 +35,7 @@ static void release_link(const struct ry_link *link)
 START_TEST(a_range_registered_many_times_lasts_until_its_last_release)
 {
 	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, LINK_BYTES);
-	struct ry_message message = ry_nth(0, RY_LARGE);
+	struct ry_parcel message = ry_nth(0, RY_LARGE);
 	for (int i = 0; i < REPEATS; i++) {
 		struct ry_link older = pair.link;
 		pair.link = link_registered_again(&older);
@@ -58,7 +58,7 @@ START_TEST(comms_share_a_range_and_release_it_separately)
 	borrowed = link_registered_again(&borrowed);
 	ry_transfer_each_kind(&borrowed);
 
-	struct ry_message message = ry_nth(0, RY_LARGE);
+	struct ry_parcel message = ry_nth(0, RY_LARGE);
 	void *receive = ry_post(&pair.link.receiver, message);
 	void *send = ry_post(&pair.link.sender, message);
 	release_link(&borrowed);

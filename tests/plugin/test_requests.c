@@ -12,7 +12,7 @@ static const size_t small_or_large[] = { RY_SMALL, RY_LARGE };
 /* Only one end is ever polled. The other is done, or has posted and is busy elsewhere. */
 START_TEST(a_request_finishes_while_the_other_end_makes_no_calls)
 {
-	struct ry_message message = ry_nth(0, small_or_large[ry_choose(&_i, 2)]);
+	struct ry_parcel message = ry_nth(0, small_or_large[ry_choose(&_i, 2)]);
 	ry_set("RAILYARD_WORKERS", ry_choose(&_i, 2) ? "2" : "0");
 	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, ry_room_for(1, RY_LARGE));
 	const struct ry_end *ends[] = { &pair.link.sender, &pair.link.receiver };
@@ -31,7 +31,7 @@ END_TEST
 START_TEST(a_small_send_is_done_at_once_and_a_large_one_waits_for_its_receive)
 {
 	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, ry_room_for(2, RY_LARGE));
-	struct ry_message small = ry_nth(0, RY_SMALL), large = ry_nth(1, RY_LARGE);
+	struct ry_parcel small = ry_nth(0, RY_SMALL), large = ry_nth(1, RY_LARGE);
 	ry_finish(&pair.link.sender, small, ry_post(&pair.link.sender, small));
 	void *send = ry_post(&pair.link.sender, large);
 	ry_expect_pending(send);
@@ -83,7 +83,7 @@ START_TEST(the_optional_completion_marker_still_gets_a_real_request)
 {
 	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, RY_KIB);
 	struct ry_end *receiver = &pair.link.receiver;
-	struct ry_message message = ry_nth(0, RY_SMALL);
+	struct ry_parcel message = ry_nth(0, RY_SMALL);
 	void *data = receiver->memory + message.offset, *request = OPTIONAL_COMPLETION;
 	RY_OK(ry_net_irecv(&ry_plugin, receiver->comm, 1, &data, &message.size, &message.tag,
 			   &receiver->region, &request));
@@ -99,7 +99,7 @@ START_TEST(a_full_comm_declines_with_a_null_request_and_recovers)
 	const struct ry_end *full = _i ? &pair.link.sender : &pair.link.receiver;
 	const struct ry_end *other = _i ? &pair.link.receiver : &pair.link.sender;
 	int limit = _i ? MAX_SENDS : MAX_RECEIVES;
-	struct ry_message message = ry_nth(0, 0);
+	struct ry_parcel message = ry_nth(0, 0);
 	void *requests[MAX_SENDS];
 	for (int i = 0; i < limit; i++)
 		RY_EXPECT((requests[i] = ry_try_post(full, message)), "post %d was declined",
@@ -123,7 +123,7 @@ START_TEST(later_requests_move_while_only_the_oldest_is_tested)
 {
 	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, ry_room_for(2, RY_LARGE));
 	const struct ry_end *sender = &pair.link.sender, *receiver = &pair.link.receiver;
-	struct ry_message oldest = ry_nth(0, RY_SMALL), later = ry_nth(1, RY_LARGE);
+	struct ry_parcel oldest = ry_nth(0, RY_SMALL), later = ry_nth(1, RY_LARGE);
 	oldest.tag = 1;
 	void *oldest_receive = ry_post(receiver, oldest), *later_receive = ry_post(receiver, later);
 	void *send = ry_post(sender, later);
@@ -137,7 +137,7 @@ START_TEST(later_requests_move_while_only_the_oldest_is_tested)
 END_TEST
 
 /* Sends until one has to wait, which is then `*waiting`. Returns how many were done before it. */
-static int flood(const struct ry_end *sender, struct ry_message message, void **waiting)
+static int flood(const struct ry_end *sender, struct ry_parcel message, void **waiting)
 {
 	for (message.serial = 0;; message.serial++) {
 		RY_EXPECT(message.serial < 1000000, "a sender with no receiver is never held back");
@@ -154,7 +154,7 @@ START_TEST(unreceived_sends_are_bounded_and_hold_up_no_other_tag_or_comm)
 {
 	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, ry_room_for(2, RY_LARGE));
 	struct ry_link other = ry_link_open(pair.sending, pair.receiving, ry_room_for(1, RY_LARGE));
-	struct ry_message message = { ry_nth(1, RY_LARGE).offset, _i ? 4 * RY_KIB : 0, 5, 0 };
+	struct ry_parcel message = { ry_nth(1, RY_LARGE).offset, _i ? 4 * RY_KIB : 0, 5, 0 };
 	void *waiting = NULL;
 	int sent = flood(&pair.link.sender, message, &waiting);
 	ck_assert_int_gt(sent, 0);
@@ -174,7 +174,7 @@ START_TEST(flush_succeeds_and_leaves_the_data_alone)
 {
 	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, RY_KIB);
 	struct ry_end *receiver = &pair.link.receiver;
-	struct ry_message message = ry_nth(0, RY_SMALL);
+	struct ry_parcel message = ry_nth(0, RY_SMALL);
 	void *send = ry_post(&pair.link.sender, message);
 	int size = 0;
 	RY_OK(ry_outcome(ry_post(receiver, message), &size));
@@ -193,7 +193,7 @@ END_TEST
 
 START_TEST(a_message_of_one_gibibyte_arrives)
 {
-	struct ry_message message = ry_nth(0, 1024 * RY_MIB);
+	struct ry_parcel message = ry_nth(0, 1024 * RY_MIB);
 	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, ry_room_for(1, message.size));
 	ry_transfer(&pair.link, message);
 	ry_pair_close(&pair);
@@ -204,7 +204,7 @@ END_TEST
 START_TEST(a_message_of_many_small_chunks_arrives)
 {
 	ry_set("RAILYARD_CHUNK", "4K");
-	struct ry_message message = ry_nth(0, 65537 * 4 * RY_KIB + 1);
+	struct ry_parcel message = ry_nth(0, 65537 * 4 * RY_KIB + 1);
 	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, ry_room_for(1, message.size));
 	ry_transfer(&pair.link, message);
 	ry_pair_close(&pair);

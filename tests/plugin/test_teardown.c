@@ -38,7 +38,7 @@ static void send_and_depart(int line, int departure)
 START_TEST(data_reported_sent_arrives_after_the_sender_has_gone)
 {
 	ry_set("RAILYARD_EAGER", "4K");
-	struct ry_peer peer = ry_peer_start(send_and_depart, _i);
+	struct ry_process peer = ry_process_start(send_and_depart, _i);
 	ry_load(RY_NET_ABI_NEWEST);
 	void *context = ry_communicator_open();
 	struct ry_end end = ry_end_open(context, peer.line, false, LINK_BYTES);
@@ -46,12 +46,12 @@ START_TEST(data_reported_sent_arrives_after_the_sender_has_gone)
 	if (_i == CLOSES)
 		ry_meet(peer.line);
 	else
-		ry_peer_join(peer);
+		ry_process_join(peer);
 	for (int i = 0; i < PARTING_COUNT; i++)
 		ry_finish(&end, ry_nth(i, PARTING_SIZE), ry_post(&end, ry_nth(i, PARTING_SIZE)));
 	if (_i == CLOSES) {
 		ry_meet(peer.line);
-		ry_peer_join(peer);
+		ry_process_join(peer);
 	}
 	ry_end_close(&end);
 	ry_communicator_close(context);
@@ -60,7 +60,7 @@ START_TEST(data_reported_sent_arrives_after_the_sender_has_gone)
 END_TEST
 
 /* The error may come from the post or from test. */
-static ry_nccl_result post_and_wait(const struct ry_end *end, struct ry_message message)
+static ry_nccl_result post_and_wait(const struct ry_end *end, struct ry_parcel message)
 {
 	void *data = end->memory + message.offset, *region = end->region, *request = NULL;
 	ry_nccl_result result =
@@ -79,7 +79,7 @@ START_TEST(a_request_that_a_closed_peer_can_never_answer_fails)
 	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, LINK_BYTES);
 	struct ry_link link = ry_link_open(pair.sending, pair.receiving, LINK_BYTES);
 	const struct ry_end *staying = sender_stays ? &link.sender : &link.receiver;
-	struct ry_message message = ry_nth(0, RY_LARGE);
+	struct ry_parcel message = ry_nth(0, RY_LARGE);
 	ry_transfer_each_kind(&link);
 
 	void *request = posted_before ? ry_post(staying, message) : NULL;
@@ -112,12 +112,12 @@ static void post_bursts(struct burst *bursts, int count)
 {
 	for (int i = 0; i < BURST * count; i++) {
 		struct burst *burst = &bursts[i % count];
-		struct ry_message message = ry_nth(i / count, BURST_SIZE);
+		struct ry_parcel message = ry_nth(i / count, BURST_SIZE);
 		burst->sends[i / count] = ry_post(&burst->link.sender, message);
 	}
 	for (int i = 0; i < BURST * count; i++) {
 		struct burst *burst = &bursts[i % count];
-		struct ry_message message = ry_nth(i / count, BURST_SIZE);
+		struct ry_parcel message = ry_nth(i / count, BURST_SIZE);
 		burst->receives[i / count] = ry_post(&burst->link.receiver, message);
 	}
 }

@@ -1,8 +1,5 @@
 #include "plugin/rig/cases.h"
 
-#include <dlfcn.h>
-#include <stdlib.h>
-
 #include "support/namespace.h"
 
 static bool private_network;
@@ -10,9 +7,6 @@ static bool private_network;
 int ry_run_cases(const char *name, const struct ry_case *cases, int count)
 {
 	private_network = ry_enter_network_namespace();
-	/* Some libraries that libfabric links take a fifth of a second to load: pay that once. */
-	(void)dlopen("libfabric.so.1", RTLD_NOW | RTLD_LOCAL);
-
 	Suite *suite = suite_create(name);
 	for (int i = 0; i < count; i++) {
 		TCase *group = tcase_create(cases[i].test->name);

@@ -1,6 +1,7 @@
 #include "plugin/rig/library.h"
 
 #include <pthread.h>
+#include <rdma/fabric.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,7 +13,19 @@ struct ry_net_plugin ry_plugin;
 
 static pthread_mutex_t init_lock = PTHREAD_MUTEX_INITIALIZER;
 
-const char *ry_library_path(void)
+bool ry_libfabric_leaks(void)
+{
+	return fi_version() == FI_VERSION(1, 17);
+}
+
+/* LeakSanitizer asks this. What the plugin allocates itself has no libfabric in its stack. */
+__attribute__((visibility("default"))) const char *__lsan_default_suppressions(void);
+const char *__lsan_default_suppressions(void)
+{
+	return ry_libfabric_leaks() ? "leak:libfabric.so\n" : "";
+}
+
+static const char *library_path(void)
 {
 	static char path[PATH_MAX];
 	const char *build = getenv("TEST_BUILD_DIR");
@@ -31,7 +44,7 @@ void ry_load(int abi)
 	if (!getenv("NCCL_SOCKET_IFNAME"))
 		ry_set("NCCL_SOCKET_IFNAME", "=lo");
 	char error[RY_NET_ERROR_BYTES];
-	RY_EXPECT(!ry_net_load(&ry_plugin, ry_library_path(), abi, error), "%s", error);
+	RY_EXPECT(!ry_net_load(&ry_plugin, library_path(), abi, error), "%s", error);
 }
 
 void *ry_communicator_open(void)
@@ -107,7 +120,7 @@ bool ry_is_done(void *request, int *sizes)
 	return ended;
 }
 
-void *ry_register(void *comm, void *data, size_t size)
+void *ry_region_open(void *comm, void *data, size_t size)
 {
 	void *region = RY_STALE_POINTER;
 	RY_OK(ry_net_reg_mr(&ry_plugin, comm, data, size, RY_NCCL_PTR_HOST, &region));

@@ -9,7 +9,9 @@
 
 extern struct ry_net_plugin ry_plugin;
 
-const char *ry_library_path(void);
+/* libfabric 1.17 loses about 600 bytes for each tcp endpoint and each accepted connection. */
+bool ry_libfabric_leaks(void);
+
 /* Unless the caller chose interfaces, the plugin gets only lo. */
 void ry_load(int abi);
 void ry_set(const char *variable, const char *value);
@@ -30,4 +32,4 @@ bool ry_has_ended(void *request, int *sizes, ry_nccl_result *result);
 /* The same, for a request that must not fail. */
 bool ry_is_done(void *request, int *sizes);
 
-void *ry_register(void *comm, void *data, size_t size);
+void *ry_region_open(void *comm, void *data, size_t size);

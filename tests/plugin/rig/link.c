@@ -9,9 +9,9 @@
 
 static const size_t each_kind[] = { 0, RY_SMALL, RY_LARGE };
 
-struct ry_message ry_nth(int index, size_t size)
+struct ry_parcel ry_nth(int index, size_t size)
 {
-	return (struct ry_message){ .offset = ry_room_for(index, size), .size = size };
+	return (struct ry_parcel){ .offset = ry_room_for(index, size), .size = size };
 }
 
 size_t ry_room_for(int count, size_t size)
@@ -22,10 +22,10 @@ size_t ry_room_for(int count, size_t size)
 struct ry_end ry_end_of(void *comm, bool sends, size_t bytes)
 {
 	unsigned char *memory = ry_blank_map(bytes);
-	return (struct ry_end){ comm, sends, memory, bytes, ry_register(comm, memory, bytes) };
+	return (struct ry_end){ comm, sends, memory, bytes, ry_region_open(comm, memory, bytes) };
 }
 
-void *ry_listen(void *context, int device, void *handle)
+void *ry_listener_open(void *context, int device, void *handle)
 {
 	void *listener = NULL;
 	RY_OK(ry_net_listen(&ry_plugin, context, device, handle, &listener));
@@ -41,7 +41,7 @@ struct ry_end ry_end_open(void *context, int line, bool sends, size_t bytes)
 		ry_hear(line, handle, sizeof(handle));
 		RY_AWAIT((comm = ry_try_connect(context, 0, handle)));
 	} else {
-		void *listener = ry_listen(context, 0, handle);
+		void *listener = ry_listener_open(context, 0, handle);
 		ry_tell(line, handle, sizeof(handle));
 		RY_AWAIT((comm = ry_try_accept(listener)));
 		RY_OK(ry_net_close_listen(&ry_plugin, listener));
@@ -76,7 +76,7 @@ struct ry_link ry_link_join(void *sending, int device, void *handle, void *liste
 struct ry_link ry_link_open(void *sending, void *receiving, size_t bytes)
 {
 	char handle[RY_NCCL_HANDLE_BYTES] = { 0 };
-	void *listener = ry_listen(receiving, 0, handle);
+	void *listener = ry_listener_open(receiving, 0, handle);
 	return ry_link_join(sending, 0, handle, listener, bytes);
 }
 
@@ -103,13 +103,13 @@ void ry_pair_close(const struct ry_pair *pair)
 	ry_net_unload(&ry_plugin);
 }
 
-static uint64_t id_of(struct ry_message message)
+static uint64_t id_of(struct ry_parcel message)
 {
 	uint64_t state = message.offset << 32 | message.size;
 	return ry_draw(&state) ^ ((uint64_t)message.tag << 32 | (uint32_t)message.serial);
 }
 
-void *ry_try_post(const struct ry_end *end, struct ry_message message)
+void *ry_try_post(const struct ry_end *end, struct ry_parcel message)
 {
 	void *data = end->memory + message.offset, *region = end->region;
 	if (!end->sends)
@@ -118,14 +118,14 @@ void *ry_try_post(const struct ry_end *end, struct ry_message message)
 	return ry_try_send(end->comm, data, message.size, message.tag, region);
 }
 
-void *ry_post(const struct ry_end *end, struct ry_message message)
+void *ry_post(const struct ry_end *end, struct ry_parcel message)
 {
 	void *request = NULL;
 	RY_AWAIT((request = ry_try_post(end, message)));
 	return request;
 }
 
-void ry_retire(const struct ry_end *end, struct ry_message message, int size)
+void ry_retire(const struct ry_end *end, struct ry_parcel message, int size)
 {
 	RY_EXPECT(size == (int)message.size, "a %s of %zu bytes was reported as %d",
 		  end->sends ? "send" : "receive", message.size, size);
@@ -138,7 +138,7 @@ void ry_retire(const struct ry_end *end, struct ry_message message, int size)
 	ry_blank_expect(data + message.size, RY_GUARD, "the memory after a message");
 }
 
-bool ry_try_finish(const struct ry_end *end, struct ry_message message, void **request)
+bool ry_try_finish(const struct ry_end *end, struct ry_parcel message, void **request)
 {
 	int sizes[2] = { RY_STALE_INT, RY_STALE_INT };
 	if (*request && ry_is_done(*request, sizes)) {
@@ -149,19 +149,18 @@ bool ry_try_finish(const struct ry_end *end, struct ry_message message, void **r
 	return !*request;
 }
 
-void ry_finish(const struct ry_end *end, struct ry_message message, void *request)
+void ry_finish(const struct ry_end *end, struct ry_parcel message, void *request)
 {
 	RY_AWAIT(ry_try_finish(end, message, &request));
 }
 
-void ry_finish_both(const struct ry_link *link, struct ry_message message, void *send,
-		    void *receive)
+void ry_finish_both(const struct ry_link *link, struct ry_parcel message, void *send, void *receive)
 {
 	RY_AWAIT((ry_try_finish(&link->sender, message, &send),
 		  ry_try_finish(&link->receiver, message, &receive) && !send));
 }
 
-void ry_transfer(const struct ry_link *link, struct ry_message message)
+void ry_transfer(const struct ry_link *link, struct ry_parcel message)
 {
 	void *receive = ry_post(&link->receiver, message);
 	ry_finish_both(link, message, ry_post(&link->sender, message), receive);

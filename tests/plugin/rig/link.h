@@ -29,7 +29,7 @@ struct ry_pair {
 };
 
 /* A message has the same place in the buffers of both ends. Its contents follow from its fields. */
-struct ry_message {
+struct ry_parcel {
 	size_t offset;
 	size_t size;
 	int tag;
@@ -37,7 +37,7 @@ struct ry_message {
 };
 
 /* The `index`-th of a row of equal messages, and the bytes that `count` of them need. */
-struct ry_message ry_nth(int index, size_t size);
+struct ry_parcel ry_nth(int index, size_t size);
 size_t ry_room_for(int count, size_t size);
 
 /* Gives a comm its buffer. */
@@ -48,7 +48,7 @@ void ry_end_close_comm(const struct ry_end *end);
 /* In NCCL's order: deregister, free, close. */
 void ry_end_close(const struct ry_end *end);
 
-void *ry_listen(void *context, int device, void *handle);
+void *ry_listener_open(void *context, int device, void *handle);
 /* Alternates connect and accept, then closes the listener. */
 struct ry_link ry_link_join(void *sending, int device, void *handle, void *listener, size_t bytes);
 struct ry_link ry_link_open(void *sending, void *receiving, size_t bytes);
@@ -59,18 +59,18 @@ struct ry_pair ry_pair_open(int abi, size_t bytes);
 void ry_pair_close(const struct ry_pair *pair);
 
 /* isend or irecv, as suits the end. The first may be declined; the second insists. */
-void *ry_try_post(const struct ry_end *end, struct ry_message message);
-void *ry_post(const struct ry_end *end, struct ry_message message);
+void *ry_try_post(const struct ry_end *end, struct ry_parcel message);
+void *ry_post(const struct ry_end *end, struct ry_parcel message);
 
 /* Checks a message that test reported done with `size`, then scribbles on it or blanks it. */
-void ry_retire(const struct ry_end *end, struct ry_message message, int size);
+void ry_retire(const struct ry_end *end, struct ry_parcel message, int size);
 /* Tests once, and retires the message if it is done. `*request` is then NULL. */
-bool ry_try_finish(const struct ry_end *end, struct ry_message message, void **request);
-void ry_finish(const struct ry_end *end, struct ry_message message, void *request);
-void ry_finish_both(const struct ry_link *link, struct ry_message message, void *send,
+bool ry_try_finish(const struct ry_end *end, struct ry_parcel message, void **request);
+void ry_finish(const struct ry_end *end, struct ry_parcel message, void *request);
+void ry_finish_both(const struct ry_link *link, struct ry_parcel message, void *send,
 		    void *receive);
 
-void ry_transfer(const struct ry_link *link, struct ry_message message);
+void ry_transfer(const struct ry_link *link, struct ry_parcel message);
 /* An empty, a small and a large message. The buffers need ry_room_for(1, RY_LARGE). */
 void ry_transfer_each_kind(const struct ry_link *link);
 /* This process's half of the same. */

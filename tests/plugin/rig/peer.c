@@ -11,7 +11,7 @@
 
 #include "plugin/rig/expect.h"
 
-struct ry_peer ry_peer_start(void (*run)(int line, int variant), int variant)
+struct ry_process ry_process_start(void (*run)(int line, int variant), int variant)
 {
 	int lines[2];
 	RY_EXPECT(!socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, lines), "no socket pair");
@@ -20,7 +20,7 @@ struct ry_peer ry_peer_start(void (*run)(int line, int variant), int variant)
 	RY_EXPECT(pid >= 0, "cannot fork");
 	(void)close(lines[pid ? 1 : 0]);
 	if (pid)
-		return (struct ry_peer){ pid, lines[0] };
+		return (struct ry_process){ pid, lines[0] };
 
 	(void)prctl(PR_SET_PDEATHSIG, SIGKILL);
 	ry_note("the peer process");
@@ -28,7 +28,7 @@ struct ry_peer ry_peer_start(void (*run)(int line, int variant), int variant)
 	exit(EXIT_SUCCESS);
 }
 
-void ry_peer_join(struct ry_peer peer)
+void ry_process_join(struct ry_process peer)
 {
 	int status = 0;
 	RY_AWAIT(waitpid(peer.pid, &status, WNOHANG) == peer.pid);
@@ -36,7 +36,7 @@ void ry_peer_join(struct ry_peer peer)
 	(void)close(peer.line);
 }
 
-void ry_peer_signal(struct ry_peer peer, int signal)
+void ry_process_signal(struct ry_process peer, int signal)
 {
 	RY_EXPECT(!kill(peer.pid, signal), "cannot signal the peer process");
 	if (signal == SIGCONT)

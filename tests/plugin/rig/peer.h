@@ -4,18 +4,18 @@
 #include <stddef.h>
 #include <sys/types.h>
 
-struct ry_peer {
+struct ry_process {
 	pid_t pid;
 	int line;
 };
 
 /* Forks, so it must come before the plugin is loaded. The peer calls exit() when `run` returns,
  * and dies with its parent. */
-struct ry_peer ry_peer_start(void (*run)(int line, int variant), int variant);
+struct ry_process ry_process_start(void (*run)(int line, int variant), int variant);
 /* Waits for the peer's end, which must be a success. */
-void ry_peer_join(struct ry_peer peer);
+void ry_process_join(struct ry_process peer);
 /* Returns once SIGKILL, SIGSTOP or SIGCONT has taken effect. */
-void ry_peer_signal(struct ry_peer peer, int signal);
+void ry_process_signal(struct ry_process peer, int signal);
 
 void ry_tell(int line, const void *data, size_t size);
 void ry_hear(int line, void *data, size_t size);

@@ -59,13 +59,13 @@ size_t ry_heap_bytes(void)
 	return heap.uordblks + heap.hblkhd;
 }
 
-size_t ry_mapped_pages(void)
+size_t ry_mapped_bytes(void)
 {
 	char line[128];
 	FILE *file = fopen("/proc/self/statm", "re");
 	RY_EXPECT(file && fgets(line, sizeof(line), file), "cannot read /proc/self/statm");
 	(void)fclose(file);
-	return strtoul(line, NULL, 10);
+	return strtoul(line, NULL, 10) * (size_t)sysconf(_SC_PAGESIZE) - mallinfo2().arena;
 }
 
 double ry_cpu_seconds(void)

@@ -23,5 +23,6 @@ struct ry_holdings ry_holdings_now(void);
 void ry_expect_holdings(struct ry_holdings expected);
 
 size_t ry_heap_bytes(void);
-size_t ry_mapped_pages(void);
+/* Leaves out the heap. */
+size_t ry_mapped_bytes(void);
 double ry_cpu_seconds(void);

@@ -88,7 +88,7 @@ int main(int argc, char **argv)
 	shared_run = mmap(NULL, sizeof(*shared_run), PROT_READ | PROT_WRITE,
 			  MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	RY_EXPECT(shared_run != MAP_FAILED, "cannot map shared memory");
-	struct ry_peer peer = ry_peer_start(follow, 0);
+	struct ry_process peer = ry_process_start(follow, 0);
 	ry_load(RY_NET_ABI_NEWEST);
 
 	for (int i = 0; i < (argc > 1 ? argc - 1 : RY_COUNT(scenarios)); i++) {
@@ -109,6 +109,6 @@ int main(int argc, char **argv)
 	}
 	shared_run->scenario.communicators = NO_MORE_RUNS;
 	ry_meet(peer.line);
-	ry_peer_join(peer);
+	ry_process_join(peer);
 	return EXIT_SUCCESS;
 }

@@ -43,18 +43,18 @@ int ry_list_thresholds(void)
 	return threshold_count;
 }
 
-static int below(struct ry_plan *plan, size_t limit)
+static int below(struct ry_script *plan, size_t limit)
 {
 	return (int)(ry_draw(&plan->random) % limit);
 }
 
 /* Each power of two up to 2^bits is about as likely as any other. */
-static size_t up_to_bits(struct ry_plan *plan, size_t bits)
+static size_t up_to_bits(struct ry_script *plan, size_t bits)
 {
 	return (size_t)below(plan, ((size_t)1 << below(plan, bits + 1)) + 1);
 }
 
-static size_t draw_size(struct ry_plan *plan, size_t bits)
+static size_t draw_size(struct ry_script *plan, size_t bits)
 {
 	if (plan->style == RY_STYLE_THRESHOLDS)
 		return thresholds[plan->next_threshold++ % threshold_count];
@@ -63,7 +63,7 @@ static size_t draw_size(struct ry_plan *plan, size_t bits)
 								 : up_to_bits(plan, bits);
 }
 
-static void draw_tags(struct ry_plan *plan, int *tags, int count)
+static void draw_tags(struct ry_script *plan, int *tags, int count)
 {
 	static const unsigned firsts[] = { 0, 1, 255, INT_MAX, (unsigned)INT_MIN, UINT_MAX };
 	/* Tags that differ only in high bits catch a plugin that keeps, or hashes, the low ones. */
@@ -75,7 +75,7 @@ static void draw_tags(struct ry_plan *plan, int *tags, int count)
 		tags[i] = (int)(first + (unsigned)i * stride);
 }
 
-static void draw_manner(struct ry_plan *plan)
+static void draw_manner(struct ry_script *plan)
 {
 	static const int flow_counts[] = { 1, 1, 2, 3, RY_MAX_GROUP, RY_MAX_TAGS };
 	static const int depths[] = { 1, 2, 4, 8, 8, RY_NCCL_MAX_REQUESTS, RY_NCCL_MAX_REQUESTS };
@@ -103,7 +103,7 @@ static void draw_manner(struct ry_plan *plan)
 		episode->send_depth = RY_MAX_SENDS / episode->flow_count;
 }
 
-static bool add_message(struct ry_plan *plan, int flow, int tag, size_t bits)
+static bool add_message(struct ry_script *plan, int flow, int tag, size_t bits)
 {
 	struct ry_episode *episode = &plan->episode;
 	size_t size = draw_size(plan, bits);
@@ -123,7 +123,7 @@ static bool add_message(struct ry_plan *plan, int flow, int tag, size_t bits)
 }
 
 /* False if the buffer ran out first. */
-static bool add_group(struct ry_plan *plan, const int *tags, size_t bits)
+static bool add_group(struct ry_script *plan, const int *tags, size_t bits)
 {
 	struct ry_episode *episode = &plan->episode;
 	int widest = episode->flow_count < RY_MAX_GROUP ? episode->flow_count : RY_MAX_GROUP;
@@ -155,7 +155,7 @@ static const struct {
 	[RY_STYLE_TINY] = { RY_EPISODE_MESSAGES - RY_MAX_GROUP, { 3, 5, 7, 9 } },
 };
 
-bool ry_plan_next(struct ry_plan *plan)
+bool ry_script_next(struct ry_script *plan)
 {
 	if (plan->messages_left <= 0)
 		return false;

@@ -27,7 +27,7 @@ enum ry_role {
 };
 
 struct ry_planned {
-	struct ry_message message;
+	struct ry_parcel message;
 	size_t capacity; /* of its receive */
 	int flow;	 /* Which of the episode's tags it has. */
 };
@@ -47,7 +47,7 @@ struct ry_episode {
 	int group_start[RY_EPISODE_MESSAGES + 1];
 };
 
-struct ry_plan {
+struct ry_script {
 	enum ry_style style;
 	uint64_t random;
 	size_t buffer_bytes;
@@ -60,4 +60,4 @@ struct ry_plan {
 int ry_list_thresholds(void);
 
 /* Replaces the episode. False when the plan is used up. */
-bool ry_plan_next(struct ry_plan *plan);
+bool ry_script_next(struct ry_script *plan);

@@ -31,7 +31,7 @@ static void *try_accept(struct ry_stream *stream)
 {
 	if (!stream->listener) {
 		stream->listener =
-			ry_listen(stream->context, stream->device, stream->board->handle);
+			ry_listener_open(stream->context, stream->device, stream->board->handle);
 		stream->board->has_handle = true;
 	}
 	void *comm = ry_try_accept(stream->listener);
@@ -87,7 +87,7 @@ static bool try_next_episode(struct ry_stream *stream)
 	const struct ry_episode *episode = &stream->plan.episode;
 	if (episode->silent && !other_end_reached(stream->board->finished, stream))
 		return false;
-	if (!ry_plan_next(&stream->plan)) {
+	if (!ry_script_next(&stream->plan)) {
 		close_comm(stream);
 		return true;
 	}

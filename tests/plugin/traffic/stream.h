@@ -38,7 +38,7 @@ struct ry_stream {
 	void *context;
 	int device;
 	struct ry_noticeboard *board;
-	struct ry_plan plan;
+	struct ry_script plan;
 	char name[160];
 
 	enum ry_phase phase;
