@@ -10,6 +10,12 @@ ours=$TEST_BUILD_DIR/.libs/libnccl-net-railyard.so
 faulty=$TEST_BUILD_DIR/tests/cli/.libs/faulty_plugin.so
 export FAULTY_WRAPS=$ours
 
+# libfabric 1.17 itself leaks with every endpoint, which would fail each run under ASan.
+if [[ $(pkg-config --modversion libfabric) == 1.17.* ]]; then
+	echo 'leak:libfabric.so' >"$scratch/leaks"
+	export LSAN_OPTIONS="suppressions='$scratch/leaks':print_suppressions=0:${LSAN_OPTIONS-}"
+fi
+
 # A short run. Later options override these.
 bench() {
 	railyard bench --runs 1 --duration 2ms "$@"
