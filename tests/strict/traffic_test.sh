@@ -1,5 +1,6 @@
 #!/bin/bash
 # The built plugin's traffic, in host memory, under each personality of the strict provider.
+# shellcheck disable=SC2317 # The cases are called through check.
 set -u
 # shellcheck source=tests/support/tap.sh
 . "$TEST_SOURCE_DIR/tests/support/tap.sh"

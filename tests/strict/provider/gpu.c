@@ -14,15 +14,16 @@
 #include <unistd.h>
 
 #define MAX_GPUS 16
+#define ALLOCATION_ALIGNMENT 256
 
 #define DRIVER_CALLS(X) \
 	X(cuInit) \
 	X(cuDeviceGetCount) \
 	X(cuDeviceGet) \
-	X(cuDevicePrimaryCtxRetain) X(cuCtxPushCurrent_v2) X(cuCtxPopCurrent_v2) \
-		X(cuThreadExchangeStreamCaptureMode) X(cuPointerGetAttributes) X(cuMemHostAlloc) \
-			X(cuStreamCreate) X(cuStreamSynchronize) X(cuMemcpyHtoDAsync_v2) \
-				X(cuMemcpyDtoHAsync_v2)
+	X(cuDevicePrimaryCtxRetain) \
+	X(cuCtxPushCurrent_v2) X(cuCtxPopCurrent_v2) X(cuThreadExchangeStreamCaptureMode) \
+		X(cuPointerGetAttributes) X(cuMemHostAlloc) X(cuStreamCreate) \
+			X(cuStreamSynchronize) X(cuMemcpyHtoDAsync_v2) X(cuMemcpyDtoHAsync_v2)
 
 #define POINTER_TO(name) __typeof__(name) *(name);
 static struct {
@@ -106,7 +107,7 @@ void strict_gpu_open_driver(void)
 }
 
 /* This query needs no context, and succeeds for memory that CUDA does not know. */
-bool strict_gpu_find(const void *pointer, struct strict_gpu_buffer *buffer)
+static bool query(const void *pointer, struct strict_gpu_buffer *buffer)
 {
 	unsigned type = 0;
 	*buffer = (struct strict_gpu_buffer){ .start = pointer };
@@ -119,13 +120,31 @@ bool strict_gpu_find(const void *pointer, struct strict_gpu_buffer *buffer)
 	       type == CU_MEMORYTYPE_DEVICE;
 }
 
+/* Registrations are rounded to pages, which an allocation may fill only in part. */
+static bool query_page(const char *pointer, struct strict_gpu_buffer *buffer)
+{
+	size_t page = (size_t)sysconf(_SC_PAGESIZE);
+	const char *first = pointer - (uintptr_t)pointer % page;
+	bool found = query(pointer, buffer);
+	for (size_t offset = 0; !found && offset < page; offset += ALLOCATION_ALIGNMENT)
+		found = query(first + offset, buffer);
+	return found;
+}
+
+/* The middle is least likely to belong to a neighbouring allocation. */
+bool strict_gpu_find(const char *start, size_t length, struct strict_gpu_buffer *buffer)
+{
+	return length && query_page(start, buffer) && query_page(start + length - 1, buffer) &&
+	       query_page(start + length / 2, buffer);
+}
+
 /* The driver's word is not enough: it may call managed and cuMemCreate'd host memory the device's.
  */
 bool strict_gpu_only(const void *pointer)
 {
 	struct strict_gpu_buffer buffer;
 	int ends[2];
-	if (!strict_gpu_find(pointer, &buffer) || pipe2(ends, O_CLOEXEC))
+	if (!query(pointer, &buffer) || pipe2(ends, O_CLOEXEC))
 		return false;
 	bool faults = syscall(SYS_write, ends[1], pointer, 1) < 0 && errno == EFAULT;
 	close(ends[0]);
@@ -148,7 +167,7 @@ void strict_gpu_check_dmabuf(int fd, const void *base, size_t bytes)
 	if (label.start != (uintptr_t)base || bytes > label.bytes)
 		strict_breach("dmabuf-range", "the dma-buf holds %zu bytes at %#llx, not %zu at %p",
 			      label.bytes, label.start, bytes, base);
-	if (!strict_gpu_find(base, &buffer) || buffer.id != label.buffer_id)
+	if (!query(base, &buffer) || buffer.id != label.buffer_id)
 		strict_breach("gpu-stale", "the dma-buf belongs to memory that has been freed");
 }
 
@@ -157,7 +176,7 @@ void strict_gpu_check_dmabuf(int fd, const void *base, size_t bytes)
 static struct copier *lock_copier(const struct strict_gpu_buffer *buffer)
 {
 	struct strict_gpu_buffer now;
-	if (!strict_gpu_find(buffer->start, &now) || now.id != buffer->id)
+	if (!query(buffer->start, &now) || now.id != buffer->id)
 		strict_breach("gpu-stale", "the GPU memory at %p was freed after it was registered",
 			      buffer->start);
 	pthread_mutex_lock(&copiers[buffer->ordinal].lock);

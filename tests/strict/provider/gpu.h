@@ -16,7 +16,8 @@ struct strict_gpu_buffer {
  * wait for running kernels; so call it at start-up, before a kernel can be waiting for a copy. */
 void strict_gpu_open_driver(void);
 
-bool strict_gpu_find(const void *pointer, struct strict_gpu_buffer *buffer);
+/* False unless the range begins and ends in pages of GPU memory. */
+bool strict_gpu_find(const char *start, size_t length, struct strict_gpu_buffer *buffer);
 /* Whether it is GPU memory that the CPU cannot read. */
 bool strict_gpu_only(const void *pointer);
 

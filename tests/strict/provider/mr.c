@@ -125,14 +125,12 @@ static void locate_dmabuf(struct strict_mr *mr, const struct newer_dmabuf *dmabu
 
 static int admit_gpu_memory(struct strict_mr *mr, const struct fi_mr_attr *attr, bool by_dmabuf)
 {
-	struct strict_gpu_buffer last;
 	if (attr->iface != FI_HMEM_CUDA || strict_switches()->gpu == STRICT_GPU_NONE)
 		return -FI_ENOSYS;
 	if (!mr->domain->hmem)
 		strict_breach("gpu-iface",
 			      "without FI_HMEM the domain takes all memory for the host's");
-	if (!strict_gpu_find(mr->start, &mr->gpu) ||
-	    !strict_gpu_find(mr->start + mr->length - 1, &last))
+	if (!strict_gpu_find(mr->start, mr->length, &mr->gpu))
 		strict_breach("gpu-iface", "%zu bytes at %p are not all GPU memory", mr->length,
 			      (void *)mr->start);
 	if (attr->device.cuda != mr->gpu.ordinal)
@@ -204,7 +202,7 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t f
 {
 	struct strict_domain *domain = (struct strict_domain *)fid;
 	bool by_dmabuf = flags & NEWER_MR_DMABUF;
-	if (flags & ~NEWER_MR_DMABUF)
+	if (flags & ~(NEWER_MR_DMABUF | FI_HMEM_DEVICE_ONLY))
 		return -FI_EBADFLAGS;
 	if (attr->iov_count != 1 || attr->offset)
 		return -FI_EINVAL;
