@@ -10,6 +10,13 @@
 #include "ofi/endpoint.h"
 #include "proto/wire.h"
 
+/* What this rank told NCCL about LL128. Ranks that disagree would run different protocols. */
+enum ry_ll128 {
+	RY_LL128_NO_SAY,
+	RY_LL128_ALLOWED,
+	RY_LL128_RULED_OUT,
+};
+
 struct ry_engine_config {
 	const struct ry_nic *nics[RY_MAX_RAILS];
 	unsigned rail_count;
@@ -17,6 +24,7 @@ struct ry_engine_config {
 	struct ry_host host;
 	unsigned process_ranks;
 	int traffic_class;
+	enum ry_ll128 ll128;
 };
 
 /* What an engine with some config does, once every "auto" is decided. */

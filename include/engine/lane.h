@@ -36,7 +36,6 @@ struct ry_chunk {
 	uint64_t orphaned_at;
 };
 
-/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): each writer has its own cache line. */
 struct ry_lane {
 	/* The engine's. */
 	struct ry_endpoint *endpoint;

@@ -35,9 +35,20 @@ struct ry_completion {
 	int error;	  /* 0 or a positive errno; only ever set together with op. */
 };
 
+enum ry_memory_kind {
+	RY_MEMORY_HOST,
+	RY_MEMORY_GPU,
+	RY_MEMORY_DMABUF, /* GPU memory too, with a descriptor */
+};
+
 struct ry_memory {
 	void *start;
 	size_t length;
+	enum ry_memory_kind kind;
+	int device;	   /* the GPU's ordinal */
+	uint64_t identity; /* Tells apart allocations that had the same address; 0 if unknown. */
+	int dmabuf_fd;
+	uint64_t dmabuf_offset; /* of `start` within the dma-buf */
 };
 
 /* One registration on one endpoint. All zero is "none"; it must not move while registered. */

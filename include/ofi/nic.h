@@ -14,6 +14,11 @@ struct ry_traits {
 	bool local_mr;		/* Local buffers of an operation need a registration too. */
 	bool virtual_addresses; /* Remote memory is named by address rather than by offset. */
 	bool resolves_writers;	/* A write fails unless its target has resolved the writer. */
+	bool gpu_memory;	/* RY_MEMORY_GPU can be registered. */
+	bool dmabuf;		/* RY_MEMORY_DMABUF can. */
+	bool self_read;		/* An incoming lane can read from itself, to and from GPU memory. */
+	bool ordered_writes;	/* Each aligned 128 bytes of a write appear in order. */
+	bool ordered_reads;	/* Likewise for what a read brings. */
 	size_t max_inject;
 	size_t max_send;
 	size_t max_write;

@@ -14,6 +14,8 @@ struct defaults {
 
 /* A software provider pays a system call per operation, and its sockets buffer a burst. */
 static const struct defaults software = { 64 * RY_KIB, 64 * RY_KIB, 32 };
+/* Copying side by side soon makes up for the grant and the hand-over. */
+static const struct defaults staffed = { 16 * RY_KIB, 32 * RY_KIB, 32 };
 static const struct defaults hardware = { 8 * RY_KIB, 64 * RY_KIB, 256 };
 
 static uint64_t chosen(uint64_t setting, uint64_t fallback)
@@ -42,8 +44,10 @@ void ry_plan_make(const struct ry_engine_config *config, struct ry_plan *plan)
 {
 	const struct ry_settings *settings = &config->settings;
 	const struct ry_traits *traits = &config->nics[0]->traits;
-	const struct defaults *defaults = traits->software ? &software : &hardware;
 	struct ry_staffing staff = ry_plan_staff(config, 1, 1);
+	const struct defaults *defaults = traits->software ? &software : &hardware;
+	if (staff.per_rank > 1)
+		defaults = &staffed;
 	plan->workers = staff.per_process;
 
 	uint64_t lanes = chosen(settings->lanes, ry_divide_up(staff.per_rank, config->rail_count));

@@ -12,6 +12,11 @@
 #define MAX_LANES_PER_WORKER 512
 #define RESTLESS_SLEEP_MS 1
 
+/* A yield this long means that another thread needs the core. A spinning worker would wait out that
+ * thread's time slices, whereas one woken from sleep runs at once. */
+#define CROWDED_YIELD (200 * RY_US)
+#define CROWDED_FOR (100 * RY_MS)
+
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): engines read `asleep` for every chunk.
  */
 struct ry_worker {
@@ -29,6 +34,7 @@ struct ry_worker {
 	/* The thread's own. A warm lane is polled; a cold one is watched by its descriptor. */
 	unsigned watched_count;
 	bool busy, restless;
+	uint64_t crowded_until;
 	struct pollfd watched_fds[MAX_LANES_PER_WORKER + 1];
 	struct ry_lane *watched_lanes[MAX_LANES_PER_WORKER + 1];
 };
@@ -57,7 +63,7 @@ void ry_worker_rescan(struct ry_worker *worker)
 static void warm(const struct ry_worker *worker, struct ry_lane *lane, uint64_t now)
 {
 	lane->warm = true;
-	lane->warm_until = now + worker->spin;
+	lane->warm_until = now + (now < worker->crowded_until ? 0 : worker->spin);
 }
 
 /* Returns whether anything moved. */
@@ -128,6 +134,17 @@ static void watch(struct ry_worker *worker, int timeout_ms)
 		eventfd_read(worker->doorbell, &rings);
 }
 
+static void yield(struct ry_worker *worker)
+{
+	uint64_t before = ry_now();
+	if (before < worker->crowded_until)
+		return;
+	sched_yield();
+	uint64_t after = ry_now();
+	if (after - before > CROWDED_YIELD)
+		worker->crowded_until = after + CROWDED_FOR;
+}
+
 static void *work(void *argument)
 {
 	struct ry_worker *worker = argument;
@@ -142,7 +159,7 @@ static void *work(void *argument)
 			if (worker->watched_count > 1)
 				watch(worker, 0);
 			if (!moved)
-				sched_yield();
+				yield(worker);
 		} else if (may_sleep) {
 			watch(worker, worker->restless ? RESTLESS_SLEEP_MS : -1);
 			worker->asleep = false;
