@@ -70,6 +70,15 @@ struct ry_write {
 	bool with_immediate;
 };
 
+struct ry_read {
+	void *destination;
+	void *descriptor;
+	size_t length;
+	uint64_t target; /* the endpoint's own address, from ry_endpoint_resolve */
+	uint64_t remote_address;
+	uint64_t key;
+};
+
 struct ry_endpoint;
 
 int ry_endpoint_open(const struct ry_nic *nic, const struct ry_endpoint_options *options,
@@ -103,6 +112,8 @@ int ry_endpoint_receive(struct ry_endpoint *endpoint, void *buffer, size_t lengt
 			struct ry_op *op);
 /* Completes without error only once the bytes are in the target's memory. */
 int ry_endpoint_write(struct ry_endpoint *endpoint, const struct ry_write *write, struct ry_op *op);
+/* Has an RY_ROLE_IN endpoint copy between two of its own registrations. Needs traits.self_read. */
+int ry_endpoint_read(struct ry_endpoint *endpoint, const struct ry_read *read, struct ry_op *op);
 
 /* Drives the provider. Returns how many completions it stored, or -errno if the queue broke. */
 int ry_endpoint_poll(struct ry_endpoint *endpoint, struct ry_completion completions[RY_POLL_MAX]);

@@ -86,7 +86,10 @@ int ry_endpoint_register(struct ry_endpoint *endpoint, const struct ry_memory *m
 		[RY_ROLE_OUT] = FI_WRITE,
 		[RY_ROLE_IN] = FI_REMOTE_WRITE,
 	};
-	return ry_register_for(endpoint, access[endpoint->role], memory, wanted_key, mr);
+	uint64_t wanted = access[endpoint->role];
+	if (endpoint->role == RY_ROLE_IN && endpoint->nic->traits.self_read)
+		wanted |= FI_READ | FI_REMOTE_READ;
+	return ry_register_for(endpoint, wanted, memory, wanted_key, mr);
 }
 
 void ry_endpoint_deregister(struct ry_endpoint *endpoint, struct ry_mr *mr)

@@ -4,15 +4,15 @@
 #include <rdma/fi_rma.h>
 
 /* What a ry_op holds. Under FI_ASYNC_IOV the provider may read any of it until completion. */
-struct posted_write {
+struct posted_rma {
 	struct fi_context2 context;
 	struct fi_msg_rma message;
-	struct iovec source;
-	struct fi_rma_iov target;
+	struct iovec local;
+	struct fi_rma_iov remote;
 	void *descriptor;
 };
 
-_Static_assert(sizeof(struct posted_write) <= sizeof(struct ry_op), "a write fits its scratch");
+_Static_assert(sizeof(struct posted_rma) <= sizeof(struct ry_op), "the scratch is too small");
 
 int ry_endpoint_inject(struct ry_endpoint *endpoint, const void *data, size_t length,
 		       uint64_t target)
@@ -36,23 +36,49 @@ int ry_endpoint_receive(struct ry_endpoint *endpoint, void *buffer, size_t lengt
 		fi_recv(endpoint->ep, buffer, length, descriptor, FI_ADDR_UNSPEC, op));
 }
 
-int ry_endpoint_write(struct ry_endpoint *endpoint, const struct ry_write *write, struct ry_op *op)
+static const struct fi_msg_rma *describe(struct ry_op *op, const struct ry_write *transfer)
 {
-	struct posted_write *posted = (struct posted_write *)op;
-	posted->source = (struct iovec){ (void *)write->source, write->length };
-	posted->target = (struct fi_rma_iov){ write->remote_address, write->length, write->key };
-	posted->descriptor = write->descriptor;
-	posted->message = (struct fi_msg_rma){ .msg_iov = &posted->source,
+	struct posted_rma *posted = (struct posted_rma *)op;
+	posted->local = (struct iovec){ (void *)transfer->source, transfer->length };
+	posted->remote =
+		(struct fi_rma_iov){ transfer->remote_address, transfer->length, transfer->key };
+	posted->descriptor = transfer->descriptor;
+	posted->message = (struct fi_msg_rma){ .msg_iov = &posted->local,
 					       .desc = &posted->descriptor,
 					       .iov_count = 1,
-					       .addr = write->target,
-					       .rma_iov = &posted->target,
+					       .addr = transfer->target,
+					       .rma_iov = &posted->remote,
 					       .rma_iov_count = 1,
 					       .context = op,
-					       .data = write->immediate };
+					       .data = transfer->immediate };
+	return &posted->message;
+}
+
+int ry_endpoint_write(struct ry_endpoint *endpoint, const struct ry_write *write, struct ry_op *op)
+{
 	uint64_t flags = FI_COMPLETION | FI_DELIVERY_COMPLETE |
 			 (write->with_immediate ? FI_REMOTE_CQ_DATA : 0);
-	return ry_errno_result(fi_writemsg(endpoint->ep, &posted->message, flags));
+	return ry_errno_result(fi_writemsg(endpoint->ep, describe(op, write), flags));
+}
+
+int ry_endpoint_read(struct ry_endpoint *endpoint, const struct ry_read *read, struct ry_op *op)
+{
+	struct ry_write reversed = { .source = read->destination,
+				     .descriptor = read->descriptor,
+				     .length = read->length,
+				     .target = read->target,
+				     .remote_address = read->remote_address,
+				     .key = read->key };
+	return ry_errno_result(fi_readmsg(endpoint->ep, describe(op, &reversed), FI_COMPLETION));
+}
+
+/* An incoming lane posts only reads. Anything else there is a peer's write or one of the
+ * landing's receives, whose context is not a ry_op. */
+static bool is_own_operation(const struct ry_endpoint *endpoint, uint64_t flags, void *context)
+{
+	if (!context || flags & (FI_REMOTE_WRITE | FI_REMOTE_READ))
+		return false;
+	return endpoint->role != RY_ROLE_IN || flags & FI_READ;
 }
 
 /* Returns how many completions it stored, or -errno. */
@@ -65,8 +91,7 @@ static int take_error(struct ry_endpoint *endpoint, struct ry_completion *comple
 		return result == -FI_EAGAIN ? 0 : ry_errno_result(result);
 	if (endpoint->landing)
 		ry_landing_reclaim(endpoint->landing, entry->op_context);
-	/* A peer's write that was cut short comes with a context that means nothing. */
-	if (endpoint->role == RY_ROLE_IN || entry->flags & FI_REMOTE_WRITE || !entry->op_context)
+	if (!is_own_operation(endpoint, entry->flags, entry->op_context))
 		return 0;
 	int error = -ry_errno_result(entry->err > 0 ? -entry->err : entry->err);
 	*completion =
@@ -87,7 +112,7 @@ static int translate(struct ry_endpoint *endpoint, const struct fi_cq_data_entry
 	*completion = (struct ry_completion){ .op = entry->op_context,
 					      .value = entry->flags & FI_RECV ? (uint32_t)entry->len
 									      : 0 };
-	return endpoint->role != RY_ROLE_IN && entry->op_context;
+	return is_own_operation(endpoint, entry->flags, entry->op_context);
 }
 
 int ry_endpoint_poll(struct ry_endpoint *endpoint, struct ry_completion completions[RY_POLL_MAX])
