@@ -44,7 +44,8 @@ struct ry_peer {
 	struct ry_packet *open;	  /* the last, while records may be added to it */
 	struct ry_list owing_comms;
 	uint32_t max_packet, eager_limit;
-	uint32_t vouched_until; /* Packets before this number hold what we reported as sent. */
+	uint32_t vouched_until;	     /* Packets before this number hold what we reported as sent. */
+	uint32_t writers_told_until; /* And before this one, the addresses of our outgoing lanes. */
 	unsigned packets_out;
 	unsigned control_path;
 	unsigned refusals;

@@ -1,6 +1,7 @@
 #include "engine/chunks.h"
 
 #include "base/system.h"
+#include "engine/outbox.h"
 #include "engine/region.h"
 #include "engine/send.h"
 
@@ -42,7 +43,14 @@ uint32_t ry_chunks_size_for(struct ry_peer *peer, uint32_t message_size)
 			     peer->engine->plan.smallest_chunk);
 }
 
-static bool resolve(const struct ry_peer *peer, struct ry_route *route)
+static bool peer_knows_our_lanes(struct ry_peer *peer)
+{
+	if (peer->owed_out_lanes)
+		ry_outbox_flush_soon(peer);
+	return !peer->owed_out_lanes && !ry_before(peer->channel.acked, peer->writers_told_until);
+}
+
+static bool resolve(struct ry_peer *peer, struct ry_route *route)
 {
 	struct ry_lane *lane = route->lane;
 	const struct ry_peer_lane *theirs = &peer->in_lanes[route->peer_lane];
@@ -51,6 +59,8 @@ static bool resolve(const struct ry_peer *peer, struct ry_route *route)
 	if (route->resolved && route->resolved_epoch == lane->epoch &&
 	    route->resolved_peer_epoch == theirs->epoch)
 		return true;
+	if (peer->engine->config.nics[0]->traits.resolves_writers && !peer_knows_our_lanes(peer))
+		return false;
 	ry_lock(&lane->lock);
 	route->resolved = !ry_endpoint_resolve(lane->endpoint, &theirs->address, &route->target);
 	ry_unlock(&lane->lock);

@@ -177,15 +177,21 @@ bool ry_engine_attend(struct ry_engine *engine)
 	return alert;
 }
 
+static bool still_answering(const struct ry_peer *peer)
+{
+	return peer->owes_ack || peer->paths[peer->control_path].unfinished_spares;
+}
+
 /* How long this peer is worth waiting for. */
 static uint64_t linger_for(const struct ry_peer *peer)
 {
 	const struct ry_channel *channel = &peer->channel;
-	bool owing = !ry_list_empty(&peer->owing_comms);
-	if (peer->departed || peer->unreachable ||
-	    (channel->acked == channel->opened && !peer->owes_goodbye))
+	if (peer->departed)
+		return still_answering(peer) ? LINGER_FOR_GOODBYE : 0;
+	if (peer->unreachable || (channel->acked == channel->opened && !peer->owes_goodbye))
 		return 0;
-	bool has_data = owing || ry_before(channel->acked, peer->vouched_until);
+	bool has_data = !ry_list_empty(&peer->owing_comms) ||
+			ry_before(channel->acked, peer->vouched_until);
 	return has_data && !peer->engine->aborted ? LINGER_FOR_DATA : LINGER_FOR_GOODBYE;
 }
 

@@ -42,9 +42,10 @@ static void stamp(const struct ry_peer *peer, struct ry_header *header, bool ack
 	header->from = peer->engine->token;
 }
 
-static bool fits_inject(const struct ry_peer *peer, size_t length)
+/* The answer to a goodbye needs a completion, or we might close before it has left. */
+static bool may_inject(const struct ry_peer *peer, size_t length)
 {
-	return length <= peer->engine->config.nics[0]->traits.max_inject;
+	return length <= peer->engine->config.nics[0]->traits.max_inject && !peer->departed;
 }
 
 /* `packet` may be NULL if the bytes fit an inject. Any failure counts as "not now": a path that
@@ -58,7 +59,7 @@ static bool post(struct ry_peer *peer, struct ry_header *header, struct ry_packe
 	if (!path->resolved)
 		return false;
 	stamp(peer, header, ack_now);
-	if (!packet || fits_inject(peer, header->length)) {
+	if (!packet || may_inject(peer, header->length)) {
 		if (ry_endpoint_inject(control, header, header->length, path->target))
 			return false;
 	} else {
@@ -97,8 +98,8 @@ static bool post_copy(struct ry_peer *peer, const struct ry_header *original, bo
 static bool post_bare_header(struct ry_peer *peer)
 {
 	struct ry_header header = { .length = sizeof(header) };
-	return fits_inject(peer, sizeof(header)) ? post(peer, &header, NULL, false)
-						 : post_copy(peer, &header, false);
+	return may_inject(peer, sizeof(header)) ? post(peer, &header, NULL, false)
+						: post_copy(peer, &header, false);
 }
 
 static bool post_unsent(struct ry_peer *peer)
@@ -144,12 +145,12 @@ void ry_outbox_change_path(struct ry_peer *peer)
 static bool note_refusal(struct ry_peer *peer)
 {
 	uint64_t clock = peer->engine->clock;
-	if (peer->departed)
-		return false;
 	if (!peer->refusals++)
 		peer->refused_since = clock;
 	if (peer->refusals < EAGER_RETRIES)
 		return true;
+	if (peer->departed)
+		peer->owes_ack = false;
 	uint64_t pause = ry_min((clock - peer->refused_since) / 8, LONGEST_PAUSE);
 	peer->post_again_at = clock + pause;
 	if (pause > 10 * RY_MS)
@@ -185,9 +186,11 @@ void ry_outbox_on_ack(struct ry_peer *peer, uint32_t ack)
 		return;
 	for (; freed; freed--)
 		retire(peer, RY_OWNER(peer->unacked.next, struct ry_packet, link));
-	/* Keeps the mark within reach of a comparison that wraps. */
+	/* Keeps the marks within reach of a comparison that wraps. */
 	if (ry_before(peer->vouched_until, ack))
 		peer->vouched_until = ack;
+	if (ry_before(peer->writers_told_until, ack))
+		peer->writers_told_until = ack;
 	if (peer->short_of_room) {
 		peer->short_of_room = false;
 		ry_outbox_flush_soon(peer);

@@ -34,7 +34,7 @@ int ry_peer_get(struct ry_engine *engine, uint64_t token, struct ry_peer **out)
 	ry_list_init(&peer->ready_sends);
 	ry_list_init(&peer->comms);
 	peer->max_packet = RY_MIN_PACKET;
-	peer->vouched_until = peer->lane_epoch = RY_FIRST_NUMBER;
+	peer->vouched_until = peer->writers_told_until = peer->lane_epoch = RY_FIRST_NUMBER;
 	peer->owes_hello = true;
 	peer->owed_in_lanes = peer->owed_out_lanes = ry_low_bits(engine->lane_count);
 	ry_map_add(&engine->peers_by_token, &peer->by_token);
@@ -90,6 +90,8 @@ static bool announce(struct ry_peer *peer, enum ry_endpoint_kind kind, unsigned 
 		ry_outbox_add(peer, RY_RECORD_ENDPOINT, 0, sizeof(*record) + address->length);
 	if (!record)
 		return false;
+	if (kind == RY_ENDPOINT_OUT)
+		peer->writers_told_until = peer->channel.opened;
 	record->record.kind = kind;
 	record->index = index;
 	record->epoch = epoch;

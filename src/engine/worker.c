@@ -17,8 +17,6 @@
 #define CROWDED_YIELD (200 * RY_US)
 #define CROWDED_FOR (100 * RY_MS)
 
-/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): engines read `asleep` for every chunk.
- */
 struct ry_worker {
 	atomic_bool asleep;
 	atomic_bool rescan;
