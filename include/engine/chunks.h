@@ -4,6 +4,15 @@
 #include "engine/comm.h"
 #include "engine/lane.h"
 
+struct ry_chunk {
+	struct ry_transfer transfer;
+	struct ry_send *send;
+	struct ry_route *route;
+	unsigned index;
+	uint32_t epoch; /* of its grant */
+	uint64_t orphaned_at;
+};
+
 int ry_chunks_admit_peer(struct ry_peer *peer);
 uint32_t ry_chunks_size_for(struct ry_peer *peer, uint32_t message_size);
 
@@ -11,7 +20,7 @@ uint32_t ry_chunks_size_for(struct ry_peer *peer, uint32_t message_size);
 void ry_chunks_schedule(struct ry_peer *peer);
 
 /* Books a chunk that its lane has let go of, and frees it. Returns the peer it was for. */
-struct ry_peer *ry_chunk_settle(struct ry_engine *engine, struct ry_chunk *chunk);
+struct ry_peer *ry_chunk_settle(struct ry_engine *engine, struct ry_transfer *transfer);
 
 /* Masks of outgoing lanes: those with a chunk of this comm, and those that have long held one for
  * a target that no longer exists. */

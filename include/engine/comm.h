@@ -16,6 +16,7 @@ struct ry_comm {
 	uint32_t id;
 	uint32_t remote_id; /* 0 until the peer has accepted */
 	bool sends;
+	bool has_gpu_memory;
 	bool owes_greeting; /* a connect or an accept */
 	bool hung_up, owes_close;
 	bool peer_closed;

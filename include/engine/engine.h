@@ -32,6 +32,7 @@ struct ry_plan {
 	unsigned lanes_per_rail; /* in each direction */
 	unsigned endpoints_per_rail;
 	uint32_t eager_limit;
+	uint32_t eager_accepted; /* 0 where eager data could not safely reach a GPU */
 	uint32_t packet_size;
 	uint32_t smallest_chunk;
 	unsigned receives_high, receives_low;
@@ -45,7 +46,8 @@ struct ry_counters {
 	uint64_t bulk_bytes[RY_MAX_RAILS];
 	uint64_t dropped_packets, resent_packets;
 	uint64_t fences, retries;
-	uint64_t registrations;
+	uint64_t registrations, dmabuf_registrations;
+	uint64_t flushes, eager_copies_to_gpu;
 };
 
 struct ry_engine;
@@ -90,5 +92,9 @@ int ry_send(struct ry_comm *comm, const void *data, size_t size, int tag, struct
 	    struct ry_request **out);
 int ry_receive(struct ry_comm *comm, int count, void *const *data, const size_t *sizes,
 	       const int *tags, void *const *regions, struct ry_request **out);
+/* Makes what was received visible to the GPU; needs traits.self_read. Here a NULL request means
+ * "nothing to do". */
+int ry_flush(struct ry_comm *comm, int count, void *const *data, const int *sizes,
+	     void *const *regions, struct ry_request **out);
 /* Frees the request once it is done. `sizes` may be NULL. */
 int ry_test(struct ry_request *request, int *done, int *sizes);

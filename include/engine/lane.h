@@ -2,8 +2,8 @@
  * Were a lane two-way, fencing it against one peer would put our own writes to others in doubt, and
  * their fences would set off the next.
  *
- * Threads: the engine submits chunks and takes results under its own lock, without the lane's. The
- *          driver is a worker holding the lane's lock or, with no worker, the engine itself. The
+ * Threads: the engine submits transfers and takes results under its own lock, without the lane's.
+ * The driver is a worker holding the lane's lock or, with no worker, the engine itself. The
  *          endpoint is replaced only under both locks, and otherwise used under the lane's. */
 #pragma once
 
@@ -13,27 +13,24 @@
 
 #define RY_ARRIVALS 1024
 
-enum ry_chunk_fate {
-	RY_CHUNK_UNSENT,
-	RY_CHUNK_IN_DOUBT, /* posted, and not known to have arrived */
-	RY_CHUNK_DELIVERED,
+enum ry_transfer_fate {
+	RY_TRANSFER_UNSENT,
+	RY_TRANSFER_IN_DOUBT, /* posted, and not known to have arrived */
+	RY_TRANSFER_DELIVERED,
 };
 
-struct ry_chunk {
-	/* The driver's, from submit until it is returned. */
+/* The driver's, from submit until it is returned; only `link` stays the engine's. */
+struct ry_transfer {
 	struct ry_op op;
-	struct ry_write write;
-	struct ry_chunk *next;
+	union {
+		struct ry_write write; /* on an outgoing lane */
+		struct ry_read read;   /* on an incoming one, from itself */
+	};
+	struct ry_transfer *next;
 	struct ry_list queue_link;
-	enum ry_chunk_fate fate;
+	enum ry_transfer_fate fate;
 	uint64_t refused_since, retry_at, return_at;
-	/* The engine's. */
 	struct ry_list link;
-	struct ry_send *send;
-	struct ry_route *route;
-	unsigned index;
-	uint32_t epoch; /* of its grant */
-	uint64_t orphaned_at;
 };
 
 struct ry_lane {
@@ -44,19 +41,18 @@ struct ry_lane {
 	unsigned number; /* among the engine's lanes of both directions */
 	uint32_t epoch;
 	uint64_t backlog;
-	struct ry_list chunks;
+	struct ry_list transfers; /* submitted, and not yet taken back */
 	atomic_uint arrivals_taken;
 
-	_Alignas(64) _Atomic(struct ry_chunk *) submitted;
+	_Alignas(64) _Atomic(struct ry_transfer *) submitted;
 
-	_Alignas(64) _Atomic(struct ry_chunk *) returned;
+	_Alignas(64) _Atomic(struct ry_transfer *) returned;
 	atomic_uint arrivals_added;
 	atomic_bool broken;
 
 	/* The driver's. */
 	_Alignas(64) struct ry_lock lock;
 	struct ry_list queue;
-	unsigned posted;
 
 	/* The worker's. */
 	struct ry_list worker_link;
@@ -68,7 +64,7 @@ struct ry_lane {
 };
 
 void ry_lane_init(struct ry_lane *lane, unsigned number, bool outgoing);
-void ry_lane_submit(struct ry_lane *lane, struct ry_chunk *chunk);
+void ry_lane_submit(struct ry_lane *lane, struct ry_transfer *transfer);
 
 /* Posts and polls once. Returns whether anything moved. */
 bool ry_lane_drive(struct ry_lane *lane);
@@ -76,10 +72,10 @@ bool ry_lane_drive(struct ry_lane *lane);
 /* Whether the lane has work that its wait descriptor would not announce. */
 bool ry_lane_restless(const struct ry_lane *lane);
 
-/* Closes the endpoint. Every chunk is the engine's again, with its fate set. */
+/* Closes the endpoint. Every transfer is the engine's again, with its fate set. */
 void ry_lane_shut(struct ry_lane *lane);
 
-static inline struct ry_chunk *ry_chunk_stack_take(_Atomic(struct ry_chunk *) *stack)
+static inline struct ry_transfer *ry_transfer_stack_take(_Atomic(struct ry_transfer *) *stack)
 {
 	return atomic_load_explicit(stack, memory_order_relaxed) ? atomic_exchange(stack, NULL)
 								 : NULL;

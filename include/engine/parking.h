@@ -17,9 +17,9 @@ struct ry_parked {
 
 #define RY_MAX_PARKED (RY_CREDIT_PER_COMM + RY_MAX_SENDS)
 
-/* False if the sender has gone past its limits. `payload` is NULL for an ask. */
-bool ry_park(struct ry_receive_comm *receiver, const struct ry_message *message,
-	     const uint8_t *payload);
+/* NULL if the sender has gone past its limits. `payload` is NULL for an ask. */
+struct ry_parked *ry_park(struct ry_receive_comm *receiver, const struct ry_message *message,
+			  const uint8_t *payload);
 
 void ry_parked_copy(const struct ry_parked *parked, char *destination);
 void ry_parked_free(struct ry_receive_comm *receiver, struct ry_parked *parked);

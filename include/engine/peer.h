@@ -90,6 +90,8 @@ int ry_peer_learn_control(struct ry_peer *peer, unsigned peer_rail,
 /* Adds the records about our engine that the peer lacks. False if there was no room for them. */
 bool ry_peer_settle(struct ry_peer *peer);
 
+bool ry_peer_disagrees_on_ll128(const struct ry_peer *peer);
+
 void ry_peer_on_hello(struct ry_peer *peer, const struct ry_hello *hello);
 void ry_peer_on_endpoint(struct ry_peer *peer, const struct ry_endpoint_record *endpoint);
 void ry_peer_on_goodbye(struct ry_peer *peer);

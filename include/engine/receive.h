@@ -6,6 +6,12 @@
 #include "proto/credit.h"
 #include "proto/match.h"
 
+enum ry_buffer_state {
+	RY_BUFFER_UNMATCHED,
+	RY_BUFFER_AWAITING_CHUNKS,
+	RY_BUFFER_LOCAL, /* Nothing more is needed from the peer. */
+};
+
 struct ry_buffer {
 	struct ry_tagged match; /* in the comm's unmatched buffers, until its message is known */
 	struct ry_receive *receive;
@@ -13,16 +19,19 @@ struct ry_buffer {
 	struct ry_region *region;
 	uint32_t capacity, size;
 	uint32_t slot; /* its name on the wire; 0 unless granted */
-	bool matched;
+	enum ry_buffer_state state;
 	bool retry_asked;
 	struct ry_list grant_link; /* while a grant record is owed for it */
 	uint32_t position, epoch;
 	uint64_t expected, arrived; /* a bit per chunk */
 };
 
+/* A flush is one too, whose `unfilled` counts its reads. */
 struct ry_receive {
 	struct ry_request request;
 	unsigned count, unfilled;
+	bool is_flush;
+	uint8_t rails_written;
 	struct ry_buffer buffers[RY_MAX_GROUP];
 };
 
@@ -42,6 +51,8 @@ struct ry_receive_comm {
 	struct ry_credit returnable;
 	unsigned parked_credit, parked_asks;
 	bool carrying_bulk;
+	struct ry_flush_notes *flush_notes; /* NULL until it has GPU memory */
+	unsigned flushes;
 	unsigned confirmation_count;
 	uint32_t confirmations[RY_MAX_SENDS]; /* filled slots that the sender has doubts about */
 };
@@ -57,10 +68,12 @@ void ry_receive_retire(struct ry_request *request, int *sizes);
 bool ry_receive_uses(const struct ry_request *request, const struct ry_region *region);
 void ry_receive_release_buffers(struct ry_receive_comm *receiver);
 void ry_buffer_finish(struct ry_buffer *buffer);
+/* The message no longer takes up room here. */
+void ry_receive_return_credit(struct ry_receive_comm *receiver, int32_t tag, uint32_t size);
 
 void ry_receive_on_eager(struct ry_receive_comm *receiver, const struct ry_eager *eager);
 void ry_receive_on_ask(struct ry_receive_comm *receiver, const struct ry_ask *ask);
-/* Returns whether every receive is finished. */
+/* Returns whether the unfinished receives can finish all the same. */
 bool ry_receive_on_close(struct ry_receive_comm *receiver, bool orderly);
 bool ry_receive_settle(struct ry_receive_comm *receiver);
 
@@ -68,8 +81,9 @@ bool ry_receive_settle(struct ry_receive_comm *receiver);
 void ry_grants_offer_ahead(struct ry_receive_comm *receiver);
 void ry_grants_answer(struct ry_buffer *buffer, const struct ry_message *message);
 void ry_grants_renew(struct ry_receive_comm *receiver);
+void ry_grants_take_as_delivered(struct ry_buffer *buffer);
 void ry_grants_withdraw(struct ry_buffer *buffer);
-void ry_grants_on_arrival(struct ry_engine *engine, uint32_t immediate);
+void ry_grants_on_arrival(struct ry_engine *engine, uint32_t immediate, unsigned rail);
 void ry_grants_on_delivered(struct ry_receive_comm *receiver, const struct ry_delivered *notice);
 void ry_grants_on_retry(struct ry_receive_comm *receiver, const struct ry_retry *retry);
 bool ry_grants_settle(struct ry_receive_comm *receiver);

@@ -23,7 +23,7 @@ struct ry_engine {
 	bool aborted; /* A comm ended with work in flight, and none has opened since. */
 	bool stirred; /* Something completed since the last tick. */
 	bool lanes_staffed;
-	unsigned chunks_out;
+	unsigned transfers_out;
 	struct ry_list peers_to_flush;
 	struct ry_rail rails[RY_MAX_RAILS];
 	struct ry_plan plan;
@@ -45,7 +45,8 @@ struct ry_engine {
 	struct ry_table comms, slots;
 	unsigned user_objects;
 
-	struct ry_pool packets, sends, receives, grants, chunks, parked, blocks;
+	struct ry_pool packets, sends, receives, grants, chunks, parked, blocks, fetches;
+	struct ry_staging *staging; /* NULL until GPU memory is registered for receiving */
 	unsigned shared_packets_out, spare_packets_out;
 
 	struct ry_counters counters;

@@ -13,7 +13,7 @@ void ry_workers_adopt(struct ry_lane *in, struct ry_lane *out, unsigned wanted, 
 /* Takes a lane that has no worker too. A worker left with no lanes ends. */
 void ry_workers_release(struct ry_lane *lane);
 
-/* Call after submitting a chunk; and after replacing a lane's endpoint. */
+/* Call after submitting a transfer; and after replacing a lane's endpoint. */
 void ry_worker_wake(struct ry_worker *worker);
 void ry_worker_rescan(struct ry_worker *worker);
 

@@ -70,6 +70,8 @@ struct ry_record {
 
 enum ry_hello_features {
 	RY_FEATURE_IMMEDIATE = 1,
+	RY_FEATURE_LL128_ALLOWED = 2,
+	RY_FEATURE_LL128_RULED_OUT = 4,
 };
 
 struct ry_hello {
@@ -77,9 +79,11 @@ struct ry_hello {
 	uint32_t pid;
 	uint64_t boot_id;
 	uint32_t max_packet;
-	uint16_t features;
+	uint32_t max_eager;
+	uint32_t features;
 	uint8_t rails;
 	uint8_t lanes_per_rail;
+	uint16_t reserved;
 	char host[RY_HOST_NAME_MAX];
 };
 
@@ -114,6 +118,8 @@ enum ry_close_kind {
 	RY_CLOSE_OVERSIZE,
 	RY_CLOSE_NO_LISTENER,
 	RY_CLOSE_NO_ROOM,
+	RY_CLOSE_LL128_CONFLICT,
+	RY_CLOSE_KINDS,
 };
 
 struct ry_eager {

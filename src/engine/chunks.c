@@ -118,7 +118,7 @@ static bool start_next_chunk(struct ry_peer *peer, struct ry_send *send, uint64_
 	const struct ry_grant *grant = send->grant;
 	struct ry_lane *lane = route->lane;
 	struct ry_chunk *chunk = ry_pool_take(&peer->engine->chunks);
-	chunk->write = (struct ry_write){
+	chunk->transfer.write = (struct ry_write){
 		.source = send->data + offset,
 		.descriptor = send->region->mrs[lane->number].descriptor,
 		.length = length,
@@ -132,16 +132,15 @@ static bool start_next_chunk(struct ry_peer *peer, struct ry_send *send, uint64_
 	chunk->route = route;
 	chunk->index = index;
 	chunk->epoch = grant->epoch;
-	chunk->refused_since = route->refused_since;
+	chunk->transfer.refused_since = route->refused_since;
 	chunk->orphaned_at = 0;
 	send->to_do &= ~RY_BIT(index);
 	send->in_flight++;
 	route->chunks++;
 	lane->backlog += length;
-	peer->engine->chunks_out++;
+	peer->engine->transfers_out++;
 	ry_pace_start(&route->path->pace, length, now);
-	ry_list_append(&lane->chunks, &chunk->link);
-	ry_lane_submit(lane, chunk);
+	ry_lane_submit(lane, &chunk->transfer);
 	return true;
 }
 
@@ -166,26 +165,29 @@ static void doubt(struct ry_send *send, const struct ry_chunk *chunk)
 	send->doubted_lanes |= RY_BIT(chunk->route->peer_lane);
 }
 
-struct ry_peer *ry_chunk_settle(struct ry_engine *engine, struct ry_chunk *chunk)
+struct ry_peer *ry_chunk_settle(struct ry_engine *engine, struct ry_transfer *transfer)
 {
+	struct ry_chunk *chunk = RY_OWNER(transfer, struct ry_chunk, transfer);
 	struct ry_send *send = chunk->send;
 	struct ry_peer *peer = send->request.comm->peer;
 	struct ry_route *route = chunk->route;
-	bool delivered = chunk->fate == RY_CHUNK_DELIVERED;
+	bool delivered = chunk->transfer.fate == RY_TRANSFER_DELIVERED;
 	if (delivered) {
 		peer->bulk_moved = peer->heard = true;
-		engine->counters.bulk_bytes[route->path->rail] += chunk->write.length;
-	} else if (chunk->fate == RY_CHUNK_UNSENT) {
+		engine->counters.bulk_bytes[route->path->rail] += chunk->transfer.write.length;
+	} else if (chunk->transfer.fate == RY_TRANSFER_UNSENT) {
 		send->to_do |= RY_BIT(chunk->index);
 	} else {
 		doubt(send, chunk);
 	}
-	route->refused_since = chunk->fate == RY_CHUNK_UNSENT ? chunk->refused_since : 0;
+	route->refused_since =
+		chunk->transfer.fate == RY_TRANSFER_UNSENT ? chunk->transfer.refused_since : 0;
 	route->chunks--;
-	route->lane->backlog -= chunk->write.length;
-	ry_pace_finish(&route->path->pace, chunk->write.length, delivered, pace_clock(peer));
-	engine->chunks_out--;
-	ry_list_remove(&chunk->link);
+	route->lane->backlog -= chunk->transfer.write.length;
+	ry_pace_finish(&route->path->pace, chunk->transfer.write.length, delivered,
+		       pace_clock(peer));
+	engine->transfers_out--;
+	ry_list_remove(&chunk->transfer.link);
 	ry_pool_give(&engine->chunks, chunk);
 	send->in_flight--;
 	ry_send_advance(send);
@@ -196,7 +198,8 @@ uint32_t ry_chunks_lanes_of(const struct ry_comm *comm)
 {
 	uint32_t lanes = 0;
 	for (unsigned i = 0; i < comm->engine->lane_count; i++)
-		RY_LIST_EACH (chunk, &comm->engine->out_lanes[i].chunks, struct ry_chunk, link)
+		RY_LIST_EACH (chunk, &comm->engine->out_lanes[i].transfers, struct ry_chunk,
+			      transfer.link)
 			if (chunk->send->request.comm == comm)
 				lanes |= RY_BIT(i);
 	return lanes;
@@ -213,7 +216,8 @@ uint32_t ry_chunks_stuck_lanes(struct ry_engine *engine)
 {
 	uint32_t lanes = 0;
 	for (unsigned i = 0; i < engine->lane_count; i++) {
-		RY_LIST_EACH (chunk, &engine->out_lanes[i].chunks, struct ry_chunk, link) {
+		RY_LIST_EACH (chunk, &engine->out_lanes[i].transfers, struct ry_chunk,
+			      transfer.link) {
 			if (!chunk->orphaned_at && orphaned(chunk))
 				chunk->orphaned_at = engine->clock;
 			if (chunk->orphaned_at &&

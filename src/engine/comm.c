@@ -89,15 +89,16 @@ void ry_comm_reject(struct ry_comm *comm, const struct ry_record *record)
 
 void ry_comm_on_close(struct ry_comm *comm, unsigned kind)
 {
-	static const enum ry_fault_kind faults[] = {
+	static const enum ry_fault_kind faults[RY_CLOSE_KINDS] = {
 		[RY_CLOSE_ORDERLY] = RY_FAULT_PEER_CLOSED,
 		[RY_CLOSE_ABORTED] = RY_FAULT_PEER_ABORTED,
 		[RY_CLOSE_OVERSIZE] = RY_FAULT_PEER_OVERSIZE,
 		[RY_CLOSE_NO_LISTENER] = RY_FAULT_NO_LISTENER,
 		[RY_CLOSE_NO_ROOM] = RY_FAULT_PEER_FULL,
+		[RY_CLOSE_LL128_CONFLICT] = RY_FAULT_LL128_CONFLICT,
 	};
 	comm->peer_closed = true;
-	comm->peer_fault = kind <= RY_CLOSE_NO_ROOM ? faults[kind] : RY_FAULT_PEER_ABORTED;
+	comm->peer_fault = kind < RY_CLOSE_KINDS ? faults[kind] : RY_FAULT_PEER_ABORTED;
 	if (comm->fault.kind)
 		return;
 	bool orderly = kind == RY_CLOSE_ORDERLY;

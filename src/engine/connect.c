@@ -80,11 +80,16 @@ int ry_accept(struct ry_listener *listener, struct ry_comm **out)
 	ry_lock(&engine->lock);
 	if (!listener->connected)
 		ry_engine_progress(engine);
-	int error = listener->error;
-	*out = listener->comm;
-	listener->comm = NULL;
+	int error = listener->error ? explain_no_room(engine, listener->error) : 0;
+	*out = NULL;
+	if (listener->comm && !listener->comm->remote_id) {
+		error = ry_fault_report(listener->comm);
+	} else {
+		*out = listener->comm;
+		listener->comm = NULL;
+	}
 	ry_unlock(&engine->lock);
-	return error ? explain_no_room(engine, error) : 0;
+	return error;
 }
 
 bool ry_connect_send_close(struct ry_peer *peer, uint32_t remote_id, enum ry_close_kind kind)
@@ -112,10 +117,16 @@ void ry_connect_on_request(struct ry_peer *peer, const struct ry_connect *reques
 	}
 	listener->connected = true;
 	listener->error = ry_comm_new(peer, false, listener->owner, &listener->comm);
-	if (listener->error)
+	if (listener->error) {
 		refuse(peer, request->send_comm, RY_CLOSE_NO_ROOM);
-	else
+	} else if (ry_peer_disagrees_on_ll128(peer)) {
+		/* The comm stays only to tell accept why. */
+		listener->comm->owes_greeting = false;
+		ry_comm_fail(listener->comm, (struct ry_fault){ .kind = RY_FAULT_LL128_CONFLICT });
+		refuse(peer, request->send_comm, RY_CLOSE_LL128_CONFLICT);
+	} else {
 		listener->comm->remote_id = request->send_comm;
+	}
 }
 
 bool ry_connect_greet(struct ry_comm *comm)

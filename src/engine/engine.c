@@ -1,6 +1,8 @@
 #include "base/log.h"
 #include "base/system.h"
+#include "engine/chunks.h"
 #include "engine/connect.h"
+#include "engine/fetch.h"
 #include "engine/inbox.h"
 #include "engine/lanes.h"
 #include "engine/outbox.h"
@@ -28,6 +30,7 @@ static int make_tables(struct ry_engine *engine)
 	ry_pool_init(&engine->chunks, sizeof(struct ry_chunk));
 	ry_pool_init(&engine->parked, sizeof(struct ry_parked));
 	ry_pool_init(&engine->blocks, sizeof(struct ry_block));
+	ry_pool_init(&engine->fetches, sizeof(struct ry_fetch));
 	bool failed =
 		ry_map_init(&engine->peers_by_token) || ry_map_init(&engine->listeners_by_token) ||
 		ry_map_init(&engine->connects_by_token) || ry_map_init(&engine->regions_by_range) ||
@@ -43,6 +46,7 @@ static void destroy_tables(struct ry_engine *engine)
 	ry_pool_destroy(&engine->chunks);
 	ry_pool_destroy(&engine->parked);
 	ry_pool_destroy(&engine->blocks);
+	ry_pool_destroy(&engine->fetches);
 	ry_map_destroy(&engine->peers_by_token);
 	ry_map_destroy(&engine->listeners_by_token);
 	ry_map_destroy(&engine->connects_by_token);
@@ -103,6 +107,7 @@ void ry_engine_close(struct ry_engine *engine)
 	if (!engine)
 		return;
 	end_objects(engine, NULL, true);
+	ry_staging_close(engine);
 	ry_lanes_close(engine);
 	for (unsigned i = 0; i < engine->config.rail_count; i++)
 		ry_endpoint_close(engine->rails[i].control);
@@ -117,7 +122,7 @@ static void poll_queues(struct ry_engine *engine, bool all_lanes)
 {
 	for (unsigned i = 0; i < engine->config.rail_count; i++)
 		ry_inbox_poll(engine, i);
-	if (all_lanes || engine->chunks_out || engine->slots.count)
+	if (all_lanes || engine->transfers_out || engine->slots.count)
 		ry_lanes_collect(engine, all_lanes);
 }
 
@@ -134,7 +139,7 @@ static bool tick(struct ry_engine *engine)
 	ry_lanes_tick(engine);
 	bool posting = ry_peers_tick(engine);
 	ry_outbox_flush(engine);
-	return posting || engine->chunks_out || engine->clock - engine->stirred_at < STAY_ALERT;
+	return posting || engine->transfers_out || engine->clock - engine->stirred_at < STAY_ALERT;
 }
 
 void ry_engine_progress(struct ry_engine *engine)

@@ -37,6 +37,7 @@ static void warn(const struct ry_comm *comm)
 	char peer[256];
 	ry_peer_describe(comm->peer, peer, sizeof(peer));
 	const int64_t *details = comm->fault.details;
+	bool allowed = comm->engine->config.ll128 == RY_LL128_ALLOWED;
 	switch (comm->fault.kind) {
 	case RY_FAULT_OVERSIZE:
 		RY_WARN("%s sent %" PRId64 " bytes for a receive of %" PRId64 " bytes (tag %" PRId64
@@ -60,6 +61,16 @@ static void warn(const struct ry_comm *comm)
 		break;
 	case RY_FAULT_PEER_FULL:
 		RY_WARN("cannot connect to %s: it has no memory for another connection.", peer);
+		break;
+	case RY_FAULT_LL128_CONFLICT:
+		RY_WARN("cannot connect: LL128 is %s here, but %s on %s, because the NICs differ in "
+			"how they order data. Set NCCL_PROTO=^LL128 on every rank.",
+			allowed ? "allowed" : "ruled out", allowed ? "ruled out" : "allowed", peer);
+		break;
+	case RY_FAULT_SELF_READ:
+		RY_WARN("the NIC keeps failing to read from itself, which data from %s needs to reach "
+			"the GPU. Check the link, or set NCCL_NET_GDR_LEVEL=LOC to do without GPUDirect.",
+			peer);
 		break;
 	case RY_FAULT_BAD_RECORD:
 		RY_WARN("%s broke the protocol with a record of type %" PRId64 ".", peer,
@@ -89,8 +100,10 @@ int ry_fault_report(struct ry_comm *comm)
 	comm->fault.reported = true;
 	switch (comm->fault.kind) {
 	case RY_FAULT_OVERSIZE:
+	case RY_FAULT_LL128_CONFLICT:
 	case RY_FAULT_ABORTED:
 		return -EPROTO;
+	case RY_FAULT_SELF_READ:
 	case RY_FAULT_LANE_LOST:
 		return -EIO;
 	default:

@@ -39,7 +39,7 @@ void ry_grants_offer_ahead(struct ry_receive_comm *receiver)
 /* An empty message has no chunk to announce it, and waits for the sender's notice. */
 static void finish_if_whole(struct ry_buffer *buffer)
 {
-	if (buffer->matched && buffer->expected &&
+	if (buffer->state == RY_BUFFER_AWAITING_CHUNKS && buffer->expected &&
 	    (buffer->arrived & buffer->expected) == buffer->expected &&
 	    !receiver_of(buffer)->comm.fault.kind)
 		ry_buffer_finish(buffer);
@@ -85,13 +85,14 @@ void ry_grants_withdraw(struct ry_buffer *buffer)
 	buffer->slot = 0;
 }
 
-void ry_grants_on_arrival(struct ry_engine *engine, uint32_t immediate)
+void ry_grants_on_arrival(struct ry_engine *engine, uint32_t immediate, unsigned rail)
 {
 	struct ry_buffer *buffer = ry_table_find_part(&engine->slots, immediate >> RY_CHUNK_BITS,
 						      UINT32_MAX >> RY_CHUNK_BITS);
 	if (!buffer)
 		return; /* The sender's notice came first, or the comm was aborted. */
 	buffer->arrived |= RY_BIT(immediate % RY_MAX_CHUNKS);
+	buffer->receive->rails_written |= RY_BIT(rail);
 	receiver_of(buffer)->comm.peer->heard = true;
 	finish_if_whole(buffer);
 }
@@ -99,14 +100,23 @@ void ry_grants_on_arrival(struct ry_engine *engine, uint32_t immediate)
 static struct ry_buffer *find_matched(struct ry_receive_comm *receiver, uint32_t slot)
 {
 	struct ry_buffer *buffer = ry_table_find(&receiver->comm.engine->slots, slot);
-	return buffer && receiver_of(buffer) == receiver && buffer->matched ? buffer : NULL;
+	return buffer && receiver_of(buffer) == receiver &&
+			       buffer->state == RY_BUFFER_AWAITING_CHUNKS
+		       ? buffer
+		       : NULL;
+}
+
+void ry_grants_take_as_delivered(struct ry_buffer *buffer)
+{
+	buffer->receive->rails_written = UINT8_MAX; /* for all we know */
+	ry_buffer_finish(buffer);
 }
 
 void ry_grants_on_delivered(struct ry_receive_comm *receiver, const struct ry_delivered *notice)
 {
 	struct ry_buffer *buffer = find_matched(receiver, notice->slot);
 	if (buffer)
-		ry_buffer_finish(buffer);
+		ry_grants_take_as_delivered(buffer);
 }
 
 void ry_grants_on_retry(struct ry_receive_comm *receiver, const struct ry_retry *retry)
@@ -126,14 +136,7 @@ static enum ry_grant_kind kind_of_grant(const struct ry_buffer *buffer)
 {
 	if (buffer->slot)
 		return buffer->retry_asked ? RY_GRANT_RETRY : RY_GRANT_RENEWAL;
-	return buffer->matched ? RY_GRANT_ANSWER : RY_GRANT_AHEAD;
-}
-
-static uint64_t remote_address(const struct ry_engine *engine, const struct ry_buffer *buffer)
-{
-	if (!buffer->region || engine->config.nics[0]->traits.virtual_addresses)
-		return (uintptr_t)buffer->data;
-	return (uintptr_t)buffer->data - (uintptr_t)buffer->region->memory.start;
+	return buffer->state == RY_BUFFER_UNMATCHED ? RY_GRANT_AHEAD : RY_GRANT_ANSWER;
 }
 
 static bool send_grant(struct ry_receive_comm *receiver, struct ry_buffer *buffer)
@@ -163,7 +166,7 @@ static bool send_grant(struct ry_receive_comm *receiver, struct ry_buffer *buffe
 	grant->position = buffer->position;
 	grant->capacity = buffer->capacity;
 	grant->epoch = buffer->epoch;
-	grant->address = remote_address(engine, buffer);
+	grant->address = region ? ry_region_address(region, buffer->data) : 0;
 	grant->arrived = buffer->arrived;
 	for (unsigned lane = 0; lane < keys; lane++)
 		grant->keys[lane] = region ? region->mrs[lane].key : 0;

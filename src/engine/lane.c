@@ -11,25 +11,31 @@ void ry_lane_init(struct ry_lane *lane, unsigned number, bool outgoing)
 {
 	lane->number = number;
 	lane->outgoing = outgoing;
-	ry_list_init(&lane->chunks);
+	ry_list_init(&lane->transfers);
 	ry_list_init(&lane->queue);
 }
 
-static void push(_Atomic(struct ry_chunk *) *stack, struct ry_chunk *chunk)
+static void push(_Atomic(struct ry_transfer *) *stack, struct ry_transfer *transfer)
 {
-	chunk->next = atomic_load_explicit(stack, memory_order_relaxed);
-	while (!atomic_compare_exchange_weak(stack, &chunk->next, chunk))
+	transfer->next = atomic_load_explicit(stack, memory_order_relaxed);
+	while (!atomic_compare_exchange_weak(stack, &transfer->next, transfer))
 		;
 }
 
 /* The pause grows with the wait, because on tcp each try at a dead peer opens a socket. */
-static void put_off(struct ry_chunk *chunk, uint64_t now)
+static void put_off(struct ry_transfer *transfer, uint64_t now)
 {
-	if (!chunk->refused_since)
-		chunk->refused_since = now;
-	if (!chunk->return_at)
-		chunk->return_at = now + RETURN_REFUSED_AFTER;
-	chunk->retry_at = now + (now - chunk->refused_since) / 4;
+	if (!transfer->refused_since)
+		transfer->refused_since = now;
+	if (!transfer->return_at)
+		transfer->return_at = now + RETURN_REFUSED_AFTER;
+	transfer->retry_at = now + (now - transfer->refused_since) / 4;
+}
+
+static int post(struct ry_lane *lane, struct ry_transfer *transfer)
+{
+	return lane->outgoing ? ry_endpoint_write(lane->endpoint, &transfer->write, &transfer->op)
+			      : ry_endpoint_read(lane->endpoint, &transfer->read, &transfer->op);
 }
 
 /* Any failure to post counts as "not now": a route that stays that way meets the deadline. */
@@ -37,45 +43,46 @@ static bool post_queued(struct ry_lane *lane)
 {
 	bool posted = false, refused = false;
 	uint64_t now = 0, refused_target = 0;
-	RY_LIST_EACH (chunk, &lane->queue, struct ry_chunk, queue_link) {
-		if (chunk->return_at) {
+	RY_LIST_EACH (transfer, &lane->queue, struct ry_transfer, queue_link) {
+		if (transfer->return_at) {
 			now = now ? now : ry_now();
-			if (now >= chunk->return_at) {
-				ry_list_remove(&chunk->queue_link);
-				push(&lane->returned, chunk);
+			if (now >= transfer->return_at) {
+				ry_list_remove(&transfer->queue_link);
+				push(&lane->returned, transfer);
 				continue;
 			}
-			if (now < chunk->retry_at)
+			if (now < transfer->retry_at)
 				continue;
 		}
-		if ((refused && chunk->write.target == refused_target) ||
-		    ry_endpoint_write(lane->endpoint, &chunk->write, &chunk->op)) {
+		uint64_t target = lane->outgoing ? transfer->write.target : transfer->read.target;
+		if ((refused && target == refused_target) || post(lane, transfer)) {
 			refused = true;
-			refused_target = chunk->write.target;
+			refused_target = target;
 			now = now ? now : ry_now();
-			put_off(chunk, now);
+			put_off(transfer, now);
 			continue;
 		}
-		chunk->fate = RY_CHUNK_IN_DOUBT;
-		ry_list_remove(&chunk->queue_link);
-		lane->posted++;
+		transfer->fate = RY_TRANSFER_IN_DOUBT;
+		ry_list_remove(&transfer->queue_link);
 		posted = true;
-		/* A worker copies as it posts; meanwhile earlier chunks may have been delivered. */
+		/* A worker copies as it posts; meanwhile earlier transfers may have been delivered.
+		 */
 		if (lane->worker)
 			break;
 	}
 	return posted;
 }
 
-void ry_lane_submit(struct ry_lane *lane, struct ry_chunk *chunk)
+void ry_lane_submit(struct ry_lane *lane, struct ry_transfer *transfer)
 {
-	chunk->fate = RY_CHUNK_UNSENT;
-	chunk->return_at = 0;
+	transfer->fate = RY_TRANSFER_UNSENT;
+	transfer->return_at = 0;
+	ry_list_append(&lane->transfers, &transfer->link);
 	if (lane->worker) {
-		push(&lane->submitted, chunk);
+		push(&lane->submitted, transfer);
 		ry_worker_wake(lane->worker);
 	} else {
-		ry_list_append(&lane->queue, &chunk->queue_link);
+		ry_list_append(&lane->queue, &transfer->queue_link);
 		post_queued(lane);
 	}
 }
@@ -83,10 +90,10 @@ void ry_lane_submit(struct ry_lane *lane, struct ry_chunk *chunk)
 static void queue_submitted(struct ry_lane *lane)
 {
 	struct ry_list *successor = &lane->queue;
-	for (struct ry_chunk *chunk = ry_chunk_stack_take(&lane->submitted); chunk;
-	     chunk = chunk->next) {
-		ry_list_append(successor, &chunk->queue_link);
-		successor = &chunk->queue_link;
+	for (struct ry_transfer *transfer = ry_transfer_stack_take(&lane->submitted); transfer;
+	     transfer = transfer->next) {
+		ry_list_append(successor, &transfer->queue_link);
+		successor = &transfer->queue_link;
 	}
 }
 
@@ -105,11 +112,11 @@ static bool poll_endpoint(struct ry_lane *lane)
 		lane->broken = true;
 	for (int i = 0; i < count; i++) {
 		if (completions[i].op) {
-			struct ry_chunk *chunk = RY_OWNER(completions[i].op, struct ry_chunk, op);
+			struct ry_transfer *transfer =
+				RY_OWNER(completions[i].op, struct ry_transfer, op);
 			if (!completions[i].error)
-				chunk->fate = RY_CHUNK_DELIVERED;
-			lane->posted--;
-			push(&lane->returned, chunk);
+				transfer->fate = RY_TRANSFER_DELIVERED;
+			push(&lane->returned, transfer);
 		} else if (!lane->outgoing) {
 			unsigned added =
 				atomic_load_explicit(&lane->arrivals_added, memory_order_relaxed);
@@ -125,11 +132,9 @@ bool ry_lane_drive(struct ry_lane *lane)
 {
 	if (!lane->endpoint)
 		return false;
-	if (!lane->outgoing)
-		return arrivals_have_room(lane) && poll_endpoint(lane);
 	queue_submitted(lane);
 	bool posted = post_queued(lane);
-	return poll_endpoint(lane) || posted;
+	return (arrivals_have_room(lane) && poll_endpoint(lane)) || posted;
 }
 
 bool ry_lane_restless(const struct ry_lane *lane)
@@ -145,7 +150,6 @@ void ry_lane_shut(struct ry_lane *lane)
 	lane->submitted = NULL;
 	lane->returned = NULL;
 	lane->broken = false;
-	lane->posted = 0;
 	ry_list_init(&lane->queue);
 	ry_unlock(&lane->lock);
 	if (lane->worker)

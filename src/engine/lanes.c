@@ -2,6 +2,7 @@
 
 #include "base/system.h"
 #include "engine/chunks.h"
+#include "engine/fetch.h"
 #include "engine/plan.h"
 #include "engine/receive.h"
 #include "engine/region.h"
@@ -122,17 +123,21 @@ static void collect_arrivals(struct ry_engine *engine, struct ry_lane *lane)
 	uint32_t immediate;
 	while (ry_lane_take_arrival(lane, &immediate)) {
 		engine->stirred = true;
-		ry_grants_on_arrival(engine, immediate);
+		ry_grants_on_arrival(engine, immediate, lane->number / engine->plan.lanes_per_rail);
 	}
 }
 
-static void collect_chunks(struct ry_engine *engine, struct ry_lane *lane)
+static void collect_transfers(struct ry_engine *engine, struct ry_lane *lane)
 {
-	for (struct ry_chunk *chunk = ry_chunk_stack_take(&lane->returned), *next; chunk;
-	     chunk = next) {
-		next = chunk->next;
+	for (struct ry_transfer *transfer = ry_transfer_stack_take(&lane->returned), *next;
+	     transfer; transfer = next) {
+		next = transfer->next;
 		engine->stirred = true;
-		struct ry_peer *peer = ry_chunk_settle(engine, chunk);
+		if (!lane->outgoing) {
+			ry_fetch_on_return(engine, transfer);
+			continue;
+		}
+		struct ry_peer *peer = ry_chunk_settle(engine, transfer);
 		if (!ry_list_empty(&peer->ready_sends))
 			ry_chunks_schedule(peer);
 	}
@@ -140,18 +145,17 @@ static void collect_chunks(struct ry_engine *engine, struct ry_lane *lane)
 
 void ry_lanes_collect(struct ry_engine *engine, bool all)
 {
-	for (unsigned i = 0; i < engine->lane_count; i++) {
-		struct ry_lane *in = &engine->in_lanes[i], *out = &engine->out_lanes[i];
-		if (all || engine->slots.count) {
-			if (!in->worker)
-				ry_lane_drive(in);
-			collect_arrivals(engine, in);
-		}
-		if (all || out->backlog) {
-			if (!out->worker)
-				ry_lane_drive(out);
-			collect_chunks(engine, out);
-		}
+	for (unsigned i = 0; i < 2 * engine->lane_count; i++) {
+		struct ry_lane *lane = &engine->in_lanes[i];
+		bool has_transfers = !ry_list_empty(&lane->transfers);
+		if (!all && !has_transfers && (lane->outgoing || !engine->slots.count))
+			continue;
+		if (!lane->worker)
+			ry_lane_drive(lane);
+		if (!lane->outgoing)
+			collect_arrivals(engine, lane);
+		if (has_transfers)
+			collect_transfers(engine, lane);
 	}
 }
 
@@ -195,6 +199,7 @@ static void reopen(struct ry_engine *engine)
 				ry_grants_renew(ry_receiver(comm));
 		ry_chunks_schedule(peer);
 	}
+	ry_fetches_resume(engine);
 }
 
 /* Returns whether any of the lanes was open. */
@@ -210,11 +215,12 @@ static bool shut(struct ry_engine *engine, uint32_t in_lanes, uint32_t out_lanes
 	RY_EACH_BIT (i, in_lanes) {
 		ry_lane_shut(&engine->in_lanes[i]);
 		collect_arrivals(engine, &engine->in_lanes[i]);
+		ry_fetches_on_fence(engine, &engine->in_lanes[i]);
 	}
 	RY_EACH_BIT (i, out_lanes) {
 		ry_lane_shut(&engine->out_lanes[i]);
-		RY_LIST_EACH (chunk, &engine->out_lanes[i].chunks, struct ry_chunk, link)
-			ry_chunk_settle(engine, chunk);
+		RY_LIST_EACH (transfer, &engine->out_lanes[i].transfers, struct ry_transfer, link)
+			ry_chunk_settle(engine, transfer);
 	}
 	return true;
 }
@@ -251,7 +257,8 @@ static uint32_t broken_lanes(const struct ry_engine *engine, const struct ry_lan
 
 void ry_lanes_tick(struct ry_engine *engine)
 {
-	ry_lanes_fence(engine, broken_lanes(engine, engine->in_lanes),
+	ry_lanes_fence(engine,
+		       broken_lanes(engine, engine->in_lanes) | ry_fetches_stuck_lanes(engine),
 		       broken_lanes(engine, engine->out_lanes) | ry_chunks_stuck_lanes(engine));
 	if ((engine->fenced_in_lanes || engine->fenced_out_lanes) && !engine->leaving &&
 	    engine->clock >= engine->reopen_at)

@@ -2,14 +2,14 @@
 
 #include <string.h>
 
-bool ry_park(struct ry_receive_comm *receiver, const struct ry_message *message,
-	     const uint8_t *payload)
+struct ry_parked *ry_park(struct ry_receive_comm *receiver, const struct ry_message *message,
+			  const uint8_t *payload)
 {
 	struct ry_engine *engine = receiver->comm.engine;
 	unsigned credit = payload ? ry_credit_cost(message->size) : 0, asks = !payload;
 	if (receiver->parked_credit + credit > RY_CREDIT_PER_COMM ||
 	    receiver->parked_asks + asks > RY_MAX_SENDS)
-		return false;
+		return NULL;
 	receiver->parked_credit += credit;
 	receiver->parked_asks += asks;
 
@@ -23,8 +23,7 @@ bool ry_park(struct ry_receive_comm *receiver, const struct ry_message *message,
 		last = &(*last)->next;
 	}
 	*last = NULL;
-	ry_list_append(&receiver->parked, &parked->match.link);
-	return true;
+	return parked;
 }
 
 void ry_parked_copy(const struct ry_parked *parked, char *destination)

@@ -99,6 +99,20 @@ static bool announce(struct ry_peer *peer, enum ry_endpoint_kind kind, unsigned 
 	return true;
 }
 
+static uint32_t our_features(const struct ry_engine *engine)
+{
+	enum ry_ll128 ll128 = engine->config.ll128;
+	return (engine->plan.immediate ? RY_FEATURE_IMMEDIATE : 0) |
+	       (ll128 == RY_LL128_ALLOWED ? RY_FEATURE_LL128_ALLOWED : 0) |
+	       (ll128 == RY_LL128_RULED_OUT ? RY_FEATURE_LL128_RULED_OUT : 0);
+}
+
+bool ry_peer_disagrees_on_ll128(const struct ry_peer *peer)
+{
+	uint32_t either = our_features(peer->engine) | peer->hello.features;
+	return either & RY_FEATURE_LL128_ALLOWED && either & RY_FEATURE_LL128_RULED_OUT;
+}
+
 /* The hello and the control endpoints fit the first packet, so either all go or none. */
 static bool say_hello(struct ry_peer *peer)
 {
@@ -109,7 +123,9 @@ static bool say_hello(struct ry_peer *peer)
 	hello->pid = engine->config.host.pid;
 	hello->boot_id = engine->config.host.boot_id;
 	hello->max_packet = engine->plan.packet_size;
-	hello->features = engine->plan.immediate ? RY_FEATURE_IMMEDIATE : 0;
+	hello->max_eager = engine->plan.eager_accepted;
+	hello->features = our_features(engine);
+	hello->reserved = 0;
 	hello->rails = engine->config.rail_count;
 	hello->lanes_per_rail = engine->plan.lanes_per_rail;
 	memcpy(hello->host, engine->config.host.name, sizeof(hello->host));
@@ -151,8 +167,9 @@ void ry_peer_on_hello(struct ry_peer *peer, const struct ry_hello *hello)
 	peer->hello = *hello;
 	peer->immediate = plan->immediate && hello->features & RY_FEATURE_IMMEDIATE;
 	peer->max_packet = ry_min(plan->packet_size, hello->max_packet & ~7U);
-	peer->eager_limit = ry_min(plan->eager_limit, peer->max_packet - sizeof(struct ry_header) -
-							      sizeof(struct ry_eager));
+	peer->eager_limit =
+		ry_min(ry_min(plan->eager_limit, hello->max_eager),
+		       peer->max_packet - sizeof(struct ry_header) - sizeof(struct ry_eager));
 }
 
 void ry_peer_on_endpoint(struct ry_peer *peer, const struct ry_endpoint_record *endpoint)

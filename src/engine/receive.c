@@ -1,6 +1,7 @@
 #include "engine/receive.h"
 
 #include "base/log.h"
+#include "engine/fetch.h"
 #include "engine/lanes.h"
 #include "engine/outbox.h"
 #include "engine/parking.h"
@@ -33,6 +34,7 @@ void ry_receive_close(struct ry_receive_comm *receiver)
 	struct ry_engine *engine = receiver->comm.engine;
 	RY_LIST_EACH (parked, &receiver->parked, struct ry_parked, match.link)
 		ry_parked_free(receiver, parked);
+	ry_fetches_close(receiver);
 	ry_comm_free_requests(&receiver->comm, &engine->receives);
 	ry_unpromise_all(PROMISES(engine));
 }
@@ -41,6 +43,7 @@ void ry_buffer_finish(struct ry_buffer *buffer)
 {
 	if (buffer->slot || ry_list_linked(&buffer->grant_link))
 		ry_grants_withdraw(buffer);
+	buffer->state = RY_BUFFER_LOCAL;
 	ry_region_let_go(&buffer->region);
 	if (!--buffer->receive->unfilled)
 		ry_request_finish(&buffer->receive->request);
@@ -57,6 +60,12 @@ static void owe_credit(struct ry_receive_comm *receiver)
 		ry_comm_owe(&receiver->comm, untold(receiver) >= MUST_TELL);
 }
 
+void ry_receive_return_credit(struct ry_receive_comm *receiver, int32_t tag, uint32_t size)
+{
+	ry_credit_add(&receiver->returnable, tag, size);
+	owe_credit(receiver);
+}
+
 static bool match(struct ry_receive_comm *receiver, struct ry_buffer *buffer,
 		  const struct ry_message *message)
 {
@@ -68,11 +77,20 @@ static bool match(struct ry_receive_comm *receiver, struct ry_buffer *buffer,
 			     });
 		return false;
 	}
-	buffer->matched = true;
+	buffer->state = message->chunk_size ? RY_BUFFER_AWAITING_CHUNKS : RY_BUFFER_LOCAL;
 	buffer->size = message->size;
-	if (!message->chunk_size)
-		ry_credit_add(&receiver->returnable, message->tag, message->size);
 	return true;
+}
+
+static bool cpu_can_fill(const struct ry_buffer *buffer)
+{
+	return !buffer->size || !ry_region_on_gpu(buffer->region);
+}
+
+static void finish_eager(struct ry_receive_comm *receiver, struct ry_buffer *buffer)
+{
+	ry_receive_return_credit(receiver, buffer->match.tag, buffer->size);
+	ry_buffer_finish(buffer);
 }
 
 static void on_message(struct ry_receive_comm *receiver, const struct ry_record *record,
@@ -80,17 +98,24 @@ static void on_message(struct ry_receive_comm *receiver, const struct ry_record 
 {
 	struct ry_tagged *posted = ry_match_take(&receiver->unmatched, message->tag);
 	struct ry_buffer *buffer = posted ? RY_OWNER(posted, struct ry_buffer, match) : NULL;
-	if (!buffer) {
-		if (!ry_park(receiver, message, payload))
-			ry_comm_reject(&receiver->comm, record);
-	} else if (!match(receiver, buffer, message)) {
+	if (buffer && !match(receiver, buffer, message))
 		return;
-	} else if (payload) {
+	if (buffer && payload && cpu_can_fill(buffer)) {
 		if (message->size)
 			memcpy(buffer->data, payload, message->size);
-		ry_buffer_finish(buffer);
-	} else {
+		finish_eager(receiver, buffer);
+		return;
+	}
+	if (buffer && !payload) {
 		ry_grants_answer(buffer, message);
+	} else {
+		struct ry_parked *parked = ry_park(receiver, message, payload);
+		if (!parked)
+			ry_comm_reject(&receiver->comm, record);
+		else if (buffer)
+			ry_fetch_eager(buffer, parked);
+		else
+			ry_list_append(&receiver->parked, &parked->match.link);
 	}
 	owe_credit(receiver);
 }
@@ -99,6 +124,10 @@ void ry_receive_on_eager(struct ry_receive_comm *receiver, const struct ry_eager
 {
 	struct ry_message message = { eager->tag, eager->record.length - sizeof(*eager),
 				      receiver->read++, 0 };
+	if (message.size > receiver->comm.engine->plan.eager_accepted) {
+		ry_comm_reject(&receiver->comm, &eager->record);
+		return;
+	}
 	/* NCCL pads bulk traffic with empty messages. */
 	if (message.size)
 		receiver->carrying_bulk = false;
@@ -124,13 +153,23 @@ static void post_buffer(struct ry_receive_comm *receiver, struct ry_buffer *buff
 	if (match(receiver, buffer, &parked->message)) {
 		if (parked->message.chunk_size) {
 			ry_grants_answer(buffer, &parked->message);
-		} else {
+		} else if (cpu_can_fill(buffer)) {
 			ry_parked_copy(parked, buffer->data);
-			ry_buffer_finish(buffer);
-			owe_credit(receiver);
+			finish_eager(receiver, buffer);
+		} else {
+			ry_fetch_eager(buffer, parked);
+			return;
 		}
 	}
 	ry_parked_free(receiver, parked);
+}
+
+static bool needs_peer(struct ry_receive *receive)
+{
+	RY_EACH_BUFFER (buffer, receive)
+		if (buffer->state != RY_BUFFER_LOCAL)
+			return true;
+	return false;
 }
 
 static struct ry_request *post(struct ry_receive_comm *receiver, int count, void *const *data,
@@ -139,6 +178,8 @@ static struct ry_request *post(struct ry_receive_comm *receiver, int count, void
 	struct ry_comm *comm = &receiver->comm;
 	struct ry_receive *receive = ry_pool_take(&comm->engine->receives);
 	receive->count = receive->unfilled = count;
+	receive->is_flush = false;
+	receive->rails_written = 0;
 	ry_request_begin(comm, &receive->request, false);
 	for (int i = 0; i < count; i++) {
 		struct ry_buffer *buffer = &receive->buffers[i];
@@ -148,12 +189,13 @@ static struct ry_request *post(struct ry_receive_comm *receiver, int count, void
 		buffer->region = sizes[i] ? ry_region_use(regions[i]) : NULL;
 		buffer->capacity = ry_min(sizes[i], RY_MAX_MESSAGE);
 		buffer->slot = 0;
-		buffer->matched = buffer->retry_asked = false;
+		buffer->state = RY_BUFFER_UNMATCHED;
+		buffer->retry_asked = false;
 		ry_list_init(&buffer->grant_link);
 		if (!comm->fault.kind)
 			post_buffer(receiver, buffer);
 	}
-	if (comm->peer_closed && !receive->request.done)
+	if (comm->peer_closed && needs_peer(receive))
 		ry_comm_fail_as_closed(comm);
 	else if (receiver->carrying_bulk)
 		ry_grants_offer_ahead(receiver);
@@ -187,7 +229,7 @@ int ry_receive(struct ry_comm *comm, int count, void *const *data, const size_t 
 	int error = check_arguments(comm, count, data, sizes, regions);
 	if (!error && comm->fault.kind)
 		error = ry_fault_report(comm);
-	else if (!error && comm->requests == RY_MAX_RECEIVES)
+	else if (!error && comm->requests - ry_receiver(comm)->flushes == RY_MAX_RECEIVES)
 		ry_engine_progress(engine);
 	else if (!error)
 		*out = post(ry_receiver(comm), count, data, sizes, tags, regions);
@@ -200,7 +242,12 @@ int ry_receive(struct ry_comm *comm, int count, void *const *data, const size_t 
 void ry_receive_retire(struct ry_request *request, int *sizes)
 {
 	const struct ry_receive *receive = RY_OWNER(request, struct ry_receive, request);
-	for (unsigned i = 0; sizes && i < receive->count; i++)
+	struct ry_receive_comm *receiver = ry_receiver(request->comm);
+	if (receive->is_flush)
+		receiver->flushes--;
+	else if (receiver->flush_notes)
+		ry_flush_note(receiver, receive);
+	for (unsigned i = 0; sizes && !receive->is_flush && i < receive->count; i++)
 		sizes[i] = (int)receive->buffers[i].size;
 	ry_pool_give(&request->comm->engine->receives, request);
 }
@@ -227,25 +274,27 @@ void ry_receive_release_buffers(struct ry_receive_comm *receiver)
 			ry_region_let_go(&buffer->region);
 		}
 	}
-	ry_lanes_fence_for_abort(engine, lanes, 0);
+	ry_lanes_fence_for_abort(engine, lanes | ry_fetches_lanes_of(receiver), 0);
+	ry_fetches_drop(receiver);
 }
 
 bool ry_receive_on_close(struct ry_receive_comm *receiver, bool orderly)
 {
 	struct ry_comm *comm = &receiver->comm;
-	if (!orderly) {
-		ry_lanes_collect(comm->engine, false);
-		return !comm->unfinished;
-	}
+	bool can_finish = true;
+	ry_lanes_collect(comm->engine, false);
 	RY_LIST_EACH (receive, &comm->unfinished_requests, struct ry_receive, request.link) {
 		RY_EACH_BUFFER (buffer, receive) {
-			if (buffer->slot && buffer->matched)
-				ry_buffer_finish(buffer);
+			if (!orderly || comm->fault.kind)
+				break;
+			if (buffer->slot && buffer->state == RY_BUFFER_AWAITING_CHUNKS)
+				ry_grants_take_as_delivered(buffer);
 			else
 				ry_grants_withdraw(buffer);
 		}
+		can_finish &= !needs_peer(receive);
 	}
-	return !comm->unfinished;
+	return can_finish;
 }
 
 bool ry_receive_settle(struct ry_receive_comm *receiver)

@@ -2,11 +2,15 @@
 
 #include "base/log.h"
 #include "base/system.h"
+#include "engine/fetch.h"
 #include "engine/lanes.h"
 #include "engine/outbox.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 struct holding {
 	struct ry_list link;
@@ -20,7 +24,8 @@ static bool needs_registration(const struct ry_region *region, const struct ry_l
 		return false;
 	if (!lane->outgoing)
 		return region->for_receiving;
-	return region->for_sending && region->engine->config.nics[0]->traits.local_mr;
+	return region->for_sending &&
+	       (region->engine->config.nics[0]->traits.local_mr || ry_region_on_gpu(region));
 }
 
 static int register_on(struct ry_region *region, struct ry_lane *lane, uint64_t wanted_key)
@@ -32,6 +37,8 @@ static int register_on(struct ry_region *region, struct ry_lane *lane, uint64_t 
 					 &region->mrs[lane->number]);
 	ry_unlock(&lane->lock);
 	region->engine->counters.registrations += !error;
+	region->engine->counters.dmabuf_registrations +=
+		!error && region->memory.kind == RY_MEMORY_DMABUF;
 	region->one_key = true;
 	for (unsigned i = 1; i < region->engine->lane_count; i++)
 		region->one_key &= region->mrs[i].key == region->mrs[0].key;
@@ -52,7 +59,7 @@ int ry_regions_register_on(struct ry_engine *engine, struct ry_lane *lane)
 static int register_for(struct ry_region *region, bool sending)
 {
 	struct ry_engine *engine = region->engine;
-	bool both = engine->config.nics[0]->traits.software;
+	bool both = engine->config.nics[0]->traits.software && !ry_region_on_gpu(region);
 	bool was_sending = region->for_sending, was_receiving = region->for_receiving;
 	if (sending ? was_sending : was_receiving)
 		return 0;
@@ -69,22 +76,42 @@ static int register_for(struct ry_region *region, bool sending)
 	return error;
 }
 
-static struct ry_region *find_or_make(struct ry_engine *engine, const struct ry_memory *memory)
+static bool same_memory(const struct ry_memory *a, const struct ry_memory *b)
 {
-	uint64_t key = (uintptr_t)memory->start ^ memory->length * UINT64_C(0xff51afd7ed558ccd);
+	if (a->start != b->start || a->length != b->length)
+		return false;
+	if (a->kind == RY_MEMORY_HOST || b->kind == RY_MEMORY_HOST)
+		return a->kind == b->kind;
+	return a->identity && a->identity == b->identity && a->device == b->device;
+}
+
+static int find_or_make(struct ry_engine *engine, const struct ry_memory *memory,
+			struct ry_region **out)
+{
+	uint64_t key = (uintptr_t)memory->start ^
+		       (memory->length + memory->identity) * UINT64_C(0xff51afd7ed558ccd);
 	struct ry_region *region = ry_map_find(&engine->regions_by_range, key);
-	if (region && region->memory.start == memory->start &&
-	    region->memory.length == memory->length)
-		return region;
+	if (region && same_memory(&region->memory, memory)) {
+		*out = region;
+		return 0;
+	}
 	region = ry_allocate(sizeof(*region) + 2 * sizeof(struct ry_mr) * engine->lane_count);
 	if (!region)
-		return NULL;
+		return -ENOMEM;
 	region->by_range.key = key;
 	region->engine = engine;
 	region->memory = *memory;
+	/* NCCL closes its descriptor at once, and a lane that reopens needs one again. */
+	if (memory->kind == RY_MEMORY_DMABUF &&
+	    (region->memory.dmabuf_fd = fcntl(memory->dmabuf_fd, F_DUPFD_CLOEXEC, 0)) < 0) {
+		int error = -errno;
+		free(region);
+		return error;
+	}
 	ry_map_add(&engine->regions_by_range, &region->by_range);
 	ry_list_append(&engine->regions, &region->link);
-	return region;
+	*out = region;
+	return 0;
 }
 
 static void abort_if_using(struct ry_comm *comm, const struct ry_region *region)
@@ -112,7 +139,32 @@ static void free_if_unheld(struct ry_region *region)
 	}
 	ry_map_remove(&engine->regions_by_range, &region->by_range);
 	ry_list_remove(&region->link);
+	if (region->memory.kind == RY_MEMORY_DMABUF)
+		close(region->memory.dmabuf_fd);
 	free(region);
+}
+
+int ry_region_open_for_receiving(struct ry_engine *engine, const struct ry_memory *memory,
+				 struct ry_region **out)
+{
+	struct ry_region *region;
+	int error = find_or_make(engine, memory, &region);
+	if (error)
+		return error;
+	error = register_for(region, false);
+	if (error) {
+		free_if_unheld(region);
+		return error;
+	}
+	region->holders++;
+	*out = region;
+	return 0;
+}
+
+void ry_region_close(struct ry_region *region)
+{
+	region->holders--;
+	free_if_unheld(region);
 }
 
 static struct holding *find_holding(const struct ry_comm *comm, const struct ry_region *region)
@@ -144,8 +196,14 @@ static void release(struct ry_comm *comm, struct holding *holding)
 	ry_list_remove(&holding->link);
 	free(holding);
 	abort_if_using(comm, region);
-	region->holders--;
-	free_if_unheld(region);
+	ry_region_close(region);
+}
+
+static int explain(int error, const struct ry_memory *memory)
+{
+	if (error)
+		RY_WARN("cannot register %zu bytes: %s.", memory->length, strerror(-error));
+	return error;
 }
 
 int ry_register(struct ry_comm *comm, const struct ry_memory *memory, struct ry_region **out)
@@ -154,16 +212,20 @@ int ry_register(struct ry_comm *comm, const struct ry_memory *memory, struct ry_
 	ry_lock(&engine->lock);
 	/* Bulk needs a registration first, so this starts the workers off the data path. */
 	ry_lanes_staff(engine);
-	struct ry_region *region = find_or_make(engine, memory);
-	int error = region ? register_for(region, comm->sends) : 0;
-	if (!error && (!region || hold(comm, region))) {
-		RY_WARN("cannot register %zu bytes: out of memory.", memory->length);
-		error = -ENOMEM;
-	}
+	struct ry_region *region = NULL;
+	int error = explain(find_or_make(engine, memory, &region), memory);
 	if (!error)
+		error = register_for(region, comm->sends);
+	if (!error && !comm->sends && ry_region_on_gpu(region))
+		error = explain(ry_fetches_prepare(ry_receiver(comm)), memory);
+	if (!error)
+		error = explain(hold(comm, region), memory);
+	if (!error) {
+		comm->has_gpu_memory |= ry_region_on_gpu(region);
 		*out = region;
-	else if (region)
+	} else if (region) {
 		free_if_unheld(region);
+	}
 	ry_unlock(&engine->lock);
 	return error;
 }
@@ -191,8 +253,7 @@ int ry_region_complain(const struct ry_comm *comm, const struct ry_region *regio
 		       size_t size)
 {
 	const char *verb = comm->sends ? "send" : "receive";
-	if (!region || region->engine != comm->engine ||
-	    !(comm->sends ? region->for_sending : region->for_receiving))
+	if (!ry_region_serves(region, comm))
 		RY_WARN("cannot %s %zu bytes at %p: they were not registered on this comm.", verb,
 			size, data);
 	else

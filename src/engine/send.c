@@ -163,7 +163,7 @@ static struct ry_send *try_send(struct ry_send_comm *sender, const void *data, u
 	if (comm->fault.kind || comm->peer_closed || comm->requests == RY_MAX_SENDS ||
 	    !ry_history_has_room(&sender->history))
 		return NULL;
-	bool small = size <= comm->peer->eager_limit;
+	bool small = !size || (size <= comm->peer->eager_limit && !ry_region_on_gpu(region));
 	if (small && ry_credit_allows(&sender->spent, tag, size))
 		return send_eager(sender, data, size, tag);
 	return small && !has_polled ? NULL : send_bulk(sender, data, size, tag, region);

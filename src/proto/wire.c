@@ -6,7 +6,7 @@
 
 _Static_assert(sizeof(struct ry_header) == 32, "wire layout");
 _Static_assert(sizeof(struct ry_record) == 12, "wire layout");
-_Static_assert(sizeof(struct ry_hello) == 96, "wire layout");
+_Static_assert(sizeof(struct ry_hello) == 104, "wire layout");
 _Static_assert(sizeof(struct ry_endpoint_record) == 20, "wire layout");
 _Static_assert(sizeof(struct ry_connect) == 24, "wire layout");
 _Static_assert(sizeof(struct ry_accept) == 16, "wire layout");

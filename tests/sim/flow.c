@@ -71,6 +71,8 @@ void sim_flow_start(struct sim_flow *flow, struct ry_engine *from, struct ry_eng
 	flow->receiver.memory = malloc(flow->bytes);
 	SIM_REQUIRE(flow->sender.memory && flow->receiver.memory);
 	memset(flow->receiver.memory, POISON, flow->bytes);
+	flow->sender.on_gpu = sim.has_gpu && sim_chance(400);
+	flow->receiver.on_gpu = sim.has_gpu && sim_chance(700);
 	flow->receiver.error = ry_listen(to, NULL, flow->handle, &flow->listener);
 	flow->sender.over = flow->receiver.over = flow->receiver.error;
 }
@@ -97,6 +99,12 @@ void sim_flow_abort(struct sim_flow *flow, struct sim_side *side)
 	side->over = true;
 }
 
+/* The pointer that the engine gets. */
+static char *lend(const struct sim_side *side, size_t offset)
+{
+	return (char *)((uintptr_t)(side->memory + offset) | (side->on_gpu ? SIM_GPU_BIT : 0));
+}
+
 static int set_up(struct sim_flow *flow, struct sim_side *side)
 {
 	int error = side == &flow->sender
@@ -108,7 +116,9 @@ static int set_up(struct sim_flow *flow, struct sim_side *side)
 		ry_listener_close(flow->listener);
 		flow->listener = NULL;
 	}
-	struct ry_memory memory = { .start = side->memory, .length = flow->bytes };
+	struct ry_memory memory = { .start = lend(side, 0),
+				    .length = flow->bytes,
+				    .kind = side->on_gpu ? RY_MEMORY_GPU : RY_MEMORY_HOST };
 	return ry_register(side->comm, &memory, &side->region);
 }
 
@@ -116,10 +126,9 @@ static int post_send(struct sim_flow *flow)
 {
 	struct sim_side *side = &flow->sender;
 	struct sim_message *message = &flow->messages[flow->send_order[side->posted]];
-	char *data = side->memory + message->offset;
-	memcpy(data, content(flow, message), message->size);
-	int error = ry_send(side->comm, data, message->size, message->tag, side->region,
-			    &message->send);
+	memcpy(side->memory + message->offset, content(flow, message), message->size);
+	int error = ry_send(side->comm, lend(side, message->offset), message->size, message->tag,
+			    side->region, &message->send);
 	message->lent_to_sender = message->send;
 	side->posted += message->lent_to_sender;
 	return error;
@@ -148,7 +157,7 @@ static int post_receive(struct sim_flow *flow)
 	size_t sizes[RY_MAX_GROUP];
 	int tags[RY_MAX_GROUP];
 	for (unsigned i = 0; i < group->group_size; i++) {
-		data[i] = side->memory + group[i].offset;
+		data[i] = lend(side, group[i].offset);
 		regions[i] = side->region;
 		sizes[i] = group[i].capacity;
 		tags[i] = group[i].tag;
@@ -160,20 +169,53 @@ static int post_receive(struct sim_flow *flow)
 	return error;
 }
 
-static int test_receive(struct sim_flow *flow)
+static int start_flush(struct sim_side *side, const struct sim_message *group, const int *sizes)
+{
+	void *data[RY_MAX_GROUP], *regions[RY_MAX_GROUP];
+	size_t bytes = 0;
+	for (unsigned i = 0; i < group->group_size; i++) {
+		data[i] = lend(side, group[i].offset);
+		regions[i] = side->region;
+		bytes += group[i].size;
+	}
+	int error =
+		ry_flush(side->comm, (int)group->group_size, data, sizes, regions, &side->flush);
+	SIM_REQUIRE(error || !side->flush == !(bytes && side->on_gpu));
+	return error;
+}
+
+static void take_back(struct sim_flow *flow, struct sim_message *group)
 {
 	struct sim_side *side = &flow->receiver;
-	struct sim_message *group = &flow->messages[side->finished];
-	int done, sizes[RY_MAX_GROUP];
-	int error = ry_test(group->receive, &done, sizes);
-	for (unsigned i = 0; done && i < group->group_size; i++, side->finished++) {
+	for (unsigned i = 0; i < group->group_size; i++, side->finished++) {
 		const char *data = side->memory + group[i].offset;
-		SIM_REQUIRE(!error && (size_t)sizes[i] == group[i].size);
 		SIM_REQUIRE(memcmp(data, content(flow, &group[i]), group[i].size) == 0);
 		for (size_t at = group[i].size; at <= group[i].capacity; at++)
 			SIM_REQUIRE((unsigned char)data[at] == POISON);
 		group[i].lent_to_receiver = false;
 	}
+}
+
+static int test_receive(struct sim_flow *flow)
+{
+	struct sim_side *side = &flow->receiver;
+	struct sim_message *group = &flow->messages[side->finished];
+	int done, sizes[RY_MAX_GROUP];
+	int error = side->flush ? ry_test(side->flush, &done, NULL)
+				: ry_test(group->receive, &done, sizes);
+	if (!done)
+		return error;
+	SIM_REQUIRE(!error);
+	if (side->flush) {
+		side->flush = NULL;
+	} else {
+		for (unsigned i = 0; i < group->group_size; i++)
+			SIM_REQUIRE((size_t)sizes[i] == group[i].size);
+		if (sim.may_flush && sim_chance(300))
+			error = start_flush(side, group, sizes);
+	}
+	if (!side->flush)
+		take_back(flow, group);
 	return error;
 }
 
@@ -212,16 +254,16 @@ void sim_flow_free(struct sim_flow *flow)
 }
 
 bool sim_flow_check_access(const struct sim_flow *flow, const void *start, size_t length,
-			   bool writing)
+			   bool receiving)
 {
-	const struct sim_side *side = writing ? &flow->receiver : &flow->sender;
+	const struct sim_side *side = receiving ? &flow->receiver : &flow->sender;
 	size_t offset = (uintptr_t)start - (uintptr_t)side->memory;
 	if (offset >= flow->bytes)
 		return false;
 	const struct sim_message *message = flow->messages;
 	while (offset > message->offset + message->capacity)
 		message++;
-	SIM_REQUIRE(writing ? message->lent_to_receiver : message->lent_to_sender);
+	SIM_REQUIRE(receiving ? message->lent_to_receiver : message->lent_to_sender);
 	SIM_REQUIRE(offset + length <= message->offset + message->size);
 	SIM_REQUIRE((offset - message->offset) % RY_CHUNK_ALIGNMENT == 0);
 	return true;

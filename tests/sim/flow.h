@@ -17,6 +17,8 @@ struct sim_side {
 	struct ry_comm *comm;
 	struct ry_region *region;
 	char *memory;
+	bool on_gpu;
+	struct ry_request *flush;  /* of the oldest group */
 	unsigned posted, finished; /* messages */
 	unsigned abort_after;	   /* calls; 0 for never */
 	uint64_t asleep_until;
@@ -42,4 +44,4 @@ void sim_flow_free(struct sim_flow *flow);
 
 /* Whether the range lies in this flow's memory; fails the run if it does but is not on loan. */
 bool sim_flow_check_access(const struct sim_flow *flow, const void *start, size_t length,
-			   bool writing);
+			   bool receiving);

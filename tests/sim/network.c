@@ -37,6 +37,7 @@ enum step {
 	DELIVER_MESSAGE,
 	READ_SOURCE,
 	LAND,
+	READ_FROM_SELF,
 	COMPLETE,
 };
 
@@ -48,6 +49,7 @@ struct event {
 	struct ry_op *op;
 	int error;
 	struct ry_write write;
+	struct ry_read read;
 	char *bytes;
 };
 
@@ -107,7 +109,7 @@ static void drop_event(struct event *event)
 
 static void read_source(const struct event *event)
 {
-	sim.check_access(event->write.source, event->write.length, false);
+	sim.check_access(sim_behind(event->write.source), event->write.length, false);
 	struct event landing = *event;
 	uint64_t delay = sim.weather.longest_delay;
 	if (sim_chance(sim.weather.write_error)) {
@@ -122,19 +124,19 @@ static void read_source(const struct event *event)
 			landing.write.with_immediate = false;
 		}
 	}
-	landing.bytes = copy_of(landing.write.source, landing.write.length);
+	landing.bytes = copy_of(sim_behind(landing.write.source), landing.write.length);
 	schedule(landing, LAND, delay);
 }
 
-static char *find_destination(struct ry_endpoint *target, const struct ry_write *write)
+static char *find_place(struct ry_endpoint *target, uint64_t key, uint64_t address, size_t length)
 {
 	RY_LIST_EACH (registration, &target->registrations, struct registration, link) {
-		if (registration->mr->key != write->key)
+		if (registration->mr->key != key)
 			continue;
 		char *start = registration->memory.start;
-		uint64_t offset = write->remote_address -
-				  (target->nic->traits.virtual_addresses ? (uintptr_t)start : 0);
-		SIM_REQUIRE(offset + write->length <= registration->memory.length);
+		uint64_t offset =
+			address - (target->nic->traits.virtual_addresses ? (uintptr_t)start : 0);
+		SIM_REQUIRE(offset + length <= registration->memory.length);
 		return start + offset;
 	}
 	return NULL;
@@ -144,7 +146,9 @@ static void land(const struct event *event)
 {
 	const struct ry_write *write = &event->write;
 	struct ry_endpoint *target = endpoints[write->target];
-	char *destination = target ? find_destination(target, write) : NULL;
+	char *destination = target ? sim_behind(find_place(target, write->key,
+							   write->remote_address, write->length))
+				   : NULL;
 	if (!destination) {
 		if (target || !sim.weather.silent_when_closed)
 			complete_later(event->origin, event->op, ECONNRESET);
@@ -156,6 +160,19 @@ static void land(const struct event *event)
 		add_entry(&target->completions,
 			  (struct ry_completion){ .value = write->immediate });
 	complete_later(event->origin, event->op, 0);
+}
+
+static void read_from_self(const struct event *event)
+{
+	const struct ry_read *read = &event->read;
+	const char *source =
+		find_place(event->origin, read->key, read->remote_address, read->length);
+	SIM_REQUIRE(source);
+	bool to_gpu = (uintptr_t)read->destination & SIM_GPU_BIT;
+	sim.check_access(sim_behind(to_gpu ? read->destination : source), read->length, true);
+	memcpy(sim_behind(read->destination), sim_behind(source), read->length);
+	if (event->op)
+		complete_later(event->origin, event->op, 0);
 }
 
 static void deliver_message(struct event *event)
@@ -180,6 +197,8 @@ void sim_network_step(void)
 			land(event);
 		else if (event->origin && event->step == READ_SOURCE)
 			read_source(event);
+		else if (event->origin && event->step == READ_FROM_SELF)
+			read_from_self(event);
 		else if (event->origin)
 			add_entry(&event->origin->completions,
 				  (struct ry_completion){ .op = event->op, .error = event->error });
@@ -287,7 +306,7 @@ void ry_endpoint_deregister(struct ry_endpoint *endpoint, struct ry_mr *mr)
 static void check_descriptor(const struct ry_endpoint *endpoint, const void *descriptor,
 			     const char *start, size_t length)
 {
-	if (!endpoint->nic->traits.local_mr)
+	if (!endpoint->nic->traits.local_mr && !((uintptr_t)start & SIM_GPU_BIT))
 		return;
 	RY_LIST_EACH (registration, &endpoint->registrations, struct registration, link) {
 		const char *first = registration->memory.start;
@@ -352,6 +371,21 @@ int ry_endpoint_write(struct ry_endpoint *endpoint, const struct ry_write *write
 		return -EAGAIN;
 	schedule((struct event){ .origin = endpoint, .op = op, .write = *write }, READ_SOURCE,
 		 sim.weather.longest_delay);
+	return 0;
+}
+
+int ry_endpoint_read(struct ry_endpoint *endpoint, const struct ry_read *read, struct ry_op *op)
+{
+	SIM_REQUIRE(endpoint->nic->traits.self_read && read->target == endpoint->number);
+	check_descriptor(endpoint, read->descriptor, read->destination, read->length);
+	if (sim_chance(sim.weather.refusal))
+		return -EAGAIN;
+	/* One that is reported as failed still happens, unless its endpoint closes first. */
+	bool fails = sim_chance(sim.weather.write_error);
+	if (fails)
+		complete_later(endpoint, op, EIO);
+	schedule((struct event){ .origin = endpoint, .op = fails ? NULL : op, .read = *read },
+		 READ_FROM_SELF, fails ? LATE : sim.weather.longest_delay);
 	return 0;
 }
 

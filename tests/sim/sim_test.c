@@ -25,10 +25,10 @@ static void stay_quiet(int level, unsigned long subsystems, const char *file, in
 	(void)level, (void)subsystems, (void)file, (void)line, (void)format;
 }
 
-static void check_access(const void *start, size_t length, bool writing)
+static void check_access(const void *start, size_t length, bool receiving)
 {
 	for (unsigned i = 0; i < flow_count; i++)
-		if (sim_flow_check_access(&flows[i], start, length, writing))
+		if (sim_flow_check_access(&flows[i], start, length, receiving))
 			return;
 	sim_fail("an access outside every buffer");
 }
@@ -67,7 +67,12 @@ static void make_world(uint64_t seed, bool stormy)
 		sim.weather.write_error = sometimes(40);
 	}
 	nic = (struct ry_nic){ .name = "sim", .provider = "sim", .speed_mbps = 1000 };
+	sim.has_gpu = sim_chance(400);
+	sim.may_flush = sim.has_gpu && sim_chance(800);
 	nic.traits = (struct ry_traits){
+		.gpu_memory = sim.has_gpu,
+		.self_read = sim.may_flush,
+		.resolves_writers = sim_chance(300),
 		.software = sim_chance(500),
 		.immediate = sim_chance(800),
 		.local_mr = sim_chance(500),

@@ -13,14 +13,24 @@ struct sim_weather {
 	bool provider_keys;
 };
 
+/* A "GPU" pointer is a real one with this bit set, so that the CPU faults on it. */
+#define SIM_GPU_BIT (UINT64_C(1) << 62)
+
+static inline char *sim_behind(const void *pointer)
+{
+	return (char *)((uintptr_t)pointer & ~SIM_GPU_BIT);
+}
+
 struct sim_world {
 	uint64_t seed, now;
 	struct sim_weather weather;
 	long allocations_until_failure; /* negative for never */
 	bool allocation_failed;
+	bool has_gpu, may_flush;
 	void (*while_sleeping)(void);
-	/* Called for each access by a write; it fails the run if NCCL's buffer is not on loan. */
-	void (*check_access)(const void *start, size_t length, bool writing);
+	/* Called for each access to a user's memory; it fails the run if NCCL's buffer is not on
+	 * loan. */
+	void (*check_access)(const void *start, size_t length, bool receiving);
 };
 
 extern struct sim_world sim;
