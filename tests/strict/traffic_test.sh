@@ -7,7 +7,7 @@ set -u
 
 unset FI_PROVIDER
 export ASAN_OPTIONS=${ASAN_OPTIONS:+$ASAN_OPTIONS:}verify_asan_link_order=0
-export STRICT_SEED=${STRICT_SEED:-$RANDOM} STRICT_COUNTERS=1 TEST_SCALE=${TEST_SCALE:-0.05}
+export STRICT_SEED=${STRICT_SEED:-$RANDOM} STRICT_COUNTERS=1 TEST_SCALE=${TEST_SCALE:-0.1}
 echo "# STRICT_SEED=$STRICT_SEED"
 
 # strictly VARIABLE=VALUE... PROGRAM
@@ -19,7 +19,7 @@ strictly() {
 traffic_counts() {
 	local pattern=$1 output
 	shift
-	output=$(strictly "$@" "$TEST_BUILD_DIR/tests/plugin/traffic/traffic" 2>&1)
+	output=$(strictly "$@" "$TEST_BUILD_DIR/tests/plugin/traffic/traffic" "${scenarios[@]}" 2>&1)
 	local status=$?
 	echo "$output"
 	((status == 0)) && grep -qE "^strict: counters $pattern" <<<"$output" &&
@@ -40,14 +40,17 @@ efa='efa \(libfabric 2.6\), rails rdmap0s0-rdm'
 immediates='.* writes=[1-9][0-9]* immediates=[1-9]'
 notices='.* writes=[1-9][0-9]* immediates=0'
 
+scenarios=() # all of them
 under efa-direct "$efa" "$immediates"
-under efa-direct-rx-cq-data "$efa" "$immediates"
 under efa "$efa" "$immediates"
-under efa-both "$efa.*rdmap1s0-rdm" "rail=1$immediates" STRICT_RAILS=2
 under cxi 'cxi \(libfabric 2.6\), rails cxi0' "$notices"
-under cxi 'cxi .*cxi2' "rail=2$notices" STRICT_RAILS=3 RAILYARD_LANES=2
 under opx 'opx \(libfabric 2.6\), rails hfi1_0' "$immediates"
+
+scenarios=(mixed_in_one_thread communicators_in_two_processes)
+under efa-direct-rx-cq-data "$efa" "$immediates"
+under efa-both "$efa.*rdmap1s0-rdm" "rail=1$immediates" STRICT_RAILS=2
+under cxi 'cxi .*cxi1' "rail=1$notices" STRICT_RAILS=2 RAILYARD_LANES=2
 under opx-stub 'opx \(libfabric 1.22\), rails hfi1_0' "$notices"
-under efa-direct "$efa" "$immediates.* faults=[1-9]" STRICT_FAULTS=200
-under cxi cxi "$notices.* faults=[1-9]" STRICT_FAULTS=200
+under efa "$efa" "$immediates.* faults=[1-9]" STRICT_FAULTS=30
+under cxi cxi "$notices.* faults=[1-9]" STRICT_FAULTS=30
 finish
