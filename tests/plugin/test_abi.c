@@ -29,7 +29,8 @@ START_TEST(table_is_named_and_has_every_required_member)
 {
 	ry_load(RY_NET_ABI_OLDEST + _i);
 	const struct ry_nccl_net_v12 *table = &ry_plugin.table.v12;
-	ck_assert_uint_eq(exported_bytes(ry_plugin.abi), table_bytes[_i]);
+	if (!RY_SANITIZED) /* AddressSanitizer pads variables. */
+		ck_assert_uint_eq(exported_bytes(ry_plugin.abi), table_bytes[_i]);
 	ck_assert_str_eq(table->name, "Railyard");
 	ck_assert(table->init && table->devices && table->get_properties);
 	ck_assert(table->listen && table->connect && table->accept);

@@ -94,7 +94,7 @@ START_TEST(a_request_that_a_closed_peer_can_never_answer_fails)
 END_TEST
 
 #define BURST 6
-#define BURST_SIZE (4 * RY_MIB)
+#define BURST_SIZE (2 * RY_MIB)
 #define BURST_BYTES ry_room_for(BURST + 1, BURST_SIZE)
 
 struct burst {

@@ -25,6 +25,12 @@ const char *__lsan_default_suppressions(void)
 	return ry_libfabric_leaks() ? "leak:libfabric.so\n" : "";
 }
 
+__attribute__((visibility("default"))) const char *__lsan_default_options(void);
+const char *__lsan_default_options(void)
+{
+	return "print_suppressions=0";
+}
+
 static const char *library_path(void)
 {
 	static char path[PATH_MAX];
