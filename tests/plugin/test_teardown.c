@@ -156,7 +156,12 @@ START_TEST(an_abort_frees_the_buffer_at_once_fails_the_peer_and_spares_other_com
 	const struct ry_end *peer = sender_aborts ? &doomed->link.receiver : &doomed->link.sender;
 
 	post_bursts(bursts, RY_COUNT(bursts));
-	void *unmatched = ry_post(peer, ry_nth(BURST, BURST_SIZE));
+	/* However fast the burst goes, each end still has work in flight. */
+	struct ry_parcel stray = ry_nth(BURST, BURST_SIZE);
+	stray.tag = 1;
+	ry_post(quitter, stray);
+	stray.tag = 2;
+	void *unmatched = ry_post(peer, stray);
 	finish_burst(doomed, 1);
 	if (by_close)
 		ry_end_close_comm(quitter);
