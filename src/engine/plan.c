@@ -15,7 +15,7 @@ struct defaults {
 /* A software provider pays a system call per operation, and its sockets buffer a burst. */
 static const struct defaults software = { 64 * RY_KIB, 64 * RY_KIB, 32 };
 /* Copying side by side soon makes up for the grant and the hand-over. */
-static const struct defaults staffed = { 16 * RY_KIB, 32 * RY_KIB, 32 };
+static const struct defaults staffed = { 8 * RY_KIB, 16 * RY_KIB, 32 };
 static const struct defaults hardware = { 8 * RY_KIB, 64 * RY_KIB, 256 };
 
 static uint64_t chosen(uint64_t setting, uint64_t fallback)
