@@ -51,6 +51,8 @@ struct event {
 	struct ry_write write;
 	struct ry_read read;
 	char *bytes;
+	struct ry_endpoint *begun_at; /* the target, once it has checked the key */
+	char *destination;
 };
 
 static struct ry_endpoint *endpoints[MAX_ADDRESSES];
@@ -107,6 +109,29 @@ static void drop_event(struct event *event)
 	free(event);
 }
 
+static char *find_place(struct ry_endpoint *target, uint64_t key, uint64_t address, size_t length)
+{
+	RY_LIST_EACH (registration, &target->registrations, struct registration, link) {
+		if (registration->mr->key != key)
+			continue;
+		char *start = registration->memory.start;
+		uint64_t offset =
+			address - (target->nic->traits.virtual_addresses ? (uintptr_t)start : 0);
+		SIM_REQUIRE(offset + length <= registration->memory.length);
+		return start + offset;
+	}
+	return NULL;
+}
+
+static void begin_landing(struct event *event)
+{
+	const struct ry_write *write = &event->write;
+	event->begun_at = endpoints[write->target];
+	if (event->begun_at)
+		event->destination = sim_behind(find_place(event->begun_at, write->key,
+							   write->remote_address, write->length));
+}
+
 static void read_source(const struct event *event)
 {
 	sim.check_access(sim_behind(event->write.source), event->write.length, false);
@@ -125,30 +150,19 @@ static void read_source(const struct event *event)
 		}
 	}
 	landing.bytes = copy_of(sim_behind(landing.write.source), landing.write.length);
+	/* As on tcp, deregistering does not stop a write that has begun. */
+	if (sim_chance(500))
+		begin_landing(&landing);
 	schedule(landing, LAND, delay);
 }
 
-static char *find_place(struct ry_endpoint *target, uint64_t key, uint64_t address, size_t length)
+static void land(struct event *event)
 {
-	RY_LIST_EACH (registration, &target->registrations, struct registration, link) {
-		if (registration->mr->key != key)
-			continue;
-		char *start = registration->memory.start;
-		uint64_t offset =
-			address - (target->nic->traits.virtual_addresses ? (uintptr_t)start : 0);
-		SIM_REQUIRE(offset + length <= registration->memory.length);
-		return start + offset;
-	}
-	return NULL;
-}
-
-static void land(const struct event *event)
-{
+	if (!event->begun_at)
+		begin_landing(event);
 	const struct ry_write *write = &event->write;
-	struct ry_endpoint *target = endpoints[write->target];
-	char *destination = target ? sim_behind(find_place(target, write->key,
-							   write->remote_address, write->length))
-				   : NULL;
+	struct ry_endpoint *target = event->begun_at;
+	char *destination = event->destination;
 	if (!destination) {
 		if (target || !sim.weather.silent_when_closed)
 			complete_later(event->origin, event->op, ECONNRESET);
@@ -247,9 +261,14 @@ void ry_endpoint_close(struct ry_endpoint *endpoint)
 {
 	if (!endpoint)
 		return;
-	RY_LIST_EACH (event, &events, struct event, link)
+	RY_LIST_EACH (event, &events, struct event, link) {
 		if (event->origin == endpoint)
 			event->origin = NULL;
+		if (event->begun_at == endpoint) {
+			event->begun_at = NULL;
+			event->destination = NULL;
+		}
+	}
 	RY_LIST_EACH (registration, &endpoint->registrations, struct registration, link)
 		ry_endpoint_deregister(endpoint, registration->mr);
 	RY_LIST_EACH (message, &endpoint->messages, struct entry, link) {
