@@ -21,9 +21,15 @@
 	X(cuDeviceGetCount) \
 	X(cuDeviceGet) \
 	X(cuDevicePrimaryCtxRetain) \
-	X(cuCtxPushCurrent_v2) X(cuCtxPopCurrent_v2) X(cuThreadExchangeStreamCaptureMode) \
-		X(cuPointerGetAttributes) X(cuMemHostAlloc) X(cuStreamCreate) \
-			X(cuStreamSynchronize) X(cuMemcpyHtoDAsync_v2) X(cuMemcpyDtoHAsync_v2)
+	X(cuCtxPushCurrent_v2) \
+	X(cuCtxPopCurrent_v2) \
+	X(cuThreadExchangeStreamCaptureMode) \
+	X(cuPointerGetAttributes) \
+	X(cuMemHostAlloc) \
+	X(cuStreamCreate) \
+	X(cuStreamSynchronize) \
+	X(cuMemcpyHtoDAsync_v2) \
+	X(cuMemcpyDtoHAsync_v2)
 
 #define POINTER_TO(name) __typeof__(name) *(name);
 static struct {

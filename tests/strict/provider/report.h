@@ -27,9 +27,19 @@ void strict_fill_gaps(void *table, size_t bytes);
 	X(host_registrations) \
 	X(peermem_registrations) \
 	X(dmabuf_registrations) \
-	X(sends) X(writes) X(immediates) X(reads) X(self_reads) X(bytes) X(bytes_to_gpu) \
-		X(bytes_from_gpu) X(held_back) X(refused_posts) X(fenced_packets) X(faults) \
-			X(busy_closes)
+	X(sends) \
+	X(writes) \
+	X(immediates) \
+	X(reads) \
+	X(self_reads) \
+	X(bytes) \
+	X(bytes_to_gpu) \
+	X(bytes_from_gpu) \
+	X(held_back) \
+	X(refused_posts) \
+	X(fenced_packets) \
+	X(faults) \
+	X(busy_closes)
 
 enum strict_counter {
 #define STRICT_ENUMERATOR(name) STRICT_##name,
