@@ -16,6 +16,7 @@ EXTRA_DIST = LICENSE README.md docs scripts topology
 include src/base/module.am
 include src/proto/module.am
 include src/ofi/module.am
+include src/gpu/module.am
 include src/engine/module.am
 include src/nccl/module.am
 include src/cli/module.am

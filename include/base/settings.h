@@ -13,6 +13,11 @@ enum ry_bulk_setting {
 	RY_BULK_NOTICE,
 };
 
+/* A bit for each of RAILYARD_REQUIRE's words, in their order. */
+enum ry_requirement {
+	RY_REQUIRE_GPUDIRECT = 1 << 0,
+};
+
 /* A row is the field of struct ry_settings, then the members of its struct ry_setting.
  * After changing one, run `make update-docs`. */
 /* clang-format off */
@@ -41,7 +46,11 @@ enum ry_bulk_setting {
 	  .help = "Whether small messages wait for NCCL's next poll, so as to share a packet.") \
 	X(peer_timeout, .name = "RAILYARD_PEER_TIMEOUT", .kind = RY_SETTING_SECONDS, \
 	  .fallback = 30, .least = 0, .most = 1000 * UINT64_C(3600), .words = { "never" }, \
-	  .help = "How long a peer may be unreachable before its requests fail.")
+	  .help = "How long a peer may be unreachable before its requests fail.") \
+	X(require, .name = "RAILYARD_REQUIRE", .kind = RY_SETTING_LIST, \
+	  .fallback = 0, .words = { "gpudirect" }, \
+	  .help = "What the plugin must have, or else fail to start: gpudirect means that " \
+		  "every NIC reaches GPU memory.")
 /* clang-format on */
 
 #define RY_SETTING_FIELD(field, ...) uint64_t field;
@@ -66,6 +75,7 @@ enum ry_setting_kind {
 	RY_SETTING_SECONDS,
 	RY_SETTING_SWITCH,
 	RY_SETTING_WORD,
+	RY_SETTING_LIST, /* Any of the words, each of which stands for a bit. */
 };
 
 #define RY_SETTING_WORDS_MAX 4

@@ -5,8 +5,8 @@
 #include "engine/engine.h"
 #include "nccl/net.h"
 
-/* Replaces the list; no engine may be open. */
-int ry_devices_discover(void);
+/* Replaces the list, and tests what is on it; no engine may be open. */
+int ry_devices_discover(const struct ry_settings *settings);
 
 int ry_devices_count(void);
 int ry_devices_properties(int device, struct ry_nccl_properties_v12 *properties);

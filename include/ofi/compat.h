@@ -17,6 +17,24 @@ struct ry_padded_cq_error {
 	uint64_t newer[8];
 };
 
+/* From 1.20: under this flag, mr_iov points at one of these. */
+#define RY_MR_DMABUF (UINT64_C(1) << 40)
+struct ry_mr_dmabuf {
+	int fd;
+	uint64_t offset;
+	size_t length;
+	void *base; /* the address of the dma-buf's first byte */
+};
+
+/* Endpoint options of type bool, newer than 1.17. Their names are enums, which #ifdef cannot see.
+ */
+enum {
+	RY_OPT_CUDA_API_PERMITTED = 10,
+	RY_OPT_SHARED_MEMORY_PERMITTED = 11,
+	RY_OPT_EFA_EMULATED_WRITE = -(0xefa << 16) + 2,
+	RY_OPT_EFA_WRITE_IN_ORDER_128 = -(0xefa << 16) + 6,
+};
+
 /* 1.18 turns on efa's RDMA and 1.20 brings dma-buf; later versions add nothing that we use. */
 static inline uint32_t ry_api_version(void)
 {

@@ -56,6 +56,7 @@ struct ry_mr {
 	uint64_t key;
 	void *descriptor;
 	void *handle;		   /* private to this layer */
+	size_t length;		   /* likewise */
 	struct ry_mr *prev, *next; /* likewise */
 };
 
@@ -97,9 +98,12 @@ int ry_endpoint_resolve(struct ry_endpoint *endpoint, const struct ry_address *a
 
 /* Grants the access that the endpoint's role needs, and no more. Where the provider lets us pick
  * the key, it is wanted_key (cut to the provider's width), or another random one if that is taken.
- */
+ * Only lanes take GPU memory. A dma-buf that is refused is tried as peer memory. */
 int ry_endpoint_register(struct ry_endpoint *endpoint, const struct ry_memory *memory,
 			 uint64_t wanted_key, struct ry_mr *mr);
+/* The same for the self-test: as exactly that kind of memory, and without a warning. */
+int ry_endpoint_try_register(struct ry_endpoint *endpoint, const struct ry_memory *memory,
+			     struct ry_mr *mr);
 void ry_endpoint_deregister(struct ry_endpoint *endpoint, struct ry_mr *mr); /* Takes "none". */
 
 /* Copies at most max_inject bytes at once, and yields no completion. */

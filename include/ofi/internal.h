@@ -1,7 +1,9 @@
 /* internal.h: the objects behind nic.h and endpoint.h, for this layer's files only. */
 #pragma once
 
+#include "base/list.h"
 #include "ofi/compat.h"
+#include "ofi/descriptors.h"
 #include "ofi/endpoint.h"
 #include "ofi/quirks.h"
 
@@ -9,6 +11,7 @@
 
 struct ry_fabric {
 	struct fi_info *offer;
+	struct fi_info *gpu_offer; /* What lanes open with instead; NULL without GPUDirect. */
 	const struct ry_quirks *quirks;
 	struct fid_fabric *fid; /* Open while there are users. Both are under endpoint.c's lock. */
 	unsigned users;
@@ -19,6 +22,7 @@ struct ry_endpoint {
 	struct fid_cq *cq;
 	struct ry_landing *landing; /* NULL unless immediates use up receives */
 	enum ry_role role;
+	struct ry_list reads; /* those in flight */
 
 	const struct ry_nic *nic;
 	struct fi_info *info;
@@ -30,6 +34,18 @@ struct ry_endpoint {
 	struct ry_mr *registrations;
 	struct ry_address address;
 };
+
+/* An incoming lane that stops short of its options and fi_enable, to ask the provider about them.
+ */
+int ry_endpoint_open_disabled(const struct ry_nic *nic, struct ry_endpoint **out);
+
+/* Sets a lane's options for GPU memory. Returns libfabric's result. */
+int ry_gpudirect_configure(struct ry_endpoint *endpoint);
+
+static inline bool ry_takes_gpu_memory(const struct ry_endpoint *endpoint)
+{
+	return endpoint->role != RY_ROLE_CONTROL && endpoint->nic->fabric->gpu_offer;
+}
 
 /* Opens the completion queue, with a wait descriptor if that is wanted and to be had. Returns
  * libfabric's result. */

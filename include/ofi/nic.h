@@ -11,6 +11,8 @@
 struct ry_traits {
 	bool software;		/* The CPU copies the bytes, in whichever thread polls. */
 	bool immediate;		/* A write can carry 32 bits to the target's completion queue. */
+	bool may_try_immediate; /* Even if that is not known to work, trying does no harm. */
+	bool sockets;		/* It runs over the kernel's network interfaces. */
 	bool local_mr;		/* Local buffers of an operation need a registration too. */
 	bool virtual_addresses; /* Remote memory is named by address rather than by offset. */
 	bool resolves_writers;	/* A write fails unless its target has resolved the writer. */
@@ -19,12 +21,19 @@ struct ry_traits {
 	bool self_read;		/* An incoming lane can read from itself, to and from GPU memory. */
 	bool ordered_writes;	/* Each aligned 128 bytes of a write appear in order. */
 	bool ordered_reads;	/* Likewise for what a read brings. */
+	bool emulated_writes;	/* The target's provider copies what is written into place. */
+	bool gpu_orders_writes; /* The GPU's kernels see a finished write without a flush. */
 	size_t max_inject;
 	size_t max_send;
 	size_t max_write;
 	size_t max_receives;	/* How many receives one endpoint can have posted. */
 	unsigned max_endpoints; /* How many one process should open on one NIC. */
 };
+
+static inline bool ry_reaches_gpu(const struct ry_traits *traits)
+{
+	return traits->gpu_memory || traits->dmabuf;
+}
 
 struct ry_nic {
 	char name[RY_NIC_NAME_MAX];	/* libfabric's domain name; unique in the list */
@@ -45,6 +54,15 @@ struct ry_nic_list {
 
 /* Lists the usable NICs of the best provider. Returns 0, or -errno after one warning. */
 int ry_nics_discover(struct ry_nic_list *list);
+
+/* Why this provider is never given GPU memory, or NULL if it may be. */
+const char *ry_nic_gpu_objection(const struct ry_nic *nic);
+
+/* A NIC starts with no GPU traits. This sets those that the provider claims, for the caller to test
+ * and to clear. Returns NULL, or what stands in the way and how to mend it. For both calls, no
+ * endpoint may be open. */
+const char *ry_nic_enable_gpu(struct ry_nic *nic);
+void ry_nic_disable_gpu(struct ry_nic *nic);
 
 /* All endpoints must be closed. Takes an empty list too. */
 void ry_nics_free(struct ry_nic_list *list);

@@ -16,10 +16,27 @@ enum ry_rank {
 	RY_RANK_ONE_HOST,
 };
 
+/* An endpoint option that must be off on lanes with GPU memory. */
+struct ry_gpu_ban {
+	int option;
+	const char *variable; /* If set to variable_value, it does as well. May be NULL. */
+	bool variable_value;
+	const char *refusal; /* What it means if the provider refuses, and the cure. */
+};
+
+struct ry_gpu_quirks {
+	uint32_t dmabuf_since;	   /* Earlier releases would take a dma-buf for an iovec. */
+	uint32_t ordering_vendor;  /* Its NICs write each aligned 128 bytes in order; 0 if none. */
+	bool has_efa_options;	   /* It tells whether writes are emulated, and whether ordered. */
+	struct ry_gpu_ban bans[3]; /* up to the first without a refusal */
+};
+
 struct ry_quirks {
 	const char *provider;
 	const char *fabric;    /* If set, the row is only for fabrics whose name starts so. */
 	const char *false_nic; /* Domains with this in their name are no NIC of their own. */
+	const struct ry_gpu_quirks *gpu; /* NULL if it is never given GPU memory. */
+	const char *writedata_variable; /* If set, immediates need it on, and go by fi_writedata. */
 	enum ry_rank rank;
 	uint32_t
 		immediate_since; /* The first libfabric whose write-with-data is safe; 0 if none. */
@@ -28,6 +45,9 @@ struct ry_quirks {
 	size_t max_send;	  /* 0 if max_msg_size holds for sends too. */
 	float latency_us;	  /* A typical figure, which only steers NCCL's tuning. */
 	bool software;
+	bool immediate_crashes;
+	bool copies_with_cuda;	  /* The reason why `gpu` is NULL, though it may offer FI_HMEM. */
+	bool registers_per_write; /* It pins a buffer that comes without a descriptor, each time. */
 	bool ip_interfaces;	  /* Its domains are the kernel's network interfaces. */
 	bool waitable;		  /* Its wait descriptor tells of all work, connections included. */
 	bool shares_domain_state; /* Keep its own locks on, and close one domain at a time. */

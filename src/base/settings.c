@@ -55,11 +55,52 @@ static int parse_number(const struct ry_setting *setting, const char *text, uint
 	return err;
 }
 
+static bool add_to_list(const struct ry_setting *setting, const char *item, uint64_t *bits)
+{
+	for (unsigned i = 0; word_for(setting, i); i++) {
+		if (ry_is_word(item, word_for(setting, i))) {
+			*bits |= UINT64_C(1) << i;
+			return true;
+		}
+	}
+	return false;
+}
+
+static bool parse_list(const struct ry_setting *setting, const char *text, uint64_t *bits)
+{
+	static const char separators[] = ", \t\r\n\"'";
+	bool on;
+	*bits = 0;
+	if (ry_is_word(text, "none") || (ry_parse_bool(text, &on) == 0 && !on))
+		return true;
+	for (; *(text += strspn(text, separators)); text += strcspn(text, separators)) {
+		char item[RY_SETTING_TEXT_MAX];
+		(void)snprintf(item, sizeof(item), "%.*s", (int)strcspn(text, separators), text);
+		if (!add_to_list(setting, item, bits))
+			return false;
+	}
+	return true;
+}
+
+static void format_list(const struct ry_setting *setting, uint64_t bits,
+			char text[static RY_SETTING_TEXT_MAX])
+{
+	(void)snprintf(text, RY_SETTING_TEXT_MAX, "%s", bits ? "" : "none");
+	for (unsigned i = 0; word_for(setting, i); i++) {
+		size_t used = strlen(text);
+		if (bits >> i & 1)
+			(void)snprintf(text + used, RY_SETTING_TEXT_MAX - used, "%s%s",
+				       used ? "," : "", word_for(setting, i));
+	}
+}
+
 static bool parse(const struct ry_setting *setting, const char *text, uint64_t *value)
 {
 	*value = setting->fallback;
 	if (ry_is_word(text, "") || ry_is_word(text, "auto") || ry_is_word(text, "default"))
 		return true;
+	if (setting->kind == RY_SETTING_LIST)
+		return parse_list(setting, text, value);
 	for (*value = 0; word_for(setting, *value); ++*value)
 		if (ry_is_word(text, word_for(setting, *value)))
 			return true;
@@ -108,7 +149,9 @@ static void format_number(const struct ry_setting *setting, uint64_t number,
 void ry_setting_format(const struct ry_setting *setting, uint64_t value,
 		       char text[static RY_SETTING_TEXT_MAX])
 {
-	if (word_for(setting, value))
+	if (setting->kind == RY_SETTING_LIST)
+		format_list(setting, value, text);
+	else if (word_for(setting, value))
 		(void)snprintf(text, RY_SETTING_TEXT_MAX, "%s", word_for(setting, value));
 	else
 		format_number(setting, value, text);
@@ -135,6 +178,13 @@ static void describe_range(const struct ry_setting *setting, char text[static RY
 
 void ry_setting_describe(const struct ry_setting *setting, char text[static RY_SETTING_TEXT_MAX])
 {
+	if (setting->kind == RY_SETTING_LIST) {
+		char all[RY_SETTING_TEXT_MAX];
+		format_list(setting, UINT64_MAX, all);
+		(void)snprintf(text, RY_SETTING_TEXT_MAX,
+			       "none, or any of these, joined by commas: %.100s", all);
+		return;
+	}
 	const char *choices[RY_SETTING_WORDS_MAX + 2];
 	size_t count = 0;
 	if (setting->fallback == RY_AUTO)

@@ -1,6 +1,7 @@
 /* The exported tables, and an adapter for each signature that differs from the newest. */
 #include "base/log.h"
 #include "nccl/calls.h"
+#include "nccl/memory.h"
 #include "nccl/plugin.h"
 
 #define EXPORTED __attribute__((visibility("default")))
@@ -155,9 +156,10 @@ static ry_nccl_result irecv_v9(void *comm, int count, void **data, size_t *sizes
 }
 
 #define UNCHANGED_MEMBERS \
-	.name = "Railyard", .devices = ry_nccl_devices, .dereg_mr = ry_nccl_dereg_mr, \
-	.iflush = ry_nccl_iflush, .test = ry_nccl_test, .close_send = ry_nccl_close_comm, \
-	.close_recv = ry_nccl_close_comm, .close_listen = ry_nccl_close_listen
+	.name = "Railyard", .devices = ry_nccl_devices, .reg_mr_dmabuf = ry_nccl_reg_mr_dmabuf, \
+	.dereg_mr = ry_nccl_dereg_mr, .iflush = ry_nccl_iflush, .test = ry_nccl_test, \
+	.close_send = ry_nccl_close_comm, .close_recv = ry_nccl_close_comm, \
+	.close_listen = ry_nccl_close_listen
 
 EXPORTED struct ry_nccl_net_v6 ncclNetPlugin_v6 = {
 	UNCHANGED_MEMBERS,   .init = init_v6,	    .get_properties = properties_v6,

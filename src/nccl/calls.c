@@ -22,7 +22,7 @@ ry_nccl_result ry_to_nccl(int error)
 	}
 }
 
-static ry_nccl_result missing(const char *call, const char *argument)
+ry_nccl_result ry_nccl_missing(const char *call, const char *argument)
 {
 	RY_WARN("%s was called without a %s.", call, argument);
 	return RY_NCCL_INVALID_ARGUMENT;
@@ -38,7 +38,7 @@ ry_nccl_result ry_nccl_listen(void *context, int device, void *handle, void **li
 {
 	*listener = NULL;
 	if (!handle)
-		return missing("listen", "handle");
+		return ry_nccl_missing("listen", "handle");
 	struct ry_engine *engine;
 	int error = ry_plugin_engine(context, device, -1, &engine);
 	if (error)
@@ -54,7 +54,7 @@ ry_nccl_result ry_nccl_connect(void *context, int device, int traffic_class, voi
 {
 	*comm = NULL;
 	if (!handle)
-		return missing("connect", "handle");
+		return ry_nccl_missing("connect", "handle");
 	struct ry_engine *engine;
 	int error = ry_plugin_engine(context, device, traffic_class, &engine);
 	if (error)
@@ -68,32 +68,8 @@ ry_nccl_result ry_nccl_accept(void *listener, void **comm)
 {
 	*comm = NULL;
 	if (!listener)
-		return missing("accept", "listener");
+		return ry_nccl_missing("accept", "listener");
 	return ry_to_nccl(ry_accept(listener, (struct ry_comm **)comm));
-}
-
-ry_nccl_result ry_nccl_reg_mr(void *comm, void *data, size_t size, int kind, void **region)
-{
-	*region = NULL;
-	if (!comm)
-		return missing("regMr", "comm");
-	if (kind != RY_NCCL_PTR_HOST) {
-		RY_WARN("cannot register memory of type %d: this device takes only host memory.",
-			kind);
-		return RY_NCCL_INVALID_ARGUMENT;
-	}
-	if (!data && size)
-		return missing("regMr", "buffer");
-	struct ry_memory memory = { .start = data, .length = size };
-	return ry_to_nccl(ry_register(comm, &memory, (struct ry_region **)region));
-}
-
-/* An error from this or a close would make NCCL skip the rest of its teardown. */
-ry_nccl_result ry_nccl_dereg_mr(void *comm, void *region)
-{
-	if (comm && region)
-		ry_deregister(comm, region);
-	return RY_NCCL_SUCCESS;
 }
 
 ry_nccl_result ry_nccl_isend(void *comm, void *data, size_t size, int tag, void *region,
@@ -102,7 +78,7 @@ ry_nccl_result ry_nccl_isend(void *comm, void *data, size_t size, int tag, void 
 	(void)profile;
 	*request = NULL;
 	if (!comm)
-		return missing("isend", "comm");
+		return ry_nccl_missing("isend", "comm");
 	return ry_to_nccl(ry_send(comm, data, size, tag, region, (struct ry_request **)request));
 }
 
@@ -112,25 +88,16 @@ ry_nccl_result ry_nccl_irecv(void *comm, int count, void **data, size_t *sizes, 
 	(void)profiles;
 	*request = NULL;
 	if (!comm)
-		return missing("irecv", "comm");
+		return ry_nccl_missing("irecv", "comm");
 	return ry_to_nccl(
 		ry_receive(comm, count, data, sizes, tags, regions, (struct ry_request **)request));
-}
-
-/* Host memory needs no flush. */
-ry_nccl_result ry_nccl_iflush(void *comm, int count, void **data, int *sizes, void **regions,
-			      void **request)
-{
-	(void)comm, (void)count, (void)data, (void)sizes, (void)regions;
-	*request = NULL;
-	return RY_NCCL_SUCCESS;
 }
 
 ry_nccl_result ry_nccl_test(void *request, int *done, int *sizes)
 {
 	*done = 0;
 	if (!request)
-		return missing("test", "request");
+		return ry_nccl_missing("test", "request");
 	return ry_to_nccl(ry_test(request, done, sizes));
 }
 

@@ -3,6 +3,9 @@
 #include "base/log.h"
 #include "base/numbers.h"
 #include "base/table.h"
+#include "engine/selftest.h"
+#include "nccl/memory.h"
+#include "nccl/protocols.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -11,6 +14,7 @@
 #define MAX_DEVICES 128 /* NCCL's own limit */
 
 static struct ry_nic_list list;
+static enum ry_ll128 ll128;
 
 /* NCCL keeps these pointers for as long as it likes, even across another init. */
 static struct {
@@ -24,11 +28,24 @@ static void store(char *stored, size_t size, const char *text)
 		(void)snprintf(stored, size, "%s", text);
 }
 
-int ry_devices_discover(void)
+static int examine(const struct ry_settings *settings)
+{
+	int error = ry_selftest_bulk(&list, settings);
+	if (!error)
+		error = ry_selftest_gpu(&list, settings);
+	return error ? error : ry_protocols_settle(&list, &ll128);
+}
+
+int ry_devices_discover(const struct ry_settings *settings)
 {
 	ry_nics_free(&list);
 	list = (struct ry_nic_list){ 0 };
 	int error = ry_nics_discover(&list);
+	if (!error)
+		error = examine(settings);
+	if (error)
+		ry_nics_free(&list);
+	ry_memory_adopt(&list);
 	for (int i = 0; i < ry_devices_count(); i++) {
 		const struct ry_nic *nic = &list.nics[i];
 		store(strings[i].name, sizeof(strings[i].name), nic->name);
@@ -61,7 +78,8 @@ int ry_devices_properties(int device, struct ry_nccl_properties_v12 *properties)
 		.name = strings[device].name,
 		.pci_path = nic->pci_path ? strings[device].pci_path : NULL,
 		.guid = nic->guid,
-		.memory_kinds = RY_NCCL_PTR_HOST,
+		.memory_kinds = ry_memory_kinds(&nic->traits),
+		.force_flush = ry_needs_forced_flush(&nic->traits),
 		.speed_mbps = (int)nic->speed_mbps,
 		.port = 1,
 		.latency_us = nic->latency_us,
@@ -83,6 +101,7 @@ int ry_devices_rails(int device, struct ry_engine_config *config)
 		return -EDOM;
 	config->nics[0] = &list.nics[device];
 	config->rail_count = 1;
+	config->ll128 = ll128;
 	return 0;
 }
 

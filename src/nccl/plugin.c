@@ -5,6 +5,7 @@
 #include "base/system.h"
 #include "config.h"
 #include "nccl/devices.h"
+#include "nccl/memory.h"
 #include "nccl/tenancy.h"
 
 #include <errno.h>
@@ -63,16 +64,16 @@ static void announce(void)
 	ry_devices_describe(rails, sizeof(rails));
 	ry_fabric_version(&major, &minor);
 	RY_INFO("version %s, provider %s (libfabric %u.%u), rails %s, lanes per rail up to %u, "
-		"memory host",
-		PACKAGE_VERSION, config.nics[0]->provider, major, minor, rails,
-		plan.lanes_per_rail);
+		"bulk by %s, memory %s",
+		PACKAGE_VERSION, config.nics[0]->provider, major, minor, rails, plan.lanes_per_rail,
+		plan.immediate ? "immediate" : "notice", ry_memory_describe());
 }
 
 static int start(void)
 {
 	ry_host_read(&host);
 	process_ranks = 1;
-	int error = ry_settings_read(&settings, environ) ? -EDOM : ry_devices_discover();
+	int error = ry_settings_read(&settings, environ) ? -EDOM : ry_devices_discover(&settings);
 	started = !error;
 	if (started)
 		announce();

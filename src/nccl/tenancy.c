@@ -160,9 +160,11 @@ static void log_summary(struct ry_engine *engine)
 	ry_engine_counters(engine, &counters);
 	RY_INFO("closing an engine after %" PRIu64 " eager and %" PRIu64 " bulk sends, %" PRIu64
 		" registrations, %" PRIu64 " fences, %" PRIu64 " retries, %" PRIu64
-		" packets resent and %" PRIu64 " dropped",
+		" packets resent and %" PRIu64 " dropped; %" PRIu64 " flushes and %" PRIu64
+		" eager copies to a GPU",
 		counters.eager_sends, counters.bulk_sends, counters.registrations, counters.fences,
-		counters.retries, counters.resent_packets, counters.dropped_packets);
+		counters.retries, counters.resent_packets, counters.dropped_packets,
+		counters.flushes, counters.eager_copies_to_gpu);
 }
 
 /* Called with the lock, which it drops for the linger. */

@@ -1,5 +1,6 @@
 #include "ofi/describe.h"
 
+#include "base/parse.h"
 #include "ofi/quirks.h"
 
 #include <fnmatch.h>
@@ -140,15 +141,29 @@ static uint32_t find_dialect(const struct fi_info *offer, const struct ry_quirks
 	return (uint32_t)hash_text(HASH_START, text);
 }
 
+static bool is_switched_on(const char *variable)
+{
+	const char *text = getenv(variable);
+	bool on;
+	return text && !ry_parse_bool(text, &on) && on;
+}
+
 static struct ry_traits find_traits(const struct fi_info *offer, const struct ry_quirks *quirks,
 				    uint32_t version)
 {
 	size_t max_size = offer->ep_attr->max_msg_size;
+	bool may_try_immediate =
+		!quirks->immediate_crashes &&
+		offer->domain_attr->cq_data_size >= sizeof(uint32_t) &&
+		(!quirks->writedata_variable || is_switched_on(quirks->writedata_variable));
 	return (struct ry_traits){
 		.software = quirks->software,
 		.immediate = quirks->immediate_since && version >= quirks->immediate_since &&
-			     offer->domain_attr->cq_data_size >= sizeof(uint32_t),
-		.local_mr = offer->domain_attr->mr_mode & FI_MR_LOCAL,
+			     may_try_immediate,
+		.may_try_immediate = may_try_immediate,
+		.sockets = quirks->ip_interfaces,
+		.local_mr =
+			offer->domain_attr->mr_mode & FI_MR_LOCAL || quirks->registers_per_write,
 		.virtual_addresses = offer->domain_attr->mr_mode & FI_MR_VIRT_ADDR,
 		.resolves_writers = quirks->resolves_writers,
 		.max_inject = offer->tx_attr->inject_size,

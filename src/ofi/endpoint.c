@@ -46,11 +46,14 @@ static uint32_t traffic_label(const struct ry_quirks *quirks, int traffic_class)
 static int copy_offer(struct ry_endpoint *endpoint, const struct ry_endpoint_options *options)
 {
 	const struct ry_fabric *fabric = endpoint->nic->fabric;
-	struct fi_info *info = endpoint->info = fi_dupinfo(fabric->offer);
+	struct fi_info *info = endpoint->info =
+		fi_dupinfo(ry_takes_gpu_memory(endpoint) ? fabric->gpu_offer : fabric->offer);
 	if (!info)
 		return -FI_ENOMEM;
 	if (fabric->quirks->shares_domain_state)
 		info->domain_attr->threading = FI_THREAD_SAFE;
+	if (fabric->quirks->writedata_variable && endpoint->role == RY_ROLE_OUT)
+		info->tx_attr->op_flags |= FI_DELIVERY_COMPLETE; /* fi_writedata takes no flags. */
 	info->tx_attr->tclass = traffic_label(fabric->quirks, options->traffic_class);
 	return 0;
 }
@@ -87,7 +90,7 @@ static int open_address_vector(struct ry_endpoint *endpoint)
 	return result;
 }
 
-static int enable(struct ry_endpoint *endpoint)
+static int create(struct ry_endpoint *endpoint)
 {
 	struct fid_ep *ep;
 	int result = fi_endpoint(endpoint->domain, endpoint->info, &ep, NULL);
@@ -97,7 +100,7 @@ static int enable(struct ry_endpoint *endpoint)
 	result = fi_ep_bind(ep, &endpoint->av->fid, 0);
 	if (!result)
 		result = fi_ep_bind(ep, &endpoint->cq->fid, FI_TRANSMIT | FI_RECV);
-	return result ? result : fi_enable(ep);
+	return result;
 }
 
 static int learn_address(struct ry_endpoint *endpoint)
@@ -108,7 +111,7 @@ static int learn_address(struct ry_endpoint *endpoint)
 	return !result && length > sizeof(endpoint->address.bytes) ? -FI_ETOOSMALL : result;
 }
 
-static int start(struct ry_endpoint *endpoint, const struct ry_endpoint_options *options)
+static int assemble(struct ry_endpoint *endpoint, const struct ry_endpoint_options *options)
 {
 	int error = check(endpoint, "describe an endpoint", copy_offer(endpoint, options));
 	if (!error)
@@ -120,8 +123,17 @@ static int start(struct ry_endpoint *endpoint, const struct ry_endpoint_options 
 	if (!error)
 		error = check(endpoint, "open a completion queue",
 			      ry_queue_open(endpoint, options->waitable));
+	return error ? error : check(endpoint, "open an endpoint", create(endpoint));
+}
+
+static int start(struct ry_endpoint *endpoint, const struct ry_endpoint_options *options)
+{
+	int error = assemble(endpoint, options);
+	if (!error && ry_takes_gpu_memory(endpoint))
+		error = check(endpoint, "ready an endpoint for GPU memory",
+			      ry_gpudirect_configure(endpoint));
 	if (!error)
-		error = check(endpoint, "open an endpoint", enable(endpoint));
+		error = check(endpoint, "open an endpoint", fi_enable(endpoint->ep));
 	if (!error)
 		error = check(endpoint, "get an endpoint's address", learn_address(endpoint));
 	if (!error && endpoint->role == RY_ROLE_IN &&
@@ -130,8 +142,9 @@ static int start(struct ry_endpoint *endpoint, const struct ry_endpoint_options 
 	return error;
 }
 
-int ry_endpoint_open(const struct ry_nic *nic, const struct ry_endpoint_options *options,
-		     struct ry_endpoint **out)
+static int open_by(int (*steps)(struct ry_endpoint *, const struct ry_endpoint_options *),
+		   const struct ry_nic *nic, const struct ry_endpoint_options *options,
+		   struct ry_endpoint **out)
 {
 	struct ry_endpoint *endpoint = ry_allocate(sizeof(*endpoint));
 	if (!endpoint) {
@@ -141,9 +154,10 @@ int ry_endpoint_open(const struct ry_nic *nic, const struct ry_endpoint_options 
 	endpoint->nic = nic;
 	endpoint->role = options->role;
 	endpoint->wait_fd = -1;
+	ry_list_init(&endpoint->reads);
 
 	pthread_mutex_lock(&opening);
-	int error = start(endpoint, options);
+	int error = (int)RY_OURS(steps(endpoint, options));
 	pthread_mutex_unlock(&opening);
 	if (error) {
 		ry_endpoint_close(endpoint);
@@ -151,6 +165,18 @@ int ry_endpoint_open(const struct ry_nic *nic, const struct ry_endpoint_options 
 	}
 	*out = endpoint;
 	return 0;
+}
+
+int ry_endpoint_open(const struct ry_nic *nic, const struct ry_endpoint_options *options,
+		     struct ry_endpoint **out)
+{
+	return open_by(start, nic, options, out);
+}
+
+int ry_endpoint_open_disabled(const struct ry_nic *nic, struct ry_endpoint **out)
+{
+	const struct ry_endpoint_options options = { .role = RY_ROLE_IN, .traffic_class = -1 };
+	return open_by(assemble, nic, &options, out);
 }
 
 static void deregister_all(struct ry_endpoint *endpoint)

@@ -1,12 +1,18 @@
 /* Registrations, which each endpoint keeps in a list so that closing it can end them. */
 #include "base/log.h"
+#include "base/parse.h"
 #include "base/system.h"
 #include "ofi/internal.h"
 
+#include <stdatomic.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/resource.h>
 
 #define KEY_ATTEMPTS 64
+
+/* Over all endpoints; each pins, and counts against the limit, for itself. */
+static atomic_size_t registered_bytes;
 
 static uint64_t cut_key(const struct ry_endpoint *endpoint, uint64_t key)
 {
@@ -23,10 +29,25 @@ static int create(struct ry_endpoint *endpoint, uint64_t access, const struct ry
 	struct ry_padded_mr_attr attributes = {
 		.known = { .mr_iov = &range, .iov_count = 1, .access = access }
 	};
+	struct ry_mr_dmabuf dmabuf;
+	uint64_t flags = 0;
+	if (memory->kind != RY_MEMORY_HOST) {
+		attributes.known.iface = FI_HMEM_CUDA;
+		attributes.known.device.cuda = memory->device;
+	}
+	if (memory->kind == RY_MEMORY_DMABUF) {
+		memset(&dmabuf, 0, sizeof(dmabuf)); /* rxm reads it as an iovec too. */
+		dmabuf.fd = memory->dmabuf_fd;
+		dmabuf.offset = memory->dmabuf_offset;
+		dmabuf.length = memory->length;
+		dmabuf.base = (void *)((uintptr_t)memory->start - memory->dmabuf_offset);
+		attributes.known.mr_iov = (const struct iovec *)&dmabuf;
+		flags = RY_MR_DMABUF;
+	}
 	bool ours = !(endpoint->info->domain_attr->mr_mode & FI_MR_PROV_KEY);
 	for (int attempt = 1;; attempt++, key = ry_random()) {
 		attributes.known.requested_key = ours ? cut_key(endpoint, key) : 0;
-		int result = fi_mr_regattr(endpoint->domain, &attributes.known, 0, out);
+		int result = fi_mr_regattr(endpoint->domain, &attributes.known, flags, out);
 		if (result != -FI_ENOKEY || !ours || attempt == KEY_ATTEMPTS)
 			return result;
 	}
@@ -44,52 +65,91 @@ static int activate(struct ry_endpoint *endpoint, struct fid_mr *handle)
 	return result;
 }
 
-static void warn_of_failure(const struct ry_nic *nic, size_t length, int result)
+static void warn_of_failure(const struct ry_nic *nic, const struct ry_memory *memory, int result)
 {
-	char advice[96] = "";
+	char limit_text[RY_FORMAT_MAX] = "unlimited";
 	struct rlimit limit;
-	if (result == -FI_ENOMEM && !nic->traits.software && !getrlimit(RLIMIT_MEMLOCK, &limit) &&
-	    limit.rlim_cur != RLIM_INFINITY)
-		(void)snprintf(advice, sizeof(advice),
-			       " This process may lock only %llu KiB; raise that (ulimit -l).",
-			       (unsigned long long)limit.rlim_cur / 1024);
-	RY_WARN("cannot register %zu bytes of host memory on %s (provider %s): %s.%s", length,
-		nic->name, nic->provider, fi_strerror(-result), advice);
+	bool limited = !getrlimit(RLIMIT_MEMLOCK, &limit) && limit.rlim_cur != RLIM_INFINITY;
+	if (limited)
+		ry_format_size(limit.rlim_cur, limit_text, sizeof(limit_text));
+	const char *advice = "";
+	if (memory->kind != RY_MEMORY_HOST)
+		advice = " See whether the GPU's BAR1 is full (nvidia-smi -q -d MEMORY).";
+	else if (limited && !nic->traits.software)
+		advice = " Raise that limit and restart the job.";
+	RY_WARN("cannot register %zu bytes of %s memory on %s (provider %s): %s. This process has %zu "
+		"bytes registered, and its limit on locked memory (ulimit -l) is %s.%s",
+		memory->length, memory->kind == RY_MEMORY_HOST ? "host" : "GPU", nic->name,
+		nic->provider, fi_strerror(-result), (size_t)registered_bytes, limit_text,
+		result == -FI_EOPNOTSUPP ? "" : advice);
+}
+
+/* Some providers accept anything, and would then touch GPU memory with the CPU. */
+static bool takes_kind(const struct ry_endpoint *endpoint, enum ry_memory_kind kind)
+{
+	const struct ry_traits *traits = &endpoint->nic->traits;
+	return kind == RY_MEMORY_HOST ||
+	       (ry_takes_gpu_memory(endpoint) &&
+		(kind == RY_MEMORY_DMABUF ? traits->dmabuf : traits->gpu_memory));
+}
+
+/* Returns libfabric's result. */
+static int add(struct ry_endpoint *endpoint, uint64_t access, const struct ry_memory *memory,
+	       uint64_t wanted_key, struct ry_mr *mr)
+{
+	if (!takes_kind(endpoint, memory->kind))
+		return -FI_EOPNOTSUPP;
+	struct fid_mr *handle;
+	int result = create(endpoint, access, memory, wanted_key, &handle);
+	if (!result)
+		result = activate(endpoint, handle);
+	if (result)
+		return result;
+	*mr = (struct ry_mr){ .key = fi_mr_key(handle),
+			      .descriptor = fi_mr_desc(handle),
+			      .handle = handle,
+			      .length = memory->length,
+			      .next = endpoint->registrations };
+	if (mr->next)
+		mr->next->prev = mr;
+	endpoint->registrations = mr;
+	registered_bytes += mr->length;
+	return 0;
 }
 
 int ry_register_for(struct ry_endpoint *endpoint, uint64_t access, const struct ry_memory *memory,
 		    uint64_t wanted_key, struct ry_mr *mr)
 {
-	struct fid_mr *handle;
-	int result = create(endpoint, access, memory, wanted_key, &handle);
-	if (!result)
-		result = activate(endpoint, handle);
-	if (result) {
-		warn_of_failure(endpoint->nic, memory->length, result);
-		return ry_errno_result(result);
+	int result = add(endpoint, access, memory, wanted_key, mr);
+	if (result && memory->kind == RY_MEMORY_DMABUF && takes_kind(endpoint, RY_MEMORY_GPU)) {
+		struct ry_memory peer_memory = *memory;
+		peer_memory.kind = RY_MEMORY_GPU;
+		result = add(endpoint, access, &peer_memory, wanted_key, mr);
 	}
-	*mr = (struct ry_mr){ .key = fi_mr_key(handle),
-			      .descriptor = fi_mr_desc(handle),
-			      .handle = handle,
-			      .next = endpoint->registrations };
-	if (mr->next)
-		mr->next->prev = mr;
-	endpoint->registrations = mr;
-	return 0;
+	if (result)
+		warn_of_failure(endpoint->nic, memory, result);
+	return ry_errno_result(result);
+}
+
+static uint64_t access_of(const struct ry_endpoint *endpoint)
+{
+	if (endpoint->role == RY_ROLE_CONTROL)
+		return FI_SEND | FI_RECV;
+	if (endpoint->role == RY_ROLE_OUT)
+		return FI_WRITE;
+	return FI_REMOTE_WRITE | (endpoint->nic->traits.self_read ? FI_READ | FI_REMOTE_READ : 0);
 }
 
 int ry_endpoint_register(struct ry_endpoint *endpoint, const struct ry_memory *memory,
 			 uint64_t wanted_key, struct ry_mr *mr)
 {
-	static const uint64_t access[] = {
-		[RY_ROLE_CONTROL] = FI_SEND | FI_RECV,
-		[RY_ROLE_OUT] = FI_WRITE,
-		[RY_ROLE_IN] = FI_REMOTE_WRITE,
-	};
-	uint64_t wanted = access[endpoint->role];
-	if (endpoint->role == RY_ROLE_IN && endpoint->nic->traits.self_read)
-		wanted |= FI_READ | FI_REMOTE_READ;
-	return ry_register_for(endpoint, wanted, memory, wanted_key, mr);
+	return ry_register_for(endpoint, access_of(endpoint), memory, wanted_key, mr);
+}
+
+int ry_endpoint_try_register(struct ry_endpoint *endpoint, const struct ry_memory *memory,
+			     struct ry_mr *mr)
+{
+	return ry_errno_result(add(endpoint, access_of(endpoint), memory, ry_random(), mr));
 }
 
 void ry_endpoint_deregister(struct ry_endpoint *endpoint, struct ry_mr *mr)
@@ -98,6 +158,7 @@ void ry_endpoint_deregister(struct ry_endpoint *endpoint, struct ry_mr *mr)
 	if (!handle)
 		return;
 	fi_close(&handle->fid);
+	registered_bytes -= mr->length;
 	if (mr == endpoint->registrations)
 		endpoint->registrations = mr->next;
 	else

@@ -128,6 +128,7 @@ int ry_nics_discover(struct ry_nic_list *list)
 		warn_of_no_offer(error);
 		return error;
 	}
+	ry_descriptors_watch();
 	error = list_nics(list, offers);
 	fi_freeinfo(offers);
 	return error;
@@ -137,8 +138,10 @@ void ry_nics_free(struct ry_nic_list *list)
 {
 	for (unsigned i = 0; i < list->count; i++) {
 		struct ry_nic *nic = &list->nics[i];
-		if (nic->fabric)
+		if (nic->fabric) {
 			fi_freeinfo(nic->fabric->offer);
+			fi_freeinfo(nic->fabric->gpu_offer);
+		}
 		free(nic->fabric);
 		free(nic->pci_path);
 	}

@@ -16,6 +16,7 @@ struct query {
 	const char *provider;
 	uint64_t extra_mode;
 	uint64_t flags;
+	bool gpu;
 };
 
 static void describe_needs(struct fi_info *hints)
@@ -41,6 +42,10 @@ static int ask(struct query query, struct fi_info **offers)
 		return -ENOMEM;
 	describe_needs(hints);
 	hints->mode |= query.extra_mode;
+	if (query.gpu) {
+		hints->caps |= FI_HMEM | FI_READ | FI_REMOTE_READ;
+		hints->domain_attr->mr_mode |= FI_MR_HMEM;
+	}
 	hints->fabric_attr->prov_name = (char *)query.provider;
 
 	struct fi_info *found = NULL;
@@ -97,4 +102,30 @@ int ry_offers_query(struct fi_info **offers)
 	else
 		*offers = found;
 	return error;
+}
+
+/* Peers and the NIC's traits go by the plain offer, so the rules must be the same. */
+static bool is_gpu_twin(const struct fi_info *twin, const struct fi_info *offer)
+{
+	return twin->caps & FI_HMEM && ry_offer_is_like(twin, offer) &&
+	       !strcmp(twin->domain_attr->name, offer->domain_attr->name) &&
+	       twin->addr_format == offer->addr_format && twin->src_addrlen == offer->src_addrlen &&
+	       (!offer->src_addr || !memcmp(twin->src_addr, offer->src_addr, offer->src_addrlen)) &&
+	       !((twin->domain_attr->mr_mode ^ offer->domain_attr->mr_mode) & ~FI_MR_HMEM);
+}
+
+struct fi_info *ry_offer_for_gpu(const struct fi_info *offer)
+{
+	struct query query = { .provider = offer->fabric_attr->prov_name,
+			       .extra_mode = (offer->mode | offer->rx_attr->mode) & FI_RX_CQ_DATA,
+			       .gpu = true };
+	struct fi_info *found = NULL;
+	if (ask(query, &found))
+		return NULL;
+	const struct fi_info *twin = found;
+	while (twin && !is_gpu_twin(twin, offer))
+		twin = twin->next;
+	struct fi_info *copy = twin ? fi_dupinfo(twin) : NULL;
+	fi_freeinfo(found);
+	return copy;
 }

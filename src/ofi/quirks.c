@@ -1,5 +1,7 @@
 #include "ofi/quirks.h"
 
+#include "ofi/compat.h"
+
 #include <string.h>
 
 #define ALWAYS FI_VERSION(1, 0)
@@ -16,23 +18,52 @@
 /* No write-with-data: the target crashes if the connection ends in the middle of one. An endpoint
  * fills 70 to 130 MB of receive buffers as it opens. */
 #define LAYERED_TCP \
-	SOCKETS, .rank = RY_RANK_LAYERED_TCP, .waitable = true, .max_endpoints = 32, \
-		 .latency_us = 40
+	SOCKETS, .rank = RY_RANK_LAYERED_TCP, .immediate_crashes = true, .waitable = true, \
+		 .max_endpoints = 32, .latency_us = 40
 
 /* Meant for testing libfabric. They need timers or threads to make progress. */
 #define SLOW_SOCKETS SOCKETS, .rank = RY_RANK_SLOW, .max_endpoints = 64, .latency_us = 100
 
+/* efa claims FI_HMEM even where it would copy with CUDA, and then refuses the first ban. Its inner
+ * shm copies with CUDA too, and a read through that flushes nothing. */
+static const struct ry_gpu_quirks efa_gpu = {
+	.dmabuf_since = FI_VERSION(1, 20),
+	.has_efa_options = true,
+	.bans = { { RY_OPT_CUDA_API_PERMITTED,
+		    .refusal =
+			    "efa would copy with CUDA calls; use libfabric 1.18 or later, and an "
+			    "instance and EFA driver with peer-to-peer support" },
+		  { RY_OPT_SHARED_MEMORY_PERMITTED, "FI_EFA_ENABLE_SHM_TRANSFER", false,
+		    "efa would pass GPU memory through shm; use libfabric 1.21 or later, or set "
+		    "FI_EFA_ENABLE_SHM_TRANSFER=0" } },
+};
+
+/* cxi copies a small write into its command, with CUDA unless it has GDRCopy. */
+static const struct ry_gpu_quirks cxi_gpu = {
+	.dmabuf_since = FI_VERSION(2, 5),
+	.bans = { { RY_OPT_CUDA_API_PERMITTED, "FI_CXI_DISABLE_NON_INJECT_RMA_IDC", true,
+		    "cxi would copy small writes with CUDA calls; use libfabric 2.0 or later with "
+		    "GDRCopy, or set FI_CXI_DISABLE_NON_INJECT_RMA_IDC=1" } },
+};
+
+/* rxm refuses the ban on CUDA, but hands plain reads and writes to the NIC untouched. NCCL's own
+ * verbs transport relies on the order of NVIDIA's NICs, and verbs never asks to relax it. */
+static const struct ry_gpu_quirks verbs_gpu = {
+	.dmabuf_since = FI_VERSION(1, 20),
+	.ordering_vendor = 0x02c9,
+};
+
 /* All processes of the host share a NIC's queue pairs. The device knows one class besides its
  * default. */
 #define EFA \
-	.provider = "efa", .immediate_since = ALWAYS, .max_endpoints = 64, \
+	.provider = "efa", .gpu = &efa_gpu, .immediate_since = ALWAYS, .max_endpoints = 64, \
 	.traffic_classes = CLASS(FI_TC_LOW_LATENCY), .latency_us = 20
 
 /* "autoselect_one" stands for whichever NIC is nearest. All domains sit on one instance of
  * the PSM library, with its process-wide list of endpoints. */
 #define PSM3 \
-	.provider = "psm3", .false_nic = "autoselect_one", .immediate_since = ALWAYS, \
-	.shares_domain_state = true, .max_endpoints = 16
+	.provider = "psm3", .copies_with_cuda = true, .false_nic = "autoselect_one", \
+	.immediate_since = ALWAYS, .shares_domain_state = true, .max_endpoints = 16
 
 /* The first row that fits counts. */
 static const struct ry_quirks table[] = {
@@ -42,9 +73,14 @@ static const struct ry_quirks table[] = {
 	  .resolves_writers = true },
 	{ EFA, .rank = RY_RANK_OWN_FABRIC },
 
-	/* Its 8 bytes of completion data are for sends; fi_writemsg refuses them in every release.
-	 * A NIC has 511 endpoint ids, for all processes of the host. */
+	/* Its 8 bytes of completion data are for sends. From 2.5 the user may turn them on for
+	 * fi_writedata, but fi_writemsg refuses them in every release. A NIC has 511 endpoint ids,
+	 * for all processes of the host. */
 	{ .provider = "cxi",
+	  .gpu = &cxi_gpu,
+	  .immediate_since = FI_VERSION(2, 5),
+	  .writedata_variable = "FI_CXI_ENABLE_WRITEDATA",
+	  .registers_per_write = true,
 	  .rank = RY_RANK_OWN_FABRIC,
 	  .max_endpoints = 48,
 	  .traffic_classes = CLASS(FI_TC_BEST_EFFORT) | CLASS(FI_TC_LOW_LATENCY) |
@@ -52,8 +88,10 @@ static const struct ry_quirks table[] = {
 	  .latency_us = 2 },
 
 	/* Write-with-data is a stub before 2.1 and was being mended until 2.4. An endpoint takes
-	 * one of the NIC's 160 or so hardware contexts. Each close frees process-wide defaults. */
+	 * one of the NIC's 160 or so hardware contexts. Each close frees process-wide defaults.
+	 * It accepts the ban on CUDA calls, and makes them all the same. */
 	{ .provider = "opx",
+	  .copies_with_cuda = true,
 	  .rank = RY_RANK_OWN_FABRIC,
 	  .immediate_since = FI_VERSION(2, 4),
 	  .shares_domain_state = true,
@@ -62,6 +100,7 @@ static const struct ry_quirks table[] = {
 
 	/* An "-xrc" domain is the same device again. Each endpoint has large buffer pools. */
 	{ .provider = "verbs;ofi_rxm",
+	  .gpu = &verbs_gpu,
 	  .false_nic = "-xrc",
 	  .rank = RY_RANK_VERBS,
 	  .immediate_since = ALWAYS,
@@ -85,6 +124,7 @@ static const struct ry_quirks table[] = {
 	/* Reaches no other host, and has no wait descriptor. An endpoint takes megabytes of
 	 * /dev/shm, and knows 256 peers at most. */
 	{ .provider = "shm",
+	  .copies_with_cuda = true,
 	  .rank = RY_RANK_ONE_HOST,
 	  .immediate_since = ALWAYS,
 	  .software = true,

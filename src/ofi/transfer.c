@@ -10,6 +10,7 @@ struct posted_rma {
 	struct iovec local;
 	struct fi_rma_iov remote;
 	void *descriptor;
+	struct ry_list link; /* of a read, in the endpoint's */
 };
 
 _Static_assert(sizeof(struct posted_rma) <= sizeof(struct ry_op), "the scratch is too small");
@@ -20,20 +21,21 @@ int ry_endpoint_inject(struct ry_endpoint *endpoint, const void *data, size_t le
 	/* Providers only assert this, and then overrun their buffer. */
 	if (length > endpoint->nic->traits.max_inject)
 		return -EMSGSIZE;
-	return ry_errno_result(fi_inject(endpoint->ep, data, length, target));
+	return ry_errno_result(RY_OURS(fi_inject(endpoint->ep, data, length, target)));
 }
 
 int ry_endpoint_send(struct ry_endpoint *endpoint, const void *data, size_t length,
 		     void *descriptor, uint64_t target, struct ry_op *op)
 {
-	return ry_errno_result(fi_send(endpoint->ep, data, length, descriptor, target, op));
+	return ry_errno_result(
+		RY_OURS(fi_send(endpoint->ep, data, length, descriptor, target, op)));
 }
 
 int ry_endpoint_receive(struct ry_endpoint *endpoint, void *buffer, size_t length, void *descriptor,
 			struct ry_op *op)
 {
 	return ry_errno_result(
-		fi_recv(endpoint->ep, buffer, length, descriptor, FI_ADDR_UNSPEC, op));
+		RY_OURS(fi_recv(endpoint->ep, buffer, length, descriptor, FI_ADDR_UNSPEC, op)));
 }
 
 static const struct fi_msg_rma *describe(struct ry_op *op, const struct ry_write *transfer)
@@ -56,9 +58,13 @@ static const struct fi_msg_rma *describe(struct ry_op *op, const struct ry_write
 
 int ry_endpoint_write(struct ry_endpoint *endpoint, const struct ry_write *write, struct ry_op *op)
 {
+	if (write->with_immediate && endpoint->nic->fabric->quirks->writedata_variable)
+		return ry_errno_result(fi_writedata(
+			endpoint->ep, write->source, write->length, write->descriptor,
+			write->immediate, write->target, write->remote_address, write->key, op));
 	uint64_t flags = FI_COMPLETION | FI_DELIVERY_COMPLETE |
 			 (write->with_immediate ? FI_REMOTE_CQ_DATA : 0);
-	return ry_errno_result(fi_writemsg(endpoint->ep, describe(op, write), flags));
+	return ry_errno_result(RY_OURS(fi_writemsg(endpoint->ep, describe(op, write), flags)));
 }
 
 int ry_endpoint_read(struct ry_endpoint *endpoint, const struct ry_read *read, struct ry_op *op)
@@ -69,16 +75,25 @@ int ry_endpoint_read(struct ry_endpoint *endpoint, const struct ry_read *read, s
 				     .target = read->target,
 				     .remote_address = read->remote_address,
 				     .key = read->key };
-	return ry_errno_result(fi_readmsg(endpoint->ep, describe(op, &reversed), FI_COMPLETION));
+	ssize_t result = RY_OURS(fi_readmsg(endpoint->ep, describe(op, &reversed), FI_COMPLETION));
+	if (!result)
+		ry_list_append(&endpoint->reads, &((struct posted_rma *)op)->link);
+	return ry_errno_result(result);
 }
 
-/* An incoming lane posts only reads. Anything else there is a peer's write or one of the
- * landing's receives, whose context is not a ry_op. */
-static bool is_own_operation(const struct ry_endpoint *endpoint, uint64_t flags, void *context)
+/* Whether the context is a ry_op of ours. On an incoming lane it may also be a landing's receive,
+ * or mean nothing after a peer's write was cut short; and verbs reports errors without flags. */
+static bool retire(struct ry_endpoint *endpoint, uint64_t flags, void *context)
 {
-	if (!context || flags & (FI_REMOTE_WRITE | FI_REMOTE_READ))
-		return false;
-	return endpoint->role != RY_ROLE_IN || flags & FI_READ;
+	if (endpoint->role != RY_ROLE_IN)
+		return context && !(flags & FI_REMOTE_WRITE);
+	RY_LIST_EACH (read, &endpoint->reads, struct posted_rma, link) {
+		if (read == context && !(flags & (FI_REMOTE_WRITE | FI_REMOTE_READ))) {
+			ry_list_remove(&read->link);
+			return true;
+		}
+	}
+	return false;
 }
 
 /* Returns how many completions it stored, or -errno. */
@@ -91,7 +106,7 @@ static int take_error(struct ry_endpoint *endpoint, struct ry_completion *comple
 		return result == -FI_EAGAIN ? 0 : ry_errno_result(result);
 	if (endpoint->landing)
 		ry_landing_reclaim(endpoint->landing, entry->op_context);
-	if (!is_own_operation(endpoint, entry->flags, entry->op_context))
+	if (!retire(endpoint, entry->flags, entry->op_context))
 		return 0;
 	int error = -ry_errno_result(entry->err > 0 ? -entry->err : entry->err);
 	*completion =
@@ -112,13 +127,13 @@ static int translate(struct ry_endpoint *endpoint, const struct fi_cq_data_entry
 	*completion = (struct ry_completion){ .op = entry->op_context,
 					      .value = entry->flags & FI_RECV ? (uint32_t)entry->len
 									      : 0 };
-	return is_own_operation(endpoint, entry->flags, entry->op_context);
+	return retire(endpoint, entry->flags, entry->op_context);
 }
 
 int ry_endpoint_poll(struct ry_endpoint *endpoint, struct ry_completion completions[RY_POLL_MAX])
 {
 	struct fi_cq_data_entry entries[RY_POLL_MAX];
-	ssize_t found = fi_cq_read(endpoint->cq, entries, RY_POLL_MAX);
+	ssize_t found = RY_OURS(fi_cq_read(endpoint->cq, entries, RY_POLL_MAX));
 	int stored = 0;
 	if (found == -FI_EAVAIL)
 		stored = take_error(endpoint, completions);

@@ -1,0 +1,13 @@
+/* selftest.h: finds out at start-up what the NICs really do, and corrects their traits.
+ * Each NIC talks only to itself, and nothing stays open. No engine may be open meanwhile. */
+#pragma once
+
+#include "base/settings.h"
+#include "ofi/nic.h"
+
+/* Checks the size limits and write-with-data. Returns 0, or -errno after a warning. */
+int ry_selftest_bulk(struct ry_nic_list *list, const struct ry_settings *settings);
+
+/* Gives GPU traits to the NICs that earn them; self_read is then the same on all of those. Returns
+ * -ENODEV after a warning if the settings require GPUDirect and a NIC has none. */
+int ry_selftest_gpu(struct ry_nic_list *list, const struct ry_settings *settings);

@@ -1,0 +1,195 @@
+/* gpu.h on NVIDIA's driver. */
+#include "gpu/driver.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <unistd.h>
+
+/* One of the GPU's large pages, so that it is aligned as a dma-buf must be. */
+#define SAMPLE_BYTES (2 << 20)
+
+static int current_device(void)
+{
+	CUdevice device;
+	return ry_cuda()->cuCtxGetDevice(&device) ? -1 : device;
+}
+
+static int device_in_use(void)
+{
+	int count;
+	if (ry_cuda()->cuDeviceGetCount(&count))
+		return -1;
+	for (int ordinal = 0; ordinal < count; ordinal++) {
+		CUdevice device;
+		unsigned flags;
+		int active;
+		if (!ry_cuda()->cuDeviceGet(&device, ordinal) &&
+		    !ry_cuda()->cuDevicePrimaryCtxGetState(device, &flags, &active) && active)
+			return ordinal;
+	}
+	return -1;
+}
+
+/* Gives the thread a context on the device, unless it has one. */
+static CUresult enter(int device, bool *retained)
+{
+	*retained = false;
+	if (current_device() == device)
+		return CUDA_SUCCESS;
+	CUcontext context;
+	CUresult result = ry_cuda()->cuDevicePrimaryCtxRetain(&context, device);
+	if (result)
+		return result;
+	result = ry_cuda()->cuCtxPushCurrent_v2(context);
+	if (result)
+		ry_cuda()->cuDevicePrimaryCtxRelease_v2(device);
+	*retained = !result;
+	return result;
+}
+
+static void leave(int device, bool retained)
+{
+	CUcontext context;
+	if (!retained)
+		return;
+	ry_cuda()->cuCtxPopCurrent_v2(&context);
+	ry_cuda()->cuDevicePrimaryCtxRelease_v2(device);
+}
+
+static int attribute_of(int device, CUdevice_attribute attribute)
+{
+	int value;
+	return ry_cuda()->cuDeviceGetAttribute(&value, attribute, device) ? 0 : value;
+}
+
+/* In any other mode, allocating would spoil a graph that another thread is capturing. */
+static CUstreamCaptureMode swap_capture_mode(CUstreamCaptureMode mode)
+{
+	ry_cuda()->cuThreadExchangeStreamCaptureMode(&mode);
+	return mode;
+}
+
+static CUresult allocate(struct ry_gpu_sample *sample)
+{
+	CUdeviceptr start;
+	CUstreamCaptureMode mode = swap_capture_mode(CU_STREAM_CAPTURE_MODE_RELAXED);
+	CUresult result = ry_cuda()->cuMemAlloc_v2(&start, SAMPLE_BYTES);
+	if (!result) {
+		sample->start = (void *)start;
+		sample->length = SAMPLE_BYTES;
+		if (!attribute_of(sample->device, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) ||
+		    ry_cuda()->cuMemGetHandleForAddressRange(
+			    &sample->dmabuf_fd, start, SAMPLE_BYTES,
+			    CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0))
+			sample->dmabuf_fd = -1;
+	}
+	swap_capture_mode(mode);
+	return result;
+}
+
+static int explain(const char *step, CUresult result, char reason[static RY_GPU_REASON_MAX])
+{
+	const char *text = NULL;
+	ry_cuda()->cuGetErrorString(result, &text);
+	(void)snprintf(reason, RY_GPU_REASON_MAX, "CUDA cannot %s: %s (error %d)", step,
+		       text ? text : "unknown error", result);
+	return -EIO;
+}
+
+/* Returns the ordinal or -errno. Initialising CUDA would bar a forked child from using it. */
+static int choose_device(bool may_start, char reason[static RY_GPU_REASON_MAX])
+{
+	int device = current_device();
+	if (device < 0)
+		device = device_in_use();
+	if (device >= 0)
+		return device;
+	if (!may_start) {
+		(void)snprintf(reason, RY_GPU_REASON_MAX, "this process uses no GPU");
+		return -ENODEV;
+	}
+	CUresult result = ry_cuda()->cuInit(0);
+	return result ? explain("start", result, reason) : 0;
+}
+
+int ry_gpu_sample_open(struct ry_gpu_sample *sample, bool may_start,
+		       char reason[static RY_GPU_REASON_MAX])
+{
+	int error = ry_cuda_load(may_start, reason);
+	int device = error ? error : choose_device(may_start, reason);
+	if (device < 0)
+		return device;
+	if (!attribute_of(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED)) {
+		(void)snprintf(reason, RY_GPU_REASON_MAX, "GPU %d does not support it", device);
+		return -EOPNOTSUPP;
+	}
+	*sample = (struct ry_gpu_sample){
+		.device = device,
+		.dmabuf_fd = -1,
+		.can_flush =
+			attribute_of(device,
+				     CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS) &
+			CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST,
+		.orders_writes =
+			attribute_of(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING) >=
+			CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER,
+	};
+	CUresult result = enter(device, &sample->retained);
+	if (!result)
+		result = allocate(sample);
+	if (!result)
+		return 0;
+	ry_gpu_sample_close(sample);
+	return explain("allocate 2 MiB for a test", result, reason);
+}
+
+void ry_gpu_sample_close(struct ry_gpu_sample *sample)
+{
+	if (sample->dmabuf_fd >= 0)
+		close(sample->dmabuf_fd);
+	if (sample->start) {
+		CUstreamCaptureMode mode = swap_capture_mode(CU_STREAM_CAPTURE_MODE_RELAXED);
+		ry_cuda()->cuMemFree_v2((CUdeviceptr)sample->start);
+		swap_capture_mode(mode);
+	}
+	leave(sample->device, sample->retained);
+	*sample = (struct ry_gpu_sample){ .dmabuf_fd = -1 };
+}
+
+/* Needs no context. Managed memory moves, so no NIC can pin it. */
+static bool locate_byte(uintptr_t address, struct ry_gpu_place *place)
+{
+	unsigned type = 0, managed = 0;
+	CUpointer_attribute names[] = { CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+					CU_POINTER_ATTRIBUTE_IS_MANAGED,
+					CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+					CU_POINTER_ATTRIBUTE_BUFFER_ID };
+	void *values[] = { &type, &managed, &place->device, &place->identity };
+	return !ry_cuda()->cuPointerGetAttributes(sizeof(names) / sizeof(*names), names, values,
+						  address) &&
+	       type == CU_MEMORYTYPE_DEVICE && !managed;
+}
+
+int ry_gpu_locate(const void *start, size_t length, struct ry_gpu_place *place)
+{
+	struct ry_gpu_place first = { 0 }, last = { 0 };
+	uintptr_t end = (uintptr_t)start + length;
+	if (!ry_cuda() || end <= (uintptr_t)start || !locate_byte((uintptr_t)start, &first) ||
+	    !locate_byte(end - 1, &last) || first.device != last.device)
+		return -EFAULT;
+	/* A range may span several mappings, and an allocator grows and shrinks it at the end. */
+	*place = (struct ry_gpu_place){ first.device, first.identity ^ last.identity << 32 };
+	return 0;
+}
+
+int ry_gpu_flush(int device)
+{
+	bool retained;
+	if (!ry_cuda() || enter(device, &retained))
+		return -ENODEV;
+	CUresult result = ry_cuda()->cuFlushGPUDirectRDMAWrites(
+		CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
+		CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER);
+	leave(device, retained);
+	return result ? -EIO : 0;
+}

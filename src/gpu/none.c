@@ -1,0 +1,36 @@
+/* gpu.h for a build without CUDA's headers. */
+#include "gpu/gpu.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <stdio.h>
+
+int ry_gpu_sample_open(struct ry_gpu_sample *sample, bool may_start,
+		       char reason[static RY_GPU_REASON_MAX])
+{
+	(void)sample, (void)may_start;
+	(void)snprintf(reason, RY_GPU_REASON_MAX,
+		       "this build is for host memory only; configure it again with --with-cuda");
+	void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+	if (!driver)
+		return -ENODEV;
+	dlclose(driver);
+	return -ENOSYS;
+}
+
+void ry_gpu_sample_close(struct ry_gpu_sample *sample)
+{
+	(void)sample;
+}
+
+int ry_gpu_locate(const void *start, size_t length, struct ry_gpu_place *place)
+{
+	(void)start, (void)length, (void)place;
+	return -EFAULT;
+}
+
+int ry_gpu_flush(int device)
+{
+	(void)device;
+	return -ENODEV;
+}

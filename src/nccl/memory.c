@@ -1,0 +1,139 @@
+#include "nccl/memory.h"
+
+#include "base/log.h"
+#include "engine/engine.h"
+#include "gpu/gpu.h"
+#include "nccl/calls.h"
+
+#include <errno.h>
+#include <string.h>
+
+#define GPU_KINDS (RY_NCCL_PTR_CUDA | RY_NCCL_PTR_DMABUF)
+
+static int kinds;
+static bool flushes_by_read;
+
+int ry_memory_kinds(const struct ry_traits *traits)
+{
+	return RY_NCCL_PTR_HOST | (traits->gpu_memory ? RY_NCCL_PTR_CUDA : 0) |
+	       (traits->dmabuf ? RY_NCCL_PTR_DMABUF : 0);
+}
+
+void ry_memory_adopt(const struct ry_nic_list *list)
+{
+	kinds = 0;
+	flushes_by_read = false;
+	for (unsigned i = 0; i < list->count; i++) {
+		kinds |= ry_memory_kinds(&list->nics[i].traits);
+		flushes_by_read |= list->nics[i].traits.self_read;
+	}
+}
+
+const char *ry_memory_describe(void)
+{
+	if (kinds & RY_NCCL_PTR_CUDA)
+		return kinds & RY_NCCL_PTR_DMABUF ? "host cuda dma-buf" : "host cuda";
+	return kinds & RY_NCCL_PTR_DMABUF ? "host dma-buf" : "host";
+}
+
+static int locate_on_gpu(struct ry_memory *memory)
+{
+	struct ry_gpu_place place;
+	if (memory->kind == RY_MEMORY_GPU && !(kinds & RY_NCCL_PTR_CUDA)) {
+		RY_WARN("cannot register %zu bytes of GPU memory: it came without a dma-buf, and peer "
+			"memory does not work here. Load nvidia-peermem.",
+			memory->length);
+		return -EDOM;
+	}
+	if (ry_gpu_locate(memory->start, memory->length, &place)) {
+		RY_WARN("cannot register %zu bytes at %p as GPU memory: CUDA does not know them as one "
+			"GPU's own. Managed memory cannot be used.",
+			memory->length, memory->start);
+		return -EDOM;
+	}
+	memory->device = place.device;
+	memory->identity = place.identity;
+	return 0;
+}
+
+/* `memory` comes with the kind that it has if NCCL's `type` says GPU. */
+static ry_nccl_result register_as(void *comm, int type, struct ry_memory memory, void **region)
+{
+	const char *call = memory.kind == RY_MEMORY_DMABUF ? "regMrDmaBuf" : "regMr";
+	*region = NULL;
+	if (!comm)
+		return ry_nccl_missing(call, "comm");
+	if (type != RY_NCCL_PTR_HOST && (type != RY_NCCL_PTR_CUDA || !(kinds & GPU_KINDS))) {
+		RY_WARN("cannot register memory of type %d: this device takes only host %smemory.",
+			type, kinds & GPU_KINDS ? "and CUDA " : "");
+		return RY_NCCL_INVALID_ARGUMENT;
+	}
+	if (!memory.start && memory.length)
+		return ry_nccl_missing(call, "buffer");
+	if (type == RY_NCCL_PTR_HOST || !memory.length)
+		memory = (struct ry_memory){ .start = memory.start, .length = memory.length };
+	if (memory.kind == RY_MEMORY_DMABUF && memory.dmabuf_fd < 0)
+		return ry_nccl_missing(call, "descriptor");
+	int error = memory.kind == RY_MEMORY_HOST ? 0 : locate_on_gpu(&memory);
+	return ry_to_nccl(error ? error : ry_register(comm, &memory, (struct ry_region **)region));
+}
+
+ry_nccl_result ry_nccl_reg_mr(void *comm, void *data, size_t size, int kind, void **region)
+{
+	struct ry_memory memory = { .start = data, .length = size, .kind = RY_MEMORY_GPU };
+	return register_as(comm, kind, memory, region);
+}
+
+ry_nccl_result ry_nccl_reg_mr_dmabuf(void *comm, void *data, size_t size, int kind, uint64_t offset,
+				     int fd, void **region)
+{
+	struct ry_memory memory = { .start = data,
+				    .length = size,
+				    .kind = RY_MEMORY_DMABUF,
+				    .dmabuf_fd = fd,
+				    .dmabuf_offset = offset };
+	return register_as(comm, kind, memory, region);
+}
+
+/* An error from this or a close would make NCCL skip the rest of its teardown. */
+ry_nccl_result ry_nccl_dereg_mr(void *comm, void *region)
+{
+	if (comm && region)
+		ry_deregister(comm, region);
+	return RY_NCCL_SUCCESS;
+}
+
+/* One call covers all of a GPU's memory. */
+static ry_nccl_result flush_by_cuda(int count, void **data, const int *sizes)
+{
+	int flushed = -1;
+	for (int i = 0; i < count; i++) {
+		struct ry_gpu_place place;
+		if (sizes[i] <= 0 || ry_gpu_locate(data[i], 1, &place) || place.device == flushed)
+			continue;
+		int error = ry_gpu_flush(place.device);
+		if (error) {
+			RY_WARN("CUDA cannot flush what arrived for GPU %d: %s.", place.device,
+				strerror(-error));
+			return ry_to_nccl(error);
+		}
+		flushed = place.device;
+	}
+	return RY_NCCL_SUCCESS;
+}
+
+ry_nccl_result ry_nccl_iflush(void *comm, int count, void **data, int *sizes, void **regions,
+			      void **request)
+{
+	*request = NULL;
+	if (!(kinds & GPU_KINDS))
+		return RY_NCCL_SUCCESS;
+	if (!comm)
+		return ry_nccl_missing("iflush", "comm");
+	if (!data || !sizes || !regions)
+		return ry_nccl_missing("iflush", "list of buffers");
+	if (!flushes_by_read)
+		return flush_by_cuda(count, data, sizes);
+	return ry_to_nccl(
+		ry_flush(comm, count, data, sizes, regions, (struct ry_request **)request));
+}

@@ -1,0 +1,124 @@
+/* Readies a NIC and its lanes for GPU memory, in such a way that the provider never calls CUDA to
+ * move it: a copy would wait for the very kernel that waits for the data. */
+#include "base/parse.h"
+#include "ofi/internal.h"
+#include "ofi/offers.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static int set_option(struct fid_ep *ep, int name, bool value)
+{
+	return fi_setopt(&ep->fid, FI_OPT_ENDPOINT, name, &value, sizeof(value));
+}
+
+static bool library_reads(const char *variable)
+{
+	struct fi_param *parameters;
+	int count;
+	if (fi_getparams(&parameters, &count))
+		return false;
+	bool found = false;
+	for (int i = 0; i < count; i++)
+		found |= !strcmp(parameters[i].name, variable);
+	fi_freeparams(parameters);
+	return found;
+}
+
+static bool variable_stands_in(const struct ry_gpu_ban *ban)
+{
+	const char *text = ban->variable ? getenv(ban->variable) : NULL;
+	bool value;
+	return text && !ry_parse_bool(text, &value) && value == ban->variable_value &&
+	       library_reads(ban->variable);
+}
+
+/* Returns the first ban that the provider refuses, or NULL. */
+static const struct ry_gpu_ban *impose_bans(const struct ry_endpoint *endpoint)
+{
+	const struct ry_gpu_ban *ban = endpoint->nic->fabric->quirks->gpu->bans;
+	for (; ban->refusal; ban++)
+		if (set_option(endpoint->ep, ban->option, false) && !variable_stands_in(ban))
+			return ban;
+	return NULL;
+}
+
+int ry_gpudirect_configure(struct ry_endpoint *endpoint)
+{
+	const struct ry_nic *nic = endpoint->nic;
+	if (impose_bans(endpoint))
+		return -FI_EOPNOTSUPP;
+	if (nic->traits.ordered_writes && nic->fabric->quirks->gpu->has_efa_options)
+		return set_option(endpoint->ep, RY_OPT_EFA_WRITE_IN_ORDER_128, true);
+	return 0;
+}
+
+static void learn_ordering(const struct ry_endpoint *endpoint, struct ry_traits *traits)
+{
+	const struct ry_gpu_quirks *gpu = endpoint->nic->fabric->quirks->gpu;
+	const struct fid_nic *nic = endpoint->info->nic;
+	const char *vendor = nic && nic->device_attr ? nic->device_attr->vendor_id : NULL;
+	if (gpu->ordering_vendor && vendor)
+		traits->ordered_writes = strtoul(vendor, NULL, 16) == gpu->ordering_vendor;
+	if (!gpu->has_efa_options)
+		return;
+	bool emulated = true;
+	size_t size = sizeof(emulated);
+	fi_getopt(&endpoint->ep->fid, FI_OPT_ENDPOINT, RY_OPT_EFA_EMULATED_WRITE, &emulated, &size);
+	traits->emulated_writes = emulated;
+	traits->ordered_writes =
+		!emulated && !set_option(endpoint->ep, RY_OPT_EFA_WRITE_IN_ORDER_128, true);
+}
+
+static const char *question_provider(struct ry_nic *nic)
+{
+	struct ry_endpoint *endpoint;
+	if (ry_endpoint_open_disabled(nic, &endpoint))
+		return "an endpoint for GPU memory does not open";
+	const struct ry_gpu_ban *refused = impose_bans(endpoint);
+	if (!refused)
+		learn_ordering(endpoint, &nic->traits);
+	ry_endpoint_close(endpoint);
+	return refused ? refused->refusal : NULL;
+}
+
+const char *ry_nic_gpu_objection(const struct ry_nic *nic)
+{
+	const struct ry_quirks *quirks = nic->fabric->quirks;
+	if (quirks->gpu)
+		return NULL;
+	return quirks->copies_with_cuda
+		       ? "the provider copies GPU memory with CUDA calls, which can deadlock under "
+			 "NCCL's kernels"
+		       : "the provider is not known to reach GPU memory; that takes efa, cxi or verbs";
+}
+
+const char *ry_nic_enable_gpu(struct ry_nic *nic)
+{
+	struct ry_fabric *fabric = nic->fabric;
+	if (!fabric->quirks->gpu)
+		return ry_nic_gpu_objection(nic);
+	ry_nic_disable_gpu(nic);
+	fabric->gpu_offer = ry_offer_for_gpu(fabric->offer);
+	const char *obstacle =
+		fabric->gpu_offer
+			? question_provider(nic)
+			: "libfabric does not offer FI_HMEM; use one built with CUDA, and load "
+			  "nvidia-peermem or NVIDIA's open kernel driver";
+	if (obstacle) {
+		ry_nic_disable_gpu(nic);
+		return obstacle;
+	}
+	nic->traits.gpu_memory = nic->traits.self_read = true;
+	nic->traits.dmabuf = fi_version() >= fabric->quirks->gpu->dmabuf_since;
+	return NULL;
+}
+
+void ry_nic_disable_gpu(struct ry_nic *nic)
+{
+	struct ry_traits *traits = &nic->traits;
+	fi_freeinfo(nic->fabric->gpu_offer);
+	nic->fabric->gpu_offer = NULL;
+	traits->gpu_memory = traits->dmabuf = traits->self_read = false;
+	traits->ordered_writes = traits->ordered_reads = traits->emulated_writes = false;
+}
