@@ -17,6 +17,7 @@ include src/base/module.am
 include src/proto/module.am
 include src/ofi/module.am
 include src/gpu/module.am
+include src/topo/module.am
 include src/engine/module.am
 include src/nccl/module.am
 include src/cli/module.am

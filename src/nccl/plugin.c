@@ -1,5 +1,6 @@
 #include "nccl/plugin.h"
 
+#include "base/environment.h"
 #include "base/list.h"
 #include "base/log.h"
 #include "base/system.h"
@@ -7,6 +8,7 @@
 #include "nccl/devices.h"
 #include "nccl/memory.h"
 #include "nccl/tenancy.h"
+#include "topo/platform.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -69,14 +71,29 @@ static void announce(void)
 		plan.immediate ? "immediate" : "notice", ry_memory_describe());
 }
 
+static int discover_with_defaults(void)
+{
+	struct ry_platform platform;
+	struct ry_engine_config config;
+	ry_platform_read(&platform, "/sys");
+	int error = ry_platform_prepare(&platform);
+	if (!error)
+		error = ry_devices_discover(&settings);
+	if (!error)
+		error = ry_devices_rails(0, &config);
+	return error ? error : ry_platform_settle(&platform, config.nics[0]->provider);
+}
+
 static int start(void)
 {
 	ry_host_read(&host);
 	process_ranks = 1;
-	int error = ry_settings_read(&settings, environ) ? -EDOM : ry_devices_discover(&settings);
+	int error = ry_settings_read(&settings, environ) ? -EDOM : discover_with_defaults();
 	started = !error;
 	if (started)
 		announce();
+	else /* NCCL goes on with another network, which our defaults were not made for. */
+		(void)ry_environment_withdraw_all();
 	return error;
 }
 

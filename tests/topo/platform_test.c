@@ -1,0 +1,186 @@
+/* The shipped profiles, on made-up hosts. */
+#include "base/log.h"
+#include "support/suite.h"
+#include "topo/platform.h"
+
+#include <ftw.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define EFA "bus/pci/drivers/efa/0000:10:1b.0 class/infiniband/rdmap16s27 "
+#define CXI "class/cxi/cxi0 "
+#define OPA "bus/pci/drivers/hfi1/0000:18:00.0 class/infiniband/hfi1_0 "
+#define MLX "class/infiniband/mlx5_0 "
+
+/* Lists are words. Of variables, "NAME=value" must be so and a bare "NAME" must be unset. */
+static const struct story {
+	const char *files, *product, *users;
+	const char *for_libfabric;
+	const char *provider, *for_nccl, *says;
+	bool no_userfaultfd;
+} stories[] = {
+	{ "", .for_libfabric = "FI_TCP_MAX_RX_SIZE=256 FI_EFA_FORK_SAFE FI_MR_CACHE_MAX_COUNT",
+	  "net", "FI_TCP_MAX_RX_SIZE=256 NCCL_BUFFSIZE", "Ethernet: set FI_TCP_MAX_RX_SIZE=256 " },
+	{ "", .provider = "tcp;ofi_rxm", "FI_OFI_RXM_MSG_RX_SIZE=128" },
+	{ "", .provider = "shm", "FI_TCP_MAX_RX_SIZE", "no profile for provider shm" },
+	/* A driver without a device. */
+	{ "bus/pci/drivers/efa/bind", .for_libfabric = "FI_EFA_FORK_SAFE", "tcp" },
+
+	{ EFA MLX, "p5.48xlarge\n",
+	  .for_libfabric =
+		  "FI_EFA_FORK_SAFE=1 FI_EFA_USE_DEVICE_RDMA FI_MR_CACHE_MAX_COUNT NCCL_BUFFSIZE",
+	  "efa", "NCCL_BUFFSIZE=8388608 NCCL_NVLS_CHUNKSIZE=524288 FI_TCP_MAX_RX_SIZE",
+	  "AWS EFA: set FI_EFA_FORK_SAFE=1" },
+	{ EFA, "p4d.24xlarge\n", .for_libfabric = "FI_EFA_USE_DEVICE_RDMA=1", "efa" },
+	/* Ranks agree, whatever their product, and whether or not they can see sysfs. */
+	{ EFA, "g5.48xlarge\n", .provider = "efa", "NCCL_BUFFSIZE=8388608" },
+	{ "", .provider = "efa", "NCCL_BUFFSIZE=8388608 FI_EFA_FORK_SAFE",
+	  "not recognised in sysfs" },
+	/* The provider would abort on these pairs. */
+	{ EFA, .users = "FI_EFA_USE_HUGE_PAGE=True", "FI_EFA_FORK_SAFE", "efa" },
+	{ EFA, .users = "RDMAV_HUGEPAGES_SAFE=", "FI_EFA_FORK_SAFE", "efa" },
+	{ EFA, .users = "FI_EFA_USE_HUGE_PAGE=0", "FI_EFA_FORK_SAFE=1", "efa" },
+	{ EFA, .users = "NCCL_BUFFSIZE=2097152", .provider = "efa",
+	  "NCCL_BUFFSIZE=2097152 NCCL_NVLS_CHUNKSIZE", "; kept your NCCL_BUFFSIZE=2097152" },
+	{ EFA, .users = "NCCL_BUFFSIZE=8388608", .provider = "efa", "NCCL_NVLS_CHUNKSIZE=524288" },
+	/* A libfabric that was built without efa. */
+	{ EFA, .for_libfabric = "FI_EFA_FORK_SAFE=1 FI_TCP_MAX_RX_SIZE=256", "tcp",
+	  "FI_EFA_FORK_SAFE NCCL_BUFFSIZE FI_TCP_MAX_RX_SIZE=256", "Ethernet" },
+
+	{ CXI MLX, .for_libfabric = "FI_MR_CACHE_MONITOR=userfaultfd FI_MR_CACHE_MAX_COUNT", "cxi",
+	  "NCCL_CROSS_NIC=1 NCCL_NET_GDR_LEVEL=PHB", "Slingshot" },
+	{ CXI, .for_libfabric = "FI_MR_CACHE_MONITOR FI_CXI_RX_MATCH_MODE=hybrid", "cxi",
+	  .no_userfaultfd = true },
+	{ OPA, .for_libfabric = "FI_OPX_NO_CPUAFFINITY=1 FI_MR_CACHE_MAX_COUNT", "opx",
+	  .says = "Omni-Path" },
+	{ MLX, .for_libfabric = "FI_MR_CACHE_MAX_COUNT=0", "verbs;ofi_rxm", "RDMAV_FORK_SAFE=1",
+	  "InfiniBand and RoCE" },
+
+	{ CXI, .users = "FI_PROVIDER=tcp", "FI_MR_CACHE_MONITOR FI_TCP_MAX_RX_SIZE=256", "tcp",
+	  "NCCL_CROSS_NIC" },
+	{ CXI MLX, .users = "FI_PROVIDER=shm,Verbs;ofi_rxm",
+	  "FI_MR_CACHE_MAX_COUNT=0 FI_MR_CACHE_MONITOR FI_TCP_MAX_RX_SIZE", "verbs;ofi_rxm" },
+	{ CXI MLX, .users = "FI_PROVIDER=^shm,cxi", "FI_MR_CACHE_MAX_COUNT=0 CXI_FORK_SAFE",
+	  "verbs;ofi_rxm" },
+	{ CXI, .users = "FI_PROVIDER=^cxi2", "CXI_FORK_SAFE=1", "cxi" },
+	{ CXI, .users = "FI_PROVIDER=", "CXI_FORK_SAFE=1", "cxi" },
+};
+
+static char logged[1024];
+static int lines;
+
+__attribute__((format(printf, 5, 6))) static void
+keep_line(int level, unsigned long subsystems, const char *file, int line, const char *format, ...)
+{
+	(void)subsystems, (void)file, (void)line;
+	va_list arguments;
+	va_start(arguments, format);
+	(void)vsnprintf(logged, sizeof(logged), format, arguments);
+	va_end(arguments);
+	ck_assert_int_eq(level, RY_LOG_INFO);
+	lines++;
+}
+
+static void each_word(const char *list, void (*use)(char *word))
+{
+	char copy[256];
+	(void)snprintf(copy, sizeof(copy), "%s", list ? list : "");
+	for (char *rest, *word = strtok_r(copy, " ", &rest); word;
+	     word = strtok_r(NULL, " ", &rest))
+		use(word);
+}
+
+static void make_folders(char *path)
+{
+	for (size_t end = 1; end <= strlen(path); end++) {
+		char kept = path[end];
+		if (kept && kept != '/')
+			continue;
+		path[end] = '\0';
+		(void)mkdir(path, 0700);
+		path[end] = kept;
+	}
+}
+
+static void set_as_user(char *word)
+{
+	const char *name = strsep(&word, "=");
+	ck_assert(word && !setenv(name, word, 1));
+}
+
+static void expect(char *word)
+{
+	const char *name = strsep(&word, "="), *value = getenv(name);
+	ck_assert_msg(word ? value && !strcmp(value, word) : !value, "%s is %s", name,
+		      value ? value : "unset");
+}
+
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
+{
+	(void)status, (void)type, (void)walk;
+	return remove(path);
+}
+
+static void read_host(const struct story *story, struct ry_platform *platform)
+{
+	char root[] = "/tmp/railyard-sysfs-XXXXXX";
+	ck_assert(mkdtemp(root) && !chdir(root));
+	each_word(story->files, make_folders);
+	if (story->product) {
+		each_word("devices/virtual/dmi/id", make_folders);
+		FILE *file = fopen("devices/virtual/dmi/id/product_name", "w");
+		ck_assert(file && fputs(story->product, file) >= 0 && !fclose(file));
+	}
+	ry_platform_read(platform, root);
+	platform->userfaultfd = !story->no_userfaultfd;
+	ck_assert(!chdir("/") && !nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS));
+}
+
+static void start(const struct story *story)
+{
+	struct ry_platform platform;
+	read_host(story, &platform);
+	ck_assert_int_eq(ry_platform_prepare(&platform), 0);
+	each_word(story->for_libfabric, expect);
+	lines = 0;
+	ry_log_use(keep_line);
+	ck_assert_int_eq(ry_platform_settle(&platform, story->provider), 0);
+	each_word(story->for_nccl, expect);
+	each_word(story->users, expect);
+	ck_assert_int_eq(lines, 1);
+	ck_assert_msg(!story->says || strstr(logged, story->says), "the log says '%s'", logged);
+}
+
+START_TEST(a_host_gets_the_defaults_of_its_provider)
+{
+	ck_assert(!clearenv());
+	each_word(stories[_i].users, set_as_user);
+	start(&stories[_i]);
+}
+END_TEST
+
+START_TEST(a_later_start_keeps_replaces_or_withdraws_ours)
+{
+	ck_assert(!clearenv());
+	start(&(struct story){ EFA, .provider = "efa" });
+	/* Another thread's NCCL may be reading it just then. */
+	start(&(struct story){ EFA, .for_libfabric = "NCCL_BUFFSIZE=8388608", "efa",
+			       "NCCL_NVLS_CHUNKSIZE=524288" });
+	ck_assert_ptr_null(strstr(logged, "kept your"));
+	each_word("FI_PROVIDER=tcp", set_as_user);
+	start(&(struct story){ EFA, .for_libfabric = "FI_EFA_FORK_SAFE", "tcp", "NCCL_BUFFSIZE" });
+}
+END_TEST
+
+int main(void)
+{
+	Suite *suite = suite_create("platforms");
+	TCase *tests = tcase_create("platforms");
+	tcase_add_loop_test(tests, a_host_gets_the_defaults_of_its_provider, 0, RY_ROWS(stories));
+	tcase_add_test(tests, a_later_start_keeps_replaces_or_withdraws_ours);
+	suite_add_tcase(suite, tests);
+	return ry_run_suite(suite);
+}

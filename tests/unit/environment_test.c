@@ -1,0 +1,137 @@
+#include "base/environment.h"
+#include "support/suite.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static void supply(const char *name, const char *value)
+{
+	ck_assert_int_eq(ry_environment_default(name, value), 0);
+	ck_assert_pstr_eq(getenv(name), value);
+	ck_assert_ptr_null(ry_environment_user_value(name));
+}
+
+START_TEST(our_own_value_can_be_replaced_and_withdrawn)
+{
+	ck_assert(!clearenv());
+	supply("AB", "long name");
+	supply("A", "1");
+	supply("A", "2");
+	supply("A", NULL);
+	supply("A", NULL);
+	ck_assert_str_eq(environ[0], "AB=long name");
+	ck_assert_ptr_null(environ[1]);
+}
+END_TEST
+
+static const char *const users_values[] = { "theirs", "", "ours" };
+
+START_TEST(the_users_value_wins_whenever_it_was_set)
+{
+	supply("LATE", "ours");
+	ck_assert(!setenv("LATE", users_values[_i], 1) && !setenv("EARLY", users_values[_i], 1));
+	for (const char *const *name = (const char *const[]){ "EARLY", "LATE", NULL }; *name;
+	     name++) {
+		supply("OTHER", "ours");
+		ck_assert_int_eq(ry_environment_default(*name, "ours"), -EEXIST);
+		ck_assert_int_eq(ry_environment_default(*name, NULL), -EEXIST);
+		ck_assert_int_eq(ry_environment_withdraw_all(), 0);
+		ck_assert_ptr_null(getenv("OTHER"));
+		ck_assert_pstr_eq(ry_environment_user_value(*name), users_values[_i]);
+	}
+}
+END_TEST
+
+START_TEST(a_bad_name_is_refused)
+{
+	ck_assert_int_eq(ry_environment_default("", "1"), -EINVAL);
+	ck_assert_int_eq(ry_environment_default("A=B", "1"), -EINVAL);
+}
+END_TEST
+
+START_TEST(what_a_reader_holds_stays_as_it_was)
+{
+	ck_assert(!clearenv());
+	supply("A", "1");
+	char **held = environ;
+	supply("A", "2");
+	ck_assert_int_eq(ry_environment_withdraw_all(), 0);
+	ck_assert_pstr_eq(held[0], "A=1");
+}
+END_TEST
+
+START_TEST(starting_again_takes_no_more_memory)
+{
+	char **arrays[2];
+	for (int round = 0; round < 2; round++) {
+		supply("A", "1");
+		supply("B", "2");
+		supply("A", "3");
+		arrays[round] = environ;
+		ck_assert_int_eq(ry_environment_withdraw_all(), 0);
+	}
+	ck_assert_ptr_eq(arrays[0], arrays[1]);
+}
+END_TEST
+
+START_TEST(an_array_that_libc_has_edited_is_not_used_again)
+{
+	ck_assert(!clearenv());
+	supply("A", "1");
+	ck_assert(!unsetenv("A"));
+	supply("A", "1");
+}
+END_TEST
+
+static atomic_bool finished;
+static atomic_long reads, misreads;
+
+static void *keep_reading(void *unused)
+{
+	for (; !finished; reads++) {
+		const char *steady = getenv("STEADY"), *changing = getenv("CHANGING");
+		misreads += !steady || strcmp(steady, "yes") != 0;
+		misreads += !changing ||
+			    (strcmp(changing, "odd") != 0 && strcmp(changing, "even") != 0);
+	}
+	return unused;
+}
+
+START_TEST(a_racing_getenv_never_misses_a_variable)
+{
+	pthread_t reader;
+	ck_assert(!setenv("STEADY", "yes", 1));
+	supply("CHANGING", "even");
+	ck_assert(!pthread_create(&reader, NULL, keep_reading, NULL));
+	for (unsigned i = 0; i < 2000 || reads < 2000; i++) {
+		char name[32];
+		(void)snprintf(name, sizeof(name), "NAME_%u", i % 100);
+		ck_assert(!ry_environment_default(name, i / 100 % 2 ? NULL : "1"));
+		ck_assert(!ry_environment_default("CHANGING", i % 2 ? "odd" : "even"));
+	}
+	finished = true;
+	ck_assert(!pthread_join(reader, NULL));
+	ck_assert_int_eq(misreads, 0);
+}
+END_TEST
+
+int main(void)
+{
+	Suite *suite = suite_create("environment");
+	TCase *tests = tcase_create("environment");
+	tcase_add_test(tests, our_own_value_can_be_replaced_and_withdrawn);
+	tcase_add_loop_test(tests, the_users_value_wins_whenever_it_was_set, 0,
+			    RY_ROWS(users_values));
+	tcase_add_test(tests, a_bad_name_is_refused);
+	tcase_add_test(tests, what_a_reader_holds_stays_as_it_was);
+	tcase_add_test(tests, starting_again_takes_no_more_memory);
+	tcase_add_test(tests, an_array_that_libc_has_edited_is_not_used_again);
+	tcase_add_test(tests, a_racing_getenv_never_misses_a_variable);
+	suite_add_tcase(suite, tests);
+	return ry_run_suite(suite);
+}
