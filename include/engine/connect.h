@@ -21,9 +21,7 @@ bool ry_connect_greet(struct ry_comm *comm);
 bool ry_connect_send_close(struct ry_peer *peer, uint32_t remote_id, enum ry_close_kind kind);
 
 void ry_connect_on_request(struct ry_peer *peer, const struct ry_connect *request);
-/* `comm` is NULL if we gave up meanwhile. */
-void ry_connect_on_accept(struct ry_peer *peer, struct ry_comm *comm,
-			  const struct ry_accept *accept);
+void ry_connect_on_accept(struct ry_comm *comm, const struct ry_accept *accept);
 
 /* Ends the comm's connect, if that is still pending. */
 void ry_connect_forget(struct ry_comm *comm);

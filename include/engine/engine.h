@@ -60,6 +60,10 @@ void ry_plan_make(const struct ry_engine_config *config, struct ry_plan *plan);
 
 int ry_engine_open(const struct ry_engine_config *config, struct ry_engine **out);
 
+/* The process is exiting, so faults are no longer news. False if the engine stays locked: exit()
+ * may have been called by a signal handler, on the very thread that holds the lock. */
+bool ry_engine_prepare_exit(struct ry_engine *engine);
+
 /* Hangs up every comm, and lingers until the peers have what we reported as sent, or until 2 s
  * after `began`. Afterwards the engine is inert, but other threads may still call it. */
 void ry_engine_leave(struct ry_engine *engine, uint64_t began);

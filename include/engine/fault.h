@@ -19,7 +19,7 @@ enum ry_fault_kind {
 	RY_FAULT_LANE_LOST,  /* details: errno */
 	RY_FAULT_SELF_READ,
 	RY_FAULT_ABORTED,
-	RY_FAULT_EXITING,
+	RY_FAULT_LEAVING,
 };
 
 struct ry_fault {

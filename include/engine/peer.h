@@ -61,6 +61,7 @@ struct ry_peer {
 	struct ry_list watch_link;
 	unsigned pending; /* unfinished requests and connects */
 	bool heard, bulk_moved;
+	bool send_declined; /* since it was last heard: that send waits for it too */
 	bool unreachable, unreachable_logged;
 	uint64_t heard_at, pinged_at, bulk_moved_at; /* 0 until the first tick */
 

@@ -17,10 +17,12 @@ struct ry_rail {
 
 struct ry_engine {
 	struct ry_lock lock;
-	atomic_bool polled;   /* since the housekeeper last looked */
+	_Alignas(8) atomic_bool polled; /* since the housekeeper last looked */
 	atomic_bool tick_due; /* It found NCCL polling, and left the timers to that thread. */
+	_Alignas(8) bool exiting;
 	bool leaving, left;
 	bool aborted; /* A comm ended with work in flight, and none has opened since. */
+	bool shared;  /* It has served more than one communicator. */
 	bool stirred; /* Something completed since the last tick. */
 	bool lanes_staffed;
 	unsigned transfers_out;
@@ -34,7 +36,7 @@ struct ry_engine {
 	struct ry_lane *in_lanes, *out_lanes; /* one array, in this order */
 	uint32_t epoch;			      /* grows whenever lanes open */
 	uint32_t fenced_in_lanes, fenced_out_lanes;
-	uint64_t reopen_at;
+	uint64_t fenced_at, reopen_at;
 
 	/* Timers run on this clock, which stands still while the process is suspended. */
 	uint64_t clock;
@@ -44,6 +46,7 @@ struct ry_engine {
 	struct ry_list peers, watched_peers, listeners, regions;
 	struct ry_table comms, slots;
 	unsigned user_objects;
+	const void *last_owner;
 
 	struct ry_pool packets, sends, receives, grants, chunks, parked, blocks, fetches;
 	struct ry_staging *staging; /* NULL until GPU memory is registered for receiving */

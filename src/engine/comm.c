@@ -35,6 +35,8 @@ int ry_comm_new(struct ry_peer *peer, bool sends, const void *owner, struct ry_c
 	ry_list_append(&peer->comms, &comm->peer_link);
 	engine->user_objects++;
 	engine->aborted = false;
+	engine->shared |= engine->last_owner && engine->last_owner != owner;
+	engine->last_owner = owner;
 	comm->owes_greeting = true;
 	ry_comm_owe(comm, true);
 	*out = comm;
@@ -99,6 +101,8 @@ void ry_comm_on_close(struct ry_comm *comm, unsigned kind)
 	};
 	comm->peer_closed = true;
 	comm->peer_fault = kind < RY_CLOSE_KINDS ? faults[kind] : RY_FAULT_PEER_ABORTED;
+	if (comm->closed)
+		ry_comm_owe(comm, true);
 	if (comm->fault.kind)
 		return;
 	bool orderly = kind == RY_CLOSE_ORDERLY;
@@ -123,9 +127,8 @@ bool ry_comm_uses(const struct ry_comm *comm, const struct ry_region *region)
 
 void ry_comm_hang_up(struct ry_comm *comm, enum ry_fault_kind reason)
 {
-	if (comm->unfinished)
-		comm->engine->aborted = true;
-	else if (!comm->fault.kind)
+	comm->engine->aborted |= comm->unfinished && reason == RY_FAULT_ABORTED;
+	if (!comm->unfinished && !comm->fault.kind)
 		owe_close(comm, RY_CLOSE_ORDERLY);
 	ry_comm_fail(comm, (struct ry_fault){ .kind = reason });
 	if (comm->sends)
@@ -161,7 +164,7 @@ static bool pay(struct ry_comm *comm)
 	if (!comm->hung_up)
 		return comm->sends ? ry_send_settle(ry_sender(comm))
 				   : ry_receive_settle(ry_receiver(comm));
-	/* Before the accept there is no id to address; the accept then draws a close of its own. */
+	/* Before the accept there is no id to address, so the close is owed again then. */
 	if (!comm->owes_close || !comm->remote_id)
 		return true;
 	/* An abort does not imply these notices, and their sends were reported done. */
@@ -176,7 +179,9 @@ void ry_comm_settle(struct ry_comm *comm)
 	if (!pay(comm))
 		return;
 	ry_list_remove(&comm->owing_link);
-	if (comm->closed)
+	bool awaits_answer =
+		comm->sends && !comm->remote_id && !comm->peer_closed && !comm->peer->departed;
+	if (comm->closed && !awaits_answer)
 		ry_comm_free(comm);
 }
 

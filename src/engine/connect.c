@@ -151,12 +151,9 @@ bool ry_connect_greet(struct ry_comm *comm)
 	return true;
 }
 
-void ry_connect_on_accept(struct ry_peer *peer, struct ry_comm *comm,
-			  const struct ry_accept *accept)
+void ry_connect_on_accept(struct ry_comm *comm, const struct ry_accept *accept)
 {
-	if (!comm) {
-		refuse(peer, accept->receive_comm, RY_CLOSE_ABORTED);
-	} else if (comm->remote_id || !accept->receive_comm) {
+	if (!comm->sends || comm->remote_id || !accept->receive_comm) {
 		ry_comm_reject(comm, &accept->record);
 	} else {
 		comm->remote_id = accept->receive_comm;

@@ -20,6 +20,7 @@
 
 #define LINGER_FOR_DATA (2 * RY_SECOND)
 #define LINGER_FOR_GOODBYE (50 * RY_MS)
+#define LOCK_PATIENCE_AT_EXIT RY_SECOND
 #define LINGER_PAUSE (100 * RY_US)
 
 static int make_tables(struct ry_engine *engine)
@@ -197,7 +198,9 @@ static uint64_t linger_for(const struct ry_peer *peer)
 		return 0;
 	bool has_data = !ry_list_empty(&peer->owing_comms) ||
 			ry_before(channel->acked, peer->vouched_until);
-	return has_data && !peer->engine->aborted ? LINGER_FOR_DATA : LINGER_FOR_GOODBYE;
+	/* An abort speaks only for its own communicator. */
+	bool aborted = peer->engine->aborted && !peer->engine->shared;
+	return has_data && !aborted ? LINGER_FOR_DATA : LINGER_FOR_GOODBYE;
 }
 
 static bool worth_lingering(const struct ry_engine *engine, uint64_t waited)
@@ -208,6 +211,16 @@ static bool worth_lingering(const struct ry_engine *engine, uint64_t waited)
 	return false;
 }
 
+bool ry_engine_prepare_exit(struct ry_engine *engine)
+{
+	for (uint64_t began = ry_now(); !ry_try_lock(&engine->lock); ry_sleep(10 * RY_US))
+		if (ry_now() - began > LOCK_PATIENCE_AT_EXIT)
+			return false;
+	engine->exiting = true;
+	ry_unlock(&engine->lock);
+	return true;
+}
+
 void ry_engine_leave(struct ry_engine *engine, uint64_t began)
 {
 	ry_lock(&engine->lock);
@@ -215,7 +228,7 @@ void ry_engine_leave(struct ry_engine *engine, uint64_t began)
 	RY_LIST_EACH (peer, &engine->peers, struct ry_peer, link) {
 		RY_LIST_EACH (comm, &peer->comms, struct ry_comm, peer_link)
 			if (!comm->closed)
-				ry_comm_hang_up(comm, RY_FAULT_EXITING);
+				ry_comm_hang_up(comm, RY_FAULT_LEAVING);
 		peer->owes_goodbye = true;
 		ry_peer_watch(peer);
 		ry_outbox_flush_soon(peer);

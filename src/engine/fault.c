@@ -93,7 +93,7 @@ static void warn(const struct ry_comm *comm)
 int ry_fault_report(struct ry_comm *comm)
 {
 	/* Threads that outlive exit() are better left polling than made to shout. */
-	if (comm->fault.kind == RY_FAULT_EXITING)
+	if (comm->engine->exiting || comm->fault.kind == RY_FAULT_LEAVING)
 		return 0;
 	if (!comm->fault.reported)
 		warn(comm);

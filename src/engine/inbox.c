@@ -50,12 +50,10 @@ static void dispatch_to_receiver(struct ry_receive_comm *receiver, const struct 
 static void dispatch_to_comm(struct ry_peer *peer, const struct ry_record *record)
 {
 	struct ry_comm *comm = ry_table_find(&peer->engine->comms, record->comm);
-	if (comm && comm->peer != peer)
-		comm = NULL;
-	if (record->type == RY_RECORD_ACCEPT)
-		ry_connect_on_accept(peer, comm, (const void *)record);
-	else if (!comm || comm->closed || comm->peer_closed)
+	if (!comm || comm->peer != peer || comm->peer_closed)
 		return; /* It crossed a close on the way. */
+	if (record->type == RY_RECORD_ACCEPT)
+		ry_connect_on_accept(comm, (const void *)record);
 	else if (record->type == RY_RECORD_CLOSE)
 		ry_comm_on_close(comm, record->kind);
 	else if (comm->fault.kind)

@@ -11,7 +11,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#define REOPEN_AFTER_ABORT (10 * RY_MS)
+#define REOPEN_AFTER_ABORT (20 * RY_MS)
+#define REOPEN_AT_THE_LATEST (400 * RY_MS)
 #define REOPEN_AFTER_FAILURE RY_SECOND
 
 void ry_lanes_admit_writer(const struct ry_engine *engine, struct ry_lane *lane,
@@ -192,6 +193,8 @@ static void reopen(struct ry_engine *engine)
 		engine->reopen_at = engine->clock + REOPEN_AFTER_FAILURE;
 	}
 	RY_LIST_EACH (peer, &engine->peers, struct ry_peer, link) {
+		if (peer->departed)
+			continue;
 		peer->owed_in_lanes |= in_lanes;
 		peer->owed_out_lanes |= out_lanes;
 		RY_LIST_EACH (comm, &peer->comms, struct ry_comm, peer_link)
@@ -233,8 +236,12 @@ void ry_lanes_fence(struct ry_engine *engine, uint32_t in_lanes, uint32_t out_la
 
 void ry_lanes_fence_for_abort(struct ry_engine *engine, uint32_t in_lanes, uint32_t out_lanes)
 {
-	if (shut(engine, in_lanes, out_lanes))
-		engine->reopen_at = engine->clock + REOPEN_AFTER_ABORT;
+	if (!engine->fenced_in_lanes && !engine->fenced_out_lanes)
+		engine->fenced_at = engine->clock;
+	shut(engine, in_lanes, out_lanes);
+	/* Reopening registers every region again, so it waits for a run of aborts to end. */
+	engine->reopen_at = ry_min(engine->clock + REOPEN_AFTER_ABORT,
+				   engine->fenced_at + REOPEN_AT_THE_LATEST);
 }
 
 uint32_t ry_lanes_open_since(const struct ry_engine *engine, uint32_t epoch)

@@ -199,6 +199,8 @@ void ry_peer_on_endpoint(struct ry_peer *peer, const struct ry_endpoint_record *
 void ry_peer_on_goodbye(struct ry_peer *peer)
 {
 	peer->departed = true;
+	peer->owes_hello = false;
+	peer->owed_in_lanes = peer->owed_out_lanes = 0;
 	ry_outbox_discard(peer);
 	RY_LIST_EACH (comm, &peer->comms, struct ry_comm, peer_link) {
 		if (comm->closed)

@@ -264,6 +264,8 @@ bool ry_receive_uses(const struct ry_request *request, const struct ry_region *r
 void ry_receive_release_buffers(struct ry_receive_comm *receiver)
 {
 	struct ry_engine *engine = receiver->comm.engine;
+	if (!receiver->comm.unfinished)
+		return;
 	uint32_t lanes = 0;
 	RY_LIST_EACH (receive, &receiver->comm.unfinished_requests, struct ry_receive,
 		      request.link) {

@@ -198,6 +198,8 @@ int ry_send(struct ry_comm *comm, const void *data, size_t size, int tag, struct
 	if (send && !engine->plan.batch)
 		ry_outbox_flush(engine);
 	if (!send && !error) {
+		comm->peer->send_declined |= !comm->fault.kind;
+		ry_peer_watch(comm->peer);
 		if (comm->peer_closed)
 			ry_comm_fail_as_closed(comm);
 		if (comm->fault.kind)

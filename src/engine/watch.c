@@ -21,7 +21,9 @@ static void check_deadlines(struct ry_peer *peer)
 		return;
 	if (engine->clock - peer->heard_at > timeout) {
 		peer->unreachable = true;
-		fail_comms(peer, RY_FAULT_UNREACHABLE, false);
+		if (peer->pending || peer->send_declined)
+			fail_comms(peer, RY_FAULT_UNREACHABLE, false);
+		peer->send_declined = false;
 		/* What is asked of it from now on gets a whole timeout of its own. */
 		peer->heard_at = peer->bulk_moved_at = engine->clock;
 	} else if (engine->clock - peer->bulk_moved_at > timeout + RY_SECOND) {
@@ -34,7 +36,7 @@ static void note_signs_of_life(struct ry_peer *peer, bool waiting)
 {
 	uint64_t clock = peer->engine->clock;
 	if (peer->heard)
-		peer->unreachable = peer->unreachable_logged = false;
+		peer->unreachable = peer->unreachable_logged = peer->send_declined = false;
 	if (peer->heard || !waiting || !peer->heard_at)
 		peer->heard_at = clock;
 	if (peer->bulk_moved || !peer->bulk_sends || !peer->bulk_moved_at)
@@ -59,13 +61,13 @@ static bool tick(struct ry_peer *peer)
 	if (peer->departed)
 		return false;
 	struct ry_channel *channel = &peer->channel;
-	bool waiting = peer->pending || channel->acked != channel->opened;
+	bool waiting = peer->pending || peer->send_declined || channel->acked != channel->opened;
 	note_signs_of_life(peer, waiting);
 	if (waiting)
 		check_deadlines(peer);
 	if (ry_channel_resend_due(channel, peer->engine->clock))
 		ry_outbox_resend(peer);
-	if (peer->pending)
+	if (peer->pending || peer->send_declined)
 		ping_if_silent(peer);
 	if (ry_channel_ack_due(channel))
 		peer->owes_ack = true;

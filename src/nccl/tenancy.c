@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/system.h"
+#include "base/thread.h"
 #include "engine/housekeeper.h"
 #include "engine/worker.h"
 
@@ -228,13 +229,22 @@ bool ry_tenancy_idle(void)
 
 void ry_tenancy_abandon(void)
 {
-	/* exit() may have been called by a signal handler, on a thread that holds the lock. */
+	/* exit() may have been called by a signal handler, on a thread that holds one of our locks.
+	 */
+	if (ry_thread_is_ours())
+		return;
 	for (int tries = 0; pthread_mutex_trylock(&lock); tries++) {
 		if (tries == 1000)
 			return;
 		ry_sleep(RY_MS);
 	}
 	abandoned = true;
+	RY_LIST_EACH (residence, &residences, struct residence, link) {
+		if (!ry_engine_prepare_exit(residence->charge.engine)) {
+			pthread_mutex_unlock(&lock);
+			return;
+		}
+	}
 	uint64_t began = ry_now();
 	RY_LIST_EACH (residence, &residences, struct residence, link) {
 		ry_engine_leave(residence->charge.engine, began);
