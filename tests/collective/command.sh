@@ -21,6 +21,7 @@ check "more GPUs than ranks are refused" refuses 'cannot use 3 GPUs' --gpus 3
 check "a bad size is named" refuses "not '2x'" --sizes 8,2x
 check "a bad pattern is named" refuses "not 'all-red'" --patterns all-red
 check "a bad network is named" refuses "'tcp' is not railyard" --net tcp
+check "an unknown ABI is refused" refuses "from 6 to 12, not '5'" --abi 5
 check "a zero timeout is refused" refuses '--timeout takes a time' --timeout 0
 
 if [[ ! -e $fakes/libfakenccl.so ]]; then
@@ -80,6 +81,29 @@ for pattern in all-reduce barrier all-gather all-to-all overlap; do
 	check "one flipped bit fails $pattern" fails "in $pattern of .*rank [0-9]: wrong data" \
 		--net socket,FAKE_NCCL_FAULT=flip --patterns "$pattern" --ranks 4
 done
+for ranks in 2 4; do
+	check "registered buffers in graphs are right on $ranks ranks" \
+		exits_with 0 'registered buffers, graph replay' bench --net socket --register --graph \
+		--ranks "$ranks"
+done
+check "each rank's input and output are registered" exits_with 0 ', 4 user-buffer registrations' \
+	bench --net socket --register --patterns all-to-all
+check "a refused user buffer fails" fails 'refused to register' --register \
+	--net socket,FAKE_NCCL_FAULT=refuse
+for pattern in all-reduce barrier all-gather all-to-all overlap; do
+	check "a stale replay fails $pattern" fails "in $pattern of .*rank 1: wrong data" \
+		--graph --net socket,FAKE_NCCL_FAULT=stale --patterns "$pattern"
+done
+for abi in {6..11}; do
+	check "NCCL is shown only ABI v$abi" exits_with 0 "^railyard@$abi .* over Railyard v$abi\$" \
+		bench --net "railyard@$abi" --patterns barrier
+done
+check "--abi spares the sockets" exits_with 0 '"abi": 8,' bench --abi v8 --patterns barrier --json
+check "an ABI that NCCL does not know fails" fails 'did not load ABI v12' --net railyard@12
+check "a plugin without that ABI fails" fails 'undefined symbol: ncclNetPlugin_v9' \
+	--net "$fakes/libfakecuda.so@9"
+check "a preload that is ignored fails" fails 'LD_PRELOAD could not be loaded' \
+	--net "socket,LD_PRELOAD=$scratch/nowhere.so"
 check "an unwritten result fails" fails 'never written' --net socket,FAKE_NCCL_FAULT=skip
 check "another network fails" fails 'used IB instead of Socket' --net socket,FAKE_NCCL_FAULT=fallback
 check "a plugin that NCCL ignores fails" fails 'did not load the plugin' --net "$fakes/libfakecuda.so"

@@ -1,4 +1,5 @@
 /* A stand-in for libcuda.so.1 with two "GPUs" in host memory, where all work is done at once. */
+#include <stdatomic.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,13 +9,21 @@
 #include <cuda.h>
 #pragma GCC visibility pop
 
+#include "collective/fake_stream.h"
+
 #define DEVICES 2
 
 static _Thread_local CUcontext current;
+static atomic_int captures;
 
 static void *at(CUdeviceptr address)
 {
 	return (void *)(uintptr_t)address;
+}
+
+static struct fake_stream *inside(void *stream_or_event)
+{
+	return stream_or_event;
 }
 
 static CUresult use(const void *object)
@@ -80,9 +89,9 @@ CUresult cuCtxSetCurrent(CUcontext ctx)
 /* Streams and events remember their context, since CUDA refuses to record across two. */
 static void *create_in_context(unsigned flags, unsigned wanted)
 {
-	CUcontext *object = flags == wanted ? (CUcontext *)malloc(sizeof(CUcontext)) : NULL;
+	struct fake_stream *object = flags == wanted ? calloc(1, sizeof(*object)) : NULL;
 	if (object)
-		*object = current;
+		object->context = current;
 	return object;
 }
 
@@ -100,8 +109,8 @@ CUresult cuEventCreate(CUevent *phEvent, unsigned Flags)
 
 CUresult cuEventRecord(CUevent hEvent, CUstream hStream)
 {
-	return *(CUcontext *)hEvent == *(CUcontext *)hStream ? CUDA_SUCCESS
-							     : CUDA_ERROR_INVALID_HANDLE;
+	return inside(hEvent)->context == inside(hStream)->context ? CUDA_SUCCESS
+								   : CUDA_ERROR_INVALID_HANDLE;
 }
 
 CUresult cuEventQuery(CUevent hEvent)
@@ -116,7 +125,7 @@ CUresult cuStreamWaitEvent(CUstream hStream, CUevent hEvent, unsigned Flags)
 
 CUresult cuStreamSynchronize(CUstream hStream)
 {
-	return use(hStream);
+	return inside(hStream)->capture ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED : use(hStream);
 }
 
 CUresult cuStreamDestroy(CUstream hStream)
@@ -173,4 +182,64 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr dstDevice, const void *srcHost, size_t By
 			   CUstream hStream)
 {
 	return copy(at(dstDevice), srcHost, ByteCount, hStream);
+}
+
+CUresult cuCtxSynchronize(void)
+{
+	return captures ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED : use(current);
+}
+
+CUresult cuStreamBeginCapture(CUstream hStream, CUstreamCaptureMode mode)
+{
+	if (mode == CU_STREAM_CAPTURE_MODE_GLOBAL || inside(hStream)->capture)
+		return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+	captures++;
+	inside(hStream)->capture = calloc(1, sizeof(struct fake_graph));
+	return use(inside(hStream)->capture);
+}
+
+/* A graph without branches has one node here. */
+CUresult cuStreamEndCapture(CUstream hStream, CUgraph *phGraph)
+{
+	struct fake_graph *graph = inside(hStream)->capture;
+	inside(hStream)->capture = NULL;
+	captures--;
+	graph->references = 1;
+	*phGraph = (CUgraph)graph;
+	return use(graph->node_count == 1 ? graph : NULL);
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *phGraphExec, CUgraph hGraph,
+				     unsigned long long flags)
+{
+	((struct fake_graph *)hGraph)->references++;
+	*phGraphExec = (CUgraphExec)hGraph;
+	return use(flags ? NULL : hGraph);
+}
+
+CUresult cuGraphUpload(CUgraphExec hGraphExec, CUstream hStream)
+{
+	((struct fake_graph *)hGraphExec)->uploaded = 1;
+	return use(hStream);
+}
+
+CUresult cuGraphLaunch(CUgraphExec hGraphExec, CUstream hStream)
+{
+	struct fake_graph *graph = (struct fake_graph *)hGraphExec;
+	graph->nodes[0].run(graph->nodes[0].work);
+	return use(graph->uploaded && !captures ? hStream : NULL);
+}
+
+CUresult cuGraphDestroy(CUgraph hGraph)
+{
+	struct fake_graph *graph = (struct fake_graph *)hGraph;
+	if (--graph->references)
+		return CUDA_SUCCESS;
+	graph->nodes[0].release(graph->nodes[0].work);
+	return release(graph);
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec hGraphExec)
+{
+	return cuGraphDestroy((CUgraph)hGraphExec);
 }

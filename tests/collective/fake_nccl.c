@@ -1,5 +1,6 @@
 /* A stand-in for libnccl that does its collectives in host memory, between threads.
  * FAKE_NCCL_FAULT names something for rank 1 to do wrong. */
+#include <dlfcn.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -17,7 +18,11 @@ ncclResult_t ncclGroupStart(void); /* NOLINT(readability-redundant-declaration) 
 ncclResult_t ncclGroupEnd(void);   /* NOLINT(readability-redundant-declaration) */
 #pragma GCC visibility pop
 
+#include "collective/fake_stream.h"
+
 #define RANKS 8
+#define GROUP_CALLS 4
+#define REGIONS 4
 #define MEETINGS 8
 #define CALLS_BEFORE_FAULT 3
 
@@ -32,17 +37,35 @@ struct meeting {
 
 struct ncclComm {
 	struct meeting *meeting;
-	int rank, size, calls;
+	int rank, size, calls, graphs;
+	struct region {
+		const char *start, *end;
+		bool used;
+	} regions[REGIONS];
 	_Atomic ncclResult_t error;
 };
 
 static char host[32]; /* As in NCCL, each loaded copy reads it once. */
 
-static _Thread_local struct {
+struct call {
+	ncclResult_t (*run)(const struct call *call);
 	ncclComm_t comm;
 	const void *sends[RANKS];
 	uint32_t *receives[RANKS];
 	size_t count;
+};
+
+/* The calls of one communicator make one kernel, and so one node of a graph. */
+struct kernel {
+	struct call calls[GROUP_CALLS];
+	int call_count, replays;
+};
+
+static _Thread_local struct {
+	bool open;
+	struct fake_stream *stream;
+	struct call calls[GROUP_CALLS];
+	int call_count;
 } group;
 
 static bool has_fault(ncclComm_t comm, const char *name)
@@ -109,6 +132,23 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *uniqueId)
 	return ncclSuccess;
 }
 
+/* As NCCL 2.28 does, which knows no version after 11. */
+static void load_plugin(void)
+{
+	const char *path = getenv("NCCL_NET_PLUGIN");
+	void *plugin = path && *path == '/' ? dlopen(path, RTLD_NOW | RTLD_LOCAL) : NULL;
+	for (int version = 11; plugin && version >= 6; version--) {
+		char symbol[32];
+		(void)snprintf(symbol, sizeof(symbol), "ncclNetPlugin_v%d", version);
+		const char *const *name = (const char *const *)dlsym(plugin, symbol);
+		if (name) {
+			(void)printf("NCCL INFO NET/Plugin: Loaded net plugin %s (v%d)\n", *name,
+				     version);
+			return;
+		}
+	}
+}
+
 ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank)
 {
 	struct meeting *meeting;
@@ -117,8 +157,10 @@ ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId commId,
 	if (!*comm)
 		return ncclSystemError;
 	**comm = (struct ncclComm){ .meeting = meeting, .rank = rank, .size = nranks };
-	if (!host[0])
+	if (!host[0]) {
 		(void)snprintf(host, sizeof(host), "%s", getenv("NCCL_HOSTID"));
+		load_plugin();
+	}
 	memcpy(meeting->hosts[rank], host, sizeof(host));
 	meet(*comm);
 
@@ -162,78 +204,189 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError)
 	return ncclSuccess;
 }
 
+/* NCCL would wait for ever for a graph. */
 ncclResult_t ncclCommDestroy(ncclComm_t comm)
 {
+	bool in_use = comm->graphs;
+	for (int i = 0; i < REGIONS; i++)
+		in_use |= comm->regions[i].start != NULL;
 	free(comm);
+	return in_use ? ncclInvalidUsage : ncclSuccess;
+}
+
+ncclResult_t ncclMemAlloc(void **ptr, size_t size)
+{
+	*ptr = malloc(size);
+	return *ptr ? ncclSuccess : ncclSystemError;
+}
+
+ncclResult_t ncclMemFree(void *ptr)
+{
+	free(ptr);
 	return ncclSuccess;
 }
 
-static bool is_valid(ncclDataType_t datatype, cudaStream_t stream)
+ncclResult_t ncclCommRegister(ncclComm_t comm, void *buff, size_t size, void **handle)
 {
-	return datatype == ncclUint32 && stream;
+	struct region *region = comm->regions;
+	while (region->start)
+		region++;
+	*region = (struct region){ buff, (char *)buff + size, false };
+	*handle = region;
+	return ncclSuccess;
+}
+
+ncclResult_t ncclCommDeregister(ncclComm_t comm, void *handle)
+{
+	*(struct region *)handle = (struct region){ 0 };
+	return comm ? ncclSuccess : ncclInvalidUsage;
+}
+
+static void use_buffer(const struct call *call, const void *buffer)
+{
+	for (struct region *region = call->comm->regions; region->start; region++) {
+		if (region->used || (const char *)buffer < region->start ||
+		    (const char *)buffer + call->count * 4 > region->end)
+			continue;
+		region->used = true;
+		(void)puts(
+			has_fault(call->comm, "refuse")
+				? "NCCL INFO rank 1 failed to NET register userbuff 0x1 GDR flag 1"
+				: "NCCL INFO rank 0 - NET register userbuff 0x1");
+	}
+}
+
+static ncclResult_t all_reduce(const struct call *call)
+{
+	ncclComm_t comm = call->comm;
+	uint32_t *sums = calloc(call->count, 4);
+	if (!sums)
+		return ncclSystemError;
+	const void *const *inputs = exchange(comm, call->sends[0]);
+	for (int peer = 0; peer < comm->size; peer++)
+		for (size_t i = 0; i < call->count; i++)
+			sums[i] += ((const uint32_t *)inputs[peer])[i];
+	meet(comm);
+	if (comm->calls < CALLS_BEFORE_FAULT || !has_fault(comm, "skip"))
+		memcpy(call->receives[0], sums, call->count * 4);
+	free(sums);
+	return finish(comm, call->receives[0] + call->count - 1);
+}
+
+static ncclResult_t all_gather(const struct call *call)
+{
+	const void *const *inputs = exchange(call->comm, call->sends[0]);
+	uint32_t *output = call->receives[0];
+	for (int peer = 0; peer < call->comm->size; peer++, output += call->count)
+		memcpy(output, inputs[peer], call->count * 4);
+	return finish(call->comm, output - 1);
+}
+
+static ncclResult_t all_to_all(const struct call *call)
+{
+	ncclComm_t comm = call->comm;
+	const void *const *sends = exchange(comm, (const void *)call->sends);
+	for (int peer = 0; peer < comm->size; peer++)
+		memcpy(call->receives[peer], ((const void *const *)sends[peer])[comm->rank],
+		       call->count * 4);
+	return finish(comm, call->receives[0] + call->count - 1);
+}
+
+/* The fault "stale" gives each replay the first element of the replay before. */
+static void replay(void *work)
+{
+	static uint32_t previous;
+	struct kernel *kernel = work;
+	for (int i = 0; i < kernel->call_count; i++)
+		if (kernel->calls[i].run(&kernel->calls[i]))
+			abort();
+	if (!has_fault(kernel->calls[0].comm, "stale"))
+		return;
+	if (kernel->replays++)
+		*kernel->calls[0].receives[0] = previous;
+	previous = *kernel->calls[0].receives[0];
+}
+
+static void release_kernel(void *work)
+{
+	((struct kernel *)work)->calls[0].comm->graphs--;
+	free(work);
+}
+
+static ncclResult_t capture(struct fake_graph *graph, const struct call *call, int first_node)
+{
+	struct kernel *kernel =
+		graph->node_count > first_node ? graph->nodes[graph->node_count - 1].work : NULL;
+	if (!kernel || kernel->calls[0].comm != call->comm) {
+		if (!(kernel = calloc(1, sizeof(*kernel))))
+			return ncclSystemError;
+		graph->nodes[graph->node_count++] =
+			(struct fake_node){ replay, release_kernel, kernel };
+		call->comm->graphs++;
+	}
+	kernel->calls[kernel->call_count++] = *call;
+	return ncclSuccess;
+}
+
+ncclResult_t ncclGroupStart(void)
+{
+	group.open = true;
+	return ncclSuccess;
+}
+
+ncclResult_t ncclGroupEnd(void)
+{
+	struct fake_graph *graph = group.stream->capture;
+	int first_node = graph ? graph->node_count : 0;
+	ncclResult_t result = ncclSuccess;
+	for (int i = 0; !result && i < group.call_count; i++) {
+		const struct call *call = &group.calls[i];
+		use_buffer(call, call->sends[0]);
+		use_buffer(call, call->receives[0]);
+		result = graph ? capture(graph, call, first_node) : call->run(call);
+	}
+	group.open = false;
+	group.call_count = 0;
+	return result;
+}
+
+static ncclResult_t add_call(const struct call *call, ncclDataType_t datatype, cudaStream_t stream)
+{
+	if (datatype != ncclUint32 || !stream)
+		return ncclInvalidUsage;
+	group.stream = (struct fake_stream *)stream;
+	group.calls[group.call_count++] = *call;
+	return group.open ? ncclSuccess : ncclGroupEnd();
 }
 
 ncclResult_t ncclAllReduce(const void *sendbuff, void *recvbuff, size_t count,
 			   ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
 			   cudaStream_t stream)
 {
-	uint32_t *sums = is_valid(datatype, stream) && op == ncclSum ? calloc(count, 4) : NULL;
-	if (!sums)
-		return ncclInvalidUsage;
-	const void *const *inputs = exchange(comm, sendbuff);
-	for (int peer = 0; peer < comm->size; peer++)
-		for (size_t i = 0; i < count; i++)
-			sums[i] += ((const uint32_t *)inputs[peer])[i];
-	meet(comm);
-	if (comm->calls < CALLS_BEFORE_FAULT || !has_fault(comm, "skip"))
-		memcpy(recvbuff, sums, count * 4);
-	free(sums);
-	return finish(comm, (uint32_t *)recvbuff + count - 1);
+	struct call call = { all_reduce, comm, { sendbuff }, { recvbuff }, count };
+	return op == ncclSum ? add_call(&call, datatype, stream) : ncclInvalidUsage;
 }
 
 ncclResult_t ncclAllGather(const void *sendbuff, void *recvbuff, size_t sendcount,
 			   ncclDataType_t datatype, ncclComm_t comm, cudaStream_t stream)
 {
-	if (!is_valid(datatype, stream))
-		return ncclInvalidUsage;
-	const void *const *inputs = exchange(comm, sendbuff);
-	uint32_t *output = recvbuff;
-	for (int peer = 0; peer < comm->size; peer++, output += sendcount)
-		memcpy(output, inputs[peer], sendcount * 4);
-	return finish(comm, output - 1);
-}
-
-ncclResult_t ncclGroupStart(void)
-{
-	group.comm = NULL;
-	return ncclSuccess;
+	struct call call = { all_gather, comm, { sendbuff }, { recvbuff }, sendcount };
+	return add_call(&call, datatype, stream);
 }
 
 ncclResult_t ncclSend(const void *sendbuff, size_t count, ncclDataType_t datatype, int peer,
 		      ncclComm_t comm, cudaStream_t stream)
 {
-	group.comm = comm;
-	group.count = count;
-	group.sends[peer] = sendbuff;
-	return is_valid(datatype, stream) ? ncclSuccess : ncclInvalidUsage;
+	struct call call = { .run = all_to_all, .comm = comm, .count = count };
+	ncclResult_t result = group.call_count ? ncclSuccess : add_call(&call, datatype, stream);
+	group.calls[0].sends[peer] = sendbuff;
+	return result;
 }
 
 ncclResult_t ncclRecv(void *recvbuff, size_t count, ncclDataType_t datatype, int peer,
 		      ncclComm_t comm, cudaStream_t stream)
 {
-	group.receives[peer] = recvbuff;
-	bool matches = comm == group.comm && count == group.count;
-	return matches && is_valid(datatype, stream) ? ncclSuccess : ncclInvalidUsage;
-}
-
-ncclResult_t ncclGroupEnd(void)
-{
-	ncclComm_t comm = group.comm;
-	if (!comm)
-		return ncclSuccess;
-	const void *const *sends = exchange(comm, (const void *)group.sends);
-	for (int peer = 0; peer < comm->size; peer++)
-		memcpy(group.receives[peer], ((const void *const *)sends[peer])[comm->rank],
-		       group.count * 4);
-	return finish(comm, group.receives[0] + group.count - 1);
+	group.calls[0].receives[peer] = recvbuff;
+	bool matches = comm == group.calls[0].comm && count == group.calls[0].count;
+	return matches && datatype == ncclUint32 && stream ? ncclSuccess : ncclInvalidUsage;
 }

@@ -44,6 +44,33 @@ START_TEST(only_the_network_asked_for_passes)
 }
 END_TEST
 
+START_TEST(the_log_tells_how_the_data_moved)
+{
+	const char *log = LOADED("A") VIA("NET/A/0") VIA("NET/A/0/GDRDMA") VIA(
+		"NET/A/0/GDRDMA/Shared")
+		INFO("rank 0 - NET register userbuff 0x7f00 (handle 0x10), buffSize 8") INFO(
+			"rank 0 - NET reuse buffer 0x7f00 size 8")
+			INFO("rank 1 failed to NET register userbuff 0x7f00 buffSize 8 GDR flag 0");
+	struct ry_nccl_evidence evidence;
+	char problem[RY_MESSAGE_MAX];
+	ck_assert(ry_nccl_log_read_evidence(log, 0, &evidence, problem));
+	ck_assert_int_eq(evidence.abi, 11);
+	ck_assert_uint_eq(evidence.connections, 3);
+	ck_assert_uint_eq(evidence.gpudirect_connections, 2);
+	ck_assert_uint_eq(evidence.user_registrations, 1);
+}
+END_TEST
+
+START_TEST(every_rank_must_load_the_abi_asked_for)
+{
+	const char *log = LOADED("A") INFO("NET/Plugin: Loaded net plugin A (v8)");
+	struct ry_nccl_evidence evidence;
+	char problem[RY_MESSAGE_MAX];
+	ck_assert(!ry_nccl_log_read_evidence(log, 8, &evidence, problem));
+	ck_assert_str_eq(problem, "NCCL loaded ABI v11 instead of v8");
+}
+END_TEST
+
 START_TEST(warnings_are_shown_once_and_as_text)
 {
 	const char *log = LOADED("A") INFO("Failed to initialize NET plugin IB") INFO(
@@ -68,6 +95,8 @@ int main(void)
 	TCase *tests = tcase_create("log");
 	tcase_add_loop_test(tests, only_the_network_asked_for_passes, 0,
 			    sizeof(stories) / sizeof(*stories));
+	tcase_add_test(tests, the_log_tells_how_the_data_moved);
+	tcase_add_test(tests, every_rank_must_load_the_abi_asked_for);
 	tcase_add_test(tests, warnings_are_shown_once_and_as_text);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);

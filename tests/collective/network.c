@@ -24,6 +24,9 @@ static const struct {
 	  { "P=LL,Simple", "Q=a b" } },
 	{ "libnet.so.1", "libnet.so.1", RY_NETWORK_PLUGIN, "libnet.so.1", { 0 } },
 	{ "/a b/v=2/n.so,F=^x,y", "n.so", RY_NETWORK_PLUGIN, "/a b/v=2/n.so", { "F=^x,y" } },
+	{ "railyard@v8,A=b@7", "railyard@8", RY_NETWORK_RAILYARD, "", { "A=b@7" } },
+	{ "/me@2/n.so@10", "n.so@10", RY_NETWORK_PLUGIN, "/me@2/n.so", { 0 } },
+	{ "/me@2/n.so", "n.so", RY_NETWORK_PLUGIN, "/me@2/n.so", { 0 } },
 	{ "peer=./socket", "peer", RY_NETWORK_PLUGIN, "./socket", { 0 } },
 };
 
@@ -43,6 +46,9 @@ static const char *const bad[] = {
 	"",
 	"tcp",
 	"label=",
+	"railyard@5",
+	"railyard@",
+	"socket@8",
 	"A=1",
 	"railyard,socket",
 	"socket,=1",
@@ -64,6 +70,9 @@ static const struct {
 	{ "railyard", "NCCL_NET_PLUGIN", "ofi", "railyard" },
 	{ "railyard", "LD_LIBRARY_PATH", "/other", "/folder:/other" },
 	{ "railyard", "LD_LIBRARY_PATH", "", "/folder" },
+	{ "railyard,LD_LIBRARY_PATH=/own", "LD_LIBRARY_PATH", "/other", "/folder:/own" },
+	{ "railyard,LD_PRELOAD=/a.so:/b.so", "LD_PRELOAD", NULL, "/a.so:/b.so" },
+	{ "socket", "NCCL_DEBUG_SUBSYS", NULL, "INIT,ENV,NET,REG" },
 	{ "socket", "NCCL_NET", "IB", "Socket" },
 	{ "socket", "NCCL_NET_PLUGIN", "railyard", "none" },
 	{ "n.so", "NCCL_NET", "Railyard", NULL },
@@ -87,7 +96,7 @@ START_TEST(the_environment_selects_the_network_whatever_was_inherited)
 	ck_assert_int_eq(inherited ? setenv(variable, inherited, 1) : unsetenv(variable), 0);
 	ck_assert(ry_network_parse(&network, environments[_i].spec));
 	memcpy(network.library, "/folder/n.so", sizeof("/folder/n.so"));
-	ck_assert(ry_network_set_environment(&network));
+	ck_assert(ry_network_set_environment(&network, &(struct ry_job){ .registered = true }));
 	ck_assert_pstr_eq(getenv(variable), environments[_i].wanted);
 }
 END_TEST

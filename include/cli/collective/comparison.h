@@ -12,6 +12,7 @@
 struct ry_contender {
 	struct ry_network network;
 	char nccl_name[RY_NCCL_NAME_MAX];
+	struct ry_nccl_evidence evidence; /* of the last run */
 	char error[RY_MESSAGE_MAX]; /* Once set, the contender is out and its figures are void. */
 	double start_seconds[RY_RUNS_MAX];
 	struct ry_sample samples[RY_RUNS_MAX][RY_CASES_MAX];
@@ -20,6 +21,7 @@ struct ry_contender {
 struct ry_comparison {
 	struct ry_job job;
 	int runs;
+	int abi;	  /* for plugins whose spec names none */
 	uint64_t timeout; /* nanoseconds without progress */
 	const char *nccl_wanted, *log_folder;
 	bool json, help;

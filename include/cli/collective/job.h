@@ -18,6 +18,8 @@ struct ry_job {
 	int ranks, gpus;
 	int nccl_files[RY_RANKS_MAX]; /* descriptors of one libnccl for each rank */
 	uint64_t duration;	      /* nanoseconds to time each case for */
+	bool registered;	      /* The buffers are registered with NCCL. */
+	bool graphs;		      /* Timed iterations are replays of CUDA graphs. */
 	size_t case_count;
 	struct ry_case cases[RY_CASES_MAX];
 };

@@ -8,22 +8,23 @@
 #include <stdbool.h>
 
 /* cuda.h renames some of these to their current version, here and at each call alike. */
+/* clang-format off */
 #define RY_CUDA_CALLS(X) \
-	X(cuCtxSetCurrent) \
-	X(cuDeviceGet) X(cuDeviceGetCount) X(cuDeviceGetName) X(cuDevicePrimaryCtxRetain) \
-		X(cuEventCreate) X(cuEventDestroy) X(cuEventQuery) X(cuEventRecord) \
-			X(cuGetErrorString) X(cuInit) X(cuMemAlloc) X(cuMemAllocHost) \
-				X(cuMemcpyDtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemcpyHtoDAsync) \
-					X(cuMemFree) X(cuMemFreeHost) X(cuMemsetD32Async) \
-						X(cuStreamCreate) X(cuStreamDestroy) \
-							X(cuStreamSynchronize) \
-								X(cuStreamWaitEvent)
+	X(cuCtxSetCurrent) X(cuCtxSynchronize) X(cuDeviceGet) X(cuDeviceGetCount) \
+	X(cuDeviceGetName) X(cuDevicePrimaryCtxRetain) X(cuEventCreate) X(cuEventDestroy) \
+	X(cuEventQuery) X(cuEventRecord) X(cuGetErrorString) X(cuGraphDestroy) \
+	X(cuGraphExecDestroy) X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphUpload) \
+	X(cuInit) X(cuMemAlloc) X(cuMemAllocHost) X(cuMemFree) X(cuMemFreeHost) \
+	X(cuMemcpyDtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemcpyHtoDAsync) X(cuMemsetD32Async) \
+	X(cuStreamBeginCapture) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamEndCapture) \
+	X(cuStreamSynchronize) X(cuStreamWaitEvent)
 
 #define RY_NCCL_CALLS(X) \
-	X(ncclAllGather) \
-	X(ncclAllReduce) X(ncclCommDestroy) X(ncclCommGetAsyncError) X(ncclCommInitRank) \
-		X(ncclCommSplit) X(ncclGetErrorString) X(ncclGetUniqueId) X(ncclGetVersion) \
-			X(ncclGroupEnd) X(ncclGroupStart) X(ncclRecv) X(ncclSend)
+	X(ncclAllGather) X(ncclAllReduce) X(ncclCommDeregister) X(ncclCommDestroy) \
+	X(ncclCommGetAsyncError) X(ncclCommInitRank) X(ncclCommRegister) X(ncclCommSplit) \
+	X(ncclGetErrorString) X(ncclGetUniqueId) X(ncclGetVersion) X(ncclGroupEnd) \
+	X(ncclGroupStart) X(ncclMemAlloc) X(ncclMemFree) X(ncclRecv) X(ncclSend)
+/* clang-format on */
 
 #define RY_POINTER_TO(function) __typeof__(function) *(function);
 

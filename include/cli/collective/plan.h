@@ -70,6 +70,7 @@ struct ry_plan {
 	size_t step_count;
 	struct ry_span spans[RY_SPANS_MAX];
 	size_t span_count;
+	size_t reads;	    /* the input of one iteration */
 	size_t input_count; /* enough for any iteration */
 	size_t slot;	    /* from one iteration's output to the next */
 	double bytes_sent;  /* by this rank in one iteration, on an ideal ring */

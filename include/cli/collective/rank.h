@@ -16,6 +16,8 @@
 /* Elements that pass between the host and the GPU at a time. */
 #define RY_STAGING ((size_t)1 << 20)
 
+#define RY_BUFFERS 3 /* input, output and replay_input */
+
 struct ry_gpu {
 	CUcontext context;
 	struct ry_event_cache events;
@@ -27,6 +29,11 @@ struct ry_stopwatch {
 	uint64_t own_cpu, process_cpu;
 };
 
+/* One iteration. Each graph stands at the first of the steps that it holds; the rest are NULL. */
+struct ry_graphs {
+	CUgraphExec of_step[RY_STEPS_MAX];
+};
+
 struct ry_rank {
 	struct ry_team *team;
 	int index;
@@ -36,7 +43,10 @@ struct ry_rank {
 	ncclComm_t comms[RY_GROUPS];		 /* NULL where no pattern needs one */
 	CUstream streams[1 + RY_OVERLAP_GROUPS]; /* compute, then one for each communicator */
 	CUdeviceptr input, output;
-	size_t output_count;
+	CUdeviceptr replay_input; /* A graph cannot read from a later place each time. */
+	void *registrations[RY_GROUP_ALONE][RY_BUFFERS];
+	struct ry_graphs graphs[RY_CASES_MAX];
+	size_t input_count, output_count;
 	uint32_t *staging;
 	struct ry_stopwatch stopwatch;
 };
@@ -74,6 +84,23 @@ void ry_rank_close(struct ry_rank *rank);
 /* The most iterations in one batch, given room for this many elements of output. */
 size_t ry_batch_limit(const struct ry_plan *plan, size_t room);
 
+struct ry_iteration {
+	const struct ry_plan *plan;
+	CUdeviceptr input, output;	/* where its steps' offsets count from */
+	const struct ry_graphs *graphs; /* to launch in place of NCCL's calls, or NULL */
+};
+
 /* Queues one iteration. Once the compute stream has drained, all of it is done. */
-void ry_rank_enqueue(struct ry_rank *rank, const struct ry_plan *plan, uint64_t iteration,
-		     size_t slot);
+void ry_rank_enqueue(struct ry_rank *rank, const struct ry_iteration *iteration);
+
+/* NCCL's calls alone, for the steps whose bits are set. */
+void ry_rank_call_nccl(struct ry_rank *rank, const struct ry_iteration *iteration, unsigned steps,
+		       CUstream stream);
+
+/* For all ranks at once, with the GPU idle and the pattern's connections made. */
+void ry_rank_capture(struct ry_rank *rank, const struct ry_iteration *iteration,
+		     struct ry_graphs *graphs);
+
+/* Only when no collective will follow: at its next one NCCL would free the graphs' memory, which
+ * waits for the whole GPU. */
+void ry_rank_destroy_graphs(struct ry_rank *rank);

@@ -76,7 +76,7 @@ static _Noreturn void become_child(const struct launch *launch)
 	(void)snprintf(descriptor, sizeof(descriptor), "%d", launch->exchange_file);
 	if (dup2(launch->log_file, STDOUT_FILENO) >= 0 &&
 	    dup2(launch->log_file, STDERR_FILENO) >= 0 &&
-	    ry_network_set_environment(&launch->contender->network))
+	    ry_network_set_environment(&launch->contender->network, &launch->comparison->job))
 		execl("/proc/self/exe", "railyard", "bench", "nccl", RY_CHILD_ARGUMENT, descriptor,
 		      (char *)NULL);
 	(void)snprintf(launch->exchange->outcome.error, RY_MESSAGE_MAX, "cannot start: %m");
@@ -169,6 +169,8 @@ static void judge(const struct launch *launch, const char *log)
 	if (name)
 		(void)snprintf(contender->nccl_name, RY_NCCL_NAME_MAX, "%s", name);
 	if (!ended_well(launch) ||
+	    !ry_nccl_log_read_evidence(log, contender->network.abi, &contender->evidence,
+				       contender->error) ||
 	    !ry_nccl_log_shows_network(log, outcome->communicators, contender->nccl_name,
 				       contender->error))
 		return;

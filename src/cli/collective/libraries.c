@@ -77,7 +77,7 @@ static void *load_nccl(const char *path, struct ry_nccl *nccl)
 	const char *missing = bind_symbols(library, nccl_symbols, nccl);
 	if (!missing)
 		return library;
-	RY_WARN("%s is not NCCL 2.18 or later: it lacks %s", path, missing);
+	RY_WARN("%s is not NCCL 2.19 or later: it lacks %s", path, missing);
 	return NULL;
 }
 

@@ -26,6 +26,7 @@ struct series {
 	struct ry_plan plan;
 	uint64_t iteration; /* the next one; it runs on from case to case */
 	struct tally tally;
+	const struct ry_graphs *graphs; /* once this case is captured */
 };
 
 size_t ry_batch_limit(const struct ry_plan *plan, size_t room)
@@ -49,6 +50,22 @@ static void start_together(struct ry_team *team)
 		sched_yield();
 }
 
+static CUdeviceptr input_of(const struct series *series, size_t slot)
+{
+	return series->rank->input + ry_input_shift(series->iteration + slot) * RY_ELEMENT;
+}
+
+static struct ry_iteration iteration_in(const struct series *series, size_t slot)
+{
+	const struct ry_rank *rank = series->rank;
+	return (struct ry_iteration){
+		.plan = &series->plan,
+		.input = series->graphs ? rank->replay_input : input_of(series, slot),
+		.output = rank->output + slot * series->plan.slot * RY_ELEMENT,
+		.graphs = series->graphs,
+	};
+}
+
 static void time_batch(struct series *series, size_t iterations)
 {
 	struct ry_rank *rank = series->rank;
@@ -59,8 +76,10 @@ static void time_batch(struct series *series, size_t iterations)
 	watch.process_cpu = cpu_time(CLOCK_PROCESS_CPUTIME_ID);
 	watch.start = ry_now();
 
-	for (size_t slot = 0; slot < iterations; slot++)
-		ry_rank_enqueue(rank, &series->plan, series->iteration + slot, slot);
+	for (size_t slot = 0; slot < iterations; slot++) {
+		struct ry_iteration iteration = iteration_in(series, slot);
+		ry_rank_enqueue(rank, &iteration);
+	}
 	RY_CUDA(rank, cuStreamSynchronize, rank->streams[0]);
 
 	watch.end = ry_now();
@@ -99,6 +118,9 @@ static double run_batch(struct series *series, size_t iterations)
 	struct ry_rank *rank = series->rank;
 	RY_CUDA(rank, cuMemsetD32Async, rank->output, RY_POISON, iterations * series->plan.slot,
 		rank->streams[0]);
+	if (series->graphs)
+		RY_CUDA(rank, cuMemcpyDtoDAsync, rank->replay_input, input_of(series, 0),
+			series->plan.reads * RY_ELEMENT, rank->streams[0]);
 	RY_CUDA(rank, cuStreamSynchronize, rank->streams[0]);
 	time_batch(series, iterations);
 	check_batch(series, iterations);
@@ -119,12 +141,26 @@ static double run_batch(struct series *series, size_t iterations)
 	return (double)(end - start) / (double)iterations;
 }
 
-/* Returns how many iterations make a batch. */
+static void open_case(struct series *series, size_t index)
+{
+	struct ry_rank *rank = series->rank;
+	const struct ry_job *job = rank->team->job;
+	ry_plan_make(&series->plan, &job->cases[index], rank->index, job->ranks);
+	series->graphs = NULL;
+	run_batch(series, 1); /* It may connect, and so says nothing about speed. */
+	if (!job->graphs)
+		return;
+	series->graphs = &rank->graphs[index];
+	struct ry_iteration iteration = iteration_in(series, 0);
+	ry_rank_capture(rank, &iteration, &rank->graphs[index]);
+}
+
+/* Returns how many iterations make a batch. Replays go singly, since all write the same slot. */
 static size_t warm_up(struct series *series, uint64_t duration)
 {
-	run_batch(series, 1); /* It may connect, and so says nothing about speed. */
 	series->tally = (struct tally){ 0 };
-	size_t limit = ry_batch_limit(&series->plan, series->rank->output_count);
+	size_t limit =
+		series->graphs ? 1 : ry_batch_limit(&series->plan, series->rank->output_count);
 	size_t iterations = 1;
 	do {
 		double each = run_batch(series, iterations);
@@ -154,7 +190,7 @@ void ry_rank_measure(struct ry_rank *rank)
 	struct ry_outcome *outcome = rank->team->outcome;
 	struct series series = { .rank = rank };
 	for (size_t i = 0; i < job->case_count; i++) {
-		ry_plan_make(&series.plan, &job->cases[i], rank->index, job->ranks);
+		open_case(&series, i);
 		struct ry_sample sample = measure_case(&series, job->duration);
 		ry_require_cuda(rank, "emptying the event cache",
 				ry_event_cache_empty(&rank->gpu->events));

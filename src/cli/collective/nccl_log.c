@@ -1,11 +1,13 @@
 #include "cli/collective/nccl_log.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/log.h"
 
 #define LINE_BYTES 1100 /* NCCL's own lines end at 1024. */
 #define WARNINGS_MAX 12
+#define LOADED "NCCL INFO NET/Plugin: Loaded net plugin "
 
 static bool next_line(const char **log, char line[LINE_BYTES])
 {
@@ -25,11 +27,16 @@ static const char *after(const char *line, const char *marker)
 	return at ? at + strlen(marker) : NULL;
 }
 
+static const char *route_in(const char *line)
+{
+	return after(after(line, "NCCL INFO Channel "), " via ");
+}
+
 static bool find_plugin_name(const char *log, char name[RY_NCCL_NAME_MAX])
 {
 	char line[LINE_BYTES];
 	while (next_line(&log, line)) {
-		const char *loaded = after(line, "NCCL INFO NET/Plugin: Loaded net plugin ");
+		const char *loaded = after(line, LOADED);
 		const char *version = loaded ? strstr(loaded, " (v") : NULL;
 		if (version) {
 			(void)snprintf(name, RY_NCCL_NAME_MAX, "%.*s", (int)(version - loaded),
@@ -54,7 +61,7 @@ bool ry_nccl_log_shows_network(const char *log, size_t communicators, char name[
 	size_t connections = 0;
 	while (next_line(&log, line)) {
 		const char *network = after(line, "NCCL INFO Using network ");
-		const char *via = after(after(line, "NCCL INFO Channel "), " via ");
+		const char *via = route_in(line);
 		if ((network && strcmp(network, name) != 0) ||
 		    (via && strncmp(via, route, strlen(route)) != 0)) {
 			(void)snprintf(problem, RY_MESSAGE_MAX, "NCCL used %.200s instead of %s",
@@ -70,6 +77,45 @@ bool ry_nccl_log_shows_network(const char *log, size_t communicators, char name[
 		problem, RY_MESSAGE_MAX,
 		"NCCL's log shows %s on only %zu of %zu communicators, and on %zu connections",
 		name, named, communicators, connections);
+	return false;
+}
+
+/* NCCL and the loader both carry on after these. */
+static const char *setback_in(const char *line)
+{
+	if (after(after(line, "failed to NET register userbuff "), "GDR flag 1"))
+		return "the plugin refused to register a user buffer";
+	if (after(after(line, "ld.so: "), "cannot be preloaded"))
+		return "a library in LD_PRELOAD could not be loaded";
+	return NULL;
+}
+
+bool ry_nccl_log_read_evidence(const char *log, int abi, struct ry_nccl_evidence *evidence,
+			       char problem[RY_MESSAGE_MAX])
+{
+	char line[LINE_BYTES];
+	*evidence = (struct ry_nccl_evidence){ 0 };
+	while (next_line(&log, line)) {
+		if (setback_in(line)) {
+			(void)snprintf(problem, RY_MESSAGE_MAX, "%s", setback_in(line));
+			return false;
+		}
+		const char *version = after(after(line, LOADED), " (v");
+		if (version)
+			evidence->abi = (int)strtol(version, NULL, 10);
+		if (version && abi && evidence->abi != abi)
+			break;
+		evidence->connections += route_in(line) != NULL;
+		evidence->gpudirect_connections += after(route_in(line), "/GDRDMA") != NULL;
+		evidence->user_registrations += after(line, " - NET register userbuff ") != NULL;
+	}
+	if (!abi || evidence->abi == abi)
+		return true;
+	if (evidence->abi)
+		(void)snprintf(problem, RY_MESSAGE_MAX, "NCCL loaded ABI v%d instead of v%d",
+			       evidence->abi, abi);
+	else
+		(void)snprintf(problem, RY_MESSAGE_MAX, "NCCL did not load ABI v%d", abi);
 	return false;
 }
 

@@ -4,9 +4,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/log.h"
 #include "base/parse.h"
+#include "cli/collective/one_abi.h"
 #include "cli/net_plugin.h"
 
 #define SEPARATORS ", \t\n"
@@ -34,6 +36,35 @@ static char *split_item(char *text)
 	return NULL;
 }
 
+static const char *skip_v(const char *text)
+{
+	return text + (tolower((unsigned char)*text) == 'v');
+}
+
+bool ry_network_parse_abi(const char *text, int *abi)
+{
+	uint64_t value;
+	if (ry_parse_count(skip_v(text), &value) || value < RY_NET_ABI_OLDEST ||
+	    value > RY_NET_ABI_NEWEST) {
+		RY_WARN("an ABI version is a number from %d to %d, not '%s'", RY_NET_ABI_OLDEST,
+			RY_NET_ABI_NEWEST, text);
+		return false;
+	}
+	*abi = (int)value;
+	return true;
+}
+
+/* Any other '@' belongs to a path. */
+static bool split_abi(struct ry_network *network, char *net)
+{
+	char *at = strrchr(net, '@');
+	const char *number = at ? skip_v(at + 1) : "";
+	if (!*number || number[strspn(number, "0123456789")])
+		return true;
+	*at = '\0';
+	return ry_network_parse_abi(at + 1, &network->abi);
+}
+
 static bool parse_net(struct ry_network *network, const char *net)
 {
 	const char *name = strrchr(net, '/') ? strrchr(net, '/') + 1 : net;
@@ -47,11 +78,17 @@ static bool parse_net(struct ry_network *network, const char *net)
 		network->kind = RY_NETWORK_PLUGIN;
 		(void)snprintf(network->library, sizeof(network->library), "%s", net);
 	} else {
-		RY_WARN("--net '%s': '%s' is not railyard, socket or the path of a plugin. Write [LABEL=]NET[,VAR=value]..., and give --net once for each network.",
+		RY_WARN("--net '%s': '%s' is not railyard, socket or the path of a plugin. Write [LABEL=]NET[@ABI][,VAR=value]..., and give --net once for each network.",
 			network->spec, net);
 		return false;
 	}
-	if (!network->label[0])
+	if (network->abi && network->kind == RY_NETWORK_SOCKET) {
+		RY_WARN("--net '%s': only a plugin has an ABI version", network->spec);
+		return false;
+	}
+	if (!network->label[0] && network->abi)
+		(void)snprintf(network->label, RY_LABEL_MAX, "%.40s@%d", name, network->abi);
+	else if (!network->label[0])
 		(void)snprintf(network->label, RY_LABEL_MAX, "%.*s", RY_LABEL_MAX - 1, name);
 	return true;
 }
@@ -81,7 +118,20 @@ bool ry_network_parse(struct ry_network *network, const char *spec)
 		memcpy(network->label, net, length);
 		net += length + 1;
 	}
-	return parse_net(network, net);
+	return split_abi(network, net) && parse_net(network, net);
+}
+
+static bool find_one_abi_library(char path[PATH_MAX])
+{
+	if (ry_net_find_own_library(path)) {
+		char *name = strrchr(path, '/') + 1;
+		(void)snprintf(name, (size_t)(path + PATH_MAX - name), RY_ONE_ABI_LIBRARY);
+		if (access(path, R_OK) == 0)
+			return true;
+	}
+	RY_WARN("choosing an ABI version needs " RY_ONE_ABI_LIBRARY
+		" beside libnccl-net-railyard.so");
+	return false;
 }
 
 bool ry_network_find_library(struct ry_network *network)
@@ -96,7 +146,7 @@ bool ry_network_find_library(struct ry_network *network)
 		return false;
 	}
 	if (realpath(path, network->library))
-		return true;
+		return !network->abi || find_one_abi_library(network->one_abi_library);
 	RY_WARN("cannot use the plugin '%s': %m", path);
 	return false;
 }
@@ -123,7 +173,6 @@ static const struct variable defaults[] = {
 static const struct variable required[] = {
 	/* The log is the evidence of which network ran. */
 	{ "NCCL_DEBUG", "INFO" },
-	{ "NCCL_DEBUG_SUBSYS", "INIT,ENV,NET" },
 	{ "NCCL_DEBUG_FILE", "" },
 	/* Loading a kernel, connecting or growing the GPU's stacks waits for running kernels. */
 	{ "CUDA_MODULE_LOADING", "EAGER" },
@@ -132,6 +181,8 @@ static const struct variable required[] = {
 	{ "CUDA_DEVICE_MAX_CONNECTIONS", "32" },
 	{ "CUDA_LAUNCH_BLOCKING", "0" },
 	{ "NCCL_COMM_BLOCKING", "1" },
+	/* It gives a graph branches, which CUDA may queue behind another rank's kernel. */
+	{ "NCCL_GRAPH_MIXING_SUPPORT", "0" },
 	/* NVLink between "hosts" would bypass the network. */
 	{ "NCCL_MNNVL_ENABLE", "0" },
 	{ "NCCL_HOSTID", "rank0" },
@@ -152,16 +203,24 @@ static int search_first(const char *library)
 
 static int select_network(const struct ry_network *network)
 {
-	if (network->kind == RY_NETWORK_PLUGIN)
-		return setenv("NCCL_NET_PLUGIN", network->library, 1) || unsetenv("NCCL_NET");
-	if (setenv("NCCL_NET", ry_network_name(network), 1))
+	static const char *const plugins[] = {
+		[RY_NETWORK_RAILYARD] = "railyard",
+		[RY_NETWORK_SOCKET] = "none",
+	};
+	const char *name = ry_network_name(network);
+	if (name ? setenv("NCCL_NET", name, 1) : unsetenv("NCCL_NET"))
 		return -1;
-	if (network->kind == RY_NETWORK_SOCKET)
-		return setenv("NCCL_NET_PLUGIN", "none", 1);
-	return setenv("NCCL_NET_PLUGIN", "railyard", 1) || search_first(network->library);
+	if (!network->abi)
+		return setenv("NCCL_NET_PLUGIN", name ? plugins[network->kind] : network->library,
+			      1);
+	char version[16];
+	(void)snprintf(version, sizeof(version), "%d", network->abi);
+	return setenv("NCCL_NET_PLUGIN", network->one_abi_library, 1) ||
+	       setenv(RY_ONE_ABI_PLUGIN, network->library, 1) ||
+	       setenv(RY_ONE_ABI_VERSION, version, 1);
 }
 
-bool ry_network_set_environment(const struct ry_network *network)
+bool ry_network_set_environment(const struct ry_network *network, const struct ry_job *job)
 {
 	/* A job script's NCCL_COMM_ID would send the ranks to that job's host. */
 	bool failed = unsetenv("NCCL_COMM_ID") || select_network(network);
@@ -172,7 +231,13 @@ bool ry_network_set_environment(const struct ry_network *network)
 	}
 	for (size_t i = 0; i < COUNT(required); i++)
 		failed |= setenv(required[i].name, required[i].value, 1) != 0;
+	/* REG prints a line for each use of a registered buffer, which takes time. */
+	bool registers = job->registered || job->graphs;
+	failed |= setenv("NCCL_DEBUG_SUBSYS", registers ? "INIT,ENV,NET,REG" : "INIT,ENV,NET", 1) !=
+		  0;
 	for (size_t i = 0; i < network->setting_count; i++)
 		failed |= putenv(network->settings[i]) != 0;
+	if (network->kind == RY_NETWORK_RAILYARD) /* Last, since a setting may replace the path. */
+		failed |= search_first(network->library) != 0;
 	return !failed;
 }

@@ -19,8 +19,11 @@ void ry_comparison_print_help(void)
 		"compares the times. Ranks are threads on this host, and talk over loopback unless\n"
 		"NCCL_SOCKET_IFNAME names another interface.\n\n"
 		"  --net SPEC       a network to run; repeat it (default: railyard, then socket)\n"
-		"                   SPEC is [LABEL=]NET[,VAR=value]..., and NET is railyard, socket\n"
-		"                   or the path of a plugin\n"
+		"                   SPEC is [LABEL=]NET[@ABI][,VAR=value]..., and NET is railyard,\n"
+		"                   socket or the path of a plugin\n"
+		"  --abi N          show NCCL only this version of each plugin, 6 to 12, as NET@N does\n"
+		"  --register       register the buffers with NCCL, so that a NIC may use them directly\n"
+		"  --graph          capture the collectives in CUDA graphs, and time their replays\n"
 		"  --ranks N        ranks, 2 or more (default 2)\n"
 		"  --gpus N         spread the ranks over N GPUs, or all (default 1)\n"
 		"  --patterns LIST  all-reduce, barrier, all-gather, all-to-all, overlap (default all)\n"
@@ -141,19 +144,14 @@ static bool add_contender(struct ry_comparison *comparison, const char *spec)
 }
 
 static const struct option options[] = {
-	{ "net", required_argument, NULL, 'n' },
-	{ "ranks", required_argument, NULL, 'r' },
-	{ "gpus", required_argument, NULL, 'g' },
-	{ "patterns", required_argument, NULL, 'p' },
-	{ "sizes", required_argument, NULL, 's' },
-	{ "runs", required_argument, NULL, 'R' },
-	{ "duration", required_argument, NULL, 'd' },
-	{ "timeout", required_argument, NULL, 't' },
-	{ "nccl", required_argument, NULL, 'N' },
-	{ "log-dir", required_argument, NULL, 'l' },
-	{ "json", no_argument, NULL, 'j' },
-	{ "help", no_argument, NULL, 'h' },
-	{ 0 },
+	{ "net", required_argument, NULL, 'n' },      { "abi", required_argument, NULL, 'a' },
+	{ "register", no_argument, NULL, 'u' },	      { "graph", no_argument, NULL, 'G' },
+	{ "ranks", required_argument, NULL, 'r' },    { "gpus", required_argument, NULL, 'g' },
+	{ "patterns", required_argument, NULL, 'p' }, { "sizes", required_argument, NULL, 's' },
+	{ "runs", required_argument, NULL, 'R' },     { "duration", required_argument, NULL, 'd' },
+	{ "timeout", required_argument, NULL, 't' },  { "nccl", required_argument, NULL, 'N' },
+	{ "log-dir", required_argument, NULL, 'l' },  { "json", no_argument, NULL, 'j' },
+	{ "help", no_argument, NULL, 'h' },	      { 0 },
 };
 
 static bool reject(const char *argument)
@@ -173,6 +171,12 @@ static bool apply(struct ry_comparison *comparison, struct selection *selection,
 	switch (key) {
 	case 'n':
 		return add_contender(comparison, optarg);
+	case 'a':
+		return ry_network_parse_abi(optarg, &comparison->abi);
+	case 'u':
+		return job->registered = true;
+	case 'G':
+		return job->graphs = true;
 	case 'r':
 		return read_count("--ranks", optarg, 2, RY_RANKS_MAX, &job->ranks);
 	case 'g':
@@ -245,6 +249,13 @@ bool ry_comparison_read_options(struct ry_comparison *comparison, int argc, char
 		return false;
 	}
 	list_cases(job, &selection);
-	return comparison->contender_count ||
-	       (add_contender(comparison, "railyard") && add_contender(comparison, "socket"));
+	if (!comparison->contender_count &&
+	    !(add_contender(comparison, "railyard") && add_contender(comparison, "socket")))
+		return false;
+	for (size_t i = 0; i < comparison->contender_count; i++) {
+		struct ry_network *network = &comparison->contenders[i].network;
+		if (!network->abi && network->kind != RY_NETWORK_SOCKET)
+			network->abi = comparison->abi;
+	}
+	return true;
 }

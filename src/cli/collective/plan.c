@@ -55,8 +55,8 @@ static const struct ry_step *add_step(struct ry_plan *plan, enum ry_group group,
 {
 	plan->slot = roundup(plan->slot, ALIGNMENT);
 	struct ry_step *step = &plan->steps[plan->step_count++];
-	*step = (struct ry_step){ group, plan->input_count, plan->slot, count };
-	plan->input_count += roundup(reads, ALIGNMENT);
+	*step = (struct ry_step){ group, plan->reads, plan->slot, count };
+	plan->reads += roundup(reads, ALIGNMENT);
 	return step;
 }
 
@@ -132,7 +132,7 @@ void ry_plan_make(struct ry_plan *plan, const struct ry_case *work, int rank, in
 	*plan = (struct ry_plan){ .pattern = work->pattern };
 	add_steps(&(struct planner){ plan, rank, ranks }, MAX(work->size / RY_ELEMENT, 1));
 	plan->slot = roundup(plan->slot, ALIGNMENT);
-	plan->input_count += ry_input_shift(SHIFTS - 1);
+	plan->input_count = plan->reads + ry_input_shift(SHIFTS - 1);
 }
 
 static bool block_matches(const uint32_t *values, struct ry_sequence expected)

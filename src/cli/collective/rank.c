@@ -8,6 +8,7 @@
 
 /* Elements of output to make room for, unless a single iteration needs more. */
 #define OUTPUT_ROOM ((size_t)64 << 20)
+#define GPU_PAGE ((size_t)2 << 20)
 
 void ry_rank_fail(const struct ry_rank *rank, const char *format, ...)
 {
@@ -65,23 +66,59 @@ void ry_rank_load(struct ry_rank *rank)
 	join(rank, RY_GROUP_ALONE, id, 1, 0);
 }
 
+/* NCCL registers a graph's buffers too, and a dma-buf can cover only whole pages of their own. */
+static CUdeviceptr allocate(struct ry_rank *rank, size_t count)
+{
+	size_t bytes = roundup(count * RY_ELEMENT, GPU_PAGE);
+	if (rank->team->job->registered) {
+		void *memory;
+		RY_NCCL(rank, ncclMemAlloc, &memory, bytes);
+		return (uintptr_t)memory;
+	}
+	CUdeviceptr address;
+	RY_CUDA(rank, cuMemAlloc, &address, bytes);
+	return address;
+}
+
+static void release(struct ry_rank *rank, CUdeviceptr address)
+{
+	if (address && rank->team->job->registered)
+		RY_NCCL(rank, ncclMemFree, (void *)(uintptr_t)address);
+	else if (address)
+		RY_CUDA(rank, cuMemFree, address);
+}
+
+/* The plugin hears of a buffer only when a collective first uses it over a connection. */
+static void register_buffers(struct ry_rank *rank, enum ry_group group)
+{
+	const CUdeviceptr buffers[RY_BUFFERS] = { rank->input, rank->output, rank->replay_input };
+	const size_t counts[RY_BUFFERS] = { rank->input_count, rank->output_count,
+					    rank->input_count };
+	for (int i = 0; i < RY_BUFFERS; i++)
+		if (buffers[i])
+			RY_NCCL(rank, ncclCommRegister, rank->comms[group],
+				(void *)(uintptr_t)buffers[i], counts[i] * RY_ELEMENT,
+				&rank->registrations[group][i]);
+}
+
 static void prepare_buffers(struct ry_rank *rank)
 {
 	const struct ry_job *job = rank->team->job;
-	size_t input_count = 0;
 	for (size_t i = 0; i < job->case_count; i++) {
 		struct ry_plan plan;
 		ry_plan_make(&plan, &job->cases[i], rank->index, job->ranks);
-		input_count = MAX(input_count, plan.input_count);
+		rank->input_count = MAX(rank->input_count, plan.input_count);
 		size_t output_count = plan.slot * ry_batch_limit(&plan, OUTPUT_ROOM);
 		rank->output_count = MAX(rank->output_count, output_count);
 	}
-	RY_CUDA(rank, cuMemAlloc, &rank->input, input_count * RY_ELEMENT);
-	RY_CUDA(rank, cuMemAlloc, &rank->output, rank->output_count * RY_ELEMENT);
+	rank->input = allocate(rank, rank->input_count);
+	rank->output = allocate(rank, rank->output_count);
+	if (job->graphs)
+		rank->replay_input = allocate(rank, rank->input_count);
 	RY_CUDA(rank, cuMemAllocHost, (void **)&rank->staging, RY_STAGING * RY_ELEMENT);
 
-	for (size_t offset = 0; offset < input_count; offset += RY_STAGING) {
-		size_t count = MIN(RY_STAGING, input_count - offset);
+	for (size_t offset = 0; offset < rank->input_count; offset += RY_STAGING) {
+		size_t count = MIN(RY_STAGING, rank->input_count - offset);
 		ry_input_fill(rank->index, offset, rank->staging, count);
 		RY_CUDA(rank, cuMemcpyHtoDAsync, rank->input + offset * RY_ELEMENT, rank->staging,
 			count * RY_ELEMENT, rank->streams[0]);
@@ -89,13 +126,11 @@ static void prepare_buffers(struct ry_rank *rank)
 	}
 }
 
-void ry_rank_connect(struct ry_rank *rank)
+static void join_all(struct ry_rank *rank)
 {
 	struct ry_team *team = rank->team;
 	int ranks = team->job->ranks;
 	bool overlap = ry_job_has(team->job, RY_OVERLAP);
-	prepare_buffers(rank);
-
 	for (unsigned group = 0; group < (overlap ? RY_GROUP_HALF : 1); group++) {
 		if (rank->index == 0)
 			RY_NCCL(rank, ncclGetUniqueId, &team->ids[group]);
@@ -110,8 +145,23 @@ void ry_rank_connect(struct ry_rank *rank)
 	team->outcome->communicators++;
 }
 
+void ry_rank_connect(struct ry_rank *rank)
+{
+	prepare_buffers(rank);
+	join_all(rank);
+	for (unsigned group = 0; rank->team->job->registered && group < RY_GROUP_ALONE; group++)
+		if (rank->comms[group])
+			register_buffers(rank, group);
+}
+
 void ry_rank_close(struct ry_rank *rank)
 {
+	ry_rank_destroy_graphs(rank); /* ncclCommDestroy waits until they are gone. */
+	for (unsigned group = 0; group < RY_GROUP_ALONE; group++)
+		for (int i = 0; i < RY_BUFFERS; i++)
+			if (rank->registrations[group][i])
+				RY_NCCL(rank, ncclCommDeregister, rank->comms[group],
+					rank->registrations[group][i]);
 	for (int group = RY_GROUPS - 1; group >= 0; group--) {
 		if (rank->comms[group])
 			RY_NCCL(rank, ncclCommDestroy, rank->comms[group]);
@@ -120,6 +170,7 @@ void ry_rank_close(struct ry_rank *rank)
 	for (int i = 0; i < ry_job_streams(rank->team->job); i++)
 		RY_CUDA(rank, cuStreamDestroy, rank->streams[i]);
 	RY_CUDA(rank, cuMemFreeHost, rank->staging);
-	RY_CUDA(rank, cuMemFree, rank->input);
-	RY_CUDA(rank, cuMemFree, rank->output);
+	release(rank, rank->input);
+	release(rank, rank->output);
+	release(rank, rank->replay_input);
 }

@@ -104,6 +104,24 @@ static bool print_figure(const struct ry_comparison *comparison, enum figure fig
 	return ry_table_finish(&table, stream) == 0;
 }
 
+static void add_outcome(struct ry_table *table, const struct ry_job *job,
+			const struct ry_contender *contender)
+{
+	const struct ry_nccl_evidence *evidence = &contender->evidence;
+	char abi[16] = "", gpudirect[80] = "", registered[80] = "";
+	if (evidence->abi)
+		(void)snprintf(abi, sizeof(abi), " v%d", evidence->abi);
+	if (evidence->gpudirect_connections)
+		(void)snprintf(gpudirect, sizeof(gpudirect),
+			       ", GPUDirect on %zu of %zu connections",
+			       evidence->gpudirect_connections, evidence->connections);
+	if (job->registered || evidence->user_registrations)
+		(void)snprintf(registered, sizeof(registered), ", %zu user-buffer registrations",
+			       evidence->user_registrations);
+	ry_table_cell(table, "every element right, over %s%s%s%s", contender->nccl_name, abi,
+		      gpudirect, registered);
+}
+
 static bool print_contenders(const struct ry_comparison *comparison, FILE *stream)
 {
 	struct ry_table table = { .alignment = "llrl" };
@@ -119,16 +137,18 @@ static bool print_contenders(const struct ry_comparison *comparison, FILE *strea
 		if (contender->error[0])
 			ry_table_cell(&table, "FAILED: %s", contender->error);
 		else
-			ry_table_cell(&table, "every element right, over %s", contender->nccl_name);
+			add_outcome(&table, &comparison->job, contender);
 	}
 	return ry_table_finish(&table, stream) == 0;
 }
 
 bool ry_comparison_print_tables(const struct ry_comparison *comparison, FILE *stream)
 {
-	(void)fprintf(stream, "NCCL %s, %d ranks on %d x %s, median of %d run%s\n\n",
+	(void)fprintf(stream, "NCCL %s, %d ranks on %d x %s, median of %d run%s%s%s\n\n",
 		      comparison->nccl_version, comparison->job.ranks, comparison->job.gpus,
-		      comparison->gpu_name, comparison->runs, comparison->runs == 1 ? "" : "s");
+		      comparison->gpu_name, comparison->runs, comparison->runs == 1 ? "" : "s",
+		      comparison->job.registered ? ", registered buffers" : "",
+		      comparison->job.graphs ? ", graph replay" : "");
 	bool printed = print_contenders(comparison, stream);
 	bool any_finished = false;
 	for (size_t i = 0; i < comparison->contender_count; i++)
@@ -160,6 +180,15 @@ static void write_result(struct ry_json *json, const struct ry_comparison *compa
 	ry_json_end_object(json);
 }
 
+static void write_evidence(struct ry_json *json, const struct ry_contender *contender)
+{
+	const struct ry_nccl_evidence *evidence = &contender->evidence;
+	ry_json_number(json, "abi", evidence->abi ? (double)evidence->abi : (double)NAN);
+	ry_json_integer(json, "connections", (int64_t)evidence->connections);
+	ry_json_integer(json, "gpudirect_connections", (int64_t)evidence->gpudirect_connections);
+	ry_json_integer(json, "user_registrations", (int64_t)evidence->user_registrations);
+}
+
 static void write_contender(struct ry_json *json, const struct ry_comparison *comparison, size_t i)
 {
 	const struct ry_contender *contender = &comparison->contenders[i];
@@ -170,6 +199,7 @@ static void write_contender(struct ry_json *json, const struct ry_comparison *co
 	ry_json_string(json, "nccl_name", failed ? NULL : contender->nccl_name);
 	ry_json_string(json, "error", failed ? contender->error : NULL);
 	ry_json_number(json, "start_s", start_seconds(comparison, contender));
+	write_evidence(json, contender);
 	ry_json_begin_array(json, "results");
 	for (size_t index = 0; !failed && index < comparison->job.case_count; index++)
 		write_result(json, comparison, i, index);
@@ -187,6 +217,8 @@ void ry_comparison_print_json(const struct ry_comparison *comparison, FILE *stre
 	ry_json_integer(&json, "gpus", comparison->job.gpus);
 	ry_json_integer(&json, "ranks", comparison->job.ranks);
 	ry_json_integer(&json, "runs", comparison->runs);
+	ry_json_bool(&json, "register", comparison->job.registered);
+	ry_json_bool(&json, "graph", comparison->job.graphs);
 	ry_json_begin_array(&json, "networks");
 	for (size_t i = 0; i < comparison->contender_count; i++)
 		write_contender(&json, comparison, i);
