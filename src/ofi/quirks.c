@@ -122,8 +122,10 @@ static const struct ry_quirks table[] = {
 	{ .provider = "udp;ofi_rxd", SLOW_SOCKETS },
 
 	/* Reaches no other host, and has no wait descriptor. An endpoint takes megabytes of
-	 * /dev/shm, and knows 256 peers at most. */
+	 * /dev/shm, and knows 256 peers at most. In 2.6 a send above 4 KiB crashes a peer in the
+	 * same process, if that peer spoke first. */
 	{ .provider = "shm",
+	  .max_send = 4096,
 	  .copies_with_cuda = true,
 	  .rank = RY_RANK_ONE_HOST,
 	  .immediate_since = ALWAYS,

@@ -148,6 +148,7 @@ static const struct {
 	{ "cxi=x", FI_VERSION(2, 6), false, false, false, 1 << 30 },
 	{ "opx=x", FI_VERSION(2, 3), false, false, false, 1 << 30 },
 	{ "opx=x", FI_VERSION(2, 4), false, true, false, 1 << 30 },
+	{ "shm=x", FI_VERSION(2, 6), true, true, false, 4096 },
 	{ "new=x", FI_VERSION(2, 6), false, false, false, 1 << 30 },
 };
 
