@@ -15,6 +15,7 @@ struct ry_fabric {
 	const struct ry_quirks *quirks;
 	struct fid_fabric *fid; /* Open while there are users. Both are under endpoint.c's lock. */
 	unsigned users;
+	struct ry_endpoint *retired; /* Never polled again, and closed with the last user. */
 };
 
 struct ry_endpoint {
@@ -33,6 +34,7 @@ struct ry_endpoint {
 	int wait_fd;
 	struct ry_mr *registrations;
 	struct ry_address address;
+	struct ry_endpoint *next_retired;
 };
 
 /* An incoming lane that stops short of its options and fi_enable, to ask the provider about them.

@@ -51,7 +51,8 @@ struct ry_quirks {
 	bool ip_interfaces;	  /* Its domains are the kernel's network interfaces. */
 	bool waitable;		  /* Its wait descriptor tells of all work, connections included. */
 	bool shares_domain_state; /* Keep its own locks on, and close one domain at a time. */
-	bool resolves_writers;	  /* See struct ry_traits. */
+	bool lends_mapping; /* Closing an endpoint unmaps memory that this process's others use. */
+	bool resolves_writers; /* See struct ry_traits. */
 };
 
 /* Never NULL: an unknown provider gets cautious values. */

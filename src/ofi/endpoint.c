@@ -204,22 +204,54 @@ static void close_domain(struct ry_endpoint *endpoint)
 		fi_close(&endpoint->domain->fid);
 }
 
+static void release(struct ry_endpoint *endpoint)
+{
+	ry_landing_free(endpoint->landing);
+	fi_freeinfo(endpoint->info);
+	free(endpoint);
+}
+
+static void leave_fabric(struct ry_fabric *fabric)
+{
+	if (--fabric->users)
+		return;
+	while (fabric->retired) {
+		struct ry_endpoint *endpoint = fabric->retired;
+		fabric->retired = endpoint->next_retired;
+		close_domain(endpoint);
+		release(endpoint);
+	}
+	fi_close(&fabric->fid->fid);
+}
+
+static void retire(struct ry_endpoint *endpoint)
+{
+	struct ry_fabric *fabric = endpoint->nic->fabric;
+	deregister_all(endpoint);
+	pthread_mutex_lock(&opening);
+	endpoint->next_retired = fabric->retired;
+	fabric->retired = endpoint;
+	leave_fabric(fabric);
+	pthread_mutex_unlock(&opening);
+}
+
 void ry_endpoint_close(struct ry_endpoint *endpoint)
 {
 	if (!endpoint)
 		return;
-	/* Closing can take seconds, so it holds up other threads only where it must. */
 	struct ry_fabric *fabric = endpoint->nic->fabric;
+	if (fabric->quirks->lends_mapping && endpoint->ep) {
+		retire(endpoint);
+		return;
+	}
+	/* Closing can take seconds, so it holds up other threads only where it must. */
 	if (!fabric->quirks->shares_domain_state)
 		close_domain(endpoint);
 	pthread_mutex_lock(&opening);
 	if (fabric->quirks->shares_domain_state)
 		close_domain(endpoint);
-	if (endpoint->fabric && !--fabric->users)
-		fi_close(&fabric->fid->fid);
+	if (endpoint->fabric)
+		leave_fabric(fabric);
 	pthread_mutex_unlock(&opening);
-
-	ry_landing_free(endpoint->landing);
-	fi_freeinfo(endpoint->info);
-	free(endpoint);
+	release(endpoint);
 }

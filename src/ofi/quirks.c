@@ -126,6 +126,7 @@ static const struct ry_quirks table[] = {
 	 * same process, if that peer spoke first. */
 	{ .provider = "shm",
 	  .max_send = 4096,
+	  .lends_mapping = true,
 	  .copies_with_cuda = true,
 	  .rank = RY_RANK_ONE_HOST,
 	  .immediate_since = ALWAYS,
