@@ -5,8 +5,11 @@
 #include "engine/engine.h"
 #include "nccl/net.h"
 
-/* Replaces the list, and tests what is on it; no engine may be open. */
-int ry_devices_discover(const struct ry_settings *settings);
+/* Replaces the list; no engine may be open. */
+int ry_devices_discover(void);
+
+/* Tests the new list, and sets the defaults for NCCL that follow. Empties the list on failure. */
+int ry_devices_examine(const struct ry_settings *settings);
 
 int ry_devices_count(void);
 int ry_devices_properties(int device, struct ry_nccl_properties_v12 *properties);

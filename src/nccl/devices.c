@@ -28,30 +28,30 @@ static void store(char *stored, size_t size, const char *text)
 		(void)snprintf(stored, size, "%s", text);
 }
 
-static int examine(const struct ry_settings *settings)
-{
-	int error = ry_selftest_bulk(&list, settings);
-	if (!error)
-		error = ry_selftest_gpu(&list, settings);
-	return error ? error : ry_protocols_settle(&list, &ll128);
-}
-
-int ry_devices_discover(const struct ry_settings *settings)
+int ry_devices_discover(void)
 {
 	ry_nics_free(&list);
 	list = (struct ry_nic_list){ 0 };
 	int error = ry_nics_discover(&list);
-	if (!error)
-		error = examine(settings);
-	if (error)
-		ry_nics_free(&list);
-	ry_memory_adopt(&list);
 	for (int i = 0; i < ry_devices_count(); i++) {
 		const struct ry_nic *nic = &list.nics[i];
 		store(strings[i].name, sizeof(strings[i].name), nic->name);
 		store(strings[i].pci_path, sizeof(strings[i].pci_path),
 		      nic->pci_path ? nic->pci_path : "");
 	}
+	return error;
+}
+
+int ry_devices_examine(const struct ry_settings *settings)
+{
+	int error = ry_selftest_bulk(&list, settings);
+	if (!error)
+		error = ry_selftest_gpu(&list, settings);
+	if (!error)
+		error = ry_protocols_settle(&list, &ll128);
+	if (error)
+		ry_nics_free(&list);
+	ry_memory_adopt(&list);
 	return error;
 }
 

@@ -78,7 +78,7 @@ static int discover_with_defaults(void)
 	ry_platform_read(&platform, "/sys");
 	int error = ry_platform_prepare(&platform);
 	if (!error)
-		error = ry_devices_discover(&settings);
+		error = ry_devices_discover();
 	if (!error)
 		error = ry_devices_rails(0, &config);
 	return error ? error : ry_platform_settle(&platform, config.nics[0]->provider);
@@ -89,6 +89,8 @@ static int start(void)
 	ry_host_read(&host);
 	process_ranks = 1;
 	int error = ry_settings_read(&settings, environ) ? -EDOM : discover_with_defaults();
+	if (!error)
+		error = ry_devices_examine(&settings);
 	started = !error;
 	if (started)
 		announce();

@@ -85,5 +85,5 @@ int ry_protocols_settle(const struct ry_nic_list *list, enum ry_ll128 *ll128)
 	}
 	int error = settle_ll128(list->nics[0].provider, gpu, gpu && !unordered, ll128);
 	/* The property that says the same came only with ABI v9. */
-	return error || !flush ? error : set_default("NCCL_NET_FORCE_FLUSH", "1");
+	return error ? error : set_default("NCCL_NET_FORCE_FLUSH", flush ? "1" : NULL);
 }

@@ -87,6 +87,8 @@ const char *ry_nic_gpu_objection(const struct ry_nic *nic)
 	const struct ry_quirks *quirks = nic->fabric->quirks;
 	if (quirks->gpu)
 		return NULL;
+	if (quirks->ip_interfaces)
+		return "sockets cannot reach GPU memory";
 	return quirks->copies_with_cuda
 		       ? "the provider copies GPU memory with CUDA calls, which can deadlock under "
 			 "NCCL's kernels"

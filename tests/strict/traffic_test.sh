@@ -37,8 +37,9 @@ under() {
 }
 
 efa='efa \(libfabric 2.6\), rails rdmap0s0-rdm'
-immediates='.* writes=[1-9][0-9]* immediates=[1-9]'
-notices='.* writes=[1-9][0-9]* immediates=0'
+# The self-test accounts for a few of each.
+immediates='.* writes=[1-9][0-9]+ immediates=[1-9][0-9]'
+notices='.* writes=[1-9][0-9]+ immediates=0'
 
 scenarios=() # all of them
 under efa-direct "$efa" "$immediates"
@@ -50,6 +51,8 @@ scenarios=(mixed_in_one_thread communicators_in_two_processes)
 under efa-direct-rx-cq-data "$efa" "$immediates"
 under efa-both "$efa.*rdmap1s0-rdm" "rail=1$immediates" STRICT_RAILS=2
 under cxi 'cxi .*cxi1' "rail=1$notices" STRICT_RAILS=2 RAILYARD_LANES=2
+under cxi-writedata cxi "$immediates" FI_CXI_ENABLE_WRITEDATA=1
+under opx-lost-immediate 'opx .*bulk by notice' "$notices"
 under opx-stub 'opx \(libfabric 1.22\), rails hfi1_0' "$notices"
 under efa "$efa" "$immediates.* faults=[1-9]" STRICT_FAULTS=30
 under cxi cxi "$notices.* faults=[1-9]" STRICT_FAULTS=30

@@ -96,6 +96,10 @@ static const struct {
 	{ "RAILYARD_PEER_TIMEOUT=never", AT(peer_timeout), 0 },
 	{ "RAILYARD_PEER_TIMEOUT=0", AT(peer_timeout), 0 },
 	{ "RAILYARD_PEER_TIMEOUT=default", AT(peer_timeout), 30 },
+	{ "RAILYARD_REQUIRE=gpudirect", AT(require), RY_REQUIRE_GPUDIRECT },
+	{ "RAILYARD_REQUIRE=\"GPUDirect, gpudirect,\"", AT(require), RY_REQUIRE_GPUDIRECT },
+	{ "RAILYARD_REQUIRE=none", AT(require), 0 },
+	{ "RAILYARD_REQUIRE=off", AT(require), 0 },
 };
 
 START_TEST(a_good_value_reaches_its_field_in_silence)
@@ -124,6 +128,8 @@ static const struct complaint refused[] = {
 	{ "RAILYARD_BULK=1", "auto, immediate or notice" },
 	{ "RAILYARD_BATCH=2", "auto, no or yes" },
 	{ "RAILYARD_PEER_TIMEOUT=soon", "never or a time" },
+	{ "RAILYARD_REQUIRE=gpudirect,magic", "joined by commas: gpudirect" },
+	{ "RAILYARD_REQUIRE=1", "'1'" },
 };
 
 START_TEST(a_bad_value_is_an_error_that_says_what_is_accepted)

@@ -3,6 +3,7 @@
 
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stdlib.h>
 
 #define GPUS 2
 #define STACK_DEPTH 8
@@ -57,11 +58,15 @@ CUresult cuDeviceGetAttribute(int *value, int attribute, CUdevice device)
 {
 	switch (attribute) {
 	case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED:
-	case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS:
 	case CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED:
 		*value = 1;
 		break;
+	case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS:
+		*value = !getenv("FAKE_CUDA_CANNOT_FLUSH");
+		break;
 	case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING:
+		*value = getenv("FAKE_CUDA_ORDERS_WRITES") ? 100 : 0;
+		break;
 	case CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID:
 		*value = 0;
 		break;

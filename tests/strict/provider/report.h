@@ -24,6 +24,7 @@ void strict_fill_gaps(void *table, size_t bytes);
 
 #define STRICT_COUNTERS(X) \
 	X(endpoints) \
+	X(low_latency_endpoints) \
 	X(host_registrations) \
 	X(peermem_registrations) \
 	X(dmabuf_registrations) \

@@ -1,0 +1,117 @@
+/* The gpu layer on the fake CUDA driver. */
+#include "config.h"
+#include "gpu/gpu.h"
+#include "strict/cuda/driver.h"
+#include "support/suite.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+
+static struct ry_gpu_sample sample;
+static char reason[RY_GPU_REASON_MAX];
+
+static bool has_context(int device)
+{
+	unsigned flags;
+	int active;
+	return !cuDevicePrimaryCtxGetState(device, &flags, &active) && active;
+}
+
+#ifdef HAVE_CUDA
+static void use_gpu(int device, bool in_this_thread)
+{
+	CUcontext context;
+	ck_assert(!cuInit(0) && !cuDevicePrimaryCtxRetain(&context, device));
+	ck_assert(!in_this_thread || !cuCtxSetCurrent(context));
+}
+
+START_TEST(a_process_that_uses_no_gpu_is_left_so)
+{
+	int count;
+	ck_assert(!_i || !cuInit(0));
+	ck_assert_int_eq(ry_gpu_sample_open(&sample, false, reason), -ENODEV);
+	ck_assert_str_eq(reason, "this process uses no GPU");
+	ck_assert(!has_context(0) && !has_context(1));
+	ck_assert_int_eq(cuDeviceGetCount(&count), _i ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED);
+}
+END_TEST
+
+START_TEST(the_sample_is_on_the_gpu_in_use_and_leaves_no_trace)
+{
+	CUcontext before, after;
+	struct ry_gpu_place place;
+	use_gpu(1, _i);
+	cuCtxGetCurrent(&before);
+	ck_assert_int_eq(ry_gpu_sample_open(&sample, true, reason), 0);
+	ck_assert(sample.device == 1 && sample.can_flush && !has_context(0));
+	ck_assert_int_eq(ry_gpu_locate(sample.start, sample.length, &place), 0);
+	ck_assert_int_eq(place.device, 1);
+	struct ry_gpu_sample was = sample;
+	ck_assert_int_ge(fcntl(was.dmabuf_fd, F_GETFD), 0);
+
+	ry_gpu_sample_close(&sample);
+	ck_assert_int_eq(fcntl(was.dmabuf_fd, F_GETFD), -1);
+	ck_assert_int_eq(ry_gpu_locate(was.start, 1, &place), -EFAULT);
+	ck_assert_int_eq(ry_gpu_flush(1), 0);
+	cuCtxGetCurrent(&after);
+	ck_assert_ptr_eq(after, before);
+	ck_assert(!cuDevicePrimaryCtxRelease_v2(1) && !has_context(1));
+}
+END_TEST
+
+START_TEST(a_context_made_for_the_sample_ends_with_it)
+{
+	ck_assert_int_eq(ry_gpu_sample_open(&sample, true, reason), 0);
+	ck_assert(has_context(0));
+	ry_gpu_sample_close(&sample);
+	ck_assert(!has_context(0));
+}
+END_TEST
+
+START_TEST(only_whole_ranges_of_gpu_memory_are_located)
+{
+	struct ry_gpu_place first, second;
+	use_gpu(0, true);
+	ck_assert_int_eq(ry_gpu_sample_open(&sample, false, reason), 0);
+	ck_assert_int_eq(ry_gpu_locate(reason, 1, &first), -EFAULT);
+	ck_assert_int_eq(ry_gpu_locate(sample.start, sample.length + 1, &first), -EFAULT);
+	ck_assert_int_eq(ry_gpu_locate(sample.start, SIZE_MAX, &first), -EFAULT);
+	ck_assert_int_eq(ry_gpu_locate(sample.start, sample.length, &first), 0);
+	ry_gpu_sample_close(&sample);
+	ck_assert_int_eq(ry_gpu_sample_open(&sample, false, reason), 0);
+	ck_assert_int_eq(ry_gpu_locate(sample.start, sample.length, &second), 0);
+	ck_assert(first.identity && second.identity && first.identity != second.identity);
+	ry_gpu_sample_close(&sample);
+}
+END_TEST
+
+static void add_tests(TCase *tests)
+{
+	tcase_add_loop_test(tests, a_process_that_uses_no_gpu_is_left_so, 0, 2);
+	tcase_add_loop_test(tests, the_sample_is_on_the_gpu_in_use_and_leaves_no_trace, 0, 2);
+	tcase_add_test(tests, a_context_made_for_the_sample_ends_with_it);
+	tcase_add_test(tests, only_whole_ranges_of_gpu_memory_are_located);
+}
+#else
+START_TEST(a_build_without_cuda_says_so)
+{
+	ck_assert_int_eq(ry_gpu_sample_open(&sample, true, reason), -ENOSYS);
+	ck_assert(strstr(reason, "--with-cuda") && !has_context(0));
+}
+END_TEST
+
+static void add_tests(TCase *tests)
+{
+	tcase_add_test(tests, a_build_without_cuda_says_so);
+}
+#endif
+
+int main(void)
+{
+	Suite *suite = suite_create("the GPU's driver");
+	TCase *tests = tcase_create("driver");
+	add_tests(tests);
+	suite_add_tcase(suite, tests);
+	return ry_run_suite(suite);
+}
