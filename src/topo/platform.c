@@ -19,11 +19,12 @@
 #define USERFAULTFD_USER_MODE_ONLY 1 /* Older kernels' headers lack it. */
 #define LIST_BYTES 500
 
-#define EACH_STRING(item, list) for (const char *const *item = (list); (item) && *(item); (item)++)
+#define EACH_STRING(item, list) \
+	for (const char *const *(item) = (list); (item) && *(item); (item)++)
 #define EACH_PROFILE(profile) \
-	for (const struct ry_profile *profile = ry_profiles; (profile)->name; (profile)++)
+	for (const struct ry_profile *(profile) = ry_profiles; (profile)->name; (profile)++)
 #define EACH_DEFAULT(row, profile) \
-	for (const struct ry_default *row = (profile)->defaults; (row)->name; (row)++)
+	for (const struct ry_default *(row) = (profile)->defaults; (row)->name; (row)++)
 
 static bool is_named(const char *provider, const char *text, size_t length)
 {

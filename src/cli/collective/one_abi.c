@@ -9,8 +9,9 @@
 #include <string.h>
 
 typedef void table(void);
+typedef table *table_address;
 
-static table *find_table(const char *version, const char *symbol)
+static table_address find_table(const char *version, const char *symbol)
 {
 	const char *path = getenv(RY_ONE_ABI_PLUGIN), *wanted = getenv(RY_ONE_ABI_VERSION);
 	if (!path || !wanted || strcmp(wanted, version) != 0)
@@ -19,11 +20,11 @@ static table *find_table(const char *version, const char *symbol)
 	void *found = plugin ? dlsym(plugin, symbol) : NULL;
 	if (!found)
 		(void)fprintf(stderr, "railyard: %s\n", dlerror());
-	return (table *)found;
+	return (table_address)found;
 }
 
 #define OFFER(version) \
-	__attribute__((used)) static table *resolve_##version(void) \
+	__attribute__((used)) static table_address resolve_##version(void) \
 	{ \
 		return find_table(#version, "ncclNetPlugin_v" #version); \
 	} \
