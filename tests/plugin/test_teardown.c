@@ -1,5 +1,8 @@
 /* Closing, in order or in the middle of things. */
+#include <signal.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/time.h>
 #include <unistd.h>
 
 #include "plugin/rig/cases.h"
@@ -232,6 +235,70 @@ START_TEST(aborting_a_communicator_spares_the_others_and_leaks_nothing)
 }
 END_TEST
 
+/* The receiver grants ahead and stops, so its chunks are under way when the sender aborts. */
+static void receive_across_a_pause(int line, int variant)
+{
+	(void)variant;
+	ry_load(RY_NET_ABI_NEWEST);
+	void *context = ry_communicator_open();
+	struct ry_end end = ry_end_open(context, line, false, LINK_BYTES);
+	struct ry_parcel message = ry_nth(0, RY_LARGE);
+	ry_pass_each_kind(&end);
+	void *request = ry_post(&end, message);
+	ry_expect_pending(request);
+	ry_meet(line);
+	int size;
+	if (ry_outcome(request, &size) == RY_NCCL_SUCCESS)
+		ry_retire(&end, message, size);
+	ry_end_close(&end);
+	ry_communicator_close(context);
+}
+
+START_TEST(what_an_aborted_sender_writes_next_is_never_delivered)
+{
+	struct ry_process peer = ry_process_start(receive_across_a_pause, 0);
+	ry_load(RY_NET_ABI_NEWEST);
+	void *context = ry_communicator_open();
+	struct ry_end end = ry_end_open(context, peer.line, true, LINK_BYTES);
+	ry_pass_each_kind(&end);
+	ry_meet(peer.line);
+	ry_process_signal(peer, SIGSTOP);
+	ry_expect_pending(ry_post(&end, ry_nth(0, RY_LARGE)));
+	RY_OK(ry_net_dereg_mr(&ry_plugin, end.comm, end.region));
+	memset(end.memory, 0xdd, end.bytes);
+	ry_process_signal(peer, SIGCONT);
+	ry_process_join(peer);
+	end.region = NULL;
+	ry_end_close(&end);
+	ry_communicator_close(context);
+}
+END_TEST
+
+static void exit_now(int signal)
+{
+	(void)signal;
+	exit(0); /* NOLINT(bugprone-signal-handler,cert-sig30-c): programs do, so we must cope. */
+}
+
+/* Nearly all of a polling thread's time is spent under the plugin's lock. */
+static void poll_until_signalled(int line, int variant)
+{
+	(void)line, (void)variant;
+	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, LINK_BYTES);
+	void *request = ry_post(&pair.link.receiver, ry_nth(0, RY_SMALL));
+	RY_EXPECT(signal(SIGVTALRM, exit_now) != SIG_ERR, "no handler");
+	setitimer(ITIMER_VIRTUAL, &(struct itimerval){ .it_value.tv_usec = 20000 }, NULL);
+	for (int done = 0; !done;)
+		RY_OK(ry_net_test(&ry_plugin, request, &done, NULL));
+	RY_FAIL("a receive finished with no send");
+}
+
+START_TEST(exit_from_a_signal_handler_does_not_wait_for_its_own_thread)
+{
+	ry_process_join(ry_process_start(poll_until_signalled, 0));
+}
+END_TEST
+
 int main(void)
 {
 	const struct ry_case cases[] = {
@@ -239,6 +306,8 @@ int main(void)
 		{ a_request_that_a_closed_peer_can_never_answer_fails, 4 },
 		{ an_abort_frees_the_buffer_at_once_fails_the_peer_and_spares_other_comms, 8 },
 		{ a_receive_that_was_aborted_before_its_send_is_never_written, 2 },
+		{ what_an_aborted_sender_writes_next_is_never_delivered, 1 },
+		{ exit_from_a_signal_handler_does_not_wait_for_its_own_thread, 2 },
 		{ aborting_a_communicator_spares_the_others_and_leaks_nothing, 2 },
 	};
 	return ry_run_cases("teardown", cases, RY_COUNT(cases));

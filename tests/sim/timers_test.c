@@ -1,0 +1,225 @@
+/* Deadlines and lingering, which on a simulated clock can be tested exactly. */
+#include "base/system.h"
+#include "sim/job.h"
+#include "support/suite.h"
+
+#include <errno.h>
+
+#define TIMEOUT (30 * RY_SECOND)
+
+static struct ry_engine *ours, *theirs;
+static const int communicators[2];
+static char memory[100000];
+
+struct link {
+	struct ry_comm *sender, *receiver;
+};
+
+static void allow_any_access(const void *start, size_t length, bool receiving)
+{
+	(void)start, (void)length, (void)receiving;
+}
+
+static void make_two_engines(uint64_t seed)
+{
+	sim_make_world(seed, false);
+	sim.check_access = allow_any_access;
+	ck_assert(!sim_add_engine() && !sim_add_engine());
+	ours = sim_engines[0];
+	theirs = sim_engines[1];
+}
+
+static void pass(uint64_t time)
+{
+	for (uint64_t end = sim.now + time; sim.now < end;)
+		ry_sleep(2 * RY_MS);
+}
+
+static struct link join(struct ry_engine *from, struct ry_engine *to, const void *owner)
+{
+	char handle[RY_HANDLE_BYTES];
+	struct ry_listener *listener;
+	struct link link = { 0 };
+	SIM_REQUIRE(!ry_listen(to, owner, handle, &listener));
+	for (; !link.sender; ry_sleep(RY_MS))
+		SIM_REQUIRE(!ry_connect(from, owner, handle, &link.sender));
+	SIM_REQUIRE(!ry_accept(listener, &link.receiver) && link.receiver);
+	ry_listener_close(listener);
+	return link;
+}
+
+static int outcome(struct ry_request *request)
+{
+	int done = 0, error = 0;
+	for (uint64_t began = sim.now; !error && !done; ry_sleep(RY_MS)) {
+		SIM_REQUIRE(request && sim.now - began < 2 * TIMEOUT);
+		error = ry_test(request, &done, NULL);
+	}
+	return error;
+}
+
+static struct ry_request *post_send(struct ry_comm *comm, size_t size, struct ry_region *region)
+{
+	struct ry_request *request;
+	SIM_REQUIRE(!ry_send(comm, memory, size, 0, region, &request));
+	return request;
+}
+
+static struct ry_request *post_receive(struct ry_comm *comm, size_t size, void *region)
+{
+	struct ry_request *request;
+	SIM_REQUIRE(
+		!ry_receive(comm, 1, (void *[]){ memory }, &size, (int[]){ 0 }, &region, &request));
+	return request;
+}
+
+static struct ry_region *register_memory(struct ry_comm *comm)
+{
+	struct ry_region *region;
+	SIM_REQUIRE(!ry_register(
+		comm, &(struct ry_memory){ .start = memory, .length = sizeof(memory) }, &region));
+	return region;
+}
+
+START_TEST(a_pending_receive_fails_at_the_timeout)
+{
+	make_two_engines(_i);
+	struct link link = join(theirs, ours, NULL);
+	pass(TIMEOUT);
+	sim_stopped = theirs;
+	uint64_t began = sim.now;
+	ck_assert_int_eq(outcome(post_receive(link.receiver, 0, NULL)), -EREMOTEIO);
+	ck_assert(sim.now - began >= TIMEOUT && sim.now - began < TIMEOUT + RY_SECOND);
+	sim_end_world();
+}
+END_TEST
+
+START_TEST(a_send_that_keeps_being_declined_fails_too)
+{
+	make_two_engines(_i);
+	struct link link = join(ours, theirs, NULL);
+	sim_stopped = theirs;
+	int error = 0;
+	for (uint64_t began = sim.now; !error; ry_sleep(RY_MS)) {
+		struct ry_request *request;
+		SIM_REQUIRE(sim.now - began < TIMEOUT + RY_SECOND);
+		error = ry_send(link.sender, NULL, 0, 0, NULL, &request);
+		if (request)
+			error = outcome(request);
+	}
+	ck_assert_int_eq(error, -EREMOTEIO);
+	sim_end_world();
+}
+END_TEST
+
+START_TEST(a_peer_that_stops_while_nothing_waits_for_it_may_return)
+{
+	make_two_engines(_i);
+	struct link link = join(ours, theirs, NULL);
+	sim_stopped = theirs;
+	ck_assert_int_eq(outcome(post_send(link.sender, 0, NULL)), 0);
+	pass(2 * TIMEOUT + RY_SECOND);
+	sim_stopped = NULL;
+	ck_assert_int_eq(outcome(post_send(link.sender, 0, NULL)), 0);
+	for (int i = 0; i < 2; i++)
+		ck_assert_int_eq(outcome(post_receive(link.receiver, 0, NULL)), 0);
+	sim_end_world();
+}
+END_TEST
+
+START_TEST(a_job_that_is_suspended_as_a_whole_carries_on)
+{
+	make_two_engines(_i);
+	struct link link = join(theirs, ours, NULL);
+	struct ry_request *receive = post_receive(link.receiver, 0, NULL);
+	pass(RY_SECOND);
+	sim.now += 10 * TIMEOUT;
+	pass(RY_SECOND);
+	post_send(link.sender, 0, NULL);
+	ck_assert_int_eq(outcome(receive), 0);
+	sim_end_world();
+}
+END_TEST
+
+static const struct {
+	bool aborts, in_another_communicator, exits_with_a_receive;
+	uint64_t linger;
+} endings[] = {
+	{ .linger = 2 * RY_SECOND },
+	{ .aborts = true, .linger = 50 * RY_MS },
+	{ .aborts = true, .in_another_communicator = true, .linger = 2 * RY_SECOND },
+	{ .exits_with_a_receive = true, .linger = 2 * RY_SECOND },
+};
+
+START_TEST(only_its_own_abort_cuts_a_communicators_linger_short)
+{
+	make_two_engines(1);
+	struct link out = join(ours, theirs, &communicators[0]);
+	struct link in = join(theirs, ours, &communicators[endings[_i].in_another_communicator]);
+	sim_stopped = theirs;
+	ck_assert_int_eq(outcome(post_send(out.sender, 0, NULL)), 0);
+	if (endings[_i].aborts || endings[_i].exits_with_a_receive)
+		post_receive(in.receiver, 0, NULL);
+	if (endings[_i].aborts)
+		ry_comm_close(in.receiver);
+	uint64_t began = sim.now;
+	sim_close_engine(0);
+	ck_assert_uint_eq((sim.now - began) / RY_MS, endings[_i].linger / RY_MS);
+	sim_end_world();
+}
+END_TEST
+
+START_TEST(a_run_of_aborts_takes_one_fence)
+{
+	make_two_engines(_i);
+	struct link links[100];
+	for (int i = 0; i < RY_ROWS(links); i++) {
+		links[i] = join(theirs, ours, NULL);
+		struct ry_region *region = register_memory(links[i].receiver);
+		struct ry_request *first = post_receive(links[i].receiver, sizeof(memory), region);
+		post_receive(links[i].receiver, sizeof(memory), region); /* It is granted ahead. */
+		post_send(links[i].sender, sizeof(memory), register_memory(links[i].sender));
+		SIM_REQUIRE(!outcome(first));
+	}
+	pass(RY_SECOND);
+	for (int i = 0; i < RY_ROWS(links); i++, pass(RY_MS))
+		ry_comm_close(links[i].receiver);
+	struct ry_counters counters;
+	ry_engine_counters(ours, &counters);
+	ck_assert_uint_eq(counters.fences, 1);
+	sim_end_world();
+}
+END_TEST
+
+START_TEST(a_connect_given_up_in_mid_air_fails_the_receiver)
+{
+	make_two_engines(_i);
+	char handle[RY_HANDLE_BYTES];
+	struct ry_listener *listener;
+	struct ry_comm *comm;
+	sim.weather.refusal = 0;
+	ck_assert(!ry_listen(theirs, NULL, handle, &listener));
+	ck_assert(!ry_connect(ours, &communicators[0], handle, &comm) && !comm);
+	ry_engine_evict(ours, &communicators[0]);
+	pass(RY_SECOND);
+	ck_assert(!ry_accept(listener, &comm) && comm);
+	ck_assert_int_eq(outcome(post_receive(comm, 0, NULL)), -EREMOTEIO);
+	sim_end_world();
+}
+END_TEST
+
+int main(void)
+{
+	Suite *suite = suite_create("timers");
+	TCase *tests = tcase_create("timers");
+	tcase_add_loop_test(tests, a_pending_receive_fails_at_the_timeout, 1, 3);
+	tcase_add_loop_test(tests, a_send_that_keeps_being_declined_fails_too, 1, 5);
+	tcase_add_loop_test(tests, a_peer_that_stops_while_nothing_waits_for_it_may_return, 1, 3);
+	tcase_add_loop_test(tests, a_job_that_is_suspended_as_a_whole_carries_on, 1, 3);
+	tcase_add_loop_test(tests, only_its_own_abort_cuts_a_communicators_linger_short, 0,
+			    RY_ROWS(endings));
+	tcase_add_loop_test(tests, a_run_of_aborts_takes_one_fence, 1, 3);
+	tcase_add_loop_test(tests, a_connect_given_up_in_mid_air_fails_the_receiver, 1, 3);
+	suite_add_tcase(suite, tests);
+	return ry_run_suite(suite);
+}
