@@ -9,7 +9,7 @@
 
 #define LINK_BYTES ry_room_for(1, RY_LARGE)
 #define PARTING_COUNT 40
-#define PARTING_SIZE (4 * RY_KIB)
+#define PARTING_SIZE (3 * RY_KIB) /* eager on every provider */
 
 enum departure {
 	CLOSES,
