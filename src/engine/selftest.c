@@ -6,22 +6,23 @@
 
 #include <errno.h>
 
+/* That allows messages of 64 MiB, well beyond NCCL's steps through its own buffers. */
+#define WRITE_MIN RY_MIB
+
 static int check_limits(const struct ry_nic *nic, const struct ry_settings *settings)
 {
+	const struct ry_traits *traits = &nic->traits;
+	if (traits->max_send < RY_MIN_PACKET || traits->max_write < WRITE_MIN) {
+		RY_WARN("cannot use %s: provider %s sends at most %zu bytes at once and writes at most "
+			"%zu, and 4 KiB and 1 MiB are needed. Choose another with FI_PROVIDER.",
+			nic->name, nic->provider, traits->max_send, traits->max_write);
+		return -EMSGSIZE;
+	}
 	uint32_t smallest = settings->chunk == RY_AUTO ? 1 : (uint32_t)settings->chunk;
-	uint32_t largest = ry_chunk_size(RY_MAX_MESSAGE, 1, smallest);
-	if (nic->traits.max_send < RY_MIN_PACKET)
-		RY_WARN("cannot use %s: provider %s sends at most %zu bytes at once, and %d are needed. "
-			"Choose another with FI_PROVIDER.",
-			nic->name, nic->provider, nic->traits.max_send, RY_MIN_PACKET);
-	else if (nic->traits.max_write < largest)
-		RY_WARN("cannot use %s: provider %s writes at most %zu bytes at once, and %u are needed. %s.",
-			nic->name, nic->provider, nic->traits.max_write, largest,
-			nic->traits.max_write < ry_chunk_size(RY_MAX_MESSAGE, 1, 1)
-				? "Choose another with FI_PROVIDER"
-				: "Lower RAILYARD_CHUNK");
-	else
+	if (ry_chunk_size(ry_largest_message(traits->max_write), 1, smallest) <= traits->max_write)
 		return 0;
+	RY_WARN("cannot use %s: provider %s writes at most %zu bytes at once. Lower RAILYARD_CHUNK.",
+		nic->name, nic->provider, traits->max_write);
 	return -EMSGSIZE;
 }
 

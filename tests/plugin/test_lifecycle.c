@@ -15,11 +15,15 @@ START_TEST(one_line_at_start_gives_version_provider_rails_lanes_and_memory)
 	ry_set("RAILYARD_LANES", "3");
 	struct ry_pair pair = ry_pair_open(new_and_old_abi[_i], LINK_BYTES);
 	ry_transfer_each_kind(&pair.link);
-	ck_assert_int_eq(ry_logged(RY_LOGGED_ANY, "."), 1);
-	const char *const parts[] = { PACKAGE_VERSION, "\\<(net|tcp)\\>", "rail\\>|rails\\>",
-				      "\\<lo\\>",      "lanes[^,]* 3",	  "host" };
-	for (int i = 0; i < RY_COUNT(parts); i++)
-		RY_EXPECT(ry_logged(RY_LOGGED_INFO, parts[i]) == 1, "the line lacks %s", parts[i]);
+	const char *const lines[] = {
+		PACKAGE_VERSION ", provider (net|tcp) .*rails lo, lanes[^,]* 3, .*memory host$",
+		"platform ",
+		"no GPUDirect ",
+	};
+	ck_assert_int_eq(ry_logged(RY_LOGGED_ANY, "."), RY_COUNT(lines));
+	for (int i = 0; i < RY_COUNT(lines); i++)
+		RY_EXPECT(ry_logged(RY_LOGGED_INFO, lines[i]) == 1, "no one line says %s",
+			  lines[i]);
 	ry_pair_close(&pair);
 }
 END_TEST

@@ -3,6 +3,7 @@
 #include "engine/selftest.h"
 #include "nccl/protocols.h"
 #include "ofi/rig.h"
+#include "proto/stripe.h"
 #include "support/suite.h"
 
 #include <errno.h>
@@ -91,8 +92,10 @@ static const struct {
 	{ 4096, 32 * RY_MIB, RY_AUTO, NULL },
 	{ 4096, 64 * RY_MIB, 64 * RY_MIB, NULL },
 	{ 4095, SIZE_MAX, RY_AUTO, "sends at most 4095 bytes" },
-	{ 4096, 32 * RY_MIB - 1, RY_AUTO, "33554432 are needed. Choose another" },
-	{ 4096, 32 * RY_MIB, 64 * RY_MIB, "67108864 are needed. Lower RAILYARD_CHUNK" },
+	{ 4096, 8 * RY_MIB, RY_AUTO, NULL },
+	{ 4096, RY_MIB + 1, RY_AUTO, NULL },
+	{ 4096, RY_MIB - 1, RY_AUTO, "writes at most 1048575," },
+	{ 4096, 32 * RY_MIB, 64 * RY_MIB, "33554432 bytes at once. Lower RAILYARD_CHUNK" },
 };
 
 START_TEST(a_provider_with_too_small_limits_is_refused)
@@ -110,6 +113,13 @@ START_TEST(a_provider_with_too_small_limits_is_refused)
 }
 END_TEST
 
+START_TEST(a_message_is_at_most_64_writes)
+{
+	ck_assert_uint_eq(ry_largest_message(8 * RY_MIB + 127), 512 * RY_MIB);
+	ck_assert_uint_eq(ry_largest_message(SIZE_MAX), INT32_MAX);
+}
+END_TEST
+
 int main(void)
 {
 	Suite *suite = suite_create("decisions at start-up");
@@ -118,6 +128,7 @@ int main(void)
 	tcase_add_loop_test(tests, ll128_needs_order_on_every_nic_that_reaches_a_gpu, 0,
 			    RY_ROWS(policies));
 	tcase_add_loop_test(tests, a_provider_with_too_small_limits_is_refused, 0, RY_ROWS(limits));
+	tcase_add_test(tests, a_message_is_at_most_64_writes);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);
 }

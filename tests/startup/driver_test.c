@@ -1,12 +1,10 @@
 /* The gpu layer on the fake CUDA driver. */
-#include "config.h"
 #include "gpu/gpu.h"
 #include "strict/cuda/driver.h"
 #include "support/suite.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <string.h>
 
 static struct ry_gpu_sample sample;
 static char reason[RY_GPU_REASON_MAX];
@@ -18,7 +16,6 @@ static bool has_context(int device)
 	return !cuDevicePrimaryCtxGetState(device, &flags, &active) && active;
 }
 
-#ifdef HAVE_CUDA
 static void use_gpu(int device, bool in_this_thread)
 {
 	CUcontext context;
@@ -86,32 +83,14 @@ START_TEST(only_whole_ranges_of_gpu_memory_are_located)
 }
 END_TEST
 
-static void add_tests(TCase *tests)
-{
-	tcase_add_loop_test(tests, a_process_that_uses_no_gpu_is_left_so, 0, 2);
-	tcase_add_loop_test(tests, the_sample_is_on_the_gpu_in_use_and_leaves_no_trace, 0, 2);
-	tcase_add_test(tests, a_context_made_for_the_sample_ends_with_it);
-	tcase_add_test(tests, only_whole_ranges_of_gpu_memory_are_located);
-}
-#else
-START_TEST(a_build_without_cuda_says_so)
-{
-	ck_assert_int_eq(ry_gpu_sample_open(&sample, true, reason), -ENOSYS);
-	ck_assert(strstr(reason, "--with-cuda") && !has_context(0));
-}
-END_TEST
-
-static void add_tests(TCase *tests)
-{
-	tcase_add_test(tests, a_build_without_cuda_says_so);
-}
-#endif
-
 int main(void)
 {
 	Suite *suite = suite_create("the GPU's driver");
 	TCase *tests = tcase_create("driver");
-	add_tests(tests);
+	tcase_add_loop_test(tests, a_process_that_uses_no_gpu_is_left_so, 0, 2);
+	tcase_add_loop_test(tests, the_sample_is_on_the_gpu_in_use_and_leaves_no_trace, 0, 2);
+	tcase_add_test(tests, a_context_made_for_the_sample_ends_with_it);
+	tcase_add_test(tests, only_whole_ranges_of_gpu_memory_are_located);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);
 }
