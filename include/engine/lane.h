@@ -14,7 +14,8 @@
 #define RY_ARRIVALS 1024
 
 enum ry_transfer_fate {
-	RY_TRANSFER_UNSENT,
+	RY_TRANSFER_UNSENT,   /* Nothing of it is under way, and the target cannot take it for done.
+			       */
 	RY_TRANSFER_IN_DOUBT, /* posted, and not known to have arrived */
 	RY_TRANSFER_DELIVERED,
 };
@@ -28,6 +29,7 @@ struct ry_transfer {
 	};
 	struct ry_transfer *next;
 	struct ry_list queue_link;
+	size_t written; /* of a write that is longer than the provider takes at once */
 	enum ry_transfer_fate fate;
 	uint64_t refused_since, retry_at, return_at;
 	struct ry_list link;
@@ -38,6 +40,7 @@ struct ry_lane {
 	struct ry_endpoint *endpoint;
 	struct ry_worker *worker;
 	bool outgoing;
+	size_t max_write;
 	unsigned number; /* among the engine's lanes of both directions */
 	uint32_t epoch;
 	uint64_t backlog;
@@ -63,7 +66,7 @@ struct ry_lane {
 	uint32_t arrivals[RY_ARRIVALS]; /* the immediates of incoming writes */
 };
 
-void ry_lane_init(struct ry_lane *lane, unsigned number, bool outgoing);
+void ry_lane_init(struct ry_lane *lane, unsigned number, bool outgoing, size_t max_write);
 void ry_lane_submit(struct ry_lane *lane, struct ry_transfer *transfer);
 
 /* Posts and polls once. Returns whether anything moved. */

@@ -3,12 +3,14 @@
 #include "base/numbers.h"
 #include "base/system.h"
 #include "engine/worker.h"
+#include "proto/wire.h"
 
 /* Then the engine may know a better route, or a newer address. */
 #define RETURN_REFUSED_AFTER (50 * RY_MS)
 
-void ry_lane_init(struct ry_lane *lane, unsigned number, bool outgoing)
+void ry_lane_init(struct ry_lane *lane, unsigned number, bool outgoing, size_t max_write)
 {
+	lane->max_write = max_write / RY_CHUNK_ALIGNMENT * RY_CHUNK_ALIGNMENT;
 	lane->number = number;
 	lane->outgoing = outgoing;
 	ry_list_init(&lane->transfers);
@@ -32,10 +34,22 @@ static void put_off(struct ry_transfer *transfer, uint64_t now)
 	transfer->retry_at = now + (now - transfer->refused_since) / 4;
 }
 
+static bool at_last_piece(const struct ry_lane *lane, const struct ry_transfer *transfer)
+{
+	return !lane->outgoing || transfer->write.length - transfer->written <= lane->max_write;
+}
+
+/* Pieces go one after another, so the immediate of the last speaks for all. */
 static int post(struct ry_lane *lane, struct ry_transfer *transfer)
 {
-	return lane->outgoing ? ry_endpoint_write(lane->endpoint, &transfer->write, &transfer->op)
-			      : ry_endpoint_read(lane->endpoint, &transfer->read, &transfer->op);
+	if (!lane->outgoing)
+		return ry_endpoint_read(lane->endpoint, &transfer->read, &transfer->op);
+	struct ry_write piece = transfer->write;
+	piece.source = (const char *)piece.source + transfer->written;
+	piece.remote_address += transfer->written;
+	piece.length = ry_min(piece.length - transfer->written, lane->max_write);
+	piece.with_immediate &= at_last_piece(lane, transfer);
+	return ry_endpoint_write(lane->endpoint, &piece, &transfer->op);
 }
 
 /* Any failure to post counts as "not now": a route that stays that way meets the deadline. */
@@ -76,7 +90,7 @@ static bool post_queued(struct ry_lane *lane)
 void ry_lane_submit(struct ry_lane *lane, struct ry_transfer *transfer)
 {
 	transfer->fate = RY_TRANSFER_UNSENT;
-	transfer->return_at = 0;
+	transfer->return_at = transfer->written = 0;
 	ry_list_append(&lane->transfers, &transfer->link);
 	if (lane->worker) {
 		push(&lane->submitted, transfer);
@@ -104,6 +118,20 @@ static bool arrivals_have_room(const struct ry_lane *lane)
 	       RY_ARRIVALS - RY_POLL_MAX;
 }
 
+static void complete(struct ry_lane *lane, struct ry_transfer *transfer, int error)
+{
+	if (!error && !at_last_piece(lane, transfer)) {
+		transfer->written += lane->max_write;
+		transfer->fate = RY_TRANSFER_UNSENT;
+		transfer->refused_since = transfer->return_at = 0;
+		ry_list_append(lane->queue.next, &transfer->queue_link);
+		return;
+	}
+	if (!error)
+		transfer->fate = RY_TRANSFER_DELIVERED;
+	push(&lane->returned, transfer);
+}
+
 static bool poll_endpoint(struct ry_lane *lane)
 {
 	struct ry_completion completions[RY_POLL_MAX];
@@ -112,11 +140,8 @@ static bool poll_endpoint(struct ry_lane *lane)
 		lane->broken = true;
 	for (int i = 0; i < count; i++) {
 		if (completions[i].op) {
-			struct ry_transfer *transfer =
-				RY_OWNER(completions[i].op, struct ry_transfer, op);
-			if (!completions[i].error)
-				transfer->fate = RY_TRANSFER_DELIVERED;
-			push(&lane->returned, transfer);
+			complete(lane, RY_OWNER(completions[i].op, struct ry_transfer, op),
+				 completions[i].error);
 		} else if (!lane->outgoing) {
 			unsigned added =
 				atomic_load_explicit(&lane->arrivals_added, memory_order_relaxed);

@@ -66,7 +66,9 @@ int ry_lanes_open(struct ry_engine *engine)
 	engine->width = engine->plan.lanes_per_rail;
 	engine->epoch = RY_FIRST_NUMBER;
 	for (unsigned i = 0; i < 2 * count; i++)
-		ry_lane_init(&engine->in_lanes[i], i, i >= count);
+		ry_lane_init(&engine->in_lanes[i], i, i >= count,
+			     engine->config.nics[i % count / engine->plan.lanes_per_rail]
+				     ->traits.max_write);
 	int error = 0;
 	for (unsigned i = 0; i < 2 * count && !error; i++)
 		error = open_lane(engine, &engine->in_lanes[i]);

@@ -1,28 +1,23 @@
 #include "engine/selftest.h"
 
 #include "base/log.h"
+#include "base/numbers.h"
 #include "engine/selftest_loop.h"
-#include "proto/stripe.h"
+#include "proto/wire.h"
 
 #include <errno.h>
 
 /* That allows messages of 64 MiB, well beyond NCCL's steps through its own buffers. */
 #define WRITE_MIN RY_MIB
 
-static int check_limits(const struct ry_nic *nic, const struct ry_settings *settings)
+static int check_limits(const struct ry_nic *nic)
 {
-	const struct ry_traits *traits = &nic->traits;
-	if (traits->max_send < RY_MIN_PACKET || traits->max_write < WRITE_MIN) {
-		RY_WARN("cannot use %s: provider %s sends at most %zu bytes at once and writes at most "
-			"%zu, and 4 KiB and 1 MiB are needed. Choose another with FI_PROVIDER.",
-			nic->name, nic->provider, traits->max_send, traits->max_write);
-		return -EMSGSIZE;
-	}
-	uint32_t smallest = settings->chunk == RY_AUTO ? 1 : (uint32_t)settings->chunk;
-	if (ry_chunk_size(ry_largest_message(traits->max_write), 1, smallest) <= traits->max_write)
+	size_t limit = ry_min(nic->traits.max_send, nic->traits.max_write);
+	if (limit >= RY_MIN_PACKET)
 		return 0;
-	RY_WARN("cannot use %s: provider %s writes at most %zu bytes at once. Lower RAILYARD_CHUNK.",
-		nic->name, nic->provider, traits->max_write);
+	RY_WARN("cannot use %s: provider %s moves at most %zu bytes at once, and %d are needed. "
+		"Choose another with FI_PROVIDER.",
+		nic->name, nic->provider, limit, RY_MIN_PACKET);
 	return -EMSGSIZE;
 }
 
@@ -51,7 +46,7 @@ static bool immediates_work(const struct ry_nic *nic, bool forced)
 int ry_selftest_bulk(struct ry_nic_list *list, const struct ry_settings *settings)
 {
 	for (unsigned i = 0; i < list->count; i++) {
-		int error = check_limits(&list->nics[i], settings);
+		int error = check_limits(&list->nics[i]);
 		if (error)
 			return error;
 	}

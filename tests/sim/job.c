@@ -77,7 +77,7 @@ void sim_make_world(uint64_t seed, bool stormy)
 		.virtual_addresses = sim_chance(500),
 		.max_inject = sim_chance(500) ? 128 : 16,
 		.max_send = sim_chance(500) ? 8192 : SIZE_MAX,
-		.max_write = SIZE_MAX,
+		.max_write = sim_chance(200) ? 4100 : SIZE_MAX,
 		.max_receives = 2 + sim_below(16),
 		.max_endpoints = 100,
 	};

@@ -385,6 +385,7 @@ int ry_endpoint_receive(struct ry_endpoint *endpoint, void *buffer, size_t lengt
 int ry_endpoint_write(struct ry_endpoint *endpoint, const struct ry_write *write, struct ry_op *op)
 {
 	SIM_REQUIRE(write->length && (!write->with_immediate || endpoint->nic->traits.immediate));
+	SIM_REQUIRE(write->length <= endpoint->nic->traits.max_write);
 	check_descriptor(endpoint, write->descriptor, write->source, write->length);
 	if (sim_chance(sim.weather.refusal))
 		return -EAGAIN;

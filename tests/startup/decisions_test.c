@@ -86,16 +86,11 @@ END_TEST
 
 static const struct {
 	size_t max_send, max_write;
-	uint64_t chunk;
 	const char *warning;
 } limits[] = {
-	{ 4096, 32 * RY_MIB, RY_AUTO, NULL },
-	{ 4096, 64 * RY_MIB, 64 * RY_MIB, NULL },
-	{ 4095, SIZE_MAX, RY_AUTO, "sends at most 4095 bytes" },
-	{ 4096, 8 * RY_MIB, RY_AUTO, NULL },
-	{ 4096, RY_MIB + 1, RY_AUTO, NULL },
-	{ 4096, RY_MIB - 1, RY_AUTO, "writes at most 1048575," },
-	{ 4096, 32 * RY_MIB, 64 * RY_MIB, "33554432 bytes at once. Lower RAILYARD_CHUNK" },
+	{ 4096, 4096, NULL },
+	{ 4095, SIZE_MAX, "at most 4095 bytes" },
+	{ SIZE_MAX, 2048, "at most 2048 bytes" },
 };
 
 START_TEST(a_provider_with_too_small_limits_is_refused)
@@ -104,7 +99,6 @@ START_TEST(a_provider_with_too_small_limits_is_refused)
 					  .max_write = limits[_i].max_write } };
 	struct ry_settings settings;
 	ry_settings_default(&settings);
-	settings.chunk = limits[_i].chunk;
 	rig_capture_warnings();
 	int error = ry_selftest_bulk(&(struct ry_nic_list){ &nic, 1 }, &settings);
 	ck_assert_int_eq(error, limits[_i].warning ? -EMSGSIZE : 0);
