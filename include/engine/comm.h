@@ -8,6 +8,8 @@ struct ry_request {
 	struct ry_list link; /* in the comm's unfinished or finished requests */
 	struct ry_comm *comm;
 	bool done;
+	bool batched;	 /* an eager send that may share its packet with later ones */
+	uint32_t packet; /* that packet's number */
 };
 
 struct ry_comm {
@@ -59,6 +61,7 @@ static inline void ry_request_begin(struct ry_comm *comm, struct ry_request *req
 {
 	request->comm = comm;
 	request->done = done;
+	request->batched = false;
 	comm->requests++;
 	ry_list_append(done ? &comm->finished_requests : &comm->unfinished_requests,
 		       &request->link);

@@ -21,9 +21,10 @@ struct ry_engine {
 	atomic_bool tick_due; /* It found NCCL polling, and left the timers to that thread. */
 	_Alignas(8) bool exiting;
 	bool leaving, left;
-	bool aborted; /* A comm ended with work in flight, and none has opened since. */
-	bool shared;  /* It has served more than one communicator. */
-	bool stirred; /* Something completed since the last tick. */
+	bool aborted;	 /* A comm ended with work in flight, and none has opened since. */
+	bool shared;	 /* It has served more than one communicator. */
+	bool stirred;	 /* Something completed since the last tick. */
+	bool batch_grew; /* since a batched send was last tested */
 	bool lanes_staffed;
 	unsigned transfers_out;
 	struct ry_list peers_to_flush;

@@ -199,17 +199,32 @@ void ry_comm_close(struct ry_comm *comm)
 	ry_unlock(&engine->lock);
 }
 
+/* Returns whether to report the request done. A batch stays open for as long as the caller adds to
+ * it between tests. Until it leaves its sends are not done, so the caller is sure to come back. */
+static bool advance(struct ry_engine *engine, const struct ry_request *request)
+{
+	if (request->batched) {
+		if (ry_before(request->packet, request->comm->peer->channel.sent))
+			return true;
+		if (engine->batch_grew && !request->comm->fault.kind) {
+			engine->batch_grew = false;
+			return false;
+		}
+	}
+	ry_outbox_flush(engine);
+	if (!request->done)
+		ry_engine_progress(engine);
+	return request->done;
+}
+
 int ry_test(struct ry_request *request, int *done, int *sizes)
 {
 	struct ry_comm *comm = request->comm;
 	struct ry_engine *engine = comm->engine;
 	int error = 0;
 	ry_lock(&engine->lock);
-	ry_outbox_flush(engine);
-	if (!request->done)
-		ry_engine_progress(engine);
-	*done = request->done;
-	if (request->done) {
+	*done = advance(engine, request);
+	if (*done) {
 		ry_list_remove(&request->link);
 		comm->requests--;
 		if (comm->sends)

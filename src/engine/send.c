@@ -119,6 +119,8 @@ static struct ry_send *send_eager(struct ry_send_comm *sender, const void *data,
 	struct ry_send *send = ry_pool_take(&comm->engine->sends);
 	send->size = size;
 	ry_request_begin(comm, &send->request, true);
+	send->request.batched = comm->engine->batch_grew = comm->engine->plan.batch;
+	send->request.packet = comm->peer->channel.opened - 1;
 	comm->engine->counters.eager_sends++;
 	return send;
 }
