@@ -170,13 +170,13 @@ START_TEST(an_abort_frees_the_buffer_at_once_fails_the_peer_and_spares_other_com
 		ry_end_close_comm(quitter);
 	else
 		RY_OK(ry_net_dereg_mr(&ry_plugin, quitter->comm, quitter->region));
-	memset(quitter->memory, sender_aborts ? RY_SCRIBBLE : RY_BLANK, quitter->bytes);
+	memset(ry_visible(quitter->memory), sender_aborts ? RY_SCRIBBLE : RY_BLANK, quitter->bytes);
 
 	expect_peer_fails(peer, sender_aborts ? doomed->receives : doomed->sends, 1, unmatched);
 	finish_burst(sibling, BURST);
 	ry_transfer_each_kind(&pair.link);
 	if (sender_aborts)
-		RY_EXPECT(!memchr(peer->memory, RY_SCRIBBLE, peer->bytes),
+		RY_EXPECT(!memchr(ry_visible(peer->memory), RY_SCRIBBLE, peer->bytes),
 			  "a send buffer was read after its abort");
 	else
 		ry_blank_expect(quitter->memory, quitter->bytes, "a buffer of an aborted comm");

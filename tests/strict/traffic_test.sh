@@ -2,58 +2,48 @@
 # The built plugin's traffic, in host memory, under each personality of the strict provider.
 # shellcheck disable=SC2317 # The cases are called through check.
 set -u
-# shellcheck source=tests/support/tap.sh
-. "$TEST_SOURCE_DIR/tests/support/tap.sh"
+# shellcheck source=tests/strict/strictly.sh
+. "$TEST_SOURCE_DIR/tests/strict/strictly.sh"
 
-unset FI_PROVIDER
-export ASAN_OPTIONS=${ASAN_OPTIONS:+$ASAN_OPTIONS:}verify_asan_link_order=0
-export STRICT_SEED=${STRICT_SEED:-$RANDOM} STRICT_COUNTERS=1 TEST_SCALE=${TEST_SCALE:-0.1}
-echo "# STRICT_SEED=$STRICT_SEED"
+# The self-test's own write is counted too, so one immediate proves nothing.
+immediate='immediates > writes / 2'
+notice='writes > 0 && immediates == 0'
 
-# strictly VARIABLE=VALUE... PROGRAM
-strictly() {
-	env LD_PRELOAD="$TEST_BUILD_DIR/tests/strict/.libs/libstrict.so" "$@"
-}
-
-# traffic_counts PATTERN VARIABLE=VALUE...: the traffic passes, and its counters match.
-traffic_counts() {
-	local pattern=$1 output
-	shift
-	output=$(strictly "$@" "$TEST_BUILD_DIR/tests/plugin/traffic/traffic" "${scenarios[@]}" 2>&1)
-	local status=$?
-	echo "$output"
-	((status == 0)) && grep -qE "^strict: counters $pattern" <<<"$output" &&
-		! grep -q 'busy_closes=[1-9]' <<<"$output"
-}
-
-# under PERSONALITY START_LINE COUNTERS [VARIABLE=VALUE]...
+# under PERSONALITY START_LINE BULK CONDITION [VARIABLE=VALUE]...
 under() {
-	local personality=$1 start_line=$2 counters=$3
-	shift 3
-	local name="$personality${*:+ with $*}"
-	check "the start line names $name" exits_with 0 "provider $start_line" \
+	local personality=$1 start_line=$2 bulk=$3 condition=$4
+	shift 4
+	check "the start line names $personality${*:+ with $*}, and bulk by $bulk" \
+		exits_with 0 "provider $start_line.* bulk by $bulk" \
 		strictly STRICT_PROVIDER="$personality" "$@" "$TEST_BUILD_DIR/tests/strict/start_log"
-	check "traffic on $name" traffic_counts "$counters" STRICT_PROVIDER="$personality" "$@"
+	traffic_on "$personality" "$condition" "$@"
 }
 
 efa='efa \(libfabric 2.6\), rails rdmap0s0-rdm'
-# The self-test accounts for a few of each.
-immediates='.* writes=[1-9][0-9]+ immediates=[1-9][0-9]'
-notices='.* writes=[1-9][0-9]+ immediates=0'
+cxi='cxi \(libfabric 2.6\), rails cxi0'
+opx='opx \(libfabric 2.6\), rails hfi1_0'
 
-scenarios=() # all of them
-under efa-direct "$efa" "$immediates"
-under efa "$efa" "$immediates"
-under cxi 'cxi \(libfabric 2.6\), rails cxi0' "$notices"
-under opx 'opx \(libfabric 2.6\), rails hfi1_0' "$immediates"
+under efa-direct "$efa" immediate "$immediate"
+under efa "$efa" immediate "$immediate"
+under cxi "$cxi" notice "$notice"
+under opx "$opx" immediate "$immediate"
 
 scenarios=(mixed_in_one_thread communicators_in_two_processes)
-under efa-direct-rx-cq-data "$efa" "$immediates"
-under efa-both "$efa.*rdmap1s0-rdm" "rail=1$immediates" STRICT_RAILS=2
-under cxi 'cxi .*cxi1' "rail=1$notices" STRICT_RAILS=2 RAILYARD_LANES=2
-under cxi-writedata cxi "$immediates" FI_CXI_ENABLE_WRITEDATA=1
-under opx-lost-immediate 'opx .*bulk by notice' "$notices"
-under opx-stub 'opx \(libfabric 1.22\), rails hfi1_0' "$notices"
-under efa "$efa" "$immediates.* faults=[1-9]" STRICT_FAULTS=30
-under cxi cxi "$notices.* faults=[1-9]" STRICT_FAULTS=30
+under efa-direct-rx-cq-data "$efa" immediate "$immediate"
+under efa-both "$efa.*rdmap1s0-rdm" immediate 'rail1_immediates > 0' STRICT_RAILS=2
+under cxi "$cxi.*cxi1" notice "$notice && rail1_writes > 0" STRICT_RAILS=2 RAILYARD_LANES=2
+under cxi-writedata "$cxi" immediate "$immediate" FI_CXI_ENABLE_WRITEDATA=1
+under opx-stub 'opx \(libfabric 1.22\), rails hfi1_0' notice "$notice"
+under opx-lost-immediate "$opx" notice "$notice"
+traffic_on efa-direct 'immediates > 0 && faults > 0' STRICT_FAULTS=30
+traffic_on efa 'immediates > 0 && faults > 0' STRICT_FAULTS=30
+traffic_on cxi "$notice && faults > 0" STRICT_FAULTS=30
+
+# Ends that chose differently. Only the self-test's write may carry an immediate.
+scenarios=(sizes_at_every_threshold communicators_in_two_processes)
+agreed='immediates > 0 && immediates < writes / 2'
+traffic_on efa-direct "$agreed" TEST_PEER_SETTING=RAILYARD_BULK=notice
+traffic_on opx "$agreed" TEST_PEER_SETTING=STRICT_PROVIDER=opx-lost-immediate
+
+suite_on efa-direct 'immediates > 0' teardown
 finish

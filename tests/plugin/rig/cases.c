@@ -1,12 +1,26 @@
 #include "plugin/rig/cases.h"
 
+#include <rdma/fabric.h>
+#include <stdlib.h>
+
 #include "support/namespace.h"
 
 static bool private_network;
 
-int ry_run_cases(const char *name, const struct ry_case *cases, int count)
+static void start_libfabric(void)
+{
+	struct fi_param *parameters = NULL;
+	int count = 0;
+	RY_EXPECT(!unsetenv("FI_PROVIDER") && !fi_getparams(&parameters, &count),
+		  "libfabric does not start");
+	fi_freeparams(parameters);
+}
+
+static int run(const char *name, const struct ry_case *cases, int count, bool strict)
 {
 	private_network = ry_enter_network_namespace();
+	if (strict)
+		start_libfabric();
 	Suite *suite = suite_create(name);
 	for (int i = 0; i < count; i++) {
 		TCase *group = tcase_create(cases[i].test->name);
@@ -15,6 +29,16 @@ int ry_run_cases(const char *name, const struct ry_case *cases, int count)
 		suite_add_tcase(suite, group);
 	}
 	return ry_run_suite(suite);
+}
+
+int ry_run_cases(const char *name, const struct ry_case *cases, int count)
+{
+	return run(name, cases, count, getenv("STRICT_PROVIDER"));
+}
+
+int ry_run_strict_cases(const char *name, const struct ry_case *cases, int count)
+{
+	return run(name, cases, count, true);
 }
 
 bool ry_network_is_private(void)

@@ -1,6 +1,7 @@
 /* cases.h: what every Check program of this folder needs. Each test has a process of its own. */
 #pragma once
 
+#include "plugin/rig/gpu.h"
 #include "plugin/rig/link.h"
 #include "plugin/rig/log.h"
 #include "plugin/rig/payload.h"
@@ -20,6 +21,9 @@ struct ry_case {
 /* Runs them in a network namespace, where the system allows one. CK_RUN_CASE takes a test's name.
  */
 int ry_run_cases(const char *name, const struct ry_case *cases, int count);
+/* For cases that all run under the strict provider. libfabric then starts once and not in each,
+ * which saves a quarter of a second apiece, but it no longer sees what they put in FI_*. */
+int ry_run_strict_cases(const char *name, const struct ry_case *cases, int count);
 bool ry_network_is_private(void);
 
 /* Takes one choice among `options` out of a test's `_i`. */

@@ -5,7 +5,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "plugin/rig/gpu.h"
 #include "plugin/rig/log.h"
 #include "plugin/rig/payload.h"
 
@@ -31,12 +33,11 @@ const char *__lsan_default_options(void)
 	return "print_suppressions=0";
 }
 
-static const char *library_path(void)
+const char *ry_built(const char *file, char path[PATH_MAX])
 {
-	static char path[PATH_MAX];
 	const char *build = getenv("TEST_BUILD_DIR");
 	RY_EXPECT(build, "set TEST_BUILD_DIR to the folder in which Railyard was built");
-	(void)snprintf(path, sizeof(path), "%s/.libs/libnccl-net-railyard.so", build);
+	(void)snprintf(path, PATH_MAX, "%s/%s", build, file);
 	return path;
 }
 
@@ -49,8 +50,10 @@ void ry_load(int abi)
 {
 	if (!getenv("NCCL_SOCKET_IFNAME"))
 		ry_set("NCCL_SOCKET_IFNAME", "=lo");
-	char error[RY_NET_ERROR_BYTES];
-	RY_EXPECT(!ry_net_load(&ry_plugin, library_path(), abi, error), "%s", error);
+	ry_gpu_start();
+	char path[PATH_MAX], error[RY_NET_ERROR_BYTES];
+	ry_built(".libs/libnccl-net-railyard.so", path);
+	RY_EXPECT(!ry_net_load(&ry_plugin, path, abi, error), "%s", error);
 }
 
 void *ry_communicator_open(void)
@@ -126,9 +129,48 @@ bool ry_is_done(void *request, int *sizes)
 	return ended;
 }
 
+struct ry_nccl_properties_v12 ry_first_device(void)
+{
+	struct ry_nccl_properties_v12 properties;
+	RY_OK(ry_net_properties(&ry_plugin, 0, &properties));
+	return properties;
+}
+
+ry_nccl_result ry_try_dmabuf(void *comm, void *data, size_t size, void **region)
+{
+	size_t offset = 0;
+	int fd = ry_gpu_export(data, size, &offset);
+	ry_nccl_result result = ry_plugin.table.v6.reg_mr_dmabuf(comm, data, size, RY_NCCL_PTR_CUDA,
+								 offset, fd, region);
+	RY_EXPECT(!close(fd), "regMrDmaBuf closed the caller's descriptor");
+	return result;
+}
+
+ry_nccl_result ry_try_region(void *comm, void *data, size_t size, void **region)
+{
+	if (!ry_is_on_gpu(data))
+		return ry_net_reg_mr(&ry_plugin, comm, data, size, RY_NCCL_PTR_HOST, region);
+	if (ry_first_device().memory_kinds & RY_NCCL_PTR_DMABUF)
+		return ry_try_dmabuf(comm, data, size, region);
+	return ry_net_reg_mr(&ry_plugin, comm, data, size, RY_NCCL_PTR_CUDA, region);
+}
+
 void *ry_region_open(void *comm, void *data, size_t size)
 {
 	void *region = RY_STALE_POINTER;
-	RY_OK(ry_net_reg_mr(&ry_plugin, comm, data, size, RY_NCCL_PTR_HOST, &region));
+	RY_OK(ry_try_region(comm, data, size, &region));
 	return written(region, "regMr");
+}
+
+void *ry_start_flush(void *comm, int count, void **data, int *sizes, void **regions)
+{
+	void *request = RY_STALE_POINTER;
+	RY_OK(ry_net_iflush(&ry_plugin, comm, count, data, sizes, regions, &request));
+	return written(request, "iflush");
+}
+
+void ry_flush_and_wait(void *comm, int count, void **data, int *sizes, void **regions)
+{
+	void *request = ry_start_flush(comm, count, data, sizes, regions);
+	RY_AWAIT(!request || ry_is_done(request, NULL));
 }

@@ -12,6 +12,9 @@ extern struct ry_net_plugin ry_plugin;
 /* libfabric 1.17 loses about 600 bytes for each tcp endpoint and each accepted connection. */
 bool ry_libfabric_leaks(void);
 
+/* The path of a file of the build tree. */
+const char *ry_built(const char *file, char path[PATH_MAX]);
+
 /* Unless the caller chose interfaces, the plugin gets only lo. */
 void ry_load(int abi);
 void ry_set(const char *variable, const char *value);
@@ -32,4 +35,14 @@ bool ry_has_ended(void *request, int *sizes, ry_nccl_result *result);
 /* The same, for a request that must not fail. */
 bool ry_is_done(void *request, int *sizes);
 
+struct ry_nccl_properties_v12 ry_first_device(void);
+
+/* As NCCL does: GPU memory goes as a dma-buf if the device takes one, closed straight after. */
+ry_nccl_result ry_try_region(void *comm, void *data, size_t size, void **region);
+ry_nccl_result ry_try_dmabuf(void *comm, void *data, size_t size, void **region);
+/* The same, for a registration that must not fail. */
 void *ry_region_open(void *comm, void *data, size_t size);
+
+/* NULL means "flushed already". The second waits. */
+void *ry_start_flush(void *comm, int count, void **data, int *sizes, void **regions);
+void ry_flush_and_wait(void *comm, int count, void **data, int *sizes, void **regions);

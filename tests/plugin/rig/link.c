@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "plugin/rig/gpu.h"
 #include "plugin/rig/payload.h"
 #include "plugin/rig/peer.h"
 
@@ -21,7 +22,10 @@ size_t ry_room_for(int count, size_t size)
 
 struct ry_end ry_end_of(void *comm, bool sends, size_t bytes)
 {
-	unsigned char *memory = ry_blank_map(bytes);
+	unsigned char *memory =
+		ry_gpu_is_for(sends)
+			? ry_blank_map_on(sends ? RY_SENDERS_GPU : RY_RECEIVERS_GPU, bytes)
+			: ry_blank_map(bytes);
 	return (struct ry_end){ comm, sends, memory, bytes, ry_region_open(comm, memory, bytes) };
 }
 
@@ -125,13 +129,27 @@ void *ry_post(const struct ry_end *end, struct ry_parcel message)
 	return request;
 }
 
+void ry_flush_arrivals(const struct ry_end *end, int count, const struct ry_parcel *messages)
+{
+	if (end->sends || !ry_is_on_gpu(end->memory))
+		return;
+	void *data[RY_NET_MAX_GROUP], *regions[RY_NET_MAX_GROUP];
+	int sizes[RY_NET_MAX_GROUP];
+	for (int i = 0; i < count; i++) {
+		data[i] = end->memory + messages[i].offset;
+		sizes[i] = (int)messages[i].size;
+		regions[i] = end->region;
+	}
+	ry_flush_and_wait(end->comm, count, data, sizes, regions);
+}
+
 void ry_retire(const struct ry_end *end, struct ry_parcel message, int size)
 {
 	RY_EXPECT(size == (int)message.size, "a %s of %zu bytes was reported as %d",
 		  end->sends ? "send" : "receive", message.size, size);
 	unsigned char *data = end->memory + message.offset;
 	ry_payload_expect(data, message.size, id_of(message));
-	memset(data, end->sends ? RY_SCRIBBLE : RY_BLANK, message.size);
+	memset(ry_visible(data), end->sends ? RY_SCRIBBLE : RY_BLANK, message.size);
 	if (end->sends)
 		return;
 	ry_blank_expect(data - RY_GUARD, RY_GUARD, "the memory before a message");
@@ -143,6 +161,7 @@ bool ry_try_finish(const struct ry_end *end, struct ry_parcel message, void **re
 	int sizes[2] = { RY_STALE_INT, RY_STALE_INT };
 	if (*request && ry_is_done(*request, sizes)) {
 		RY_EXPECT(sizes[1] == RY_STALE_INT, "test wrote more than one int for one message");
+		ry_flush_arrivals(end, 1, &message);
 		ry_retire(end, message, sizes[0]);
 		*request = NULL;
 	}

@@ -50,6 +50,12 @@ int ry_logged(enum ry_logged_level level, const char *pattern)
 	return matches;
 }
 
+void ry_expect_logged(enum ry_logged_level level, const char *pattern)
+{
+	RY_EXPECT(ry_logged(level, pattern), "nothing logged at level %d matches /%s/", level,
+		  pattern);
+}
+
 void ry_logged_clear(void)
 {
 	(void)pthread_mutex_lock(&lock);

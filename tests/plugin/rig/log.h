@@ -13,5 +13,7 @@ __attribute__((format(printf, 5, 6))) void ry_keep_log(int level, unsigned long 
 
 /* How many lines of that level match the extended regular expression, ignoring case. */
 int ry_logged(enum ry_logged_level level, const char *pattern);
+/* Fails, and shows the log, unless some line does. */
+void ry_expect_logged(enum ry_logged_level level, const char *pattern);
 void ry_logged_clear(void);
 void ry_logged_print(void);

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "plugin/rig/expect.h"
+#include "plugin/rig/gpu.h"
 
 /* Payloads are cut from one endless repeat of this noise, so that memcpy and memcmp do the work.
  * Its length is prime: a chunk that lands at the wrong offset does not meet its own bytes. */
@@ -41,6 +42,7 @@ static const unsigned char *piece_at(uint64_t id, size_t at, size_t size, size_t
 
 void ry_payload_write(unsigned char *data, size_t size, uint64_t id)
 {
+	data = ry_visible(data);
 	for (size_t at = 0, length = 0; at < size; at += length) {
 		const unsigned char *piece = piece_at(id, at, size, &length);
 		memcpy(data + at, piece, length);
@@ -56,6 +58,7 @@ static const char *meaning_of(unsigned char byte)
 
 void ry_payload_expect(const unsigned char *data, size_t size, uint64_t id)
 {
+	data = ry_visible(data);
 	for (size_t at = 0, length = 0; at < size; at += length) {
 		const unsigned char *piece = piece_at(id, at, size, &length);
 		if (memcmp(data + at, piece, length) == 0)
@@ -69,6 +72,7 @@ void ry_payload_expect(const unsigned char *data, size_t size, uint64_t id)
 
 void ry_blank_expect(const unsigned char *data, size_t size, const char *what)
 {
+	data = ry_visible(data);
 	if (!size || (data[0] == RY_BLANK && memcmp(data, data + 1, size - 1) == 0))
 		return;
 	size_t at = 0;
@@ -93,7 +97,18 @@ unsigned char *ry_blank_map(size_t size)
 	return memset(data, RY_BLANK, size);
 }
 
+unsigned char *ry_blank_map_on(int gpu, size_t size)
+{
+	unsigned char *data = ry_gpu_allocate(gpu, size);
+	memset(ry_visible(data), RY_BLANK, size);
+	return data;
+}
+
 void ry_blank_unmap(unsigned char *data, size_t size)
 {
-	RY_EXPECT(!munmap(data - page_bytes(), size + 2 * page_bytes()), "cannot unmap a buffer");
+	if (ry_is_on_gpu(data))
+		ry_gpu_free(data);
+	else
+		RY_EXPECT(!munmap(data - page_bytes(), size + 2 * page_bytes()),
+			  "cannot unmap a buffer");
 }

@@ -1,4 +1,5 @@
-/* payload.h: message contents that both ends can derive from a number, and the memory for them. */
+/* payload.h: message contents that both ends can derive from a number, and the memory for them.
+ * Any of it may be on a GPU. */
 #pragma once
 
 #include <stddef.h>
@@ -19,4 +20,5 @@ void ry_blank_expect(const unsigned char *data, size_t size, const char *what);
 
 /* Pages of their own, all RY_BLANK, between two pages that fault. */
 unsigned char *ry_blank_map(size_t size);
+unsigned char *ry_blank_map_on(int gpu, size_t size);
 void ry_blank_unmap(unsigned char *data, size_t size);

@@ -3,7 +3,9 @@
  *   traffic [SCENARIO...]
  *
  * TEST_SEED replays a run's messages, though not its timing. TEST_SCALE multiplies their number
- * (0.1, 20). The rest of the environment, such as FI_PROVIDER, reaches the plugin untouched. */
+ * (0.1, 20). TEST_PEER_SETTING=NAME=VALUE sets a variable in the second process alone, and TEST_GPU
+ * puts buffers on a GPU (rig/gpu.h). The rest of the environment, such as FI_PROVIDER, reaches the
+ * plugin untouched. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -36,6 +38,9 @@ static struct ry_run *shared_run;
 static void follow(int line, int variant)
 {
 	(void)variant;
+	char *setting = getenv("TEST_PEER_SETTING");
+	RY_EXPECT(!setting || (strchr(setting, '=') && !putenv(setting)),
+		  "TEST_PEER_SETTING must be NAME=VALUE");
 	ry_load(RY_NET_ABI_NEWEST);
 	for (ry_meet(line); shared_run->scenario.communicators != NO_MORE_RUNS; ry_meet(line)) {
 		ry_play(shared_run, 1);

@@ -92,8 +92,12 @@ static bool retire_receive(struct ry_stream *stream, const struct ry_end *end)
 	const struct ry_planned *group =
 		group_of(&stream->plan.episode, queue->slots[slot].index, &count);
 	RY_EXPECT(sizes[count] == RY_STALE_INT, "test wrote more than %d sizes", count);
+	struct ry_parcel messages[RY_MAX_GROUP];
 	for (int i = 0; i < count; i++)
-		ry_retire(end, group[i].message, sizes[i]);
+		messages[i] = group[i].message;
+	ry_flush_arrivals(end, count, messages);
+	for (int i = 0; i < count; i++)
+		ry_retire(end, messages[i], sizes[i]);
 	queue->retired++;
 	stream->messages_done += count;
 	return true;

@@ -9,7 +9,7 @@
 #define STACK_DEPTH 8
 
 static struct CUctx_st {
-	atomic_int retained;
+	atomic_int retained, flushes;
 } contexts[GPUS];
 static atomic_bool initialized;
 static _Thread_local CUcontext stack[STACK_DEPTH];
@@ -160,6 +160,14 @@ CUresult cuThreadExchangeStreamCaptureMode(int *mode)
 CUresult cuFlushGPUDirectRDMAWrites(int target, int scope)
 {
 	CUdevice device;
-	return target == 0 && (scope == 100 || scope == 200) ? cuCtxGetDevice(&device)
-							     : CUDA_ERROR_INVALID_VALUE;
+	CUresult result = target == 0 && (scope == 100 || scope == 200) ? cuCtxGetDevice(&device)
+									: CUDA_ERROR_INVALID_VALUE;
+	if (!result)
+		contexts[device].flushes++;
+	return result;
+}
+
+int fake_cuda_flushes(CUdevice device)
+{
+	return contexts[device].flushes;
 }

@@ -78,6 +78,14 @@ CUresult cuStreamDestroy_v2(CUstream stream);
 CUresult cuStreamSynchronize(CUstream stream);
 CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void *from, size_t bytes, CUstream stream);
 CUresult cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t bytes, CUstream stream);
+
+/* Only the fake driver has these. */
+/* What a kernel would see at a GPU pointer, or NULL for any other pointer. */
+void *fake_cuda_bytes(const void *pointer);
+/* Puts new, zeroed pages under an allocation's addresses, as cuMemUnmap and cuMemMap would. */
+CUresult fake_cuda_remap(CUdeviceptr start);
+/* The calls of cuFlushGPUDirectRDMAWrites so far. */
+int fake_cuda_flushes(CUdevice device);
 #pragma GCC visibility pop
 
 /* What a read of one of the fake driver's dma-bufs yields. */

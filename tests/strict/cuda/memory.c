@@ -99,6 +99,26 @@ CUresult cuMemFree_v2(CUdeviceptr pointer)
 	return CUDA_SUCCESS;
 }
 
+CUresult fake_cuda_remap(CUdeviceptr start)
+{
+	pthread_mutex_lock(&lock);
+	struct allocation *at = allocations;
+	while (at && at->start != start)
+		at = at->next;
+	if (at) {
+		at->id = ++last_id;
+		memset(at->hidden, 0, at->bytes);
+	}
+	pthread_mutex_unlock(&lock);
+	return at ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+void *fake_cuda_bytes(const void *pointer)
+{
+	struct allocation holder = holder_of((uintptr_t)pointer);
+	return holder.id ? holder.hidden + ((uintptr_t)pointer - holder.start) : NULL;
+}
+
 CUresult cuMemHostAlloc(void **pointer, size_t bytes, unsigned flags)
 {
 	(void)flags;

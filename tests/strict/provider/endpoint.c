@@ -64,6 +64,7 @@ static int endpoint_close(struct fid *fid)
 	strict_wire_close(endpoint->wire);
 	strict_packets_free(&endpoint->unexpected);
 	strict_packets_free(&endpoint->waiting_for_poll);
+	strict_count(domain->rail, STRICT_closed_endpoints, 1);
 	atomic_fetch_sub_explicit(&open_on_rail[domain->rail], 1, memory_order_relaxed);
 	strict_leave(domain);
 	free(endpoint);
@@ -188,6 +189,7 @@ static void set_up(struct strict_endpoint *endpoint, const struct fi_info *info)
 					 .tagged = &tagged_ops };
 	endpoint->caps = info->caps;
 	endpoint->mode = info->mode | is->mode | strict_switches()->variant->extra_mode;
+	endpoint->traffic_class = info->tx_attr->tclass;
 	endpoint->ordered = info->tx_attr->msg_order;
 	endpoint->random = (uint64_t)strict_switches()->seed << 32 |
 			   atomic_fetch_add_explicit(&serial, 1, memory_order_relaxed);

@@ -22,7 +22,12 @@ static void count_op(const struct strict_op *op)
 		     kind == FI_WRITE && (op->call.flags & FI_REMOTE_CQ_DATA));
 	strict_count(rail, STRICT_reads, kind == FI_READ);
 	strict_count(rail, STRICT_self_reads, is_self_read(op));
+	strict_count(rail, STRICT_reads_into_gpu,
+		     kind == FI_READ && op->regions[0] && op->regions[0]->on_gpu);
 	strict_count(rail, STRICT_bytes, op->length);
+	if (kind == FI_WRITE && op->endpoint->writes_128_in_order)
+		strict_count(rail, STRICT_ordered_bytes, op->length);
+	strict_count_transmit(op->endpoint->traffic_class);
 }
 
 void strict_schedule(struct strict_endpoint *endpoint, struct strict_op *op)

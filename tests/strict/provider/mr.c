@@ -11,6 +11,11 @@ static bool allowed(enum strict_gpu_support way)
 	return strict_switches()->gpu == way || strict_switches()->gpu == STRICT_GPU_BOTH;
 }
 
+static bool exceeds(uint64_t bytes, unsigned limit)
+{
+	return limit && bytes > limit;
+}
+
 void strict_dma_store(const struct strict_mr *mr, void *memory, const void *from, size_t length)
 {
 	if (mr && mr->on_gpu) {
@@ -52,6 +57,7 @@ static int mr_close(struct fid *fid)
 	if (mr->closed)
 		strict_breach("closed-region", "a region was closed twice");
 	mr->closed = true;
+	strict_count(domain->rail, STRICT_registered_bytes, -mr->length);
 	if (mr->endpoint)
 		mr->endpoint->bound_regions--;
 	LIST_REMOVE(mr, list);
@@ -138,6 +144,8 @@ static int admit_gpu_memory(struct strict_mr *mr, const struct fi_mr_attr *attr,
 			      mr->gpu.ordinal, attr->device.cuda);
 	if (!allowed(by_dmabuf ? STRICT_GPU_DMABUF : STRICT_GPU_PEERMEM))
 		return by_dmabuf ? -FI_EOPNOTSUPP : -FI_EFAULT;
+	if (by_dmabuf && exceeds(mr->length, strict_switches()->dmabuf_limit))
+		return -FI_EINVAL;
 	mr->on_gpu = true;
 	return 0;
 }
@@ -152,6 +160,9 @@ static int admit_memory(struct strict_mr *mr, const struct fi_mr_attr *attr, boo
 	}
 	if (!mr->length && (mr->domain->mr_mode & FI_MR_VIRT_ADDR))
 		return -FI_EINVAL; /* as ibv_reg_mr does */
+	if (exceeds(strict_counted(STRICT_registered_bytes) + mr->length,
+		    strict_switches()->pin_limit))
+		return -FI_ENOMEM;
 	if (attr->iface != FI_HMEM_SYSTEM)
 		return admit_gpu_memory(mr, attr, by_dmabuf);
 	if (mr->length && strict_gpu_only(mr->start))
@@ -215,6 +226,7 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t f
 	int err = admit_memory(mr, attr, by_dmabuf);
 	err = err ? err : choose_key(mr, attr->requested_key);
 	if (err) {
+		strict_count(domain->rail, STRICT_refused_registrations, 1);
 		free(mr);
 	} else {
 		bool key_known = mr->enabled || !(domain->mr_mode & FI_MR_PROV_KEY);
@@ -224,6 +236,7 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t f
 		LIST_INSERT_HEAD(&domain->regions, mr, list);
 		domain->children++;
 		strict_count(domain->rail, counter_for(mr, by_dmabuf), 1);
+		strict_count(domain->rail, STRICT_registered_bytes, mr->length);
 		*out = &mr->fid;
 	}
 	strict_leave(domain);

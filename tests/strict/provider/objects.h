@@ -125,6 +125,7 @@ struct strict_endpoint {
 	struct strict_wire *wire;
 	struct strict_address address;
 	uint64_t caps, mode;
+	uint32_t traffic_class;
 	bool ordered, enabled;
 	unsigned bound_regions;
 	struct strict_queue queues[2];
@@ -136,7 +137,7 @@ struct strict_endpoint {
 	bool recently_polled;
 	/* Endpoint options */
 	size_t max_send, max_rma, max_inject, max_rma_inject, rnr_retry;
-	bool homogeneous_peers, uses_shm;
+	bool homogeneous_peers, uses_shm, writes_128_in_order;
 };
 
 /* info.c */

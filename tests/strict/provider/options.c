@@ -85,6 +85,7 @@ static int set_efa_flag(struct strict_endpoint *endpoint, int name, bool on)
 	case NEWER_OPT_EFA_SENDRECV_128:
 		return direct ? ordering : -FI_EOPNOTSUPP;
 	case NEWER_OPT_EFA_WRITE_128:
+		endpoint->writes_128_in_order = on && !ordering;
 		return ordering;
 	default:
 		endpoint->homogeneous_peers = on;

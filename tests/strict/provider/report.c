@@ -12,6 +12,7 @@
 
 /* Relaxed, so that counting hides none of the client's races from ThreadSanitizer. */
 static _Atomic uint64_t counts[STRICT_MAX_RAILS][STRICT_COUNTER_COUNT];
+static _Atomic uint64_t transmits_by_class[1 + FI_TC_NETWORK_CTRL - FI_TC_BEST_EFFORT + 1];
 
 _Noreturn static void say_and_abort(const char *kind, const char *rule, const char *format,
 				    va_list arguments) __attribute__((format(printf, 3, 0)));
@@ -71,11 +72,39 @@ void strict_count(unsigned rail, enum strict_counter counter, uint64_t amount)
 	atomic_fetch_add_explicit(&counts[rail][counter], amount, memory_order_relaxed);
 }
 
+uint64_t strict_counted(enum strict_counter counter)
+{
+	uint64_t sum = 0;
+	for (unsigned rail = 0; rail < STRICT_MAX_RAILS; rail++)
+		sum += atomic_load_explicit(&counts[rail][counter], memory_order_relaxed);
+	return sum;
+}
+
+static _Atomic uint64_t *transmits_in(uint32_t traffic_class)
+{
+	if (traffic_class == FI_TC_UNSPEC)
+		return &transmits_by_class[0];
+	if (traffic_class < FI_TC_BEST_EFFORT || traffic_class > FI_TC_NETWORK_CTRL)
+		strict_fail("traffic class %#x is no label, and only labels are emulated",
+			    traffic_class);
+	return &transmits_by_class[1 + traffic_class - FI_TC_BEST_EFFORT];
+}
+
+void strict_count_transmit(uint32_t traffic_class)
+{
+	atomic_fetch_add_explicit(transmits_in(traffic_class), 1, memory_order_relaxed);
+}
+
+uint64_t strict_transmits_in(uint32_t traffic_class)
+{
+	return atomic_load_explicit(transmits_in(traffic_class), memory_order_relaxed);
+}
+
 static void print_rail(unsigned rail)
 {
 #define NAME(name) #name,
 	static const char *const names[] = { STRICT_COUNTERS(NAME) };
-	char line[STRICT_COUNTER_COUNT * 48];
+	char line[STRICT_COUNTER_COUNT * 64];
 	size_t used = 0;
 	for (unsigned i = 0; i < STRICT_COUNTER_COUNT; i++)
 		used += (size_t)snprintf(line + used, sizeof(line) - used, " %s=%" PRIu64, names[i],

@@ -1,6 +1,8 @@
 /* report.h: the ways in which the strict provider speaks: breaches, its own failures, counters. */
 #pragma once
 
+#include "strict/provider/counters.h"
+
 #include <stddef.h>
 #include <stdint.h>
 
@@ -22,29 +24,5 @@ void strict_fill_gaps(void *table, size_t bytes);
 		strict_fill_gaps(&(table), sizeof(table)); \
 	}
 
-#define STRICT_COUNTERS(X) \
-	X(endpoints) \
-	X(low_latency_endpoints) \
-	X(host_registrations) \
-	X(peermem_registrations) \
-	X(dmabuf_registrations) \
-	X(sends) \
-	X(writes) \
-	X(immediates) \
-	X(reads) \
-	X(self_reads) \
-	X(bytes) \
-	X(bytes_to_gpu) \
-	X(bytes_from_gpu) \
-	X(held_back) \
-	X(refused_posts) \
-	X(fenced_packets) \
-	X(faults) \
-	X(busy_closes)
-
-enum strict_counter {
-#define STRICT_ENUMERATOR(name) STRICT_##name,
-	STRICT_COUNTERS(STRICT_ENUMERATOR) STRICT_COUNTER_COUNT
-};
-
 void strict_count(unsigned rail, enum strict_counter counter, uint64_t amount);
+void strict_count_transmit(uint32_t traffic_class);

@@ -54,6 +54,8 @@ static void read_switches(void)
 		.rails = number("STRICT_RAILS", 1, 1, STRICT_MAX_RAILS),
 		.seed = number("STRICT_SEED", 1, 0, UINT_MAX),
 		.fault_one_in = number("STRICT_FAULTS", 0, 0, UINT_MAX),
+		.pin_limit = number("STRICT_PIN_LIMIT", 0, 0, UINT_MAX),
+		.dmabuf_limit = number("STRICT_DMABUF_LIMIT", 0, 0, UINT_MAX),
 		.chaos = number("STRICT_CHAOS", 1, 0, 1),
 		.ordered_128 = number("STRICT_ORDERED_128", 0, 0, 1),
 		.self_reads = number("STRICT_SELF_READS", 1, 0, 1),

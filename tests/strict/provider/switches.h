@@ -17,7 +17,8 @@ struct strict_switches {
 	const struct strict_variant *variant; /* NULL: stay out of the way. */
 	enum strict_gpu_support gpu;
 	unsigned rails, seed;
-	unsigned fault_one_in; /* 0 for never */
+	unsigned fault_one_in;		  /* 0 for never */
+	unsigned pin_limit, dmabuf_limit; /* in bytes; 0 for none */
 	bool chaos, ordered_128, self_reads, counters;
 };
 

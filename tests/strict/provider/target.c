@@ -113,6 +113,7 @@ static void serve_read(struct strict_endpoint *endpoint, struct strict_packet *r
 	    strict_same_address(request->header.from, endpoint->address))
 		strict_breach("gpu-shm",
 			      "efa would do this read from itself in shm, which flushes nothing");
+	strict_count(endpoint->domain->rail, STRICT_reads_of_gpu, mr->on_gpu);
 	struct strict_header header = { .kind = STRICT_PACKET_READ_DATA, .id = request->header.id };
 	for (; !header.last; header.offset += header.length) {
 		uint64_t left = request->header.total - header.offset;
