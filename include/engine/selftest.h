@@ -5,7 +5,8 @@
 #include "base/settings.h"
 #include "ofi/nic.h"
 
-/* Checks the size limits and write-with-data. Returns 0, or -errno after a warning. */
+/* Checks the size limits, that a NIC opens, and write-with-data. Returns 0, or -errno after a
+ * warning. */
 int ry_selftest_bulk(struct ry_nic_list *list, const struct ry_settings *settings);
 
 /* Gives GPU traits to the NICs that earn them; self_read is then the same on all of those. Returns

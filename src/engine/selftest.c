@@ -7,9 +7,6 @@
 
 #include <errno.h>
 
-/* That allows messages of 64 MiB, well beyond NCCL's steps through its own buffers. */
-#define WRITE_MIN RY_MIB
-
 static int check_limits(const struct ry_nic *nic)
 {
 	size_t limit = ry_min(nic->traits.max_send, nic->traits.max_write);
@@ -19,6 +16,21 @@ static int check_limits(const struct ry_nic *nic)
 		"Choose another with FI_PROVIDER.",
 		nic->name, nic->provider, limit, RY_MIN_PACKET);
 	return -EMSGSIZE;
+}
+
+/* NCCL falls back to another network only if init fails, so it must not pass with no NIC that
+ * opens. Sockets are spared the cost. */
+static const struct ry_nic *first_that_opens(const struct ry_nic_list *list)
+{
+	const struct ry_endpoint_options options = { .role = RY_ROLE_IN, .traffic_class = -1 };
+	for (const struct ry_nic *nic = list->nics; nic < list->nics + list->count; nic++) {
+		struct ry_endpoint *endpoint = NULL;
+		if (nic->traits.sockets || !ry_endpoint_open(nic, &options, &endpoint)) {
+			ry_endpoint_close(endpoint);
+			return nic;
+		}
+	}
+	return NULL;
 }
 
 static bool immediates_work(const struct ry_nic *nic, bool forced)
@@ -50,9 +62,12 @@ int ry_selftest_bulk(struct ry_nic_list *list, const struct ry_settings *setting
 		if (error)
 			return error;
 	}
-	/* All NICs have one provider, and a host may have 32 of them: the first speaks for all. */
+	/* All NICs have one provider, and a host may have 32 of them: one speaks for all. */
+	const struct ry_nic *nic = first_that_opens(list);
+	if (!nic)
+		return -ENODEV;
 	bool immediate = settings->bulk != RY_BULK_NOTICE &&
-			 immediates_work(&list->nics[0], settings->bulk == RY_BULK_IMMEDIATE);
+			 immediates_work(nic, settings->bulk == RY_BULK_IMMEDIATE);
 	for (unsigned i = 0; i < list->count; i++)
 		list->nics[i].traits.immediate =
 			immediate && list->nics[i].traits.may_try_immediate;

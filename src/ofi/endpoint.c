@@ -28,9 +28,13 @@ static int check(const struct ry_endpoint *endpoint, const char *step, int resul
 	result = -abs(result);
 	if (out_of_descriptors(result))
 		result = -FI_EMFILE;
-	RY_WARN("cannot %s on %s (provider %s): %s.%s", step, endpoint->nic->name,
-		endpoint->nic->provider, fi_strerror(-result),
-		result == -FI_EMFILE ? " Raise the limit (ulimit -n)." : "");
+	const char *advice =
+		result == -FI_EINVAL ? endpoint->nic->fabric->quirks->if_invalid : NULL;
+	if (result == -FI_EMFILE)
+		advice = "Raise the limit (ulimit -n).";
+	RY_WARN("cannot %s on %s (provider %s): %s.%s%s", step, endpoint->nic->name,
+		endpoint->nic->provider, fi_strerror(-result), advice ? " " : "",
+		advice ? advice : "");
 	return ry_errno_result(result);
 }
 

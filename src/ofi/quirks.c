@@ -101,6 +101,8 @@ static const struct ry_quirks table[] = {
 	/* An "-xrc" domain is the same device again. Each endpoint has large buffer pools. */
 	{ .provider = "verbs;ofi_rxm",
 	  .gpu = &verbs_gpu,
+	  .if_invalid =
+		  "If the NIC has small completion queues, lower FI_UNIVERSE_SIZE, from which rxm sizes them.",
 	  .false_nic = "-xrc",
 	  .rank = RY_RANK_VERBS,
 	  .immediate_since = ALWAYS,

@@ -8,6 +8,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 
 static const struct {
 	const char *text;
@@ -95,7 +96,8 @@ static const struct {
 
 START_TEST(a_provider_with_too_small_limits_is_refused)
 {
-	struct ry_nic nic = { .traits = { .max_send = limits[_i].max_send,
+	struct ry_nic nic = { .traits = { .sockets = true,
+					  .max_send = limits[_i].max_send,
 					  .max_write = limits[_i].max_write } };
 	struct ry_settings settings;
 	ry_settings_default(&settings);
@@ -114,8 +116,28 @@ START_TEST(a_message_is_at_most_64_writes)
 }
 END_TEST
 
+START_TEST(start_up_fails_if_no_nic_opens)
+{
+	struct rig rig;
+	struct rlimit before;
+	struct ry_settings settings;
+	ry_settings_default(&settings);
+	rig_discover(&rig, RIG_SHM);
+	rig_capture_warnings();
+	ck_assert_int_eq(getrlimit(RLIMIT_NOFILE, &before), 0);
+	ck_assert_int_eq(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 0, before.rlim_max }), 0);
+	int error = ry_selftest_bulk(&rig.list, &settings);
+	ck_assert_int_eq(setrlimit(RLIMIT_NOFILE, &before), 0);
+	ck_assert_int_eq(error, -ENODEV);
+	rig_expect_one_warning("ulimit -n");
+	ck_assert_int_eq(ry_selftest_bulk(&rig.list, &settings), 0);
+	rig_close(&rig);
+}
+END_TEST
+
 int main(void)
 {
+	rig_confine();
 	Suite *suite = suite_create("decisions at start-up");
 	TCase *tests = tcase_create("decisions");
 	tcase_add_loop_test(tests, nccl_proto_is_read_as_nccl_reads_it, 0, RY_ROWS(wishes));
@@ -123,6 +145,7 @@ int main(void)
 			    RY_ROWS(policies));
 	tcase_add_loop_test(tests, a_provider_with_too_small_limits_is_refused, 0, RY_ROWS(limits));
 	tcase_add_test(tests, a_message_is_at_most_64_writes);
+	tcase_add_test(tests, start_up_fails_if_no_nic_opens);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);
 }
