@@ -7,14 +7,6 @@
 /* Cuts for `routes` lanes, into chunks no smaller than `smallest` where there are several. */
 uint32_t ry_chunk_size(uint32_t size, unsigned routes, uint32_t smallest);
 
-/* A message has a bounded number of chunks, and each is one write. */
-static inline uint32_t ry_largest_message(size_t max_write)
-{
-	uint64_t chunk =
-		ry_min(max_write, RY_MAX_MESSAGE) / RY_CHUNK_ALIGNMENT * RY_CHUNK_ALIGNMENT;
-	return (uint32_t)ry_min(chunk * RY_MAX_CHUNKS, RY_MAX_MESSAGE);
-}
-
 static inline unsigned ry_chunk_count(uint32_t size, uint32_t chunk_size)
 {
 	return (unsigned)ry_divide_up(size, chunk_size);

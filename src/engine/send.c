@@ -174,11 +174,11 @@ static struct ry_send *try_send(struct ry_send_comm *sender, const void *data, u
 static int check_arguments(const struct ry_comm *comm, const void *data, size_t size,
 			   const struct ry_region *region)
 {
-	uint32_t limit = ry_largest_message(comm->engine->config.nics[0]->traits.max_write);
 	if (!comm->sends)
 		RY_WARN("cannot send on a comm that accept returned.");
-	else if (size > limit)
-		RY_WARN("cannot send %zu bytes in one message: the limit is %u.", size, limit);
+	else if (size > RY_MAX_MESSAGE)
+		RY_WARN("cannot send %zu bytes in one message: the limit is %d.", size,
+			RY_MAX_MESSAGE);
 	else
 		return ry_region_check(comm, region, data, size);
 	return -EDOM;

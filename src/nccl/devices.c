@@ -6,7 +6,6 @@
 #include "engine/selftest.h"
 #include "nccl/memory.h"
 #include "nccl/protocols.h"
-#include "proto/stripe.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -87,8 +86,8 @@ int ry_devices_properties(int device, struct ry_nccl_properties_v12 *properties)
 		.max_comms = RY_TABLE_CAPACITY,
 		.max_receives = RY_MAX_GROUP,
 		.members = { .count = 1, .devices = { device } },
-		.max_p2p_bytes = ry_largest_message(nic->traits.max_write),
-		.max_collective_bytes = ry_largest_message(nic->traits.max_write),
+		.max_p2p_bytes = RY_MAX_MESSAGE,
+		.max_collective_bytes = RY_MAX_MESSAGE,
 		.max_multi_request = 1,
 		.rail_id = RY_NCCL_ID_UNDEFINED,
 		.plane_id = RY_NCCL_ID_UNDEFINED,

@@ -1,9 +1,7 @@
 /* What start-up decides from traits and variables alone. */
-#include "base/numbers.h"
 #include "engine/selftest.h"
 #include "nccl/protocols.h"
 #include "ofi/rig.h"
-#include "proto/stripe.h"
 #include "support/suite.h"
 
 #include <errno.h>
@@ -109,13 +107,6 @@ START_TEST(a_provider_with_too_small_limits_is_refused)
 }
 END_TEST
 
-START_TEST(a_message_is_at_most_64_writes)
-{
-	ck_assert_uint_eq(ry_largest_message(8 * RY_MIB + 127), 512 * RY_MIB);
-	ck_assert_uint_eq(ry_largest_message(SIZE_MAX), INT32_MAX);
-}
-END_TEST
-
 START_TEST(start_up_fails_if_no_nic_opens)
 {
 	struct rig rig;
@@ -144,7 +135,6 @@ int main(void)
 	tcase_add_loop_test(tests, ll128_needs_order_on_every_nic_that_reaches_a_gpu, 0,
 			    RY_ROWS(policies));
 	tcase_add_loop_test(tests, a_provider_with_too_small_limits_is_refused, 0, RY_ROWS(limits));
-	tcase_add_test(tests, a_message_is_at_most_64_writes);
 	tcase_add_test(tests, start_up_fails_if_no_nic_opens);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);
