@@ -1,4 +1,5 @@
 #include "base/host.h"
+#include "base/file.h"
 
 #include "base/numbers.h"
 
@@ -12,28 +13,16 @@
 
 #define MOST_CPUS 8192
 
-static bool read_line(const char *folder, const char *name, char *line, int size)
-{
-	char path[PATH_MAX + 32];
-	(void)snprintf(path, sizeof(path), "%s/%s", folder, name);
-	FILE *file = fopen(path, "re");
-	if (!file)
-		return false;
-	bool found = fgets(line, size, file);
-	(void)fclose(file);
-	return found;
-}
-
 static unsigned folder_quota(const char *folder)
 {
 	char line[64], *rest;
 	long quota = 0, period = 0;
-	if (read_line(folder, "cpu.max", line, sizeof(line))) {
+	if (ry_read_line(line, sizeof(line), "%s/cpu.max", folder)) {
 		quota = strtol(line, &rest, 10); /* "max" reads as 0. */
 		period = strtol(rest, NULL, 10);
-	} else if (read_line(folder, "cpu.cfs_quota_us", line, sizeof(line))) {
+	} else if (ry_read_line(line, sizeof(line), "%s/cpu.cfs_quota_us", folder)) {
 		quota = strtol(line, NULL, 10);
-		if (read_line(folder, "cpu.cfs_period_us", line, sizeof(line)))
+		if (ry_read_line(line, sizeof(line), "%s/cpu.cfs_period_us", folder))
 			period = strtol(line, NULL, 10);
 	}
 	return quota > 0 && period > 0 ? (unsigned)ry_divide_up(quota, period) : 0;
@@ -125,6 +114,6 @@ void ry_host_read(struct ry_host *host)
 	};
 	gethostname(host->name, sizeof(host->name) - 1);
 	char boot[64];
-	bool known = read_line("/proc/sys/kernel/random", "boot_id", boot, sizeof(boot));
+	bool known = ry_read_line(boot, sizeof(boot), "/proc/sys/kernel/random/boot_id");
 	host->boot_id = hash_text(known ? boot : host->name);
 }

@@ -1,5 +1,6 @@
 #include "ofi/describe.h"
 
+#include "base/file.h"
 #include "base/parse.h"
 #include "ofi/quirks.h"
 
@@ -26,16 +27,6 @@ static bool class_path(char path[PATH_MAX], const char *sysfs, const char *class
 {
 	return snprintf(path, PATH_MAX, "%s/class/%s/%.*s/%s", sysfs, class,
 			(int)strcspn(name, ":"), name, entry) < PATH_MAX;
-}
-
-static bool read_line(const char *path, char *line, int size)
-{
-	FILE *file = fopen(path, "re");
-	if (!file)
-		return false;
-	bool found = fgets(line, size, file);
-	(void)fclose(file);
-	return found;
 }
 
 /* A virtio or USB NIC sits below its PCI device, and a virtual one below none. */
@@ -84,10 +75,10 @@ static unsigned find_speed(const struct fi_info *offer, const char *sysfs)
 
 	mbps = 0;
 	if (class_path(path, sysfs, "net", device_name(offer), "speed") &&
-	    read_line(path, line, sizeof(line)))
+	    ry_read_line(line, sizeof(line), "%s", path))
 		mbps = strtoll(line, NULL, 10);
 	else if (class_path(path, sysfs, "infiniband", device_name(offer), "ports/1/rate") &&
-		 read_line(path, line, sizeof(line)))
+		 ry_read_line(line, sizeof(line), "%s", path))
 		mbps = 1000LL * (int)strtol(line, NULL, 10); /* "100 Gb/sec (4X EDR)" */
 	return mbps > 0 && mbps < INT_MAX ? (unsigned)mbps : UNKNOWN_SPEED_MBPS;
 }
@@ -121,7 +112,7 @@ static uint64_t find_guid(const struct ry_nic *nic, const struct fi_info *offer,
 	char line[64];
 	uint64_t guid = 0;
 	if (class_path(path, sysfs, "infiniband", device_name(offer), "node_guid") &&
-	    read_line(path, line, sizeof(line)))
+	    ry_read_line(line, sizeof(line), "%s", path))
 		guid = hex_digits(line);
 	if (!guid_is_free(guid, earlier) && nic->pci_path)
 		guid = hex_digits(strrchr(nic->pci_path, '/'));

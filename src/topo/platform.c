@@ -1,6 +1,7 @@
 #include "topo/platform.h"
 
 #include "base/environment.h"
+#include "base/file.h"
 #include "base/log.h"
 #include "topo/profile.h"
 
@@ -67,19 +68,6 @@ static bool hardware_is_present(const struct ry_profile *profile, const char *sy
 	return present;
 }
 
-static void read_product(struct ry_platform *platform, const char *sysfs)
-{
-	char path[PATH_MAX];
-	(void)snprintf(path, sizeof(path), "%s/devices/virtual/dmi/id/product_name", sysfs);
-	FILE *file = fopen(path, "re");
-	if (!file)
-		return;
-	if (!fgets(platform->product, sizeof(platform->product), file))
-		platform->product[0] = '\0';
-	platform->product[strcspn(platform->product, "\n")] = '\0';
-	(void)fclose(file);
-}
-
 /* With the flags that libfabric will pass. Containers often forbid it. */
 static bool userfaultfd_works(void)
 {
@@ -90,7 +78,8 @@ static bool userfaultfd_works(void)
 void ry_platform_read(struct ry_platform *platform, const char *sysfs)
 {
 	*platform = (struct ry_platform){ 0 };
-	read_product(platform, sysfs);
+	ry_read_line(platform->product, sizeof(platform->product),
+		     "%s/devices/virtual/dmi/id/product_name", sysfs);
 	EACH_PROFILE (profile)
 		if (!platform->hardware && profile_is_allowed(profile) &&
 		    hardware_is_present(profile, sysfs))

@@ -4,11 +4,12 @@
 
 #include "base/log.h"
 #include "base/parse.h"
-#include "base/spelling.h"
 #include "base/system.h"
+#include "cli/arguments.h"
 #include "cli/collective/comparison.h"
 
 #define DEFAULT_SIZES "8,32K,256K,2M,16M,128M"
+#define LONGEST_TIME (24 * 3600 * RY_SECOND)
 #define SIZE_LIMIT (UINT64_C(4) << 30)
 
 void ry_comparison_print_help(void)
@@ -47,30 +48,17 @@ struct selection {
 static bool read_count(const char *option, const char *text, int least, int most, int *out)
 {
 	uint64_t value;
-	if (ry_parse_count(text, &value) || value < (uint64_t)least || value > (uint64_t)most) {
-		RY_WARN("%s takes a number from %d to %d, not '%s'", option, least, most, text);
+	if (!ry_read_count(option, text, least, most, &value))
 		return false;
-	}
 	*out = (int)value;
 	return true;
-}
-
-static bool read_time(const char *option, const char *text, uint64_t *out)
-{
-	if (ry_parse_duration(text, RY_SECOND, out) == 0 && *out > 0)
-		return true;
-	RY_WARN("%s takes a time above zero, such as 200ms or 30s, not '%s'", option, text);
-	return false;
 }
 
 static bool add_size(struct selection *selection, const char *text)
 {
 	uint64_t size;
-	if (ry_parse_size(text, &size) || size < RY_ELEMENT || size > SIZE_LIMIT) {
-		RY_WARN("--sizes takes sizes from 4 B to 4 GiB, such as 8,64K,16MiB, not '%s'",
-			text);
+	if (!ry_read_size("sizes", text, RY_ELEMENT, SIZE_LIMIT, &size))
 		return false;
-	}
 	for (size_t i = 0; i < selection->size_count; i++)
 		if (selection->sizes[i] == size)
 			return true;
@@ -154,16 +142,6 @@ static const struct option options[] = {
 	{ "help", no_argument, NULL, 'h' },	      { 0 },
 };
 
-static bool reject(const char *argument)
-{
-	struct ry_spelling spelling = { .typed = argument + strspn(argument, "-") };
-	for (const struct option *option = options; option->name; option++)
-		ry_spelling_offer(&spelling, option->name);
-	RY_WARN("bench nccl does not take '%s'; did you mean --%s? --help lists the options.",
-		argument, spelling.nearest);
-	return false;
-}
-
 static bool apply(struct ry_comparison *comparison, struct selection *selection, int key,
 		  const char *argument)
 {
@@ -178,21 +156,21 @@ static bool apply(struct ry_comparison *comparison, struct selection *selection,
 	case 'G':
 		return job->graphs = true;
 	case 'r':
-		return read_count("--ranks", optarg, 2, RY_RANKS_MAX, &job->ranks);
+		return read_count("ranks", optarg, 2, RY_RANKS_MAX, &job->ranks);
 	case 'g':
 		job->gpus = RY_ALL_GPUS;
 		return ry_is_word(optarg, "all") ||
-		       read_count("--gpus", optarg, 1, RY_RANKS_MAX, &job->gpus);
+		       read_count("gpus", optarg, 1, RY_RANKS_MAX, &job->gpus);
 	case 'p':
 		return read_list(selection, optarg, add_pattern);
 	case 's':
 		return read_list(selection, optarg, add_size);
 	case 'R':
-		return read_count("--runs", optarg, 1, RY_RUNS_MAX, &comparison->runs);
+		return read_count("runs", optarg, 1, RY_RUNS_MAX, &comparison->runs);
 	case 'd':
-		return read_time("--duration", optarg, &job->duration);
+		return ry_read_time("duration", optarg, LONGEST_TIME, &job->duration);
 	case 't':
-		return read_time("--timeout", optarg, &comparison->timeout);
+		return ry_read_time("timeout", optarg, LONGEST_TIME, &comparison->timeout);
 	case 'N':
 		comparison->nccl_wanted = optarg;
 		return true;
@@ -207,7 +185,7 @@ static bool apply(struct ry_comparison *comparison, struct selection *selection,
 		RY_WARN("%s needs a value", argument);
 		return false;
 	default:
-		return reject(argument);
+		return ry_reject_argument("bench nccl", argument, options);
 	}
 }
 
@@ -243,7 +221,7 @@ bool ry_comparison_read_options(struct ry_comparison *comparison, int argc, char
 		if (!apply(comparison, &selection, key, argv[at]))
 			return false;
 	if (optind < argc)
-		return reject(argv[optind]);
+		return ry_reject_argument("bench nccl", argv[optind], options);
 	if (job->gpus > job->ranks) {
 		RY_WARN("%d ranks cannot use %d GPUs; raise --ranks", job->ranks, job->gpus);
 		return false;
