@@ -21,7 +21,11 @@ for provider in tcp 'tcp;ofi_rxm' shm; do
 
 	[[ $folder || $provider != tcp ]] || continue
 	[[ ! $folder ]] || passes "$where" plugin/traffic/traffic
-	for program in providers/test_crossing plugin/test_{requests,registration,teardown,lost_peer}; do
+	programs=(providers/test_crossing plugin/test_{requests,teardown,lost_peer})
+	# Several of the rest expect tcp's interfaces and descriptors.
+	[[ $provider != tcp ]] ||
+		programs+=(plugin/test_{abi,bad_input,connect,hot_path,lifecycle,registration})
+	for program in "${programs[@]}"; do
 		passes "$where" "$program"
 	done
 done
