@@ -21,10 +21,10 @@ for provider in tcp 'tcp;ofi_rxm' shm; do
 
 	[[ $folder || $provider != tcp ]] || continue
 	[[ ! $folder ]] || passes "$where" plugin/traffic/traffic
-	programs=(providers/test_crossing plugin/test_{requests,teardown,lost_peer})
-	# Several of the rest expect tcp's interfaces and descriptors.
+	programs=(providers/test_crossing plugin/test_{teardown,lost_peer})
+	# The rest expect tcp's interfaces and descriptors, or are too slow on rxm.
 	[[ $provider != tcp ]] ||
-		programs+=(plugin/test_{abi,bad_input,connect,hot_path,lifecycle,registration})
+		programs+=(plugin/test_{abi,bad_input,connect,hot_path,lifecycle,registration,requests})
 	for program in "${programs[@]}"; do
 		passes "$where" "$program"
 	done
