@@ -265,7 +265,7 @@ START_TEST(what_an_aborted_sender_writes_next_is_never_delivered)
 	ry_process_signal(peer, SIGSTOP);
 	ry_expect_pending(ry_post(&end, ry_nth(0, RY_LARGE)));
 	RY_OK(ry_net_dereg_mr(&ry_plugin, end.comm, end.region));
-	memset(end.memory, 0xdd, end.bytes);
+	memset(ry_visible(end.memory), 0xdd, end.bytes);
 	ry_process_signal(peer, SIGCONT);
 	ry_process_join(peer);
 	end.region = NULL;
@@ -273,6 +273,13 @@ START_TEST(what_an_aborted_sender_writes_next_is_never_delivered)
 	ry_communicator_close(context);
 }
 END_TEST
+
+/* The handler below is unsafe on purpose. */
+__attribute__((visibility("default"))) const char *__tsan_default_options(void);
+const char *__tsan_default_options(void)
+{
+	return "report_signal_unsafe=0";
+}
 
 static void exit_now(int signal)
 {

@@ -10,6 +10,8 @@
 #include "plugin/rig/library.h"
 #include "strict/cuda/driver.h"
 
+#define GPUS 2
+
 #define FAKE_CALLS(X) \
 	X(cuInit) \
 	X(cuDevicePrimaryCtxRetain) \
@@ -28,7 +30,7 @@ static struct {
 #define CUDA(name, ...) RY_EXPECT(fake.name(__VA_ARGS__) == CUDA_SUCCESS, #name " failed")
 
 static bool for_senders, for_receivers;
-static CUcontext contexts[2];
+static CUcontext contexts[GPUS];
 
 static void *fake_call(void *library, const char *name)
 {
@@ -53,7 +55,7 @@ static void start(void)
 #define FIND(name) fake.name = fake_call(library, #name);
 	FAKE_CALLS(FIND)
 	CUDA(cuInit, 0);
-	for (int gpu = 0; gpu < RY_COUNT(contexts); gpu++)
+	for (int gpu = 0; gpu < GPUS; gpu++)
 		CUDA(cuDevicePrimaryCtxRetain, &contexts[gpu], gpu);
 }
 

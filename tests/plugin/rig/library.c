@@ -27,10 +27,12 @@ const char *__lsan_default_suppressions(void)
 	return ry_libfabric_leaks() ? "leak:libfabric.so\n" : "";
 }
 
+/* At some addresses, older sanitizers misjudge the bounds of a loaded library's thread-local
+ * storage, and crash as they scan it. */
 __attribute__((visibility("default"))) const char *__lsan_default_options(void);
 const char *__lsan_default_options(void)
 {
-	return "print_suppressions=0";
+	return "print_suppressions=0:intercept_tls_get_addr=0";
 }
 
 const char *ry_built(const char *file, char path[PATH_MAX])
@@ -50,6 +52,8 @@ void ry_load(int abi)
 {
 	if (!getenv("NCCL_SOCKET_IFNAME"))
 		ry_set("NCCL_SOCKET_IFNAME", "=lo");
+	/* A sanitized library would break other programs, the symbolizer among them. */
+	(void)unsetenv("LD_PRELOAD");
 	ry_gpu_start();
 	char path[PATH_MAX], error[RY_NET_ERROR_BYTES];
 	ry_built(".libs/libnccl-net-railyard.so", path);

@@ -91,10 +91,13 @@ __attribute__((constructor)) static void watch_forks(void)
 	pthread_atfork(NULL, NULL, forget_in_child);
 }
 
-/* Runs before libfabric's destructor unloads the tcp provider. */
+/* Runs before libfabric's destructor unloads the tcp provider. A signal handler may have called
+ * exit() under any lock, so this waits for none. */
 __attribute__((destructor)) static void stop_at_exit(void)
 {
-	pthread_mutex_lock(&lifetime_lock);
+	stopping = true;
+	if (pthread_mutex_trylock(&lifetime_lock))
+		return;
 	stop();
 	pthread_mutex_unlock(&lifetime_lock);
 }
