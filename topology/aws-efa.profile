@@ -14,13 +14,9 @@ FI_EFA_ENABLE_SHM_TRANSFER=0
 	why A read from ourselves must cross the NIC to flush or fill GPU memory. Before libfabric
 	why 1.21 nothing else turns the shortcut through shared memory off.
 
-FI_EFA_SET_CUDA_SYNC_MEMOPS=0
-	why libfabric 1.17 otherwise calls CUDA to change each GPU buffer that it registers. NCCL
-	why orders its own accesses.
-
 FI_EFA_USE_DEVICE_RDMA=1
 	product p4d.24xlarge p4de.24xlarge
-	why libfabric 1.17 leaves RDMA, and so GPUDirect, off on these NICs. On a NIC without RDMA
+	why libfabric 1.17 leaves RDMA off on these NICs. On a NIC without RDMA
 	why this value aborts the process.
 
 NCCL_BUFFSIZE=8388608

@@ -23,8 +23,8 @@ void ry_staging_close(struct ry_engine *engine);
 
 /* Takes the parked message over, and finishes the buffer once it holds it. */
 void ry_fetch_eager(struct ry_buffer *buffer, struct ry_parked *parked);
-/* Counts against the flush that the buffer belongs to. */
-void ry_fetch_flush(struct ry_buffer *buffer, unsigned rail);
+/* Finishes the buffer once each of these rails has read from it. */
+void ry_fetch_flush(struct ry_buffer *buffer, uint8_t rails);
 
 void ry_fetch_on_return(struct ry_engine *engine, struct ry_transfer *transfer);
 void ry_fetches_on_fence(struct ry_engine *engine, struct ry_lane *lane);
@@ -48,4 +48,3 @@ struct ry_flush_notes {
 };
 
 void ry_flush_note(struct ry_receive_comm *receiver, const struct ry_receive *receive);
-void ry_flush_count_read(struct ry_receive *flush);

@@ -21,12 +21,13 @@ struct ry_buffer {
 	uint32_t slot; /* its name on the wire; 0 unless granted */
 	enum ry_buffer_state state;
 	bool retry_asked;
+	uint8_t flush_reads;
 	struct ry_list grant_link; /* while a grant record is owed for it */
 	uint32_t position, epoch;
 	uint64_t expected, arrived; /* a bit per chunk */
 };
 
-/* A flush is one too, whose `unfilled` counts its reads. */
+/* A flush is one too. */
 struct ry_receive {
 	struct ry_request request;
 	unsigned count, unfilled;
@@ -88,6 +89,8 @@ void ry_grants_on_delivered(struct ry_receive_comm *receiver, const struct ry_de
 void ry_grants_on_retry(struct ry_receive_comm *receiver, const struct ry_retry *retry);
 bool ry_grants_settle(struct ry_receive_comm *receiver);
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the argument is being declared. */
 #define RY_EACH_BUFFER(buffer, receive) \
 	for (struct ry_buffer *buffer = (receive)->buffers; \
 	     (buffer) < (receive)->buffers + (receive)->count; (buffer)++)
+/* NOLINTEND(bugprone-macro-parentheses) */

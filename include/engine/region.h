@@ -6,6 +6,8 @@
 #include "engine/comm.h"
 #include "engine/lane.h"
 
+#include <errno.h>
+
 struct ry_region {
 	struct ry_map_node by_range;
 	struct ry_list link;
@@ -36,8 +38,8 @@ static inline bool ry_region_serves(const struct ry_region *region, const struct
 	       (region->memory.kind == RY_MEMORY_HOST || comm->has_gpu_memory);
 }
 
-int ry_region_complain(const struct ry_comm *comm, const struct ry_region *region, const void *data,
-		       size_t size);
+void ry_region_complain(const struct ry_comm *comm, const struct ry_region *region,
+			const void *data, size_t size);
 
 /* 0 if the comm may move these bytes with this region; else -EDOM, after a warning. */
 static inline int ry_region_check(const struct ry_comm *comm, const struct ry_region *region,
@@ -50,12 +52,13 @@ static inline int ry_region_check(const struct ry_comm *comm, const struct ry_re
 		if (offset < region->memory.length && size <= region->memory.length - offset)
 			return 0;
 	}
-	return ry_region_complain(comm, region, data, size);
+	ry_region_complain(comm, region, data, size);
+	return -EDOM;
 }
 
 static inline bool ry_region_on_gpu(const struct ry_region *region)
 {
-	return region->memory.kind != RY_MEMORY_HOST;
+	return region && region->memory.kind != RY_MEMORY_HOST;
 }
 
 /* How a write or a read names this place in the region. */

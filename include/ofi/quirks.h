@@ -38,6 +38,7 @@ struct ry_quirks {
 	const struct ry_gpu_quirks *gpu; /* NULL if it is never given GPU memory. */
 	const char *writedata_variable; /* If set, immediates need it on, and go by fi_writedata. */
 	const char *if_invalid; /* Advice for when opening an endpoint gives EINVAL, or NULL. */
+	const char *immediates_lost_variable; /* If set and on, immediates never arrive. */
 	enum ry_rank rank;
 	uint32_t
 		immediate_since; /* The first libfabric whose write-with-data is safe; 0 if none. */

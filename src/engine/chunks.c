@@ -208,7 +208,7 @@ uint32_t ry_chunks_lanes_of(const struct ry_comm *comm)
 static bool orphaned(const struct ry_chunk *chunk)
 {
 	const struct ry_comm *comm = chunk->send->request.comm;
-	return comm->peer_closed ||
+	return comm->peer_closed || comm->fault.kind ||
 	       ry_before(chunk->epoch, comm->peer->in_lanes[chunk->route->peer_lane].epoch);
 }
 

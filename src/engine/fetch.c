@@ -11,12 +11,12 @@
 #define PATIENCE RY_SECOND
 #define MOST_FAILURES 8
 
-/* The receives are for flushes, each of which may read from every buffer on every rail. */
+/* The receives are for flushes. Each buffer, of those or of real ones, may be read on every rail.
+ */
 #define PROMISES(engine) \
-	(const struct ry_promise[]){ \
-		{ &(engine)->receives, RY_MAX_RECEIVES }, \
-		{ &(engine)->fetches, RY_MAX_SENDS * (size_t)(1 + (engine)->config.rail_count) } \
-	}, \
+	(const struct ry_promise[]){ { &(engine)->receives, RY_MAX_RECEIVES }, \
+				     { &(engine)->fetches, \
+				       RY_MAX_SENDS * (size_t)2 * (engine)->config.rail_count } }, \
 		2
 
 struct self_target {
@@ -194,10 +194,14 @@ void ry_fetch_eager(struct ry_buffer *buffer, struct ry_parked *parked)
 	begin(buffer, parked, rail);
 }
 
-void ry_fetch_flush(struct ry_buffer *buffer, unsigned rail)
+void ry_fetch_flush(struct ry_buffer *buffer, uint8_t rails)
 {
-	buffer->receive->unfilled++;
-	begin(buffer, NULL, rail);
+	struct ry_engine *engine = buffer->receive->request.comm->engine;
+	rails &= ry_low_bits(engine->config.rail_count);
+	buffer->flush_reads = __builtin_popcount(rails);
+	engine->counters.flushes++;
+	RY_EACH_BIT (rail, rails)
+		begin(buffer, NULL, rail);
 }
 
 void ry_fetches_resume(struct ry_engine *engine)
@@ -228,15 +232,11 @@ void ry_fetch_on_return(struct ry_engine *engine, struct ry_transfer *transfer)
 		return;
 	}
 	struct ry_buffer *buffer = fetch->buffer;
-	struct ry_receive *receive = buffer->receive;
+	bool last = fetch->slot || !--buffer->flush_reads;
 	engine->transfers_out--;
 	end(engine, fetch);
-	if (!receive->request.comm->fault.kind) {
-		if (receive->is_flush)
-			ry_flush_count_read(receive);
-		else
-			ry_buffer_finish(buffer);
-	}
+	if (last && !buffer->receive->request.comm->fault.kind)
+		ry_buffer_finish(buffer);
 	ry_fetches_resume(engine);
 }
 

@@ -24,15 +24,6 @@ static uint8_t rails_that_wrote(const struct ry_receive_comm *receiver, const vo
 	return UINT8_MAX;
 }
 
-void ry_flush_count_read(struct ry_receive *flush)
-{
-	if (--flush->unfilled)
-		return;
-	RY_EACH_BUFFER (buffer, flush)
-		ry_region_let_go(&buffer->region);
-	ry_request_finish(&flush->request);
-}
-
 static bool covers_device(struct ry_receive *flush, int device)
 {
 	RY_EACH_BUFFER (buffer, flush)
@@ -74,15 +65,12 @@ static struct ry_request *start_flush(struct ry_receive_comm *receiver, int coun
 		return NULL;
 	}
 	flush->is_flush = true;
-	flush->unfilled = 0;
+	flush->unfilled = flush->count;
 	ry_request_begin(&receiver->comm, &flush->request, false);
 	receiver->flushes++;
-	engine->counters.flushes++;
-	uint64_t rails =
-		rails_that_wrote(receiver, data[0]) & ry_low_bits(engine->config.rail_count);
+	uint8_t rails = rails_that_wrote(receiver, data[0]);
 	RY_EACH_BUFFER (buffer, flush)
-		RY_EACH_BIT (rail, rails)
-			ry_fetch_flush(buffer, rail);
+		ry_fetch_flush(buffer, rails);
 	return &flush->request;
 }
 

@@ -1,4 +1,5 @@
 /* The receiver's side of the conversation about bulk messages. */
+#include "engine/fetch.h"
 #include "engine/lanes.h"
 #include "engine/outbox.h"
 #include "engine/receive.h"
@@ -109,7 +110,16 @@ static struct ry_buffer *find_matched(struct ry_receive_comm *receiver, uint32_t
 void ry_grants_take_as_delivered(struct ry_buffer *buffer)
 {
 	buffer->receive->rails_written = UINT8_MAX; /* for all we know */
-	ry_buffer_finish(buffer);
+	const struct ry_receive_comm *receiver = receiver_of(buffer);
+	/* NCCL was told that a completion follows its data into the GPU, and a notice does not. */
+	if (receiver->flush_notes && receiver->comm.engine->plan.immediate && buffer->size &&
+	    ry_region_on_gpu(buffer->region)) {
+		ry_grants_withdraw(buffer);
+		buffer->state = RY_BUFFER_LOCAL;
+		ry_fetch_flush(buffer, UINT8_MAX);
+	} else {
+		ry_buffer_finish(buffer);
+	}
 }
 
 void ry_grants_on_delivered(struct ry_receive_comm *receiver, const struct ry_delivered *notice)

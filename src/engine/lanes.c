@@ -65,10 +65,12 @@ int ry_lanes_open(struct ry_engine *engine)
 	engine->lane_count = count;
 	engine->width = engine->plan.lanes_per_rail;
 	engine->epoch = RY_FIRST_NUMBER;
-	for (unsigned i = 0; i < 2 * count; i++)
-		ry_lane_init(&engine->in_lanes[i], i, i >= count,
-			     engine->config.nics[i % count / engine->plan.lanes_per_rail]
-				     ->traits.max_write);
+	for (unsigned i = 0; i < count; i++) {
+		size_t max_write =
+			engine->config.nics[i / engine->plan.lanes_per_rail]->traits.max_write;
+		ry_lane_init(&engine->in_lanes[i], i, false, max_write);
+		ry_lane_init(&engine->out_lanes[i], count + i, true, max_write);
+	}
 	int error = 0;
 	for (unsigned i = 0; i < 2 * count && !error; i++)
 		error = open_lane(engine, &engine->in_lanes[i]);

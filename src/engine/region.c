@@ -104,7 +104,7 @@ static int find_or_make(struct ry_engine *engine, const struct ry_memory *memory
 	/* NCCL closes its descriptor at once, and a lane that reopens needs one again. */
 	if (memory->kind == RY_MEMORY_DMABUF &&
 	    (region->memory.dmabuf_fd = fcntl(memory->dmabuf_fd, F_DUPFD_CLOEXEC, 0)) < 0) {
-		int error = -errno;
+		int error = errno == EBADF ? -EBADF : -EMFILE;
 		free(region);
 		return error;
 	}
@@ -249,8 +249,8 @@ void ry_regions_release_all(struct ry_comm *comm)
 		release(comm, holding);
 }
 
-int ry_region_complain(const struct ry_comm *comm, const struct ry_region *region, const void *data,
-		       size_t size)
+void ry_region_complain(const struct ry_comm *comm, const struct ry_region *region,
+			const void *data, size_t size)
 {
 	const char *verb = comm->sends ? "send" : "receive";
 	if (!ry_region_serves(region, comm))
@@ -259,5 +259,4 @@ int ry_region_complain(const struct ry_comm *comm, const struct ry_region *regio
 	else
 		RY_WARN("cannot %s %zu bytes at %p: their registration covers only %zu bytes at %p.",
 			verb, size, data, region->memory.length, region->memory.start);
-	return -EDOM;
 }

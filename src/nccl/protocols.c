@@ -38,11 +38,12 @@ enum ry_ll128_wish ry_ll128_wish_of(const char *protocols)
 }
 
 /* NCCL skips the flush from Hopper on, trusting a completion to follow the data over PCIe. A notice
- * comes through another queue or NIC, and an emulated write is copied into place by other means. */
+ * comes through another queue or NIC, and an emulated write is copied into place by other means.
+ * The engine flushes after the odd notice by itself, but only if it can read from itself. */
 bool ry_needs_forced_flush(const struct ry_traits *traits)
 {
-	return ry_reaches_gpu(traits) &&
-	       (!traits->immediate || traits->emulated_writes || !traits->gpu_orders_writes);
+	return ry_reaches_gpu(traits) && (!traits->immediate || !traits->self_read ||
+					  traits->emulated_writes || !traits->gpu_orders_writes);
 }
 
 static int set_default(const char *name, const char *value)

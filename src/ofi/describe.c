@@ -146,6 +146,8 @@ static struct ry_traits find_traits(const struct fi_info *offer, const struct ry
 	bool may_try_immediate =
 		!quirks->immediate_crashes &&
 		offer->domain_attr->cq_data_size >= sizeof(uint32_t) &&
+		!(quirks->immediates_lost_variable &&
+		  is_switched_on(quirks->immediates_lost_variable)) &&
 		(!quirks->writedata_variable || is_switched_on(quirks->writedata_variable));
 	return (struct ry_traits){
 		.software = quirks->software,

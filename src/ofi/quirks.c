@@ -101,6 +101,8 @@ static const struct ry_quirks table[] = {
 	/* An "-xrc" domain is the same device again. Each endpoint has large buffer pools. */
 	{ .provider = "verbs;ofi_rxm",
 	  .gpu = &verbs_gpu,
+	  /* verbs reports all that a shared receive queue gets as messages. */
+	  .immediates_lost_variable = "FI_OFI_RXM_USE_SRX",
 	  .if_invalid =
 		  "If the NIC has small completion queues, lower FI_UNIVERSE_SIZE, from which rxm sizes them.",
 	  .false_nic = "-xrc",

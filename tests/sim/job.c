@@ -7,7 +7,7 @@
 
 #define GIVE_UP_AFTER (600 * RY_SECOND)
 
-static struct ry_nic nic;
+struct ry_nic sim_nic;
 struct ry_engine *sim_engines[MAX_ENGINES];
 struct sim_flow sim_flows[MAX_FLOWS];
 unsigned sim_flow_count;
@@ -64,10 +64,10 @@ void sim_make_world(uint64_t seed, bool stormy)
 		sim.weather.garbage = sometimes(50);
 		sim.weather.write_error = sometimes(40);
 	}
-	nic = (struct ry_nic){ .name = "sim", .provider = "sim", .speed_mbps = 1000 };
+	sim_nic = (struct ry_nic){ .name = "sim", .provider = "sim", .speed_mbps = 1000 };
 	sim.has_gpu = sim_chance(400);
 	sim.may_flush = sim.has_gpu && sim_chance(800);
-	nic.traits = (struct ry_traits){
+	sim_nic.traits = (struct ry_traits){
 		.gpu_memory = sim.has_gpu,
 		.self_read = sim.may_flush,
 		.resolves_writers = sim_chance(300),
@@ -90,7 +90,7 @@ int sim_add_engine(void)
 	struct ry_engine_config config = { .rail_count = 1 + sim_below(2) * sim_below(RY_MAX_RAILS),
 					   .process_ranks = 1 };
 	for (unsigned i = 0; i < config.rail_count; i++)
-		config.nics[i] = &nic;
+		config.nics[i] = &sim_nic;
 	ry_settings_default(&config.settings);
 	config.settings.workers = 0;
 	config.settings.lanes = 1 + sim_below(3);

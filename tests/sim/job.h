@@ -7,6 +7,7 @@
 #define MAX_ENGINES 3
 #define MAX_FLOWS 5
 
+extern struct ry_nic sim_nic;
 extern struct ry_engine *sim_engines[MAX_ENGINES];
 extern const struct ry_engine *sim_stopped; /* Its process does not run. */
 extern struct sim_flow sim_flows[MAX_FLOWS];

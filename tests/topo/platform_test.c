@@ -25,7 +25,8 @@ static const struct story {
 	{ "", .for_libfabric = "FI_TCP_MAX_RX_SIZE=256 FI_EFA_FORK_SAFE FI_MR_CACHE_MAX_COUNT",
 	  "net", "FI_TCP_MAX_RX_SIZE=256 NCCL_BUFFSIZE", "Ethernet: set FI_TCP_MAX_RX_SIZE=256 " },
 	{ "", .provider = "tcp;ofi_rxm", "FI_OFI_RXM_MSG_RX_SIZE=128" },
-	{ "", .provider = "shm", "FI_TCP_MAX_RX_SIZE", "no profile for provider shm" },
+	{ "", .provider = "shm", "FI_SHM_DISABLE_CMA=1 FI_TCP_MAX_RX_SIZE" },
+	{ "", .provider = "sockets", "FI_TCP_MAX_RX_SIZE", "no profile for provider sockets" },
 	/* A driver without a device. */
 	{ "bus/pci/drivers/efa/bind", .for_libfabric = "FI_EFA_FORK_SAFE", "tcp" },
 

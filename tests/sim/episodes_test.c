@@ -1,4 +1,4 @@
-/* Deadlines and lingering, which on a simulated clock can be tested exactly. */
+/* Single episodes, such as deadlines and lingering, which a simulated clock makes exact. */
 #include "base/system.h"
 #include "sim/job.h"
 #include "support/suite.h"
@@ -208,10 +208,38 @@ START_TEST(a_connect_given_up_in_mid_air_fails_the_receiver)
 }
 END_TEST
 
+START_TEST(a_notice_that_nccl_does_not_expect_is_followed_by_a_flush)
+{
+	sim_make_world(1, false);
+	sim.check_access = allow_any_access;
+	sim_nic.traits.gpu_memory = sim_nic.traits.self_read = true;
+	for (int i = 0; i < 2; i++) {
+		sim_nic.traits.immediate = i == 0 || _i == 0;
+		ck_assert(!sim_add_engine());
+	}
+	struct link link = join(sim_engines[1], sim_engines[0], NULL);
+	char *on_gpu = (char *)((uintptr_t)memory | SIM_GPU_BIT);
+	struct ry_region *region;
+	struct ry_request *receive;
+	struct ry_memory range = { .start = on_gpu,
+				   .length = sizeof(memory),
+				   .kind = RY_MEMORY_GPU };
+	ck_assert(!ry_register(link.receiver, &range, &region));
+	ck_assert(!ry_receive(link.receiver, 1, (void *[]){ on_gpu }, &range.length, (int[]){ 0 },
+			      (void *[]){ region }, &receive));
+	post_send(link.sender, sizeof(memory), register_memory(link.sender));
+	ck_assert_int_eq(outcome(receive), 0);
+	struct ry_counters counters;
+	ry_engine_counters(sim_engines[0], &counters);
+	ck_assert_uint_eq(counters.flushes, _i);
+	sim_end_world();
+}
+END_TEST
+
 int main(void)
 {
-	Suite *suite = suite_create("timers");
-	TCase *tests = tcase_create("timers");
+	Suite *suite = suite_create("episodes");
+	TCase *tests = tcase_create("episodes");
 	tcase_add_loop_test(tests, a_pending_receive_fails_at_the_timeout, 1, 3);
 	tcase_add_loop_test(tests, a_send_that_keeps_being_declined_fails_too, 1, 5);
 	tcase_add_loop_test(tests, a_peer_that_stops_while_nothing_waits_for_it_may_return, 1, 3);
@@ -220,6 +248,7 @@ int main(void)
 			    RY_ROWS(endings));
 	tcase_add_loop_test(tests, a_run_of_aborts_takes_one_fence, 1, 3);
 	tcase_add_loop_test(tests, a_connect_given_up_in_mid_air_fails_the_receiver, 1, 3);
+	tcase_add_loop_test(tests, a_notice_that_nccl_does_not_expect_is_followed_by_a_flush, 0, 2);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);
 }
