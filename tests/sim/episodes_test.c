@@ -212,6 +212,7 @@ START_TEST(a_notice_that_nccl_does_not_expect_is_followed_by_a_flush)
 {
 	sim_make_world(1, false);
 	sim.check_access = allow_any_access;
+	sim.notice_chance = 0;
 	sim_nic.traits.gpu_memory = sim_nic.traits.self_read = true;
 	for (int i = 0; i < 2; i++) {
 		sim_nic.traits.immediate = i == 0 || _i == 0;

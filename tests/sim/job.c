@@ -51,6 +51,7 @@ void sim_make_world(uint64_t seed, bool stormy)
 	ry_log_use(getenv("TEST_SEED") ? NULL : stay_quiet);
 	sim.check_access = check_access;
 	sim_stopped = NULL;
+	sim.notice_chance = 100;
 	sim.while_sleeping = keep_house;
 	next_visit = engine_count = sim_flow_count = 0;
 	sim.weather.longest_delay = sim_below(2 * RY_MS);
@@ -97,7 +98,7 @@ int sim_add_engine(void)
 	config.settings.chunk = 4096;
 	config.settings.eager = eager_limits[sim_below(5)];
 	config.settings.batch = sim_below(2);
-	config.settings.bulk = sim_chance(100) ? RY_BULK_NOTICE : RY_AUTO;
+	config.settings.bulk = sim_chance(sim.notice_chance) ? RY_BULK_NOTICE : RY_AUTO;
 	int error = ry_engine_open(&config, &sim_engines[engine_count]);
 	engine_count += !error;
 	return error;

@@ -27,6 +27,7 @@ struct sim_world {
 	long allocations_until_failure; /* negative for never */
 	bool allocation_failed;
 	bool has_gpu, may_flush;
+	unsigned notice_chance; /* that an engine is told to do without immediates */
 	void (*while_sleeping)(void);
 	/* Called for each access to a user's memory; it fails the run if NCCL's buffer is not on
 	 * loan. */
