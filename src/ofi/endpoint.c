@@ -2,8 +2,10 @@
 #include "base/system.h"
 #include "ofi/internal.h"
 
+#include <inttypes.h>
 #include <pthread.h>
 #include <rdma/fi_cm.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -94,6 +96,14 @@ static int open_address_vector(struct ry_endpoint *endpoint)
 	return result;
 }
 
+static int name_at_random(struct fid_ep *ep)
+{
+	char name[RY_ADDRESS_MAX];
+	int length = snprintf(name, sizeof(name), "fi_ns://railyard-%d-%016" PRIx64, getpid(),
+			      ry_random());
+	return fi_setname(&ep->fid, name, (size_t)length + 1);
+}
+
 static int create(struct ry_endpoint *endpoint)
 {
 	struct fid_ep *ep;
@@ -101,7 +111,10 @@ static int create(struct ry_endpoint *endpoint)
 	if (result)
 		return result;
 	endpoint->ep = ep;
-	result = fi_ep_bind(ep, &endpoint->av->fid, 0);
+	if (endpoint->nic->fabric->quirks->named_by_pid)
+		result = name_at_random(ep);
+	if (!result)
+		result = fi_ep_bind(ep, &endpoint->av->fid, 0);
 	if (!result)
 		result = fi_ep_bind(ep, &endpoint->cq->fid, FI_TRANSMIT | FI_RECV);
 	return result;

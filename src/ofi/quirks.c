@@ -131,6 +131,7 @@ static const struct ry_quirks table[] = {
 	{ .provider = "shm",
 	  .max_send = 4096,
 	  .lends_mapping = true,
+	  .named_by_pid = true,
 	  .copies_with_cuda = true,
 	  .rank = RY_RANK_ONE_HOST,
 	  .immediate_since = ALWAYS,

@@ -5,10 +5,13 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <netinet/in.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -78,7 +81,7 @@ START_TEST(addresses_read_as_people_write_them)
 	rig_open(&rig, _i, RY_ROLE_CONTROL, false);
 	const struct ry_address *address = ry_endpoint_address(rig.to.endpoint);
 	ry_endpoint_describe(rig.from.endpoint, address, text, sizeof(text));
-	ck_assert_ptr_eq(strstr(text, _i == RIG_SHM ? "fi_shm://" : "127.0.0.1:"), text);
+	ck_assert_ptr_eq(strstr(text, _i == RIG_SHM ? "fi_ns://railyard-" : "127.0.0.1:"), text);
 	ry_endpoint_describe(rig.from.endpoint, address, text, 4);
 	ck_assert_uint_eq(strlen(text), 3);
 	rig_close(&rig);
@@ -281,6 +284,25 @@ START_TEST(threads_open_and_close_on_one_nic_at_once)
 }
 END_TEST
 
+START_TEST(segments_left_under_our_process_id_do_not_block_shm)
+{
+	char names[4][32];
+	for (int i = 0; i < COUNT(names); i++) {
+		(void)snprintf(names[i], sizeof(names[i]), "/%d:%u:%d", getpid(), getuid(), i);
+		int fd = shm_open(names[i], O_CREAT | O_RDWR, 0600);
+		/* The provider takes a segment for alive if its owner's id, at byte 4, is. */
+		int header[2] = { 0, getpid() };
+		ck_assert(!ftruncate(fd, 1 << 20) && write(fd, header, sizeof(header)) > 0 &&
+			  !close(fd));
+	}
+	struct rig rig;
+	rig_open(&rig, RIG_SHM, RY_ROLE_CONTROL, false);
+	rig_close(&rig);
+	for (int i = 0; i < COUNT(names); i++)
+		ck_assert_int_eq(shm_unlink(names[i]), 0);
+}
+END_TEST
+
 int main(void)
 {
 	rig_confine();
@@ -292,6 +314,7 @@ int main(void)
 	tcase_add_loop_test(tests, addresses_read_as_people_write_them, 0, RIG_PROVIDERS);
 	tcase_add_loop_test(tests, ipv6_carries_writes, 0, RIG_SOCKET_PROVIDERS);
 	tcase_add_loop_test(tests, wanted_key_is_granted_unless_taken, 0, RIG_PROVIDERS);
+	tcase_add_test(tests, segments_left_under_our_process_id_do_not_block_shm);
 	tcase_add_test(tests, keys_fit_a_narrow_provider);
 	tcase_add_loop_test(tests, traffic_class_is_passed_only_where_it_helps, 0, 5);
 	tcase_add_loop_test(tests, close_resets_the_registrations_that_are_left, 0, 3);

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/mount.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -46,7 +47,17 @@ static bool raise_loopback(void)
 	return raised;
 }
 
+/* Peers that a test kills leave their segments behind. Without this, they just stay. */
+static void hide_shared_memory(void)
+{
+	if (!unshare(CLONE_NEWNS) && !mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL))
+		(void)mount("tmpfs", "/dev/shm", "tmpfs", 0, NULL);
+}
+
 bool ry_enter_network_namespace(void)
 {
-	return (unshare(CLONE_NEWNET) == 0 || enter_without_privilege()) && raise_loopback();
+	if (unshare(CLONE_NEWNET) != 0 && !enter_without_privilege())
+		return false;
+	hide_shared_memory();
+	return raise_loopback();
 }
