@@ -63,8 +63,8 @@ run_tests() {
 		rm -f "$dir/$program".{log,trs}
 	done
 
-	# One at a time: many of them poll on every core.
-	make -C "$dir" -j1 -k check TESTS="${programs[*]}" 2>&1 | tee "$dir/check.log" |
+	# Many of them mostly wait for timers, and those that poll yield.
+	make -C "$dir" -j"${TEST_JOBS:-$(($(nproc) + 1))}" -k check TESTS="${programs[*]}" 2>&1 | tee "$dir/check.log" |
 		grep -aE --line-buffered '^(PASS|FAIL|SKIP|ERROR|XPASS|XFAIL): '
 	local status=${PIPESTATUS[0]} failed_before=$failed
 	for program in "${programs[@]%.test}"; do

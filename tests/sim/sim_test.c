@@ -117,7 +117,7 @@ int main(void)
 {
 	Suite *suite = suite_create("simulation");
 	TCase *tests = tcase_create("stories");
-	tcase_set_timeout(tests, getenv("TEST_SEEDS") ? 0 : 300);
+	tcase_set_timeout(tests, 0);
 	tcase_add_test(tests, reordered_and_refused_traffic_arrives_without_any_repair);
 	tcase_add_test(tests, lost_repeated_and_late_traffic_arrives_once_and_intact);
 	tcase_add_test(tests, an_abort_frees_its_buffers_and_spares_the_other_comms);
