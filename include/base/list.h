@@ -33,6 +33,15 @@ static inline void ry_list_init(struct ry_list *list)
 	list->next = list->prev = list;
 }
 
+/* Empties a list whose items belong to the parent of a fork. They stay within a leak checker's
+ * sight through `keepsake`. */
+static inline void ry_list_disown(struct ry_list *list, struct ry_list *volatile *keepsake)
+{
+	if (list->next != list)
+		*keepsake = list->next;
+	ry_list_init(list);
+}
+
 static inline bool ry_list_empty(const struct ry_list *list)
 {
 	return list->next == list;

@@ -183,7 +183,8 @@ int ry_plugin_engine(struct ry_context *context, int device, int traffic_class,
 static void forget_in_child(void)
 {
 	pthread_mutex_init(&lock, NULL);
-	ry_list_init(&contexts);
+	static struct ry_list *volatile inherited;
+	ry_list_disown(&contexts, &inherited);
 	opening = 0;
 	ry_tenancy_forget();
 }

@@ -256,7 +256,8 @@ void ry_tenancy_abandon(void)
 void ry_tenancy_forget(void)
 {
 	pthread_mutex_init(&lock, NULL);
-	ry_list_init(&residences);
+	static struct ry_list *volatile inherited;
+	ry_list_disown(&residences, &inherited);
 	departing = 0;
 	ry_housekeeper_forget();
 	ry_workers_forget();
