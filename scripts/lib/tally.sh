@@ -51,13 +51,14 @@ tally_program() {
 	fi
 }
 
-# run_tests DIR [PATTERN]: the test programs of a built tree, or those whose path matches.
+# run_tests DIR [WANTED [UNWANTED]]: the test programs of a built tree, chosen by path patterns.
 run_tests() {
 	local dir=$1 pattern=${2:-} programs program
 	logged "$dir/make.log" make -C "$dir" -j"${JOBS:-$(nproc)}" check TESTS=
 	# shellcheck disable=SC2016
 	mapfile -t programs < <(make -s --no-print-directory -C "$dir" \
-		--eval='list-tests: ; @printf "%s\n" $(TESTS)' list-tests | grep -E -- "$pattern")
+		--eval='list-tests: ; @printf "%s\n" $(TESTS)' list-tests | grep -E -- "$pattern" |
+		grep -vE -- "${3:-^$}")
 	((${#programs[@]})) || die "no test program matches '$pattern'"
 	for program in "${programs[@]%.test}"; do
 		rm -f "$dir/$program".{log,trs}

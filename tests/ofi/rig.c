@@ -26,6 +26,8 @@ __attribute__((weak, visibility("default"))) const char *__lsan_default_suppress
 
 void rig_confine(void)
 {
+	/* As the Ethernet profile would; rxm otherwise fills 64 MiB for each endpoint. */
+	setenv("FI_OFI_RXM_MSG_RX_SIZE", "128", 0);
 	(void)ry_enter_network_namespace();
 	setenv("NCCL_SOCKET_IFNAME", "=lo", 1);
 	unsetenv("NCCL_SOCKET_FAMILY");

@@ -26,7 +26,7 @@ settings=(
 )
 for row in "${settings[@]}"; do
 	read -ra variables <<<"$row"
-	check "traffic with $row" env TEST_SCALE="${TEST_SCALE:-0.2}" "${variables[@]}" "$traffic"
+	check_row "traffic with $row" env TEST_SCALE="${TEST_SCALE:-0.2}" "${variables[@]}" "$traffic"
 done
 check "aborts and closes on shm" env FI_PROVIDER=shm "$TEST_BUILD_DIR/tests/plugin/test_teardown"
 finish

@@ -41,7 +41,7 @@ counts() {
 traffic_on() {
 	local personality=$1 condition=$2
 	shift 2
-	check "traffic on $personality${*:+ with $*}" counts "$condition" \
+	check_row "traffic on $personality${*:+ with $*}" counts "$condition" \
 		STRICT_PROVIDER="$personality" "$@" \
 		"$TEST_BUILD_DIR/tests/plugin/traffic/traffic" "${scenarios[@]}"
 }

@@ -19,6 +19,18 @@ check() {
 	fi
 }
 
+# check_row NAME COMMAND...: a case among many alike. With TEST_ROWS=K/N, only every N-th runs,
+# starting at the K-th.
+rows=0
+check_row() {
+	local share=${TEST_ROWS:-1/1}
+	if ((rows++ % ${share#*/} + 1 == ${share%/*})); then
+		check "$@"
+	else
+		skip "$1" "TEST_ROWS=$share"
+	fi
+}
+
 # skip NAME WHY
 skip() {
 	echo "ok - $1 # SKIP $2"

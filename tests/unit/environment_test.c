@@ -95,6 +95,8 @@ static void *keep_reading(void *unused)
 {
 	for (; !finished; reads++) {
 		const char *steady = getenv("STEADY"), *changing = getenv("CHANGING");
+		/* ThreadSanitizer cannot see into getenv(), whose loads depend on this one. */
+		(void)__atomic_load_n(&environ, __ATOMIC_ACQUIRE);
 		misreads += !steady || strcmp(steady, "yes") != 0;
 		misreads += !changing ||
 			    (strcmp(changing, "odd") != 0 && strcmp(changing, "even") != 0);
