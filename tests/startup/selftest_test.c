@@ -100,6 +100,17 @@ static void expect_properties(const struct story *story)
 	ck_assert_int_eq(force_flush && !strcmp(force_flush, "1"), story->force_flush);
 }
 
+/* The fake driver is loaded here, and a build without CUDA cannot ask whether it is in use. */
+static bool warns_of_the_build(const struct story *story)
+{
+#ifdef HAVE_CUDA
+	(void)story;
+	return false;
+#else
+	return strstr(story->environment, "=efa") || strstr(story->environment, "=cxi");
+#endif
+}
+
 static void tell(const struct story *story)
 {
 	void *context = NULL;
@@ -109,7 +120,8 @@ static void tell(const struct story *story)
 	RY_EXPECT_RESULT(result, story->kinds ? RY_NCCL_SUCCESS : RY_NCCL_SYSTEM_ERROR);
 	RY_EXPECT(!story->line || ry_logged(RY_LOGGED_INFO, story->line) == 1,
 		  "no one line says %s", story->line);
-	RY_EXPECT(ry_logged(RY_LOGGED_WARN, ".") == !!story->warning, "wrong number of warnings");
+	RY_EXPECT(ry_logged(RY_LOGGED_WARN, ".") == !!story->warning + warns_of_the_build(story),
+		  "wrong number of warnings");
 	RY_EXPECT(!story->warning || ry_logged(RY_LOGGED_WARN, story->warning),
 		  "no warning says %s", story->warning);
 	ck_assert_pstr_eq(getenv("NCCL_PROTO"), story->nccl_proto);
