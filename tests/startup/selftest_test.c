@@ -2,6 +2,7 @@
 #include "config.h"
 #include "plugin/rig/cases.h"
 
+#include <dlfcn.h>
 #include <rdma/fabric.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -100,14 +101,15 @@ static void expect_properties(const struct story *story)
 	ck_assert_int_eq(force_flush && !strcmp(force_flush, "1"), story->force_flush);
 }
 
-/* The fake driver is loaded here, and a build without CUDA cannot ask whether it is in use. */
+/* Some linkers keep the fake driver loaded, and a build without CUDA cannot ask if it is in use. */
 static bool warns_of_the_build(const struct story *story)
 {
 #ifdef HAVE_CUDA
 	(void)story;
 	return false;
 #else
-	return strstr(story->environment, "=efa") || strstr(story->environment, "=cxi");
+	return dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD) &&
+	       (strstr(story->environment, "=efa") || strstr(story->environment, "=cxi"));
 #endif
 }
 
