@@ -227,7 +227,13 @@ static void end(struct ry_engine *engine, struct ry_fetch *fetch)
 void ry_fetch_on_return(struct ry_engine *engine, struct ry_transfer *transfer)
 {
 	struct ry_fetch *fetch = RY_OWNER(transfer, struct ry_fetch, transfer);
-	if (transfer->fate != RY_TRANSFER_DELIVERED) {
+	if (transfer->fate ==
+	    RY_TRANSFER_UNSENT) { /* Only refused so far, and there is no other route. */
+		ry_list_remove(&transfer->link);
+		ry_lane_submit(lane_on(engine, fetch->rail), transfer);
+		return;
+	}
+	if (transfer->fate == RY_TRANSFER_IN_DOUBT) {
 		fetch->started_at = 0;
 		return;
 	}

@@ -208,6 +208,42 @@ START_TEST(a_connect_given_up_in_mid_air_fails_the_receiver)
 }
 END_TEST
 
+static struct ry_request *receive_on_gpu(struct ry_comm *comm)
+{
+	char *on_gpu = (char *)((uintptr_t)memory | SIM_GPU_BIT);
+	struct ry_memory range = { .start = on_gpu,
+				   .length = sizeof(memory),
+				   .kind = RY_MEMORY_GPU };
+	struct ry_region *region;
+	struct ry_request *receive;
+	ck_assert(!ry_register(comm, &range, &region));
+	ck_assert(!ry_receive(comm, 1, (void *[]){ on_gpu }, &range.length, (int[]){ 0 },
+			      (void *[]){ region }, &receive));
+	return receive;
+}
+
+START_TEST(a_read_that_is_only_refused_needs_no_fence)
+{
+	sim_make_world(1, false);
+	sim.check_access = allow_any_access;
+	sim_nic.traits.gpu_memory = sim_nic.traits.self_read = true;
+	ck_assert(!sim_add_engine());
+	struct link link = join(sim_engines[0], sim_engines[0], NULL);
+	ck_assert_int_eq(outcome(post_send(link.sender, 8, register_memory(link.sender))), 0);
+	pass(RY_SECOND);
+	sim.weather.refusal = 1000;
+	struct ry_request *receive = receive_on_gpu(link.receiver);
+	pass(RY_SECOND / 2);
+	sim.weather.refusal = 0;
+	ck_assert_int_eq(outcome(receive), 0);
+	struct ry_counters counters;
+	ry_engine_counters(sim_engines[0], &counters);
+	ck_assert_uint_eq(counters.eager_copies_to_gpu, 1);
+	ck_assert_uint_eq(counters.fences, 0);
+	sim_end_world();
+}
+END_TEST
+
 START_TEST(a_notice_that_nccl_does_not_expect_is_followed_by_a_flush)
 {
 	sim_make_world(1, false);
@@ -219,15 +255,7 @@ START_TEST(a_notice_that_nccl_does_not_expect_is_followed_by_a_flush)
 		ck_assert(!sim_add_engine());
 	}
 	struct link link = join(sim_engines[1], sim_engines[0], NULL);
-	char *on_gpu = (char *)((uintptr_t)memory | SIM_GPU_BIT);
-	struct ry_region *region;
-	struct ry_request *receive;
-	struct ry_memory range = { .start = on_gpu,
-				   .length = sizeof(memory),
-				   .kind = RY_MEMORY_GPU };
-	ck_assert(!ry_register(link.receiver, &range, &region));
-	ck_assert(!ry_receive(link.receiver, 1, (void *[]){ on_gpu }, &range.length, (int[]){ 0 },
-			      (void *[]){ region }, &receive));
+	struct ry_request *receive = receive_on_gpu(link.receiver);
 	post_send(link.sender, sizeof(memory), register_memory(link.sender));
 	ck_assert_int_eq(outcome(receive), 0);
 	struct ry_counters counters;
@@ -250,6 +278,7 @@ int main(void)
 	tcase_add_loop_test(tests, a_run_of_aborts_takes_one_fence, 1, 3);
 	tcase_add_loop_test(tests, a_connect_given_up_in_mid_air_fails_the_receiver, 1, 3);
 	tcase_add_loop_test(tests, a_notice_that_nccl_does_not_expect_is_followed_by_a_flush, 0, 2);
+	tcase_add_test(tests, a_read_that_is_only_refused_needs_no_fence);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);
 }
