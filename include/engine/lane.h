@@ -67,6 +67,8 @@ struct ry_lane {
 };
 
 void ry_lane_init(struct ry_lane *lane, unsigned number, bool outgoing, size_t max_write);
+/* Takes the lane's lock. False if the provider refuses the address. */
+bool ry_lane_resolve(struct ry_lane *lane, const struct ry_address *address, uint64_t *target);
 void ry_lane_submit(struct ry_lane *lane, struct ry_transfer *transfer);
 
 /* Posts and polls once. Returns whether anything moved. */

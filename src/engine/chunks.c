@@ -61,9 +61,7 @@ static bool resolve(struct ry_peer *peer, struct ry_route *route)
 		return true;
 	if (peer->engine->config.nics[0]->traits.resolves_writers && !peer_knows_our_lanes(peer))
 		return false;
-	ry_lock(&lane->lock);
-	route->resolved = !ry_endpoint_resolve(lane->endpoint, &theirs->address, &route->target);
-	ry_unlock(&lane->lock);
+	route->resolved = ry_lane_resolve(lane, &theirs->address, &route->target);
 	route->resolved_epoch = lane->epoch;
 	route->resolved_peer_epoch = theirs->epoch;
 	route->refused_since = 0;

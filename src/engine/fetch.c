@@ -122,10 +122,7 @@ static bool resolve_self(struct ry_lane *lane, struct self_target *self)
 {
 	if (self->resolved && self->epoch == lane->epoch)
 		return true;
-	ry_lock(&lane->lock);
-	self->resolved = !ry_endpoint_resolve(lane->endpoint, ry_endpoint_address(lane->endpoint),
-					      &self->target);
-	ry_unlock(&lane->lock);
+	self->resolved = ry_lane_resolve(lane, ry_endpoint_address(lane->endpoint), &self->target);
 	self->epoch = lane->epoch;
 	return self->resolved;
 }

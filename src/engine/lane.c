@@ -17,6 +17,14 @@ void ry_lane_init(struct ry_lane *lane, unsigned number, bool outgoing, size_t m
 	ry_list_init(&lane->queue);
 }
 
+bool ry_lane_resolve(struct ry_lane *lane, const struct ry_address *address, uint64_t *target)
+{
+	ry_lock(&lane->lock);
+	int error = ry_endpoint_resolve(lane->endpoint, address, target);
+	ry_unlock(&lane->lock);
+	return !error;
+}
+
 static void push(_Atomic(struct ry_transfer *) *stack, struct ry_transfer *transfer)
 {
 	transfer->next = atomic_load_explicit(stack, memory_order_relaxed);

@@ -22,10 +22,8 @@ void ry_lanes_admit_writer(const struct ry_engine *engine, struct ry_lane *lane,
 	    !writer->length)
 		return;
 	uint64_t unused;
-	ry_lock(&lane->lock);
 	/* If this fails so do that writer's writes, and its deadline tells. */
-	(void)ry_endpoint_resolve(lane->endpoint, writer, &unused);
-	ry_unlock(&lane->lock);
+	(void)ry_lane_resolve(lane, writer, &unused);
 }
 
 static int open_lane(struct ry_engine *engine, struct ry_lane *lane)
