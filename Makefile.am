@@ -18,7 +18,9 @@ include src/proto/module.am
 include src/ofi/module.am
 include src/gpu/module.am
 include src/topo/module.am
+include src/stats/module.am
 include src/engine/module.am
 include src/nccl/module.am
 include src/cli/module.am
+include packaging/module.am
 include tests/module.am

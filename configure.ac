@@ -16,6 +16,9 @@ PKG_CHECK_MODULES([FABRIC], [libfabric >= 1.17], [],
 	[AC_MSG_ERROR([libfabric 1.17 or later is needed (Debian: libfabric-dev)])])
 PKG_CHECK_MODULES([HWLOC], [hwloc >= 2.0], [],
 	[AC_MSG_ERROR([hwloc 2 is needed (Debian: libhwloc-dev)])])
+PKG_CHECK_MODULES([NCURSES], [ncursesw], [have_ncurses=yes], [have_ncurses=no])
+AS_IF([test "$have_ncurses" = yes], [AC_DEFINE([HAVE_NCURSES], [1], [For railyard top.])])
+AM_CONDITIONAL([HAVE_NCURSES], [test "$have_ncurses" = yes])
 PKG_CHECK_MODULES([CHECK], [check >= 0.15], [have_check=yes], [have_check=no])
 AM_CONDITIONAL([HAVE_CHECK], [test "$have_check" = yes])
 

@@ -11,4 +11,9 @@ bool ry_asks_for_help(const char *argument);
 
 int ry_bench_main(int argc, char **argv);
 int ry_bench_nccl_main(int argc, char **argv);
+int ry_doctor_main(int argc, char **argv);
+int ry_dump_main(int argc, char **argv);
 int ry_settings_main(int argc, char **argv);
+int ry_stats_main(int argc, char **argv);
+int ry_top_main(int argc, char **argv);
+int ry_topo_main(int argc, char **argv);

@@ -19,7 +19,8 @@ enum ry_ll128 {
 
 struct ry_engine_config {
 	const struct ry_nic *nics[RY_MAX_RAILS];
-	unsigned rail_count;
+	unsigned rail_count; /* the standby included */
+	bool has_standby;    /* The last rail is used only while no other reaches a peer. */
 	struct ry_settings settings;
 	struct ry_host host;
 	unsigned process_ranks;

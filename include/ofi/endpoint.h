@@ -21,6 +21,7 @@ enum ry_role {
 struct ry_endpoint_options {
 	enum ry_role role;
 	bool waitable;	   /* A thread may want to sleep until it has work. */
+	bool quiet;	   /* A failure to open or to register is not logged. */
 	int traffic_class; /* NCCL's; -1 if unset */
 };
 

@@ -43,6 +43,7 @@ struct ry_nic {
 	uint32_t dialect;		/* Equal on two hosts if their endpoints can talk. */
 	unsigned speed_mbps;		/* never 0 */
 	float latency_us;
+	int numa_node; /* -1 if unknown */
 	struct ry_traits traits;
 	struct ry_fabric *fabric; /* private to this layer */
 };

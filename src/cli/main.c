@@ -18,6 +18,11 @@ struct command {
 static int help_main(int argc, char **argv);
 
 static const struct command commands[] = {
+	{ "doctor", ry_doctor_main, "Check this host, or the rails between two" },
+	{ "topo", ry_topo_main, "Show which NICs serve which GPUs" },
+	{ "top", ry_top_main, "Watch the rails and peers of this host's jobs" },
+	{ "stats", ry_stats_main, "Print their counters once" },
+	{ "dump", ry_dump_main, "Ask a process what it is waiting for" },
 	{ "bench", ry_bench_main, "Measure NCCL net plugins, with the data checked" },
 	{ "settings", ry_settings_main, "Show and check the RAILYARD_* variables" },
 	{ "help", help_main, "Show this list, or the options of one command" },

@@ -1,0 +1,7 @@
+#include "cli/commands.h"
+
+int ry_topo_main(int argc, char **argv)
+{
+	(void)argc, (void)argv;
+	return RY_EXIT_USAGE;
+}
