@@ -7,11 +7,17 @@
 
 /* Replaces the list; no engine may be open. */
 int ry_devices_discover(void);
+const struct ry_nic_list *ry_devices_nics(void);
 
-/* Tests the new list, and sets the defaults for NCCL that follow. Empties the list on failure. */
+/* Tests the new list, makes devices of it, and sets the defaults for NCCL that follow. */
 int ry_devices_examine(const struct ry_settings *settings);
+void ry_devices_clear(void); /* after either has failed */
 
 int ry_devices_count(void);
 int ry_devices_properties(int device, struct ry_nccl_properties_v12 *properties);
 int ry_devices_rails(int device, struct ry_engine_config *config);
+
+/* Appends a device made of 1 to 8 physical ones, unless it exists. -EPROTO if they do not fit. */
+int ry_devices_fuse(const int *wanted, int wanted_count, int *device);
+
 void ry_devices_describe(char *text, size_t size);

@@ -15,6 +15,7 @@ void ry_plugin_finalize(struct ry_context *context);
 
 int ry_plugin_device_count(void);
 int ry_plugin_properties(int device, struct ry_nccl_properties_v12 *properties);
+int ry_plugin_fuse(const int *members, int member_count, int *device);
 
 /* Whom the engine books listeners and comms to. */
 const void *ry_plugin_owner(const struct ry_context *context);

@@ -40,6 +40,7 @@ struct ry_nic {
 	char provider[RY_NIC_NAME_MAX]; /* as libfabric spells it: "net", "verbs;ofi_rxm" */
 	char *pci_path;			/* resolved sysfs path, or NULL */
 	uint64_t guid;			/* unique on this host */
+	unsigned port;			/* of its adapter, from 1 */
 	uint32_t dialect;		/* Equal on two hosts if their endpoints can talk. */
 	unsigned speed_mbps;		/* never 0 */
 	float latency_us;

@@ -73,6 +73,28 @@ static ry_nccl_result properties_v12(int device, struct ry_nccl_properties_v12 *
 	return ry_to_nccl(ry_plugin_properties(device, properties));
 }
 
+static ry_nccl_result fuse(int *device, const int *members, int count, int most)
+{
+	if (!device || !members)
+		return ry_nccl_missing("makeVDevice", device ? "list of devices" : "result");
+	if (count >= 1 && count <= most)
+		return ry_to_nccl(ry_plugin_fuse(members, count, device));
+	RY_WARN("cannot fuse %d devices: this NCCL's groups have 1 to %d.", count, most);
+	return RY_NCCL_INVALID_ARGUMENT;
+}
+
+static ry_nccl_result fuse_v9(int *device, struct ry_nccl_members_v9 *members)
+{
+	return members ? fuse(device, members->devices, members->count, 4)
+		       : fuse(device, NULL, 0, 0);
+}
+
+static ry_nccl_result fuse_v12(int *device, struct ry_nccl_members_v12 *members)
+{
+	return members ? fuse(device, members->devices, members->count, 8)
+		       : fuse(device, NULL, 0, 0);
+}
+
 static ry_nccl_result listen_v6(int device, void *handle, void **listener)
 {
 	return ry_nccl_listen(NULL, device, handle, listener);
@@ -180,15 +202,29 @@ EXPORTED struct ry_nccl_net_v8 ncclNetPlugin_v8 = {
 };
 
 EXPORTED struct ry_nccl_net_v9 ncclNetPlugin_v9 = {
-	UNCHANGED_MEMBERS,	  .init = init_v6,	 .get_properties = properties_v9,
-	.listen = listen_v6,	  .connect = connect_v7, .accept = accept_v7,
-	.reg_mr = ry_nccl_reg_mr, .isend = isend_v9,	 .irecv = irecv_v9,
+	UNCHANGED_MEMBERS,
+	.init = init_v6,
+	.get_properties = properties_v9,
+	.listen = listen_v6,
+	.connect = connect_v7,
+	.accept = accept_v7,
+	.reg_mr = ry_nccl_reg_mr,
+	.isend = isend_v9,
+	.irecv = irecv_v9,
+	.make_virtual_device = fuse_v9,
 };
 
 EXPORTED struct ry_nccl_net_v10 ncclNetPlugin_v10 = {
-	UNCHANGED_MEMBERS,	  .init = init_v10,	  .get_properties = properties_v9,
-	.listen = listen_v6,	  .connect = connect_v10, .accept = accept_v7,
-	.reg_mr = ry_nccl_reg_mr, .isend = ry_nccl_isend, .irecv = ry_nccl_irecv,
+	UNCHANGED_MEMBERS,
+	.init = init_v10,
+	.get_properties = properties_v9,
+	.listen = listen_v6,
+	.connect = connect_v10,
+	.accept = accept_v7,
+	.reg_mr = ry_nccl_reg_mr,
+	.isend = ry_nccl_isend,
+	.irecv = ry_nccl_irecv,
+	.make_virtual_device = fuse_v9,
 };
 
 EXPORTED struct ry_nccl_net_v11 ncclNetPlugin_v11 = {
@@ -201,6 +237,7 @@ EXPORTED struct ry_nccl_net_v11 ncclNetPlugin_v11 = {
 	.reg_mr = ry_nccl_reg_mr,
 	.isend = ry_nccl_isend,
 	.irecv = ry_nccl_irecv,
+	.make_virtual_device = fuse_v9,
 	.finalize = ry_nccl_finalize,
 };
 
@@ -214,5 +251,6 @@ EXPORTED struct ry_nccl_net_v12 ncclNetPlugin_v12 = {
 	.reg_mr = ry_nccl_reg_mr,
 	.isend = ry_nccl_isend,
 	.irecv = ry_nccl_irecv,
+	.make_virtual_device = fuse_v12,
 	.finalize = ry_nccl_finalize,
 };

@@ -1,9 +1,8 @@
 #include "nccl/devices.h"
 
 #include "base/log.h"
-#include "base/numbers.h"
-#include "base/table.h"
 #include "engine/selftest.h"
+#include "nccl/device.h"
 #include "nccl/memory.h"
 #include "nccl/protocols.h"
 
@@ -16,30 +15,74 @@
 static struct ry_nic_list list;
 static enum ry_ll128 ll128;
 
+static struct ry_device devices[MAX_DEVICES];
+static int physical_count; /* The fused ones follow. */
+static int count;
+
+/* After a fresh start, we cannot tell at once whether NCCL has forgotten the fused devices. If it
+ * unloaded us, it asks for the count, which must be the physical one. If it did not (as with
+ * NCCL_NET_PLUGIN_REF_COUNT=1), it goes on using their numbers. */
+static bool fused_in_doubt;
+
 /* NCCL keeps these pointers for as long as it likes, even across another init. */
 static struct {
-	char name[RY_NIC_NAME_MAX];
+	char name[RY_DEVICE_NAME_MAX];
 	char pci_path[512];
 } strings[MAX_DEVICES];
 
-static void store(char *stored, size_t size, const char *text)
+static char *store(char *stored, size_t size, const char *text)
 {
-	if (strcmp(stored, text) != 0)
+	if (text && strcmp(stored, text) != 0)
 		(void)snprintf(stored, size, "%s", text);
+	return text ? stored : NULL;
 }
 
 int ry_devices_discover(void)
 {
 	ry_nics_free(&list);
-	list = (struct ry_nic_list){ 0 };
-	int error = ry_nics_discover(&list);
-	for (int i = 0; i < ry_devices_count(); i++) {
-		const struct ry_nic *nic = &list.nics[i];
-		store(strings[i].name, sizeof(strings[i].name), nic->name);
-		store(strings[i].pci_path, sizeof(strings[i].pci_path),
-		      nic->pci_path ? nic->pci_path : "");
+	return ry_nics_discover(&list);
+}
+
+const struct ry_nic_list *ry_devices_nics(void)
+{
+	return &list;
+}
+
+static const struct ry_nic *standby_for(unsigned nic)
+{
+	for (unsigned step = 1; step < list.count; step++) {
+		const struct ry_nic *other = &list.nics[(nic + step) % list.count];
+		if (ry_nics_are_alike(&list.nics[nic], other))
+			return other;
 	}
-	return error;
+	return NULL;
+}
+
+static int arrange(void)
+{
+	for (unsigned i = 0; i < list.count; i++) {
+		devices[i] = (struct ry_device){
+			.rails = { &list.nics[i] },
+			.rail_count = 1,
+			.standby = standby_for(i),
+			.pci_path = list.nics[i].pci_path,
+			.rail_id = RY_NCCL_ID_UNDEFINED,
+			.plane_id = RY_NCCL_ID_UNDEFINED,
+			.members = { .count = 1, .devices = { (int)i } },
+		};
+		(void)snprintf(devices[i].name, sizeof(devices[i].name), "%s", list.nics[i].name);
+	}
+	return (int)list.count;
+}
+
+static void fuse_again(int new_physical_count)
+{
+	int old_count = new_physical_count == physical_count ? count : 0;
+	count = physical_count = new_physical_count;
+	while (count < old_count &&
+	       !ry_device_fuse(devices, &devices[count].members, &devices[count]))
+		count++;
+	fused_in_doubt = true;
 }
 
 int ry_devices_examine(const struct ry_settings *settings)
@@ -49,66 +92,112 @@ int ry_devices_examine(const struct ry_settings *settings)
 		error = ry_selftest_gpu(&list, settings);
 	if (!error)
 		error = ry_protocols_settle(&list, &ll128);
-	if (error)
-		ry_nics_free(&list);
+	if (!error)
+		fuse_again(arrange());
 	ry_memory_adopt(&list);
 	return error;
 }
 
-int ry_devices_count(void)
+void ry_devices_clear(void)
 {
-	return (int)ry_min(list.count, MAX_DEVICES);
+	ry_nics_free(&list);
+	ry_memory_adopt(&list);
+	count = physical_count = 0;
 }
 
-static int check_index(int device)
+int ry_devices_count(void)
 {
-	if (device >= 0 && device < ry_devices_count())
-		return 0;
-	RY_WARN("there is no device %d: this process has %d, numbered from 0.", device,
-		ry_devices_count());
-	return -EDOM;
+	if (fused_in_doubt)
+		count = physical_count;
+	fused_in_doubt = false;
+	return count;
+}
+
+static const struct ry_device *find(int device)
+{
+	if (device < 0 || device >= count) {
+		RY_WARN("there is no device %d: this process has %d, numbered from 0.", device,
+			count);
+		return NULL;
+	}
+	if (device >= physical_count)
+		fused_in_doubt = false;
+	return &devices[device];
 }
 
 int ry_devices_properties(int device, struct ry_nccl_properties_v12 *properties)
 {
-	if (check_index(device))
+	const struct ry_device *found = find(device);
+	if (!found)
 		return -EDOM;
-	const struct ry_nic *nic = &list.nics[device];
-	*properties = (struct ry_nccl_properties_v12){
-		.name = strings[device].name,
-		.pci_path = nic->pci_path ? strings[device].pci_path : NULL,
-		.guid = nic->guid,
-		.memory_kinds = ry_memory_kinds(&nic->traits),
-		.force_flush = ry_needs_forced_flush(&nic->traits),
-		.speed_mbps = (int)nic->speed_mbps,
-		.port = 1,
-		.latency_us = nic->latency_us,
-		.max_comms = RY_TABLE_CAPACITY,
-		.max_receives = RY_MAX_GROUP,
-		.members = { .count = 1, .devices = { device } },
-		.max_p2p_bytes = RY_MAX_MESSAGE,
-		.max_collective_bytes = RY_MAX_MESSAGE,
-		.max_multi_request = 1,
-		.rail_id = RY_NCCL_ID_UNDEFINED,
-		.plane_id = RY_NCCL_ID_UNDEFINED,
-	};
+	ry_device_properties(found, properties);
+	properties->name = store(strings[device].name, sizeof(strings->name), found->name);
+	properties->pci_path =
+		store(strings[device].pci_path, sizeof(strings->pci_path), found->pci_path);
 	return 0;
 }
 
 int ry_devices_rails(int device, struct ry_engine_config *config)
 {
-	if (check_index(device))
+	const struct ry_device *found = find(device);
+	if (!found)
 		return -EDOM;
-	config->nics[0] = &list.nics[device];
-	config->rail_count = 1;
+	ry_device_rails(found, config);
 	config->ll128 = ll128;
+	return 0;
+}
+
+/* Without repeats, and with the unused places zeroed. */
+static int tidy_members(const int *wanted, int wanted_count, struct ry_nccl_members_v12 *members)
+{
+	*members = (struct ry_nccl_members_v12){ 0 };
+	bool taken[MAX_DEVICES] = { false };
+	for (int i = 0; i < wanted_count; i++) {
+		if (wanted[i] < 0 || wanted[i] >= physical_count) {
+			RY_WARN("cannot fuse device %d: this process has %d physical devices, "
+				"numbered from 0.",
+				wanted[i], physical_count);
+			return -EDOM;
+		}
+		if (taken[wanted[i]]) {
+			RY_WARN("cannot fuse device %d with itself.", wanted[i]);
+			return -EDOM;
+		}
+		taken[wanted[i]] = true;
+		members->devices[members->count++] = wanted[i];
+	}
+	return 0;
+}
+
+int ry_devices_fuse(const int *wanted, int wanted_count, int *device)
+{
+	struct ry_nccl_members_v12 members;
+	int next = ry_devices_count();
+	if (tidy_members(wanted, wanted_count, &members))
+		return -EDOM;
+	for (int i = physical_count; i < next; i++) {
+		if (!memcmp(&devices[i].members, &members, sizeof(members))) {
+			*device = i;
+			return 0;
+		}
+	}
+	const char *obstacle = next < MAX_DEVICES
+				       ? ry_device_fuse(devices, &members, &devices[next])
+				       : "NCCL takes no more devices";
+	if (obstacle) { /* No warning: NCCL offers any neighbours, and does well without. */
+		RY_INFO("not fusing %s with %d more: %s.", devices[wanted[0]].name,
+			wanted_count - 1, obstacle);
+		return -EPROTO;
+	}
+	RY_INFO("fused device %d is %s", next, devices[next].name);
+	*device = count++;
 	return 0;
 }
 
 void ry_devices_describe(char *text, size_t size)
 {
 	size_t at = 0;
-	for (int i = 0; i < ry_devices_count() && at < size; i++)
+	for (unsigned i = 0; i < list.count && at < size; i++)
 		at += (size_t)snprintf(text + at, size - at, "%s%s", i ? " " : "",
 				       list.nics[i].name);
 }

@@ -3,6 +3,7 @@
 #include "base/environment.h"
 #include "base/list.h"
 #include "base/log.h"
+#include "base/numa.h"
 #include "base/system.h"
 #include "config.h"
 #include "nccl/devices.h"
@@ -74,28 +75,29 @@ static void announce(void)
 static int discover_with_defaults(void)
 {
 	struct ry_platform platform;
-	struct ry_engine_config config;
 	ry_platform_read(&platform, "/sys");
 	int error = ry_platform_prepare(&platform);
 	if (!error)
 		error = ry_devices_discover();
-	if (!error)
-		error = ry_devices_rails(0, &config);
-	return error ? error : ry_platform_settle(&platform, config.nics[0]->provider);
+	return error ? error : ry_platform_settle(&platform, ry_devices_nics()->nics->provider);
 }
 
 static int start(void)
 {
 	ry_host_read(&host);
+	ry_numa_survey("/sys");
 	process_ranks = 1;
 	int error = ry_settings_read(&settings, environ) ? -EDOM : discover_with_defaults();
 	if (!error)
 		error = ry_devices_examine(&settings);
 	started = !error;
-	if (started)
+	if (started) {
 		announce();
-	else /* NCCL goes on with another network, which our defaults were not made for. */
-		(void)ry_environment_withdraw_all();
+		return 0;
+	}
+	ry_devices_clear();
+	/* NCCL goes on with another network, which our defaults were not made for. */
+	(void)ry_environment_withdraw_all();
 	return error;
 }
 
@@ -153,6 +155,14 @@ int ry_plugin_properties(int device, struct ry_nccl_properties_v12 *properties)
 {
 	pthread_mutex_lock(&lock);
 	int error = ry_devices_properties(device, properties);
+	pthread_mutex_unlock(&lock);
+	return error;
+}
+
+int ry_plugin_fuse(const int *members, int member_count, int *device)
+{
+	pthread_mutex_lock(&lock);
+	int error = ry_devices_fuse(members, member_count, device);
 	pthread_mutex_unlock(&lock);
 	return error;
 }

@@ -17,7 +17,8 @@ struct residence {
 	struct ry_list leases;
 	int device;
 	int traffic_class;
-	unsigned endpoints; /* on each of the device's NICs */
+	const struct ry_nic *nics[RY_MAX_RAILS];
+	unsigned endpoints; /* on each of them; a standby must have room for its lanes too */
 	unsigned lease_count;
 	unsigned holds; /* calls in progress, and lasting leases */
 };
@@ -62,7 +63,27 @@ static unsigned unsuitability(const struct residence *residence, int traffic_cla
 	return residence->lease_count + (residence->traffic_class == traffic_class ? 0 : 1U << 30);
 }
 
-/* NULL while the device can afford another engine. */
+/* Devices overlap: a NIC is also in fused devices, and the standby of others. */
+static unsigned endpoints_on(const struct ry_nic *nic)
+{
+	unsigned endpoints = 0;
+	RY_LIST_EACH (residence, &residences, struct residence, link)
+		for (unsigned rail = 0; rail < RY_MAX_RAILS; rail++)
+			endpoints += residence->nics[rail] == nic ? residence->endpoints : 0;
+	return endpoints;
+}
+
+static bool can_afford(const struct ry_engine_config *config, unsigned endpoints)
+{
+	for (unsigned rail = 0; rail < config->rail_count; rail++) {
+		const struct ry_nic *nic = config->nics[rail];
+		if (endpoints_on(nic) + endpoints > nic->traits.max_endpoints)
+			return false;
+	}
+	return true;
+}
+
+/* NULL while the device can afford another engine, or has none to share. */
 static struct residence *find_shared(int device, const struct ry_engine_config *config,
 				     unsigned endpoints)
 {
@@ -70,12 +91,11 @@ static struct residence *find_shared(int device, const struct ry_engine_config *
 	RY_LIST_EACH (residence, &residences, struct residence, link) {
 		if (residence->device != device)
 			continue;
-		endpoints += residence->endpoints;
 		if (!best || unsuitability(residence, config->traffic_class) <
 				     unsuitability(best, config->traffic_class))
 			best = residence;
 	}
-	return endpoints > config->nics[0]->traits.max_endpoints ? best : NULL;
+	return can_afford(config, endpoints) ? NULL : best;
 }
 
 static int find_or_open(int device, const struct ry_engine_config *config, struct residence **out)
@@ -99,6 +119,8 @@ static int find_or_open(int device, const struct ry_engine_config *config, struc
 	ry_list_init(&residence->leases);
 	residence->device = device;
 	residence->traffic_class = config->traffic_class;
+	for (unsigned rail = 0; rail < config->rail_count; rail++)
+		residence->nics[rail] = config->nics[rail];
 	residence->endpoints = plan.endpoints_per_rail;
 	ry_list_append(&residences, &residence->link);
 	*out = residence;

@@ -64,6 +64,14 @@ static char *find_pci_path(const struct fi_info *offer, const char *sysfs)
 	return path;
 }
 
+static int find_numa_node(const char *pci_path)
+{
+	char line[16];
+	if (!pci_path || !ry_read_line(line, sizeof(line), "%s/numa_node", pci_path))
+		return -1;
+	return *line >= '0' && *line <= '9' ? (int)strtol(line, NULL, 10) : -1;
+}
+
 static unsigned find_speed(const struct fi_info *offer, const char *sysfs)
 {
 	const struct fi_link_attr *link = offer->nic ? offer->nic->link_attr : NULL;
@@ -175,6 +183,8 @@ void ry_nic_describe(struct ry_nic *nic, const struct fi_info *offer, uint32_t v
 	(void)snprintf(nic->name, sizeof(nic->name), "%s", offer->domain_attr->name);
 	(void)snprintf(nic->provider, sizeof(nic->provider), "%s", offer->fabric_attr->prov_name);
 	nic->pci_path = find_pci_path(offer, sysfs);
+	nic->numa_node = find_numa_node(nic->pci_path);
+	nic->port = 1;
 	nic->guid = find_guid(nic, offer, sysfs, earlier);
 	nic->dialect = find_dialect(offer, quirks);
 	nic->speed_mbps = find_speed(offer, sysfs);
