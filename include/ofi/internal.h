@@ -6,6 +6,7 @@
 #include "ofi/descriptors.h"
 #include "ofi/endpoint.h"
 #include "ofi/quirks.h"
+#include "ofi/sockets.h"
 
 #include <rdma/fi_endpoint.h>
 
@@ -23,6 +24,7 @@ struct ry_endpoint {
 	struct fid_cq *cq;
 	struct ry_landing *landing; /* NULL unless immediates use up receives */
 	enum ry_role role;
+	bool quiet;
 	struct ry_list reads; /* those in flight */
 
 	const struct ry_nic *nic;
@@ -34,8 +36,13 @@ struct ry_endpoint {
 	int wait_fd;
 	struct ry_mr *registrations;
 	struct ry_address address;
+	struct ry_sockets sockets;
 	struct ry_endpoint *next_retired;
 };
+
+/* False unless that is a valid address, and the provider runs over the kernel's interfaces. */
+bool ry_endpoint_ip(const struct ry_endpoint *endpoint, const struct ry_address *address,
+		    union ry_ip_address *out);
 
 /* An incoming lane that stops short of its options and fi_enable, to ask the provider about them.
  */

@@ -47,6 +47,26 @@ static bool is_valid(const struct ry_endpoint *endpoint, const struct ry_address
 	}
 }
 
+/* The scope of a link-local address numbers an interface of the host that it came from. */
+static union raw_address localize(const struct ry_endpoint *endpoint,
+				  const struct ry_address *address)
+{
+	union raw_address raw = unpack(address);
+	if (endpoint->info->addr_format == FI_SOCKADDR_IN6)
+		raw.v6.sin6_scope_id = unpack(&endpoint->address).v6.sin6_scope_id;
+	return raw;
+}
+
+bool ry_endpoint_ip(const struct ry_endpoint *endpoint, const struct ry_address *address,
+		    union ry_ip_address *out)
+{
+	if (!endpoint->nic->fabric->quirks->ip_interfaces || !is_valid(endpoint, address))
+		return false;
+	union raw_address raw = localize(endpoint, address);
+	*out = ry_ip_from(&raw.any);
+	return out->any.sa_family != AF_UNSPEC;
+}
+
 const struct ry_address *ry_endpoint_address(const struct ry_endpoint *endpoint)
 {
 	return &endpoint->address;
@@ -57,11 +77,7 @@ int ry_endpoint_resolve(struct ry_endpoint *endpoint, const struct ry_address *a
 {
 	if (!is_valid(endpoint, address))
 		return -EINVAL;
-	union raw_address raw = unpack(address);
-	/* The scope of a link-local address numbers an interface of the host that it came from. */
-	if (endpoint->info->addr_format == FI_SOCKADDR_IN6)
-		raw.v6.sin6_scope_id = unpack(&endpoint->address).v6.sin6_scope_id;
-
+	union raw_address raw = localize(endpoint, address);
 	fi_addr_t inserted = FI_ADDR_NOTAVAIL;
 	int result = fi_av_insert(endpoint->av, &raw, 1, &inserted, 0, NULL);
 	if (result < 0)

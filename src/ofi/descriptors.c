@@ -1,74 +1,96 @@
 #include "ofi/descriptors.h"
 
+#include "ofi/connections.h"
 #include "ofi/imports.h"
 
+#include <errno.h>
 #include <fcntl.h>
-#include <pthread.h>
-#include <stdatomic.h>
-#include <stdbool.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-#define REMEMBERED_MAX 65536
+/* Of the endpoint for which this thread is inside libfabric. */
+static _Thread_local struct ry_sockets *ours;
 
-static _Thread_local bool ours;
-
-/* By descriptor. An entry outlives its socket, so only the same inode shows that it is ours. */
-static _Atomic ino_t socket_inodes[REMEMBERED_MAX];
-
-void ry_descriptors_begin(void)
+void ry_descriptors_begin(struct ry_sockets *sockets)
 {
-	ours = true;
+	ours = sockets;
 }
 
 ssize_t ry_descriptors_end(ssize_t result)
 {
-	ours = false;
+	ours = NULL;
 	return result;
-}
-
-static ino_t socket_inode(int fd)
-{
-	struct stat status;
-	return !fstat(fd, &status) && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
-}
-
-static int remember(int fd)
-{
-	if (fd >= 0 && fd < REMEMBERED_MAX)
-		socket_inodes[fd] = socket_inode(fd);
-	return fd;
-}
-
-/* A child's copy would keep a connection open after we closed it, or died. The numbers stay taken,
- * since the child's copy of libfabric may still close them. */
-static void let_go_in_child(void)
-{
-	int blank = -1;
-	for (int fd = 0; fd < REMEMBERED_MAX; fd++) {
-		ino_t inode = socket_inodes[fd];
-		if (!inode || inode != socket_inode(fd))
-			continue;
-		if (blank < 0)
-			blank = open("/dev/null", O_RDWR | O_CLOEXEC);
-		dup3(blank, fd, O_CLOEXEC);
-	}
-	if (blank >= 0)
-		close(blank);
 }
 
 static int own_socket(int family, int type, int protocol)
 {
-	return ours ? remember(socket(family, type | SOCK_CLOEXEC, protocol))
-		    : socket(family, type, protocol);
+	if (!ours)
+		return socket(family, type, protocol);
+	return ry_socket_adopt(socket(family, type | SOCK_CLOEXEC, protocol), ours);
+}
+
+static int own_connect(int fd, const struct sockaddr *address, socklen_t length)
+{
+	struct ry_socket *socket = ry_socket_find(fd);
+	if (socket)
+		ry_socket_set_peer(socket, address, false);
+	return connect(fd, address, length);
+}
+
+/* The providers would read the greeting from a blocking socket, and wait for the rest of it. */
+static int accept_for(struct ry_sockets *owner, int listener)
+{
+	ry_connections_drop_mute(owner);
+	union ry_ip_address peer = { 0 };
+	socklen_t length = sizeof(peer);
+	int fd = accept4(listener, &peer.any, &length, SOCK_CLOEXEC | SOCK_NONBLOCK);
+	fd = ry_socket_adopt(fd, owner);
+	struct ry_socket *socket = ry_socket_find(fd);
+	if (socket)
+		ry_socket_set_peer(socket, &peer.any, true);
+	return fd;
 }
 
 static int own_accept(int listener, struct sockaddr *address, socklen_t *length)
 {
-	return ours ? remember(accept4(listener, address, length, SOCK_CLOEXEC))
-		    : accept(listener, address, length);
+	const struct ry_socket *socket = ry_socket_find(listener);
+	if (socket && !address)
+		return accept_for(socket->owner, listener);
+	if (!ours)
+		return accept(listener, address, length);
+	return ry_socket_adopt(accept4(listener, address, length, SOCK_CLOEXEC), NULL);
+}
+
+/* After a short greeting the providers go by errno, even a stale one. If that says to try again,
+ * they stop watching the socket and never close it. */
+static ssize_t read_greeting(struct ry_socket *socket, void *buffer, size_t length, int flags)
+{
+	ssize_t result = recv(socket->fd, buffer, length, flags);
+	if (result < 0 && !socket->accepted)
+		return result;
+	if (result != (ssize_t)length)
+		errno = ECONNABORTED;
+	socket->reads++;
+	return result;
+}
+
+static ssize_t own_recv(int fd, void *buffer, size_t length, int flags)
+{
+	struct ry_socket *socket = ry_socket_find(fd);
+	if (socket && socket->reads < RY_GREETING_READS)
+		return read_greeting(socket, buffer, length, flags);
+	if (socket && socket->reads == RY_GREETING_READS)
+		socket->reads++;
+	return recv(fd, buffer, length, flags);
+}
+
+static int own_close(int fd)
+{
+	const struct ry_socket *socket = ry_socket_find(fd);
+	if (ours && socket && socket->accepted && socket->reads <= RY_GREETING_READS)
+		ry_connections_question(socket->owner, &socket->peer);
+	return ry_socket_close(fd);
 }
 
 static int own_socketpair(int family, int type, int protocol, int fds[2])
@@ -86,22 +108,19 @@ static int own_pipe(int fds[2])
 	return ours ? pipe2(fds, O_CLOEXEC) : pipe(fds);
 }
 
-static void watch_forks(void)
-{
-	pthread_atfork(NULL, NULL, let_go_in_child);
-}
-
 void ry_descriptors_watch(void)
 {
 	static const struct ry_import imports[] = {
+		{ "close", (void (*)(void))own_close },
 		{ "socket", (void (*)(void))own_socket },
+		{ "connect", (void (*)(void))own_connect },
 		{ "accept", (void (*)(void))own_accept },
+		{ "recv", (void (*)(void))own_recv },
 		{ "socketpair", (void (*)(void))own_socketpair },
 		{ "epoll_create", (void (*)(void))own_epoll_create },
 		{ "pipe", (void (*)(void))own_pipe },
 		{ 0 },
 	};
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-	pthread_once(&once, watch_forks);
+	ry_sockets_watch_forks();
 	ry_imports_replace(imports);
 }

@@ -30,6 +30,8 @@ static int check(const struct ry_endpoint *endpoint, const char *step, int resul
 	result = -abs(result);
 	if (out_of_descriptors(result))
 		result = -FI_EMFILE;
+	if (endpoint->quiet)
+		return ry_errno_result(result);
 	const char *advice =
 		result == -FI_EINVAL ? endpoint->nic->fabric->quirks->if_invalid : NULL;
 	if (result == -FI_EMFILE)
@@ -62,6 +64,19 @@ static int copy_offer(struct ry_endpoint *endpoint, const struct ry_endpoint_opt
 		info->tx_attr->op_flags |= FI_DELIVERY_COMPLETE; /* fi_writedata takes no flags. */
 	info->tx_attr->tclass = traffic_label(fabric->quirks, options->traffic_class);
 	return 0;
+}
+
+static int find_interface(struct ry_endpoint *endpoint)
+{
+	const struct ry_quirks *quirks = endpoint->nic->fabric->quirks;
+	struct ry_sockets *sockets = &endpoint->sockets;
+	sockets->tcp = quirks->rank == RY_RANK_NATIVE_TCP || quirks->rank == RY_RANK_LAYERED_TCP;
+	/* Others may end on an answer that the peer still needs. */
+	sockets->abortive = endpoint->role == RY_ROLE_OUT;
+	if (!quirks->ip_interfaces)
+		return 0;
+	return ry_interface_find(endpoint->info->domain_attr->name, endpoint->info->src_addr,
+				 &sockets->interface);
 }
 
 static int join_fabric(struct ry_endpoint *endpoint)
@@ -132,6 +147,8 @@ static int assemble(struct ry_endpoint *endpoint, const struct ry_endpoint_optio
 {
 	int error = check(endpoint, "describe an endpoint", copy_offer(endpoint, options));
 	if (!error)
+		error = check(endpoint, "look up the interface", find_interface(endpoint));
+	if (!error)
 		error = check(endpoint, "open the fabric", join_fabric(endpoint));
 	if (!error)
 		error = check(endpoint, "open a domain", open_domain(endpoint));
@@ -165,16 +182,19 @@ static int open_by(int (*steps)(struct ry_endpoint *, const struct ry_endpoint_o
 {
 	struct ry_endpoint *endpoint = ry_allocate(sizeof(*endpoint));
 	if (!endpoint) {
-		RY_WARN("out of memory for an endpoint on %s", nic->name);
+		if (!options->quiet)
+			RY_WARN("out of memory for an endpoint on %s", nic->name);
 		return -ENOMEM;
 	}
 	endpoint->nic = nic;
 	endpoint->role = options->role;
+	endpoint->quiet = options->quiet;
 	endpoint->wait_fd = -1;
+	ry_list_init(&endpoint->sockets.members);
 	ry_list_init(&endpoint->reads);
 
 	pthread_mutex_lock(&opening);
-	int error = (int)RY_OURS(steps(endpoint, options));
+	int error = (int)RY_OURS(endpoint, steps(endpoint, options));
 	pthread_mutex_unlock(&opening);
 	if (error) {
 		ry_endpoint_close(endpoint);
@@ -219,6 +239,7 @@ static void close_domain(struct ry_endpoint *endpoint)
 		fi_close(&endpoint->av->fid);
 	if (endpoint->domain)
 		fi_close(&endpoint->domain->fid);
+	ry_sockets_close_rest(&endpoint->sockets); /* Providers forget those not yet greeted. */
 }
 
 static void release(struct ry_endpoint *endpoint)

@@ -23,7 +23,9 @@ int ry_landing_open(struct ry_endpoint *endpoint)
 	if (landing)
 		landing->buffer = ry_map_pages(BUFFER_BYTES);
 	if (!landing || !landing->buffer) {
-		RY_WARN("out of memory for the receives of an endpoint on %s", endpoint->nic->name);
+		if (!endpoint->quiet)
+			RY_WARN("out of memory for the receives of an endpoint on %s",
+				endpoint->nic->name);
 		return -ENOMEM;
 	}
 	struct ry_memory memory = { .start = landing->buffer, .length = BUFFER_BYTES };

@@ -126,7 +126,7 @@ int ry_register_for(struct ry_endpoint *endpoint, uint64_t access, const struct 
 		peer_memory.kind = RY_MEMORY_GPU;
 		result = add(endpoint, access, &peer_memory, wanted_key, mr);
 	}
-	if (result)
+	if (result && !endpoint->quiet)
 		warn_of_failure(endpoint->nic, memory, result);
 	return ry_errno_result(result);
 }

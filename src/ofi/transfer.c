@@ -21,21 +21,21 @@ int ry_endpoint_inject(struct ry_endpoint *endpoint, const void *data, size_t le
 	/* Providers only assert this, and then overrun their buffer. */
 	if (length > endpoint->nic->traits.max_inject)
 		return -EMSGSIZE;
-	return ry_errno_result(RY_OURS(fi_inject(endpoint->ep, data, length, target)));
+	return ry_errno_result(RY_OURS(endpoint, fi_inject(endpoint->ep, data, length, target)));
 }
 
 int ry_endpoint_send(struct ry_endpoint *endpoint, const void *data, size_t length,
 		     void *descriptor, uint64_t target, struct ry_op *op)
 {
 	return ry_errno_result(
-		RY_OURS(fi_send(endpoint->ep, data, length, descriptor, target, op)));
+		RY_OURS(endpoint, fi_send(endpoint->ep, data, length, descriptor, target, op)));
 }
 
 int ry_endpoint_receive(struct ry_endpoint *endpoint, void *buffer, size_t length, void *descriptor,
 			struct ry_op *op)
 {
-	return ry_errno_result(
-		RY_OURS(fi_recv(endpoint->ep, buffer, length, descriptor, FI_ADDR_UNSPEC, op)));
+	return ry_errno_result(RY_OURS(
+		endpoint, fi_recv(endpoint->ep, buffer, length, descriptor, FI_ADDR_UNSPEC, op)));
 }
 
 static const struct fi_msg_rma *describe(struct ry_op *op, const struct ry_write *transfer)
@@ -64,7 +64,8 @@ int ry_endpoint_write(struct ry_endpoint *endpoint, const struct ry_write *write
 			write->immediate, write->target, write->remote_address, write->key, op));
 	uint64_t flags = FI_COMPLETION | FI_DELIVERY_COMPLETE |
 			 (write->with_immediate ? FI_REMOTE_CQ_DATA : 0);
-	return ry_errno_result(RY_OURS(fi_writemsg(endpoint->ep, describe(op, write), flags)));
+	return ry_errno_result(
+		RY_OURS(endpoint, fi_writemsg(endpoint->ep, describe(op, write), flags)));
 }
 
 int ry_endpoint_read(struct ry_endpoint *endpoint, const struct ry_read *read, struct ry_op *op)
@@ -75,7 +76,8 @@ int ry_endpoint_read(struct ry_endpoint *endpoint, const struct ry_read *read, s
 				     .target = read->target,
 				     .remote_address = read->remote_address,
 				     .key = read->key };
-	ssize_t result = RY_OURS(fi_readmsg(endpoint->ep, describe(op, &reversed), FI_COMPLETION));
+	ssize_t result =
+		RY_OURS(endpoint, fi_readmsg(endpoint->ep, describe(op, &reversed), FI_COMPLETION));
 	if (!result)
 		ry_list_append(&endpoint->reads, &((struct posted_rma *)op)->link);
 	return ry_errno_result(result);
@@ -133,7 +135,7 @@ static int translate(struct ry_endpoint *endpoint, const struct fi_cq_data_entry
 int ry_endpoint_poll(struct ry_endpoint *endpoint, struct ry_completion completions[RY_POLL_MAX])
 {
 	struct fi_cq_data_entry entries[RY_POLL_MAX];
-	ssize_t found = RY_OURS(fi_cq_read(endpoint->cq, entries, RY_POLL_MAX));
+	ssize_t found = RY_OURS(endpoint, fi_cq_read(endpoint->cq, entries, RY_POLL_MAX));
 	int stored = 0;
 	if (found == -FI_EAVAIL)
 		stored = take_error(endpoint, completions);

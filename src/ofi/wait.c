@@ -65,7 +65,7 @@ bool ry_endpoint_may_sleep(struct ry_endpoint *endpoint)
 	if (endpoint->wait_fd < 0)
 		return true;
 	if (endpoint->wait_set)
-		return RY_OURS(fi_wait(endpoint->wait_set, 0)) == -FI_ETIMEDOUT;
+		return RY_OURS(endpoint, fi_wait(endpoint->wait_set, 0)) == -FI_ETIMEDOUT;
 	struct fid *queue = &endpoint->cq->fid;
-	return RY_OURS(fi_trywait(endpoint->fabric, &queue, 1)) == FI_SUCCESS;
+	return RY_OURS(endpoint, fi_trywait(endpoint->fabric, &queue, 1)) == FI_SUCCESS;
 }

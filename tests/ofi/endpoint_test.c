@@ -175,7 +175,8 @@ START_TEST(traffic_class_is_passed_only_where_it_helps)
 	struct ry_quirks quirks = *rig.nic->fabric->quirks;
 	quirks.traffic_classes |= cases[_i].provider_classes;
 	rig.nic->fabric->quirks = &quirks;
-	struct ry_endpoint_options options = { RY_ROLE_OUT, false, cases[_i].wanted };
+	struct ry_endpoint_options options = { .role = RY_ROLE_OUT,
+					       .traffic_class = cases[_i].wanted };
 	ck_assert_int_eq(ry_endpoint_open(rig.nic, &options, &rig.from.endpoint), 0);
 	ck_assert_uint_eq(rig.from.endpoint->info->tx_attr->tclass, cases[_i].label);
 	rig_close(&rig);
@@ -242,7 +243,7 @@ START_TEST(running_out_of_descriptors_at_any_step_is_one_warning)
 {
 	struct rig rig;
 	struct rlimit usual;
-	struct ry_endpoint_options options = { RY_ROLE_CONTROL, true, -1 };
+	struct ry_endpoint_options options = { .waitable = true, .traffic_class = -1 };
 	rig_discover(&rig, RIG_NATIVE_TCP);
 	ck_assert_int_eq(getrlimit(RLIMIT_NOFILE, &usual), 0);
 	unsigned descriptors = count_entries("/proc/self/fd");

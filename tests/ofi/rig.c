@@ -45,7 +45,9 @@ void rig_discover(struct rig *rig, int provider)
 
 struct ry_endpoint *rig_endpoint(const struct rig *rig, enum ry_role role, bool waitable)
 {
-	struct ry_endpoint_options options = { role, waitable, -1 };
+	struct ry_endpoint_options options = { .role = role,
+					       .waitable = waitable,
+					       .traffic_class = -1 };
 	struct ry_endpoint *endpoint;
 	ck_assert_int_eq(ry_endpoint_open(rig->nic, &options, &endpoint), 0);
 	return endpoint;
