@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "plugin/rig/cases.h"
+#include "proto/wire.h"
 
 #define LINK_BYTES ry_room_for(2, RY_LARGE)
 
@@ -114,7 +115,7 @@ START_TEST(a_handle_of_another_plugin_or_version_is_refused_at_once)
 	expect_handle_refused(pair.sending, handle, "plugin|Railyard.*Railyard");
 
 	void *listener = ry_listener_open(pair.receiving, 0, genuine);
-	const unsigned char versions[] = { 0, 2, 255 };
+	const unsigned char versions[] = { 0, RY_WIRE_VERSION - 1, RY_WIRE_VERSION + 1, 255 };
 	for (int i = 0; i < RY_COUNT(versions); i++) {
 		memcpy(handle, genuine, sizeof(handle));
 		handle[4] = versions[i];
@@ -132,7 +133,7 @@ START_TEST(a_handle_that_is_ours_only_in_name_fails)
 	RY_NEEDS_PRIVATE_NETWORK();
 	ry_set("RAILYARD_PEER_TIMEOUT", "1");
 	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, LINK_BYTES);
-	unsigned char handle[RY_NCCL_HANDLE_BYTES] = "RYRD\1";
+	unsigned char handle[RY_NCCL_HANDLE_BYTES] = { 'R', 'Y', 'R', 'D', RY_WIRE_VERSION };
 	memset(handle + 5, _i ? 0xff : 0, sizeof(handle) - 5);
 	ck_assert_int_ne(ry_connect_failure(pair.sending, handle), RY_NCCL_IN_PROGRESS);
 	expect_one_warning(".");

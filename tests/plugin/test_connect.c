@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "plugin/rig/cases.h"
+#include "proto/wire.h"
 #include "support/namespace.h"
 
 #define LINK_BYTES ry_room_for(1, RY_LARGE)
@@ -59,7 +60,8 @@ START_TEST(listen_fills_the_whole_handle_at_any_alignment)
 		unsigned char junk = round % 2 ? RY_BLANK : RY_SCRIBBLE;
 		memset(handle, junk, RY_NCCL_HANDLE_BYTES);
 		void *listener = ry_listener_open(context, 0, handle);
-		ck_assert_mem_eq(handle, "RYRD\1", 5);
+		ck_assert_mem_eq(handle, "RYRD", 4);
+		ck_assert_int_eq(handle[4], RY_WIRE_VERSION);
 		for (int i = 0; i < RY_NCCL_HANDLE_BYTES; i++)
 			ever_written[i] |= handle[i] != junk;
 		struct ry_link link = ry_link_join(context, 0, handle, listener, RY_KIB);

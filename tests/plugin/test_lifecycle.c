@@ -4,6 +4,7 @@
 
 #include "config.h"
 #include "plugin/rig/cases.h"
+#include "support/leaks.h"
 
 #define LINK_BYTES ry_room_for(1, RY_LARGE)
 #define ROUNDS 30

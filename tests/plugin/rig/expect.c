@@ -14,6 +14,12 @@
 #define SPIN_SECONDS 0.05
 
 static _Thread_local const char *note;
+static void (*explain_failure)(void);
+
+void ry_on_failure(void (*explain)(void))
+{
+	explain_failure = explain;
+}
 
 void ry_note(const char *text)
 {
@@ -33,6 +39,8 @@ void ry_fail(const char *file, int line, const char *format, ...)
 	if (note)
 		(void)fprintf(stderr, "  in %s\n", note);
 	ry_logged_print();
+	if (explain_failure)
+		explain_failure();
 	_exit(EXIT_FAILURE);
 }
 

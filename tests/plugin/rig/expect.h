@@ -28,6 +28,8 @@
 /* Prints the message, the thread's note and the plugin's log, and ends the process. */
 __attribute__((format(printf, 3, 4))) _Noreturn void ry_fail(const char *file, int line,
 							     const char *format, ...);
+/* Has ry_fail print more, in this process. NULL ends that. */
+void ry_on_failure(void (*explain)(void));
 /* Sets what a failure in this thread says it was doing. The text is borrowed. */
 void ry_note(const char *text);
 

@@ -1,7 +1,6 @@
 #include "plugin/rig/library.h"
 
 #include <pthread.h>
-#include <rdma/fabric.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,30 +9,11 @@
 #include "plugin/rig/gpu.h"
 #include "plugin/rig/log.h"
 #include "plugin/rig/payload.h"
+#include "support/leaks.h"
 
 struct ry_net_plugin ry_plugin;
 
 static pthread_mutex_t init_lock = PTHREAD_MUTEX_INITIALIZER;
-
-bool ry_libfabric_leaks(void)
-{
-	return fi_version() == FI_VERSION(1, 17);
-}
-
-/* LeakSanitizer asks this. What the plugin allocates itself has no libfabric in its stack. */
-__attribute__((visibility("default"))) const char *__lsan_default_suppressions(void);
-const char *__lsan_default_suppressions(void)
-{
-	return ry_libfabric_leaks() ? "leak:libfabric.so\n" : "";
-}
-
-/* At some addresses, older sanitizers misjudge the bounds of a loaded library's thread-local
- * storage, and crash as they scan it. */
-__attribute__((visibility("default"))) const char *__lsan_default_options(void);
-const char *__lsan_default_options(void)
-{
-	return "print_suppressions=0:intercept_tls_get_addr=0";
-}
 
 const char *ry_built(const char *file, char path[PATH_MAX])
 {

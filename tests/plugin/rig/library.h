@@ -9,9 +9,6 @@
 
 extern struct ry_net_plugin ry_plugin;
 
-/* libfabric 1.17 loses about 600 bytes for each tcp endpoint and each accepted connection. */
-bool ry_libfabric_leaks(void);
-
 /* The path of a file of the build tree. */
 const char *ry_built(const char *file, char path[PATH_MAX]);
 
