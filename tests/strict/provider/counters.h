@@ -26,6 +26,8 @@
 	X(held_back) \
 	X(refused_posts) \
 	X(fenced_packets) \
+	X(cut_packets) \
+	X(late_writes) \
 	X(faults) \
 	X(busy_closes)
 

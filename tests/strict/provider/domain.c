@@ -3,6 +3,12 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
+
+struct strict_port strict_port_of(const struct strict_domain *domain)
+{
+	return (struct strict_port){ getpid(), domain->rail };
+}
 
 void strict_enter(struct strict_domain *domain)
 {

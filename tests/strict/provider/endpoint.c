@@ -4,6 +4,7 @@
 #include <rdma/fi_tagged.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static atomic_uint open_on_rail[STRICT_MAX_RAILS];
 
@@ -31,18 +32,31 @@ void strict_progress(struct strict_endpoint *endpoint, bool client_polls)
 	bool serves_rma = client_polls || endpoint->is->hardware_rma || client_sleeps(endpoint);
 	if (serves_rma)
 		TAILQ_CONCAT(&arrived, &endpoint->waiting_for_poll, queue);
-	strict_wire_progress(endpoint->wire, &arrived);
+	strict_cable_receive(endpoint, &arrived);
 	for (struct strict_packet *packet; (packet = strict_packets_pop(&arrived));) {
-		enum strict_packet_kind kind = packet->header.kind;
-		if (kind == STRICT_PACKET_ACK || kind == STRICT_PACKET_READ_DATA)
+		if (strict_is_answer(&packet->header))
 			strict_take_answer(endpoint, packet);
-		else if (kind == STRICT_PACKET_SEND || serves_rma)
+		else if (packet->header.kind == STRICT_PACKET_SEND || serves_rma)
 			strict_serve(endpoint, packet);
 		else
 			TAILQ_INSERT_TAIL(&endpoint->waiting_for_poll, packet, queue);
 	}
 	strict_match_receives(endpoint);
 	strict_fail_unreachable(endpoint);
+}
+
+/* The real providers wait for their transmits, and the NIC works on meanwhile. */
+static void drain(struct strict_endpoint *endpoint)
+{
+	for (unsigned waited = 0; waited < strict_switches()->close_ms; waited++) {
+		strict_enter(endpoint->domain);
+		bool busy = !TAILQ_EMPTY(&endpoint->unanswered) ||
+			    !TAILQ_EMPTY(&endpoint->queues[STRICT_TX].posted);
+		strict_leave(endpoint->domain);
+		if (!busy)
+			return;
+		usleep(1000);
+	}
 }
 
 static int endpoint_close(struct fid *fid)
@@ -52,6 +66,7 @@ static int endpoint_close(struct fid *fid)
 	int err = strict_disown(domain, &endpoint->bound_regions);
 	if (err)
 		return err;
+	drain(endpoint);
 	strict_ticker_remove(endpoint);
 	strict_enter(domain);
 	LIST_REMOVE(endpoint, siblings);
@@ -62,6 +77,7 @@ static int endpoint_close(struct fid *fid)
 	if (endpoint->av)
 		endpoint->av->users--;
 	strict_wire_close(endpoint->wire);
+	strict_packets_free(&endpoint->held);
 	strict_packets_free(&endpoint->unexpected);
 	strict_packets_free(&endpoint->waiting_for_poll);
 	strict_count(domain->rail, STRICT_closed_endpoints, 1);
@@ -201,6 +217,7 @@ static void set_up(struct strict_endpoint *endpoint, const struct fi_info *info)
 	set_up_queue(&endpoint->queues[STRICT_TX], info->tx_attr->size, info->tx_attr->op_flags);
 	set_up_queue(&endpoint->queues[STRICT_RX], info->rx_attr->size, info->rx_attr->op_flags);
 	TAILQ_INIT(&endpoint->unanswered);
+	TAILQ_INIT(&endpoint->held);
 	TAILQ_INIT(&endpoint->unexpected);
 	TAILQ_INIT(&endpoint->waiting_for_poll);
 }
@@ -214,7 +231,7 @@ int strict_endpoint_open(struct fid_domain *fid, struct fi_info *info, struct fi
 	    strict_rail_named(is, info->domain_attr->name) != (int)domain->rail)
 		return -FI_EINVAL;
 	struct strict_endpoint *endpoint = strict_allocate(sizeof(*endpoint));
-	int err = strict_wire_open(&endpoint->wire, &endpoint->address);
+	int err = strict_wire_open(strict_port_of(domain), &endpoint->wire, &endpoint->address);
 	if (err) {
 		free(endpoint);
 		return err;

@@ -1,6 +1,7 @@
 /* Memory regions: what may be registered, their keys, and the NIC's access to them. */
 #include "strict/provider/newer.h"
 #include "strict/provider/objects.h"
+#include "strict/provider/outage.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -162,6 +163,8 @@ static int admit_memory(struct strict_mr *mr, const struct fi_mr_attr *attr, boo
 		return -FI_EINVAL; /* as ibv_reg_mr does */
 	if (exceeds(strict_counted(STRICT_registered_bytes) + mr->length,
 		    strict_switches()->pin_limit))
+		return -FI_ENOMEM;
+	if (strict_refuses_registration(strict_port_of(mr->domain)))
 		return -FI_ENOMEM;
 	if (attr->iface != FI_HMEM_SYSTEM)
 		return admit_gpu_memory(mr, attr, by_dmabuf);

@@ -131,7 +131,7 @@ struct strict_endpoint {
 	struct strict_queue queues[2];
 	LIST_HEAD(, strict_op) live;
 	struct strict_ops unanswered;
-	struct strict_packets unexpected, waiting_for_poll;
+	struct strict_packets held, unexpected, waiting_for_poll;
 	uint64_t random, turn, last_id;
 	unsigned refusing_polls, refusals_since_poll;
 	bool recently_polled;
@@ -150,6 +150,7 @@ struct fid_nic *strict_nic_new(const struct strict_personality *is, unsigned rai
 
 /* domain.c */
 int strict_fabric_open(const struct fi_fabric_attr *attr, struct fid_fabric **out, void *context);
+struct strict_port strict_port_of(const struct strict_domain *domain);
 void strict_enter(struct strict_domain *domain);
 void strict_leave(struct strict_domain *domain);
 /* Counts a new child of the domain, and fills in its fid. */
@@ -165,6 +166,10 @@ bool strict_av_holds(const struct strict_av *av, struct strict_address address);
 /* Spreads an address over as many bytes as the personality's have; returns as fi_getname does. */
 int strict_address_export(const struct strict_personality *is, struct strict_address address,
 			  void *bytes, size_t *size);
+
+/* cable.c */
+/* Appends the packets that have got through. */
+void strict_cable_receive(struct strict_endpoint *endpoint, struct strict_packets *arrived);
 
 /* cq.c */
 int strict_cq_open(struct fid_domain *fid, struct fi_cq_attr *attr, struct fid_cq **out,
@@ -220,6 +225,8 @@ void strict_fail_unreachable(struct strict_endpoint *endpoint);
 /* target.c */
 /* Takes the packet. */
 void strict_serve(struct strict_endpoint *endpoint, struct strict_packet *packet);
+/* Fails the operation, once, if this is its last packet. An error of 0 is silence. */
+void strict_reject(struct strict_endpoint *endpoint, struct strict_packet *request, int error);
 void strict_match_receives(struct strict_endpoint *endpoint);
 
 /* ticker.c: a thread that gives a turn to endpoints that nobody polls. Call without the lock. */

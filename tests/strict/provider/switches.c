@@ -51,6 +51,8 @@ static void read_switches(void)
 	switches = (struct strict_switches){
 		.variant = provider ? variant_named(provider) : NULL,
 		.gpu = gpu ? gpu_support_named(gpu) : STRICT_GPU_NONE,
+		.control = text_of("STRICT_CONTROL"),
+		.close_ms = number("STRICT_CLOSE_MS", 0, 0, UINT_MAX),
 		.rails = number("STRICT_RAILS", 1, 1, STRICT_MAX_RAILS),
 		.seed = number("STRICT_SEED", 1, 0, UINT_MAX),
 		.fault_one_in = number("STRICT_FAULTS", 0, 0, UINT_MAX),

@@ -16,7 +16,8 @@ enum strict_gpu_support {
 struct strict_switches {
 	const struct strict_variant *variant; /* NULL: stay out of the way. */
 	enum strict_gpu_support gpu;
-	unsigned rails, seed;
+	const char *control; /* the file of outages, or NULL */
+	unsigned rails, seed, close_ms;
 	unsigned fault_one_in;		  /* 0 for never */
 	unsigned pin_limit, dmabuf_limit; /* in bytes; 0 for none */
 	bool chaos, ordered_128, self_reads, counters;

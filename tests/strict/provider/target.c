@@ -16,7 +16,7 @@ static void answer(struct strict_endpoint *endpoint, struct strict_packet *reque
 }
 
 /* Some providers just drop what they cannot serve. */
-static void reject(struct strict_endpoint *endpoint, struct strict_packet *request, int error)
+void strict_reject(struct strict_endpoint *endpoint, struct strict_packet *request, int error)
 {
 	if (error && request->header.last)
 		answer(endpoint, request, error);
@@ -89,7 +89,7 @@ static void serve_write(struct strict_endpoint *endpoint, struct strict_packet *
 		strict_dma_store(mr, memory + header->offset, packet->payload, header->length);
 
 	if (fenced) {
-		reject(endpoint, packet, endpoint->is->revoked_key_error);
+		strict_reject(endpoint, packet, endpoint->is->revoked_key_error);
 	} else if (header->last && header->has_immediate && (endpoint->mode & FI_RX_CQ_DATA)) {
 		TAILQ_INSERT_TAIL(&endpoint->unexpected, packet, queue);
 		return;
@@ -106,7 +106,7 @@ static void serve_read(struct strict_endpoint *endpoint, struct strict_packet *r
 	const struct strict_mr *mr;
 	const char *memory = resolve(endpoint, &request->header, FI_REMOTE_READ, &mr);
 	if (!memory) {
-		reject(endpoint, request, endpoint->is->revoked_key_error);
+		strict_reject(endpoint, request, endpoint->is->revoked_key_error);
 		return;
 	}
 	if (mr->on_gpu && endpoint->uses_shm &&
@@ -148,7 +148,7 @@ static void serve_send(struct strict_endpoint *endpoint, const struct strict_pac
 void strict_serve(struct strict_endpoint *endpoint, struct strict_packet *packet)
 {
 	if (!strict_same_address(packet->header.to, endpoint->address)) {
-		reject(endpoint, packet, endpoint->is->unreachable_error);
+		strict_reject(endpoint, packet, endpoint->is->unreachable_error);
 	} else if (packet->header.kind == STRICT_PACKET_SEND) {
 		serve_send(endpoint, packet);
 	} else if (packet->header.kind == STRICT_PACKET_READ) {

@@ -26,6 +26,7 @@ struct strict_wire {
 	struct fid_cq *cq;
 	struct fid_ep *ep;
 	struct strict_address address;
+	struct strict_port port;
 	struct strict_link *links;
 	struct strict_packets posted; /* Receive buffers have no link. */
 	struct strict_packets to_self;
@@ -127,9 +128,11 @@ static void post_receive(struct strict_wire *wire, struct strict_packet *buffer)
 		strict_fail("tcp refused a receive: %s", fi_strerror((int)-err));
 }
 
-int strict_wire_open(struct strict_wire **out, struct strict_address *address)
+int strict_wire_open(struct strict_port port, struct strict_wire **out,
+		     struct strict_address *address)
 {
 	struct strict_wire *wire = strict_allocate(sizeof(*wire));
+	wire->port = port;
 	TAILQ_INIT(&wire->posted);
 	TAILQ_INIT(&wire->to_self);
 	pthread_mutex_lock(&setup_lock);
@@ -239,6 +242,7 @@ void strict_wire_send(struct strict_wire *wire, struct strict_link *link,
 {
 	packet->link = link;
 	packet->header.from = wire->address;
+	packet->header.source = wire->port;
 	packet->header.to = link->address;
 	if (link->address.port == wire->address.port && !link->gone) {
 		TAILQ_INSERT_TAIL(&wire->to_self, packet, queue);

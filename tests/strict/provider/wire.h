@@ -14,6 +14,12 @@ struct strict_address {
 	uint32_t nonce; /* Tells apart the endpoints that have had this port. */
 };
 
+/* One rail of one process. */
+struct strict_port {
+	int process;
+	unsigned rail;
+};
+
 enum strict_packet_kind {
 	STRICT_PACKET_SEND,
 	STRICT_PACKET_WRITE,
@@ -24,6 +30,7 @@ enum strict_packet_kind {
 
 struct strict_header {
 	struct strict_address from, to;
+	struct strict_port source;
 	uint64_t id;		 /* of the initiator's operation */
 	uint64_t total;		 /* its length */
 	uint64_t offset, length; /* this packet's part of it */
@@ -36,6 +43,7 @@ struct strict_header {
 struct strict_packet {
 	TAILQ_ENTRY(strict_packet) queue;
 	struct strict_link *link;
+	bool held, doomed; /* by an outage */
 	struct strict_header header;
 	char payload[];
 };
@@ -51,13 +59,14 @@ struct strict_link {
 	bool gone;
 	/* The target's state for the operation that is arriving. */
 	struct strict_packet *partial;
-	bool fenced;
+	bool fenced, losing;
 };
 
 struct strict_wire;
 
 /* Returns 0 or -errno. */
-int strict_wire_open(struct strict_wire **out, struct strict_address *address);
+int strict_wire_open(struct strict_port port, struct strict_wire **out,
+		     struct strict_address *address);
 void strict_wire_close(struct strict_wire *wire);
 
 /* A link to an address that no wire made is gone from the start, and nothing is sent to it. */
@@ -77,6 +86,11 @@ void strict_wire_progress(struct strict_wire *wire, struct strict_packets *arriv
 
 /* Now and then, finds out whether a link that we wait on is gone. */
 void strict_link_probe(struct strict_link *link);
+
+static inline bool strict_is_answer(const struct strict_header *header)
+{
+	return header->kind == STRICT_PACKET_ACK || header->kind == STRICT_PACKET_READ_DATA;
+}
 
 static inline bool strict_same_address(struct strict_address a, struct strict_address b)
 {
