@@ -57,6 +57,12 @@ ry_nccl_result ry_net_devices(const struct ry_net_plugin *plugin, int *count);
 ry_nccl_result ry_net_properties(const struct ry_net_plugin *plugin, int device,
 				 struct ry_nccl_properties_v12 *properties);
 
+/* How many devices makeVDevice takes; 1 if the plugin has none. */
+int ry_net_most_fused(const struct ry_net_plugin *plugin);
+/* For no more members than that, and only if that is above 1. */
+ry_nccl_result ry_net_fuse(const struct ry_net_plugin *plugin,
+			   const struct ry_nccl_members_v12 *members, int *device);
+
 ry_nccl_result ry_net_listen(const struct ry_net_plugin *plugin, void *context, int device,
 			     void *handle, void **listener);
 ry_nccl_result ry_net_connect(const struct ry_net_plugin *plugin, void *context, int device,

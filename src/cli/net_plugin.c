@@ -5,6 +5,8 @@
 #define UNWRITTEN 0xa5
 #define ASSUMED_MAX_BYTES ((size_t)1 << 30)
 #define TRAFFIC_CLASS_UNSET (-1)
+#define MEMBERS(version) \
+	((int)(sizeof((struct ry_nccl_members_##version){ 0 }.devices) / sizeof(int)))
 
 const char *ry_net_result_name(ry_nccl_result result)
 {
@@ -109,6 +111,24 @@ ry_nccl_result ry_net_properties(const struct ry_net_plugin *plugin, int device,
 		memset(properties, UNWRITTEN, sizeof(*properties));
 		return plugin->table.v12.get_properties(device, properties);
 	}
+}
+
+int ry_net_most_fused(const struct ry_net_plugin *plugin)
+{
+	if (!plugin->table.v9.make_virtual_device)
+		return 1;
+	return plugin->abi >= 12 ? MEMBERS(v12) : MEMBERS(v9);
+}
+
+ry_nccl_result ry_net_fuse(const struct ry_net_plugin *plugin,
+			   const struct ry_nccl_members_v12 *members, int *device)
+{
+	struct ry_nccl_members_v12 wide = *members;
+	if (plugin->abi >= 12)
+		return plugin->table.v12.make_virtual_device(device, &wide);
+	struct ry_nccl_members_v9 narrow;
+	memcpy(&narrow, &wide, sizeof(narrow));
+	return plugin->table.v9.make_virtual_device(device, &narrow);
 }
 
 ry_nccl_result ry_net_listen(const struct ry_net_plugin *plugin, void *context, int device,

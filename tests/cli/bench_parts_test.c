@@ -166,7 +166,10 @@ START_TEST(each_field_of_a_workload_has_a_limit)
 	struct ry_workload workload = { .comms = 1, .depth = 1 };
 	char error[RY_BENCH_ERROR_BYTES];
 	ck_assert_int_eq(ry_workload_check(&workload, 1, error), 0);
-	memset((char *)&workload + (size_t)_i * sizeof(uint64_t), 0xff, sizeof(uint64_t));
+	size_t offset = (size_t)_i * sizeof(uint64_t);
+	bool is_text = offset == offsetof(struct ry_workload, devices);
+	memset((char *)&workload + offset, 0xff,
+	       is_text ? sizeof(workload.devices) : sizeof(uint64_t));
 	ck_assert_int_eq(ry_workload_check(&workload, 1, error), -1);
 }
 END_TEST
@@ -182,7 +185,7 @@ int main(void)
 	tcase_add_loop_test(tests, texts_without_an_end_are_refused, 0, 2);
 	tcase_add_loop_test(tests, headers_are_checked_before_a_body_is_read, 0, COUNT(headers));
 	tcase_add_loop_test(tests, each_field_of_a_workload_has_a_limit, 0,
-			    sizeof(struct ry_workload) / sizeof(uint64_t));
+			    offsetof(struct ry_workload, devices) / sizeof(uint64_t) + 1);
 	Suite *suite = suite_create("bench");
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);

@@ -9,7 +9,7 @@
 
 #include "cli/bench/workload.h"
 
-#define RY_FRAME_VERSION 1
+#define RY_FRAME_VERSION 2
 #define RY_CONNECT_ROUND 128 /* comms set up at once, as in NCCL */
 #define RY_NAME_BYTES 128
 
@@ -29,7 +29,8 @@ enum ry_frame_kind {
 	RY_FRAME_USAGE,
 	RY_FRAME_PASS, /* answered by TIMING */
 	RY_FRAME_TIMING,
-	RY_FRAME_CLOSE, /* answered by DONE */
+	RY_FRAME_CLOSE,	   /* answered by DONE */
+	RY_FRAME_PROGRESS, /* from the receiver of a stream, before its answer */
 	RY_FRAME_KINDS,
 };
 
@@ -67,6 +68,12 @@ struct ry_pass {
 	uint64_t count; /* round trips, or messages on each comm */
 	uint64_t seed;
 	uint64_t checks_every_byte;
+	uint64_t progress_interval; /* 0 for no reports */
+};
+
+/* The bytes arrived in the interval that ended `elapsed` into the pass. */
+struct ry_progress {
+	uint64_t elapsed, interval, bytes;
 };
 
 struct ry_timing {
@@ -85,6 +92,7 @@ struct ry_frame {
 		struct ry_usage usage;
 		struct ry_pass pass;
 		struct ry_timing timing;
+		struct ry_progress progress;
 	};
 };
 

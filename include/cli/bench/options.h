@@ -26,10 +26,10 @@ struct ry_bench_options {
 	struct ry_workload workload;
 	uint64_t sizes[RY_BENCH_MAX_SIZES];
 	size_t size_count;
-	uint64_t runs, duration;
+	uint64_t runs, duration, progress_interval;
 	bool skips[RY_TRAFFIC_KINDS];
 	bool skips_baseline, json;
-	bool device_given, timeout_given;
+	bool timeout_given;
 };
 
 extern const char ry_bench_help[];

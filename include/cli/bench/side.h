@@ -7,13 +7,11 @@
 #include "cli/bench/frame.h"
 #include "cli/bench/socket.h"
 
-#define RY_DEVICE_OF_WORKLOAD (-1)
-
 /* What this host decides. Nothing here comes from the other one. */
 struct ry_side_setup {
 	const char *plugin;	    /* NULL for plain TCP */
 	struct ry_socket_ends ends; /* for plain TCP */
-	int device;
+	const char *devices;	    /* NULL for those of the workload */
 	bool is_sender, coordinator_is_remote;
 	int link;
 	size_t drivers_on_host; /* which share its memory */
@@ -37,6 +35,7 @@ struct ry_side {
 	struct ry_workload workload;
 	struct ry_net_plugin plugin;
 	void *context;
+	int device;
 	bool is_initialised, is_ready;
 	/* The sender's busy comms, then its idle ones; and one comm for the way back. */
 	struct ry_comm_list forward, back;

@@ -11,7 +11,8 @@
 #define RY_BENCH_MAX_COMMS 1024
 #define RY_BENCH_MAX_IDLE_COMMS 100000
 #define RY_BENCH_MAX_DEPTH RY_NCCL_MAX_REQUESTS
-#define RY_BENCH_MAX_DEVICE 127
+#define RY_BENCH_MAX_FUSED 8
+#define RY_BENCH_DEVICES_BYTES 256
 #define RY_BENCH_MAX_TIME (RY_SECOND * 24 * 3600)
 #define RY_BENCH_ERROR_BYTES RY_NET_ERROR_BYTES
 
@@ -21,8 +22,9 @@
 struct ry_workload {
 	uint64_t comms, idle_comms, depth;
 	uint64_t largest_message;
-	uint64_t device, abi;
+	uint64_t abi;
 	uint64_t timeout;
+	char devices[RY_BENCH_DEVICES_BYTES]; /* as given to --device; empty for the default */
 };
 
 /* The distance between the buffers of successive messages. */

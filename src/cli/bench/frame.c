@@ -24,6 +24,7 @@ static const uint32_t body_bytes[RY_FRAME_KINDS] = {
 	[RY_FRAME_USAGE] = sizeof(struct ry_usage),
 	[RY_FRAME_PASS] = sizeof(struct ry_pass),
 	[RY_FRAME_TIMING] = sizeof(struct ry_timing),
+	[RY_FRAME_PROGRESS] = sizeof(struct ry_progress),
 };
 
 static int transfer(int link, void *data, size_t bytes, short direction, uint64_t deadline)

@@ -76,8 +76,7 @@ static bool admit(struct visit *visit, int link)
 
 	ry_socket_keep_alive(link, options->workload.timeout);
 	setup.plugin = frame.hello.contender ? options->plugins[frame.hello.contender - 1] : NULL;
-	setup.device =
-		options->device_given ? (int)options->workload.device : RY_DEVICE_OF_WORKLOAD;
+	setup.devices = *options->workload.devices ? options->workload.devices : NULL;
 	visit->guests[visit->count++].setup = setup;
 	visit->latest = frame.hello;
 	return true;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "base/numbers.h"
 #include "cli/median.h"
 
 #define GIGABYTE 1e9
@@ -12,6 +13,7 @@
 #define CHECKED_MESSAGES 64
 /* A pass that was over at once says little about a long one: it may have fitted in a buffer. */
 #define MAX_GROWTH 8
+#define LONGEST_WARM_UP RY_SECOND
 
 /* One contender's runs of one kind of traffic at one size. */
 struct series {
@@ -70,10 +72,16 @@ static int time_run(struct series *series, size_t run, uint64_t duration)
 	return 0;
 }
 
-static int warm_up(struct series *series, uint64_t duration)
+static int warm_up(struct series *series, const struct ry_bench_options *options)
 {
+	uint64_t parts = (options->duration + LONGEST_WARM_UP - 1) / LONGEST_WARM_UP;
 	series->pass.count = series->least_count;
-	return time_run(series, 0, duration); /* The first real run replaces its figures. */
+	/* The first real run replaces its figures. */
+	if (time_run(series, 0, options->duration / parts))
+		return -1;
+	series->pass.count = ry_min(series->pass.count * parts, RY_PASS_MAX_COUNT);
+	series->pass.progress_interval = options->progress_interval;
+	return 0;
 }
 
 static void summarise(struct series *series, const struct ry_bench_options *options,
@@ -102,8 +110,7 @@ static int compare(struct ry_contest *contest, struct series *all, size_t size_i
 		all[i].pass =
 			(struct ry_pass){ .traffic = traffic, .bytes = options->sizes[size_index] };
 		all[i].least_count = traffic == RY_STREAM ? options->workload.depth : 1;
-		if (check_every_byte(&all[i], &options->workload) ||
-		    warm_up(&all[i], options->duration))
+		if (check_every_byte(&all[i], &options->workload) || warm_up(&all[i], options))
 			return -1;
 	}
 	/* Taking turns spreads the host's changing load evenly. */

@@ -1,11 +1,13 @@
 #include "cli/bench/options.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/log.h"
 #include "base/parse.h"
 #include "cli/arguments.h"
+#include "cli/bench/devices.h"
 
 #define DEFAULT_PORT 7245
 #define DEFAULT_SIZES "8,1K,8K,64K,512K,4M"
@@ -22,7 +24,8 @@ const char ry_bench_help[] =
 	"and checks the data.\n\n"
 	"  --plugin PATH     a plugin's path or name; repeat it to compare (default: Railyard)\n"
 	"  --no-baseline     leave out plain TCP\n"
-	"  --device N        the plugin's device (default 0)\n"
+	"  --device LIST     devices by number or name; several are fused into one\n"
+	"                    (default: the first; over Ethernet, all interfaces)\n"
 	"  --abi N           the ABI version, 6 to 12 (default: the plugin's highest)\n"
 	"  --sizes LIST      message sizes (default " DEFAULT_SIZES ")\n"
 	"  --min SIZE        or sizes that double from this one (default 8)\n"
@@ -33,22 +36,34 @@ const char ry_bench_help[] =
 	"  --idle-comms N    more comms, connected but silent (default 0)\n"
 	"  --runs N          runs, of which the median counts (default 5)\n"
 	"  --duration TIME   length of one run (default 60ms)\n"
+	"  --progress TIME   print a stream's rate this often, on standard error\n"
 	"  --timeout TIME    give up after this long without progress (default 30s)\n"
 	"  --port N          for --listen and --connect, which also take HOST:PORT (default 7245)\n"
 	"  --json            print JSON instead of tables\n\n"
 	"Each host names its own plugins; the connecting side decides what is measured.\n";
 
 static const struct option known_options[] = {
-	{ "listen", optional_argument, NULL, 'l' },  { "connect", required_argument, NULL, 'c' },
-	{ "port", required_argument, NULL, 'P' },    { "plugin", required_argument, NULL, 'p' },
-	{ "no-baseline", no_argument, NULL, 'B' },   { "device", required_argument, NULL, 'e' },
-	{ "abi", required_argument, NULL, 'a' },     { "sizes", required_argument, NULL, 's' },
-	{ "min", required_argument, NULL, 'm' },     { "max", required_argument, NULL, 'M' },
-	{ "only", required_argument, NULL, 'o' },    { "comms", required_argument, NULL, 'C' },
-	{ "depth", required_argument, NULL, 'D' },   { "idle-comms", required_argument, NULL, 'i' },
-	{ "runs", required_argument, NULL, 'r' },    { "duration", required_argument, NULL, 'd' },
-	{ "timeout", required_argument, NULL, 't' }, { "json", no_argument, NULL, 'j' },
-	{ "help", no_argument, NULL, 'h' },	     { 0 },
+	{ "listen", optional_argument, NULL, 'l' },
+	{ "connect", required_argument, NULL, 'c' },
+	{ "port", required_argument, NULL, 'P' },
+	{ "plugin", required_argument, NULL, 'p' },
+	{ "no-baseline", no_argument, NULL, 'B' },
+	{ "device", required_argument, NULL, 'e' },
+	{ "abi", required_argument, NULL, 'a' },
+	{ "sizes", required_argument, NULL, 's' },
+	{ "min", required_argument, NULL, 'm' },
+	{ "max", required_argument, NULL, 'M' },
+	{ "only", required_argument, NULL, 'o' },
+	{ "comms", required_argument, NULL, 'C' },
+	{ "depth", required_argument, NULL, 'D' },
+	{ "idle-comms", required_argument, NULL, 'i' },
+	{ "runs", required_argument, NULL, 'r' },
+	{ "duration", required_argument, NULL, 'd' },
+	{ "timeout", required_argument, NULL, 't' },
+	{ "json", no_argument, NULL, 'j' },
+	{ "help", no_argument, NULL, 'h' },
+	{ "progress", required_argument, NULL, 'g' },
+	{ 0 },
 };
 
 /* Options that mean something only together with others. */
@@ -119,6 +134,16 @@ static bool add_plugin(struct ry_bench_options *options, const char *name)
 	return true;
 }
 
+static bool read_devices(struct ry_workload *workload, const char *list)
+{
+	(void)snprintf(workload->devices, sizeof(workload->devices), "%s", list);
+	if (ry_is_device_list(list))
+		return true;
+	RY_WARN("--device takes 1 to %d numbers or names, such as 0 or eth0,eth1, not '%s'",
+		RY_BENCH_MAX_FUSED, list);
+	return false;
+}
+
 static bool read_only(struct ry_bench_options *options, const char *text)
 {
 	options->skips[RY_STREAM] = ry_is_word(text, "latency");
@@ -146,8 +171,7 @@ static bool apply(struct ry_bench_options *options, struct loose_ends *loose,
 	case 'B':
 		return options->skips_baseline = true;
 	case 'e':
-		options->device_given = true;
-		return ry_read_count(name, value, 0, RY_BENCH_MAX_DEVICE, &workload->device);
+		return read_devices(workload, value);
 	case 'a':
 		return ry_read_count(name, value + (*value == 'v' || *value == 'V'),
 				     RY_NET_ABI_OLDEST, RY_NET_ABI_NEWEST, &workload->abi);
@@ -170,6 +194,8 @@ static bool apply(struct ry_bench_options *options, struct loose_ends *loose,
 		return ry_read_count(name, value, 1, RY_BENCH_MAX_RUNS, &options->runs);
 	case 'd':
 		return ry_read_time(name, value, RY_BENCH_MAX_TIME, &options->duration);
+	case 'g':
+		return ry_read_time(name, value, RY_BENCH_MAX_TIME, &options->progress_interval);
 	case 't':
 		options->timeout_given = true;
 		return ry_read_time(name, value, RY_BENCH_MAX_TIME, &workload->timeout);

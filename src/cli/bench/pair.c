@@ -2,6 +2,7 @@
 #include "cli/bench/pair.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -65,7 +66,6 @@ int ry_pair_start(struct ry_pair *pair, const struct ry_bench_options *options, 
 	struct ry_side_setup setup = {
 		.plugin = pair->plugin,
 		.ends = { .local.v4 = loopback, .peer.v4 = loopback },
-		.device = RY_DEVICE_OF_WORKLOAD,
 		.drivers_on_host = is_remote ? contenders : RY_ROLES * contenders,
 	};
 	struct ry_hello hello = { RY_FRAME_VERSION, session, number, options->plugin_count };
@@ -104,6 +104,15 @@ static int complain(const struct ry_pair *pair, int role, const char *joint, con
 	return -1;
 }
 
+static void show_progress(const struct ry_pair *pair, const struct ry_progress *progress)
+{
+	char name[RY_NAME_BYTES];
+	memcpy(name, pair->identity.name, sizeof(name));
+	ry_make_printable(name);
+	(void)fprintf(stderr, "%8.3f s %9.5f GB/s  %s\n", (double)progress->elapsed / RY_SECOND,
+		      (double)progress->bytes / (double)progress->interval, name);
+}
+
 /* 1 for the answer, 0 for a sign of life, or -1. */
 static int hear(const struct ry_pair *pair, int role, enum ry_frame_kind expected,
 		struct ry_frame *answer)
@@ -111,6 +120,10 @@ static int hear(const struct ry_pair *pair, int role, enum ry_frame_kind expecte
 	int error = ry_frame_receive(pair->links[role], answer, ry_now() + pair->timeout);
 	if (!error && answer->kind == RY_FRAME_FAILED)
 		return complain(pair, role, ": ", answer->error);
+	if (!error && answer->kind == RY_FRAME_PROGRESS) {
+		show_progress(pair, &answer->progress);
+		return 0;
+	}
 	if (error || (answer->kind != expected && answer->kind != RY_FRAME_BUSY))
 		return complain(pair, role, ", ", ry_frame_trouble(error ? error : -EPROTO));
 	return answer->kind == expected;

@@ -9,6 +9,7 @@
 
 #include "base/log.h"
 #include "base/parse.h"
+#include "cli/bench/devices.h"
 #include "cli/bench/plain_tcp.h"
 
 #define COMMUNICATOR_ID 1 /* the same on every rank, as in NCCL */
@@ -68,22 +69,6 @@ __attribute__((format(printf, 5, 6))) static void log_for_plugin(int level,
 	(void)fprintf(stderr, "%s\n", text);
 }
 
-static int name_device(struct ry_side *side, char name[RY_NAME_BYTES])
-{
-	int count = 0, device = side->setup.device;
-	if (ry_side_check(side, ry_net_devices(&side->plugin, &count), "devices"))
-		return -1;
-	if (device >= count)
-		return ry_side_fail(side, "there is no device %d: the plugin offers %d", device,
-				    count);
-	struct ry_nccl_properties_v12 properties;
-	if (ry_side_check(side, ry_net_properties(&side->plugin, device, &properties),
-			  "getProperties"))
-		return -1;
-	(void)snprintf(name, RY_NAME_BYTES, "%s", properties.name ? properties.name : "");
-	return 0;
-}
-
 static int make_list(struct ry_side *side, struct ry_comm_list *list, size_t capacity)
 {
 	list->comms = calloc(capacity, sizeof(*list->comms));
@@ -97,8 +82,6 @@ int ry_side_open(struct ry_side *side, const struct ry_workload *workload,
 	if (ry_workload_check(workload, side->setup.drivers_on_host, side->error))
 		return -1;
 	side->workload = *workload;
-	if (side->setup.device == RY_DEVICE_OF_WORKLOAD)
-		side->setup.device = (int)workload->device;
 	if (make_list(side, &side->forward, workload->comms + workload->idle_comms) ||
 	    make_list(side, &side->back, 1))
 		return -1;
@@ -116,7 +99,8 @@ int ry_side_open(struct ry_side *side, const struct ry_workload *workload,
 	(void)snprintf(identity->name, RY_NAME_BYTES, "%s",
 		       plugin->name ? plugin->name : "unnamed");
 	identity->abi = (uint64_t)plugin->abi;
-	return side->setup.plugin ? name_device(side, identity->device) : 0;
+	const char *devices = side->setup.devices ? side->setup.devices : workload->devices;
+	return side->setup.plugin ? ry_side_choose_device(side, devices, identity->device) : 0;
 }
 
 static void close_comms(struct ry_side *side, struct ry_comm_list *list, bool sends)

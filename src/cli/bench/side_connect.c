@@ -13,9 +13,8 @@ int ry_side_listen(struct ry_side *side, size_t count, struct ry_handles *handle
 		return ry_side_fail(side, "told to listen twice in a row");
 	for (; side->listener_count < count; side->listener_count++) {
 		size_t i = side->listener_count;
-		ry_nccl_result result =
-			ry_net_listen(&side->plugin, side->context, side->setup.device,
-				      handles->handles[i], &side->listeners[i]);
+		ry_nccl_result result = ry_net_listen(&side->plugin, side->context, side->device,
+						      handles->handles[i], &side->listeners[i]);
 		if (ry_side_check(side, result, "listen"))
 			return -1;
 	}
@@ -28,7 +27,7 @@ static int poll_comm(struct ry_side *side, size_t index, struct ry_handles *hand
 {
 	const struct ry_net_plugin *plugin = &side->plugin;
 	void *comm = NULL;
-	ry_nccl_result result = handles ? ry_net_connect(plugin, side->context, side->setup.device,
+	ry_nccl_result result = handles ? ry_net_connect(plugin, side->context, side->device,
 							 handles->handles[index], &comm)
 					: ry_net_accept(plugin, side->listeners[index], &comm);
 	if (ry_side_check(side, result, handles ? "connect" : "accept"))

@@ -32,6 +32,7 @@ struct run {
 	struct ry_pass pass;
 	uint64_t work, work_at_last_turn, work_at_last_watch;
 	uint64_t idle_turns, last_progress;
+	uint64_t start, last_report, unreported_bytes;
 };
 
 static struct flow make_flow(const struct run *run, size_t number, size_t depth)
@@ -122,6 +123,7 @@ static int test_oldest(struct run *run, struct flow *flow)
 	if (!flow->sends && check_arrival(run, flow, size))
 		return -1;
 	flow->done++;
+	run->unreported_bytes += flow->bytes;
 	run->work += 1 + flow->bytes / 1024;
 	return 0;
 }
@@ -162,8 +164,25 @@ static int ping_pong(struct run *run)
 	return 0;
 }
 
+static int report_progress(struct run *run)
+{
+	uint64_t now = ry_now();
+	if (now - run->last_report < run->pass.progress_interval)
+		return 0;
+	struct ry_frame frame = {
+		.kind = RY_FRAME_PROGRESS,
+		.progress = { now - run->start, now - run->last_report, run->unreported_bytes },
+	};
+	run->last_report = now;
+	run->unreported_bytes = 0;
+	struct ry_side *side = run->side;
+	side->is_abandoned = ry_frame_send(side->setup.link, &frame, now + side->workload.timeout);
+	return side->is_abandoned ? -1 : 0;
+}
+
 static int drain(struct run *run, struct flow *flows, size_t count)
 {
+	bool reports = run->pass.progress_interval && !run->side->setup.is_sender;
 	for (bool finished = false; !finished;) {
 		finished = true;
 		for (size_t i = 0; i < count; i++) {
@@ -171,7 +190,7 @@ static int drain(struct run *run, struct flow *flows, size_t count)
 				return -1;
 			finished &= flows[i].done == flows[i].count;
 		}
-		if (end_turn(run))
+		if (end_turn(run) || (reports && report_progress(run)))
 			return -1;
 	}
 	return 0;
@@ -202,12 +221,12 @@ int ry_side_run(struct ry_side *side, const struct ry_pass *pass, struct ry_timi
 
 	/* The clocks start once both sides are awake. */
 	struct run greeting = { .side = side,
-				.pass = { RY_PING_PONG, SIGNAL_BYTES, 1, ~pass->seed, true } };
+				.pass = { RY_PING_PONG, SIGNAL_BYTES, 1, ~pass->seed, true, 0 } };
 	if (ping_pong(&greeting))
 		return -1;
 
-	struct run run = { .side = side, .pass = *pass };
 	uint64_t cpu_time = ry_cpu_time(), start = ry_now();
+	struct run run = { .side = side, .pass = *pass, .start = start, .last_report = start };
 	int error = pass->traffic == RY_PING_PONG ? ping_pong(&run) : stream(&run);
 	timing->elapsed = ry_now() - start;
 	timing->cpu_time = ry_cpu_time() - cpu_time;

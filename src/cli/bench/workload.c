@@ -1,6 +1,7 @@
 #include "cli/bench/workload.h"
 
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #define SLOT_ALIGNMENT 128
@@ -20,7 +21,8 @@ static bool is_in_range(const struct ry_workload *workload)
 	       workload->idle_comms <= RY_BENCH_MAX_IDLE_COMMS && workload->depth >= 1 &&
 	       workload->depth <= RY_BENCH_MAX_DEPTH &&
 	       workload->largest_message <= RY_BENCH_MAX_BYTES &&
-	       workload->device <= RY_BENCH_MAX_DEVICE && workload->timeout <= RY_BENCH_MAX_TIME &&
+	       memchr(workload->devices, 0, sizeof(workload->devices)) &&
+	       workload->timeout <= RY_BENCH_MAX_TIME &&
 	       (abi_is_known || workload->abi == RY_NET_ABI_HIGHEST_FOUND);
 }
 
