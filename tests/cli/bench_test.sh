@@ -48,6 +48,17 @@ loopback_is_the_default() {
 		jq -es '.[0].networks[1].device == "lo"'
 }
 
+# over_rails COUNT COMMAND...: with that many interfaces to choose from, in a namespace.
+over_rails() {
+	"$TEST_SOURCE_DIR/scripts/with-rails" --rails "$1" "${@:2}"
+}
+
+# uses_device NAME RAILS OPTION...
+uses_device() {
+	over_rails "$2" railyard bench --json --no-baseline --sizes 256K --runs 1 --duration 2ms "${@:3}" |
+		jq -es --arg name "$1" '.[0].networks[0].device | debug == $name'
+}
+
 check "the table has a row for each size and network" table_has_every_row
 check "JSON figures agree with each other" json_holds '
 	def near(a; b): (a / b - 1 | fabs) < 1e-6;
@@ -100,6 +111,22 @@ else
 	skip "one host means loopback" "no network namespace with veth"
 fi
 
+if over_rails 1 true; then
+	check "all interfaces are fused by default" uses_device rail0+rail1+rail2 3
+	check "an older ABI fuses four at most" uses_device rail0+rail1+rail2+rail3 5 --abi 9
+	check "without makeVDevice the first device runs" uses_device rail0 2 --plugin "$faulty"
+	check "one device is named" uses_device rail1 3 --device rail1
+	check "a list is fused" uses_device rail0+rail2 3 --device '0, rail2,0'
+	check "a list needs makeVDevice" exits_with 1 'cannot fuse 2 devices.*has no makeVDevice' \
+		over_rails 2 railyard bench --device 0,1 --abi 8
+	check "an unknown name lists the devices" exits_with 1 'no device eth9: .* 2: rail0, rail1' \
+		over_rails 2 railyard bench --device eth9
+else
+	skip "fused devices" "no network namespace with veth"
+fi
+check "a stream shows its progress" exits_with 0 '^ +0[.][0-9]{3} s +[0-9.]+ GB/s  Railyard$' \
+	bench --only bandwidth --sizes 64K --duration 40ms --progress 1ms
+
 echo 'not a library' >"$scratch/text.so"
 check "a missing library" exits_with 1 'cannot load plugin.*No such file' bench --plugin "$scratch/no.so"
 check "a file that is no library" exits_with 1 'cannot load plugin.*text.so' bench --plugin "$scratch/text.so"
@@ -129,6 +156,9 @@ extra|does not take 'extra'
 --duration 0|--duration takes a time
 --timeout soon|--timeout takes a time
 --only speed|latency or bandwidth
+--device 0,,1|--device takes 1 to 8
+--device -1|--device takes 1 to 8
+--device 0,1,2,3,4,5,6,7,8|--device takes 1 to 8
 --plugin=|--plugin takes
 --port 7000|needs --listen or --connect
 --listen 127.0.0.1 --connect 127.0.0.1|one --listen or one --connect
