@@ -1,0 +1,58 @@
+/* ledger.h: the page of one engine, and its flight recorder.
+ * A shared page outlives its engine for as long as the process has another, and serves the next one
+ * on the same rails. So a process's totals never fall, and its pages do not pile up.
+ * Threads: open and close, any. The rest needs the engine's lock. */
+#pragma once
+
+#include "base/list.h"
+#include "stats/page.h"
+#include "stats/segment.h"
+
+#include <stdatomic.h>
+
+struct ry_ledger {
+	struct ry_page *page;
+	struct ry_segment segment; /* Its start is NULL if the page is private. */
+	struct ry_list link;
+	unsigned capacity;	   /* in accounts */
+	unsigned dormant_accounts; /* those that an earlier engine left */
+	uint64_t ticked_at, complained_at;
+	uint64_t youngest_wait; /* the index of that, once the list is full */
+};
+
+struct ry_ledger_config {
+	const char *host, *provider;
+	unsigned rail_count;
+	struct {
+		const char *name;
+		unsigned speed_mbps;
+		bool standby;
+	} rails[RY_PAGE_RAILS];
+};
+
+/* From now on pages are shared where that is possible. Until then they are private. */
+void ry_ledgers_publish(void);
+
+/* Returns 0, or -ENOMEM if not even private memory is to be had. */
+int ry_ledger_open(const struct ry_ledger_config *config, struct ry_ledger **out);
+void ry_ledger_close(struct ry_ledger *ledger); /* Takes NULL. */
+
+/* The index of an account for this peer: its old one, a new one, or RY_OTHER_PEERS. */
+uint32_t ry_ledger_admit(struct ry_ledger *ledger, uint64_t boot_id, uint32_t pid);
+
+/* The event ends at the page's `now`. */
+static inline void ry_ledger_record(struct ry_ledger *ledger, struct ry_event event)
+{
+	struct ry_page *page = ledger->page;
+	event.ended = page->now;
+	page->events[page->event_count % RY_PAGE_EVENTS] = event;
+	atomic_signal_fence(memory_order_release);
+	page->event_count++;
+}
+
+static inline void ry_ledger_fenced(struct ry_ledger *ledger, uint32_t in_lanes, uint32_t out_lanes)
+{
+	ry_ledger_record(ledger, (struct ry_event){ .kind = RY_EVENT_FENCE,
+						    .value = in_lanes,
+						    .detail = (int32_t)out_lanes });
+}

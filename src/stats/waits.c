@@ -1,0 +1,139 @@
+#include "stats/waits.h"
+
+#include "base/system.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define IN_A_SUMMARY 3
+
+static const struct {
+	const char *request, *object;
+	bool has_message;
+} words[RY_WAIT_REASONS + 1] = {
+	[RY_WAIT_ACCEPT] = { "connect", "the peer to answer", false },
+	[RY_WAIT_GRANT] = { "send", "the peer to post its receive", true },
+	[RY_WAIT_DELIVERY] = { "send", "the network to deliver its data", true },
+	[RY_WAIT_RETRY] = { "send", "the peer to allow a retry", true },
+	[RY_WAIT_MESSAGE] = { "receive", "the peer to send", true },
+	[RY_WAIT_CHUNKS] = { "receive", "the rest of its data", true },
+	[RY_WAIT_GPU_COPY] = { "receive", "the NIC to copy it to the GPU", true },
+	[RY_WAIT_FLUSH] = { "flush", "the NIC to read from the GPU", false },
+	[RY_WAIT_ROOM] = { "send", "the peer to make room", false },
+	[RY_WAIT_REASONS] = { "request", "something unknown", false },
+};
+
+static uint32_t known(uint32_t reason)
+{
+	return reason < RY_WAIT_REASONS ? reason : RY_WAIT_REASONS;
+}
+
+const char *ry_wait_request(uint32_t reason)
+{
+	return words[known(reason)].request;
+}
+
+const char *ry_wait_object(uint32_t reason)
+{
+	return words[known(reason)].object;
+}
+
+bool ry_wait_has_message(uint32_t reason)
+{
+	return words[known(reason)].has_message;
+}
+
+void ry_waits_begin(struct ry_ledger *ledger)
+{
+	struct ry_waits *waits = &ledger->page->waits;
+	__atomic_add_fetch(&waits->edition, 1, __ATOMIC_SEQ_CST);
+	waits->taken_at = ledger->page->now;
+	waits->count = waits->total = 0;
+}
+
+static uint64_t find_youngest(const struct ry_waits *waits)
+{
+	uint64_t youngest = 0;
+	for (uint64_t i = 1; i < waits->count; i++)
+		if (waits->list[i].age < waits->list[youngest].age)
+			youngest = i;
+	return youngest;
+}
+
+void ry_waits_add(struct ry_ledger *ledger, const struct ry_wait *wait)
+{
+	struct ry_waits *waits = &ledger->page->waits;
+	waits->total += 1 + wait->behind;
+	if (waits->count < RY_PAGE_WAITS)
+		waits->list[waits->count++] = *wait;
+	else if (wait->age > waits->list[ledger->youngest_wait].age + RY_WAITS_PERIOD)
+		waits->list[ledger->youngest_wait] = *wait;
+	else
+		return;
+	if (waits->count == RY_PAGE_WAITS)
+		ledger->youngest_wait = find_youngest(waits);
+}
+
+void ry_waits_end(struct ry_ledger *ledger)
+{
+	__atomic_add_fetch(&ledger->page->waits.edition, 1, __ATOMIC_SEQ_CST);
+}
+
+static int oldest_first(const void *left, const void *right)
+{
+	const struct ry_wait *a = left, *b = right;
+	if (a->age != b->age)
+		return a->age > b->age ? -1 : 1;
+	if (a->comm != b->comm)
+		return a->comm < b->comm ? -1 : 1;
+	return (a->behind > b->behind) - (a->behind < b->behind);
+}
+
+void ry_waits_sort(struct ry_waits *waits)
+{
+	qsort(waits->list, waits->count, sizeof(waits->list[0]), oldest_first);
+}
+
+void ry_account_describe(const struct ry_account *account, char *text, size_t size)
+{
+	if (account->host[0])
+		(void)snprintf(text, size, "%s (process %" PRIu32 ")", account->host, account->pid);
+	else if (account->address[0])
+		(void)snprintf(text, size, "the peer at %s", account->address);
+	else
+		(void)snprintf(text, size, "other peers");
+}
+
+static void put_wait(FILE *out, const struct ry_page *page, const struct ry_wait *wait)
+{
+	char peer[2 * RY_PAGE_TEXT];
+	ry_account_describe(&page->accounts[wait->peer], peer, sizeof(peer));
+	(void)fprintf(out, "a %s", ry_wait_request(wait->reason));
+	if (ry_wait_has_message(wait->reason))
+		(void)fprintf(out, " (%" PRIu32 " bytes, tag %" PRId32 ")", wait->size, wait->tag);
+	(void)fprintf(out, " with %s, %" PRIu64 " ms for %s", peer, wait->age / RY_MS,
+		      ry_wait_object(wait->reason));
+}
+
+void ry_waits_summarize(const struct ry_page *page, uint32_t first, char *text, size_t size)
+{
+	const struct ry_waits *waits = &page->waits;
+	text[0] = text[size - 1] = '\0';
+	FILE *out = waits->count ? fmemopen(text, size - 1, "w") : NULL;
+	if (!out)
+		return;
+	uint64_t told = 0;
+	for (int others = 0; others <= 1; others++) {
+		for (uint64_t i = 0; i < waits->count && told < IN_A_SUMMARY; i++) {
+			if ((waits->list[i].peer != first) != others)
+				continue;
+			(void)fputs(told++ ? "; " : " Waiting: ", out);
+			put_wait(out, page, &waits->list[i]);
+		}
+	}
+	if (waits->total > told)
+		(void)fprintf(out, "; and %" PRIu64 " more", waits->total - told);
+	(void)fputc('.', out);
+	(void)fclose(out);
+}
