@@ -8,6 +8,7 @@ AM_INIT_AUTOMAKE([1.16 foreign subdir-objects tar-ustar -Wall -Wno-portability])
 AM_SILENT_RULES([yes])
 
 AC_PROG_CC
+AC_PROG_LN_S
 AM_PROG_AR
 LT_INIT([disable-static pic-only])
 AC_C_BIGENDIAN([AC_MSG_ERROR([the wire format needs a little-endian machine])])
@@ -27,6 +28,12 @@ RY_FIND_HEADER([cuda], [CUDA], [cuda.h], [the CUDA Toolkit],
 RY_FIND_HEADER([nccl], [NCCL], [nccl.h], [NCCL],
 	["$NCCL_HOME" "$CUDA_PREFIX" /usr/local/nccl /usr/local /usr])
 
+dnl So that the program finds its libraries after the install has been moved.
+AC_SUBST([LIBDIR_FROM_BINDIR], [$(
+	test "$prefix" != NONE || prefix=$ac_default_prefix
+	test "$exec_prefix" != NONE || exec_prefix=$prefix
+	eval "eval \"realpath -ms --relative-to=\\\"$bindir\\\" \\\"$libdir\\\"\"" 2>/dev/null || echo ../lib)])
+
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT
 
@@ -34,6 +41,8 @@ AS_IF([test -n "$CUDA_PREFIX"], [cuda_summary=$CUDA_PREFIX],
 	[cuda_summary="not used; building for host memory only"])
 AS_IF([test -n "$CUDA_PREFIX" && test -n "$NCCL_PREFIX"], [nccl_summary=$NCCL_PREFIX],
 	[nccl_summary="not used; building without 'railyard bench nccl'"])
+AS_IF([test "$have_ncurses" = yes], [ncurses_summary=yes],
+	[ncurses_summary="not found; 'railyard top' needs it (Debian: libncurses-dev)"])
 AS_IF([test "$have_check" = yes], [check_summary=yes],
 	[check_summary="not found; 'make check' needs it (Debian: check)"])
 cat <<SUMMARY
@@ -42,6 +51,7 @@ Railyard $PACKAGE_VERSION
   prefix     $prefix
   libfabric  $($PKG_CONFIG --modversion libfabric)
   hwloc      $($PKG_CONFIG --modversion hwloc)
+  ncurses    $ncurses_summary
   CUDA       $cuda_summary
   NCCL       $nccl_summary
   Check      $check_summary
