@@ -65,6 +65,16 @@ logs_are_kept() {
 		grep -q 'Using network Socket' "$scratch/logs/1-a_b-run2.log"
 }
 
+peers_are_compared() {
+	local script=$TEST_SOURCE_DIR/scripts/bench-nccl
+	RUNS=1 SWEEP='1x1 2x2x4' SIZES=8,256K "$script" run "$railyard" "$scratch/peers" sweep all-reduce \
+		-- --nccl "$site" --duration 1us || return
+	"$script" report "$scratch/peers" >"$scratch/report"
+	cat "$scratch/report"
+	grep -qF 'NTHREADS=2,NCCL_NSOCKS_PERTHREAD=2,NCCL_MIN_NCHANNELS=4' "$scratch/peers/sweep.json" &&
+		grep -qE '^[|] All-reduce, 2 ranks [|] 256 KiB [|] default Socket [|] [0-9.]+×' "$scratch/report"
+}
+
 finds_nccl_in_python() {
 	VIRTUAL_ENV=$scratch/venv exits_with 0 'every element right' \
 		"$railyard" bench nccl --net socket --runs 1 --duration 1us --patterns barrier
@@ -112,6 +122,7 @@ check "a network error ends the run" fails 'remote error' --net socket,FAKE_NCCL
 check "warnings are shown as text" fails 'WARN the peer is \?\[1m' --net socket,FAKE_NCCL_FAULT=error
 check "a hang loses no other results" others_keep_their_results
 check "JSON has every run" json_has_every_run
+check "the script runs the peers, and reports" peers_are_compared
 check "logs are kept on request" logs_are_kept
 check "a missing plugin is named" fails 'nowhere.so.*No such file' --net "$scratch/nowhere.so"
 check "a missing NCCL is named" fails 'cannot load NCCL' --net socket --nccl "$scratch/nowhere"

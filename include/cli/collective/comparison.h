@@ -14,6 +14,7 @@ struct ry_contender {
 	char nccl_name[RY_NCCL_NAME_MAX];
 	struct ry_nccl_evidence evidence; /* of the last run */
 	char error[RY_MESSAGE_MAX]; /* Once set, the contender is out and its figures are void. */
+	unsigned workers;	    /* the most in any run */
 	double start_seconds[RY_RUNS_MAX];
 	struct ry_sample samples[RY_RUNS_MAX][RY_CASES_MAX];
 };

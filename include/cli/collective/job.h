@@ -57,6 +57,7 @@ struct ry_outcome {
 	_Atomic size_t cases_done;
 	_Atomic size_t communicators;
 	uint64_t ready_at; /* ry_now() when measuring began */
+	unsigned workers;  /* Railyard's, when it ended */
 	struct ry_sample samples[RY_CASES_MAX];
 	char error[RY_MESSAGE_MAX];
 };

@@ -1,4 +1,5 @@
 /* The process that runs every case over one network. */
+#include <glob.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/log.h"
 #include "base/parse.h"
 #include "base/system.h"
@@ -15,6 +17,7 @@
 #include "cli/commands.h"
 
 #define WATCH_INTERVAL (20 * RY_MS)
+#define WORKER_THREAD "railyard-work"
 
 _Static_assert(RY_CUDA_OUT_OF_MEMORY == CUDA_ERROR_OUT_OF_MEMORY &&
 		       RY_CUDA_NOT_READY == CUDA_ERROR_NOT_READY &&
@@ -91,6 +94,21 @@ static void place_rank(struct ry_team *team, int index)
 	team->outcome->progress++;
 }
 
+static unsigned count_workers(void)
+{
+	glob_t threads;
+	if (glob("/proc/self/task/*/comm", GLOB_NOSORT, NULL, &threads))
+		return 0;
+	unsigned count = 0;
+	for (size_t i = 0; i < threads.gl_pathc; i++) {
+		char name[32];
+		count += ry_read_line(name, sizeof(name), "%s", threads.gl_pathv[i]) &&
+			 strcmp(name, WORKER_THREAD) == 0;
+	}
+	globfree(&threads);
+	return count;
+}
+
 static struct ry_exchange *map_exchange(const char *text)
 {
 	uint64_t descriptor;
@@ -128,6 +146,7 @@ int ry_collective_child(const char *descriptor)
 	run_stage(&team, RY_STAGE_CONNECTING, ry_rank_connect);
 	team.outcome->ready_at = ry_now();
 	run_stage(&team, RY_STAGE_MEASURING, ry_rank_measure);
+	team.outcome->workers = count_workers();
 	run_stage(&team, RY_STAGE_CLOSING, ry_rank_close);
 	team.outcome->stage = RY_STAGE_FINISHED;
 	return EXIT_SUCCESS;

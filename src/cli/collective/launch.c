@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -175,6 +176,7 @@ static void judge(const struct launch *launch, const char *log)
 				       contender->error))
 		return;
 	memcpy(contender->samples[launch->run], outcome->samples, sizeof(outcome->samples));
+	contender->workers = MAX(contender->workers, outcome->workers);
 	contender->start_seconds[launch->run] =
 		(double)(outcome->ready_at - launch->started) / RY_SECOND;
 }

@@ -199,6 +199,7 @@ static void write_contender(struct ry_json *json, const struct ry_comparison *co
 	ry_json_string(json, "nccl_name", failed ? NULL : contender->nccl_name);
 	ry_json_string(json, "error", failed ? contender->error : NULL);
 	ry_json_number(json, "start_s", start_seconds(comparison, contender));
+	ry_json_integer(json, "workers", contender->workers);
 	write_evidence(json, contender);
 	ry_json_begin_array(json, "results");
 	for (size_t index = 0; !failed && index < comparison->job.case_count; index++)
