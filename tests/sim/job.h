@@ -1,24 +1,33 @@
-/* job.h: a few engines with flows between them, and the housekeeper that attends to them. */
+/* job.h: the flows of a world, and the loop that drives them as NCCL's proxy threads would. */
 #pragma once
 
 #include "sim/flow.h"
-#include "sim/world.h"
 
-#define MAX_ENGINES 3
-#define MAX_FLOWS 5
+#define SIM_MAX_FLOWS 5
 
-extern struct ry_nic sim_nic;
-extern struct ry_engine *sim_engines[MAX_ENGINES];
-extern const struct ry_engine *sim_stopped; /* Its process does not run. */
-extern struct sim_flow sim_flows[MAX_FLOWS];
+extern struct sim_flow sim_flows[SIM_MAX_FLOWS];
 extern unsigned sim_flow_count;
-extern struct ry_counters sim_totals; /* of the engines that have closed */
 
-void sim_make_world(uint64_t seed, bool stormy);
-int sim_add_engine(void);
-void sim_add_flow(unsigned messages, size_t largest);
-void sim_add_random_traffic(void);
+/* NOLINTBEGIN(bugprone-macro-parentheses): the argument is being declared. */
+#define SIM_EACH_FLOW(flow) \
+	for (struct sim_flow *flow = sim_flows; flow < sim_flows + sim_flow_count; flow++)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+/* Between two hosts drawn at random, which may be the same. */
+struct sim_flow *sim_add_flow(unsigned messages, size_t largest);
+struct sim_flow *sim_add_stream(struct sim_host *from, struct sim_host *to, unsigned depth,
+				size_t smallest, size_t largest);
+
+/* One round of calls, after a pause that grows while nothing moves. */
+void sim_step(void);
+void sim_run_for(uint64_t time);
+/* Until every flow is over. Like a rank, an engine goes as soon as its own work is done, if
+ * `early_leavers` allows. */
 void sim_run(bool early_leavers);
+
+void sim_kill(struct sim_host *host);
 void sim_require_intact(const struct sim_flow *flow);
-void sim_close_engine(unsigned index);
-void sim_end_world(void);
+/* Winds the streams down, and requires that every flow ends intact. */
+void sim_finish_intact(void);
+/* Waits for the latest of late writes, and ends the world. */
+void sim_end_job(void);

@@ -1,17 +1,11 @@
-/* world.h: a seeded stand-in for the clock, the allocator and libfabric, under the real engine. */
+/* world.h: a seeded stand-in for the clock and the allocator, and the agenda of what happens next.
+ * A world's whole history follows from its seed. Never draw two random numbers in one expression:
+ * compilers order them differently. */
 #pragma once
 
-#include "ofi/nic.h"
+#include "base/system.h"
 
-/* Chances are per thousand. */
-struct sim_weather {
-	unsigned refusal, loss, duplication, garbage;
-	unsigned write_error;
-	uint64_t longest_delay;
-	bool silent_when_closed; /* A write to a closed endpoint never completes. */
-	bool addresses_recur;
-	bool provider_keys;
-};
+#include <stdbool.h>
 
 /* A "GPU" pointer is a real one with this bit set, so that the CPU faults on it. */
 #define SIM_GPU_BIT (UINT64_C(1) << 62)
@@ -23,29 +17,78 @@ static inline char *sim_behind(const void *pointer)
 
 struct sim_world {
 	uint64_t seed, now;
-	struct sim_weather weather;
 	long allocations_until_failure; /* negative for never */
 	bool allocation_failed;
-	bool has_gpu, may_flush;
-	unsigned notice_chance; /* that an engine is told to do without immediates */
-	void (*while_sleeping)(void);
-	/* Called for each access to a user's memory; it fails the run if NCCL's buffer is not on
-	 * loan. */
-	void (*check_access)(const void *start, size_t length, bool receiving);
+	unsigned mappings;
+	bool tracing;
+	/* Told of the memory that an engine asks for. */
+	void (*on_allocation)(void *start, size_t bytes, bool mapped);
 };
 
 extern struct sim_world sim;
 
 void sim_reset(uint64_t seed);
 uint64_t sim_below(uint64_t bound);
-bool sim_chance(unsigned per_thousand);
+uint64_t sim_between(uint64_t least, uint64_t most);
 
-/* Carries out what is due on the wire; and forgets what is still on it. */
-void sim_network_step(void);
-void sim_network_clear(void);
-unsigned sim_open_endpoints(void);
+static inline bool sim_chance(unsigned per_thousand)
+{
+	return per_thousand && sim_below(1000) < per_thousand;
+}
 
+/* The first member of something from sim_new. The agenda owns it until it happens. */
+struct sim_event {
+	void (*happen)(void *self);
+};
+
+void *sim_new(size_t bytes); /* zeroed */
+void sim_schedule(struct sim_event *event, uint64_t due, void (*happen)(void *self));
+/* Lets time pass, and all that falls due in it happen. */
+void sim_pass(uint64_t time);
+void sim_agenda_clear(void);
+
+__attribute__((format(printf, 1, 2))) void sim_say(const char *format, ...);
 __attribute__((noreturn, format(printf, 1, 2))) void sim_fail(const char *format, ...);
 
+#define SIM_TRACE(...) (sim.tracing ? sim_say(__VA_ARGS__) : (void)0)
 #define SIM_REQUIRE(condition) \
-	((condition) ? (void)0 : sim_fail("%s:%d: %s", __FILE__, __LINE__, #condition))
+	((condition) ? (void)0 : sim_fail("%s:%d: %s", __FILE_NAME__, __LINE__, #condition))
+
+/* What the runs have exercised. */
+/* clang-format off */
+#define SIM_TALLIES(X) \
+	X(milliseconds, "simulated milliseconds") \
+	X(messages, "messages checked") \
+	X(packets, "packets") \
+	X(writes, "writes") \
+	X(late_writes, "late writes stopped by a fence") \
+	X(outages, "outages") \
+	X(kills, "processes killed") \
+	X(aborts, "aborts") \
+	X(failed_allocations, "failed allocations") \
+	X(unstuck, "connections unstuck") \
+	X(failovers, "failovers") \
+	X(returns, "rails taken back") \
+	X(fences, "fences") \
+	X(retries, "retries") \
+	X(resent_packets, "packets resent") \
+	X(dropped_packets, "packets dropped as malformed")
+
+/* The longest that each promise took to keep. */
+#define SIM_RECORDS(X) \
+	X(stall, "stall when one of several rails fails") \
+	X(standby, "stall until a standby takes over") \
+	X(comeback, "wait until a returned rail is used") \
+	X(resumption, "wait after the only rail returns") \
+	X(kill, "wait for the error after a kill on tcp") \
+	X(overtime, "wait for the error past the timeout")
+/* clang-format on */
+
+#define SIM_FIELD(field, text) uint64_t field;
+
+struct sim_totals {
+	SIM_TALLIES(SIM_FIELD)
+	SIM_RECORDS(SIM_FIELD)
+};
+
+extern struct sim_totals sim_totals;

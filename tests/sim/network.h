@@ -1,0 +1,93 @@
+/* network.h: hosts, their rails, and the faults between them. This stands in for the ofi layer. */
+#pragma once
+
+#include "base/list.h"
+#include "engine/engine.h"
+#include "sim/world.h"
+
+/* What becomes of traffic that cannot get through. A write is never lost without an error. */
+enum sim_barrier {
+	SIM_HOLDS,   /* The transport keeps trying, in silence. */
+	SIM_DROPS,   /* Likewise, but packets vanish. */
+	SIM_ERRORS,  /* Operations fail, and some land later all the same. */
+	SIM_REFUSES, /* Posts are refused. */
+	SIM_BARRIERS,
+};
+
+struct sim_outage {
+	bool outbound, inbound;
+	enum sim_barrier barrier;
+	bool blocks_opening; /* of endpoints on that NIC */
+	bool blocks_self_reads;
+	bool rejects_knocks; /* as a firewall may */
+};
+
+struct sim_rail {
+	struct ry_nic nic;
+	struct sim_host *host;
+	unsigned index;
+	unsigned network; /* Rails reach each other if this is equal. */
+	unsigned subnet;  /* What ry_endpoint_shares_subnet compares; 0 if it cannot tell. */
+	struct sim_outage outage;
+	bool refuses_memory; /* Its lanes register nothing. */
+	unsigned rate_mbps;  /* 0 for no limit */
+	uint64_t sending_until, receiving_until;
+	uint64_t bytes_written; /* by writes from or to it that landed */
+	struct ry_list endpoints;
+	uint32_t last_port;
+};
+
+enum sim_host_state {
+	SIM_RUNNING,
+	SIM_STOPPED,
+	SIM_KILLED,
+};
+
+/* A machine with one process, which has one engine. */
+struct sim_host {
+	unsigned index;
+	enum sim_host_state state;
+	struct sim_rail rails[RY_MAX_RAILS];
+	struct ry_engine_config config;
+	struct ry_engine *engine;
+	uint64_t longest_nap; /* A busy CPU delays its housekeeper by up to this. */
+	/* What it has logged. */
+	unsigned warnings, rails_down, rails_back, rails_useless;
+	char last_warning[400];
+};
+
+/* Chances are per thousand. */
+struct sim_network {
+	unsigned refusal, loss, duplication, garbage, write_error;
+	uint64_t latency, longest_delay; /* The delay comes on top, at random. */
+	uint64_t retry_limit;		 /* The transport gives up after this; 0 for never. */
+	enum sim_barrier between_networks;
+	unsigned address_length;
+	bool tcp;		 /* Connections back off, and can be knocked on and unstuck. */
+	bool silent_when_closed; /* A write to a closed endpoint never completes. */
+	bool addresses_recur;
+	bool provider_keys;
+	bool packets_queue; /* behind the writes of their rail, rather than taking turns with them
+			     */
+	bool weightless;    /* Writes take their time, but move no bytes. */
+	bool hostile;	    /* A peer may lie, so a write out of bounds is only an error. */
+	/* Called for each access to a user's memory; it fails the run unless that is on loan. */
+	void (*check_access)(const void *start, size_t length, bool receiving);
+	/* Told of each packet, and of each write (with no bytes), as it is posted. */
+	void (*on_post)(const struct ry_endpoint *from, uint64_t to, const void *packet,
+			size_t length);
+};
+
+#define SIM_MAX_HOSTS 4100
+
+extern struct sim_network sim_net;
+extern struct sim_host *sim_hosts[SIM_MAX_HOSTS];
+extern unsigned sim_host_count;
+
+void sim_cut(struct sim_rail *rail, struct sim_outage outage);
+void sim_mend(struct sim_rail *rail);
+void sim_plan_outage(struct sim_rail *rail, struct sim_outage outage, uint64_t from,
+		     uint64_t until);
+
+/* Fails the run if an endpoint or a knock is still open. */
+void sim_network_end(void);

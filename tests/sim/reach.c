@@ -1,0 +1,99 @@
+/* What the kernel would tell of a path. */
+#include "ofi/reach.h"
+
+#include "sim/transit.h"
+
+#include <errno.h>
+
+#define MAX_KNOCKS 1024
+#define FIRST_SYN_RETRY RY_SECOND
+
+static struct knock {
+	const struct sim_rail *from; /* NULL if unused */
+	uint64_t to, next_try, pause;
+	enum ry_knock_answer answer;
+} knocks[MAX_KNOCKS];
+static unsigned open_knocks;
+
+bool ry_endpoint_shares_subnet(const struct ry_endpoint *endpoint, const struct ry_address *address)
+{
+	uint64_t name;
+	return endpoint->rail->subnet && sim_parse_address(address, &name) &&
+	       sim_rail_of(name)->subnet == endpoint->rail->subnet;
+}
+
+int ry_knock_start(const struct ry_endpoint *endpoint, const struct ry_address *address)
+{
+	uint64_t name;
+	SIM_REQUIRE(!endpoint->closed);
+	if (!sim_net.tcp)
+		return -ENOTSUP;
+	if (!sim_parse_address(address, &name))
+		return -EINVAL;
+	if (endpoint->rail->outage.blocks_opening)
+		return -EADDRNOTAVAIL;
+	for (int i = 0; i < MAX_KNOCKS; i++) {
+		if (knocks[i].from)
+			continue;
+		knocks[i] = (struct knock){ .from = endpoint->rail,
+					    .to = name,
+					    .next_try = sim.now + 2 * sim_net.latency + sim_delay(),
+					    .pause = FIRST_SYN_RETRY };
+		open_knocks++;
+		return i;
+	}
+	return -EMFILE;
+}
+
+static enum ry_knock_answer answer_to(const struct knock *knock)
+{
+	const struct sim_rail *to = sim_rail_of(knock->to);
+	if (sim_passable(knock->from, to) && sim_passable(to, knock->from))
+		return sim_find_endpoint(knock->to) ? RY_KNOCK_OPENED : RY_KNOCK_REFUSED;
+	struct sim_outage obstacle = sim_obstacle(knock->from, to);
+	if (obstacle.rejects_knocks)
+		return RY_KNOCK_REFUSED;
+	return obstacle.barrier >= SIM_ERRORS ? RY_KNOCK_FAILED : RY_KNOCK_PENDING;
+}
+
+static struct knock *find_knock(int index)
+{
+	SIM_REQUIRE(index >= 0 && index < MAX_KNOCKS && knocks[index].from);
+	return &knocks[index];
+}
+
+enum ry_knock_answer ry_knock_check(int knock)
+{
+	struct knock *found = find_knock(knock);
+	if (found->answer == RY_KNOCK_PENDING && sim.now >= found->next_try) {
+		found->answer = answer_to(found);
+		found->next_try = sim.now + found->pause;
+		found->pause *= 2;
+		/* The knocked endpoint takes the hint too. */
+		if (found->answer == RY_KNOCK_OPENED &&
+		    sim_rail_of(found->to)->host->state == SIM_RUNNING)
+			sim_reset_stalls(found->to, found->from);
+		SIM_TRACE("knock %s > " SIM_NAME ": answer %d", found->from->nic.name,
+			  SIM_NAME_PARTS(found->to), found->answer);
+	}
+	return found->answer;
+}
+
+void ry_knock_end(int knock)
+{
+	find_knock(knock)->from = NULL;
+	open_knocks--;
+}
+
+unsigned sim_open_knocks(void)
+{
+	return open_knocks;
+}
+
+bool ry_endpoint_unstick(struct ry_endpoint *endpoint, const struct ry_address *address)
+{
+	uint64_t name;
+	SIM_REQUIRE(!endpoint->closed);
+	return sim_net.tcp && sim_parse_address(address, &name) &&
+	       sim_reset_stalls(endpoint->name, sim_rail_of(name));
+}

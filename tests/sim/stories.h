@@ -1,0 +1,36 @@
+/* stories.h: what a seed stands for. Each story makes a world, runs a job in it, and checks it. */
+#pragma once
+
+#include <stdint.h>
+
+/* A row is the story, its share of the seeds, and what it promises. */
+/* clang-format off */
+#define SIM_STORIES(X) \
+	X(calm, 2, "reordered and refused traffic arrives without any repair") \
+	X(storm, 6, "lost, repeated and late traffic arrives once and intact") \
+	X(aborts, 5, "an abort frees its buffers and spares the other comms") \
+	X(scarcity, 1, "any allocation may fail") \
+	X(chaos, 8, "traffic outlives rails that die and return") \
+	X(death, 2, "every request ends when a host is killed or cut off") \
+	X(failover, 3, "a failed rail stalls traffic for 0.5 s at most, and is taken back") \
+	X(standby, 1, "a standby takes over within 2 s") \
+	X(only_rail, 1, "traffic resumes within 1 s of the only rail's return") \
+	X(deadline, 1, "a lost peer is reported in time, and once") \
+	X(patience, 1, "a peer that is idle, late, busy or suspended causes no failover")
+/* clang-format on */
+
+#define SIM_DECLARE_STORY(name, share, promise) void sim_tell_##name(void);
+SIM_STORIES(SIM_DECLARE_STORY)
+
+struct sim_story {
+	const char *name, *promise;
+	unsigned share;
+	void (*tell)(void);
+};
+
+extern const struct sim_story sim_stories[];
+extern const int sim_story_count;
+
+const struct sim_story *sim_story_of(uint64_t seed);
+/* Aborts the process if the story's promise is broken. */
+void sim_tell(uint64_t seed);
