@@ -19,10 +19,12 @@ uint32_t ry_chunks_size_for(struct ry_peer *peer, uint32_t message_size);
 /* Starts as many chunks of the peer's ready sends as its routes have room for. */
 void ry_chunks_schedule(struct ry_peer *peer);
 
-/* Books a chunk that its lane has let go of, and frees it. Returns the peer it was for. */
-struct ry_peer *ry_chunk_settle(struct ry_engine *engine, struct ry_transfer *transfer);
+/* Book a chunk and free it: one whose lane was fenced, and one that its lane has given back. */
+void ry_chunk_settle(struct ry_engine *engine, struct ry_transfer *transfer);
+void ry_chunk_on_return(struct ry_engine *engine, struct ry_transfer *transfer);
 
-/* Masks of outgoing lanes: those with a chunk of this comm, and those that have long held one for
- * a target that no longer exists. */
+/* Masks of outgoing lanes: those with a chunk of this comm, those with one on this path, and those
+ * that have long held one for a target that no longer exists. */
 uint32_t ry_chunks_lanes_of(const struct ry_comm *comm);
+uint32_t ry_chunks_lanes_on(const struct ry_peer *peer, const struct ry_path *path);
 uint32_t ry_chunks_stuck_lanes(struct ry_engine *engine);

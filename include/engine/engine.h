@@ -28,6 +28,11 @@ struct ry_engine_config {
 	enum ry_ll128 ll128;
 };
 
+static inline unsigned ry_regular_rails(const struct ry_engine_config *config)
+{
+	return config->rail_count - config->has_standby;
+}
+
 /* What an engine with some config does, once every "auto" is decided. */
 struct ry_plan {
 	unsigned lanes_per_rail; /* in each direction */
@@ -46,7 +51,7 @@ struct ry_counters {
 	uint64_t eager_sends, bulk_sends;
 	uint64_t bulk_bytes[RY_MAX_RAILS];
 	uint64_t dropped_packets, resent_packets;
-	uint64_t fences, retries;
+	uint64_t fences, retries, failovers;
 	uint64_t registrations, dmabuf_registrations;
 	uint64_t flushes, eager_copies_to_gpu;
 };

@@ -14,6 +14,7 @@ enum ry_fault_kind {
 	RY_FAULT_PEER_FULL,
 	RY_FAULT_LL128_CONFLICT,
 	RY_FAULT_UNREACHABLE,
+	RY_FAULT_PEER_GONE,
 	RY_FAULT_BULK_STALLED,
 	RY_FAULT_BAD_RECORD, /* details: its type */
 	RY_FAULT_LANE_LOST,  /* details: errno */

@@ -40,8 +40,10 @@ struct ry_lane {
 	struct ry_endpoint *endpoint;
 	struct ry_worker *worker;
 	bool outgoing;
+	bool failed; /* to reopen, the last time */
 	size_t max_write;
 	unsigned number; /* among the engine's lanes of both directions */
+	unsigned rail;
 	uint32_t epoch;
 	uint64_t backlog;
 	struct ry_list transfers; /* submitted, and not yet taken back */
@@ -66,7 +68,8 @@ struct ry_lane {
 	uint32_t arrivals[RY_ARRIVALS]; /* the immediates of incoming writes */
 };
 
-void ry_lane_init(struct ry_lane *lane, unsigned number, bool outgoing, size_t max_write);
+void ry_lane_init(struct ry_lane *lane, unsigned number, unsigned rail, bool outgoing,
+		  size_t max_write);
 /* Takes the lane's lock. False if the provider refuses the address. */
 bool ry_lane_resolve(struct ry_lane *lane, const struct ry_address *address, uint64_t *target);
 void ry_lane_submit(struct ry_lane *lane, struct ry_transfer *transfer);

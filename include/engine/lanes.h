@@ -20,8 +20,19 @@ void ry_lanes_unstaff(struct ry_engine *engine);
 void ry_lanes_collect(struct ry_engine *engine, bool all);
 void ry_lanes_tick(struct ry_engine *engine);
 
+/* The standby's lanes open at the next tick, and stay open. */
+void ry_lanes_want_standby(struct ry_engine *engine);
+/* The rails that have an outgoing lane, or would open one if asked. */
+uint8_t ry_lanes_sending_rails(const struct ry_engine *engine);
+
+static inline bool ry_lane_on_standby(const struct ry_engine *engine, const struct ry_lane *lane)
+{
+	return ry_shape_standby(engine->shape) >> lane->rail & 1;
+}
+
 /* A fence ends all access to NCCL's buffers through the lanes in the two masks. They come back
- * under a new epoch: at once, or for an abort a little later, since more are likely to follow. */
+ * under a new epoch: at once, or for an abort a little later, since more are likely to follow.
+ * One that cannot, as on a dead NIC, lies dormant and is tried again every second. */
 void ry_lanes_fence(struct ry_engine *engine, uint32_t in_lanes, uint32_t out_lanes);
 void ry_lanes_fence_for_abort(struct ry_engine *engine, uint32_t in_lanes, uint32_t out_lanes);
 

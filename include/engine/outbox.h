@@ -56,5 +56,10 @@ static inline void ry_outbox_flush(struct ry_engine *engine)
 void ry_outbox_on_ack(struct ry_peer *peer, uint32_t ack);
 void ry_outbox_on_sent(struct ry_engine *engine, struct ry_packet *packet);
 void ry_outbox_resend(struct ry_peer *peer);
-void ry_outbox_change_path(struct ry_peer *peer);
+/* The channel has another path, or its own is back: what is unacknowledged goes at once. */
+void ry_outbox_on_new_path(struct ry_peer *peer);
+/* Frees the shares of the packets that are stuck on paths that are not up. */
+void ry_outbox_write_off(struct ry_peer *peer);
+/* Sends a probe or an echo over this path. False if it was refused. */
+bool ry_outbox_signal(struct ry_peer *peer, struct ry_path *path, uint8_t flags);
 void ry_outbox_discard(struct ry_peer *peer);

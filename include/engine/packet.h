@@ -10,6 +10,7 @@ enum ry_packet_use {
 	RY_PACKET_RECEIVING,
 	RY_PACKET_NUMBERED, /* kept until the peer acknowledges it */
 	RY_PACKET_SPARE,    /* a bare header, a copy to resend, or one that came early */
+	RY_PACKET_STRANDED, /* on a dead path, which may never give it back; in no share */
 };
 
 struct ry_packet {
@@ -19,7 +20,8 @@ struct ry_packet {
 	enum ry_packet_use use;
 	bool posted;			      /* The provider has it. */
 	bool retired;			      /* Free it once the provider is done. */
-	uint8_t path;			      /* where it was last posted */
+	bool copy;			      /* It counts among its path's unfinished spares. */
+	struct ry_path *path;		      /* where it was last posted */
 	_Alignas(64) struct ry_header header; /* The records follow. */
 };
 
@@ -39,6 +41,8 @@ struct ry_packet *ry_packet_spare(struct ry_engine *engine);
 
 /* Moves a received packet to the spare share, so that it can be kept. False if that is too full. */
 bool ry_packet_keep(struct ry_engine *engine, struct ry_packet *packet);
+/* Takes a packet out of its share, if there is memory for another in its place. */
+bool ry_packet_strand(struct ry_engine *engine, struct ry_packet *packet);
 bool ry_packets_scarce(const struct ry_engine *engine);
 
 void ry_packet_free(struct ry_engine *engine, struct ry_packet *packet);

@@ -16,7 +16,8 @@ struct ry_region {
 	unsigned holders;
 	unsigned uses; /* unfinished messages and buffers in it */
 	bool for_sending, for_receiving;
-	bool one_key;	    /* All incoming lanes know it by the same key. */
+	bool one_key; /* All open incoming lanes know it by this key: */
+	uint64_t key;
 	struct ry_mr mrs[]; /* by lane number */
 };
 

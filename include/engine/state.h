@@ -25,19 +25,29 @@ struct ry_engine {
 	bool shared;	 /* It has served more than one communicator. */
 	bool stirred;	 /* Something completed since the last tick. */
 	bool batch_grew; /* since a batched send was last tested */
+	bool hurried;	 /* The next tick should come soon. */
 	bool lanes_staffed;
+	uint8_t shape;
+	/* Masks of rails. The channel's are polled every time, and the rest now and then. */
+	uint8_t channel_rails, recent_channel_rails;
+	uint8_t polls;
+	uint8_t mute_rails; /* A read from self has failed there, and no probe has come since. */
+	uint8_t unpaired_rails; /* reported as reaching nothing */
 	unsigned transfers_out;
 	struct ry_list peers_to_flush;
 	struct ry_rail rails[RY_MAX_RAILS];
 	struct ry_plan plan;
 	uint64_t token;
 
-	unsigned lane_count;		      /* in each direction */
-	unsigned width;			      /* how many lanes of a rail one path uses */
-	struct ry_lane *in_lanes, *out_lanes; /* one array, in this order */
-	uint32_t epoch;			      /* grows whenever lanes open */
-	uint32_t fenced_in_lanes, fenced_out_lanes;
-	uint64_t fenced_at, reopen_at;
+	unsigned lane_count; /* in each direction */
+	unsigned workers;    /* that the process should have; 0 until the lanes are staffed */
+	unsigned width;	     /* how many lanes of a rail one path uses */
+	struct ry_lane *in_lanes, *out_lanes;	    /* one array, in this order */
+	uint32_t epoch;				    /* grows whenever lanes open */
+	uint32_t fenced_in_lanes, fenced_out_lanes; /* closed, and about to reopen */
+	uint32_t dormant_lanes; /* by number: closed, and the peers are told so */
+	bool standby_wanted;
+	uint64_t fenced_at, reopen_at, revive_at;
 
 	/* Timers run on this clock, which stands still while the process is suspended. */
 	uint64_t clock;
@@ -46,6 +56,11 @@ struct ry_engine {
 	struct ry_map peers_by_token, listeners_by_token, connects_by_token, regions_by_range;
 	struct ry_list peers, watched_peers, listeners, regions;
 	struct ry_table comms, slots;
+	struct ry_list
+		patrol; /* the peers that have not departed, in the order of their heartbeats */
+	unsigned peer_count; /* of those */
+	unsigned knocks;
+	uint64_t patrol_at;
 	unsigned user_objects;
 	const void *last_owner;
 
@@ -56,6 +71,12 @@ struct ry_engine {
 	struct ry_counters counters;
 	struct ry_engine_config config;
 };
+
+static inline void ry_engine_use_rail(struct ry_engine *engine, unsigned rail)
+{
+	engine->channel_rails |= 1U << rail;
+	engine->recent_channel_rails |= 1U << rail;
+}
 
 /* Polls every queue that may have something, and sends what that made due. */
 void ry_engine_progress(struct ry_engine *engine);

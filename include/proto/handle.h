@@ -9,9 +9,11 @@ struct ry_handle {
 	uint8_t version;
 	uint32_t dialect; /* which provider and address format */
 	uint64_t engine, listener;
-	unsigned rails;
+	uint8_t shape;
 	unsigned address_count; /* Only as many as fit travel; the hello brings the rest. */
 	struct ry_address addresses[RY_MAX_RAILS];
+	uint32_t pid;
+	char host[RY_HOST_NAME_MAX]; /* cut to fit */
 };
 
 enum ry_handle_verdict {

@@ -23,5 +23,11 @@ void ry_pace_init(struct ry_pace *pace, unsigned speed_mbps);
 void ry_pace_start(struct ry_pace *pace, uint64_t bytes, uint64_t now);
 void ry_pace_finish(struct ry_pace *pace, uint64_t bytes, bool delivered, uint64_t now);
 
+/* Makes the rate so far a mere guess. */
+void ry_pace_forget(struct ry_pace *pace);
+
+/* Nanoseconds that these bytes take at the measured rate. */
+double ry_pace_time_for(const struct ry_pace *pace, uint64_t bytes);
+
 /* Nanoseconds until the path would have moved `bytes` more. */
 double ry_pace_forecast(const struct ry_pace *pace, uint64_t bytes, uint64_t now);

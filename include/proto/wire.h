@@ -9,7 +9,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define RY_WIRE_VERSION 1
+#define RY_WIRE_VERSION 2
 
 /* Counters start just short of their wrap, so that every run exercises it. */
 #define RY_FIRST_NUMBER (UINT32_MAX - 99)
@@ -30,14 +30,37 @@
 
 enum ry_header_flags {
 	RY_HEADER_ACK_NOW = 1,
+	RY_HEADER_PROBE = 2, /* Echo this, over the same two rails. */
+	RY_HEADER_ECHO = 4,
+	RY_HEADER_UNHEARD = 8, /* Earlier probes got no echo. */
 };
 
-/* A packet with no records is not numbered: it only acknowledges, or asks for a sign of life. */
+/* An engine's shape is its number of rails, and whether the last is a standby. */
+#define RY_SHAPE_STANDBY 0x80
+
+static inline unsigned ry_shape_rails(uint8_t shape)
+{
+	return shape & ~RY_SHAPE_STANDBY;
+}
+
+/* As a mask of rails. */
+static inline uint8_t ry_shape_standby(uint8_t shape)
+{
+	return shape & RY_SHAPE_STANDBY ? 1U << ry_shape_rails(shape) >> 1 : 0;
+}
+
+static inline bool ry_shape_valid(uint8_t shape)
+{
+	return ry_shape_rails(shape) > (shape & RY_SHAPE_STANDBY ? 1 : 0) &&
+	       ry_shape_rails(shape) <= RY_MAX_RAILS;
+}
+
+/* A packet with no records is not numbered: it only acknowledges, probes or echoes. */
 struct ry_header {
 	uint8_t version;
 	uint8_t flags;
 	uint8_t from_rail;
-	uint8_t reserved;
+	uint8_t shape;
 	uint32_t length;
 	uint32_t number;
 	uint32_t ack;	   /* the number that the sender expects next */
@@ -48,6 +71,7 @@ enum ry_record_type {
 	RY_RECORD_HELLO = 1,
 	RY_RECORD_ENDPOINT,
 	RY_RECORD_GOODBYE,
+	RY_RECORD_PATH,
 	RY_RECORD_CONNECT,
 	RY_RECORD_ACCEPT,
 	RY_RECORD_CLOSE,
@@ -97,7 +121,17 @@ struct ry_endpoint_record {
 	struct ry_record record;
 	uint32_t index;
 	uint32_t epoch;
-	uint8_t address[];
+	uint8_t address[]; /* None says that a lane stays closed. */
+};
+
+enum ry_path_kind {
+	RY_PATH_FAILED,
+	RY_PATH_WAKE_STANDBY, /* Open the lanes of your standby rail. */
+};
+
+struct ry_path_record {
+	struct ry_record record;
+	uint16_t rail, peer_rail; /* the sender's, and the addressee's */
 };
 
 struct ry_connect {

@@ -5,33 +5,47 @@
 #include "engine/region.h"
 #include "engine/send.h"
 
+#include <errno.h>
+#include <stdlib.h>
+
 #define CHUNKS_PER_ROUTE 16
+#define CHUNKS_PER_PEER ((size_t)RY_MAX_LANES * CHUNKS_PER_ROUTE)
 
 /* Some providers never fail a write whose target has gone. */
 #define ORPHAN_PATIENCE (100 * RY_MS)
+#define REFUSAL_PATIENCE RY_SECOND
 
 int ry_chunks_admit_peer(struct ry_peer *peer)
 {
-	if (peer->chunks_promised)
+	if (peer->routes)
 		return 0;
-	int error = ry_pool_promise(&peer->engine->chunks, (size_t)RY_MAX_LANES * CHUNKS_PER_ROUTE);
-	peer->chunks_promised = !error;
-	return error;
+	size_t routes = (size_t)__builtin_popcountll(peer->paths.pairing.all) *
+			peer->engine->plan.lanes_per_rail;
+	peer->routes = ry_allocate(routes * sizeof(*peer->routes));
+	if (peer->routes && !ry_pool_promise(&peer->engine->chunks, CHUNKS_PER_PEER))
+		return 0;
+	free(peer->routes);
+	peer->routes = NULL;
+	return -ENOMEM;
 }
 
+/* Paths that share a rail start at different lanes of it. */
 static void lay_routes(struct ry_peer *peer)
 {
 	struct ry_engine *engine = peer->engine;
 	unsigned ours = engine->plan.lanes_per_rail, theirs = peer->hello.lanes_per_rail;
-	peer->routes_per_path =
-		ry_min(ry_min(engine->width, theirs), RY_MAX_LANES / peer->path_count);
-	for (unsigned i = 0; i < peer->path_count * peer->routes_per_path; i++) {
-		struct ry_path *path = &peer->paths[i / peer->routes_per_path];
-		peer->routes[i] = (struct ry_route){
-			.path = path,
-			.lane = &engine->out_lanes[path->rail * ours + i % ours],
-			.peer_lane = path->peer_rail * theirs + i % theirs,
-		};
+	struct ry_route *route = peer->routes;
+	peer->routes_per_path = ry_min(engine->width, theirs);
+	RY_EACH_BIT (pair, peer->paths.pairing.all) {
+		struct ry_path *path = ry_path_of(&peer->paths, pair);
+		unsigned first = ry_max(path->rail, path->peer_rail) * peer->routes_per_path;
+		path->routes = route;
+		for (unsigned i = first; i < first + peer->routes_per_path; i++)
+			*route++ = (struct ry_route){
+				.path = path,
+				.lane = &engine->out_lanes[path->rail * ours + i % ours],
+				.peer_lane = path->peer_rail * theirs + i % theirs,
+			};
 	}
 }
 
@@ -39,7 +53,8 @@ uint32_t ry_chunks_size_for(struct ry_peer *peer, uint32_t message_size)
 {
 	if (!peer->routes_per_path)
 		lay_routes(peer);
-	return ry_chunk_size(message_size, peer->path_count * peer->routes_per_path,
+	unsigned paths = __builtin_popcountll(peer->paths.chosen | peer->paths.pairing.guessed);
+	return ry_chunk_size(message_size, paths * peer->routes_per_path,
 			     peer->engine->plan.smallest_chunk);
 }
 
@@ -69,9 +84,9 @@ static bool resolve(struct ry_peer *peer, struct ry_route *route)
 }
 
 /* The lanes of a path are alike. Ties go to the first, whose worker is likeliest to be awake. */
-static struct ry_route *idlest_route(struct ry_peer *peer, unsigned path)
+static struct ry_route *idlest_route(struct ry_peer *peer, const struct ry_path *path)
 {
-	struct ry_route *best = NULL, *routes = &peer->routes[(size_t)path * peer->routes_per_path];
+	struct ry_route *best = NULL, *routes = path->routes;
 	for (struct ry_route *route = routes; route < routes + peer->routes_per_path; route++)
 		if (route->chunks < CHUNKS_PER_ROUTE &&
 		    (!best || route->lane->backlog < best->lane->backlog) && resolve(peer, route))
@@ -82,16 +97,19 @@ static struct ry_route *idlest_route(struct ry_peer *peer, unsigned path)
 /* NULL if the path that would finish soonest is full: waiting for it beats taking a slower one. */
 static struct ry_route *choose_route(struct ry_peer *peer, size_t length, uint64_t now)
 {
-	if (peer->path_count == 1)
-		return idlest_route(peer, 0);
+	if (peer->chunks == CHUNKS_PER_PEER)
+		return NULL;
+	if (!ry_paths_several(&peer->paths))
+		return idlest_route(peer, peer->paths.control);
 	struct ry_route *best = NULL;
 	double soonest = -1;
-	for (unsigned i = 0; i < peer->path_count; i++) {
-		const struct ry_pace *pace = &peer->paths[i].pace;
+	RY_EACH_BIT (pair, peer->paths.carrying) {
+		const struct ry_path *path = ry_path_of(&peer->paths, pair);
+		const struct ry_pace *pace = &path->pace;
 		double forecast = ry_pace_forecast(pace, length, now);
 		if (soonest >= 0 && forecast >= soonest)
 			continue;
-		struct ry_route *route = idlest_route(peer, i);
+		struct ry_route *route = idlest_route(peer, path);
 		if (route || pace->backlog) {
 			best = route;
 			soonest = forecast;
@@ -102,7 +120,7 @@ static struct ry_route *choose_route(struct ry_peer *peer, size_t length, uint64
 
 static uint64_t pace_clock(const struct ry_peer *peer)
 {
-	return peer->path_count > 1 ? ry_now() : 0;
+	return ry_paths_several(&peer->paths) ? ry_now() : 0;
 }
 
 static bool start_next_chunk(struct ry_peer *peer, struct ry_send *send, uint64_t now)
@@ -135,6 +153,9 @@ static bool start_next_chunk(struct ry_peer *peer, struct ry_send *send, uint64_
 	send->to_do &= ~RY_BIT(index);
 	send->in_flight++;
 	route->chunks++;
+	peer->chunks++;
+	if (!route->path->pace.backlog)
+		route->path->moved_at = peer->engine->clock;
 	lane->backlog += length;
 	peer->engine->transfers_out++;
 	ry_pace_start(&route->path->pace, length, now);
@@ -144,6 +165,8 @@ static bool start_next_chunk(struct ry_peer *peer, struct ry_send *send, uint64_
 
 void ry_chunks_schedule(struct ry_peer *peer)
 {
+	if (ry_list_empty(&peer->ready_sends))
+		return;
 	uint64_t now = pace_clock(peer);
 	RY_LIST_EACH (send, &peer->ready_sends, struct ry_send, ready_link) {
 		/* The renewal of a void grant is on its way, and makes the send ready again. */
@@ -163,7 +186,7 @@ static void doubt(struct ry_send *send, const struct ry_chunk *chunk)
 	send->doubted_lanes |= RY_BIT(chunk->route->peer_lane);
 }
 
-struct ry_peer *ry_chunk_settle(struct ry_engine *engine, struct ry_transfer *transfer)
+void ry_chunk_settle(struct ry_engine *engine, struct ry_transfer *transfer)
 {
 	struct ry_chunk *chunk = RY_OWNER(transfer, struct ry_chunk, transfer);
 	struct ry_send *send = chunk->send;
@@ -172,6 +195,8 @@ struct ry_peer *ry_chunk_settle(struct ry_engine *engine, struct ry_transfer *tr
 	bool delivered = chunk->transfer.fate == RY_TRANSFER_DELIVERED;
 	if (delivered) {
 		peer->bulk_moved = peer->heard = true;
+		route->path->moved_at = engine->clock;
+		ry_health_on_delivery(&route->path->health);
 		engine->counters.bulk_bytes[route->path->rail] += chunk->transfer.write.length;
 	} else if (chunk->transfer.fate == RY_TRANSFER_UNSENT) {
 		send->to_do |= RY_BIT(chunk->index);
@@ -181,6 +206,7 @@ struct ry_peer *ry_chunk_settle(struct ry_engine *engine, struct ry_transfer *tr
 	route->refused_since =
 		chunk->transfer.fate == RY_TRANSFER_UNSENT ? chunk->transfer.refused_since : 0;
 	route->chunks--;
+	peer->chunks--;
 	route->lane->backlog -= chunk->transfer.write.length;
 	ry_pace_finish(&route->path->pace, chunk->transfer.write.length, delivered,
 		       pace_clock(peer));
@@ -189,7 +215,27 @@ struct ry_peer *ry_chunk_settle(struct ry_engine *engine, struct ry_transfer *tr
 	ry_pool_give(&engine->chunks, chunk);
 	send->in_flight--;
 	ry_send_advance(send);
-	return peer;
+}
+
+static bool orphaned(const struct ry_chunk *chunk)
+{
+	const struct ry_comm *comm = chunk->send->request.comm;
+	return comm->peer_closed || comm->fault.kind ||
+	       ry_before(chunk->epoch, comm->peer->in_lanes[chunk->route->peer_lane].epoch);
+}
+
+void ry_chunk_on_return(struct ry_engine *engine, struct ry_transfer *transfer)
+{
+	struct ry_chunk *chunk = RY_OWNER(transfer, struct ry_chunk, transfer);
+	struct ry_peer *peer = chunk->send->request.comm->peer;
+	/* A peer that is short of CPU makes tcp refuse for a while, since it must accept. */
+	bool failed = transfer->fate == RY_TRANSFER_IN_DOUBT ||
+		      (transfer->fate == RY_TRANSFER_UNSENT &&
+		       ry_now() - transfer->refused_since > REFUSAL_PATIENCE);
+	if (failed && !orphaned(chunk))
+		ry_path_on_failed_write(peer, chunk->route->path);
+	ry_chunk_settle(engine, transfer);
+	ry_chunks_schedule(peer);
 }
 
 uint32_t ry_chunks_lanes_of(const struct ry_comm *comm)
@@ -203,11 +249,13 @@ uint32_t ry_chunks_lanes_of(const struct ry_comm *comm)
 	return lanes;
 }
 
-static bool orphaned(const struct ry_chunk *chunk)
+uint32_t ry_chunks_lanes_on(const struct ry_peer *peer, const struct ry_path *path)
 {
-	const struct ry_comm *comm = chunk->send->request.comm;
-	return comm->peer_closed || comm->fault.kind ||
-	       ry_before(chunk->epoch, comm->peer->in_lanes[chunk->route->peer_lane].epoch);
+	uint32_t lanes = 0;
+	for (unsigned i = 0; i < peer->routes_per_path; i++)
+		if (path->routes[i].chunks)
+			lanes |= RY_BIT(path->routes[i].lane - peer->engine->out_lanes);
+	return lanes;
 }
 
 uint32_t ry_chunks_stuck_lanes(struct ry_engine *engine)

@@ -35,11 +35,13 @@ int ry_listen(struct ry_engine *engine, const void *owner, void *bytes, struct r
 		.dialect = engine->config.nics[0]->dialect,
 		.engine = engine->token,
 		.listener = listener->by_token.key,
-		.rails = engine->config.rail_count,
+		.shape = engine->shape,
 		.address_count = engine->config.rail_count,
+		.pid = engine->config.host.pid,
 	};
+	memcpy(handle.host, engine->config.host.name, sizeof(handle.host));
 	ry_lock(&engine->lock);
-	for (unsigned rail = 0; rail < handle.rails; rail++)
+	for (unsigned rail = 0; rail < handle.address_count; rail++)
 		handle.addresses[rail] = *ry_endpoint_address(engine->rails[rail].control);
 	ry_map_add(&engine->listeners_by_token, &listener->by_token);
 	ry_list_append(&engine->listeners, &listener->link);
@@ -194,22 +196,31 @@ static int read_handle(const struct ry_engine *engine, const void *bytes, struct
 	return -EPROTO;
 }
 
+static int learn_from_handle(struct ry_peer *peer, const struct ry_handle *handle)
+{
+	if (!peer->introduced) {
+		peer->hello.pid = handle->pid;
+		memcpy(peer->hello.host, handle->host, sizeof(handle->host));
+	}
+	for (unsigned rail = 0; rail < handle->address_count; rail++)
+		ry_paths_learn(peer, rail, &handle->addresses[rail]);
+	int error = ry_path_resolve(peer, peer->paths.control);
+	if (error)
+		RY_WARN("cannot connect: %s does not take the address in the peer's handle: %s.",
+			peer->engine->config.nics[0]->name, strerror(-error));
+	return error ? -EPROTO : 0;
+}
+
 static int start_connect(struct ry_engine *engine, const void *owner,
 			 const struct ry_handle *handle, struct ry_send_comm **out)
 {
 	struct ry_peer *peer;
-	int error = ry_peer_get(engine, handle->engine, &peer);
+	int error = ry_peer_get(engine, handle->engine, handle->shape, &peer);
 	if (error)
 		return explain_no_room(engine, error);
-	ry_peer_lay_paths(peer, handle->rails);
-	for (unsigned rail = 0; rail < handle->address_count; rail++) {
-		error = ry_peer_learn_control(peer, rail, &handle->addresses[rail]);
-		if (error) {
-			RY_WARN("cannot connect: %s does not take the address in the peer's handle: %s.",
-				engine->config.nics[0]->name, strerror(-error));
-			return -EPROTO;
-		}
-	}
+	error = learn_from_handle(peer, handle);
+	if (error)
+		return error;
 	struct ry_comm *comm;
 	error = ry_comm_new(peer, true, owner, &comm);
 	if (error)
@@ -231,6 +242,9 @@ static int continue_connect(struct ry_send_comm *sender, struct ry_comm **out)
 	struct ry_comm *comm = &sender->comm;
 	struct ry_engine *engine = comm->engine;
 	ry_engine_progress(engine);
+	/* Whichever rail answers first will do, without waiting for a tick. */
+	if (!comm->peer->paths.up && !comm->peer->departed)
+		ry_paths_tick(comm->peer);
 	if (comm->remote_id) {
 		ry_connect_forget(comm);
 		*out = comm;

@@ -17,6 +17,7 @@
 #define LONGEST_TICK (250 * RY_MS)
 #define STAY_ALERT (50 * RY_MS)
 #define POLLS_PER_VISIT 64
+#define POLLS_PER_SWEEP 16
 
 #define LINGER_FOR_DATA (2 * RY_SECOND)
 #define LINGER_FOR_GOODBYE (50 * RY_MS)
@@ -61,9 +62,11 @@ static int start(struct ry_engine *engine, const struct ry_engine_config *config
 	engine->config = *config;
 	ry_plan_make(config, &engine->plan);
 	engine->token = ry_random();
+	engine->shape = config->rail_count | (config->has_standby ? RY_SHAPE_STANDBY : 0);
 	engine->clock = engine->ticked_at = ry_now();
 	ry_list_init(&engine->peers_to_flush);
 	ry_list_init(&engine->peers);
+	ry_list_init(&engine->patrol);
 	ry_list_init(&engine->watched_peers);
 	ry_list_init(&engine->listeners);
 	ry_list_init(&engine->regions);
@@ -121,8 +124,9 @@ void ry_engine_close(struct ry_engine *engine)
 
 static void poll_queues(struct ry_engine *engine, bool all_lanes)
 {
-	for (unsigned i = 0; i < engine->config.rail_count; i++)
-		ry_inbox_poll(engine, i);
+	bool sweep = all_lanes || ++engine->polls % POLLS_PER_SWEEP == 0 || !engine->channel_rails;
+	RY_EACH_BIT (rail, sweep ? ry_low_bits(engine->config.rail_count) : engine->channel_rails)
+		ry_inbox_poll(engine, rail);
 	if (all_lanes || engine->transfers_out || engine->slots.count)
 		ry_lanes_collect(engine, all_lanes);
 }
@@ -136,11 +140,15 @@ static bool tick(struct ry_engine *engine)
 	engine->ticked_at = now;
 	if (engine->stirred)
 		engine->stirred_at = engine->clock;
-	engine->stirred = false;
+	engine->stirred = engine->hurried = false;
+	if (engine->recent_channel_rails)
+		engine->channel_rails = engine->recent_channel_rails;
+	engine->recent_channel_rails = 0;
+	ry_peers_tick(engine);
 	ry_lanes_tick(engine);
-	bool posting = ry_peers_tick(engine);
 	ry_outbox_flush(engine);
-	return posting || engine->transfers_out || engine->clock - engine->stirred_at < STAY_ALERT;
+	return engine->hurried || engine->transfers_out ||
+	       engine->clock - engine->stirred_at < STAY_ALERT;
 }
 
 void ry_engine_progress(struct ry_engine *engine)
@@ -185,7 +193,7 @@ bool ry_engine_attend(struct ry_engine *engine)
 
 static bool still_answering(const struct ry_peer *peer)
 {
-	return peer->owes_ack || peer->paths[peer->control_path].unfinished_spares;
+	return peer->owes_ack || peer->paths.control->unfinished_spares;
 }
 
 /* How long this peer is worth waiting for. */

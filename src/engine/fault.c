@@ -25,17 +25,23 @@ static void warn_of_silence(const struct ry_comm *comm, const char *peer)
 		RY_WARN("%s answers, but no large message has reached it over %s for %" PRIu64
 			" s. Check the MTU, and that no firewall blocks its other ports.",
 			peer, rails, timeout);
-	else if (!comm->peer->unreachable_logged)
+	else if (comm->peer->unreachable_logged)
+		return;
+	else if (comm->fault.kind == RY_FAULT_PEER_GONE)
+		RY_WARN("%s is gone: it does not answer on %s, and its host refuses connections to it. "
+			"Its process was killed or has crashed; look for the cause there.",
+			peer, rails);
+	else
 		RY_WARN("%s has not answered on %s for %" PRIu64 " s (RAILYARD_PEER_TIMEOUT). "
 			"Its process has ended or is stopped, or the network to it is down.",
 			peer, rails, timeout);
-	comm->peer->unreachable_logged |= comm->fault.kind == RY_FAULT_UNREACHABLE;
+	comm->peer->unreachable_logged |= comm->fault.kind != RY_FAULT_BULK_STALLED;
 }
 
 static void warn(const struct ry_comm *comm)
 {
-	char peer[256];
-	ry_peer_describe(comm->peer, peer, sizeof(peer));
+	char peer[RY_PEER_TEXT];
+	ry_peer_describe(comm->peer, 0, peer);
 	const int64_t *details = comm->fault.details;
 	bool allowed = comm->engine->config.ll128 == RY_LL128_ALLOWED;
 	switch (comm->fault.kind) {

@@ -1,6 +1,7 @@
 #include "engine/fetch.h"
 
 #include "base/system.h"
+#include "engine/lanes.h"
 #include "engine/region.h"
 
 #include <errno.h>
@@ -9,6 +10,7 @@
 #define SLOTS 64
 #define FLUSH_BYTES 4
 #define PATIENCE RY_SECOND
+#define PATIENCE_WITH_A_CHOICE (300 * RY_MS)
 #define MOST_FAILURES 8
 
 /* The receives are for flushes. Each buffer, of those or of real ones, may be read on every rail.
@@ -30,7 +32,7 @@ struct ry_staging {
 	struct ry_region *region;
 	size_t slot_bytes;
 	uint64_t free_slots;
-	unsigned next_rail;
+	unsigned last_rail;
 	struct ry_list waiting; /* fetches that lack a slot or an open lane */
 	struct self_target targets[RY_MAX_RAILS];
 };
@@ -99,6 +101,24 @@ static struct ry_lane *lane_on(const struct ry_engine *engine, unsigned rail)
 	return &engine->in_lanes[(size_t)rail * engine->plan.lanes_per_rail];
 }
 
+static uint8_t rails_with_lanes(const struct ry_engine *engine)
+{
+	uint8_t rails = 0;
+	for (unsigned rail = 0; rail < engine->config.rail_count; rail++)
+		if (!(engine->dormant_lanes & RY_BIT(lane_on(engine, rail)->number)))
+			rails |= RY_BIT(rail);
+	return rails;
+}
+
+/* The first rail from `from` on, and round, that can read. */
+static unsigned next_rail(const struct ry_engine *engine, unsigned from)
+{
+	uint8_t open = rails_with_lanes(engine);
+	uint8_t rails = open & ~engine->mute_rails ? open & ~engine->mute_rails : open;
+	uint8_t later = rails & ~ry_low_bits(from);
+	return rails ? __builtin_ctz(later ? later : rails) : 0;
+}
+
 static char *first_slot(const struct ry_staging *staging)
 {
 	return (char *)staging->memory.start + RY_CHUNK_ALIGNMENT;
@@ -143,6 +163,11 @@ static void start(struct ry_engine *engine, struct ry_fetch *fetch)
 {
 	struct ry_staging *staging = engine->staging;
 	struct ry_comm *comm = &receiver_of(fetch)->comm;
+	/* The writes of a NIC that cannot read were fenced, so any other may flush for it. */
+	if (fetch->failures || lane_on(engine, fetch->rail)->failed)
+		fetch->rail = next_rail(engine, fetch->rail + 1);
+	if (fetch->parked || fetch->slot)
+		fetch->buffer->receive->rails_written |= RY_BIT(fetch->rail);
 	struct ry_lane *lane = lane_on(engine, fetch->rail);
 	struct self_target *self = &staging->targets[fetch->rail];
 	if (comm->fault.kind || !lane->endpoint || (fetch->parked && !stage(staging, fetch)))
@@ -184,9 +209,9 @@ static void begin(struct ry_buffer *buffer, struct ry_parked *parked, unsigned r
 void ry_fetch_eager(struct ry_buffer *buffer, struct ry_parked *parked)
 {
 	struct ry_engine *engine = buffer->receive->request.comm->engine;
-	unsigned rail = engine->staging->next_rail++ % engine->config.rail_count;
+	unsigned rail = engine->staging->last_rail =
+		next_rail(engine, engine->staging->last_rail + 1);
 	ry_grants_withdraw(buffer);
-	buffer->receive->rails_written |= RY_BIT(rail);
 	engine->counters.eager_copies_to_gpu++;
 	begin(buffer, parked, rail);
 }
@@ -194,7 +219,11 @@ void ry_fetch_eager(struct ry_buffer *buffer, struct ry_parked *parked)
 void ry_fetch_flush(struct ry_buffer *buffer, uint8_t rails)
 {
 	struct ry_engine *engine = buffer->receive->request.comm->engine;
-	rails &= ry_low_bits(engine->config.rail_count);
+	const struct ry_paths *paths = &buffer->receive->request.comm->peer->paths;
+	uint8_t dead = engine->mute_rails & ~ry_rails_in(paths->up);
+	rails &= rails_with_lanes(engine) & ~dead;
+	if (!rails)
+		rails = RY_BIT(next_rail(engine, 0));
 	buffer->flush_reads = __builtin_popcount(rails);
 	engine->counters.flushes++;
 	RY_EACH_BIT (rail, rails)
@@ -269,8 +298,13 @@ uint32_t ry_fetches_stuck_lanes(struct ry_engine *engine)
 	for (unsigned i = 0; i < engine->lane_count; i++) {
 		RY_LIST_EACH (fetch, &engine->in_lanes[i].transfers, struct ry_fetch,
 			      transfer.link) {
-			if (!fetch->started_at || engine->clock - fetch->started_at > PATIENCE) {
-				fetch->failures++;
+			bool has_choice = engine->config.rail_count > 1 && !fetch->failures;
+			if (!fetch->started_at ||
+			    engine->clock - fetch->started_at >
+				    (has_choice ? PATIENCE_WITH_A_CHOICE : PATIENCE)) {
+				if (fetch->failures++)
+					ry_lanes_want_standby(engine);
+				engine->mute_rails |= RY_BIT(fetch->rail);
 				lanes |= RY_BIT(i);
 			}
 		}

@@ -178,8 +178,9 @@ static bool send_grant(struct ry_receive_comm *receiver, struct ry_buffer *buffe
 	grant->epoch = buffer->epoch;
 	grant->address = region ? ry_region_address(region, buffer->data) : 0;
 	grant->arrived = buffer->arrived;
-	for (unsigned lane = 0; lane < keys; lane++)
-		grant->keys[lane] = region ? region->mrs[lane].key : 0;
+	grant->keys[0] = region ? region->key : 0;
+	for (unsigned lane = 0; keys > 1 && lane < keys; lane++)
+		grant->keys[lane] = region->mrs[lane].key;
 	return true;
 }
 

@@ -77,6 +77,8 @@ static void dispatch(struct ry_peer *peer, const struct ry_record *record)
 		ry_connect_on_request(peer, body);
 	else if (record->type == RY_RECORD_ENDPOINT)
 		ry_peer_on_endpoint(peer, body);
+	else if (record->type == RY_RECORD_PATH)
+		ry_paths_on_record(peer, body);
 	else
 		ry_peer_on_goodbye(peer);
 }
@@ -125,28 +127,56 @@ static bool keep_early(struct ry_peer *peer, struct ry_packet *packet)
 	return true;
 }
 
-/* A peer that pings or repeats itself has missed our answers, so use the path that reached us. */
-static void answer_on_same_path(struct ry_peer *peer, unsigned rail, unsigned peer_rail)
-{
-	for (unsigned i = 0; i < peer->path_count; i++) {
-		const struct ry_path *path = &peer->paths[i];
-		if (path->resolved && path->rail == rail && path->peer_rail == peer_rail)
-			peer->control_path = i;
-	}
-	ry_outbox_ack_now(peer);
-}
-
 static struct ry_peer *find_sender(struct ry_engine *engine, const struct ry_header *header)
 {
 	struct ry_peer *peer = ry_map_find(&engine->peers_by_token, header->from);
 	if (peer)
-		return peer;
-	bool opens_a_channel = header->length > sizeof(*header) &&
+		return peer->paths.shape == header->shape ? peer : NULL;
+	bool opens_a_channel = header->length > sizeof(*header) && ry_shape_valid(header->shape) &&
 			       header->number - RY_FIRST_NUMBER < RY_CHANNEL_WINDOW;
-	return opens_a_channel && !ry_peer_get(engine, header->from, &peer) ? peer : NULL;
+	return opens_a_channel && !ry_peer_get(engine, header->from, header->shape, &peer) ? peer
+											   : NULL;
+}
+
+static void take_signals(struct ry_peer *peer, struct ry_path *path, uint8_t flags)
+{
+	struct ry_engine *engine = peer->engine;
+	engine->mute_rails &= ~RY_BIT(path->rail);
+	if (peer->departed)
+		return;
+	if (flags & RY_HEADER_ECHO)
+		ry_path_on_echo(peer, path);
+	if (!(flags & RY_HEADER_PROBE))
+		return;
+	/* Its probes get here, so echoes that wait to be retransmitted need not. */
+	const struct ry_address *address = &peer->paths.addresses[path->peer_rail];
+	if (flags & RY_HEADER_UNHEARD && address->length && path->unstuck_at != engine->clock) {
+		path->unstuck_at = engine->clock;
+		path->outage |= ry_endpoint_unstick(engine->rails[path->rail].control, address);
+	}
+	peer->paths.owed_echoes |= RY_BIT(path->pair);
+	ry_outbox_flush_soon(peer);
 }
 
 /* Returns whether it took the packet over. */
+static bool take_numbered(struct ry_peer *peer, struct ry_packet *packet)
+{
+	switch (ry_channel_order(&peer->channel, packet->header.number)) {
+	case RY_PACKET_NEXT:
+		peer->heard = true;
+		deliver_with_followers(peer, packet);
+		return true;
+	case RY_PACKET_EARLY:
+		return keep_early(peer, packet);
+	case RY_PACKET_REPEATED:
+		ry_outbox_ack_now(peer);
+		return false;
+	default:
+		peer->engine->counters.dropped_packets++;
+		return false;
+	}
+}
+
 static bool take_in(struct ry_engine *engine, unsigned rail, struct ry_packet *packet,
 		    size_t length)
 {
@@ -158,27 +188,22 @@ static bool take_in(struct ry_engine *engine, unsigned rail, struct ry_packet *p
 		engine->counters.dropped_packets++;
 		return false;
 	}
-	peer->heard = true;
+	uint8_t flags = header->flags;
+	unsigned pair = ry_pair(rail, header->from_rail);
+	bool numbered = length > sizeof(*header), taken = false;
 	ry_peer_watch(peer);
 	ry_outbox_on_ack(peer, header->ack);
-	if (length == sizeof(*header)) {
-		if (header->flags & RY_HEADER_ACK_NOW)
-			answer_on_same_path(peer, rail, header->from_rail);
-		return false;
+	/* Heartbeats alone do not keep the housekeeper alert. */
+	engine->stirred |= numbered || flags & RY_HEADER_ACK_NOW;
+	if (numbered) {
+		ry_engine_use_rail(engine, rail);
+		taken = take_numbered(peer, packet);
 	}
-	switch (ry_channel_order(&peer->channel, header->number)) {
-	case RY_PACKET_NEXT:
-		deliver_with_followers(peer, packet);
-		return true;
-	case RY_PACKET_EARLY:
-		return keep_early(peer, packet);
-	case RY_PACKET_REPEATED:
-		answer_on_same_path(peer, rail, header->from_rail);
-		return false;
-	default:
-		engine->counters.dropped_packets++;
-		return false;
-	}
+	if (!peer->paths.up || peer->departed)
+		ry_paths_follow(peer, ry_path_of(&peer->paths, pair));
+	if (flags & (RY_HEADER_PROBE | RY_HEADER_ECHO))
+		take_signals(peer, ry_path_of(&peer->paths, pair), flags);
+	return taken;
 }
 
 int ry_inbox_refill(struct ry_engine *engine, unsigned rail_index)
@@ -207,8 +232,8 @@ void ry_inbox_poll(struct ry_engine *engine, unsigned rail_index)
 		if (!completions[i].op)
 			continue;
 		struct ry_packet *packet = RY_OWNER(completions[i].op, struct ry_packet, op);
-		engine->stirred = true;
 		if (packet->use != RY_PACKET_RECEIVING) {
+			engine->stirred |= packet->header.length > sizeof(packet->header);
 			ry_outbox_on_sent(engine, packet);
 			continue;
 		}
@@ -217,6 +242,7 @@ void ry_inbox_poll(struct ry_engine *engine, unsigned rail_index)
 		if (!take_in(engine, rail_index, packet, length))
 			ry_packet_free(engine, packet);
 	}
+	engine->stirred |= count == RY_POLL_MAX;
 	if (rail->posted_receives < engine->plan.receives_low)
 		(void)ry_inbox_refill(engine, rail_index);
 }

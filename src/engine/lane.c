@@ -8,10 +8,12 @@
 /* Then the engine may know a better route, or a newer address. */
 #define RETURN_REFUSED_AFTER (50 * RY_MS)
 
-void ry_lane_init(struct ry_lane *lane, unsigned number, bool outgoing, size_t max_write)
+void ry_lane_init(struct ry_lane *lane, unsigned number, unsigned rail, bool outgoing,
+		  size_t max_write)
 {
 	lane->max_write = max_write / RY_CHUNK_ALIGNMENT * RY_CHUNK_ALIGNMENT;
 	lane->number = number;
+	lane->rail = rail;
 	lane->outgoing = outgoing;
 	ry_list_init(&lane->transfers);
 	ry_list_init(&lane->queue);

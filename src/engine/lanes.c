@@ -3,6 +3,7 @@
 #include "base/system.h"
 #include "engine/chunks.h"
 #include "engine/fetch.h"
+#include "engine/outbox.h"
 #include "engine/plan.h"
 #include "engine/receive.h"
 #include "engine/region.h"
@@ -13,7 +14,7 @@
 
 #define REOPEN_AFTER_ABORT (20 * RY_MS)
 #define REOPEN_AT_THE_LATEST (400 * RY_MS)
-#define REOPEN_AFTER_FAILURE RY_SECOND
+#define REVIVE_EVERY RY_SECOND
 
 void ry_lanes_admit_writer(const struct ry_engine *engine, struct ry_lane *lane,
 			   const struct ry_address *writer)
@@ -28,20 +29,20 @@ void ry_lanes_admit_writer(const struct ry_engine *engine, struct ry_lane *lane,
 
 static int open_lane(struct ry_engine *engine, struct ry_lane *lane)
 {
-	unsigned rail = lane->number % engine->lane_count / engine->plan.lanes_per_rail;
 	struct ry_endpoint_options options = {
 		.role = lane->outgoing ? RY_ROLE_OUT : RY_ROLE_IN,
 		.waitable = engine->plan.workers,
+		.quiet = lane->failed,
 		.traffic_class = engine->config.traffic_class,
 	};
 	struct ry_endpoint *endpoint;
-	int error = ry_endpoint_open(engine->config.nics[rail], &options, &endpoint);
+	lane->epoch = engine->epoch;
+	int error = ry_endpoint_open(engine->config.nics[lane->rail], &options, &endpoint);
 	if (error)
 		return error;
 	ry_lock(&lane->lock);
 	lane->endpoint = endpoint;
 	ry_unlock(&lane->lock);
-	lane->epoch = engine->epoch;
 	RY_LIST_EACH (peer, &engine->peers, struct ry_peer, link)
 		for (unsigned i = 0; i < RY_MAX_LANES && !peer->departed; i++)
 			ry_lanes_admit_writer(engine, lane, &peer->out_lanes[i].address);
@@ -51,6 +52,11 @@ static int open_lane(struct ry_engine *engine, struct ry_lane *lane)
 	else if (lane->worker)
 		ry_worker_rescan(lane->worker);
 	return error;
+}
+
+static unsigned regular_lanes(const struct ry_engine *engine)
+{
+	return engine->lane_count - engine->config.has_standby * engine->plan.lanes_per_rail;
 }
 
 int ry_lanes_open(struct ry_engine *engine)
@@ -64,14 +70,20 @@ int ry_lanes_open(struct ry_engine *engine)
 	engine->width = engine->plan.lanes_per_rail;
 	engine->epoch = RY_FIRST_NUMBER;
 	for (unsigned i = 0; i < count; i++) {
-		size_t max_write =
-			engine->config.nics[i / engine->plan.lanes_per_rail]->traits.max_write;
-		ry_lane_init(&engine->in_lanes[i], i, false, max_write);
-		ry_lane_init(&engine->out_lanes[i], count + i, true, max_write);
+		unsigned rail = i / engine->plan.lanes_per_rail;
+		size_t max_write = engine->config.nics[rail]->traits.max_write;
+		ry_lane_init(&engine->in_lanes[i], i, rail, false, max_write);
+		ry_lane_init(&engine->out_lanes[i], count + i, rail, true, max_write);
 	}
 	int error = 0;
-	for (unsigned i = 0; i < 2 * count && !error; i++)
-		error = open_lane(engine, &engine->in_lanes[i]);
+	for (struct ry_lane *lane = engine->in_lanes; lane < engine->out_lanes + count && !error;
+	     lane++) {
+		lane->epoch = engine->epoch;
+		if (ry_lane_on_standby(engine, lane))
+			engine->dormant_lanes |= RY_BIT(lane->number);
+		else
+			error = open_lane(engine, lane);
+	}
 	return error;
 }
 
@@ -98,21 +110,29 @@ static struct ry_staffing count_staff(const struct ry_engine *engine)
 	return ry_plan_staff(&engine->config, in_process, on_host);
 }
 
+static void staff_pair(struct ry_engine *engine, unsigned index)
+{
+	if (engine->workers && !engine->in_lanes[index].worker)
+		ry_workers_adopt(&engine->in_lanes[index], &engine->out_lanes[index],
+				 engine->workers, engine->config.settings.spin * RY_US);
+}
+
 void ry_lanes_staff(struct ry_engine *engine)
 {
 	if (engine->lanes_staffed || engine->leaving || !engine->plan.workers ||
-	    engine->fenced_in_lanes || engine->fenced_out_lanes)
+	    !engine->in_lanes[0].endpoint)
 		return;
 	engine->lanes_staffed = true;
 	struct ry_staffing staff = count_staff(engine);
 	if (ry_endpoint_wait_fd(engine->in_lanes[0].endpoint) < 0)
 		staff.per_rank = staff.per_process = 0;
 	if (engine->config.settings.lanes == RY_AUTO)
-		engine->width =
-			ry_clamp(staff.per_rank / engine->config.rail_count, 1, engine->width);
-	for (unsigned i = 0; i < engine->lane_count && staff.per_process; i++)
-		ry_workers_adopt(&engine->in_lanes[i], &engine->out_lanes[i], staff.per_process,
-				 engine->config.settings.spin * RY_US);
+		engine->width = ry_clamp(staff.per_rank / ry_regular_rails(&engine->config), 1,
+					 engine->width);
+	engine->workers = staff.per_process;
+	for (unsigned i = 0; i < engine->lane_count; i++)
+		if (i < regular_lanes(engine) || engine->in_lanes[i].endpoint)
+			staff_pair(engine, i);
 }
 
 void ry_lanes_unstaff(struct ry_engine *engine)
@@ -126,7 +146,7 @@ static void collect_arrivals(struct ry_engine *engine, struct ry_lane *lane)
 	uint32_t immediate;
 	while (ry_lane_take_arrival(lane, &immediate)) {
 		engine->stirred = true;
-		ry_grants_on_arrival(engine, immediate, lane->number / engine->plan.lanes_per_rail);
+		ry_grants_on_arrival(engine, immediate, lane->rail);
 	}
 }
 
@@ -136,13 +156,10 @@ static void collect_transfers(struct ry_engine *engine, struct ry_lane *lane)
 	     transfer; transfer = next) {
 		next = transfer->next;
 		engine->stirred = true;
-		if (!lane->outgoing) {
+		if (lane->outgoing)
+			ry_chunk_on_return(engine, transfer);
+		else
 			ry_fetch_on_return(engine, transfer);
-			continue;
-		}
-		struct ry_peer *peer = ry_chunk_settle(engine, transfer);
-		if (!ry_list_empty(&peer->ready_sends))
-			ry_chunks_schedule(peer);
 	}
 }
 
@@ -171,47 +188,96 @@ static void fail_everything(struct ry_engine *engine, int error)
 				ry_comm_fail(comm, fault);
 }
 
-/* Clears the bits of the lanes that opened. */
-static int reopen_lanes(struct ry_engine *engine, struct ry_lane *lanes, uint32_t *fenced)
+static uint32_t by_number(const struct ry_engine *engine, uint32_t in_lanes, uint32_t out_lanes)
 {
-	RY_EACH_BIT (i, *fenced) {
-		int error = open_lane(engine, &lanes[i]);
-		if (error)
-			return error;
-		*fenced &= ~RY_BIT(i);
-	}
-	return 0;
+	return in_lanes | out_lanes << engine->lane_count;
 }
 
-static void reopen(struct ry_engine *engine)
+static void tell_peers(struct ry_engine *engine, uint32_t changed)
 {
-	uint32_t in_lanes = engine->fenced_in_lanes, out_lanes = engine->fenced_out_lanes;
-	engine->epoch++;
-	int error = reopen_lanes(engine, engine->in_lanes, &engine->fenced_in_lanes);
-	if (!error)
-		error = reopen_lanes(engine, engine->out_lanes, &engine->fenced_out_lanes);
-	if (error) {
-		fail_everything(engine, error);
-		engine->reopen_at = engine->clock + REOPEN_AFTER_FAILURE;
-	}
+	uint32_t in_lanes = changed & ry_low_bits(engine->lane_count);
 	RY_LIST_EACH (peer, &engine->peers, struct ry_peer, link) {
 		if (peer->departed)
 			continue;
 		peer->owed_in_lanes |= in_lanes;
-		peer->owed_out_lanes |= out_lanes;
+		peer->owed_out_lanes |= changed >> engine->lane_count;
 		RY_LIST_EACH (comm, &peer->comms, struct ry_comm, peer_link)
 			if (in_lanes && !comm->sends)
 				ry_grants_renew(ry_receiver(comm));
+		/* A sender may be waiting for a lane, with no grant of ours to renew. */
+		if (in_lanes && peer->pending)
+			ry_outbox_flush_soon(peer);
+		ry_paths_choose(peer);
 		ry_chunks_schedule(peer);
 	}
+}
+
+static bool a_direction_is_dormant(const struct ry_engine *engine)
+{
+	uint32_t all = ry_low_bits(engine->lane_count);
+	return (engine->dormant_lanes & all) == all ||
+	       engine->dormant_lanes >> engine->lane_count == all;
+}
+
+/* Opens the fenced lanes, and these dormant ones. */
+static void reopen(struct ry_engine *engine, uint32_t dormant)
+{
+	uint32_t changed = by_number(engine, engine->fenced_in_lanes, engine->fenced_out_lanes);
+	int failure = 0;
+	engine->fenced_in_lanes = engine->fenced_out_lanes = 0;
+	engine->dormant_lanes |= changed;
+	engine->epoch++;
+	RY_EACH_BIT (number, changed | dormant) {
+		struct ry_lane *lane = &engine->in_lanes[number];
+		int error = open_lane(engine, lane);
+		lane->failed = error;
+		if (error) {
+			failure = error;
+			engine->revive_at = engine->clock + REVIVE_EVERY;
+		} else {
+			engine->dormant_lanes &= ~RY_BIT(number);
+			changed |= RY_BIT(number);
+			staff_pair(engine, number % engine->lane_count);
+		}
+	}
+	if (failure && engine->config.has_standby && !engine->standby_wanted)
+		ry_lanes_want_standby(engine);
+	else if (failure && a_direction_is_dormant(engine))
+		fail_everything(engine, failure);
+	if (changed)
+		tell_peers(engine, changed);
 	ry_fetches_resume(engine);
+}
+
+void ry_lanes_want_standby(struct ry_engine *engine)
+{
+	if (!engine->standby_wanted)
+		engine->revive_at = 0;
+	engine->standby_wanted = engine->hurried = engine->stirred = true;
+}
+
+static uint32_t sleeping_lanes(const struct ry_engine *engine)
+{
+	if (!engine->config.has_standby || engine->standby_wanted)
+		return 0;
+	uint32_t lanes = ry_low_bits(engine->lane_count) & ~ry_low_bits(regular_lanes(engine));
+	return by_number(engine, lanes, lanes);
+}
+
+uint8_t ry_lanes_sending_rails(const struct ry_engine *engine)
+{
+	uint8_t rails = 0;
+	for (unsigned i = 0; i < engine->lane_count; i++)
+		if (!engine->out_lanes[i].failed)
+			rails |= RY_BIT(engine->out_lanes[i].rail);
+	return rails;
 }
 
 /* Returns whether any of the lanes was open. */
 static bool shut(struct ry_engine *engine, uint32_t in_lanes, uint32_t out_lanes)
 {
-	in_lanes &= ~engine->fenced_in_lanes;
-	out_lanes &= ~engine->fenced_out_lanes;
+	in_lanes &= ~(engine->fenced_in_lanes | engine->dormant_lanes);
+	out_lanes &= ~(engine->fenced_out_lanes | engine->dormant_lanes >> engine->lane_count);
 	if (!in_lanes && !out_lanes)
 		return false;
 	engine->counters.fences++;
@@ -233,7 +299,7 @@ static bool shut(struct ry_engine *engine, uint32_t in_lanes, uint32_t out_lanes
 void ry_lanes_fence(struct ry_engine *engine, uint32_t in_lanes, uint32_t out_lanes)
 {
 	if (shut(engine, in_lanes, out_lanes) && !engine->leaving)
-		reopen(engine);
+		reopen(engine, 0);
 }
 
 void ry_lanes_fence_for_abort(struct ry_engine *engine, uint32_t in_lanes, uint32_t out_lanes)
@@ -269,7 +335,12 @@ void ry_lanes_tick(struct ry_engine *engine)
 	ry_lanes_fence(engine,
 		       broken_lanes(engine, engine->in_lanes) | ry_fetches_stuck_lanes(engine),
 		       broken_lanes(engine, engine->out_lanes) | ry_chunks_stuck_lanes(engine));
-	if ((engine->fenced_in_lanes || engine->fenced_out_lanes) && !engine->leaving &&
-	    engine->clock >= engine->reopen_at)
-		reopen(engine);
+	if (engine->leaving)
+		return;
+	uint32_t dormant = engine->clock >= engine->revive_at
+				   ? engine->dormant_lanes & ~sleeping_lanes(engine)
+				   : 0;
+	if (dormant || ((engine->fenced_in_lanes || engine->fenced_out_lanes) &&
+			engine->clock >= engine->reopen_at))
+		reopen(engine, dormant);
 }

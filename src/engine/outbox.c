@@ -11,6 +11,8 @@
 #define EAGER_RETRIES 200
 #define LONGEST_PAUSE (250 * RY_MS)
 #define SPARES_PER_PATH 8
+#define ECHO_TRIES 16
+#define STUCK_AFTER (200 * RY_MS)
 
 struct ry_packet *ry_outbox_open(struct ry_peer *peer)
 {
@@ -31,12 +33,13 @@ struct ry_packet *ry_outbox_open(struct ry_peer *peer)
 	return packet;
 }
 
-static void stamp(const struct ry_peer *peer, struct ry_header *header, bool ack_now)
+static void stamp(const struct ry_peer *peer, const struct ry_path *path, struct ry_header *header,
+		  uint8_t flags)
 {
 	header->version = RY_WIRE_VERSION;
-	header->flags = ack_now || peer->wants_ack ? RY_HEADER_ACK_NOW : 0;
-	header->from_rail = peer->paths[peer->control_path].rail;
-	header->reserved = 0;
+	header->flags = flags;
+	header->from_rail = path->rail;
+	header->shape = peer->engine->shape;
 	header->ack = peer->channel.expected;
 	header->to = peer->by_token.key;
 	header->from = peer->engine->token;
@@ -49,57 +52,99 @@ static bool may_inject(const struct ry_peer *peer, size_t length)
 }
 
 /* `packet` may be NULL if the bytes fit an inject. Any failure counts as "not now": a path that
- * stays that way is found out by the deadlines. */
-static bool post(struct ry_peer *peer, struct ry_header *header, struct ry_packet *packet,
-		 bool ack_now)
+ * stays that way is found out by the probes. */
+static bool post(struct ry_peer *peer, struct ry_path *path, struct ry_header *header,
+		 struct ry_packet *packet, uint8_t flags)
 {
 	struct ry_engine *engine = peer->engine;
-	const struct ry_path *path = &peer->paths[peer->control_path];
 	struct ry_endpoint *control = engine->rails[path->rail].control;
-	if (!path->resolved)
+	if (!path->resolved && ry_path_resolve(peer, path))
 		return false;
-	stamp(peer, header, ack_now);
-	if (!packet || may_inject(peer, header->length)) {
-		if (ry_endpoint_inject(control, header, header->length, path->target))
-			return false;
-	} else {
-		if (ry_endpoint_send(control, header, header->length,
-				     ry_packet_descriptor(engine, packet, path->rail), path->target,
-				     &packet->op))
-			return false;
-		packet->posted = true;
-		packet->path = peer->control_path;
-	}
-	ry_channel_ack_left(&peer->channel);
-	peer->owes_ack = peer->wants_ack = false;
-	peer->refusals = 0;
-	peer->post_again_at = 0;
+	stamp(peer, path, header, flags);
+	if (!packet || may_inject(peer, header->length))
+		return !ry_endpoint_inject(control, header, header->length, path->target);
+	if (ry_endpoint_send(control, header, header->length,
+			     ry_packet_descriptor(engine, packet, path->rail), path->target,
+			     &packet->op))
+		return false;
+	packet->posted = true;
+	packet->path = path;
 	return true;
 }
 
-static bool post_copy(struct ry_peer *peer, const struct ry_header *original, bool ack_now)
+static void retire(struct ry_peer *peer, struct ry_packet *packet)
 {
-	struct ry_path *path = &peer->paths[peer->control_path];
+	if (packet->posted) {
+		packet->retired = true;
+		ry_list_append(&peer->in_transit, &packet->link);
+	} else {
+		ry_packet_free(peer->engine, packet);
+	}
+}
+
+static bool post_copy(struct ry_peer *peer, struct ry_path *path, const struct ry_header *original,
+		      uint8_t flags)
+{
 	struct ry_packet *copy =
 		path->unfinished_spares < SPARES_PER_PATH ? ry_packet_spare(peer->engine) : NULL;
 	if (!copy)
 		return false;
 	memcpy(ry_packet_bytes(copy), original, original->length);
 	copy->peer = peer;
-	copy->retired = true;
-	bool left = post(peer, &copy->header, copy, ack_now);
-	if (copy->posted)
-		path->unfinished_spares++;
-	else
-		ry_packet_free(peer->engine, copy);
+	copy->copy = true;
+	bool left = post(peer, path, &copy->header, copy, flags);
+	path->unfinished_spares += copy->posted;
+	retire(peer, copy);
 	return left;
 }
 
-static bool post_bare_header(struct ry_peer *peer)
+static bool post_bare_header(struct ry_peer *peer, struct ry_path *path, uint8_t flags)
 {
 	struct ry_header header = { .length = sizeof(header) };
-	return may_inject(peer, sizeof(header)) ? post(peer, &header, NULL, false)
-						: post_copy(peer, &header, false);
+	return may_inject(peer, sizeof(header)) ? post(peer, path, &header, NULL, flags)
+						: post_copy(peer, path, &header, flags);
+}
+
+bool ry_outbox_signal(struct ry_peer *peer, struct ry_path *path, uint8_t flags)
+{
+	/* Until it has our hello, the peer would not know where to answer. */
+	struct ry_packet *first = RY_LIST_FIRST(&peer->unacked, struct ry_packet, link);
+	if (!(flags & RY_HEADER_PROBE) || peer->greeted)
+		return post_bare_header(peer, path, flags);
+	if (!first)
+		return false;
+	if (peer->open == first)
+		peer->open = NULL;
+	return post_copy(peer, path, &first->header, flags);
+}
+
+static void note_posted(struct ry_peer *peer)
+{
+	ry_channel_ack_left(&peer->channel);
+	peer->owes_ack = false;
+	peer->refusals = 0;
+	peer->post_again_at = 0;
+}
+
+static bool post_ack(struct ry_peer *peer)
+{
+	if (!post_bare_header(peer, peer->paths.control, 0))
+		return false;
+	note_posted(peer);
+	return true;
+}
+
+/* The peer probes again if this fails. */
+static void post_echoes(struct ry_peer *peer)
+{
+	RY_EACH_BIT (pair, peer->paths.owed_echoes) {
+		struct ry_path *path = ry_path_of(&peer->paths, pair);
+		if (ry_outbox_signal(peer, path, RY_HEADER_ECHO) ||
+		    ++path->echo_tries >= ECHO_TRIES) {
+			peer->paths.owed_echoes &= ~RY_BIT(pair);
+			path->echo_tries = 0;
+		}
+	}
 }
 
 static bool post_unsent(struct ry_peer *peer)
@@ -108,8 +153,11 @@ static bool post_unsent(struct ry_peer *peer)
 		struct ry_packet *packet = peer->unsent;
 		bool ack_now = ry_channel_needs_ack(&peer->channel, packet->header.number) ||
 			       ry_packets_scarce(peer->engine) || peer->engine->leaving;
-		if (!post(peer, &packet->header, packet, ack_now))
+		struct ry_path *path = peer->paths.control;
+		ry_engine_use_rail(peer->engine, path->rail);
+		if (!post(peer, path, &packet->header, packet, ack_now ? RY_HEADER_ACK_NOW : 0))
 			return false;
+		note_posted(peer);
 		peer->channel.sent++;
 		peer->unsent =
 			RY_LIST_ITEM(&peer->unacked, packet->link.next, struct ry_packet, link);
@@ -118,9 +166,30 @@ static bool post_unsent(struct ry_peer *peer)
 	return true;
 }
 
+static bool continue_resending(struct ry_peer *peer)
+{
+	struct ry_path *path = peer->paths.control;
+	RY_LIST_EACH (packet, &peer->unacked, struct ry_packet, link) {
+		if (packet == peer->unsent)
+			break;
+		if (ry_before(packet->header.number, peer->resend_from) ||
+		    (packet->posted && packet->path == path))
+			continue;
+		if (!(packet->posted
+			      ? post_copy(peer, path, &packet->header, RY_HEADER_ACK_NOW)
+			      : post(peer, path, &packet->header, packet, RY_HEADER_ACK_NOW)))
+			return false;
+		peer->resend_from = packet->header.number + 1;
+		peer->engine->counters.resent_packets++;
+	}
+	peer->resending = false;
+	return true;
+}
+
 static void settle_debts(struct ry_peer *peer)
 {
-	if ((peer->owes_hello || peer->owed_in_lanes || peer->owed_out_lanes) &&
+	if ((peer->owes_hello || peer->owed_in_lanes || peer->owed_out_lanes ||
+	     peer->paths.owed_downs || peer->paths.owes_wake) &&
 	    !ry_peer_settle(peer))
 		return;
 	RY_LIST_EACH (comm, &peer->owing_comms, struct ry_comm, owing_link)
@@ -128,17 +197,6 @@ static void settle_debts(struct ry_peer *peer)
 	if (peer->owes_goodbye && ry_list_empty(&peer->owing_comms) &&
 	    ry_outbox_add(peer, RY_RECORD_GOODBYE, 0, sizeof(struct ry_record)))
 		peer->owes_goodbye = false;
-}
-
-void ry_outbox_change_path(struct ry_peer *peer)
-{
-	for (unsigned step = 1; step < peer->path_count; step++) {
-		unsigned path = (peer->control_path + step) % peer->path_count;
-		if (peer->paths[path].resolved) {
-			peer->control_path = path;
-			return;
-		}
-	}
 }
 
 /* Returns whether to try again at the very next poll. */
@@ -153,8 +211,6 @@ static bool note_refusal(struct ry_peer *peer)
 		peer->owes_ack = false;
 	uint64_t pause = ry_min((clock - peer->refused_since) / 8, LONGEST_PAUSE);
 	peer->post_again_at = clock + pause;
-	if (pause > 10 * RY_MS)
-		ry_outbox_change_path(peer);
 	return false;
 }
 
@@ -164,19 +220,13 @@ void ry_outbox_flush_peers(struct ry_engine *engine)
 		return;
 	RY_LIST_EACH (peer, &engine->peers_to_flush, struct ry_peer, flush_link) {
 		settle_debts(peer);
-		bool flushed = post_unsent(peer) && (!peer->owes_ack || post_bare_header(peer));
+		bool flushed = (!peer->resending || continue_resending(peer)) &&
+			       post_unsent(peer) && (!peer->owes_ack || post_ack(peer));
+		if (peer->paths.owed_echoes)
+			post_echoes(peer);
 		if (flushed || !note_refusal(peer))
 			ry_list_remove(&peer->flush_link);
 	}
-}
-
-static void retire(struct ry_peer *peer, struct ry_packet *packet)
-{
-	ry_list_remove(&packet->link);
-	if (packet->posted)
-		packet->retired = true;
-	else
-		ry_packet_free(peer->engine, packet);
 }
 
 void ry_outbox_on_ack(struct ry_peer *peer, uint32_t ack)
@@ -184,8 +234,12 @@ void ry_outbox_on_ack(struct ry_peer *peer, uint32_t ack)
 	uint32_t freed = ry_channel_take_ack(&peer->channel, ack);
 	if (!freed)
 		return;
-	for (; freed; freed--)
-		retire(peer, RY_OWNER(peer->unacked.next, struct ry_packet, link));
+	peer->heard = peer->acked = peer->greeted = true;
+	for (; freed; freed--) {
+		struct ry_packet *packet = RY_OWNER(peer->unacked.next, struct ry_packet, link);
+		ry_list_remove(&packet->link);
+		retire(peer, packet);
+	}
 	/* Keeps the marks within reach of a comparison that wraps. */
 	if (ry_before(peer->vouched_until, ack))
 		peer->vouched_until = ack;
@@ -201,31 +255,48 @@ void ry_outbox_on_ack(struct ry_peer *peer, uint32_t ack)
 void ry_outbox_on_sent(struct ry_engine *engine, struct ry_packet *packet)
 {
 	packet->posted = false;
-	if (packet->use == RY_PACKET_SPARE)
-		packet->peer->paths[packet->path].unfinished_spares--;
-	if (packet->retired)
+	packet->path->unfinished_spares -= packet->copy;
+	if (packet->retired) {
+		ry_list_remove(&packet->link);
 		ry_packet_free(engine, packet);
+	}
 }
 
 void ry_outbox_resend(struct ry_peer *peer)
 {
-	ry_outbox_change_path(peer);
-	RY_LIST_EACH (packet, &peer->unacked, struct ry_packet, link) {
-		if (packet == peer->unsent)
-			return;
-		if (packet->posted && packet->path == peer->control_path)
-			continue;
-		if (!(packet->posted ? post_copy(peer, &packet->header, true)
-				     : post(peer, &packet->header, packet, true)))
-			return;
-		peer->engine->counters.resent_packets++;
+	peer->resending = true;
+	peer->resend_from = peer->channel.acked;
+	ry_outbox_flush_soon(peer);
+}
+
+void ry_outbox_on_new_path(struct ry_peer *peer)
+{
+	peer->refusals = 0;
+	peer->post_again_at = 0;
+	peer->channel.resend_at = peer->channel.resend_delay = 0;
+	ry_outbox_resend(peer);
+}
+
+void ry_outbox_write_off(struct ry_peer *peer)
+{
+	RY_LIST_EACH (packet, &peer->in_transit, struct ry_packet, link) {
+		const struct ry_path_health *health = &packet->path->health;
+		bool stuck = health->state == RY_PATH_DOWN || packet->path->outage ||
+			     ry_health_silence(health, peer->engine->clock) > STUCK_AFTER;
+		if (stuck && ry_packet_strand(peer->engine, packet)) {
+			ry_list_remove(&packet->link);
+			if (peer->short_of_room)
+				ry_outbox_flush_soon(peer);
+		}
 	}
 }
 
 void ry_outbox_discard(struct ry_peer *peer)
 {
-	RY_LIST_EACH (packet, &peer->unacked, struct ry_packet, link)
+	RY_LIST_EACH (packet, &peer->unacked, struct ry_packet, link) {
+		ry_list_remove(&packet->link);
 		retire(peer, packet);
+	}
 	peer->unsent = peer->open = NULL;
 	peer->channel.acked = peer->channel.sent = peer->channel.opened;
 }

@@ -16,7 +16,7 @@ static struct ry_packet *take(struct ry_engine *engine, enum ry_packet_use use)
 	struct ry_packet *packet = ry_pool_take(&engine->packets);
 	packet->use = use;
 	packet->peer = NULL;
-	packet->posted = packet->retired = false;
+	packet->posted = packet->retired = packet->copy = false;
 	return packet;
 }
 
@@ -118,12 +118,28 @@ bool ry_packets_scarce(const struct ry_engine *engine)
 	return engine->shared_packets_out > SHARED * 3 / 4;
 }
 
-void ry_packet_free(struct ry_engine *engine, struct ry_packet *packet)
+static void leave_share(struct ry_engine *engine, const struct ry_packet *packet)
 {
 	if (packet->use == RY_PACKET_SPARE)
 		engine->spare_packets_out--;
 	else if (packet->use == RY_PACKET_NUMBERED && packet->peer->packets_out-- > OWN_PER_PEER)
 		engine->shared_packets_out--;
+	else if (packet->use == RY_PACKET_STRANDED)
+		ry_pool_unpromise(&engine->packets, 1);
+}
+
+bool ry_packet_strand(struct ry_engine *engine, struct ry_packet *packet)
+{
+	if (promise(engine, 1))
+		return false;
+	leave_share(engine, packet);
+	packet->use = RY_PACKET_STRANDED;
+	return true;
+}
+
+void ry_packet_free(struct ry_engine *engine, struct ry_packet *packet)
+{
+	leave_share(engine, packet);
 	ry_pool_give(&engine->packets, packet);
 }
 

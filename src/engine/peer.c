@@ -10,14 +10,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-int ry_peer_get(struct ry_engine *engine, uint64_t token, struct ry_peer **out)
+int ry_peer_get(struct ry_engine *engine, uint64_t token, uint8_t shape, struct ry_peer **out)
 {
 	struct ry_peer *peer = ry_map_find(&engine->peers_by_token, token);
 	if (peer) {
 		*out = peer;
 		return 0;
 	}
-	peer = ry_allocate(sizeof(*peer));
+	size_t paths = (size_t)engine->config.rail_count * ry_shape_rails(shape);
+	peer = ry_allocate(sizeof(*peer) + paths * sizeof(struct ry_path));
 	int error = peer ? ry_packets_admit_peer(engine) : -ENOMEM;
 	if (error) {
 		free(peer);
@@ -28,6 +29,7 @@ int ry_peer_get(struct ry_engine *engine, uint64_t token, struct ry_peer **out)
 	ry_channel_init(&peer->channel);
 	ry_list_init(&peer->flush_link);
 	ry_list_init(&peer->unacked);
+	ry_list_init(&peer->in_transit);
 	ry_list_init(&peer->owing_comms);
 	ry_list_init(&peer->early_packets);
 	ry_list_init(&peer->watch_link);
@@ -37,6 +39,10 @@ int ry_peer_get(struct ry_engine *engine, uint64_t token, struct ry_peer **out)
 	peer->vouched_until = peer->writers_told_until = peer->lane_epoch = RY_FIRST_NUMBER;
 	peer->owes_hello = true;
 	peer->owed_in_lanes = peer->owed_out_lanes = ry_low_bits(engine->lane_count);
+	peer->acked_at = engine->clock;
+	ry_paths_lay(peer, shape, peer->room_for_paths);
+	ry_list_append(&engine->patrol, &peer->patrol_link);
+	engine->peer_count++;
 	ry_map_add(&engine->peers_by_token, &peer->by_token);
 	ry_list_append(&engine->peers, &peer->link);
 	*out = peer;
@@ -47,45 +53,16 @@ void ry_peer_free(struct ry_peer *peer)
 {
 	RY_LIST_EACH (comm, &peer->comms, struct ry_comm, peer_link)
 		ry_comm_free(comm);
+	ry_paths_end_knocks(peer);
+	free(peer->routes);
 	free(peer);
-}
-
-/* Both ends arrive at the same pairs, whatever their numbers of rails. */
-void ry_peer_lay_paths(struct ry_peer *peer, unsigned peer_rails)
-{
-	const struct ry_engine_config *config = &peer->engine->config;
-	if (peer->path_count)
-		return;
-	peer->path_count = ry_max(config->rail_count, peer_rails);
-	for (unsigned i = 0; i < peer->path_count; i++) {
-		struct ry_path *path = &peer->paths[i];
-		path->rail = i % config->rail_count;
-		path->peer_rail = i % peer_rails;
-		ry_pace_init(&path->pace, config->nics[path->rail]->speed_mbps);
-	}
-}
-
-int ry_peer_learn_control(struct ry_peer *peer, unsigned peer_rail,
-			  const struct ry_address *address)
-{
-	if (peer_rail == 0)
-		peer->address = *address;
-	for (struct ry_path *path = peer->paths; path < peer->paths + peer->path_count; path++) {
-		if (path->peer_rail != peer_rail || path->resolved)
-			continue;
-		int error = ry_endpoint_resolve(peer->engine->rails[path->rail].control, address,
-						&path->target);
-		if (error)
-			return error;
-		path->resolved = true;
-	}
-	return 0;
 }
 
 static bool announce(struct ry_peer *peer, enum ry_endpoint_kind kind, unsigned index,
 		     uint32_t epoch, const struct ry_endpoint *endpoint)
 {
-	const struct ry_address *address = ry_endpoint_address(endpoint);
+	static const struct ry_address closed;
+	const struct ry_address *address = endpoint ? ry_endpoint_address(endpoint) : &closed;
 	struct ry_endpoint_record *record =
 		ry_outbox_add(peer, RY_RECORD_ENDPOINT, 0, sizeof(*record) + address->length);
 	if (!record)
@@ -135,12 +112,12 @@ static bool say_hello(struct ry_peer *peer)
 	return true;
 }
 
-/* A closed lane is skipped: it is owed again when it reopens. */
+/* A fenced lane is skipped: it is owed again when it reopens. */
 static bool announce_lanes(struct ry_peer *peer, enum ry_endpoint_kind kind,
 			   const struct ry_lane *lanes, uint32_t *owed)
 {
 	RY_EACH_BIT (i, *owed) {
-		if (lanes[i].endpoint &&
+		if ((lanes[i].endpoint || peer->engine->dormant_lanes & RY_BIT(lanes[i].number)) &&
 		    !announce(peer, kind, i, lanes[i].epoch, lanes[i].endpoint))
 			return false;
 		*owed &= ~RY_BIT(i);
@@ -153,15 +130,14 @@ bool ry_peer_settle(struct ry_peer *peer)
 	const struct ry_engine *engine = peer->engine;
 	return (!peer->owes_hello || say_hello(peer)) &&
 	       announce_lanes(peer, RY_ENDPOINT_IN, engine->in_lanes, &peer->owed_in_lanes) &&
-	       announce_lanes(peer, RY_ENDPOINT_OUT, engine->out_lanes, &peer->owed_out_lanes);
+	       announce_lanes(peer, RY_ENDPOINT_OUT, engine->out_lanes, &peer->owed_out_lanes) &&
+	       ry_paths_settle(peer);
 }
 
 void ry_peer_on_hello(struct ry_peer *peer, const struct ry_hello *hello)
 {
 	const struct ry_plan *plan = &peer->engine->plan;
-	ry_peer_lay_paths(peer, hello->rails);
-	if (peer->introduced ||
-	    peer->path_count != ry_max(peer->engine->config.rail_count, hello->rails))
+	if (peer->introduced || hello->rails != ry_shape_rails(peer->paths.shape))
 		return;
 	peer->introduced = true;
 	peer->hello = *hello;
@@ -179,13 +155,14 @@ void ry_peer_on_endpoint(struct ry_peer *peer, const struct ry_endpoint_record *
 	memcpy(lane.address.bytes, endpoint->address, lane.address.length);
 	switch (endpoint->record.kind) {
 	case RY_ENDPOINT_CONTROL:
-		/* A path that does not resolve is simply never used. */
-		(void)ry_peer_learn_control(peer, endpoint->index, &lane.address);
+		ry_paths_learn(peer, endpoint->index, &lane.address);
 		break;
 	case RY_ENDPOINT_IN:
 		peer->in_lanes[endpoint->index] = lane;
 		if (ry_before(peer->lane_epoch, lane.epoch))
 			peer->lane_epoch = lane.epoch;
+		if (peer->paths.up)
+			ry_paths_choose(peer);
 		break;
 	default:
 		peer->out_lanes[endpoint->index] = lane;
@@ -199,7 +176,10 @@ void ry_peer_on_endpoint(struct ry_peer *peer, const struct ry_endpoint_record *
 void ry_peer_on_goodbye(struct ry_peer *peer)
 {
 	peer->departed = true;
-	peer->owes_hello = false;
+	ry_list_remove(&peer->patrol_link);
+	peer->engine->peer_count--;
+	peer->paths.owed_downs = 0;
+	peer->owes_hello = peer->paths.owes_wake = false;
 	peer->owed_in_lanes = peer->owed_out_lanes = 0;
 	ry_outbox_discard(peer);
 	RY_LIST_EACH (comm, &peer->comms, struct ry_comm, peer_link) {
@@ -211,14 +191,11 @@ void ry_peer_on_goodbye(struct ry_peer *peer)
 	ry_outbox_ack_now(peer);
 }
 
-void ry_peer_describe(const struct ry_peer *peer, char *text, size_t size)
+void ry_peer_describe(const struct ry_peer *peer, unsigned peer_rail, char text[RY_PEER_TEXT])
 {
 	char address[128];
-	ry_endpoint_describe(peer->engine->rails[0].control, &peer->address, address,
-			     sizeof(address));
-	if (peer->introduced)
-		(void)snprintf(text, size, "%s (process %u, %s)", peer->hello.host, peer->hello.pid,
-			       address);
-	else
-		(void)snprintf(text, size, "the peer at %s", address);
+	ry_endpoint_describe(peer->engine->rails[0].control, &peer->paths.addresses[peer_rail],
+			     address, sizeof(address));
+	(void)snprintf(text, RY_PEER_TEXT, "%s (process %u, %s)",
+		       *peer->hello.host ? peer->hello.host : "the peer", peer->hello.pid, address);
 }

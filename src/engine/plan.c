@@ -50,7 +50,8 @@ void ry_plan_make(const struct ry_engine_config *config, struct ry_plan *plan)
 		defaults = &staffed;
 	plan->workers = staff.per_process;
 
-	uint64_t lanes = chosen(settings->lanes, ry_divide_up(staff.per_rank, config->rail_count));
+	uint64_t lanes =
+		chosen(settings->lanes, ry_divide_up(staff.per_rank, ry_regular_rails(config)));
 	uint64_t affordable = ry_max((traits->max_endpoints - 1) / 2, 1);
 	plan->lanes_per_rail =
 		ry_clamp(lanes, 1, ry_min(RY_MAX_LANES / config->rail_count, affordable));

@@ -39,10 +39,13 @@ static int register_on(struct ry_region *region, struct ry_lane *lane, uint64_t 
 	region->engine->counters.registrations += !error;
 	region->engine->counters.dmabuf_registrations +=
 		!error && region->memory.kind == RY_MEMORY_DMABUF;
+	if (error || lane->outgoing)
+		return error;
+	region->key = region->mrs[lane->number].key;
 	region->one_key = true;
-	for (unsigned i = 1; i < region->engine->lane_count; i++)
-		region->one_key &= region->mrs[i].key == region->mrs[0].key;
-	return error;
+	for (unsigned i = 0; i < region->engine->lane_count; i++)
+		region->one_key &= !region->mrs[i].handle || region->mrs[i].key == region->key;
+	return 0;
 }
 
 int ry_regions_register_on(struct ry_engine *engine, struct ry_lane *lane)
@@ -67,11 +70,20 @@ static int register_for(struct ry_region *region, bool sending)
 	region->for_receiving |= both || !sending;
 	uint64_t key = ry_random();
 	int error = 0;
-	for (unsigned i = 0; i < 2 * engine->lane_count && !error; i++)
-		error = register_on(region, &engine->in_lanes[i], key);
+	uint32_t refusing = 0; /* A standby that cannot take the memory is no reason to fail. */
+	for (unsigned i = 0; i < 2 * engine->lane_count && !error; i++) {
+		int result = register_on(region, &engine->in_lanes[i], key);
+		if (result && ry_lane_on_standby(engine, &engine->in_lanes[i]))
+			refusing |= RY_BIT(i);
+		else
+			error = result;
+	}
 	if (error) {
 		region->for_sending = was_sending;
 		region->for_receiving = was_receiving;
+	} else {
+		ry_lanes_fence(engine, refusing & ry_low_bits(engine->lane_count),
+			       refusing >> engine->lane_count);
 	}
 	return error;
 }

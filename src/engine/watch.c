@@ -1,10 +1,18 @@
-/* The timers of a peer: acknowledgements, resending, signs of life and deadlines. */
+/* The timers of a peer: acknowledgements, resending, heartbeats and deadlines. */
 #include "base/system.h"
 #include "engine/chunks.h"
 #include "engine/comm.h"
 #include "engine/outbox.h"
 
-#define PING_INTERVAL (200 * RY_MS)
+/* Heartbeats grow rarer with the number of peers, so that together they cost the same. Those of a
+ * peer that we wait for have a limit, which keeps its deadline. */
+#define HEARTBEAT_PER_PEER (20 * RY_MS)
+#define AWAITED_HEARTBEAT_LEAST (200 * RY_MS)
+#define AWAITED_HEARTBEAT_MOST (1250 * RY_MS)
+#define IDLE_HEARTBEAT_LEAST RY_SECOND
+
+/* A link that returns just before the timeout needs this long to show it. */
+#define GRACE (500 * RY_MS)
 
 static void fail_comms(struct ry_peer *peer, enum ry_fault_kind kind, bool senders_only)
 {
@@ -13,46 +21,72 @@ static void fail_comms(struct ry_peer *peer, enum ry_fault_kind kind, bool sende
 			ry_comm_fail(comm, (struct ry_fault){ .kind = kind });
 }
 
+static void give_up(struct ry_peer *peer, enum ry_fault_kind kind)
+{
+	peer->unreachable = true;
+	if (ry_peer_awaited(peer) || kind == RY_FAULT_PEER_GONE)
+		fail_comms(peer, kind, false);
+	peer->send_declined = peer->refused = false;
+	/* What is asked of it from now on gets a whole timeout of its own. */
+	peer->silent_since = 0;
+	peer->bulk_moved_at = peer->stuck_since = peer->engine->clock;
+}
+
 static void check_deadlines(struct ry_peer *peer)
 {
-	const struct ry_engine *engine = peer->engine;
-	uint64_t timeout = engine->config.settings.peer_timeout * RY_SECOND;
-	if (!timeout)
+	uint64_t clock = peer->engine->clock;
+	uint64_t timeout = peer->engine->config.settings.peer_timeout * RY_SECOND;
+	if (peer->refused) {
+		give_up(peer, RY_FAULT_PEER_GONE);
+	} else if (!timeout) {
 		return;
-	if (engine->clock - peer->heard_at > timeout) {
-		peer->unreachable = true;
-		if (peer->pending || peer->send_declined)
-			fail_comms(peer, RY_FAULT_UNREACHABLE, false);
-		peer->send_declined = false;
-		/* What is asked of it from now on gets a whole timeout of its own. */
-		peer->heard_at = peer->bulk_moved_at = engine->clock;
-	} else if (engine->clock - peer->bulk_moved_at > timeout + RY_SECOND) {
+	} else if (peer->silent_since && clock - peer->silent_since > timeout + GRACE) {
+		give_up(peer, RY_FAULT_UNREACHABLE);
+	} else if (peer->silent_since && clock - peer->silent_since > GRACE) {
+		return;
+	} else if (clock - peer->stuck_since > timeout + RY_SECOND) {
+		give_up(peer, RY_FAULT_BULK_STALLED);
+	} else if (clock - peer->bulk_moved_at > timeout + RY_SECOND) {
 		fail_comms(peer, RY_FAULT_BULK_STALLED, true);
-		peer->bulk_moved_at = engine->clock;
+		peer->bulk_moved_at = clock;
 	}
 }
 
-static void note_signs_of_life(struct ry_peer *peer, bool waiting)
+static void note_progress(struct ry_peer *peer)
 {
 	uint64_t clock = peer->engine->clock;
+	bool back = peer->heard && peer->silent_since && clock - peer->silent_since > GRACE;
+	bool fresh = !peer->heard_at;
 	if (peer->heard)
-		peer->unreachable = peer->unreachable_logged = peer->send_declined = false;
-	if (peer->heard || !waiting || !peer->heard_at)
+		peer->unreachable = peer->unreachable_logged = peer->send_declined = peer->refused =
+			false;
+	if (peer->heard || fresh)
 		peer->heard_at = clock;
-	if (peer->bulk_moved || !peer->bulk_sends || !peer->bulk_moved_at)
+	if (peer->heard || !ry_peer_waiting(peer))
+		peer->silent_since = 0;
+	if (peer->acked || peer->channel.acked == peer->channel.opened || fresh)
+		peer->acked_at = peer->stuck_since = clock;
+	/* An outage does not count as a stall too. */
+	if (back || !ry_peer_awaited(peer))
+		peer->stuck_since = clock;
+	if (peer->bulk_moved || !peer->bulk_sends || fresh || back)
 		peer->bulk_moved_at = clock;
-	peer->heard = peer->bulk_moved = false;
+	peer->acked = peer->bulk_moved = false;
 }
 
-static void ping_if_silent(struct ry_peer *peer)
+/* Silence counts from the first question, and for each new wait afresh. */
+static void ping_if_quiet(struct ry_peer *peer)
 {
-	uint64_t clock = peer->engine->clock;
-	if (clock - ry_max(peer->heard_at, peer->pinged_at) < PING_INTERVAL)
-		return;
-	if (peer->pinged_at > peer->heard_at)
-		ry_outbox_change_path(peer);
-	peer->pinged_at = clock;
-	peer->wants_ack = peer->owes_ack = true;
+	const struct ry_engine *engine = peer->engine;
+	uint64_t interval = ry_clamp(engine->peer_count * HEARTBEAT_PER_PEER,
+				     AWAITED_HEARTBEAT_LEAST, AWAITED_HEARTBEAT_MOST);
+	bool quiet = ry_peer_awaited(peer) && engine->clock - peer->heard_at >= interval;
+	if (quiet && !peer->silent_since)
+		ry_paths_ping(peer);
+	bool late = !peer->heard && engine->clock - peer->acked_at > RY_LATE;
+	if ((quiet || late) && (!peer->silent_since || ry_peer_awaited(peer) > peer->was_awaited))
+		peer->silent_since = engine->clock;
+	peer->was_awaited = ry_peer_awaited(peer);
 }
 
 /* Returns whether the peer still needs watching. */
@@ -61,36 +95,61 @@ static bool tick(struct ry_peer *peer)
 	if (peer->departed)
 		return false;
 	struct ry_channel *channel = &peer->channel;
-	bool waiting = peer->pending || peer->send_declined || channel->acked != channel->opened;
-	note_signs_of_life(peer, waiting);
-	if (waiting)
-		check_deadlines(peer);
-	if (ry_channel_resend_due(channel, peer->engine->clock))
+	note_progress(peer);
+	ping_if_quiet(peer);
+	bool probing = ry_paths_tick(peer);
+	peer->heard = false;
+	check_deadlines(peer);
+	if (ry_channel_resend_due(channel, peer->engine->clock)) {
+		ry_paths_rotate(peer);
 		ry_outbox_resend(peer);
-	if (peer->pending || peer->send_declined)
-		ping_if_silent(peer);
+	}
+	if (!ry_list_empty(&peer->in_transit))
+		ry_outbox_write_off(peer);
 	if (ry_channel_ack_due(channel))
 		peer->owes_ack = true;
-	bool owing = peer->unsent || peer->owes_ack || !ry_list_empty(&peer->owing_comms);
-	if (owing && peer->engine->clock >= peer->post_again_at)
+	bool owing = peer->unsent || peer->resending || peer->owes_ack ||
+		     !ry_list_empty(&peer->owing_comms);
+	if ((owing && peer->engine->clock >= peer->post_again_at) || peer->paths.owed_echoes)
 		ry_outbox_flush_soon(peer);
 	if (!ry_list_empty(&peer->ready_sends))
 		ry_chunks_schedule(peer);
-	return waiting || channel->ack_waited || (owing && !peer->refusals) ||
+	return probing || ry_peer_waiting(peer) || channel->ack_waited ||
+	       (owing && !peer->refusals) || peer->paths.owed_echoes ||
 	       !ry_list_empty(&peer->owing_comms);
 }
 
-bool ry_peers_tick(struct ry_engine *engine)
+/* Visits the peers in turn, so that a killed one or a dead rail is known before it is needed. */
+static void patrol(struct ry_engine *engine)
 {
-	bool urgent = false;
+	if (!engine->peer_count || engine->leaving)
+		return;
+	uint64_t step = ry_max(IDLE_HEARTBEAT_LEAST / engine->peer_count, HEARTBEAT_PER_PEER);
+	engine->patrol_at =
+		ry_max(engine->patrol_at, engine->clock - ry_min(engine->clock, 4 * step));
+	for (; engine->clock - engine->patrol_at >= step; engine->patrol_at += step) {
+		struct ry_peer *peer = RY_OWNER(engine->patrol.next, struct ry_peer, patrol_link);
+		ry_list_remove(&peer->patrol_link);
+		ry_list_append(&engine->patrol, &peer->patrol_link);
+		if (ry_list_linked(&peer->watch_link) || ry_list_empty(&peer->comms) ||
+		    peer->unreachable)
+			continue;
+		ry_paths_ping(peer);
+		ry_peer_watch(peer);
+	}
+}
+
+void ry_peers_tick(struct ry_engine *engine)
+{
+	patrol(engine);
 	RY_LIST_EACH (peer, &engine->watched_peers, struct ry_peer, watch_link) {
 		if (tick(peer)) {
-			urgent |= peer->unsent && !peer->unreachable;
+			engine->hurried |= peer->unsent && !peer->unreachable;
 		} else {
 			/* The clocks start afresh when there is next something to wait for. */
-			peer->heard_at = peer->bulk_moved_at = 0;
+			peer->heard_at = 0;
+			ry_paths_end_knocks(peer);
 			ry_list_remove(&peer->watch_link);
 		}
 	}
-	return urgent;
 }

@@ -1,17 +1,26 @@
 #include "proto/handle.h"
 
+#include "base/numbers.h"
+
 #include <string.h>
 
 /* Every wire version keeps the magic and the version where they are. */
 struct layout {
 	char magic[4];
 	uint8_t version;
-	uint8_t rails;
+	uint8_t shape;
 	uint16_t checksum;
 	uint64_t engine, listener;
 	uint32_t dialect;
-	uint8_t addresses[100]; /* Each follows its length; a length of 0 ends them. */
+	uint32_t pid;
+	uint8_t address_count, address_length;
+	/* Each address, without its trailing zeros, follows its length. Then the host's name. */
+	uint8_t tail[94];
 };
+
+/* Past this many addresses, they leave room for a name. */
+#define ADDRESSES_BEFORE_NAME 2
+#define ROOM_FOR_NAME 16
 
 _Static_assert(sizeof(struct layout) == RY_HANDLE_BYTES, "wire layout");
 
@@ -30,26 +39,58 @@ static uint16_t checksum(struct layout layout)
 	return (uint16_t)crc;
 }
 
+static void fill_tail(struct layout *layout, const struct ry_handle *handle)
+{
+	size_t at = 0, name_length = strlen(handle->host);
+	for (unsigned i = 0; i < handle->address_count; i++) {
+		struct ry_address address = handle->addresses[i];
+		if (address.length != layout->address_length)
+			break;
+		while (address.length && !address.bytes[address.length - 1])
+			address.length--;
+		size_t length = 1 + (size_t)address.length;
+		size_t kept = i < ADDRESSES_BEFORE_NAME ? 0 : ry_min(name_length, ROOM_FOR_NAME);
+		if (at + length + kept > sizeof(layout->tail))
+			break;
+		memcpy(layout->tail + at, &address, length);
+		at += length;
+		layout->address_count++;
+	}
+	memcpy(layout->tail + at, handle->host, ry_min(name_length, sizeof(layout->tail) - at));
+}
+
 void ry_handle_encode(const struct ry_handle *handle, void *bytes)
 {
 	struct layout layout = {
 		.version = handle->version,
-		.rails = (uint8_t)handle->rails,
+		.shape = handle->shape,
 		.engine = handle->engine,
 		.listener = handle->listener,
 		.dialect = handle->dialect,
+		.pid = handle->pid,
+		.address_length = handle->addresses[0].length,
 	};
 	memcpy(layout.magic, magic, sizeof(magic));
-	size_t at = 0;
-	for (unsigned i = 0; i < handle->address_count; i++) {
-		size_t length = 1 + (size_t)handle->addresses[i].length;
-		if (at + length > sizeof(layout.addresses))
-			break;
-		memcpy(layout.addresses + at, &handle->addresses[i], length);
-		at += length;
-	}
+	fill_tail(&layout, handle);
 	layout.checksum = checksum(layout);
 	memcpy(bytes, &layout, sizeof(layout));
+}
+
+static bool read_tail(const struct layout *layout, struct ry_handle *handle)
+{
+	if (!layout->address_count || layout->address_count > ry_shape_rails(layout->shape) ||
+	    !layout->address_length || layout->address_length > RY_ADDRESS_MAX)
+		return false;
+	const uint8_t *at = layout->tail, *end = at + sizeof(layout->tail);
+	for (; handle->address_count < layout->address_count; at += 1 + *at) {
+		if (at == end || *at > layout->address_length || *at >= end - at)
+			return false;
+		struct ry_address *address = &handle->addresses[handle->address_count++];
+		address->length = layout->address_length;
+		memcpy(address->bytes, at + 1, *at);
+	}
+	memcpy(handle->host, at, ry_min((size_t)(end - at), sizeof(handle->host) - 1));
+	return true;
 }
 
 enum ry_handle_verdict ry_handle_decode(const void *bytes, struct ry_handle *handle)
@@ -63,19 +104,11 @@ enum ry_handle_verdict ry_handle_decode(const void *bytes, struct ry_handle *han
 		.dialect = layout.dialect,
 		.engine = layout.engine,
 		.listener = layout.listener,
-		.rails = layout.rails,
+		.shape = layout.shape,
+		.pid = layout.pid,
 	};
 	if (layout.version != RY_WIRE_VERSION)
 		return RY_HANDLE_OTHER_VERSION;
-	if (layout.checksum != checksum(layout) || layout.rails > RY_MAX_RAILS)
-		return RY_HANDLE_DAMAGED;
-	for (size_t at = 0; at < sizeof(layout.addresses) && layout.addresses[at];) {
-		size_t length = 1 + (size_t)layout.addresses[at];
-		if (length > sizeof(struct ry_address) || at + length > sizeof(layout.addresses) ||
-		    handle->address_count == handle->rails)
-			return RY_HANDLE_DAMAGED;
-		memcpy(&handle->addresses[handle->address_count++], layout.addresses + at, length);
-		at += length;
-	}
-	return handle->address_count ? RY_HANDLE_GOOD : RY_HANDLE_DAMAGED;
+	bool sound = layout.checksum == checksum(layout) && ry_shape_valid(layout.shape);
+	return sound && read_tail(&layout, handle) ? RY_HANDLE_GOOD : RY_HANDLE_DAMAGED;
 }

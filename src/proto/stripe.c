@@ -23,13 +23,24 @@ void ry_pace_init(struct ry_pace *pace, unsigned speed_mbps)
 				  .recent_time = RY_MS };
 }
 
+void ry_pace_forget(struct ry_pace *pace)
+{
+	if (pace->recent_time > 8 * RY_MS) {
+		pace->recent_bytes = pace->recent_bytes / 8 + 1;
+		pace->recent_time /= 8;
+	}
+}
+
+double ry_pace_time_for(const struct ry_pace *pace, uint64_t bytes)
+{
+	return (double)bytes * (double)pace->recent_time / (double)pace->recent_bytes;
+}
+
 void ry_pace_start(struct ry_pace *pace, uint64_t bytes, uint64_t now)
 {
 	if (!pace->backlog) {
-		if (now - pace->counted_until > STALE_AFTER && pace->recent_time > 8 * RY_MS) {
-			pace->recent_bytes = pace->recent_bytes / 8 + 1;
-			pace->recent_time /= 8;
-		}
+		if (now - pace->counted_until > STALE_AFTER)
+			ry_pace_forget(pace);
 		pace->counted_until = now;
 	}
 	pace->backlog += bytes;
@@ -38,8 +49,11 @@ void ry_pace_start(struct ry_pace *pace, uint64_t bytes, uint64_t now)
 void ry_pace_finish(struct ry_pace *pace, uint64_t bytes, bool delivered, uint64_t now)
 {
 	pace->backlog -= bytes;
-	pace->recent_bytes += delivered ? bytes : 0;
-	pace->recent_time += now - pace->counted_until;
+	/* A failure says that the path is dead or the peer has fenced, not that it is slow. */
+	if (delivered) {
+		pace->recent_bytes += bytes;
+		pace->recent_time += now - pace->counted_until;
+	}
 	pace->counted_until = now;
 	while (pace->recent_time > MEMORY) {
 		pace->recent_bytes = pace->recent_bytes / 2 + 1;

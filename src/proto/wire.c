@@ -8,6 +8,7 @@ _Static_assert(sizeof(struct ry_header) == 32, "wire layout");
 _Static_assert(sizeof(struct ry_record) == 12, "wire layout");
 _Static_assert(sizeof(struct ry_hello) == 104, "wire layout");
 _Static_assert(sizeof(struct ry_endpoint_record) == 20, "wire layout");
+_Static_assert(sizeof(struct ry_path_record) == 16, "wire layout");
 _Static_assert(sizeof(struct ry_connect) == 24, "wire layout");
 _Static_assert(sizeof(struct ry_accept) == 16, "wire layout");
 _Static_assert(sizeof(struct ry_eager) == 16, "wire layout");
@@ -19,8 +20,9 @@ _Static_assert(sizeof(struct ry_retry) == 24, "wire layout");
 
 static const uint32_t shortest[RY_RECORD_TYPES] = {
 	[RY_RECORD_HELLO] = sizeof(struct ry_hello),
-	[RY_RECORD_ENDPOINT] = sizeof(struct ry_endpoint_record) + 1,
+	[RY_RECORD_ENDPOINT] = sizeof(struct ry_endpoint_record),
 	[RY_RECORD_GOODBYE] = sizeof(struct ry_record),
+	[RY_RECORD_PATH] = sizeof(struct ry_path_record),
 	[RY_RECORD_CONNECT] = sizeof(struct ry_connect),
 	[RY_RECORD_ACCEPT] = sizeof(struct ry_accept),
 	[RY_RECORD_CLOSE] = sizeof(struct ry_record),
@@ -47,6 +49,12 @@ static bool endpoint_in_range(const struct ry_endpoint_record *endpoint)
 	       endpoint->record.length - sizeof(*endpoint) <= RY_ADDRESS_MAX;
 }
 
+static bool path_in_range(const struct ry_path_record *path)
+{
+	return path->record.kind <= RY_PATH_WAKE_STANDBY && path->rail < RY_MAX_RAILS &&
+	       path->peer_rail < RY_MAX_RAILS;
+}
+
 static bool ask_in_range(const struct ry_ask *ask)
 {
 	return ask->size <= RY_MAX_MESSAGE && ask->chunk_size &&
@@ -69,6 +77,8 @@ static bool record_in_range(const struct ry_record *record)
 		return hello_in_range(body);
 	case RY_RECORD_ENDPOINT:
 		return endpoint_in_range(body);
+	case RY_RECORD_PATH:
+		return path_in_range(body);
 	case RY_RECORD_ASK:
 		return ask_in_range(body);
 	case RY_RECORD_GRANT:
@@ -83,7 +93,7 @@ bool ry_packet_well_formed(const void *packet, size_t length)
 	const struct ry_header *header = packet;
 	if (length < sizeof(*header) || header->version != RY_WIRE_VERSION ||
 	    header->length != length || length != ry_padded(length) ||
-	    header->from_rail >= RY_MAX_RAILS)
+	    header->from_rail >= ry_shape_rails(header->shape))
 		return false;
 	for (size_t at = sizeof(*header); at < length;) {
 		const struct ry_record *record = (const void *)((const char *)packet + at);

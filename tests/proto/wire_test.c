@@ -17,7 +17,7 @@ struct packet {
 
 static struct packet packet_of(const void *record, size_t size)
 {
-	struct packet packet = { .header.version = RY_WIRE_VERSION };
+	struct packet packet = { .header = { .version = RY_WIRE_VERSION, .shape = 1 } };
 	memcpy(&packet.record, record, size);
 	packet.header.length = sizeof(packet.header) + ry_padded(packet.record.length);
 	return packet;
@@ -56,7 +56,13 @@ static const struct {
 	{ RY_RECORD_GRANT, 0, 56 + 8 * RY_MAX_LANES, { 1 }, false },
 	{ RY_RECORD_ENDPOINT, RY_ENDPOINT_IN, 20 + RY_ADDRESS_MAX, { RY_MAX_LANES - 1 }, true },
 	{ RY_RECORD_ENDPOINT, RY_ENDPOINT_IN, 21 + RY_ADDRESS_MAX, { 0 }, false },
-	{ RY_RECORD_ENDPOINT, RY_ENDPOINT_IN, 20, { 0 }, false },
+	{ RY_RECORD_ENDPOINT, RY_ENDPOINT_IN, 20, { 0 }, true },
+	{ RY_RECORD_ENDPOINT, RY_ENDPOINT_IN, 19, { 0 }, false },
+	{ RY_RECORD_PATH, RY_PATH_WAKE_STANDBY, 16, { 7 << 16 | 7 }, true },
+	{ RY_RECORD_PATH, RY_PATH_WAKE_STANDBY + 1, 16, { 0 }, false },
+	{ RY_RECORD_PATH, RY_PATH_FAILED, 16, { 8 }, false },
+	{ RY_RECORD_PATH, RY_PATH_FAILED, 16, { 8 << 16 }, false },
+	{ RY_RECORD_PATH, RY_PATH_FAILED, 15, { 0 }, false },
 	{ RY_RECORD_ENDPOINT, RY_ENDPOINT_IN, 36, { RY_MAX_LANES }, false },
 	{ RY_RECORD_ENDPOINT, RY_ENDPOINT_CONTROL, 36, { RY_MAX_RAILS }, false },
 };
@@ -102,35 +108,48 @@ START_TEST(an_impossible_hello_or_another_version_is_refused)
 		packet.hello.max_packet--;
 	else if (_i == 3)
 		memset(packet.hello.host, 'x', sizeof(packet.hello.host));
+	else if (_i == 4)
+		packet.header.from_rail = 1;
 	else
 		packet.header.version++;
 	ck_assert(!well_formed(&packet, packet.header.length));
 }
 END_TEST
 
-static struct ry_handle handle_with(uint8_t address_length)
+static struct ry_handle handle_with(uint8_t address_length, uint8_t nonzero)
 {
-	struct ry_handle handle = { RY_WIRE_VERSION, 77, 0x1122334455667788, 99, 8, 8, { { 0 } } };
+	struct ry_handle handle = { RY_WIRE_VERSION,
+				    77,
+				    0x1122334455667788,
+				    99,
+				    8,
+				    8,
+				    { { 0 } },
+				    4242,
+				    "gpu-node-0123.cluster.example.org" };
 	for (int i = 0; i < RY_MAX_RAILS; i++) {
 		handle.addresses[i].length = address_length;
-		memset(handle.addresses[i].bytes, 'a' + i, address_length);
+		memset(handle.addresses[i].bytes, 'a' + i, nonzero);
 	}
 	return handle;
 }
 
-/* cxi, IPv4, efa, opx, InfiniBand, and the longest */
-static const unsigned fitting[][2] = { { 8, 8 },  { 16, 5 }, { 32, 3 },
-				       { 40, 2 }, { 48, 2 }, { 63, 1 } };
+/* Length, bytes before the trailing zeros, and how many fit: for cxi, IPv4, IPv6, efa, opx,
+ * InfiniBand, and the longest. */
+static const unsigned fitting[][3] = { { 8, 8, 8 },   { 16, 8, 8 },  { 28, 24, 3 }, { 32, 24, 3 },
+				       { 40, 40, 2 }, { 48, 40, 2 }, { 63, 63, 1 } };
 
 START_TEST(a_handle_carries_as_many_addresses_as_fit)
 {
-	struct ry_handle sent = handle_with(fitting[_i][0]), received;
+	struct ry_handle sent = handle_with(fitting[_i][0], fitting[_i][1]), received;
 	char bytes[1 + RY_HANDLE_BYTES];
 	ry_handle_encode(&sent, bytes + 1);
 	ck_assert_int_eq(ry_handle_decode(bytes + 1, &received), RY_HANDLE_GOOD);
 	ck_assert(received.engine == sent.engine && received.listener == sent.listener);
-	ck_assert(received.dialect == sent.dialect && received.rails == sent.rails);
-	ck_assert_uint_eq(received.address_count, fitting[_i][1]);
+	ck_assert(received.dialect == sent.dialect && received.shape == sent.shape);
+	ck_assert(received.pid == sent.pid && strlen(received.host) >= 12);
+	ck_assert_mem_eq(received.host, sent.host, strlen(received.host));
+	ck_assert_uint_eq(received.address_count, fitting[_i][2]);
 	ck_assert_mem_eq(received.addresses, sent.addresses,
 			 received.address_count * sizeof(struct ry_address));
 }
@@ -138,7 +157,7 @@ END_TEST
 
 START_TEST(any_flipped_bit_in_a_handle_is_noticed)
 {
-	struct ry_handle sent = handle_with(16), received;
+	struct ry_handle sent = handle_with(16, 8), received;
 	for (unsigned bit = 0; bit < 8 * RY_HANDLE_BYTES; bit++) {
 		uint8_t bytes[RY_HANDLE_BYTES];
 		ry_handle_encode(&sent, bytes);
@@ -158,7 +177,7 @@ int main(void)
 	tcase_add_loop_test(tests, each_field_that_indexes_or_sizes_something_is_checked, 0,
 			    RY_ROWS(records));
 	tcase_add_test(tests, a_packet_cut_short_is_refused_even_if_its_header_agrees);
-	tcase_add_loop_test(tests, an_impossible_hello_or_another_version_is_refused, 0, 5);
+	tcase_add_loop_test(tests, an_impossible_hello_or_another_version_is_refused, 0, 6);
 	tcase_add_loop_test(tests, a_handle_carries_as_many_addresses_as_fit, 0, RY_ROWS(fitting));
 	tcase_add_test(tests, any_flipped_bit_in_a_handle_is_noticed);
 	suite_add_tcase(suite, tests);

@@ -1,0 +1,75 @@
+#include "proto/health.h"
+
+#include "base/numbers.h"
+
+#define WITNESSES_TO_DOUBT 2
+#define WITNESSES_TO_CONDEMN 3
+#define FAILED_WRITES_TO_CONDEMN 4
+
+/* Under TCP's shortest retransmission delay: an outage that costs a probe may have left a lane
+ * waiting for far longer. */
+#define SILENCE_TO_CONDEMN (150 * RY_MS)
+
+#define FIRST_HOLD (250 * RY_MS)
+#define MOST_FLAPS 8
+#define FLAP_FORGOTTEN_AFTER (15 * RY_SECOND)
+#define SILENCE_TO_HOLD_AFRESH (500 * RY_MS)
+
+uint64_t ry_health_hold(const struct ry_path_health *health)
+{
+	return FIRST_HOLD / 2 << health->flaps;
+}
+
+static void change(struct ry_path_health *health, enum ry_path_state state, uint64_t now)
+{
+	health->state = state;
+	health->changed_at = now;
+}
+
+void ry_health_on_answer(struct ry_path_health *health, bool others_up, uint64_t now)
+{
+	bool interrupted = health->state == RY_PATH_HELD &&
+			   ry_health_silence(health, now) > SILENCE_TO_HOLD_AFRESH;
+	health->asked_at = 0;
+	health->witnesses = 0;
+	if (health->state == RY_PATH_DOWN || interrupted)
+		change(health, RY_PATH_HELD, now);
+	bool trusted = health->state == RY_PATH_HELD &&
+		       (!others_up || now - health->changed_at >= ry_health_hold(health));
+	if (trusted || health->state == RY_PATH_UNTRIED)
+		change(health, RY_PATH_UP, now);
+}
+
+/* A burst of answers from a peer that has just woken is one witness. */
+void ry_health_on_witness(struct ry_path_health *health, uint64_t now)
+{
+	if (!health->asked_at || (health->witnesses && now - health->witnessed_at < RY_LATE / 2))
+		return;
+	if (!health->witnesses)
+		health->suspected_at = now;
+	health->witnessed_at = now;
+	health->witnesses += health->witnesses < WITNESSES_TO_CONDEMN;
+}
+
+bool ry_health_doubtful(const struct ry_path_health *health)
+{
+	return health->witnesses >= WITNESSES_TO_DOUBT;
+}
+
+/* The last witness must be recent, or the peer may have stopped since. */
+bool ry_health_condemned(const struct ry_path_health *health, uint64_t now)
+{
+	bool silent = health->witnesses >= WITNESSES_TO_CONDEMN &&
+		      now - health->suspected_at >= SILENCE_TO_CONDEMN &&
+		      health->witnessed_at - health->suspected_at >= SILENCE_TO_CONDEMN - RY_LATE;
+	return health->state == RY_PATH_UP &&
+	       (silent || health->failed_writes >= FAILED_WRITES_TO_CONDEMN);
+}
+
+void ry_health_fail(struct ry_path_health *health, unsigned flaps, uint64_t now)
+{
+	health->flaps -= ry_min((now - health->changed_at) / FLAP_FORGOTTEN_AFTER, health->flaps);
+	health->flaps = ry_min(health->flaps + flaps, MOST_FLAPS);
+	health->witnesses = health->failed_writes = 0;
+	change(health, RY_PATH_DOWN, now);
+}
