@@ -39,6 +39,7 @@ enum strict_counter {
 #pragma GCC visibility push(default)
 /* Over all rails. Only registered_bytes ever falls. */
 uint64_t strict_counted(enum strict_counter counter);
+uint64_t strict_counted_on(unsigned rail, enum strict_counter counter);
 /* The transmits so far on endpoints of one traffic class: FI_TC_UNSPEC, or one of the labels. */
 uint64_t strict_transmits_in(uint32_t traffic_class);
 #pragma GCC visibility pop

@@ -72,11 +72,16 @@ void strict_count(unsigned rail, enum strict_counter counter, uint64_t amount)
 	atomic_fetch_add_explicit(&counts[rail][counter], amount, memory_order_relaxed);
 }
 
+uint64_t strict_counted_on(unsigned rail, enum strict_counter counter)
+{
+	return atomic_load_explicit(&counts[rail][counter], memory_order_relaxed);
+}
+
 uint64_t strict_counted(enum strict_counter counter)
 {
 	uint64_t sum = 0;
 	for (unsigned rail = 0; rail < STRICT_MAX_RAILS; rail++)
-		sum += atomic_load_explicit(&counts[rail][counter], memory_order_relaxed);
+		sum += strict_counted_on(rail, counter);
 	return sum;
 }
 
