@@ -8,6 +8,9 @@
  * withdraws it. Returns 0, -EEXIST if the user's value stays, -EINVAL or -ENOMEM. */
 int ry_environment_default(const char *name, const char *value);
 
+/* Removes a variable, whoever set it. Returns 0 or -ENOMEM. */
+int ry_environment_drop(const char *name);
+
 /* Like getenv(), but blind to our defaults. */
 const char *ry_environment_user_value(const char *name);
 

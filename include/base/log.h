@@ -22,5 +22,23 @@ __attribute__((format(printf, 4, 5))) void ry_log(enum ry_log_level level, const
 #define RY_WARN(...) ry_log(RY_LOG_WARN, __FILE__, __LINE__, __VA_ARGS__)
 #define RY_INFO(...) ry_log(RY_LOG_INFO, __FILE__, __LINE__, __VA_ARGS__)
 
+#define RY_HELD_MAX 16
+
+struct ry_log_line {
+	const char *file;
+	int number;
+	char text[900]; /* NCCL cuts a line at 1024 bytes, its own prefix included. */
+};
+
+struct ry_held_warnings {
+	struct ry_log_line lines[RY_HELD_MAX];
+	unsigned count;
+};
+
+/* Holds this thread's warnings back until the release. With a short `ending`, they then go out as
+ * one warning that ends so; with NULL, as they came. What does not fit is logged as information. */
+void ry_log_hold(struct ry_held_warnings *held);
+void ry_log_release(const char *ending);
+
 /* Replaces whatever a terminal would act on with '?'. */
 void ry_make_printable(char *text);

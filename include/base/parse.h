@@ -26,6 +26,9 @@ int ry_parse_duration(const char *text, uint64_t unit, uint64_t *nanoseconds);
 /* Whether the text is this lower-case word. With "", whether it is blank. */
 bool ry_is_word(const char *text, const char *word);
 
+/* Copies the text without what the parsers would ignore around it. */
+void ry_trim(const char *text, char *copy, size_t capacity);
+
 /* Exact, in the largest unit that divides the value: "64 KiB", "1000 B", "200 us", "2 min". */
 void ry_format_size(uint64_t bytes, char *text, size_t capacity);
 void ry_format_duration(uint64_t nanoseconds, char *text, size_t capacity);

@@ -1,6 +1,8 @@
 /* settings.h: the RAILYARD_* variables. One row yields the field, the parser and the manual. */
 #pragma once
 
+#include "base/demands.h"
+
 #include <stddef.h>
 #include <stdint.h>
 
@@ -11,11 +13,6 @@
 enum ry_bulk_setting {
 	RY_BULK_IMMEDIATE,
 	RY_BULK_NOTICE,
-};
-
-/* A bit for each of RAILYARD_REQUIRE's words, in their order. */
-enum ry_requirement {
-	RY_REQUIRE_GPUDIRECT = 1 << 0,
 };
 
 /* A row is the field of struct ry_settings, then the members of its struct ry_setting.
@@ -47,10 +44,24 @@ enum ry_requirement {
 	X(peer_timeout, .name = "RAILYARD_PEER_TIMEOUT", .kind = RY_SETTING_SECONDS, \
 	  .fallback = 30, .least = 0, .most = 1000 * UINT64_C(3600), .words = { "never" }, \
 	  .help = "How long a peer may be unreachable before its requests fail.") \
-	X(require, .name = "RAILYARD_REQUIRE", .kind = RY_SETTING_LIST, \
-	  .fallback = 0, .words = { "gpudirect" }, \
-	  .help = "What the plugin must have, or else fail to start: gpudirect means that " \
-		  "every NIC reaches GPU memory.")
+	X(rails, .name = "RAILYARD_RAILS", .kind = RY_SETTING_NAMES, \
+	  .fallback = RY_AUTO, .least = 1, .most = 1, \
+	  .help = "The NICs to use, in place of what NCCL_SOCKET_IFNAME and NCCL_IB_HCA say; or, " \
+		  "after ^, those to leave out as well.") \
+	X(latency, .name = "RAILYARD_LATENCY", .kind = RY_SETTING_MICROSECONDS, \
+	  .fallback = RY_AUTO, .least = 0, .most = 100000, \
+	  .help = "The latency reported to NCCL, which steers its choice of algorithm.") \
+	X(dmabuf, .name = "RAILYARD_DMABUF", .kind = RY_SETTING_SWITCH, \
+	  .fallback = 1, .words = { "no", "yes" }, \
+	  .help = "Whether GPU memory may be registered as a dma-buf, where that works.") \
+	X(trace_dir, .name = "RAILYARD_TRACE_DIR", .kind = RY_SETTING_FOLDER, \
+	  .fallback = 0, .most = 1, .words = { "none" }, \
+	  .help = "A folder in which an engine that meets an error writes its last events, as a " \
+		  "trace that Perfetto opens.") \
+	X(require, .name = "RAILYARD_REQUIRE", .kind = RY_SETTING_DEMANDS, \
+	  .fallback = 0, \
+	  .help = "What the plugin must have, or else fail to start: that every NIC reaches GPU " \
+		  "memory, that the process has at least N NICs, or that provider.")
 /* clang-format on */
 
 #define RY_SETTING_FIELD(field, ...) uint64_t field;
@@ -66,6 +77,9 @@ void ry_settings_default(struct ry_settings *settings);
  * Returns -EINVAL if any value was bad; such a field holds its default. */
 int ry_settings_read(struct ry_settings *settings, char *const *environment);
 
+/* The value of a setting that is text, without spaces or quotes around it. False if it has none. */
+bool ry_setting_text(const char *name, char *const *environment, char *text, size_t size);
+
 /* The rest is for those who list the settings. */
 
 enum ry_setting_kind {
@@ -75,11 +89,14 @@ enum ry_setting_kind {
 	RY_SETTING_SECONDS,
 	RY_SETTING_SWITCH,
 	RY_SETTING_WORD,
-	RY_SETTING_LIST, /* Any of the words, each of which stands for a bit. */
+	RY_SETTING_DEMANDS, /* See base/demands.h. */
+	/* The field of these is 1 if they are set; ry_setting_text has the rest. */
+	RY_SETTING_NAMES,
+	RY_SETTING_FOLDER,
 };
 
 #define RY_SETTING_WORDS_MAX 4
-#define RY_SETTING_TEXT_MAX 160
+#define RY_SETTING_TEXT_MAX 200
 
 struct ry_setting {
 	const char *name;
@@ -94,7 +111,10 @@ struct ry_setting {
 /* Ends with a row that has no name. */
 extern const struct ry_setting ry_settings_table[];
 
-/* One setting's value in the environment, or -EINVAL. Says nothing. */
+/* Like getenv(), but "" for a variable that is not set. */
+const char *ry_variable_text(const char *name, char *const *environment);
+
+/* One setting's value in the environment, perhaps through an alias, or -EINVAL. Says nothing. */
 int ry_setting_find(const struct ry_setting *setting, char *const *environment, uint64_t *value);
 
 /* A value, as the parser would take it back; and the values that the parser takes, in prose. */

@@ -5,10 +5,10 @@
 #include "engine/engine.h"
 #include "nccl/net.h"
 
-#define RY_DEVICE_NAME_MAX 256 /* NCCL's topology holds no longer name. */
+#define RY_NCCL_NAME_MAX 256 /* NCCL's topology holds no longer name. */
 
 struct ry_device {
-	char name[RY_DEVICE_NAME_MAX];
+	char name[RY_NCCL_NAME_MAX];
 	const struct ry_nic *rails[RY_MAX_RAILS];
 	unsigned rail_count;
 	const struct ry_nic *standby; /* NULL unless there is exactly one rail */

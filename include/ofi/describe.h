@@ -9,3 +9,6 @@
  * tests. `version` is that of the library. The guid differs from those in `earlier`. */
 void ry_nic_describe(struct ry_nic *nic, const struct fi_info *offer, uint32_t version,
 		     const char *sysfs, const struct ry_nic_list *earlier);
+
+/* The adapter's port that the offer stands for, from 1. */
+unsigned ry_offer_port(const struct fi_info *offer, const char *sysfs);

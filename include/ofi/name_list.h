@@ -1,6 +1,6 @@
 /* name_list.h: lists of device names, as NCCL_SOCKET_IFNAME and NCCL_IB_HCA write them.
  * "eth,ib" takes names that start so, and "=eth0,ib0" exactly those. A leading '^' (also "^=")
- * takes all others. An entry may end in ":port". Spaces around the parts do not count. */
+ * takes all others. An entry may end in ":port". Spaces and quotes do not count. */
 #pragma once
 
 #include <stdbool.h>

@@ -54,8 +54,12 @@ struct ry_nic_list {
 	unsigned count;
 };
 
-/* Lists the usable NICs of the best provider. Returns 0, or -errno after one warning. */
+/* Lists the NICs of the best provider that RAILYARD_RAILS and NCCL's lists allow. Returns 0, or
+ * -errno after one warning. */
 int ry_nics_discover(struct ry_nic_list *list);
+
+/* Whether those lists allow a device of sysfs's infiniband or cxi class. */
+bool ry_nic_is_wanted(const char *device, bool verbs);
 
 /* Why this provider is never given GPU memory, or NULL if it may be. */
 const char *ry_nic_gpu_objection(const struct ry_nic *nic);

@@ -77,7 +77,7 @@ static char **edited_copy(char **original, const char *dropped_name, char *added
 	if (!made)
 		return NULL;
 	for (size_t i = 0; i < count && original[i]; i++)
-		if (!is_ours(original[i]) || (dropped_name && !defines(original[i], dropped_name)))
+		if (dropped_name ? !defines(original[i], dropped_name) : !is_ours(original[i]))
 			made->content[kept++] = original[i];
 	if (added)
 		made->content[kept++] = added;
@@ -86,7 +86,7 @@ static char **edited_copy(char **original, const char *dropped_name, char *added
 	return keep_once(&arrays, made);
 }
 
-/* Drops our default for one name, or for all if that is NULL. */
+/* Drops one variable, or all of our defaults if its name is NULL. */
 static int publish(const char *dropped_name, char *added)
 {
 	char **original = current_environment(), **copy;
@@ -115,6 +115,11 @@ int ry_environment_default(const char *name, const char *value)
 	(void)snprintf((char *)made->content, made->size, "%s=%s", name, value);
 	char *entry = keep_once(&strings, made);
 	return entry == present ? 0 : publish(name, entry);
+}
+
+int ry_environment_drop(const char *name)
+{
+	return find(name) ? publish(name, NULL) : 0;
 }
 
 const char *ry_environment_user_value(const char *name)

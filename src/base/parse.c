@@ -54,6 +54,12 @@ static struct span trimmed(const char *text)
 	return span;
 }
 
+void ry_trim(const char *text, char *copy, size_t capacity)
+{
+	struct span span = trimmed(text);
+	(void)snprintf(copy, capacity, "%.*s", (int)(span.end - span.at), span.at);
+}
+
 /* tolower() follows the application's locale, where "I" need not become "i". */
 static int lower(char letter)
 {

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/aliases.h"
 #include "base/log.h"
 #include "base/parse.h"
 #include "base/spelling.h"
@@ -25,6 +26,11 @@ static uint64_t *field_of(struct ry_settings *settings, const struct ry_setting 
 static bool takes_numbers(const struct ry_setting *setting)
 {
 	return setting->kind != RY_SETTING_SWITCH && setting->kind != RY_SETTING_WORD;
+}
+
+static bool is_text(const struct ry_setting *setting)
+{
+	return setting->kind == RY_SETTING_NAMES || setting->kind == RY_SETTING_FOLDER;
 }
 
 /* In nanoseconds; 0 if the setting is not a time. */
@@ -55,52 +61,17 @@ static int parse_number(const struct ry_setting *setting, const char *text, uint
 	return err;
 }
 
-static bool add_to_list(const struct ry_setting *setting, const char *item, uint64_t *bits)
-{
-	for (unsigned i = 0; word_for(setting, i); i++) {
-		if (ry_is_word(item, word_for(setting, i))) {
-			*bits |= UINT64_C(1) << i;
-			return true;
-		}
-	}
-	return false;
-}
-
-static bool parse_list(const struct ry_setting *setting, const char *text, uint64_t *bits)
-{
-	static const char separators[] = ", \t\r\n\"'";
-	bool on;
-	*bits = 0;
-	if (ry_is_word(text, "none") || (ry_parse_bool(text, &on) == 0 && !on))
-		return true;
-	for (; *(text += strspn(text, separators)); text += strcspn(text, separators)) {
-		char item[RY_SETTING_TEXT_MAX];
-		(void)snprintf(item, sizeof(item), "%.*s", (int)strcspn(text, separators), text);
-		if (!add_to_list(setting, item, bits))
-			return false;
-	}
-	return true;
-}
-
-static void format_list(const struct ry_setting *setting, uint64_t bits,
-			char text[static RY_SETTING_TEXT_MAX])
-{
-	(void)snprintf(text, RY_SETTING_TEXT_MAX, "%s", bits ? "" : "none");
-	for (unsigned i = 0; word_for(setting, i); i++) {
-		size_t used = strlen(text);
-		if (bits >> i & 1)
-			(void)snprintf(text + used, RY_SETTING_TEXT_MAX - used, "%s%s",
-				       used ? "," : "", word_for(setting, i));
-	}
-}
-
 static bool parse(const struct ry_setting *setting, const char *text, uint64_t *value)
 {
 	*value = setting->fallback;
 	if (ry_is_word(text, "") || ry_is_word(text, "auto") || ry_is_word(text, "default"))
 		return true;
-	if (setting->kind == RY_SETTING_LIST)
-		return parse_list(setting, text, value);
+	if (setting->kind == RY_SETTING_DEMANDS)
+		return ry_demands_parse(text, value);
+	if (is_text(setting)) {
+		*value = !word_for(setting, 0) || !ry_is_word(text, word_for(setting, 0));
+		return true;
+	}
 	for (*value = 0; word_for(setting, *value); ++*value)
 		if (ry_is_word(text, word_for(setting, *value)))
 			return true;
@@ -116,12 +87,11 @@ static bool parse(const struct ry_setting *setting, const char *text, uint64_t *
 }
 
 /* The first entry counts, as with getenv. */
-static const char *text_of(const struct ry_setting *setting, char *const *environment)
+const char *ry_variable_text(const char *name, char *const *environment)
 {
-	size_t length = strlen(setting->name);
+	size_t length = strlen(name);
 	for (; environment && *environment; environment++)
-		if (strncmp(*environment, setting->name, length) == 0 &&
-		    (*environment)[length] == '=')
+		if (strncmp(*environment, name, length) == 0 && (*environment)[length] == '=')
 			return *environment + length + 1;
 	return "";
 }
@@ -129,10 +99,24 @@ static const char *text_of(const struct ry_setting *setting, char *const *enviro
 int ry_setting_find(const struct ry_setting *setting, char *const *environment, uint64_t *value)
 {
 	uint64_t parsed;
-	if (!parse(setting, text_of(setting, environment), &parsed))
+	if (!ry_alias_find(setting, environment, &parsed) &&
+	    !parse(setting, ry_variable_text(setting->name, environment), &parsed))
 		return -EINVAL;
 	*value = parsed;
 	return 0;
+}
+
+bool ry_setting_text(const char *name, char *const *environment, char *text, size_t size)
+{
+	const struct ry_setting *setting = ry_settings_table;
+	while (setting->name && strcmp(setting->name, name) != 0)
+		setting++;
+	uint64_t value;
+	if (!setting->name || !is_text(setting) || ry_setting_find(setting, environment, &value) ||
+	    value != 1)
+		return false;
+	ry_trim(ry_variable_text(name, environment), text, size);
+	return true;
 }
 
 static void format_number(const struct ry_setting *setting, uint64_t number,
@@ -149,8 +133,10 @@ static void format_number(const struct ry_setting *setting, uint64_t number,
 void ry_setting_format(const struct ry_setting *setting, uint64_t value,
 		       char text[static RY_SETTING_TEXT_MAX])
 {
-	if (setting->kind == RY_SETTING_LIST)
-		format_list(setting, value, text);
+	if (setting->kind == RY_SETTING_DEMANDS)
+		ry_demands_format(value, text, RY_SETTING_TEXT_MAX);
+	else if (is_text(setting) && value == 1)
+		(void)snprintf(text, RY_SETTING_TEXT_MAX, "set");
 	else if (word_for(setting, value))
 		(void)snprintf(text, RY_SETTING_TEXT_MAX, "%s", word_for(setting, value));
 	else
@@ -178,11 +164,18 @@ static void describe_range(const struct ry_setting *setting, char text[static RY
 
 void ry_setting_describe(const struct ry_setting *setting, char text[static RY_SETTING_TEXT_MAX])
 {
-	if (setting->kind == RY_SETTING_LIST) {
-		char all[RY_SETTING_TEXT_MAX];
-		format_list(setting, UINT64_MAX, all);
+	if (setting->kind == RY_SETTING_DEMANDS) {
+		ry_demands_describe(text, RY_SETTING_TEXT_MAX);
+		return;
+	}
+	if (setting->kind == RY_SETTING_NAMES) {
 		(void)snprintf(text, RY_SETTING_TEXT_MAX,
-			       "none, or any of these, joined by commas: %.100s", all);
+			       "auto, or the beginnings of names, joined by commas; whole names "
+			       "after =, and all others after ^ or ^=");
+		return;
+	}
+	if (setting->kind == RY_SETTING_FOLDER) {
+		(void)snprintf(text, RY_SETTING_TEXT_MAX, "none or the path of a folder");
 		return;
 	}
 	const char *choices[RY_SETTING_WORDS_MAX + 2];
@@ -249,7 +242,7 @@ int ry_settings_read(struct ry_settings *settings, char *const *environment)
 		char accepted[RY_SETTING_TEXT_MAX];
 		ry_setting_describe(setting, accepted);
 		RY_WARN("%s cannot be '%.80s': it accepts %s.", setting->name,
-			text_of(setting, environment), accepted);
+			ry_variable_text(setting->name, environment), accepted);
 		err = -EINVAL;
 	}
 	for (; environment && *environment; environment++)

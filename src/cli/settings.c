@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/aliases.h"
 #include "base/log.h"
 #include "base/settings.h"
 #include "base/spelling.h"
@@ -18,7 +19,7 @@
 	"A bad value makes the plugin fail to start, with a message that says what is accepted.\n" \
 	"An unknown name that starts with RAILYARD_ draws a warning.\n"
 #define SYNTAX \
-	"Letter case does not matter, nor do spaces or quotes around a value.\n" \
+	"Letter case matters only in names and paths. Spaces or quotes around a value do not.\n" \
 	"A size is written as 65536, 0x10000, 64K, 64KB, 64KiB or 1.5M; K is always 1024.\n" \
 	"A time is written as 200us, 1ms, 30s, 2m or 1h, and is rounded up to the setting's unit.\n" \
 	"Yes is also true, on or 1, and no is also false, off or 0.\n" \
@@ -43,6 +44,8 @@ static bool fill_row(struct row *row, size_t index)
 	row->help = setting->help;
 	row->valid = ry_setting_find(setting, environ, &value) == 0;
 	ry_setting_format(setting, value, row->value);
+	if (ry_setting_text(setting->name, environ, row->value, sizeof(row->value)))
+		ry_make_printable(row->value);
 	ry_setting_format(setting, setting->fallback, row->fallback);
 	ry_setting_describe(setting, row->accepted);
 	return true;
@@ -51,6 +54,7 @@ static bool fill_row(struct row *row, size_t index)
 static int check_environment(void)
 {
 	(void)fflush(stdout); /* Complaints come last, where they are seen. */
+	ry_aliases_log(environ);
 	struct ry_settings settings;
 	return ry_settings_read(&settings, environ) ? EXIT_FAILURE : EXIT_SUCCESS;
 }
@@ -96,7 +100,9 @@ static int print_markdown(void)
 	struct row row;
 	for (size_t i = 0; fill_row(&row, i); i++)
 		printf("| `%s` | %s | %s | %s |\n", row.name, row.fallback, row.accepted, row.help);
-	printf("\n## Writing values\n\n" SYNTAX);
+	printf("\n## Writing values\n\n" SYNTAX
+	       "\n[platforms.md](platforms.md#which-nics-are-used) has more on choosing NICs, and\n"
+	       "[migrating.md](migrating.md) the `OFI_NCCL_*` variables that stand in for settings.\n");
 	return EXIT_SUCCESS;
 }
 

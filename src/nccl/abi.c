@@ -4,6 +4,9 @@
 #include "nccl/memory.h"
 #include "nccl/plugin.h"
 
+#include <stdlib.h>
+#include <strings.h>
+
 #define EXPORTED __attribute__((visibility("default")))
 
 static ry_nccl_result init_v6(ry_nccl_logger logger)
@@ -254,3 +257,15 @@ EXPORTED struct ry_nccl_net_v12 ncclNetPlugin_v12 = {
 	.make_virtual_device = fuse_v12,
 	.finalize = ry_nccl_finalize,
 };
+
+/* NCCL passes over a plugin whose name is not NCCL_NET, and scripts have aws-ofi-nccl's there. */
+__attribute__((constructor)) static void answer_to_wanted_name(void)
+{
+	static const char *const names[] = { "Libfabric", "OFI", "AWS Libfabric" };
+	const char *wanted = getenv("NCCL_NET");
+	for (size_t i = 0; wanted && i < sizeof(names) / sizeof(*names); i++)
+		if (!strcasecmp(wanted, names[i]))
+			ncclNetPlugin_v6.name = ncclNetPlugin_v7.name = ncclNetPlugin_v8.name =
+				ncclNetPlugin_v9.name = ncclNetPlugin_v10.name =
+					ncclNetPlugin_v11.name = ncclNetPlugin_v12.name = names[i];
+}

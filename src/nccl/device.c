@@ -49,7 +49,7 @@ const char *ry_device_fuse(const struct ry_device *devices,
 	}
 	/* NCCL takes two devices of one name for the same. */
 	if (members->count == 1)
-		(void)snprintf(fused.name, sizeof(fused.name), "%.*s+", RY_DEVICE_NAME_MAX - 2,
+		(void)snprintf(fused.name, sizeof(fused.name), "%.*s+", RY_NCCL_NAME_MAX - 2,
 			       devices[members->devices[0]].name);
 	*out = fused;
 	return NULL;

@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 #include "engine/selftest.h"
-#include "nccl/device.h"
+#include "nccl/arrange.h"
 #include "nccl/memory.h"
 #include "nccl/protocols.h"
 
@@ -26,7 +26,7 @@ static bool fused_in_doubt;
 
 /* NCCL keeps these pointers for as long as it likes, even across another init. */
 static struct {
-	char name[RY_DEVICE_NAME_MAX];
+	char name[RY_NCCL_NAME_MAX];
 	char pci_path[512];
 } strings[MAX_DEVICES];
 
@@ -48,33 +48,6 @@ const struct ry_nic_list *ry_devices_nics(void)
 	return &list;
 }
 
-static const struct ry_nic *standby_for(unsigned nic)
-{
-	for (unsigned step = 1; step < list.count; step++) {
-		const struct ry_nic *other = &list.nics[(nic + step) % list.count];
-		if (ry_nics_are_alike(&list.nics[nic], other))
-			return other;
-	}
-	return NULL;
-}
-
-static int arrange(void)
-{
-	for (unsigned i = 0; i < list.count; i++) {
-		devices[i] = (struct ry_device){
-			.rails = { &list.nics[i] },
-			.rail_count = 1,
-			.standby = standby_for(i),
-			.pci_path = list.nics[i].pci_path,
-			.rail_id = RY_NCCL_ID_UNDEFINED,
-			.plane_id = RY_NCCL_ID_UNDEFINED,
-			.members = { .count = 1, .devices = { (int)i } },
-		};
-		(void)snprintf(devices[i].name, sizeof(devices[i].name), "%s", list.nics[i].name);
-	}
-	return (int)list.count;
-}
-
 static void fuse_again(int new_physical_count)
 {
 	int old_count = new_physical_count == physical_count ? count : 0;
@@ -85,17 +58,51 @@ static void fuse_again(int new_physical_count)
 	fused_in_doubt = true;
 }
 
+static int forgo_dmabuf(bool gpudirect_required)
+{
+	const char *deprived = NULL;
+	for (struct ry_nic *nic = list.nics; nic < list.nics + list.count; nic++) {
+		if (nic->traits.dmabuf && !nic->traits.gpu_memory) {
+			ry_nic_disable_gpu(nic);
+			deprived = nic->name;
+		}
+		nic->traits.dmabuf = false;
+	}
+	if (deprived)
+		RY_WARN("no GPUDirect on %s%s: it works only through dma-buf, which RAILYARD_DMABUF or "
+			"OFI_NCCL_DISABLE_DMABUF turns off. Unset that, or load nvidia-peermem.",
+			deprived,
+			gpudirect_required ? ", though RAILYARD_REQUIRE asks for it" : "");
+	return deprived && gpudirect_required ? -ENODEV : 0;
+}
+
+static void log_devices(void)
+{
+	for (int i = 0; i < physical_count && list.count > 1; i++) {
+		const struct ry_device *device = &devices[i];
+		RY_INFO("device %d is %s (PCI %s, NUMA node %d)%s%s", i, device->name,
+			device->pci_path ? basename(device->pci_path) : "none",
+			device->rails[0]->numa_node, device->standby ? ", with standby " : "",
+			device->standby ? device->standby->name : "");
+	}
+}
+
 int ry_devices_examine(const struct ry_settings *settings)
 {
 	int error = ry_selftest_bulk(&list, settings);
 	if (!error)
 		error = ry_selftest_gpu(&list, settings);
-	if (!error)
-		error = ry_protocols_settle(&list, &ll128);
-	if (!error)
-		fuse_again(arrange());
+	if (!error && !settings->dmabuf)
+		error = forgo_dmabuf(settings->require & RY_REQUIRE_GPUDIRECT);
+	if (error)
+		return error;
+	int arranged = ry_arrange(&list, devices);
+	if (arranged < 0)
+		return arranged;
+	fuse_again(arranged);
+	log_devices();
 	ry_memory_adopt(&list);
-	return error;
+	return ry_protocols_settle(&list, &ll128);
 }
 
 void ry_devices_clear(void)

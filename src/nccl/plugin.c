@@ -1,21 +1,18 @@
 #include "nccl/plugin.h"
 
-#include "base/environment.h"
 #include "base/list.h"
 #include "base/log.h"
-#include "base/numa.h"
 #include "base/system.h"
 #include "config.h"
 #include "nccl/devices.h"
 #include "nccl/memory.h"
+#include "nccl/start.h"
 #include "nccl/tenancy.h"
-#include "topo/platform.h"
 
 #include <errno.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 struct ry_context {
 	struct ry_list link;
@@ -72,32 +69,14 @@ static void announce(void)
 		plan.immediate ? "immediate" : "notice", ry_memory_describe());
 }
 
-static int discover_with_defaults(void)
-{
-	struct ry_platform platform;
-	ry_platform_read(&platform, "/sys");
-	int error = ry_platform_prepare(&platform);
-	if (!error)
-		error = ry_devices_discover();
-	return error ? error : ry_platform_settle(&platform, ry_devices_nics()->nics->provider);
-}
-
 static int start(void)
 {
 	ry_host_read(&host);
-	ry_numa_survey("/sys");
 	process_ranks = 1;
-	int error = ry_settings_read(&settings, environ) ? -EDOM : discover_with_defaults();
-	if (!error)
-		error = ry_devices_examine(&settings);
+	int error = ry_start(&settings);
 	started = !error;
-	if (started) {
+	if (started)
 		announce();
-		return 0;
-	}
-	ry_devices_clear();
-	/* NCCL goes on with another network, which our defaults were not made for. */
-	(void)ry_environment_withdraw_all();
 	return error;
 }
 
@@ -155,6 +134,8 @@ int ry_plugin_properties(int device, struct ry_nccl_properties_v12 *properties)
 {
 	pthread_mutex_lock(&lock);
 	int error = ry_devices_properties(device, properties);
+	if (!error && settings.latency != RY_AUTO)
+		properties->latency_us = (float)settings.latency;
 	pthread_mutex_unlock(&lock);
 	return error;
 }

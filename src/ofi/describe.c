@@ -5,6 +5,7 @@
 #include "ofi/quirks.h"
 
 #include <fnmatch.h>
+#include <glob.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -46,9 +47,33 @@ static const char *device_name(const struct fi_info *offer)
 	return device && device->name ? device->name : offer->domain_attr->name;
 }
 
+/* A VLAN is where the one interface beneath it is. */
+static char *find_interface(const char *sysfs, const char *name)
+{
+	char link[PATH_MAX];
+	char *path =
+		class_path(link, sysfs, "net", name, "device") ? resolve_pci_device(link) : NULL;
+	glob_t lower = { 0 };
+	if (!path && class_path(link, sysfs, "net", name, "lower_*/device") &&
+	    !glob(link, GLOB_NOSORT, NULL, &lower) && lower.gl_pathc == 1)
+		path = resolve_pci_device(lower.gl_pathv[0]);
+	globfree(&lower);
+	return path;
+}
+
+/* A software RDMA device is where its network interface is. */
+static char *find_by_interface(const char *sysfs, const char *name)
+{
+	char link[PATH_MAX];
+	char parent[RY_NIC_NAME_MAX];
+	bool has_parent = class_path(link, sysfs, "infiniband", name, "parent") &&
+			  ry_read_line(parent, sizeof(parent), "%s", link);
+	return find_interface(sysfs, has_parent ? parent : name);
+}
+
 static char *find_pci_path(const struct fi_info *offer, const char *sysfs)
 {
-	static const char *const classes[] = { "net", "infiniband", "cxi" };
+	static const char *const classes[] = { "infiniband", "cxi" };
 	const struct fi_bus_attr *bus = offer->nic ? offer->nic->bus_attr : NULL;
 	char link[PATH_MAX];
 	char *path = NULL;
@@ -61,7 +86,21 @@ static char *find_pci_path(const struct fi_info *offer, const char *sysfs)
 	for (size_t i = 0; !path && i < sizeof(classes) / sizeof(*classes); i++)
 		if (class_path(link, sysfs, classes[i], device_name(offer), "device"))
 			path = resolve_pci_device(link);
-	return path;
+	return path ? path : find_by_interface(sysfs, device_name(offer));
+}
+
+/* libfabric describes an adapter by the first of its ports that is active. */
+unsigned ry_offer_port(const struct fi_info *offer, const char *sysfs)
+{
+	char ports[PATH_MAX];
+	char state[32];
+	if (!class_path(ports, sysfs, "infiniband", device_name(offer), "ports"))
+		return 1;
+	for (unsigned port = 1; ry_read_line(state, sizeof(state), "%s/%u/state", ports, port);
+	     port++)
+		if (strstr(state, "ACTIVE"))
+			return port;
+	return 1;
 }
 
 static int find_numa_node(const char *pci_path)
@@ -85,8 +124,8 @@ static unsigned find_speed(const struct fi_info *offer, const char *sysfs)
 	if (class_path(path, sysfs, "net", device_name(offer), "speed") &&
 	    ry_read_line(line, sizeof(line), "%s", path))
 		mbps = strtoll(line, NULL, 10);
-	else if (class_path(path, sysfs, "infiniband", device_name(offer), "ports/1/rate") &&
-		 ry_read_line(line, sizeof(line), "%s", path))
+	else if (class_path(path, sysfs, "infiniband", device_name(offer), "ports") &&
+		 ry_read_line(line, sizeof(line), "%s/%u/rate", path, ry_offer_port(offer, sysfs)))
 		mbps = 1000LL * (int)strtol(line, NULL, 10); /* "100 Gb/sec (4X EDR)" */
 	return mbps > 0 && mbps < INT_MAX ? (unsigned)mbps : UNKNOWN_SPEED_MBPS;
 }
@@ -184,7 +223,7 @@ void ry_nic_describe(struct ry_nic *nic, const struct fi_info *offer, uint32_t v
 	(void)snprintf(nic->provider, sizeof(nic->provider), "%s", offer->fabric_attr->prov_name);
 	nic->pci_path = find_pci_path(offer, sysfs);
 	nic->numa_node = find_numa_node(nic->pci_path);
-	nic->port = 1;
+	nic->port = ry_offer_port(offer, sysfs);
 	nic->guid = find_guid(nic, offer, sysfs, earlier);
 	nic->dialect = find_dialect(offer, quirks);
 	nic->speed_mbps = find_speed(offer, sysfs);

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define SPACES " \t\r\n"
+#define SPACES " \t\r\n\"'"
 #define SEPARATORS "," SPACES
 
 static bool skip_mark(const char **text, char mark)

@@ -1,7 +1,10 @@
 #include "ofi/nic.h"
 
+#include "base/aliases.h"
 #include "base/log.h"
+#include "base/parse.h"
 #include "base/system.h"
+#include "base/text.h"
 #include "ofi/describe.h"
 #include "ofi/internal.h"
 #include "ofi/offers.h"
@@ -12,27 +15,55 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#define SYSFS "/sys"
+#define WISHES_MAX 340
+
 void ry_fabric_version(unsigned *major, unsigned *minor)
 {
 	*major = FI_MAJOR(fi_version());
 	*minor = FI_MINOR(fi_version());
 }
 
-static struct ry_interface_filter read_filter(void)
+static int read_family(void)
 {
-	struct ry_interface_filter filter = { ry_name_list_parse(getenv("NCCL_SOCKET_IFNAME")),
-					      AF_UNSPEC };
 	const char *text = getenv("NCCL_SOCKET_FAMILY");
 	char family[16];
 	if (!text || sscanf(text, "%15s", family) != 1)
-		return filter;
+		return AF_UNSPEC;
 	if (!strcasecmp(family, "AF_INET"))
-		filter.family = AF_INET;
-	else if (!strcasecmp(family, "AF_INET6"))
-		filter.family = AF_INET6;
-	else /* NCCL runs on with such a value, so a job that worked must not stop here. */
-		RY_WARN("ignoring NCCL_SOCKET_FAMILY=%s: it accepts AF_INET or AF_INET6", text);
+		return AF_INET;
+	if (!strcasecmp(family, "AF_INET6"))
+		return AF_INET6;
+	/* NCCL runs on with such a value, so a job that worked must not stop here. */
+	RY_WARN("ignoring NCCL_SOCKET_FAMILY=%s: it accepts AF_INET or AF_INET6", text);
+	return AF_UNSPEC;
+}
+
+static int port_of(const struct fi_info *offer)
+{
+	return (int)ry_offer_port(offer, SYSFS);
+}
+
+static struct ry_interface_filter read_lists(void)
+{
+	const char *rails = getenv("RAILYARD_RAILS");
+	if (rails && (ry_is_word(rails, "auto") || ry_is_word(rails, "default")))
+		rails = NULL;
+	struct ry_interface_filter filter = {
+		.names = ry_name_list_parse(getenv("NCCL_SOCKET_IFNAME")),
+		.shunned = ry_name_list_parse(getenv(RY_ALIAS_OF_EXCLUDED_INTERFACES)),
+		.adapters = ry_name_list_parse(getenv("NCCL_IB_HCA")),
+		.rails = ry_name_list_parse(rails),
+		.port_of = port_of,
+	};
+	filter.shunned.excludes = filter.shunned.exact = true;
 	return filter;
+}
+
+bool ry_nic_is_wanted(const char *device, bool verbs)
+{
+	struct ry_interface_filter filter = read_lists();
+	return ry_filter_takes_device(&filter, device, RY_ANY_PORT, verbs);
 }
 
 static void warn_of_no_offer(int error)
@@ -57,36 +88,55 @@ static void warn_of_no_offer(int error)
 static bool is_first_mention(const struct fi_info *first, const struct fi_info *offer)
 {
 	for (; first != offer; first = first->next)
-		if (ry_offer_is_like(first, offer) && first->addr_format == offer->addr_format &&
+		if (ry_offer_is_like(first, offer) &&
+		    (first->addr_format == offer->addr_format ||
+		     !ry_quirks_of(offer)->ip_interfaces) &&
 		    !strcmp(first->domain_attr->name, offer->domain_attr->name))
 			return false;
 	return true;
 }
 
+static void quote(char wishes[static WISHES_MAX], bool applies, const char *variable)
+{
+	if (applies)
+		ry_text_add(wishes, WISHES_MAX, " and ", "%s=%.70s", variable, getenv(variable));
+}
+
+static void quote_wishes(char wishes[static WISHES_MAX], const struct fi_info *first,
+			 const struct ry_interface_filter *filter)
+{
+	bool interfaces = ry_quirks_of(first)->ip_interfaces;
+	quote(wishes, filter->rails.entries, "RAILYARD_RAILS");
+	if (!filter->rails.entries || filter->rails.excludes) {
+		quote(wishes, interfaces && filter->names.entries, "NCCL_SOCKET_IFNAME");
+		quote(wishes, interfaces && filter->shunned.entries,
+		      RY_ALIAS_OF_EXCLUDED_INTERFACES);
+		quote(wishes, !interfaces && filter->adapters.entries, "NCCL_IB_HCA");
+	}
+	quote(wishes, interfaces && filter->family != AF_UNSPEC, "NCCL_SOCKET_FAMILY");
+}
+
 static void warn_of_no_match(const struct fi_info *first, const struct ry_interface_filter *filter)
 {
-	const char *provider = first->fabric_attr->prov_name;
-	char present[600] = "";
-	size_t used = 0;
-	for (const struct fi_info *offer = first; offer && used < sizeof(present);
-	     offer = offer->next)
-		if (ry_offer_is_like(offer, first) && is_first_mention(first, offer))
-			used += (size_t)snprintf(present + used, sizeof(present) - used,
-						 "%s%s (IPv%d)", used ? ", " : "",
-						 offer->domain_attr->name,
-						 offer->addr_format == FI_SOCKADDR_IN6 ? 6 : 4);
-	bool names = filter->names.entries;
-	bool family = filter->family != AF_UNSPEC;
-	RY_WARN("no network interface matches%s%.100s%s%.20s. Provider %s has %s.",
-		names ? " NCCL_SOCKET_IFNAME=" : "", names ? getenv("NCCL_SOCKET_IFNAME") : "",
-		family ? " NCCL_SOCKET_FAMILY=" : "", family ? getenv("NCCL_SOCKET_FAMILY") : "",
-		provider, present);
+	bool interfaces = ry_quirks_of(first)->ip_interfaces;
+	char present[360] = "", wishes[WISHES_MAX] = "";
+	for (const struct fi_info *offer = first; offer; offer = offer->next) {
+		if (!ry_offer_is_like(offer, first) || !is_first_mention(first, offer))
+			continue;
+		const char *family = offer->addr_format == FI_SOCKADDR_IN6 ? " (IPv6)" : " (IPv4)";
+		ry_text_add(present, sizeof(present), ", ", "%s%s", offer->domain_attr->name,
+			    interfaces ? family : "");
+	}
+	quote_wishes(wishes, first, filter);
+	RY_WARN("no %s matches %s. Provider %s has %s. Name one of those%s.",
+		interfaces ? "network interface" : "NIC", wishes, first->fabric_attr->prov_name,
+		present, interfaces ? "" : ", or choose another provider with FI_PROVIDER");
 }
 
 static int add_nic(struct ry_nic_list *list, const struct fi_info *offer)
 {
 	struct ry_nic *nic = &list->nics[list->count];
-	ry_nic_describe(nic, offer, fi_version(), "/sys", list);
+	ry_nic_describe(nic, offer, fi_version(), SYSFS, list);
 	list->count++;
 	nic->fabric = ry_allocate(sizeof(*nic->fabric));
 	if (!nic->fabric)
@@ -99,7 +149,8 @@ static int add_nic(struct ry_nic_list *list, const struct fi_info *offer)
 static int list_nics(struct ry_nic_list *out, const struct fi_info *offers)
 {
 	const struct fi_info *first = ry_select_provider(offers);
-	struct ry_interface_filter filter = read_filter();
+	struct ry_interface_filter filter = read_lists();
+	filter.family = read_family();
 	struct ry_selection selection;
 	ry_select_nics(first, &filter, &selection);
 	if (!selection.count) {

@@ -3,8 +3,12 @@
 #include "ofi/nic.h"
 #include "ofi/quirks.h"
 
+#include <limits.h>
 #include <netinet/in.h>
+#include <stdio.h>
 #include <string.h>
+
+#define EFA_SUFFIX "-rdm"
 
 /* Only interfaces of the best kind present are used. The order is NCCL's, plus link-local. */
 enum interface_kind {
@@ -90,17 +94,55 @@ static bool is_docker_bridge(const char *name)
 	       (starts_with(name, "br-") && strspn(name + 3, "0123456789abcdef") == 12);
 }
 
+static bool includes(const struct ry_name_list *list)
+{
+	return list->entries && !list->excludes;
+}
+
+/* efa calls the domain of device rdmap0s0 "rdmap0s0-rdm", and people know it by either name. */
+static bool takes_device(const struct ry_name_list *list, const char *name, int port)
+{
+	char stem[RY_NIC_NAME_MAX], domain[RY_NIC_NAME_MAX + sizeof(EFA_SUFFIX)];
+	const char *suffix = strstr(name, EFA_SUFFIX);
+	(void)snprintf(stem, sizeof(stem), "%.*s", suffix ? (int)(suffix - name) : INT_MAX, name);
+	(void)snprintf(domain, sizeof(domain), "%s" EFA_SUFFIX, stem);
+	bool by_stem = ry_name_list_takes(list, stem, port);
+	bool by_domain = ry_name_list_takes(list, domain, port);
+	return list->excludes ? by_stem && by_domain : by_stem || by_domain;
+}
+
+bool ry_filter_takes_device(const struct ry_interface_filter *filter, const char *name, int port,
+			    bool verbs)
+{
+	return takes_device(&filter->rails, name, port) &&
+	       (!verbs || includes(&filter->rails) || takes_device(&filter->adapters, name, port));
+}
+
+static enum interface_kind device_kind(const struct fi_info *offer,
+				       const struct ry_interface_filter *filter)
+{
+	int port = filter->port_of ? filter->port_of(offer) : RY_ANY_PORT;
+	bool verbs = starts_with(offer->fabric_attr->prov_name, "verbs");
+	return ry_filter_takes_device(filter, name_of(offer), port, verbs) ? KIND_WANTED
+									   : KIND_REFUSED;
+}
+
 static enum interface_kind interface_kind(const struct fi_info *offer,
 					  const struct ry_interface_filter *filter)
 {
 	if (!ry_quirks_of(offer)->ip_interfaces)
-		return KIND_WANTED;
+		return device_kind(offer, filter);
 	char name[RY_NIC_NAME_MAX] = "";
 	memcpy(name, name_of(offer), strcspn(name_of(offer), ":"));
-	if (!ry_name_list_takes(&filter->names, name, RY_ANY_PORT) ||
+	if (!ry_name_list_takes(&filter->rails, name, RY_ANY_PORT) ||
 	    (filter->family != AF_UNSPEC && filter->family != family_of(offer)))
 		return KIND_REFUSED;
-	if (filter->names.entries && !filter->names.excludes)
+	if (includes(&filter->rails))
+		return KIND_WANTED;
+	if (!ry_name_list_takes(&filter->names, name, RY_ANY_PORT) ||
+	    !ry_name_list_takes(&filter->shunned, name, RY_ANY_PORT))
+		return KIND_REFUSED;
+	if (includes(&filter->names))
 		return KIND_WANTED;
 
 	/* "^docker" says what to avoid. It does not ask for loopback as a rail beside eth0. */

@@ -101,8 +101,8 @@ static const struct {
 START_TEST(one_offer_per_nic_of_the_best_provider)
 {
 	struct fi_info *offers = make_offers(stories[_i].offers);
-	struct ry_interface_filter filter = { ry_name_list_parse(stories[_i].ifname),
-					      stories[_i].family };
+	struct ry_interface_filter filter = { .names = ry_name_list_parse(stories[_i].ifname),
+					      .family = stories[_i].family };
 	struct ry_selection selection;
 	ry_select_nics(ry_select_provider(offers), &filter, &selection);
 

@@ -1,0 +1,9 @@
+/* start.h: all that the first init does, from the environment to the devices.
+ * Threads: the plugin's lock guards it. No engine may be open. */
+#pragma once
+
+#include "base/settings.h"
+
+/* Returns 0, or -errno after one warning that gives the cause, the remedy and what NCCL does next.
+ * There are then no devices, and no defaults in the environment. */
+int ry_start(struct ry_settings *settings);

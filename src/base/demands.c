@@ -1,0 +1,117 @@
+#include "base/demands.h"
+
+#include "base/parse.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define PROVIDER_SHIFT 8
+#define RAILS_SHIFT 16
+#define FIELD 0xff
+#define MOST_RAILS 64
+#define SPACES " \t\r\n\"'"
+
+/* A fixed list, so that a misspelt word is an error before any job waits in a queue for it. */
+static const char *const providers[] = { NULL,	"efa", "cxi", "opx", "verbs",  "psm3",
+					 "tcp", "shm", "ucx", "udp", "sockets" };
+#define PROVIDERS (sizeof(providers) / sizeof(*providers))
+
+/* 0 for one that is not listed. */
+static unsigned provider_number(const char *provider)
+{
+	char core[32];
+	(void)snprintf(core, sizeof(core), "%.*s", (int)strcspn(provider, ";"), provider);
+	const char *name = ry_is_word(core, "net") ? "tcp" : core; /* libfabric 1.17's name */
+	for (unsigned i = 1; i < PROVIDERS; i++)
+		if (ry_is_word(name, providers[i]))
+			return i;
+	return 0;
+}
+
+/* Two different demands of one kind are a mistake. */
+static bool set_field(uint64_t *demands, unsigned shift, uint64_t value)
+{
+	uint64_t earlier = *demands >> shift & FIELD;
+	*demands |= value << shift;
+	return value && (!earlier || earlier == value);
+}
+
+static bool add_demand(uint64_t *demands, const char *key, const char *value)
+{
+	uint64_t rails;
+	if (!value && ry_is_word(key, "gpudirect")) {
+		*demands |= RY_REQUIRE_GPUDIRECT;
+		return true;
+	}
+	if (!value || ry_is_word(key, "provider"))
+		return set_field(demands, PROVIDER_SHIFT, provider_number(value ? value : key));
+	return ry_is_word(key, "rails") && !ry_parse_count(value, &rails) && rails <= MOST_RAILS &&
+	       set_field(demands, RAILS_SHIFT, rails);
+}
+
+static void take_word(const char **text, char *word, size_t size)
+{
+	size_t length = strcspn(*text, ",=>:" SPACES);
+	(void)snprintf(word, size, "%.*s", (int)length, *text);
+	*text += length;
+	*text += strspn(*text, SPACES);
+}
+
+bool ry_demands_parse(const char *text, uint64_t *demands)
+{
+	bool on;
+	*demands = 0;
+	if (ry_is_word(text, "none") || (ry_parse_bool(text, &on) == 0 && !on))
+		return true;
+	while (*(text += strspn(text, "," SPACES))) {
+		char key[32], value[32];
+		take_word(&text, key, sizeof(key));
+		size_t sign = strncmp(text, ">=", 2) ? *text == '=' || *text == ':' : 2;
+		if (sign) {
+			text += sign + strspn(text + sign, SPACES);
+			take_word(&text, value, sizeof(value));
+		}
+		if (!add_demand(demands, key, sign ? value : NULL))
+			return false;
+	}
+	return true;
+}
+
+const char *ry_demanded_provider(uint64_t demands)
+{
+	return providers[(demands >> PROVIDER_SHIFT & FIELD) % PROVIDERS];
+}
+
+unsigned ry_demanded_rails(uint64_t demands)
+{
+	return demands >> RAILS_SHIFT & FIELD;
+}
+
+bool ry_demands_allow(uint64_t demands, const char *provider)
+{
+	const char *demanded = ry_demanded_provider(demands);
+	return !demanded || demanded == providers[provider_number(provider)];
+}
+
+void ry_demands_format(uint64_t demands, char *text, size_t size)
+{
+	const char *provider = ry_demanded_provider(demands);
+	char rails[16] = "", all[64];
+	if (ry_demanded_rails(demands))
+		(void)snprintf(rails, sizeof(rails), ",rails=%u", ry_demanded_rails(demands));
+	(void)snprintf(all, sizeof(all), "%s%s%s%s",
+		       demands & RY_REQUIRE_GPUDIRECT ? ",gpudirect" : "",
+		       provider ? ",provider=" : "", provider ? provider : "", rails);
+	(void)snprintf(text, size, "%s", *all ? all + 1 : "none");
+}
+
+void ry_demands_describe(char *text, size_t size)
+{
+	size_t at = (size_t)snprintf(text, size,
+				     "none, or any of these, joined by commas: gpudirect, "
+				     "rails=N (1 to %d), provider=NAME (",
+				     MOST_RAILS);
+	for (unsigned i = 1; i < PROVIDERS && at < size; i++)
+		at += (size_t)snprintf(text + at, size - at, "%s%s", providers[i],
+				       i + 1 < PROVIDERS ? ", " : ")");
+}

@@ -1,0 +1,123 @@
+#include "nccl/fitness.h"
+
+#include "base/demands.h"
+#include "base/file.h"
+#include "base/text.h"
+
+#include <glob.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define NAMES_MAX 160
+
+bool ry_demands_are_unmet(uint64_t demands, const struct ry_nic_list *list,
+			  char finding[static RY_FINDING_MAX])
+{
+	const char *provider = list->nics[0].provider, *filter = getenv("FI_PROVIDER");
+	if (!ry_demands_allow(demands, provider)) {
+		const char *demanded = ry_demanded_provider(demands);
+		(void)snprintf(
+			finding, RY_FINDING_MAX,
+			"RAILYARD_REQUIRE asks for provider %s, but the best that libfabric "
+			"offers%s%.60s is %s. Check that `fi_info -p %s` lists your NICs, and "
+			"set FI_PROVIDER=%s.",
+			demanded, filter ? " under FI_PROVIDER=" : "", filter ? filter : "",
+			provider, demanded, demanded);
+		return true;
+	}
+	if (list->count >= ry_demanded_rails(demands))
+		return false;
+	char names[NAMES_MAX] = "";
+	for (unsigned i = 0; i < list->count; i++)
+		ry_text_add(names, sizeof(names), " ", "%s", list->nics[i].name);
+	(void)snprintf(
+		finding, RY_FINDING_MAX,
+		"RAILYARD_REQUIRE asks for %u rails, but provider %s has %u (%s). Check that "
+		"every link is up, and that RAILYARD_RAILS, NCCL_SOCKET_IFNAME and NCCL_IB_HCA "
+		"leave none out.",
+		ry_demanded_rails(demands), provider, list->count, names);
+	return true;
+}
+
+/* efa calls the domain of device rdmap0s0 "rdmap0s0-rdm". */
+static bool is_listed(const struct ry_nic_list *list, const char *device)
+{
+	size_t length = strlen(device);
+	for (const struct ry_nic *nic = list->nics; list->count && nic < list->nics + list->count;
+	     nic++)
+		if (!strncmp(nic->name, device, length) && strchr("-:", nic->name[length]))
+			return true;
+	return false;
+}
+
+static const char *provider_for(const char *folder)
+{
+	static const char *const drivers[][2] = { { "efa", "efa" }, { "hfi1", "opx" } };
+	char link[PATH_MAX], target[PATH_MAX] = "";
+	if (strstr(folder, "/class/cxi/"))
+		return "cxi";
+	(void)snprintf(link, sizeof(link), "%s/device/driver", folder);
+	const char *driver = readlink(link, target, sizeof(target) - 1) > 0 ? basename(target) : "";
+	for (size_t i = 0; i < sizeof(drivers) / sizeof(*drivers); i++)
+		if (!strcmp(driver, drivers[i][0]))
+			return drivers[i][1];
+	return "verbs";
+}
+
+static bool link_is_down(const char *folder)
+{
+	char state[32];
+	unsigned port = 1;
+	for (; ry_read_line(state, sizeof(state), "%s/ports/%u/state", folder, port); port++)
+		if (strstr(state, "ACTIVE"))
+			return false;
+	return port > 1;
+}
+
+/* `provider` is the one for the first NIC whose link is up, or NULL if there is none. */
+static void explain(char finding[static RY_FINDING_MAX], const char *names, const char *provider)
+{
+	const char *filter = getenv("FI_PROVIDER");
+	char remedy[200] = "Bring the links up";
+	if (provider && filter && !strcasestr(filter, provider) != (*filter == '^'))
+		(void)snprintf(remedy, sizeof(remedy),
+			       "FI_PROVIDER=%.40s rules out provider %s; unset it", filter,
+			       provider);
+	else if (provider)
+		(void)snprintf(remedy, sizeof(remedy),
+			       "See `FI_LOG_LEVEL=info fi_info -p %s`: libfabric must have that "
+			       "provider, and this process needs %s%s",
+			       provider, strcmp(provider, "cxi") ? "/dev/infiniband" : "/dev/cxi*",
+			       strcmp(provider, "verbs") ? "" : " and an IP address on each NIC");
+	(void)snprintf(finding, RY_FINDING_MAX,
+		       "sysfs has fabric NICs that libfabric does not offer: %s. %s.", names,
+		       remedy);
+}
+
+unsigned ry_find_unoffered_nics(const struct ry_nic_list *list, const char *sysfs,
+				char finding[static RY_FINDING_MAX])
+{
+	char pattern[PATH_MAX], names[NAMES_MAX] = "";
+	const char *provider = NULL;
+	unsigned count = 0;
+	glob_t folders = { 0 };
+	(void)snprintf(pattern, sizeof(pattern), "%s/class/{infiniband/*,cxi/cxi*}", sysfs);
+	(void)glob(pattern, GLOB_BRACE, NULL, &folders);
+	for (size_t i = 0; i < folders.gl_pathc; i++) {
+		const char *folder = folders.gl_pathv[i], *device = basename(folder);
+		bool verbs = !strcmp(provider_for(folder), "verbs"), down = link_is_down(folder);
+		if (is_listed(list, device) || !ry_nic_is_wanted(device, verbs))
+			continue;
+		ry_text_add(names, sizeof(names), ", ", "%s%s", device, down ? " (link down)" : "");
+		if (!provider && !down)
+			provider = provider_for(folder);
+		count++;
+	}
+	globfree(&folders);
+	if (count)
+		explain(finding, names, provider);
+	return count;
+}
