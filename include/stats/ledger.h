@@ -16,7 +16,8 @@ struct ry_ledger {
 	struct ry_list link;
 	unsigned capacity;	   /* in accounts */
 	unsigned dormant_accounts; /* those that an earlier engine left */
-	uint64_t ticked_at, complained_at;
+	bool traced;
+	uint64_t ticked_at;
 	uint64_t youngest_wait; /* the index of that, once the list is full */
 };
 

@@ -22,6 +22,10 @@ bool ry_wait_has_message(uint32_t reason); /* and so a size and a tag */
 /* Such as "node7 (process 4242)". */
 void ry_account_describe(const struct ry_account *account, char *text, size_t size);
 
+/* Such as "a send (8 bytes, tag 3) with node7 (process 4242), 950 ms for the peer to ...". */
+void ry_wait_describe(const struct ry_page *page, const struct ry_wait *wait, char *text,
+		      size_t size);
+
 /* The oldest few in a sentence for the log, those on the account `first` ahead of the others. Empty
  * if nothing waits. */
 void ry_waits_summarize(const struct ry_page *page, uint32_t first, char *text, size_t size);

@@ -2,7 +2,9 @@
 
 #include "base/log.h"
 #include "nccl/plugin.h"
+#include "nccl/profiler.h"
 #include "nccl/tenancy.h"
+#include "stats/ledger.h"
 
 #include <errno.h>
 
@@ -34,13 +36,21 @@ ry_nccl_result ry_nccl_devices(int *count)
 	return RY_NCCL_SUCCESS;
 }
 
+/* Whoever connects through NCCL's ABI is a job, which others may want to watch. */
+static int enter_engine(void *context, int device, int traffic_class, struct ry_engine **engine)
+{
+	ry_ledgers_publish();
+	ry_profiler_detect();
+	return ry_plugin_engine(context, device, traffic_class, engine);
+}
+
 ry_nccl_result ry_nccl_listen(void *context, int device, void *handle, void **listener)
 {
 	*listener = NULL;
 	if (!handle)
 		return ry_nccl_missing("listen", "handle");
 	struct ry_engine *engine;
-	int error = ry_plugin_engine(context, device, -1, &engine);
+	int error = enter_engine(context, device, -1, &engine);
 	if (error)
 		return ry_to_nccl(error);
 	error = ry_listen(engine, ry_plugin_owner(context), handle,
@@ -56,7 +66,7 @@ ry_nccl_result ry_nccl_connect(void *context, int device, int traffic_class, voi
 	if (!handle)
 		return ry_nccl_missing("connect", "handle");
 	struct ry_engine *engine;
-	int error = ry_plugin_engine(context, device, traffic_class, &engine);
+	int error = enter_engine(context, device, traffic_class, &engine);
 	if (error)
 		return ry_to_nccl(error);
 	error = ry_connect(engine, ry_plugin_owner(context), handle, (struct ry_comm **)comm);
@@ -72,32 +82,62 @@ ry_nccl_result ry_nccl_accept(void *listener, void **comm)
 	return ry_to_nccl(ry_accept(listener, (struct ry_comm **)comm));
 }
 
-ry_nccl_result ry_nccl_isend(void *comm, void *data, size_t size, int tag, void *region,
-			     void *profile, void **request)
+/* Kept out of line, so that the usual calls need no stack frame for these. */
+#define RARE __attribute__((cold, noinline))
+
+RARE static ry_nccl_result isend_rarely(void *comm, void *data, size_t size, int tag, void *region,
+					void *profile, void **request)
 {
-	(void)profile;
 	*request = NULL;
 	if (!comm)
 		return ry_nccl_missing("isend", "comm");
+	struct ry_request *send;
+	int error = ry_send(comm, data, size, tag, region, &send);
+	*request = ry_profiler_start(send, comm, true, 1, &size, &profile);
+	return ry_to_nccl(error);
+}
+
+ry_nccl_result ry_nccl_isend(void *comm, void *data, size_t size, int tag, void *region,
+			     void *profile, void **request)
+{
+	if (ry_profiled_or_null(comm))
+		return isend_rarely(comm, data, size, tag, region, profile, request);
 	return ry_to_nccl(ry_send(comm, data, size, tag, region, (struct ry_request **)request));
+}
+
+RARE static ry_nccl_result irecv_rarely(void *comm, int count, void **data, size_t *sizes,
+					int *tags, void **regions, void **profiles, void **request)
+{
+	*request = NULL;
+	if (!comm)
+		return ry_nccl_missing("irecv", "comm");
+	struct ry_request *receive;
+	int error = ry_receive(comm, count, data, sizes, tags, regions, &receive);
+	*request = ry_profiler_start(receive, comm, false, count, sizes, profiles);
+	return ry_to_nccl(error);
 }
 
 ry_nccl_result ry_nccl_irecv(void *comm, int count, void **data, size_t *sizes, int *tags,
 			     void **regions, void **profiles, void **request)
 {
-	(void)profiles;
-	*request = NULL;
-	if (!comm)
-		return ry_nccl_missing("irecv", "comm");
+	if (ry_profiled_or_null(comm))
+		return irecv_rarely(comm, count, data, sizes, tags, regions, profiles, request);
 	return ry_to_nccl(
 		ry_receive(comm, count, data, sizes, tags, regions, (struct ry_request **)request));
 }
 
-ry_nccl_result ry_nccl_test(void *request, int *done, int *sizes)
+RARE static ry_nccl_result test_rarely(void *request, int *done, int *sizes)
 {
 	*done = 0;
 	if (!request)
 		return ry_nccl_missing("test", "request");
+	return ry_to_nccl(ry_profiler_test(request, done, sizes));
+}
+
+ry_nccl_result ry_nccl_test(void *request, int *done, int *sizes)
+{
+	if (ry_profiled_or_null(request))
+		return test_rarely(request, done, sizes);
 	return ry_to_nccl(ry_test(request, done, sizes));
 }
 
@@ -106,6 +146,7 @@ ry_nccl_result ry_nccl_close_comm(void *comm)
 	if (comm) {
 		struct ry_engine *engine = ry_comm_engine(comm);
 		ry_tenancy_reenter(engine);
+		ry_profiler_forget(comm);
 		ry_comm_close(comm);
 		ry_tenancy_exit(engine);
 	}

@@ -133,7 +133,7 @@ int ry_ledger_open(const struct ry_ledger_config *config, struct ry_ledger **out
 	if (ledger) {
 		ledger->page->now = ledger->ticked_at = ry_now();
 		ledger->page->open = true;
-		ledger->complained_at = 0;
+		ledger->traced = false;
 		ry_ledger_record(ledger, (struct ry_event){ .kind = RY_EVENT_ENGINE_OPENED });
 		*out = ledger;
 	}

@@ -9,7 +9,7 @@
 
 static int map(struct ry_segment *segment)
 {
-	/* The seals let a reader map it without fear of SIGBUS. */
+	/* If another process could shrink it, the job would get SIGBUS. */
 	if (fchmod(segment->fd, S_IRUSR) || ftruncate(segment->fd, (off_t)segment->size) ||
 	    fcntl(segment->fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL))
 		return -errno;

@@ -105,15 +105,17 @@ void ry_account_describe(const struct ry_account *account, char *text, size_t si
 		(void)snprintf(text, size, "other peers");
 }
 
-static void put_wait(FILE *out, const struct ry_page *page, const struct ry_wait *wait)
+void ry_wait_describe(const struct ry_page *page, const struct ry_wait *wait, char *text,
+		      size_t size)
 {
-	char peer[2 * RY_PAGE_TEXT];
+	char peer[2 * RY_PAGE_TEXT], message[RY_PAGE_TEXT] = "";
 	ry_account_describe(&page->accounts[wait->peer], peer, sizeof(peer));
-	(void)fprintf(out, "a %s", ry_wait_request(wait->reason));
 	if (ry_wait_has_message(wait->reason))
-		(void)fprintf(out, " (%" PRIu32 " bytes, tag %" PRId32 ")", wait->size, wait->tag);
-	(void)fprintf(out, " with %s, %" PRIu64 " ms for %s", peer, wait->age / RY_MS,
-		      ry_wait_object(wait->reason));
+		(void)snprintf(message, sizeof(message), " (%" PRIu32 " bytes, tag %" PRId32 ")",
+			       wait->size, wait->tag);
+	(void)snprintf(text, size, "a %s%s with %s, %" PRIu64 " ms for %s",
+		       ry_wait_request(wait->reason), message, peer, wait->age / RY_MS,
+		       ry_wait_object(wait->reason));
 }
 
 void ry_waits_summarize(const struct ry_page *page, uint32_t first, char *text, size_t size)
@@ -128,8 +130,9 @@ void ry_waits_summarize(const struct ry_page *page, uint32_t first, char *text, 
 		for (uint64_t i = 0; i < waits->count && told < IN_A_SUMMARY; i++) {
 			if ((waits->list[i].peer != first) != others)
 				continue;
-			(void)fputs(told++ ? "; " : " Waiting: ", out);
-			put_wait(out, page, &waits->list[i]);
+			char wait[4 * RY_PAGE_TEXT];
+			ry_wait_describe(page, &waits->list[i], wait, sizeof(wait));
+			(void)fprintf(out, "%s %s", told++ ? ";" : " Waiting:", wait);
 		}
 	}
 	if (waits->total > told)
