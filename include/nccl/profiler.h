@@ -6,6 +6,7 @@
 #include "nccl/net.h"
 
 #include <stdatomic.h>
+#include <stdbool.h>
 
 /* At each init from ABI v10. */
 void ry_profiler_use(ry_nccl_profiler callback);
