@@ -2,8 +2,11 @@
  * Threads: any. */
 #pragma once
 
+#include <ifaddrs.h>
+#include <net/if.h>
 #include <netinet/in.h>
 #include <stdbool.h>
+#include <stdint.h>
 
 union ry_ip_address {
 	struct sockaddr any;
@@ -12,13 +15,16 @@ union ry_ip_address {
 };
 
 struct ry_interface {
-	union ry_ip_address address; /* without a port; AF_UNSPEC if there is no interface */
+	char name[IF_NAMESIZE];
+	union ry_ip_address address; /* without a port */
 	union ry_ip_address mask;
-	unsigned index;
+	unsigned index; /* 0 if it was not found */
+	bool steered;	/* See steering.h. */
 };
 
-/* Finds the interface of that name and address. Returns 0 or -errno. */
-int ry_interface_find(const char *name, const struct sockaddr *address, struct ry_interface *out);
+/* Picks the interface of that name and address from the host's. */
+struct ry_interface ry_interface_in(const struct ifaddrs *all, const char *name,
+				    const struct sockaddr *address);
 
 /* Whether the address is in its subnet. */
 bool ry_interface_has_neighbour(const struct ry_interface *interface,
@@ -31,4 +37,15 @@ bool ry_ip_same_host(const union ry_ip_address *a, const union ry_ip_address *b)
 static inline socklen_t ry_ip_length(const union ry_ip_address *address)
 {
 	return address->any.sa_family == AF_INET ? sizeof(address->v4) : sizeof(address->v6);
+}
+
+static inline const uint8_t *ry_ip_host(const union ry_ip_address *address)
+{
+	return address->any.sa_family == AF_INET ? (const uint8_t *)&address->v4.sin_addr
+						 : address->v6.sin6_addr.s6_addr;
+}
+
+static inline size_t ry_ip_host_length(const union ry_ip_address *address)
+{
+	return address->any.sa_family == AF_INET ? sizeof(struct in_addr) : sizeof(struct in6_addr);
 }

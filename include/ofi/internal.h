@@ -16,7 +16,8 @@ struct ry_fabric {
 	const struct ry_quirks *quirks;
 	struct fid_fabric *fid; /* Open while there are users. Both are under endpoint.c's lock. */
 	unsigned users;
-	struct ry_endpoint *retired; /* Never polled again, and closed with the last user. */
+	struct ry_interface interface; /* Looked up by the first endpoint, under that lock. */
+	struct ry_endpoint *retired;   /* Never polled again, and closed with the last user. */
 };
 
 struct ry_endpoint {

@@ -13,7 +13,9 @@
 /* One endpoint's. */
 struct ry_sockets {
 	struct ry_list members;
-	struct ry_interface interface;
+	const struct ry_interface *interface;
+	_Atomic int listener; /* -1 if unknown */
+	bool running;	      /* The endpoint has opened. */
 	bool tcp;      /* If not, it has no members, and its sockets are only kept from children. */
 	bool abortive; /* Closing a socket drops what it has not yet sent. */
 };

@@ -14,7 +14,10 @@
 static bool reset(const struct ry_socket *socket)
 {
 	static const struct sockaddr nobody = { .sa_family = AF_UNSPEC };
-	return !connect(socket->fd, &nobody, sizeof(nobody));
+	if (connect(socket->fd, &nobody, sizeof(nobody)))
+		return false;
+	shutdown(socket->fd, SHUT_RDWR); /* Providers notice an end only by reading. */
+	return true;
 }
 
 static struct tcp_info state_of(const struct ry_socket *socket)

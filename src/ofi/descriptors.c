@@ -2,6 +2,8 @@
 
 #include "ofi/connections.h"
 #include "ofi/imports.h"
+#include "ofi/shortage.h"
+#include "ofi/steering.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -15,11 +17,15 @@ static _Thread_local struct ry_sockets *ours;
 void ry_descriptors_begin(struct ry_sockets *sockets)
 {
 	ours = sockets;
+	errno = 0;
 }
 
 ssize_t ry_descriptors_end(ssize_t result)
 {
+	bool running = ours->running;
 	ours = NULL;
+	if (result < 0 && running && ry_is_shortage(errno))
+		ry_shortage_report(errno);
 	return result;
 }
 
@@ -33,9 +39,21 @@ static int own_socket(int family, int type, int protocol)
 static int own_connect(int fd, const struct sockaddr *address, socklen_t length)
 {
 	struct ry_socket *socket = ry_socket_find(fd);
-	if (socket)
+	if (socket) {
 		ry_socket_set_peer(socket, address, false);
+		ry_steer_connection(socket->owner->interface, fd, &socket->peer);
+	}
 	return connect(fd, address, length);
+}
+
+static int own_listen(int fd, int backlog)
+{
+	const struct ry_socket *socket = ry_socket_find(fd);
+	if (socket) {
+		socket->owner->listener = fd;
+		ry_steer_listener(socket->owner->interface, fd);
+	}
+	return listen(fd, backlog);
 }
 
 /* The providers would read the greeting from a blocking socket, and wait for the rest of it. */
@@ -114,6 +132,7 @@ void ry_descriptors_watch(void)
 		{ "close", (void (*)(void))own_close },
 		{ "socket", (void (*)(void))own_socket },
 		{ "connect", (void (*)(void))own_connect },
+		{ "listen", (void (*)(void))own_listen },
 		{ "accept", (void (*)(void))own_accept },
 		{ "recv", (void (*)(void))own_recv },
 		{ "socketpair", (void (*)(void))own_socketpair },

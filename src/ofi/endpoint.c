@@ -1,6 +1,7 @@
 #include "base/log.h"
 #include "base/system.h"
 #include "ofi/internal.h"
+#include "ofi/steering.h"
 
 #include <inttypes.h>
 #include <pthread.h>
@@ -66,17 +67,31 @@ static int copy_offer(struct ry_endpoint *endpoint, const struct ry_endpoint_opt
 	return 0;
 }
 
-static int find_interface(struct ry_endpoint *endpoint)
+static int find_interface(struct ry_fabric *fabric)
 {
-	const struct ry_quirks *quirks = endpoint->nic->fabric->quirks;
-	struct ry_sockets *sockets = &endpoint->sockets;
-	sockets->tcp = quirks->rank == RY_RANK_NATIVE_TCP || quirks->rank == RY_RANK_LAYERED_TCP;
-	/* Others may end on an answer that the peer still needs. */
-	sockets->abortive = endpoint->role == RY_ROLE_OUT;
-	if (!quirks->ip_interfaces)
+	if (!fabric->quirks->ip_interfaces || fabric->interface.address.any.sa_family)
 		return 0;
-	return ry_interface_find(endpoint->info->domain_attr->name, endpoint->info->src_addr,
-				 &sockets->interface);
+	struct ifaddrs *all;
+	if (getifaddrs(&all))
+		return -errno;
+	fabric->interface =
+		ry_interface_in(all, fabric->offer->domain_attr->name, fabric->offer->src_addr);
+	ry_steering_decide(&fabric->interface, all);
+	freeifaddrs(all);
+	return 0;
+}
+
+static void prepare_sockets(struct ry_endpoint *endpoint)
+{
+	const struct ry_fabric *fabric = endpoint->nic->fabric;
+	enum ry_rank rank = fabric->quirks->rank;
+	struct ry_sockets *sockets = &endpoint->sockets;
+	ry_list_init(&sockets->members);
+	sockets->interface = &fabric->interface;
+	sockets->listener = -1;
+	sockets->tcp = rank == RY_RANK_NATIVE_TCP || rank == RY_RANK_LAYERED_TCP;
+	/* The others may end on an answer that the peer still needs. */
+	sockets->abortive = endpoint->role == RY_ROLE_OUT;
 }
 
 static int join_fabric(struct ry_endpoint *endpoint)
@@ -147,7 +162,8 @@ static int assemble(struct ry_endpoint *endpoint, const struct ry_endpoint_optio
 {
 	int error = check(endpoint, "describe an endpoint", copy_offer(endpoint, options));
 	if (!error)
-		error = check(endpoint, "look up the interface", find_interface(endpoint));
+		error = check(endpoint, "look up the interface",
+			      find_interface(endpoint->nic->fabric));
 	if (!error)
 		error = check(endpoint, "open the fabric", join_fabric(endpoint));
 	if (!error)
@@ -190,7 +206,7 @@ static int open_by(int (*steps)(struct ry_endpoint *, const struct ry_endpoint_o
 	endpoint->role = options->role;
 	endpoint->quiet = options->quiet;
 	endpoint->wait_fd = -1;
-	ry_list_init(&endpoint->sockets.members);
+	prepare_sockets(endpoint);
 	ry_list_init(&endpoint->reads);
 
 	pthread_mutex_lock(&opening);
@@ -200,6 +216,7 @@ static int open_by(int (*steps)(struct ry_endpoint *, const struct ry_endpoint_o
 		ry_endpoint_close(endpoint);
 		return error;
 	}
+	endpoint->sockets.running = true;
 	*out = endpoint;
 	return 0;
 }

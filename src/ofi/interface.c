@@ -1,9 +1,5 @@
 #include "ofi/interface.h"
 
-#include <errno.h>
-#include <ifaddrs.h>
-#include <net/if.h>
-#include <stdint.h>
 #include <string.h>
 
 union ry_ip_address ry_ip_from(const struct sockaddr *address)
@@ -16,50 +12,37 @@ union ry_ip_address ry_ip_from(const struct sockaddr *address)
 	return ip;
 }
 
-static const uint8_t *host_bytes(const union ry_ip_address *address)
-{
-	return address->any.sa_family == AF_INET ? (const uint8_t *)&address->v4.sin_addr
-						 : address->v6.sin6_addr.s6_addr;
-}
-
-static size_t host_length(const union ry_ip_address *address)
-{
-	return address->any.sa_family == AF_INET ? sizeof(struct in_addr) : sizeof(struct in6_addr);
-}
-
 bool ry_ip_same_host(const union ry_ip_address *a, const union ry_ip_address *b)
 {
 	return a->any.sa_family == b->any.sa_family &&
-	       !memcmp(host_bytes(a), host_bytes(b), host_length(a));
+	       !memcmp(ry_ip_host(a), ry_ip_host(b), ry_ip_host_length(a));
 }
 
-int ry_interface_find(const char *name, const struct sockaddr *address, struct ry_interface *out)
+struct ry_interface ry_interface_in(const struct ifaddrs *all, const char *name,
+				    const struct sockaddr *address)
 {
-	struct ifaddrs *all;
-	if (getifaddrs(&all))
-		return -errno;
-	*out = (struct ry_interface){ .address = ry_ip_from(address) };
-	out->address.v4.sin_port = 0; /* IPv6 has it in the same place. */
-	for (const struct ifaddrs *each = all; each; each = each->ifa_next) {
-		union ry_ip_address candidate = ry_ip_from(each->ifa_addr);
-		if (strcmp(each->ifa_name, name) != 0 ||
-		    !ry_ip_same_host(&candidate, &out->address))
+	struct ry_interface interface = { .address = ry_ip_from(address) };
+	interface.address.v4.sin_port = 0; /* IPv6 has it in the same place. */
+	for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
+		union ry_ip_address candidate = ry_ip_from(entry->ifa_addr);
+		if (strcmp(entry->ifa_name, name) != 0 ||
+		    !ry_ip_same_host(&candidate, &interface.address))
 			continue;
-		out->mask = ry_ip_from(each->ifa_netmask);
-		out->index = if_nametoindex(name);
+		interface.mask = ry_ip_from(entry->ifa_netmask);
+		interface.index = if_nametoindex(name);
+		if_indextoname(interface.index, interface.name); /* An alias has another. */
 	}
-	freeifaddrs(all);
-	return 0;
+	return interface;
 }
 
 bool ry_interface_has_neighbour(const struct ry_interface *interface,
 				const union ry_ip_address *address)
 {
-	if (address->any.sa_family != interface->mask.any.sa_family)
+	if (!interface->index || address->any.sa_family != interface->mask.any.sa_family)
 		return false;
-	const uint8_t *own = host_bytes(&interface->address), *other = host_bytes(address);
-	const uint8_t *mask = host_bytes(&interface->mask);
-	for (size_t i = 0; i < host_length(address); i++)
+	const uint8_t *own = ry_ip_host(&interface->address), *other = ry_ip_host(address);
+	const uint8_t *mask = ry_ip_host(&interface->mask);
+	for (size_t i = 0; i < ry_ip_host_length(address); i++)
 		if ((own[i] ^ other[i]) & mask[i])
 			return false;
 	return true;

@@ -2,6 +2,7 @@
 
 #include "ofi/connections.h"
 #include "ofi/internal.h"
+#include "ofi/steering.h"
 
 #include <netinet/tcp.h>
 #include <poll.h>
@@ -11,17 +12,21 @@ bool ry_endpoint_shares_subnet(const struct ry_endpoint *endpoint, const struct 
 {
 	union ry_ip_address peer;
 	return ry_endpoint_ip(endpoint, address, &peer) &&
-	       ry_interface_has_neighbour(&endpoint->sockets.interface, &peer);
+	       ry_interface_has_neighbour(endpoint->sockets.interface, &peer);
 }
 
-static int dial(int knock, const struct ry_interface *interface, const union ry_ip_address *peer)
+static int dial(int knock, const struct ry_sockets *sockets, const union ry_ip_address *peer)
 {
+	const struct ry_interface *interface = sockets->interface;
 	const int on = 1;
 	const struct linger abortive = { .l_onoff = 1 };
 	setsockopt(knock, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &on, sizeof(on));
 	if (setsockopt(knock, SOL_SOCKET, SO_LINGER, &abortive, sizeof(abortive)) ||
 	    bind(knock, &interface->address.any, ry_ip_length(&interface->address)))
 		return -errno;
+	/* The routes may have changed since the endpoint opened. */
+	if (ry_steer_connection(interface, knock, peer))
+		ry_steer_listener(interface, sockets->listener);
 	if (connect(knock, &peer->any, ry_ip_length(peer)) && errno != EINPROGRESS)
 		return -errno;
 	return 0;
@@ -38,7 +43,7 @@ int ry_knock_start(const struct ry_endpoint *endpoint, const struct ry_address *
 		socket(peer.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), NULL);
 	if (knock < 0)
 		return -errno;
-	int error = dial(knock, &endpoint->sockets.interface, &peer);
+	int error = dial(knock, &endpoint->sockets, &peer);
 	if (error)
 		ry_knock_end(knock);
 	return error ? error : knock;

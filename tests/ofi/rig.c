@@ -2,11 +2,12 @@
 
 #include "base/log.h"
 #include "base/system.h"
+#include "support/leaks.h"
 #include "support/namespace.h"
 
 #include <check.h>
 #include <errno.h>
-#include <rdma/fabric.h>
+#include <fcntl.h>
 #include <sched.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -15,14 +16,6 @@
 
 static char last_warning[1024];
 static unsigned warning_count;
-
-/* 1.17's native tcp loses a few hundred bytes with each endpoint and connection, and has no symbols
- * to name the places by. With later releases, any leak fails the test. */
-const char *__lsan_default_suppressions(void);
-__attribute__((weak, visibility("default"))) const char *__lsan_default_suppressions(void)
-{
-	return fi_version() == FI_VERSION(1, 17) ? "leak:libfabric.so\n" : "";
-}
 
 void rig_confine(void)
 {
@@ -80,6 +73,12 @@ void rig_close(struct rig *rig)
 	ry_nics_free(&rig->list);
 }
 
+void rig_visit(const struct rig_side *side)
+{
+	if (side->network && setns(side->network, CLONE_NEWNET))
+		ck_abort_msg("cannot enter the network: %s", strerror(errno));
+}
+
 void rig_poll_side(struct rig_side *side)
 {
 	if (!side->endpoint)
@@ -87,6 +86,7 @@ void rig_poll_side(struct rig_side *side)
 	/* A passing assertion costs Check a write to disk, which is too much for this loop. */
 	if (side->event_count + RY_POLL_MAX > RIG_EVENTS_MAX)
 		ck_abort_msg("too many completions");
+	rig_visit(side);
 	int count = ry_endpoint_poll(side->endpoint, side->events + side->event_count);
 	if (count < 0)
 		ck_abort_msg("polling failed: %s", strerror(-count));
@@ -97,6 +97,7 @@ void rig_poll(struct rig *rig)
 {
 	rig_poll_side(&rig->from);
 	rig_poll_side(&rig->to);
+	rig_visit(&rig->from);
 	sched_yield();
 }
 
@@ -154,6 +155,40 @@ void rig_release(struct rig_transfer *transfer)
 {
 	ry_unmap_pages(transfer->source, transfer->write.length);
 	ry_unmap_pages(transfer->destination, transfer->write.length);
+}
+
+void rig_exchange(struct rig *rig)
+{
+	static struct ry_op receive;
+	static char received[8];
+	rig->to.event_count = 0;
+	rig_visit(&rig->from);
+	RIG_POST(rig,
+		 ry_endpoint_receive(rig->to.endpoint, received, sizeof(received), NULL, &receive));
+	RIG_POST(rig, ry_endpoint_inject(rig->from.endpoint, "arrived", 8, rig->target));
+	rig_poll_until(rig, 0, 1);
+	ck_assert_int_eq(rig->to.events[0].error, 0);
+	ck_assert_str_eq(received, "arrived");
+	rig->from.event_count = rig->to.event_count = 0;
+}
+
+enum ry_knock_answer rig_knock(const struct ry_endpoint *from, const struct ry_address *to)
+{
+	int knock = ry_knock_start(from, to);
+	ck_assert_int_ge(knock, 0);
+	enum ry_knock_answer answer;
+	while ((answer = ry_knock_check(knock)) == RY_KNOCK_PENDING)
+		ry_sleep(RY_MS);
+	ry_knock_end(knock);
+	return answer;
+}
+
+unsigned rig_open_descriptors(void)
+{
+	unsigned count = 0;
+	for (int fd = 0; fd < 1024; fd++)
+		count += fcntl(fd, F_GETFD) >= 0;
+	return count;
 }
 
 __attribute__((format(printf, 5, 6))) static void keep_warning(int level, unsigned long subsystems,

@@ -2,7 +2,7 @@
  * Check giving each a process of its own. */
 #pragma once
 
-#include "ofi/endpoint.h"
+#include "ofi/reach.h"
 
 #define COUNT(array) (int)(sizeof(array) / sizeof(*(array)))
 #define RIG_EVENTS_MAX 64
@@ -18,6 +18,7 @@ enum {
 
 struct rig_side {
 	struct ry_endpoint *endpoint;
+	int network; /* the descriptor of its namespace; 0 for the test's own */
 	struct ry_completion events[RIG_EVENTS_MAX];
 	unsigned event_count;
 };
@@ -45,6 +46,9 @@ void rig_open(struct rig *rig, int provider, enum ry_role role, bool waitable); 
 void rig_close(struct rig *rig);
 void rig_close_side(struct rig_side *side);
 
+/* Moves this thread into the side's network, where new sockets are then made. */
+void rig_visit(const struct rig_side *side);
+
 /* Polls once, keeping the completions. Skips a closed side. */
 void rig_poll_side(struct rig_side *side);
 void rig_poll(struct rig *rig);
@@ -54,6 +58,11 @@ void rig_poll_a_while(struct rig *rig);
 void rig_prepare(struct rig *rig, struct rig_transfer *transfer, size_t length);
 void rig_post_write(struct rig *rig, struct rig_transfer *transfer);
 void rig_release(struct rig_transfer *transfer); /* after the endpoints closed */
+
+/* Gets one message across, and forgets all completions. */
+void rig_exchange(struct rig *rig);
+enum ry_knock_answer rig_knock(const struct ry_endpoint *from, const struct ry_address *to);
+unsigned rig_open_descriptors(void);
 
 /* Repeats a post for as long as it asks for that. */
 #define RIG_POST(rig, post) \

@@ -1,0 +1,184 @@
+/* Knocks, stray connections and shortages, on loopback. */
+#include "base/system.h"
+#include "ofi/internal.h"
+#include "ofi/reach.h"
+#include "ofi/rig.h"
+#include "support/suite.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static struct rig rig;
+
+static const struct ry_address *far_end(void)
+{
+	return ry_endpoint_address(rig.to.endpoint);
+}
+
+static void settle_at(unsigned descriptors)
+{
+	rig_poll_a_while(&rig);
+	while (rig_open_descriptors() != descriptors)
+		rig_poll(&rig);
+}
+
+START_TEST(a_knock_tells_an_open_endpoint_from_a_closed_one)
+{
+	rig_open(&rig, _i, RY_ROLE_CONTROL, true);
+	rig_exchange(&rig);
+	unsigned descriptors = rig_open_descriptors();
+	struct ry_address address = *far_end();
+	for (int i = 0; i < 20; i++) {
+		ck_assert_int_eq(rig_knock(rig.from.endpoint, &address), RY_KNOCK_OPENED);
+		if (i % 2)
+			rig_poll(&rig);
+	}
+	ck_assert(!ry_endpoint_unstick(rig.from.endpoint, &address));
+	settle_at(descriptors);
+	rig_exchange(&rig);
+	rig_close_side(&rig.to);
+	ck_assert_int_eq(rig_knock(rig.from.endpoint, &address), RY_KNOCK_REFUSED);
+
+	ck_assert(ry_endpoint_shares_subnet(rig.from.endpoint, &address));
+	address.length--;
+	ck_assert(!ry_endpoint_shares_subnet(rig.from.endpoint, &address));
+	ck_assert_int_eq(ry_knock_start(rig.from.endpoint, &address), -EINVAL);
+	rig_close(&rig);
+}
+END_TEST
+
+START_TEST(a_child_does_not_inherit_a_knock)
+{
+	rig_open(&rig, RIG_NATIVE_TCP, RY_ROLE_CONTROL, false);
+	int knock = ry_knock_start(rig.from.endpoint, far_end()), status, type;
+	ck_assert_int_eq(fcntl(knock, F_GETFD), FD_CLOEXEC);
+	if (!fork())
+		_exit(!getsockopt(knock, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){ sizeof(type) }));
+	wait(&status);
+	ck_assert_int_eq(status, 0);
+	ry_knock_end(knock);
+	rig_close(&rig);
+}
+END_TEST
+
+static int connect_stray(void)
+{
+	union ry_ip_address address;
+	ck_assert(ry_endpoint_ip(rig.to.endpoint, far_end(), &address));
+	int stray = socket(address.any.sa_family, SOCK_STREAM, 0);
+	ck_assert_int_eq(connect(stray, &address.any, ry_ip_length(&address)), 0);
+	return stray;
+}
+
+/* Starts with libfabric's 32-byte request to connect, which here announces 8 more. */
+static const char greeting[40] = { 3, 0, 0, 8 };
+static const char web_request[] = "GET / HTTP/1.1\r\nHost: localhost\r\nAccept: */*\r\n\r\n";
+
+static const struct {
+	const char *bytes;
+	size_t length;
+} babble[] = {
+	{ "", 0 },
+	{ greeting, 3 },
+	{ greeting, 32 },
+	{ greeting, 34 },
+	{ web_request, sizeof(web_request) },
+};
+
+START_TEST(a_stray_connection_is_dropped)
+{
+	rig_open(&rig, _i, RY_ROLE_CONTROL, true);
+	rig_exchange(&rig);
+	unsigned descriptors = rig_open_descriptors();
+	for (int i = 0; i < RY_ROWS(babble); i++) {
+		int stray = connect_stray();
+		ck_assert_int_eq(write(stray, babble[i].bytes, babble[i].length), babble[i].length);
+		if (!babble[i].length)
+			shutdown(stray, SHUT_WR);
+		while (!poll(&(struct pollfd){ stray, POLLIN, 0 }, 1, 1))
+			rig_poll(&rig);
+		close(stray);
+	}
+	settle_at(descriptors);
+	rig_exchange(&rig);
+	rig_close(&rig);
+}
+END_TEST
+
+START_TEST(a_mute_connection_makes_way_after_five_seconds)
+{
+	rig_open(&rig, RIG_NATIVE_TCP, RY_ROLE_CONTROL, false);
+	struct pollfd stray = { connect_stray(), POLLIN, 0 };
+	rig_exchange(&rig);
+	ck_assert_int_eq(poll(&stray, 1, 5100), 0);
+	unsigned descriptors = rig_open_descriptors();
+	ck_assert_int_eq(rig_knock(rig.from.endpoint, far_end()), RY_KNOCK_OPENED);
+	settle_at(descriptors - 1);
+	ck_assert_int_eq(poll(&stray, 1, 0), 1);
+	close(stray.fd);
+	rig_exchange(&rig);
+	rig_close(&rig);
+}
+END_TEST
+
+START_TEST(closing_leaves_no_connection_in_the_making)
+{
+	rig_open(&rig, _i, RY_ROLE_CONTROL, true);
+	rig_close_side(&rig.to);
+	unsigned descriptors = rig_open_descriptors();
+	rig.to.endpoint = rig_endpoint(&rig, RY_ROLE_IN, true);
+	int stray = connect_stray();
+	rig_poll_a_while(&rig);
+	rig_close_side(&rig.to);
+	close(stray);
+	ck_assert_uint_eq(rig_open_descriptors(), descriptors);
+	rig_close(&rig);
+}
+END_TEST
+
+/* With no descriptor to spare the caller's socket fails; with one, the accepted socket. */
+START_TEST(running_out_of_descriptors_in_a_connection_is_one_warning)
+{
+	rig_open(&rig, _i / 2, RY_ROLE_CONTROL, false);
+	rig_capture_warnings();
+	struct rlimit usual;
+	getrlimit(RLIMIT_NOFILE, &usual);
+	int lowest_free = dup(0);
+	close(lowest_free);
+	setrlimit(RLIMIT_NOFILE, &(struct rlimit){ (rlim_t)lowest_free + _i % 2, usual.rlim_max });
+	int sent = 0;
+	for (int round = 0; round < 100; round++) {
+		sent += !ry_endpoint_inject(rig.from.endpoint, "", 1, rig.target);
+		rig_poll(&rig);
+		ry_sleep(RY_MS);
+	}
+	setrlimit(RLIMIT_NOFILE, &usual);
+	ck_assert_int_eq(sent, 0);
+	rig_expect_one_warning("ulimit -n");
+	rig_exchange(&rig);
+	rig_close(&rig);
+}
+END_TEST
+
+int main(void)
+{
+	rig_confine();
+	Suite *suite = suite_create("ofi reach");
+	TCase *tests = tcase_create("reach");
+	tcase_set_timeout(tests, 30);
+	tcase_add_loop_test(tests, a_knock_tells_an_open_endpoint_from_a_closed_one, 0,
+			    RIG_SOCKET_PROVIDERS);
+	tcase_add_test(tests, a_child_does_not_inherit_a_knock);
+	tcase_add_loop_test(tests, a_stray_connection_is_dropped, 0, RIG_SOCKET_PROVIDERS);
+	tcase_add_test(tests, a_mute_connection_makes_way_after_five_seconds);
+	tcase_add_loop_test(tests, closing_leaves_no_connection_in_the_making, 0,
+			    RIG_SOCKET_PROVIDERS);
+	tcase_add_loop_test(tests, running_out_of_descriptors_in_a_connection_is_one_warning, 0,
+			    2 * RIG_SOCKET_PROVIDERS);
+	suite_add_tcase(suite, tests);
+	return ry_run_suite(suite);
+}
