@@ -39,9 +39,18 @@ struct ry_part {
 	int numa_node; /* -1 if unknown */
 	uint16_t pci_class, vendor, model;
 	struct ry_pci_link link;
-	bool rdma;		      /* The export shows an RDMA device here. */
-	char name[RY_PART_NAME_MAX];  /* the kernel's, from an export; may be empty */
-	char title[RY_PART_NAME_MAX]; /* the product's; may be empty */
+	char address[RY_PCI_TEXT_MAX]; /* of a switch or function */
+	bool rdma;		       /* The export shows an RDMA device here. */
+	uint64_t guid;		       /* that device's, or 0 */
+	char name[RY_PART_NAME_MAX];   /* the kernel's, from an export; may be empty */
+	char title[RY_PART_NAME_MAX];  /* the product's; may be empty */
+};
+
+/* In NCCL's words. Unknown unless there is an architecture; only x86_64 has the rest. */
+struct ry_processor {
+	const char *architecture;
+	char vendor[16]; /* letters only */
+	unsigned family, model;
 };
 
 struct ry_machine {
@@ -50,6 +59,7 @@ struct ry_machine {
 	unsigned count;
 	int gpus[RY_GPUS_MAX]; /* their parts, by PCI address */
 	unsigned gpu_count;
+	struct ry_processor processor;
 	unsigned numa_count;
 	bool numa_supplied; /* The hypervisor hides the NUMA nodes, but we know this model. */
 };
@@ -67,6 +77,9 @@ int ry_machine_find_adapter(const struct ry_machine *machine, const char *pci_pa
 
 /* Whether `part` is `top` or lies below it. */
 bool ry_part_is_within(const struct ry_machine *machine, int part, int top);
+
+/* A bit for each of the machine's `gpus` within a part. */
+uint64_t ry_part_gpus(const struct ry_machine *machine, int part);
 
 /* The lowest part that holds both; RY_NO_PART if either is. */
 int ry_parts_meet(const struct ry_machine *machine, int a, int b);

@@ -95,6 +95,23 @@ static void deal_nics(struct ry_layout *layout, struct ry_topo_device *devices,
 	qsort_r(devices, device_count, sizeof(*devices), compare_devices, layout);
 }
 
+/* Two EFA devices share each card, and do best when the card's first talks to a peer's first. The
+ * hypervisor gives out their addresses in either order; the GUID's last byte tells them apart. */
+static void alternate_efa_twins(const struct ry_layout *layout, struct ry_topo_device *device)
+{
+	unsigned twins[2][RY_DEVICE_RAILS_MAX];
+	unsigned counts[2] = { 0, 0 };
+	for (unsigned rail = 0; rail < device->rail_count; rail++) {
+		const struct ry_topo_nic *nic = &layout->nics[device->rails[rail]];
+		uint8_t twin = (uint8_t)nic->guid;
+		if (layout->machine.parts[nic->part].vendor != RY_VENDOR_AMAZON || twin > 1)
+			return;
+		twins[twin][counts[twin]++] = device->rails[rail];
+	}
+	for (unsigned rail = 0; counts[0] == counts[1] && rail < device->rail_count; rail++)
+		device->rails[rail] = twins[rail % 2][rail / 2];
+}
+
 /* Either side may be the more numerous; neighbours go to neighbours. */
 static void deal_gpus(struct ry_topo_device *devices, unsigned device_count, uint64_t gpus)
 {
@@ -112,10 +129,7 @@ static void share_within(struct sharing *sharing, int top)
 {
 	struct ry_layout *layout = sharing->layout;
 	const struct ry_machine *machine = &layout->machine;
-	uint64_t gpus = 0;
-	RY_EACH_BIT (gpu, sharing->unserved)
-		if (ry_part_is_within(machine, machine->gpus[gpu], top))
-			gpus |= RY_BIT(gpu);
+	uint64_t gpus = sharing->unserved & ry_part_gpus(machine, top);
 	unsigned count = 0;
 	for (unsigned nic = 0; gpus && nic < layout->nic_count; nic++) {
 		if (!sharing->taken[nic] &&
@@ -134,6 +148,8 @@ static void share_within(struct sharing *sharing, int top)
 	layout->device_count += device_count;
 	deal_nics(layout, devices, device_count, sharing->pool, count);
 	deal_gpus(devices, device_count, gpus);
+	for (unsigned i = 0; i < device_count; i++)
+		alternate_efa_twins(layout, &devices[i]);
 	sharing->unserved &= ~gpus;
 }
 

@@ -1,5 +1,7 @@
 #include "topo/machine.h"
 
+#include "base/numbers.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,11 +26,9 @@ int ry_machine_find_adapter(const struct ry_machine *machine, const char *pci_pa
 	if (!pci_path)
 		return RY_NO_PART;
 	const char *slash = strrchr(pci_path, '/');
-	char text[RY_PCI_TEXT_MAX];
 	for (unsigned i = 0; i < machine->count; i++)
 		if (machine->parts[i].kind == RY_PART_ADAPTER &&
-		    !strcasecmp(slash ? slash + 1 : pci_path,
-				ry_pci_text(machine->parts[i].id, text)))
+		    !strcasecmp(slash ? slash + 1 : pci_path, machine->parts[i].address))
 			return (int)i;
 	return RY_NO_PART;
 }
@@ -36,6 +36,15 @@ int ry_machine_find_adapter(const struct ry_machine *machine, const char *pci_pa
 bool ry_part_is_within(const struct ry_machine *machine, int part, int top)
 {
 	return top != RY_NO_PART && ry_parts_meet(machine, part, top) == top;
+}
+
+uint64_t ry_part_gpus(const struct ry_machine *machine, int part)
+{
+	uint64_t gpus = 0;
+	for (unsigned gpu = 0; gpu < machine->gpu_count; gpu++)
+		if (ry_part_is_within(machine, machine->gpus[gpu], part))
+			gpus |= RY_BIT(gpu);
+	return gpus;
 }
 
 int ry_parts_meet(const struct ry_machine *machine, int a, int b)

@@ -1,6 +1,6 @@
 /* The file gives the shape of the tree, and only those link speeds that NCCL must not take from
  * sysfs. NCCL fills in the rest. Its parser knows no tabs, no entities and no XML declaration, so
- * the file holds nothing but numbers. */
+ * no name from outside goes into the file. */
 #include "topo/nccl_file.h"
 
 #include "base/numbers.h"
@@ -67,21 +67,13 @@ static uint64_t raised_credit(const struct ry_layout *layout, int part)
 	return due > credit(&machine->parts[part]) ? due : 0;
 }
 
-static bool holds_gpu(const struct ry_machine *machine, int part)
-{
-	for (unsigned i = 0; i < machine->gpu_count; i++)
-		if (ry_part_is_within(machine, machine->gpus[i], part))
-			return true;
-	return false;
-}
-
 static bool is_listed(const struct ry_layout *layout, int part)
 {
 	for (unsigned i = 0; i < layout->device_count; i++)
 		if (ry_part_is_within(&layout->machine,
 				      layout->nics[layout->devices[i].rails[0]].part, part))
 			return true;
-	return holds_gpu(&layout->machine, part);
+	return ry_part_gpus(&layout->machine, part);
 }
 
 /* No hardware has GPUs and NICs on a host bridge without ports. A hypervisor that shows them so,
@@ -111,7 +103,7 @@ const char *ry_nccl_file_reason(const struct ry_layout *layout)
 		if (hides_switch(layout, part))
 			return "the hypervisor hides the PCIe switches that GPUs and NICs share";
 		if (raised_credit(layout, part))
-			return "NCCL would rate a device of several NICs by the PCIe link of one";
+			return "a device of several NICs would be rated by the PCIe link of one";
 	}
 	return NULL;
 }
@@ -133,6 +125,19 @@ static void write_link(FILE *stream, uint64_t mbps)
 		      (unsigned)lanes);
 }
 
+/* A hidden switch's own link is taken to keep up with any one device below it. */
+static uint64_t best_nic_credit(const struct ry_layout *layout, int bridge)
+{
+	uint64_t best = 0;
+	for (unsigned i = 0; i < layout->nic_count; i++) {
+		int part = layout->nics[i].part;
+		if (ry_part_is_within(&layout->machine, part, bridge))
+			best = ry_max(best, ry_max(credit(&layout->machine.parts[part]),
+						   raised_credit(layout, part)));
+	}
+	return best;
+}
+
 static void write_children(struct writer *writer, int parent, int indent);
 
 static void write_host_bridge(struct writer *writer, int bridge, int indent)
@@ -145,7 +150,7 @@ static void write_host_bridge(struct writer *writer, int bridge, int indent)
 	int64_t unused = ry_pci_address(0xffff, ++writer->invented_switches, 0, 0);
 	(void)fprintf(writer->stream, "%*s<pci busid=\"%s\" class=\"0x060400\"", indent, "",
 		      ry_pci_text(unused, address));
-	write_link(writer->stream, UNKNOWN_LINK_CREDIT);
+	write_link(writer->stream, best_nic_credit(writer->layout, bridge));
 	(void)fputs(">\n", writer->stream);
 	write_children(writer, bridge, indent + 2);
 	(void)fprintf(writer->stream, "%*s</pci>\n", indent, "");
@@ -154,11 +159,9 @@ static void write_host_bridge(struct writer *writer, int bridge, int indent)
 static void write_pci(struct writer *writer, int index, int indent)
 {
 	const struct ry_part *part = &writer->layout->machine.parts[index];
-	char address[RY_PCI_TEXT_MAX];
 	(void)fprintf(writer->stream,
 		      "%*s<pci busid=\"%s\" class=\"0x%04x00\" vendor=\"0x%04x\" device=\"0x%04x\"",
-		      indent, "", ry_pci_text(part->id, address), part->pci_class, part->vendor,
-		      part->model);
+		      indent, "", part->address, part->pci_class, part->vendor, part->model);
 	uint64_t raised = raised_credit(writer->layout, index);
 	if (raised)
 		write_link(writer->stream, raised);
@@ -189,6 +192,17 @@ static bool is_listed_node(const struct ry_layout *layout, int part, int numa_no
 	       is_listed(layout, part);
 }
 
+/* NCCL fills this in only above its own GPU and PCI NICs. It hangs any other NIC below the first
+ * node of the file, and fails if that has no architecture. */
+static void write_processor(FILE *stream, const struct ry_processor *processor)
+{
+	if (processor->architecture)
+		(void)fprintf(stream, " arch=\"%s\"", processor->architecture);
+	if (*processor->vendor)
+		(void)fprintf(stream, " vendor=\"%s\" familyid=\"%u\" modelid=\"%u\"",
+			      processor->vendor, processor->family, processor->model);
+}
+
 /* Each socket may have a node of unknown number, but NCCL takes every number only once. */
 static void write_cpu(struct writer *writer, int first)
 {
@@ -197,7 +211,9 @@ static void write_cpu(struct writer *writer, int first)
 	for (int part = 0; part < first; part++)
 		if (is_listed_node(writer->layout, part, numa_node))
 			return;
-	(void)fprintf(writer->stream, "  <cpu numaid=\"%d\">\n", numa_node);
+	(void)fprintf(writer->stream, "  <cpu numaid=\"%d\"", numa_node);
+	write_processor(writer->stream, &machine->processor);
+	(void)fputs(">\n", writer->stream);
 	for (int part = first; part < (int)machine->count; part++)
 		if (is_listed_node(writer->layout, part, numa_node))
 			write_children(writer, part, 4);

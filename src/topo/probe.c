@@ -51,10 +51,9 @@ static unsigned limit_by_port(unsigned own, unsigned port)
 
 void ry_survey_sysfs(struct ry_part *part, const char *sysfs)
 {
-	char address[RY_PCI_TEXT_MAX];
 	char folder[PATH_MAX];
-	if (snprintf(folder, sizeof(folder), "%s/bus/pci/devices/%s", sysfs,
-		     ry_pci_text(part->id, address)) >= PATH_MAX)
+	if (snprintf(folder, sizeof(folder), "%s/bus/pci/devices/%s", sysfs, part->address) >=
+	    PATH_MAX)
 		return;
 
 	/* hwloc puts a whole bus on one node, but a virtual bus may span several. */
@@ -72,10 +71,10 @@ void ry_survey_sysfs(struct ry_part *part, const char *sysfs)
 						 read_lane_mbps(folder, "../max_link_speed"));
 }
 
-static int prepare_lightly(hwloc_topology_t *topology)
+static int prepare_lightly(hwloc_topology_t *topology, char *why, size_t size)
 {
 	bool ours = !ry_environment_default("HWLOC_PLUGINS_BLACKLIST", UNWANTED_PLUGINS);
-	int error = ry_survey_prepare(topology);
+	int error = ry_survey_prepare(topology, why, size);
 	if (ours)
 		(void)ry_environment_default("HWLOC_PLUGINS_BLACKLIST", NULL);
 	if (error)
@@ -98,11 +97,9 @@ int ry_machine_probe(struct ry_machine *machine, char *why, size_t size)
 {
 	*machine = (struct ry_machine){ 0 };
 	hwloc_topology_t topology;
-	int error = prepare_lightly(&topology);
-	if (error) {
-		(void)snprintf(why, size, "hwloc cannot start: %s", strerror(-error));
+	int error = prepare_lightly(&topology, why, size);
+	if (error)
 		return error;
-	}
 
 	/* These two variables of hwloc's put another machine in place of this one. */
 	const char *root = getenv("HWLOC_FSROOT");

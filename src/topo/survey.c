@@ -32,10 +32,12 @@ struct survey {
 	unsigned capacity; /* of the machine's parts */
 };
 
-int ry_survey_prepare(hwloc_topology_t *topology)
+int ry_survey_prepare(hwloc_topology_t *topology, char *why, size_t size)
 {
-	if (hwloc_topology_init(topology))
-		return errno ? -errno : -ENOMEM;
+	if (hwloc_topology_init(topology)) {
+		(void)snprintf(why, size, "hwloc cannot start: %m");
+		return -ENOMEM;
+	}
 	/* A rank that is confined to a few cores must find the same layout as its neighbours. */
 	(void)hwloc_topology_set_flags(*topology, HWLOC_TOPOLOGY_FLAG_WHOLE_SYSTEM);
 	(void)hwloc_topology_set_type_filter(*topology, HWLOC_OBJ_BRIDGE,
@@ -90,15 +92,28 @@ static int numa_node_of(hwloc_topology_t topology, hwloc_obj_t object)
 
 static int socket_of(hwloc_topology_t topology, const struct function *function)
 {
-	hwloc_obj_t object = function->object;
+	hwloc_obj_t object = hwloc_get_non_io_ancestor_obj(topology, function->object);
 	if (function->part.numa_node >= 0)
 		object = hwloc_get_numanode_obj_by_os_index(topology,
 							    (unsigned)function->part.numa_node);
+	/* hwloc 1 hangs devices beside the package, below a node of the same CPUs. */
+	hwloc_obj_t lowest =
+		object ? hwloc_get_obj_covering_cpuset(topology, object->cpuset) : NULL;
+	object = lowest ? lowest : object;
 	while (object && object->type != HWLOC_OBJ_PACKAGE)
 		object = object->parent;
 	if (!object)
 		return -1;
 	return (int)(object->os_index <= INT_MAX ? object->os_index : object->logical_index);
+}
+
+/* From the likes of "b859:9f03:00d4:1a2c". Takes NULL. */
+static uint64_t read_guid(const char *text)
+{
+	uint64_t guid = 0;
+	for (char *end; text; text = *end == ':' ? end + 1 : NULL)
+		guid = guid << 16 | strtoul(text, &end, 16);
+	return guid;
 }
 
 /* An RDMA device's name is the one that libfabric uses, so it beats an interface's. */
@@ -111,6 +126,7 @@ static void find_name(struct ry_part *part, hwloc_obj_t object)
 		if (part->rdma ||
 		    (!*part->name && child->attr->osdev.type == HWLOC_OBJ_OSDEV_NETWORK))
 			(void)snprintf(part->name, sizeof(part->name), "%s", child->name);
+		part->guid = read_guid(hwloc_obj_get_info_by_name(child, "NodeGUID"));
 	}
 }
 
@@ -131,6 +147,7 @@ static struct ry_part describe(const struct survey *survey, hwloc_obj_t object,
 	if (pci->linkspeed > 0 && pci->linkspeed < MOST_LINK_GB_PER_S)
 		part.link.mbps = (unsigned)(pci->linkspeed * 8000);
 	(void)snprintf(part.title, sizeof(part.title), "%s", title ? title : "");
+	(void)ry_pci_text(part.id, part.address);
 	find_name(&part, object);
 	if (survey->sysfs)
 		ry_survey_sysfs(&part, survey->sysfs);
@@ -307,6 +324,7 @@ int ry_survey(struct ry_machine *machine, hwloc_topology_t topology, const char 
 	      size_t size)
 {
 	*machine = (struct ry_machine){
+		.processor = ry_survey_processor(topology),
 		.numa_count = (unsigned)hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_NUMANODE),
 	};
 	size_t most = (size_t)hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_PCI_DEVICE);
