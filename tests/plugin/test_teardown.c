@@ -65,12 +65,8 @@ END_TEST
 /* The error may come from the post or from test. */
 static ry_nccl_result post_and_wait(const struct ry_end *end, struct ry_parcel message)
 {
-	void *data = end->memory + message.offset, *region = end->region, *request = NULL;
-	ry_nccl_result result =
-		end->sends ? ry_net_isend(&ry_plugin, end->comm, data, message.size, message.tag,
-					  region, &request)
-			   : ry_net_irecv(&ry_plugin, end->comm, 1, &data, &message.size,
-					  &message.tag, &region, &request);
+	void *request;
+	ry_nccl_result result = ry_offer(end, message, &request);
 	RY_EXPECT(result || request, "an idle comm declined a post");
 	return result ? result : ry_outcome(request, NULL);
 }

@@ -120,6 +120,17 @@ struct ry_nccl_properties_v12 ry_first_device(void)
 	return properties;
 }
 
+int ry_fuse_first(int count)
+{
+	struct ry_nccl_members_v12 members = { .count = count };
+	int device = 0;
+	for (int i = 0; i < count; i++)
+		members.devices[i] = i;
+	if (count > 1)
+		RY_OK(ry_net_fuse(&ry_plugin, &members, &device));
+	return device;
+}
+
 ry_nccl_result ry_try_dmabuf(void *comm, void *data, size_t size, void **region)
 {
 	size_t offset = 0;

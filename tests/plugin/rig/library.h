@@ -33,6 +33,8 @@ bool ry_has_ended(void *request, int *sizes, ry_nccl_result *result);
 bool ry_is_done(void *request, int *sizes);
 
 struct ry_nccl_properties_v12 ry_first_device(void);
+/* The device that makeVDevice makes of the first few; device 0 itself for a count of 1. */
+int ry_fuse_first(int count);
 
 /* As NCCL does: GPU memory goes as a dma-buf if the device takes one, closed straight after. */
 ry_nccl_result ry_try_region(void *comm, void *data, size_t size, void **region);

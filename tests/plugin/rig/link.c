@@ -122,6 +122,18 @@ void *ry_try_post(const struct ry_end *end, struct ry_parcel message)
 	return ry_try_send(end->comm, data, message.size, message.tag, region);
 }
 
+ry_nccl_result ry_offer(const struct ry_end *end, struct ry_parcel message, void **request)
+{
+	void *data = end->memory + message.offset, *region = end->region;
+	*request = NULL;
+	if (!end->sends)
+		return ry_net_irecv(&ry_plugin, end->comm, 1, &data, &message.size, &message.tag,
+				    &region, request);
+	ry_payload_write(data, message.size, id_of(message));
+	return ry_net_isend(&ry_plugin, end->comm, data, message.size, message.tag, region,
+			    request);
+}
+
 void *ry_post(const struct ry_end *end, struct ry_parcel message)
 {
 	void *request = NULL;

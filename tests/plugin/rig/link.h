@@ -61,6 +61,8 @@ void ry_pair_close(const struct ry_pair *pair);
 /* isend or irecv, as suits the end. The first may be declined; the second insists. */
 void *ry_try_post(const struct ry_end *end, struct ry_parcel message);
 void *ry_post(const struct ry_end *end, struct ry_parcel message);
+/* The first of those, where it may fail. */
+ry_nccl_result ry_offer(const struct ry_end *end, struct ry_parcel message, void **request);
 
 /* Flushes the messages of one receive, if they are on a GPU. */
 void ry_flush_arrivals(const struct ry_end *end, int count, const struct ry_parcel *messages);

@@ -1,8 +1,10 @@
 #include "plugin/rig/payload.h"
 
 #include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/random.h>
 #include <unistd.h>
 
 #include "plugin/rig/expect.h"
@@ -14,6 +16,20 @@
 
 static unsigned char noise[NOISE_BYTES];
 static pthread_once_t noise_made = PTHREAD_ONCE_INIT;
+
+uint64_t ry_test_seed(void)
+{
+	const char *text = getenv("TEST_SEED");
+	if (!text || !*text) {
+		uint32_t fresh = 0;
+		RY_EXPECT(getrandom(&fresh, sizeof(fresh), 0) == sizeof(fresh), "no random seed");
+		return fresh;
+	}
+	char *end = NULL;
+	uint64_t seed = strtoull(text, &end, 0);
+	RY_EXPECT(!*end, "TEST_SEED must be a whole number");
+	return seed;
+}
 
 /* SplitMix64. */
 uint64_t ry_draw(uint64_t *state)

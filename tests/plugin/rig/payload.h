@@ -9,6 +9,8 @@
 #define RY_BLANK 0xfd
 #define RY_SCRIBBLE 0xfe
 
+/* TEST_SEED, or a fresh one. */
+uint64_t ry_test_seed(void);
 /* The next number of the sequence that `*state` stands for. */
 uint64_t ry_draw(uint64_t *state);
 

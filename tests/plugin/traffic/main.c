@@ -11,9 +11,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/random.h>
 
 #include "plugin/rig/log.h"
+#include "plugin/rig/payload.h"
 #include "plugin/rig/peer.h"
 #include "plugin/traffic/scenario.h"
 
@@ -48,20 +48,6 @@ static void follow(int line, int variant)
 	}
 }
 
-static uint64_t read_seed(void)
-{
-	const char *text = getenv("TEST_SEED");
-	if (!text || !*text) {
-		uint32_t fresh = 0;
-		RY_EXPECT(getrandom(&fresh, sizeof(fresh), 0) == sizeof(fresh), "no random seed");
-		return fresh;
-	}
-	char *end = NULL;
-	uint64_t seed = strtoull(text, &end, 0);
-	RY_EXPECT(!*end, "TEST_SEED must be a whole number");
-	return seed;
-}
-
 static double read_scale(void)
 {
 	const char *text = getenv("TEST_SCALE");
@@ -85,7 +71,7 @@ static const struct ry_scenario *scenario_named(const char *name)
 
 int main(int argc, char **argv)
 {
-	uint64_t seed = read_seed();
+	uint64_t seed = ry_test_seed();
 	double scale = read_scale();
 	int thresholds = ry_list_thresholds();
 	(void)printf("# TEST_SEED=%" PRIu64 " TEST_SCALE=%g\n", seed, scale);

@@ -1,0 +1,28 @@
+#!/bin/bash
+# The same mishaps on the strict provider's emulation of other fabrics.
+set -u
+# shellcheck source=tests/reliability/trials.sh
+. "$TEST_SOURCE_DIR/tests/reliability/trials.sh"
+
+emulated efa-direct STRICT_RAILS=3 soak cuts="$(length 4 30)"
+emulated cxi STRICT_RAILS=3 soak cuts="$(length 4 30)"
+
+for fabric in efa-direct cxi; do
+	emulated $fabric cut how=drop
+	emulated $fabric cut how=fail way=out mix=both
+	emulated $fabric standby
+	emulated $fabric late-packets how=hold
+	emulated $fabric killed timeout=1
+	emulated $fabric STRICT_CLOSE_MS=1000 abort peer=unreachable
+done
+
+emulated efa-direct cut-in-setup when=before
+emulated efa-direct late-packets how=late
+emulated efa-direct timeout
+emulated efa cut how=hold way=in
+emulated efa STRICT_RAILS=1 outage for=1
+emulated cxi cut mix=eager
+emulated cxi exit mix=eager
+emulated cxi STRICT_RAILS=1 outage for=1 how=fail
+emulated opx cut
+finish_trials

@@ -1,0 +1,96 @@
+#include "reliability/stranger.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "ofi/endpoint.h"
+#include "plugin/rig/expect.h"
+#include "plugin/rig/payload.h"
+#include "plugin/rig/peer.h"
+#include "proto/handle.h"
+
+struct stranger {
+	struct ry_endpoint *endpoint;
+	uint64_t target;
+	int sent;
+};
+
+struct packet {
+	struct ry_header header;
+	struct ry_record record;
+	int32_t tag;
+	unsigned char payload[64];
+};
+
+static void send_bytes(struct stranger *stranger, const void *data, size_t length)
+{
+	struct ry_op op;
+	struct ry_completion completions[RY_POLL_MAX];
+	int error = 0;
+	RY_AWAIT((ry_endpoint_poll(stranger->endpoint, completions),
+		  error = ry_endpoint_send(stranger->endpoint, data, length, NULL, stranger->target,
+					   &op),
+		  error != -EAGAIN));
+	RY_EXPECT(!error, "cannot send: %s", strerror(-error));
+	RY_AWAIT(ry_endpoint_poll(stranger->endpoint, completions) > 0);
+	stranger->sent++;
+}
+
+static void send_cut_short(struct stranger *stranger, const struct packet *whole)
+{
+	for (size_t length = 0; length < sizeof(*whole); length++)
+		send_bytes(stranger, whole, length);
+}
+
+static void send_each_fault(struct stranger *stranger, const struct packet *whole)
+{
+	struct packet faulty[8];
+	for (int i = 0; i < RY_COUNT(faulty); i++)
+		faulty[i] = *whole;
+	faulty[0].header.to++; /* meant for an engine that had this port before */
+	faulty[1].header.version++;
+	faulty[2].header.length = UINT32_MAX;
+	faulty[3].header.from++; /* from the middle of a channel that is gone */
+	faulty[4].header.from_rail = UINT8_MAX;
+	faulty[5].record.length = UINT32_MAX;
+	faulty[6].record.type = UINT8_MAX;
+	ry_payload_write((unsigned char *)&faulty[7], sizeof(*faulty), 0);
+	for (int i = 0; i < RY_COUNT(faulty); i++)
+		send_bytes(stranger, &faulty[i], sizeof(*faulty));
+}
+
+void ry_stranger_run(int line, int variant)
+{
+	(void)variant;
+	struct ry_handle handles[2];
+	ry_hear(line, handles, sizeof(handles));
+	struct ry_nic_list list = { 0 };
+	struct stranger stranger = { 0 };
+	struct ry_endpoint_options options = { .role = RY_ROLE_CONTROL, .traffic_class = -1 };
+	RY_EXPECT(!ry_nics_discover(&list) &&
+			  !ry_endpoint_open(list.nics, &options, &stranger.endpoint) &&
+			  !ry_endpoint_resolve(stranger.endpoint, handles[0].addresses,
+					       &stranger.target),
+		  "the stranger has no endpoint");
+
+	const struct packet whole = {
+		.header = { .version = RY_WIRE_VERSION,
+			    .shape = 1,
+			    .length = sizeof(whole),
+			    .number = RY_FIRST_NUMBER + 1000000,
+			    .ack = RY_FIRST_NUMBER,
+			    .to = handles[0].engine,
+			    .from = handles[1].engine },
+		.record = { .type = RY_RECORD_EAGER,
+			    .length = sizeof(whole) - sizeof(whole.header) },
+	};
+	RY_EXPECT(ry_packet_well_formed(&whole, sizeof(whole)), "each fault must be the only one");
+	send_bytes(&stranger, &whole, sizeof(whole)); /* far outside the channel's window */
+	send_cut_short(&stranger, &whole);
+	send_each_fault(&stranger, &whole);
+
+	ry_tell(line, &stranger.sent, sizeof(stranger.sent));
+	ry_meet(line);
+	ry_endpoint_close(stranger.endpoint);
+	ry_nics_free(&list);
+}

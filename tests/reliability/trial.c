@@ -1,0 +1,89 @@
+/* One mishap befalls a job of two ranks, which run the built library and check every byte.
+ *
+ *   trial NAME [OPTION=VALUE...]
+ *
+ * It runs under scripts/with-rails, the strict provider or scripts/in-roce-vm. The options are
+ * described where they are read. */
+#include "reliability/trial.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "plugin/rig/expect.h"
+
+#define SLACK_SECONDS 8
+#define MOST_OPTIONS 16
+
+static const struct {
+	const char *name;
+	void (*run)(void);
+} trials[] = {
+	{ "cut", ry_trial_cut },
+	{ "cut-in-setup", ry_trial_cut_in_setup },
+	{ "standby", ry_trial_standby },
+	{ "flapping", ry_trial_flapping },
+	{ "late-packets", ry_trial_late_packets },
+	{ "outage", ry_trial_outage },
+	{ "soak", ry_trial_soak },
+	{ "killed", ry_trial_killed },
+	{ "timeout", ry_trial_timeout },
+	{ "idle", ry_trial_idle },
+	{ "suspended", ry_trial_suspended },
+	{ "busy", ry_trial_busy },
+	{ "abort", ry_trial_abort },
+	{ "exit", ry_trial_exit },
+};
+
+static char **options;
+static bool was_read[MOST_OPTIONS];
+
+const char *ry_option(const char *name, const char *fallback)
+{
+	size_t length = strlen(name);
+	for (int i = 0; options[i]; i++) {
+		if (strncmp(options[i], name, length) == 0 && options[i][length] == '=') {
+			was_read[i] = true;
+			return options[i] + length + 1;
+		}
+	}
+	return fallback;
+}
+
+bool ry_option_is(const char *name, const char *value)
+{
+	return strcmp(ry_option(name, ""), value) == 0;
+}
+
+double ry_number(const char *name, double fallback)
+{
+	const char *text = ry_option(name, NULL);
+	char *end = NULL;
+	double number = text ? strtod(text, &end) : fallback;
+	RY_EXPECT(!text || (*text && !*end), "%s must be a number", name);
+	return number;
+}
+
+void ry_figure(const char *what, double seconds, double promised)
+{
+	(void)printf("# figure: %s: %.3f s, promised %g s\n", what, seconds, promised);
+	(void)fflush(stdout);
+	RY_EXPECT(seconds < promised + SLACK_SECONDS, "that is far too long");
+}
+
+int main(int argc, char **argv)
+{
+	RY_EXPECT(argc <= MOST_OPTIONS, "too many options");
+	for (int i = 0; argc > 1 && i < RY_COUNT(trials); i++) {
+		if (strcmp(argv[1], trials[i].name) != 0)
+			continue;
+		options = argv + 2;
+		trials[i].run();
+		for (int k = 0; options[k]; k++)
+			RY_EXPECT(was_read[k], "this trial has no option %s", options[k]);
+		return EXIT_SUCCESS;
+	}
+	for (int i = 0; i < RY_COUNT(trials); i++)
+		(void)fprintf(stderr, "%s\n", trials[i].name);
+	RY_FAIL("name one of the trials above");
+}

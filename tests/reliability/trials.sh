@@ -1,0 +1,79 @@
+# shellcheck shell=bash
+# Sourced by the scripts here. A row is one run of tests/reliability/trial. Rows mostly wait, so
+# several run at once; `finish_trials` reports them all, in order.
+# shellcheck source=tests/support/tap.sh
+. "$TEST_SOURCE_DIR/tests/support/tap.sh"
+
+unset FI_PROVIDER
+export ASAN_OPTIONS=${ASAN_OPTIONS:+$ASAN_OPTIONS:}verify_asan_link_order=0
+with_rails=$TEST_SOURCE_DIR/scripts/with-rails
+trial=$TEST_BUILD_DIR/tests/reliability/trial
+names=()
+
+# length SHORT FULL: TEST_FULL asks for the second.
+length() {
+	[[ ${TEST_FULL:-} ]] && echo "$2" || echo "$1"
+}
+
+# start_row NAME COMMAND...
+start_row() {
+	local share=${TEST_ROWS:-1/1} out=$scratch/${#names[@]}
+	[[ $1 =~ ${TEST_ONLY:-.} ]] || return 0
+	if ((rows++ % ${share#*/} + 1 != ${share%/*})); then
+		skip "$1" "TEST_ROWS=$share"
+		return
+	fi
+	names+=("$1")
+	while (($(jobs -pr | wc -l) >= ${TEST_TRIALS:-4})); do
+		wait -n
+	done
+	{
+		"${@:2}" >"$out" 2>&1
+		echo $? >"$out.status"
+	} &
+}
+
+# on_tcp 'OPTIONS OF with-rails' [VARIABLE=VALUE]... TRIAL [OPTION=VALUE]...
+on_tcp() {
+	local rig name="${*:2} on tcp${1:+, $1}" variables=()
+	read -ra rig <<<"$1"
+	shift
+	while [[ $1 == *=* ]]; do
+		variables+=("$1") && shift
+	done
+	if [[ ! -v no_rails ]]; then
+		no_rails=$("$with_rails" with-rails cut 0 2>&1) || no_rails=${no_rails:-no rails}
+	fi
+	if [[ $no_rails ]]; then
+		skip "$name" "${no_rails%%$'\n'*}"
+		return
+	fi
+	start_row "$name" "$with_rails" --rate 100 "${rig[@]}" env "${variables[@]}" "$trial" "$@"
+}
+
+# emulated PERSONALITY [VARIABLE=VALUE]... TRIAL [OPTION=VALUE]...
+emulated() {
+	local name="${*:2} on emulated $1" variables=(STRICT_PROVIDER="$1")
+	shift
+	while [[ $1 == *=* ]]; do
+		variables+=("$1") && shift
+	done
+	start_row "$name" env LD_PRELOAD="$TEST_BUILD_DIR/tests/strict/.libs/libstrict.so" \
+		STRICT_RAILS=2 STRICT_CONTROL="$scratch/${#names[@]}.outages" "${variables[@]}" \
+		"$trial" "$@"
+}
+
+passed() {
+	cat "$1"
+	[[ $(<"$1.status") == 0 ]]
+}
+
+finish_trials() {
+	local i
+	wait
+	for i in "${!names[@]}"; do
+		check "${names[i]}" passed "$scratch/$i"
+		! passed "$scratch/$i" >/dev/null || grep '^# ' "$scratch/$i"
+	done
+	finish
+}
