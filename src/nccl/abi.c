@@ -3,6 +3,7 @@
 #include "nccl/calls.h"
 #include "nccl/memory.h"
 #include "nccl/plugin.h"
+#include "nccl/profiler.h"
 
 #include <stdlib.h>
 #include <strings.h>
@@ -16,7 +17,7 @@ static ry_nccl_result init_v6(ry_nccl_logger logger)
 
 static ry_nccl_result init_v10(ry_nccl_logger logger, ry_nccl_profiler profiler)
 {
-	(void)profiler;
+	ry_profiler_use(profiler);
 	return init_v6(logger);
 }
 
@@ -24,7 +25,7 @@ static ry_nccl_result init_v11(void **context, uint64_t communicator_id,
 			       struct ry_nccl_config *config, ry_nccl_logger logger,
 			       ry_nccl_profiler profiler)
 {
-	(void)profiler;
+	ry_profiler_use(profiler);
 	return ry_to_nccl(ry_plugin_init((struct ry_context **)context, communicator_id,
 					 config ? config->traffic_class : -1, logger));
 }

@@ -1,22 +1,12 @@
 /* What is said of a NIC, from made-up offers and a made-up sysfs. */
+#include "devices/fake_sysfs.h"
 #include "ofi/describe.h"
 #include "ofi/offer.h"
 #include "ofi/rig.h"
 #include "support/suite.h"
 
-#include <ftw.h>
-#include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #define BRIDGE "/devices/pci0001:3a/0001:3a:00.0"
 
-static char sysfs[] = "/tmp/railyard-sysfs-XXXXXX";
-
-/* Content that starts with '/' makes a link to that place in the tree. */
 static const char *const tree[][2] = {
 	{ BRIDGE "/0001:3b:00.0/virtio0/vendor", "" },
 	{ BRIDGE "/0001:3b:00.1/vendor", "" },
@@ -32,39 +22,20 @@ static const char *const tree[][2] = {
 	{ "/class/infiniband/mlx5_0/device", BRIDGE "/0001:3b:00.1" },
 	{ "/class/infiniband/mlx5_0/node_guid", "b859:9f03:00d4:1a2c\n" },
 	{ "/class/infiniband/mlx5_0/ports/1/rate", "200 Gb/sec (4X HDR)\n" },
+	{ "/class/infiniband/mlx4_0/ports/1/state", "1: DOWN\n" },
+	{ "/class/infiniband/mlx4_0/ports/2/state", "4: ACTIVE\n" },
+	{ "/class/infiniband/mlx4_0/ports/2/rate", "56 Gb/sec (4X FDR)\n" },
+	{ "/class/infiniband/rxe0/parent", "ens3\n" },
+	{ "/class/net/eth0.5/lower_eth0", "/class/net/eth0" },
+	{ "/class/net/bond0/lower_eth0", "/class/net/eth0" },
+	{ "/class/net/bond0/lower_ens3", "/class/net/ens3" },
+	{ BRIDGE "/0001:3b:00.0/numa_node", "-1\n" },
+	{ BRIDGE "/0001:3b:00.1/numa_node", "3\n" },
 };
 
 static void make_tree(void)
 {
-	ck_assert_ptr_nonnull(mkdtemp(sysfs));
-	for (int i = 0; i < COUNT(tree); i++) {
-		char path[PATH_MAX];
-		char target[PATH_MAX];
-		(void)snprintf(path, sizeof(path), "%s%s", sysfs, tree[i][0]);
-		(void)snprintf(target, sizeof(target), "%s%s", sysfs, tree[i][1]);
-		for (char *slash = path + strlen(sysfs); (slash = strchr(slash + 1, '/'));) {
-			*slash = '\0';
-			mkdir(path, 0700);
-			*slash = '/';
-		}
-		if (tree[i][1][0] == '/') {
-			ck_assert_int_eq(symlink(target, path), 0);
-			continue;
-		}
-		FILE *file = fopen(path, "w");
-		ck_assert(file && fputs(tree[i][1], file) >= 0 && !fclose(file));
-	}
-}
-
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
-{
-	(void)status, (void)kind, (void)place;
-	return remove(path);
-}
-
-static void remove_tree(void)
-{
-	nftw(sysfs, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+	make_sysfs(tree, COUNT(tree));
 }
 
 static struct ry_nic describe(const char *word, struct fid_nic *hardware, uint32_t version,
@@ -84,6 +55,7 @@ static void expect_place(struct ry_nic *nic, const char *device)
 {
 	ck_assert_pstr_eq(nic->pci_path ? strstr(nic->pci_path, BRIDGE) : NULL, device);
 	ck_assert(!nic->pci_path == !device);
+	ck_assert_int_eq(nic->numa_node, device && strstr(device, ":00.1") ? 3 : -1);
 	free(nic->pci_path);
 }
 
@@ -99,6 +71,10 @@ static const struct {
 	{ "tcp=hv0", NULL, 10000, 0 },
 	{ "tcp=lo", NULL, 10000, 0 },
 	{ "verbs;ofi_rxm=mlx5_0", BRIDGE "/0001:3b:00.1", 200000, 0xb8599f0300d41a2c },
+	{ "verbs;ofi_rxm=mlx4_0", NULL, 56000, 0 },
+	{ "verbs;ofi_rxm=rxe0", BRIDGE "/0001:3b:00.0", 10000, 0x13b000 },
+	{ "tcp=eth0.5", BRIDGE "/0001:3b:00.1", 10000, 0x13b001 },
+	{ "tcp=bond0", NULL, 10000, 0 },
 };
 
 START_TEST(sysfs_fills_in_for_a_provider_that_says_nothing)
@@ -108,6 +84,7 @@ START_TEST(sysfs_fills_in_for_a_provider_that_says_nothing)
 		struct ry_nic nic = describe(places[_i].offer, with_empty ? &empty : NULL, 0, NULL);
 		ck_assert_uint_eq(nic.speed_mbps, places[_i].speed);
 		ck_assert(nic.guid && (!places[_i].guid || nic.guid == places[_i].guid));
+		ck_assert_uint_eq(nic.port, strcmp(nic.name, "mlx4_0") ? 1 : 2);
 		expect_place(&nic, places[_i].device);
 	}
 }
@@ -183,7 +160,7 @@ int main(void)
 {
 	Suite *suite = suite_create("ofi descriptions");
 	TCase *tests = tcase_create("descriptions");
-	tcase_add_unchecked_fixture(tests, make_tree, remove_tree);
+	tcase_add_unchecked_fixture(tests, make_tree, remove_sysfs);
 	tcase_add_loop_test(tests, sysfs_fills_in_for_a_provider_that_says_nothing, 0,
 			    COUNT(places));
 	tcase_add_loop_test(tests, the_provider_knows_best, 0, 3);

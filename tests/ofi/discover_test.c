@@ -65,6 +65,8 @@ static const struct {
 	{ "FI_PROVIDER", "", -ENODATA, "FI_PROVIDER=\"\"" },
 	{ "NCCL_SOCKET_IFNAME", "=l", -ENODEV, "matches NCCL_SOCKET_IFNAME==l." },
 	{ "NCCL_SOCKET_IFNAME", "nowhere", -ENODEV, "lo (IPv4)" },
+	{ "RAILYARD_RAILS", "^lo", -ENODEV, "RAILYARD_RAILS=^lo and NCCL_SOCKET_IFNAME==lo." },
+	{ "OFI_NCCL_EXCLUDE_TCP_IF", "docker0,lo", -ENODEV, "OFI_NCCL_EXCLUDE_TCP_IF=docker0,lo." },
 	{ "NCCL_SOCKET_FAMILY", "ipv5", 0, "AF_INET or AF_INET6" },
 };
 

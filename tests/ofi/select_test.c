@@ -98,13 +98,12 @@ static const struct {
 	{ "verbs;ofi_rxm=hfi1_0@10.0.0.2 psm3=hfi1_0 opx=hfi1_0", NULL, AF_UNSPEC, "2" },
 };
 
-START_TEST(one_offer_per_nic_of_the_best_provider)
+static void expect_chosen(const char *words, const struct ry_interface_filter *filter,
+			  const char *expected)
 {
-	struct fi_info *offers = make_offers(stories[_i].offers);
-	struct ry_interface_filter filter = { .names = ry_name_list_parse(stories[_i].ifname),
-					      .family = stories[_i].family };
+	struct fi_info *offers = make_offers(words);
 	struct ry_selection selection;
-	ry_select_nics(ry_select_provider(offers), &filter, &selection);
+	ry_select_nics(ry_select_provider(offers), filter, &selection);
 
 	char chosen[64] = "";
 	for (unsigned i = 0; i < selection.count; i++) {
@@ -115,8 +114,54 @@ START_TEST(one_offer_per_nic_of_the_best_provider)
 		(void)snprintf(chosen + used, sizeof(chosen) - used, "%s%d", i ? " " : "",
 			       position);
 	}
-	ck_assert_str_eq(chosen, stories[_i].chosen);
+	ck_assert_str_eq(chosen, expected);
 	fi_freeinfo(offers);
+}
+
+START_TEST(one_offer_per_nic_of_the_best_provider)
+{
+	struct ry_interface_filter filter = { .names = ry_name_list_parse(stories[_i].ifname),
+					      .family = stories[_i].family };
+	expect_chosen(stories[_i].offers, &filter, stories[_i].chosen);
+}
+END_TEST
+
+#define VERBS \
+	"verbs;ofi_rxm=mlx5_0@10.0.0.2 verbs;ofi_rxm=mlx5_1@10.0.1.2 verbs;ofi_rxm=mlx5_10@10.0.2.2 " LO
+#define EFA "efa=rdmap0-rdm efa=rdmap1-rdm " LO
+
+static const struct {
+	const char *offers, *rails, *ifname, *hca, *chosen;
+} wishes[] = {
+	{ HOST, "eth2,lo", "=eth0", NULL, "8 14" },
+	{ HOST, "'=eth10'", NULL, "^eth", "2" },
+	{ HOST, "^eth1", "eth", NULL, "5 8" },
+	{ HOST, "^eth2", "eth2", NULL, "" },
+	{ HOST, "^=eth0", NULL, NULL, "8 2" },
+	{ VERBS, NULL, "=lo", "mlx5_1", "1 2" },
+	{ VERBS, NULL, NULL, "=mlx5_0:1,mlx5_1:2", "1" },
+	{ VERBS, NULL, NULL, "^=mlx5_1", "0 2" },
+	{ VERBS, "=mlx5_0", NULL, "mlx5_1", "0" },
+	{ VERBS, "^mlx5_10", NULL, "mlx5_1", "1" },
+	{ VERBS, "lo", NULL, NULL, "" },
+	{ EFA, NULL, NULL, "mlx5", "0 1" },
+	{ EFA, "=rdmap1", NULL, NULL, "1" },
+	{ EFA, "^=rdmap1-rdm", NULL, NULL, "0" },
+};
+
+static int second_port(const struct fi_info *offer)
+{
+	(void)offer;
+	return 2;
+}
+
+START_TEST(a_list_of_rails_replaces_or_narrows_the_lists_of_nccl)
+{
+	struct ry_interface_filter filter = { .rails = ry_name_list_parse(wishes[_i].rails),
+					      .names = ry_name_list_parse(wishes[_i].ifname),
+					      .adapters = ry_name_list_parse(wishes[_i].hca),
+					      .port_of = second_port };
+	expect_chosen(wishes[_i].offers, &filter, wishes[_i].chosen);
 }
 END_TEST
 
@@ -139,6 +184,8 @@ int main(void)
 	TCase *tests = tcase_create("selection");
 	tcase_add_loop_test(tests, name_lists_read_as_nccl_reads_them, 0, COUNT(names));
 	tcase_add_loop_test(tests, one_offer_per_nic_of_the_best_provider, 0, COUNT(stories));
+	tcase_add_loop_test(tests, a_list_of_rails_replaces_or_narrows_the_lists_of_nccl, 0,
+			    COUNT(wishes));
 	tcase_add_test(tests, more_nics_than_fit_are_left_out);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);

@@ -3,8 +3,10 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/aliases.h"
 #include "base/log.h"
 #include "base/settings.h"
+#include "base/text.h"
 #include "support/suite.h"
 
 #define AT(field) offsetof(struct ry_settings, field)
@@ -100,6 +102,14 @@ static const struct {
 	{ "RAILYARD_REQUIRE=\"GPUDirect, gpudirect,\"", AT(require), RY_REQUIRE_GPUDIRECT },
 	{ "RAILYARD_REQUIRE=none", AT(require), 0 },
 	{ "RAILYARD_REQUIRE=off", AT(require), 0 },
+	{ "RAILYARD_TRACE_DIR=none", AT(trace_dir), 0 },
+	{ "OFI_NCCL_EAGER_MAX_SIZE=-1", AT(eager), 0 },
+	{ "OFI_NCCL_EAGER_MAX_SIZE=1048576", AT(eager), 262144 },
+	{ "OFI_NCCL_EAGER_MAX_SIZE=lots", AT(eager), RY_AUTO },
+	{ "OFI_NCCL_MIN_STRIPE_SIZE=131072", AT(chunk), 131072 },
+	{ "OFI_NCCL_NIC_DUP_CONNS=0", AT(lanes), RY_AUTO },
+	{ "OFI_NCCL_DISABLE_DMABUF=1", AT(dmabuf), 0 },
+	{ "OFI_NCCL_DISABLE_DMABUF=false", AT(dmabuf), 1 },
 };
 
 START_TEST(a_good_value_reaches_its_field_in_silence)
@@ -130,6 +140,13 @@ static const struct complaint refused[] = {
 	{ "RAILYARD_PEER_TIMEOUT=soon", "never or a time" },
 	{ "RAILYARD_REQUIRE=gpudirect,magic", "joined by commas: gpudirect" },
 	{ "RAILYARD_REQUIRE=1", "'1'" },
+	{ "RAILYARD_REQUIRE=provider=eaf", "provider=NAME (efa, cxi" },
+	{ "RAILYARD_REQUIRE=efa,cxi", "'efa,cxi'" },
+	{ "RAILYARD_REQUIRE=rails", "rails=N (1 to 64)" },
+	{ "RAILYARD_REQUIRE=rails=0", "'rails=0'" },
+	{ "RAILYARD_REQUIRE=rails=257", "'rails=257'" },
+	{ "RAILYARD_REQUIRE=rails>2", "'rails>2'" },
+	{ "RAILYARD_REQUIRE==", "'='" },
 };
 
 START_TEST(a_bad_value_is_an_error_that_says_what_is_accepted)
@@ -156,6 +173,67 @@ START_TEST(an_unknown_name_draws_the_nearest_real_one)
 	expect_warning(misspelt[_i].warning);
 	expect_defaults();
 }
+
+static const char *const demands[][2] = {
+	{ "rails=4,provider=EFA,gpudirect", "gpudirect,provider=efa,rails=4" },
+	{ "'cxi, rails >= 64'", "provider=cxi,rails=64" },
+	{ "provider: verbs;ofi_rxm", "provider=verbs" },
+	{ "net tcp", "provider=tcp" },
+};
+
+START_TEST(demands_are_read_as_people_write_them)
+{
+	uint64_t value;
+	char text[RY_SETTING_TEXT_MAX];
+	ck_assert(ry_demands_parse(demands[_i][0], &value));
+	ry_demands_format(value, text, sizeof(text));
+	ck_assert_str_eq(text, demands[_i][1]);
+	ck_assert_int_eq(ry_demands_allow(value, "verbs;ofi_rxm"), _i == 2);
+	ck_assert_int_eq(ry_demands_allow(value, "net"), _i == 3);
+	ck_assert(!ry_demands_allow(value, "new"));
+}
+END_TEST
+
+START_TEST(text_loses_only_what_surrounds_it)
+{
+	char text[32], *environment[] = { "RAILYARD_TRACE_DIR= \"/My Traces\"\r", NULL };
+	ck_assert(ry_setting_text("RAILYARD_TRACE_DIR", environment, text, sizeof(text)));
+	ck_assert_str_eq(text, "/My Traces");
+	ck_assert(!ry_setting_text("RAILYARD_RAILS", environment, text, sizeof(text)));
+}
+END_TEST
+
+START_TEST(a_setting_beats_its_alias_which_then_counts_as_ignored)
+{
+	char *environment[] = { "OFI_NCCL_EAGER_MAX_SIZE=1", "RAILYARD_EAGER=2", NULL };
+	ck_assert_int_eq(ry_settings_read(&settings, environment), 0);
+	ck_assert_uint_eq(settings.eager, 2);
+	ry_aliases_log(environment);
+	expect_warning("aws-ofi-nccl: OFI_NCCL_EAGER_MAX_SIZE.");
+}
+END_TEST
+
+START_TEST(a_list_that_is_too_long_ends_in_dots)
+{
+	char list[20] = "";
+	for (int i = 0; i < 9; i++)
+		ry_text_add(list, sizeof(list), ", ", "eth%d", i);
+	ck_assert_str_eq(list, "eth0, eth1, ...");
+}
+END_TEST
+
+START_TEST(any_number_of_held_warnings_become_one_that_keeps_the_last)
+{
+	struct ry_held_warnings held;
+	ry_log_hold(&held);
+	for (int i = 0; i < 40; i++)
+		RY_WARN("NIC %d fails%*s", i, _i * 300, "");
+	ck_assert_int_eq(warnings, 0);
+	ry_log_release("The end.");
+	expect_warning("NIC 39 fails");
+	expect_warning(". The end.");
+}
+END_TEST
 
 START_TEST(what_kubernetes_injects_is_ignored)
 {
@@ -211,6 +289,12 @@ int main(void)
 			    RY_ROWS(refused));
 	tcase_add_loop_test(tests, an_unknown_name_draws_the_nearest_real_one, 0,
 			    RY_ROWS(misspelt));
+	tcase_add_loop_test(tests, demands_are_read_as_people_write_them, 0, RY_ROWS(demands));
+	tcase_add_test(tests, text_loses_only_what_surrounds_it);
+	tcase_add_test(tests, a_setting_beats_its_alias_which_then_counts_as_ignored);
+	tcase_add_test(tests, a_list_that_is_too_long_ends_in_dots);
+	tcase_add_loop_test(tests, any_number_of_held_warnings_become_one_that_keeps_the_last, 0,
+			    4);
 	tcase_add_test(tests, what_kubernetes_injects_is_ignored);
 	tcase_add_test(tests, every_mistake_is_reported_at_once);
 	tcase_add_test(tests, a_huge_value_leaves_room_for_the_advice);

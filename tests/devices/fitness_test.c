@@ -1,0 +1,61 @@
+/* Fabric NICs that a made-up sysfs shows and libfabric does not offer. */
+#include "devices/fake_sysfs.h"
+#include "nccl/fitness.h"
+#include "support/suite.h"
+
+static const char *const tree[][2] = {
+	{ "/class/cxi/cxi0/dev", "" },
+	{ "/class/infiniband/mlx5_0/ports/1/state", "1: DOWN\n" },
+	{ "/class/infiniband/mlx5_1/ports/1/state", "1: DOWN\n" },
+	{ "/class/infiniband/mlx5_1/ports/2/state", "4: ACTIVE\n" },
+	{ "/class/infiniband/rdmap0s0/device/driver", "/bus/pci/drivers/efa" },
+};
+
+static void make_tree(void)
+{
+	make_sysfs(tree, RY_ROWS(tree));
+}
+
+static const struct {
+	const char *offered, *rails, *variable, *value;
+	unsigned count;
+	const char *finding;
+} stories[] = {
+	{ "eth0", "", "FI_PROVIDER", NULL, 4, ": mlx5_0 (link down), mlx5_1, rdmap0s0, cxi0." },
+	{ NULL, "cxi", "FI_PROVIDER", NULL, 1, "fi_info -p cxi`" },
+	{ "eth0", "rdmap", "FI_PROVIDER", "^verbs", 1, "fi_info -p efa`" },
+	{ "eth0", "rdmap", "FI_PROVIDER", "^efa", 1, "FI_PROVIDER=^efa rules out provider efa" },
+	{ "eth0", "mlx5", "FI_PROVIDER", "tcp", 2, "FI_PROVIDER=tcp rules out provider verbs" },
+	{ "mlx5_10", "=mlx5_1", "FI_PROVIDER", "verbs", 1, "an IP address on each NIC" },
+	{ "mlx5_1", "mlx5", "FI_PROVIDER", NULL, 1, "mlx5_0 (link down). Bring the links up." },
+	{ "rdmap0s0-rdm", "^cxi", "NCCL_IB_HCA", "^mlx5", 0, "" },
+	{ "eth0", "eth", "FI_PROVIDER", "tcp", 0, "" },
+};
+
+START_TEST(unoffered_nics_are_named_with_a_remedy)
+{
+	struct ry_nic nic = { 0 };
+	struct ry_nic_list list = { 0 };
+	if (stories[_i].offered) {
+		(void)snprintf(nic.name, sizeof(nic.name), "%s", stories[_i].offered);
+		list = (struct ry_nic_list){ &nic, 1 };
+	}
+	setenv("RAILYARD_RAILS", stories[_i].rails, 1);
+	unsetenv(stories[_i].variable);
+	if (stories[_i].value)
+		setenv(stories[_i].variable, stories[_i].value, 1);
+	char finding[RY_FINDING_MAX] = "";
+	ck_assert_uint_eq(ry_find_unoffered_nics(&list, sysfs, finding), stories[_i].count);
+	ck_assert_msg(strstr(finding, stories[_i].finding), "%s", finding);
+}
+END_TEST
+
+int main(void)
+{
+	Suite *suite = suite_create("fitness");
+	TCase *tests = tcase_create("fitness");
+	tcase_add_unchecked_fixture(tests, make_tree, remove_sysfs);
+	tcase_add_loop_test(tests, unoffered_nics_are_named_with_a_remedy, 0, RY_ROWS(stories));
+	suite_add_tcase(suite, tests);
+	return ry_run_suite(suite);
+}

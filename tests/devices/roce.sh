@@ -1,0 +1,31 @@
+#!/bin/bash
+# Usage: scripts/in-roce-vm tests/devices/roce.sh
+# The emulated machine's two soft-RoCE NICs: where they are, choosing them, and fusing them.
+# shellcheck disable=SC2317 source=tests/support/tap.sh
+set -u
+. "$TEST_SOURCE_DIR/tests/support/tap.sh"
+
+if [[ ! ${IN_ROCE_VM:-} ]]; then
+	echo "Skipped: this runs only under scripts/in-roce-vm."
+	exit 77
+fi
+unset FI_PROVIDER
+start_log=$TEST_BUILD_DIR/tests/strict/start_log
+
+are_placed() {
+	"$start_log" >"$scratch/log" 2>&1
+	cat "$scratch/log"
+	grep -F 'device 0 is rxe0 (PCI 0000:43:00.0, NUMA node 0), with standby rxe1' "$scratch/log" &&
+		grep -F 'device 1 is rxe1 (PCI 0000:83:00.0, NUMA node 1), with standby rxe0' "$scratch/log"
+}
+
+check "the NICs have their true PCI addresses and NUMA nodes" are_placed
+check "NCCL_IB_HCA picks a NIC" \
+	exits_with 0 'rails rxe1, lanes' env NCCL_IB_HCA==rxe0:2,rxe1:1 "$start_log"
+check "NICs that a job passes over for tcp are named" \
+	exits_with 0 'does not offer: rxe0, rxe1. FI_PROVIDER=tcp rules out provider verbs' \
+	env FI_PROVIDER=tcp NCCL_SOCKET_IFNAME==lo "$start_log"
+# Fused in the same order, each NIC would send to itself, and no counter would see it.
+check "both carry data as one fused device" \
+	"$TEST_BUILD_DIR/tests/devices/carry" eth0,eth1 eth0,eth1 env CARRY_BACKWARDS=1
+finish
