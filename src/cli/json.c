@@ -3,38 +3,14 @@
 #include <inttypes.h>
 #include <math.h>
 
-#define REPLACEMENT_CHARACTER 0xfffd
-
-/* Decodes one character and steps past it; or past one byte, if that starts no valid one. */
-static uint32_t next_character(const unsigned char **text)
-{
-	static const uint32_t smallest[] = { 0, 0x80, 0x800, 0x10000 };
-	const unsigned char *at = (*text)++;
-	if (*at < 0x80)
-		return *at;
-	if (*at < 0xc0 || *at >= 0xf8)
-		return REPLACEMENT_CHARACTER;
-
-	int following = 1 + (*at >= 0xe0) + (*at >= 0xf0);
-	uint32_t character = *at & 0x3fU >> following;
-	for (int i = 1; i <= following; i++) {
-		if ((at[i] & 0xc0) != 0x80)
-			return REPLACEMENT_CHARACTER;
-		character = character << 6 | (at[i] & 0x3fU);
-	}
-	bool is_surrogate = character >= 0xd800 && character <= 0xdfff;
-	if (character < smallest[following] || character > 0x10ffff || is_surrogate)
-		return REPLACEMENT_CHARACTER;
-	*text += following;
-	return character;
-}
+#include "cli/text.h"
 
 /* The output is plain ASCII, so that nothing in it can act on a terminal. */
 static void write_string(FILE *stream, const char *text)
 {
 	(void)fputc('"', stream);
 	for (const unsigned char *at = (const unsigned char *)text; *at;) {
-		uint32_t character = next_character(&at);
+		uint32_t character = ry_next_character(&at);
 		if (character == '"' || character == '\\')
 			(void)fprintf(stream, "\\%c", (int)character);
 		else if (character >= ' ' && character <= '~')

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/log.h"
+#include "cli/text.h"
 
 #define COLUMN_GAP 2
 
@@ -24,7 +24,7 @@ void ry_table_cell(struct ry_table *table, const char *format, ...)
 	if (vasprintf(&cells[table->count], format, arguments) < 0)
 		table->out_of_memory = true;
 	else
-		ry_make_printable(cells[table->count++]);
+		ry_make_plain(cells[table->count++]);
 	va_end(arguments);
 }
 

@@ -1,0 +1,41 @@
+/* output.h: the forms in which a survey is shown. */
+#pragma once
+
+#include "cli/json.h"
+#include "cli/observe/survey.h"
+
+#define RY_NO_JOBS "No process on this host has a Railyard connection."
+
+void ry_print_tables(const struct ry_survey *survey, FILE *out);
+void ry_print_json(const struct ry_survey *survey, FILE *out);
+void ry_print_prometheus(const struct ry_survey *survey, FILE *out);
+
+/* JSON has no unsigned numbers, and only a damaged page has larger ones. */
+static inline void ry_json_count(struct ry_json *json, const char *key, uint64_t count)
+{
+	ry_json_integer(json, key, count > INT64_MAX ? INT64_MAX : (int64_t)count);
+}
+
+enum ry_line_style {
+	RY_LINE_PLAIN,
+	RY_LINE_TITLE,
+	RY_LINE_HEADING,
+	RY_LINE_QUIET,
+	RY_LINE_WARNING,
+	RY_LINE_ALARM,
+};
+
+/* What top shows. Set `width` and `unicode`, and keep the rest from one drawing to the next. */
+struct ry_screen {
+	int width;
+	bool unicode;
+	double full_bar; /* in bytes a second */
+	struct ry_line {
+		char *text;
+		enum ry_line_style style;
+	} * lines;
+	size_t count;
+};
+
+void ry_screen_draw(struct ry_screen *screen, const struct ry_survey *survey);
+void ry_screen_clear(struct ry_screen *screen);

@@ -1,0 +1,40 @@
+/* source.h: finds this host's Railyard processes, and copies their pages. It never writes to one.
+ * A page is input like any other: a copy has been checked, and its texts are plain. */
+#pragma once
+
+#include "stats/page.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <sys/types.h>
+
+enum ry_obstacle {
+	RY_OBSTACLE_NONE,
+	RY_OBSTACLE_ABSENT,  /* There is no such process. */
+	RY_OBSTACLE_NO_PAGE, /* It has no engine, or could not share its counters. */
+	RY_OBSTACLE_DENIED,
+	RY_OBSTACLE_VERSION,
+	RY_OBSTACLE_DAMAGED,
+};
+
+struct ry_source {
+	pid_t pid; /* as we see it, which a container does not */
+	char command[RY_PAGE_TEXT];
+	bool stopped;
+	enum ry_obstacle obstacle; /* why there are no pages */
+	struct ry_page **pages;
+	size_t page_count;
+};
+
+void ry_source_read(pid_t pid, struct ry_source *source);
+void ry_source_free(struct ry_source *source);
+
+/* Calls `visit` for each process that runs Railyard, whether or not it can be read. */
+void ry_sources_visit(void (*visit)(const struct ry_source *source, void *argument),
+		      void *argument);
+
+/* A sentence that names the process, the cause and the remedy. */
+void ry_obstacle_explain(enum ry_obstacle obstacle, pid_t pid, char *text, size_t size);
+
+/* These commands can do nothing useful without memory, so this ends the program instead. */
+void *ry_resize(void *array, size_t count, size_t item_size);

@@ -1,0 +1,230 @@
+#include "cli/observe/source.h"
+
+#include "base/file.h"
+#include "base/log.h"
+#include "base/numbers.h"
+#include "base/system.h"
+#include "cli/text.h"
+#include "stats/waits.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define PAGE_LINK "/memfd:" RY_PAGE_NAME " (deleted)"
+#define HOUSEKEEPER "railyard-house"
+#define TRIES_FOR_WHOLE_WAITS 5
+
+void *ry_resize(void *array, size_t count, size_t item_size)
+{
+	void *resized = reallocarray(array, ry_max(count, 1), item_size);
+	if (!resized) {
+		RY_WARN("out of memory");
+		exit(EXIT_FAILURE);
+	}
+	return resized;
+}
+
+static bool read_at(int fd, void *bytes, size_t size, size_t offset)
+{
+	return pread(fd, bytes, size, (off_t)offset) == (ssize_t)size;
+}
+
+static void clean(char text[RY_PAGE_TEXT])
+{
+	text[RY_PAGE_TEXT - 1] = '\0';
+	ry_make_plain(text);
+}
+
+static void make_sound(struct ry_page *page)
+{
+	clean(page->host);
+	clean(page->provider);
+	for (unsigned i = 0; i < RY_PAGE_RAILS; i++)
+		clean(page->rails[i].name);
+	for (uint64_t i = 0; i < page->account_count; i++) {
+		clean(page->accounts[i].host);
+		clean(page->accounts[i].address);
+	}
+	page->waits.count = ry_min(page->waits.count, RY_PAGE_WAITS);
+	for (uint64_t i = 0; i < page->waits.count; i++)
+		if (page->waits.list[i].peer >= page->account_count)
+			page->waits.list[i].peer = RY_OTHER_PEERS;
+	ry_waits_sort(&page->waits);
+	for (struct ry_event *event = page->events; event < page->events + RY_PAGE_EVENTS; event++)
+		if (event->kind >= RY_EVENT_KINDS || event->peer >= page->account_count ||
+		    event->rail >= page->rail_count)
+			*event = (struct ry_event){ .kind = RY_EVENT_NONE };
+}
+
+/* A writer that was stopped in the middle leaves a part of the list, which is better than none. */
+static bool read_head(int fd, struct ry_page *page)
+{
+	for (int tries = 1;; tries++) {
+		uint64_t edition;
+		if (!read_at(fd, page, sizeof(*page), 0) ||
+		    !read_at(fd, &edition, sizeof(edition),
+			     offsetof(struct ry_page, waits.edition)))
+			return false;
+		if ((edition == page->waits.edition && edition % 2 == 0) ||
+		    tries == TRIES_FOR_WHOLE_WAITS)
+			return true;
+		ry_sleep(RY_MS);
+	}
+}
+
+/* Only the magic, the version and the pid keep their places in every version. */
+static enum ry_obstacle copy_page(int fd, uint32_t own_pid, struct ry_page **copy)
+{
+	struct ry_page *page = *copy = ry_resize(NULL, 1, sizeof(*page));
+	if (!read_at(fd, page, offsetof(struct ry_page, open), 0) || !page->magic)
+		return RY_OBSTACLE_NO_PAGE; /* It is being made. */
+	if (page->magic != RY_PAGE_MAGIC)
+		return RY_OBSTACLE_DAMAGED;
+	if (page->pid != own_pid)
+		return RY_OBSTACLE_NO_PAGE; /* It was inherited. */
+	if (page->version != RY_PAGE_VERSION)
+		return RY_OBSTACLE_VERSION;
+	if (!read_head(fd, page) || !page->rail_count || page->rail_count > RY_PAGE_RAILS ||
+	    !page->account_count || page->account_count > RY_PAGE_PEERS)
+		return RY_OBSTACLE_DAMAGED;
+	size_t accounts_size = page->account_count * sizeof(struct ry_account);
+	page = *copy = ry_resize(page, 1, sizeof(*page) + accounts_size);
+	if (!read_at(fd, page->accounts, accounts_size, sizeof(*page)))
+		return RY_OBSTACLE_DAMAGED;
+	make_sound(page);
+	return RY_OBSTACLE_NONE;
+}
+
+/* Returns the pid by which the process knows itself. */
+static uint32_t read_status(struct ry_source *source)
+{
+	ry_read_line(source->command, sizeof(source->command), "/proc/%d/comm", source->pid);
+	clean(source->command);
+	char line[256];
+	(void)snprintf(line, sizeof(line), "/proc/%d/status", source->pid);
+	FILE *status = fopen(line, "re");
+	uint32_t own_pid = (uint32_t)source->pid;
+	while (status && fgets(line, sizeof(line), status)) {
+		if (strncmp(line, "State:\t", strlen("State:\t")) == 0)
+			source->stopped = (line[strlen("State:\t")] | ('a' - 'A')) == 't';
+		else if (strncmp(line, "NSpid:\t", strlen("NSpid:\t")) == 0)
+			own_pid = (uint32_t)strtoul(strrchr(line, '\t'), NULL, 10);
+	}
+	if (status)
+		(void)fclose(status);
+	return own_pid;
+}
+
+static enum ry_obstacle take_if_page(struct ry_source *source, int folder, const char *name)
+{
+	char link[sizeof(PAGE_LINK) + 1] = "";
+	if (readlinkat(folder, name, link, sizeof(link) - 1) < 0 && errno == EACCES)
+		return RY_OBSTACLE_DENIED;
+	if (strcmp(link, PAGE_LINK) != 0)
+		return RY_OBSTACLE_NO_PAGE;
+	int fd = openat(folder, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+	if (fd < 0)
+		return errno == EACCES ? RY_OBSTACLE_DENIED : RY_OBSTACLE_NO_PAGE;
+	struct ry_page *page;
+	enum ry_obstacle obstacle = copy_page(fd, read_status(source), &page);
+	close(fd);
+	if (obstacle) {
+		free(page);
+		return obstacle;
+	}
+	source->pages = ry_resize(source->pages, source->page_count + 1, sizeof(struct ry_page *));
+	source->pages[source->page_count++] = page;
+	return RY_OBSTACLE_NONE;
+}
+
+static DIR *open_folder(pid_t pid, const char *name)
+{
+	char path[64];
+	(void)snprintf(path, sizeof(path), "/proc/%d/%s", pid, name);
+	return opendir(path);
+}
+
+/* The names of threads are there for all to see. */
+static bool has_housekeeper(pid_t pid)
+{
+	DIR *threads = open_folder(pid, "task");
+	char name[sizeof(HOUSEKEEPER) + 1] = "";
+	for (const struct dirent *thread; threads && (thread = readdir(threads));) {
+		ry_read_line(name, sizeof(name), "/proc/%d/task/%s/comm", pid, thread->d_name);
+		if (strcmp(name, HOUSEKEEPER) == 0)
+			break;
+	}
+	if (threads)
+		closedir(threads);
+	return strcmp(name, HOUSEKEEPER) == 0;
+}
+
+void ry_source_read(pid_t pid, struct ry_source *source)
+{
+	*source = (struct ry_source){ .pid = pid, .obstacle = RY_OBSTACLE_NO_PAGE };
+	DIR *descriptors = open_folder(pid, "fd");
+	if (!descriptors) {
+		source->obstacle = errno == EACCES ? RY_OBSTACLE_DENIED : RY_OBSTACLE_ABSENT;
+		return;
+	}
+	for (const struct dirent *entry; (entry = readdir(descriptors));) {
+		enum ry_obstacle obstacle = take_if_page(source, dirfd(descriptors), entry->d_name);
+		if (obstacle > source->obstacle)
+			source->obstacle = obstacle;
+	}
+	closedir(descriptors);
+	if (source->page_count)
+		source->obstacle = RY_OBSTACLE_NONE;
+}
+
+void ry_source_free(struct ry_source *source)
+{
+	for (size_t i = 0; i < source->page_count; i++)
+		free(source->pages[i]);
+	free(source->pages);
+	*source = (struct ry_source){ 0 };
+}
+
+void ry_sources_visit(void (*visit)(const struct ry_source *source, void *argument), void *argument)
+{
+	DIR *processes = opendir("/proc");
+	if (!processes) {
+		RY_WARN("cannot list the processes in /proc: %m");
+		exit(EXIT_FAILURE);
+	}
+	for (const struct dirent *entry; (entry = readdir(processes));) {
+		pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+		if (pid <= 0)
+			continue;
+		struct ry_source source;
+		ry_source_read(pid, &source);
+		if (source.obstacle == RY_OBSTACLE_DENIED
+			    ? has_housekeeper(pid)
+			    : source.page_count || source.obstacle > RY_OBSTACLE_DENIED)
+			visit(&source, argument);
+		ry_source_free(&source);
+	}
+	closedir(processes);
+}
+
+void ry_obstacle_explain(enum ry_obstacle obstacle, pid_t pid, char *text, size_t size)
+{
+	static const char *const causes[] = {
+		[RY_OBSTACLE_NONE] = "can be read.",
+		[RY_OBSTACLE_ABSENT] = "does not exist. 'railyard stats' lists those that run "
+				       "Railyard.",
+		[RY_OBSTACLE_NO_PAGE] = "shows no counters: it has no Railyard connection, or its "
+					"log says why with NCCL_DEBUG=INFO.",
+		[RY_OBSTACLE_DENIED] = "cannot be read: it is another user's, or not dumpable. "
+				       "Try as that user, or as root.",
+		[RY_OBSTACLE_VERSION] = "runs another release of Railyard. Use the railyard "
+					"command that came with it.",
+		[RY_OBSTACLE_DAMAGED] = "has damaged counters.",
+	};
+	(void)snprintf(text, size, "process %d %s", pid, causes[obstacle]);
+}
