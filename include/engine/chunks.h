@@ -10,7 +10,7 @@ struct ry_chunk {
 	struct ry_route *route;
 	unsigned index;
 	uint32_t epoch; /* of its grant */
-	uint64_t orphaned_at;
+	uint64_t began, orphaned_at;
 };
 
 int ry_chunks_admit_peer(struct ry_peer *peer);

@@ -10,6 +10,7 @@ struct ry_request {
 	bool done;
 	bool batched;	 /* an eager send that may share its packet with later ones */
 	uint32_t packet; /* that packet's number */
+	uint64_t since;	 /* on the engine's clock, if it was not done at once */
 };
 
 struct ry_comm {
@@ -66,6 +67,7 @@ static inline void ry_request_begin(struct ry_comm *comm, struct ry_request *req
 	ry_list_append(done ? &comm->finished_requests : &comm->unfinished_requests,
 		       &request->link);
 	if (!done) {
+		request->since = comm->engine->clock;
 		comm->unfinished++;
 		comm->peer->pending++;
 		ry_peer_watch(comm->peer);

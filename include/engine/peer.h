@@ -4,6 +4,7 @@
 
 #include "engine/path.h"
 #include "proto/channel.h"
+#include "stats/tally.h"
 
 #define RY_PEER_TEXT 256
 
@@ -16,6 +17,7 @@ struct ry_peer {
 	struct ry_map_node by_token;
 	struct ry_engine *engine;
 	struct ry_channel channel;
+	struct ry_tally tally;
 
 	/* Sending on the channel. */
 	struct ry_list flush_link;

@@ -25,6 +25,7 @@ struct ry_buffer {
 	struct ry_list grant_link; /* while a grant record is owed for it */
 	uint32_t position, epoch;
 	uint64_t expected, arrived; /* a bit per chunk */
+	struct ry_receive_tally tally;
 };
 
 /* A flush is one too. */

@@ -38,6 +38,7 @@ struct ry_send {
 	enum ry_retry_state retry;
 	bool notify;	/* The receiver cannot count on the immediates. */
 	bool confirmed; /* It has said that it has everything. */
+	struct ry_send_tally tally;
 };
 
 struct ry_send_comm {

@@ -68,6 +68,7 @@ struct ry_engine {
 	struct ry_staging *staging; /* NULL until GPU memory is registered for receiving */
 	unsigned shared_packets_out, spare_packets_out;
 
+	struct ry_ledger *ledger;
 	struct ry_counters counters;
 	struct ry_engine_config config;
 };

@@ -39,7 +39,7 @@ int ry_ledger_open(const struct ry_ledger_config *config, struct ry_ledger **out
 void ry_ledger_close(struct ry_ledger *ledger); /* Takes NULL. */
 
 /* The index of an account for this peer: its old one, a new one, or RY_OTHER_PEERS. */
-uint32_t ry_ledger_admit(struct ry_ledger *ledger, uint64_t boot_id, uint32_t pid);
+uint32_t ry_ledger_admit(struct ry_ledger *ledger, const char *host, uint32_t pid);
 
 /* The event ends at the page's `now`. */
 static inline void ry_ledger_record(struct ry_ledger *ledger, struct ry_event event)

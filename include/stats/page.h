@@ -39,14 +39,14 @@ struct ry_speed {
 enum ry_health {
 	RY_HEALTH_UNTRIED,
 	RY_HEALTH_UNREACHABLE,
-	RY_HEALTH_STANDBY,
 	RY_HEALTH_DOWN,
 	RY_HEALTH_HELD_OFF,
 	RY_HEALTH_UP,
 	RY_HEALTHS,
 };
 
-/* What passed between one of our rails and one peer. Totals by rail or by peer are sums of these. */
+/* What passed between one of our rails and one peer. Totals by rail or by peer are sums of these.
+ */
 struct ry_share {
 	struct ry_traffic sent, received;
 	uint64_t waiting_time, retries, failovers, errors;
@@ -62,10 +62,9 @@ enum ry_presence {
 struct ry_account {
 	char host[RY_PAGE_TEXT]; /* empty until the peer has said hello */
 	char address[RY_PAGE_TEXT];
-	uint64_t boot_id;
 	uint32_t pid;
 	uint32_t presence;
-	uint64_t pending; /* requests and connects, at the last tick */
+	uint64_t pending;		   /* requests and connects, at the last tick */
 	uint64_t bulk_sent, bulk_received; /* messages */
 	struct ry_speed speed;
 	struct ry_histogram completion; /* of bulk sends, from posting to delivery */
@@ -109,8 +108,8 @@ struct ry_event {
 };
 
 enum ry_wait_reason {
-	RY_WAIT_ACCEPT,	 /* a connect */
-	RY_WAIT_GRANT,	 /* sends */
+	RY_WAIT_ACCEPT, /* a connect */
+	RY_WAIT_GRANT,	/* sends */
 	RY_WAIT_DELIVERY,
 	RY_WAIT_RETRY,
 	RY_WAIT_MESSAGE, /* receives */
@@ -141,7 +140,7 @@ struct ry_waits {
 struct ry_page {
 	uint64_t magic; /* set last */
 	uint32_t version;
-	uint32_t pid; /* in the writer's namespace */
+	uint32_t pid;  /* in the writer's namespace */
 	uint32_t open; /* whether an engine is using it */
 	uint32_t rail_count;
 	uint64_t account_count;

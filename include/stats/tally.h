@@ -15,6 +15,7 @@ struct ry_tally {
 	uint8_t sending_rail, receiving_rail;
 	unsigned untimed_sends;			   /* until the next sample */
 	uint64_t recorded_sent, recorded_received; /* eager messages */
+	uint64_t bulk_received_at_tick;
 };
 
 /* Part of a bulk send. Small ones are timed only now and then, and stand for the others. */
@@ -33,8 +34,7 @@ struct ry_receive_tally {
 
 /* The peer counts as one of the "others" until it is named. Naming may be repeated. */
 void ry_tally_init(struct ry_tally *tally, struct ry_ledger *ledger);
-void ry_tally_name(struct ry_tally *tally, const char *host, uint64_t boot_id, uint32_t pid,
-		   const char *address);
+void ry_tally_name(struct ry_tally *tally, const char *host, uint32_t pid, const char *address);
 
 static inline void ry_tally_send_on(struct ry_tally *tally, unsigned rail)
 {
@@ -87,13 +87,13 @@ void ry_tally_bulk_received(struct ry_tally *tally, const struct ry_receive_tall
 			    uint64_t arrived, uint32_t size, int32_t tag);
 
 void ry_tally_retry(struct ry_tally *tally, unsigned rail);
+void ry_tally_failover(struct ry_tally *tally, unsigned rail);
 void ry_tally_error(struct ry_tally *tally, uint32_t comm);
 void ry_tally_comm(struct ry_tally *tally, uint32_t comm, bool sends, bool opened);
 
-/* A path that goes from up to down counts as a failover. No change costs next to nothing. */
 void ry_tally_path(struct ry_tally *tally, unsigned rail, unsigned peer_rail,
 		   enum ry_health health);
 
-/* At each tick in which the peer is watched. `waited` is how much of it went on waiting for it. */
+/* At each tick in which the peer is watched. `waited` counts unless a message has come since. */
 void ry_tally_tick(struct ry_tally *tally, enum ry_presence presence, unsigned pending,
 		   uint64_t waited);

@@ -150,6 +150,7 @@ static bool start_next_chunk(struct ry_peer *peer, struct ry_send *send, uint64_
 	chunk->epoch = grant->epoch;
 	chunk->transfer.refused_since = route->refused_since;
 	chunk->orphaned_at = 0;
+	chunk->began = ry_tally_chunk_began(&peer->tally, &send->tally, route->path->rail, now);
 	send->to_do &= ~RY_BIT(index);
 	send->in_flight++;
 	route->chunks++;
@@ -202,14 +203,17 @@ void ry_chunk_settle(struct ry_engine *engine, struct ry_transfer *transfer)
 		send->to_do |= RY_BIT(chunk->index);
 	} else {
 		doubt(send, chunk);
+		ry_tally_retry(&peer->tally, route->path->rail);
 	}
 	route->refused_since =
 		chunk->transfer.fate == RY_TRANSFER_UNSENT ? chunk->transfer.refused_since : 0;
 	route->chunks--;
 	peer->chunks--;
 	route->lane->backlog -= chunk->transfer.write.length;
-	ry_pace_finish(&route->path->pace, chunk->transfer.write.length, delivered,
-		       pace_clock(peer));
+	uint64_t now = pace_clock(peer);
+	ry_pace_finish(&route->path->pace, chunk->transfer.write.length, delivered, now);
+	ry_tally_chunk_ended(&peer->tally, &send->tally, route->path->rail,
+			     chunk->transfer.write.length, delivered, chunk->began, now);
 	engine->transfers_out--;
 	ry_list_remove(&chunk->transfer.link);
 	ry_pool_give(&engine->chunks, chunk);

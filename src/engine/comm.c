@@ -39,6 +39,7 @@ int ry_comm_new(struct ry_peer *peer, bool sends, const void *owner, struct ry_c
 	engine->last_owner = owner;
 	comm->owes_greeting = true;
 	ry_comm_owe(comm, true);
+	ry_tally_comm(&peer->tally, comm->id, sends, true);
 	*out = comm;
 	return 0;
 }
@@ -143,6 +144,7 @@ void ry_comm_end(struct ry_comm *comm)
 	ry_regions_release_all(comm);
 	ry_connect_forget(comm);
 	comm->closed = true;
+	ry_tally_comm(&comm->peer->tally, comm->id, comm->sends, false);
 	comm->engine->user_objects--;
 	ry_comm_owe(comm, true);
 }

@@ -7,6 +7,7 @@
 #include "engine/lanes.h"
 #include "engine/outbox.h"
 #include "engine/parking.h"
+#include "engine/report.h"
 #include "engine/send.h"
 
 #include <errno.h>
@@ -71,6 +72,8 @@ static int start(struct ry_engine *engine, const struct ry_engine_config *config
 	ry_list_init(&engine->listeners);
 	ry_list_init(&engine->regions);
 	int error = make_tables(engine);
+	if (!error)
+		error = ry_report_open(engine);
 	struct ry_endpoint_options options = { .role = RY_ROLE_CONTROL,
 					       .traffic_class = config->traffic_class };
 	for (unsigned i = 0; i < config->rail_count && !error; i++)
@@ -119,6 +122,7 @@ void ry_engine_close(struct ry_engine *engine)
 		ry_peer_free(peer);
 	ry_packets_close(engine);
 	destroy_tables(engine);
+	ry_ledger_close(engine->ledger);
 	free(engine);
 }
 
@@ -144,6 +148,7 @@ static bool tick(struct ry_engine *engine)
 	if (engine->recent_channel_rails)
 		engine->channel_rails = engine->recent_channel_rails;
 	engine->recent_channel_rails = 0;
+	ry_report_tick(engine, now);
 	ry_peers_tick(engine);
 	ry_lanes_tick(engine);
 	ry_outbox_flush(engine);

@@ -37,18 +37,27 @@ void ry_grants_offer_ahead(struct ry_receive_comm *receiver)
 		owe_grant(RY_OWNER(link, struct ry_buffer, match.link));
 }
 
+static void count_received(const struct ry_buffer *buffer)
+{
+	ry_tally_bulk_received(&receiver_of(buffer)->comm.peer->tally, &buffer->tally,
+			       buffer->arrived, buffer->size, buffer->match.tag);
+}
+
 /* An empty message has no chunk to announce it, and waits for the sender's notice. */
 static void finish_if_whole(struct ry_buffer *buffer)
 {
 	if (buffer->state == RY_BUFFER_AWAITING_CHUNKS && buffer->expected &&
 	    (buffer->arrived & buffer->expected) == buffer->expected &&
-	    !receiver_of(buffer)->comm.fault.kind)
+	    !receiver_of(buffer)->comm.fault.kind) {
+		count_received(buffer);
 		ry_buffer_finish(buffer);
+	}
 }
 
 void ry_grants_answer(struct ry_buffer *buffer, const struct ry_message *message)
 {
 	buffer->position = message->position;
+	buffer->tally.chunk_size = message->chunk_size;
 	buffer->expected = ry_low_bits(ry_chunk_count(message->size, message->chunk_size));
 	if (buffer->slot)
 		finish_if_whole(buffer);
@@ -93,6 +102,7 @@ void ry_grants_on_arrival(struct ry_engine *engine, uint32_t immediate, unsigned
 	if (!buffer)
 		return; /* The sender's notice came first, or the comm was aborted. */
 	buffer->arrived |= RY_BIT(immediate % RY_MAX_CHUNKS);
+	buffer->tally.rail_of_chunk[immediate % RY_MAX_CHUNKS] = rail;
 	buffer->receive->rails_written |= RY_BIT(rail);
 	receiver_of(buffer)->comm.peer->heard = true;
 	finish_if_whole(buffer);
@@ -109,6 +119,7 @@ static struct ry_buffer *find_matched(struct ry_receive_comm *receiver, uint32_t
 
 void ry_grants_take_as_delivered(struct ry_buffer *buffer)
 {
+	count_received(buffer);
 	buffer->receive->rails_written = UINT8_MAX; /* for all we know */
 	const struct ry_receive_comm *receiver = receiver_of(buffer);
 	/* NCCL was told that a completion follows its data into the GPU, and a notice does not. */

@@ -197,6 +197,7 @@ static bool take_in(struct ry_engine *engine, unsigned rail, struct ry_packet *p
 	engine->stirred |= numbered || flags & RY_HEADER_ACK_NOW;
 	if (numbered) {
 		ry_engine_use_rail(engine, rail);
+		ry_tally_receive_on(&peer->tally, rail);
 		taken = take_numbered(peer, packet);
 	}
 	if (!peer->paths.up || peer->departed)

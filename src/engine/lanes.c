@@ -281,6 +281,7 @@ static bool shut(struct ry_engine *engine, uint32_t in_lanes, uint32_t out_lanes
 	if (!in_lanes && !out_lanes)
 		return false;
 	engine->counters.fences++;
+	ry_ledger_fenced(engine->ledger, in_lanes, out_lanes);
 	engine->fenced_in_lanes |= in_lanes;
 	engine->fenced_out_lanes |= out_lanes;
 	RY_EACH_BIT (i, in_lanes) {

@@ -181,6 +181,7 @@ static bool continue_resending(struct ry_peer *peer)
 			return false;
 		peer->resend_from = packet->header.number + 1;
 		peer->engine->counters.resent_packets++;
+		ry_tally_retry(&peer->tally, peer->paths.control->rail);
 	}
 	peer->resending = false;
 	return true;

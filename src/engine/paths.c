@@ -2,6 +2,7 @@
 #include "engine/chunks.h"
 #include "engine/lanes.h"
 #include "engine/outbox.h"
+#include "engine/report.h"
 
 #include <errno.h>
 
@@ -43,6 +44,12 @@ void ry_paths_lay(struct ry_peer *peer, uint8_t shape, struct ry_path *room)
 	}
 }
 
+static void set_control(struct ry_peer *peer, struct ry_path *path)
+{
+	peer->paths.control = path;
+	ry_tally_send_on(&peer->tally, path->rail);
+}
+
 void ry_paths_learn(struct ry_peer *peer, unsigned peer_rail, const struct ry_address *address)
 {
 	struct ry_paths *paths = &peer->paths;
@@ -58,7 +65,7 @@ void ry_paths_learn(struct ry_peer *peer, unsigned peer_rail, const struct ry_ad
 	}
 	RY_EACH_BIT (pair, paths->pairing.guessed) {
 		if (paths->addresses[ry_peer_rail_of(pair)].length) {
-			paths->control = ry_path_of(paths, pair);
+			set_control(peer, ry_path_of(paths, pair));
 			return;
 		}
 	}
@@ -80,7 +87,7 @@ static void move_channel(struct ry_peer *peer, struct ry_path *path)
 {
 	if (path == peer->paths.control)
 		return;
-	peer->paths.control = path;
+	set_control(peer, path);
 	ry_outbox_on_new_path(peer);
 }
 
@@ -96,8 +103,8 @@ void ry_paths_rotate(struct ry_peer *peer)
 	uint64_t later = paths->carrying & ~ry_low_bits(paths->control->pair + 1);
 	if (paths->carrying && (paths->carrying & RY_BIT(paths->control->pair)) &&
 	    !(paths->carrying & paths->doubted))
-		paths->control =
-			ry_path_of(paths, __builtin_ctzll(later ? later : paths->carrying));
+		set_control(peer,
+			    ry_path_of(paths, __builtin_ctzll(later ? later : paths->carrying)));
 }
 
 /* A standby's lanes are closed only until somebody wants them. */
@@ -196,6 +203,7 @@ void ry_path_on_echo(struct ry_peer *peer, struct ry_path *path)
 	paths->doubted &= ~RY_BIT(path->pair);
 	if (path->health.state == RY_PATH_UP && !(up & RY_BIT(path->pair)))
 		come_up(peer, path);
+	ry_report_path(peer, path);
 	bear_witness(peer, path);
 	if (paths->up != up || paths->doubted != doubted)
 		ry_paths_choose(peer);
@@ -252,6 +260,9 @@ void ry_path_fail(struct ry_peer *peer, struct ry_path *path, enum ry_path_fault
 	if (fault != RY_PATH_PEER_SAYS)
 		paths->owed_downs |= bit;
 	engine->counters.failovers += was_chosen;
+	if (was_chosen)
+		ry_tally_failover(&peer->tally, path->rail);
+	ry_report_path(peer, path);
 	ry_paths_choose(peer);
 	if (!engine->leaving)
 		announce_failure(peer, path, fault, was_chosen);
@@ -300,6 +311,7 @@ void ry_paths_report_unpaired(struct ry_peer *peer)
 	uint8_t unpaired = ry_low_bits(engine->config.rail_count) &
 			   ~ry_shape_standby(engine->shape) & ~ry_rails_in(peer->paths.answered);
 	peer->paths.reported = true;
+	ry_report_peer(peer);
 	RY_EACH_BIT (rail, unpaired & ~engine->unpaired_rails) {
 		char text[RY_PEER_TEXT];
 		ry_peer_describe(peer, peer->paths.control->peer_rail, text);

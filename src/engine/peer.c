@@ -4,6 +4,7 @@
 #include "engine/comm.h"
 #include "engine/lanes.h"
 #include "engine/outbox.h"
+#include "engine/report.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -27,6 +28,7 @@ int ry_peer_get(struct ry_engine *engine, uint64_t token, uint8_t shape, struct 
 	peer->by_token.key = token;
 	peer->engine = engine;
 	ry_channel_init(&peer->channel);
+	ry_tally_init(&peer->tally, engine->ledger);
 	ry_list_init(&peer->flush_link);
 	ry_list_init(&peer->unacked);
 	ry_list_init(&peer->in_transit);
@@ -141,6 +143,7 @@ void ry_peer_on_hello(struct ry_peer *peer, const struct ry_hello *hello)
 		return;
 	peer->introduced = true;
 	peer->hello = *hello;
+	ry_report_peer(peer);
 	peer->immediate = plan->immediate && hello->features & RY_FEATURE_IMMEDIATE;
 	peer->max_packet = ry_min(plan->packet_size, hello->max_packet & ~7U);
 	peer->eager_limit =
@@ -156,6 +159,8 @@ void ry_peer_on_endpoint(struct ry_peer *peer, const struct ry_endpoint_record *
 	switch (endpoint->record.kind) {
 	case RY_ENDPOINT_CONTROL:
 		ry_paths_learn(peer, endpoint->index, &lane.address);
+		if (!endpoint->index)
+			ry_report_peer(peer);
 		break;
 	case RY_ENDPOINT_IN:
 		peer->in_lanes[endpoint->index] = lane;

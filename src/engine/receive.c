@@ -128,6 +128,7 @@ void ry_receive_on_eager(struct ry_receive_comm *receiver, const struct ry_eager
 		ry_comm_reject(&receiver->comm, &eager->record);
 		return;
 	}
+	ry_tally_eager_received(&receiver->comm.peer->tally, message.size);
 	/* NCCL pads bulk traffic with empty messages. */
 	if (message.size)
 		receiver->carrying_bulk = false;

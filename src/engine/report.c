@@ -3,7 +3,12 @@
 #include "base/system.h"
 #include "engine/receive.h"
 #include "engine/send.h"
+#include "stats/trace.h"
 #include "stats/waits.h"
+
+#include <limits.h>
+#include <string.h>
+#include <unistd.h>
 
 #define LISTED_PER_COMM 4
 #define LONGEST_TICK (250 * RY_MS)
@@ -26,14 +31,30 @@ int ry_report_open(struct ry_engine *engine)
 	return ry_ledger_open(&wanted, &engine->ledger);
 }
 
+void ry_report_path(struct ry_peer *peer, const struct ry_path *path)
+{
+	static const enum ry_health healths[] = {
+		[RY_PATH_UNTRIED] = RY_HEALTH_UNTRIED,
+		[RY_PATH_UP] = RY_HEALTH_UP,
+		[RY_PATH_DOWN] = RY_HEALTH_DOWN,
+		[RY_PATH_HELD] = RY_HEALTH_HELD_OFF,
+	};
+	enum ry_health health = healths[path->health.state];
+	if (health == RY_HEALTH_UNTRIED && peer->paths.reported &&
+	    !(ry_rails_in(peer->paths.answered) & RY_BIT(path->rail)))
+		health = RY_HEALTH_UNREACHABLE;
+	ry_tally_path(&peer->tally, path->rail, path->peer_rail, health);
+}
+
 void ry_report_peer(struct ry_peer *peer)
 {
 	char address[RY_PAGE_TEXT] = "";
-	if (peer->address.length)
-		ry_endpoint_describe(peer->engine->rails[0].control, &peer->address, address,
-				     sizeof(address));
-	ry_tally_name(&peer->tally, peer->hello.host, peer->hello.boot_id, peer->hello.pid,
-		      address);
+	if (peer->paths.addresses[0].length)
+		ry_endpoint_describe(peer->engine->rails[0].control, &peer->paths.addresses[0],
+				     address, sizeof(address));
+	ry_tally_name(&peer->tally, peer->hello.host, peer->hello.pid, address);
+	RY_EACH_BIT (pair, peer->paths.pairing.all)
+		ry_report_path(peer, ry_path_of(&peer->paths, pair));
 }
 
 static void explain_send(const struct ry_send *send, struct ry_wait *wait)
@@ -89,12 +110,14 @@ static void list_waits_of(struct ry_comm *comm)
 	}
 }
 
-/* A failed comm waits for nothing any more, so only the one being reported is listed. */
-static void list_waits(struct ry_engine *engine, struct ry_comm *failed)
+/* Failed comms wait for nothing any more, so they are listed only for the peer at fault. */
+static void list_waits(struct ry_engine *engine, struct ry_peer *failed)
 {
 	ry_waits_begin(engine->ledger);
 	if (failed)
-		list_waits_of(failed);
+		RY_LIST_EACH (comm, &failed->comms, struct ry_comm, peer_link)
+			if (comm->fault.kind && !comm->closed)
+				list_waits_of(comm);
 	RY_LIST_EACH (peer, &engine->watched_peers, struct ry_peer, watch_link) {
 		if (peer->pending && peer->tally.index == RY_OTHER_PEERS && !peer->introduced)
 			ry_report_peer(peer);
@@ -118,8 +141,8 @@ static enum ry_presence presence_of(const struct ry_peer *peer)
 {
 	if (peer->departed)
 		return RY_PRESENCE_GONE;
-	bool overdue = peer->pending && !peer->heard && peer->heard_at &&
-		       peer->engine->clock - peer->heard_at > RY_SECOND;
+	bool overdue = !peer->heard && peer->silent_since &&
+		       peer->engine->clock - peer->silent_since > RY_SECOND;
 	return peer->unreachable || overdue ? RY_PRESENCE_SILENT : RY_PRESENCE_ANSWERING;
 }
 
@@ -130,7 +153,7 @@ void ry_report_tick(struct ry_engine *engine, uint64_t now)
 	ledger->ticked_at = now;
 	ledger->page->now = ry_max(ledger->page->now, now);
 	RY_LIST_EACH (peer, &engine->watched_peers, struct ry_peer, watch_link) {
-		bool waiting = (peer->pending || peer->send_declined) && !peer->bulk_sends;
+		bool waiting = ry_peer_awaited(peer) && !peer->bulk_sends;
 		ry_tally_tick(&peer->tally, presence_of(peer), peer->pending,
 			      waiting ? elapsed : 0);
 	}
@@ -138,11 +161,18 @@ void ry_report_tick(struct ry_engine *engine, uint64_t now)
 		list_waits(engine, NULL);
 }
 
-void ry_report_fault(struct ry_comm *comm, char *text, size_t size)
+void ry_report_fault(struct ry_comm *comm, char text[RY_REPORT_TEXT])
 {
 	struct ry_engine *engine = comm->engine;
 	ry_report_peer(comm->peer);
 	ry_tally_error(&comm->peer->tally, comm->id);
-	list_waits(engine, comm);
-	ry_waits_summarize(engine->ledger->page, comm->peer->tally.index, text, size);
+	list_waits(engine, comm->peer);
+	char folder[PATH_MAX];
+	text[0] = '\0';
+	if (engine->config.settings.trace_dir &&
+	    ry_setting_text("RAILYARD_TRACE_DIR", environ, folder, sizeof(folder)))
+		ry_trace_save(engine->ledger, folder, text, RY_REPORT_TEXT / 2);
+	size_t length = strlen(text);
+	ry_waits_summarize(engine->ledger->page, comm->peer->tally.index, text + length,
+			   RY_REPORT_TEXT - length);
 }

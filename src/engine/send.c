@@ -55,6 +55,7 @@ static void finish(struct ry_send *send)
 	ry_list_remove(&send->ready_link);
 	ry_region_let_go(&send->region);
 	comm->peer->bulk_sends--;
+	ry_tally_send_ended(&comm->peer->tally, &send->tally);
 	ry_request_finish(&send->request);
 }
 
@@ -122,6 +123,7 @@ static struct ry_send *send_eager(struct ry_send_comm *sender, const void *data,
 	send->request.batched = comm->engine->batch_grew = comm->engine->plan.batch;
 	send->request.packet = comm->peer->channel.opened - 1;
 	comm->engine->counters.eager_sends++;
+	ry_tally_eager_sent(&comm->peer->tally, size);
 	return send;
 }
 
@@ -152,6 +154,7 @@ static struct ry_send *send_bulk(struct ry_send_comm *sender, const void *data, 
 	ry_list_init(&send->ready_link);
 	ry_request_begin(comm, &send->request, false);
 	comm->engine->counters.bulk_sends++;
+	ry_tally_send_began(&comm->peer->tally, &send->tally, size, tag);
 	if (grant)
 		ry_send_use_grant(send, grant);
 	return send;

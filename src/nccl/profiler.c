@@ -13,7 +13,10 @@
  * sockets, version 1. */
 #define SOCKET_EVENTS (2 << 16 | 1)
 
-enum { EVENT_START, EVENT_STOP };
+enum {
+	EVENT_START,
+	EVENT_STOP
+};
 
 struct socket_event {
 	uint8_t type;

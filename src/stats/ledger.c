@@ -188,20 +188,20 @@ void ry_ledger_close(struct ry_ledger *ledger)
 	pthread_mutex_unlock(&lock);
 }
 
-static uint32_t find_dormant(const struct ry_ledger *ledger, uint64_t boot_id, uint32_t pid)
+static uint32_t find_dormant(const struct ry_ledger *ledger, const char *host, uint32_t pid)
 {
 	for (uint32_t i = RY_OTHER_PEERS + 1; i < ledger->dormant_accounts; i++) {
 		const struct ry_account *account = &ledger->page->accounts[i];
-		if (account->pid == pid && account->boot_id == boot_id &&
+		if (account->pid == pid && strncmp(account->host, host, RY_PAGE_TEXT - 1) == 0 &&
 		    account->presence == RY_PRESENCE_GONE)
 			return i;
 	}
 	return RY_OTHER_PEERS;
 }
 
-uint32_t ry_ledger_admit(struct ry_ledger *ledger, uint64_t boot_id, uint32_t pid)
+uint32_t ry_ledger_admit(struct ry_ledger *ledger, const char *host, uint32_t pid)
 {
-	uint32_t dormant = find_dormant(ledger, boot_id, pid);
+	uint32_t dormant = find_dormant(ledger, host, pid);
 	if (dormant != RY_OTHER_PEERS)
 		return dormant;
 	uint64_t count = ledger->page->account_count;

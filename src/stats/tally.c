@@ -4,7 +4,8 @@
 
 #include <stdio.h>
 
-/* From here on the clock costs nothing by comparison, and latency no longer hides a link's speed. */
+/* From here on the clock costs nothing by comparison, and latency no longer hides a link's speed.
+ */
 #define LARGE (128 * RY_KIB)
 #define SMALL_PER_SAMPLE 61 /* a prime, so as not to keep step with a collective */
 #define SPEED_MEMORY (500 * RY_MS)
@@ -45,11 +46,10 @@ static struct ry_event take_eager_news(struct ry_tally *tally)
 	return event;
 }
 
-void ry_tally_name(struct ry_tally *tally, const char *host, uint64_t boot_id, uint32_t pid,
-		   const char *address)
+void ry_tally_name(struct ry_tally *tally, const char *host, uint32_t pid, const char *address)
 {
 	if (tally->index == RY_OTHER_PEERS) {
-		use_account(tally, ry_ledger_admit(tally->ledger, boot_id, pid));
+		use_account(tally, ry_ledger_admit(tally->ledger, host, pid));
 		if (tally->index == RY_OTHER_PEERS)
 			return;
 		take_eager_news(tally);
@@ -57,7 +57,6 @@ void ry_tally_name(struct ry_tally *tally, const char *host, uint64_t boot_id, u
 		note(tally, (struct ry_event){ .kind = RY_EVENT_PEER_MET });
 	}
 	struct ry_account *account = tally->account;
-	account->boot_id = boot_id;
 	account->pid = pid;
 	(void)snprintf(account->host, sizeof(account->host), "%.*s", RY_PAGE_TEXT - 1, host);
 	(void)snprintf(account->address, sizeof(account->address), "%s", address);
@@ -204,6 +203,11 @@ void ry_tally_retry(struct ry_tally *tally, unsigned rail)
 	note(tally, (struct ry_event){ .kind = RY_EVENT_RETRY, .rail = (uint8_t)rail });
 }
 
+void ry_tally_failover(struct ry_tally *tally, unsigned rail)
+{
+	tally->account->shares[rail].failovers++;
+}
+
 void ry_tally_error(struct ry_tally *tally, uint32_t comm)
 {
 	tally->account->shares[tally->sending_rail].errors++;
@@ -224,7 +228,6 @@ void ry_tally_path(struct ry_tally *tally, unsigned rail, unsigned peer_rail, en
 	struct ry_share *share = &tally->account->shares[rail];
 	if (tally->index == RY_OTHER_PEERS || share->health[peer_rail] == health)
 		return;
-	share->failovers += share->health[peer_rail] == RY_HEALTH_UP && health == RY_HEALTH_DOWN;
 	share->health[peer_rail] = health;
 	note(tally, (struct ry_event){ .kind = RY_EVENT_PATH,
 				       .rail = (uint8_t)rail,
@@ -236,12 +239,14 @@ void ry_tally_tick(struct ry_tally *tally, enum ry_presence presence, unsigned p
 		   uint64_t waited)
 {
 	struct ry_account *account = tally->account;
-	account->shares[tally->receiving_rail].waiting_time += waited;
 	if (tally->index == RY_OTHER_PEERS)
 		return;
 	struct ry_event eager = take_eager_news(tally);
 	if (eager.value || eager.detail)
 		note(tally, eager);
+	if (!eager.detail && account->bulk_received == tally->bulk_received_at_tick)
+		account->shares[tally->receiving_rail].waiting_time += waited;
+	tally->bulk_received_at_tick = account->bulk_received;
 	if (presence == RY_PRESENCE_GONE && account->presence != RY_PRESENCE_GONE)
 		note(tally, (struct ry_event){ .kind = RY_EVENT_PEER_LEFT });
 	account->presence = presence;

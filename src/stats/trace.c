@@ -44,9 +44,9 @@ static const char *const event_names[RY_EVENT_KINDS] = {
 const char *ry_health_name(uint32_t health)
 {
 	static const char *const names[RY_HEALTHS] = {
-		[RY_HEALTH_UNTRIED] = "untried",   [RY_HEALTH_UNREACHABLE] = "unreachable",
-		[RY_HEALTH_STANDBY] = "standby",   [RY_HEALTH_DOWN] = "down",
-		[RY_HEALTH_HELD_OFF] = "held off", [RY_HEALTH_UP] = "up",
+		[RY_HEALTH_UNTRIED] = "untried", [RY_HEALTH_UNREACHABLE] = "unreachable",
+		[RY_HEALTH_DOWN] = "down",	 [RY_HEALTH_HELD_OFF] = "held off",
+		[RY_HEALTH_UP] = "up",
 	};
 	return health < RY_HEALTHS ? names[health] : "unknown";
 }
@@ -140,7 +140,8 @@ static void put_slice(struct trace *trace, const char *name, const char *what, u
 	for (int end = 0; end <= 1; end++) {
 		begin_entry(trace, end ? 'e' : 'b', name,
 			    end ? ended : ended - ry_min(duration, ended));
-		(void)fprintf(trace->out, ",\"cat\":\"railyard\",\"id2\":{\"local\":\"%#" PRIx64 "\"}",
+		(void)fprintf(trace->out,
+			      ",\"cat\":\"railyard\",\"id2\":{\"local\":\"%#" PRIx64 "\"}",
 			      trace->slices);
 		if (end)
 			(void)fputc('}', trace->out);
@@ -230,7 +231,7 @@ static int write_new_file(char *path, const struct ry_page *page)
 void ry_trace_save(struct ry_ledger *ledger, const char *folder, char *text, size_t size)
 {
 	text[0] = '\0';
-	if (!folder[0] || ledger->traced)
+	if (ledger->traced)
 		return;
 	ledger->traced = true;
 	const struct ry_page *page = ledger->page;
@@ -243,5 +244,5 @@ void ry_trace_save(struct ry_ledger *ledger, const char *folder, char *text, siz
 		(void)snprintf(text, size, " Cannot write a trace in %s (RAILYARD_TRACE_DIR): %s.",
 			       folder, strerror(-error));
 	else
-		(void)snprintf(text, size, " Trace: %s", path);
+		(void)snprintf(text, size, " A trace is in %s.", path);
 }
