@@ -6,7 +6,6 @@ AM_CFLAGS = -std=c11 -pthread -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissi
 # Each folder adds to these in its own module.am.
 bin_PROGRAMS =
 lib_LTLIBRARIES =
-pkglib_LTLIBRARIES =
 noinst_LTLIBRARIES =
 check_LTLIBRARIES =
 check_PROGRAMS =

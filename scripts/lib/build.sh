@@ -50,11 +50,24 @@ install_missing_packages() {
 		die "could not install ${missing[*]}"
 }
 
+# Some tests are skipped without these, so a system with no apt is not refused for lacking them.
+install_test_packages() {
+	local pair wanted=()
+	if command -v apt-get >/dev/null; then
+		for pair in nft:nftables valgrind:valgrind tmux:tmux mandoc:mandoc dpkg-shlibdeps:dpkg-dev \
+			gnuplot:gnuplot-nox; do
+			PATH=$PATH:/usr/sbin command -v "${pair%:*}" >/dev/null || wanted+=("${pair#*:}")
+		done
+		((EUID == 0)) || command -v sudo >/dev/null || wanted=()
+	fi
+	install_missing_packages "${wanted[@]}" "$@"
+}
+
 # copy_sources DIR: the source tree, without what a build inside it has left there.
 copy_sources() {
 	mkdir -p "$1"
 	tar -C "$root" -c --anchored --exclude='./build*' --exclude=./.git --exclude=./railyard \
-		--exclude='./*.7' --exclude='./config.*' --exclude='./configure' --no-anchored \
+		--exclude='./railyard*.[17]' --exclude='./config.*' --exclude='./configure' --no-anchored \
 		--exclude={Makefile,libtool,stamp-h1,.deps,.libs,.dirstamp,'*.o','*.l[ao]'} \
 		--exclude={'*.log','*.trs',autom4te.cache} . | tar -C "$1" -x --no-same-owner
 }
@@ -86,7 +99,8 @@ configure_in() {
 	if [[ ! -e $stamp || $(<"$stamp") != "${command[*]}" ]]; then
 		rm -f "$stamp"
 		[[ ! -e $dir/Makefile ]] || make -C "$dir" -k distclean >/dev/null 2>&1 || true
-		logged "$dir/configure.log" env -C "$dir" "${command[@]}"
+		# libtool, run for every file, is a long script that dash reads twice as fast as bash.
+		logged "$dir/configure.log" env -C "$dir" CONFIG_SHELL=/bin/sh "${command[@]}"
 		echo "${command[*]}" >"$stamp"
 	fi
 }

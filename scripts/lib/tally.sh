@@ -51,21 +51,37 @@ tally_program() {
 	fi
 }
 
+# libfabric 1.17 searches the kernel's symbols twice as each process starts, for verbs alone, and
+# that is most of the CPU time of a short test. Root can show the tests an empty list instead.
+without_kernel_symbols() {
+	local hide='mount --bind /dev/null /proc/kallsyms'
+	if unshare --mount sh -c "$hide" 2>/dev/null; then
+		unshare --mount sh -c "$hide"' && exec "$@"' sh "$@"
+	else
+		"$@"
+	fi
+}
+
+# list_tests DIR: its test programs, with the scripts first, since those take longest.
+list_tests() {
+	# shellcheck disable=SC2016
+	make -s --no-print-directory -C "$1" list-tests \
+		--eval='list-tests: ; @printf "%s\n" $(filter %.sh,$(TESTS)) $(filter-out %.sh,$(TESTS))'
+}
+
 # run_tests DIR [WANTED [UNWANTED]]: the test programs of a built tree, chosen by path patterns.
 run_tests() {
-	local dir=$1 pattern=${2:-} programs program
-	logged "$dir/make.log" make -C "$dir" -j"${JOBS:-$(nproc)}" check TESTS=
-	# shellcheck disable=SC2016
-	mapfile -t programs < <(make -s --no-print-directory -C "$dir" \
-		--eval='list-tests: ; @printf "%s\n" $(TESTS)' list-tests | grep -E -- "$pattern" |
-		grep -vE -- "${3:-^$}")
+	local dir=$1 pattern=${2:-} unwanted=${3:-^$} programs program
+	mapfile -t programs < <(list_tests "$dir" | grep -E -- "$pattern" | grep -vE -- "$unwanted")
 	((${#programs[@]})) || die "no test program matches '$pattern'"
+	logged "$dir/make.log" make -C "$dir" -j"${JOBS:-$(nproc)}" check TESTS=
 	for program in "${programs[@]%.test}"; do
 		rm -f "$dir/$program".{log,trs}
 	done
 
-	# Many of them mostly wait for timers, and those that poll yield.
-	make -C "$dir" -j"${TEST_JOBS:-$(($(nproc) + 1))}" -k check TESTS="${programs[*]}" 2>&1 | tee "$dir/check.log" |
+	# Most of them wait more than they work, and those that poll yield.
+	without_kernel_symbols make -C "$dir" -j"${TEST_JOBS:-$(($(nproc) + 2))}" -k check \
+		TESTS="${programs[*]}" 2>&1 | tee "$dir/check.log" |
 		grep -aE --line-buffered '^(PASS|FAIL|SKIP|ERROR|XPASS|XFAIL): '
 	local status=${PIPESTATUS[0]} failed_before=$failed
 	for program in "${programs[@]%.test}"; do
