@@ -11,8 +11,8 @@
 /* Resets those to the host that wait to send again. Returns whether there were any. */
 bool ry_connections_unstick(struct ry_sockets *sockets, const union ry_ip_address *host);
 
-/* For when a connection from the host ends without having been used. It was a knock, or the
- * provider turned it down because it takes an older one to be alive. */
+/* For when a new connection from the host arrives. The provider turns it down while it takes an
+ * older one to be alive, and never finds out that an idle one is dead. */
 void ry_connections_question(struct ry_sockets *sockets, const union ry_ip_address *host);
 
 /* Resets accepted connections that have said nothing for seconds. */

@@ -42,6 +42,9 @@ struct ry_quirks {
 	enum ry_rank rank;
 	uint32_t
 		immediate_since; /* The first libfabric whose write-with-data is safe; 0 if none. */
+	/* If set, closing may wait for a peer, and from this release on it touches neither buffers
+	 * nor contexts. Ending the registrations is then a fence in itself. */
+	uint32_t revocable_since;
 	unsigned max_endpoints;
 	unsigned traffic_classes; /* Bit n: the label FI_TC_BEST_EFFORT + n has an effect. */
 	size_t max_send;	  /* 0 if max_msg_size holds for sends too. */

@@ -27,7 +27,7 @@ struct ry_socket {
 	int fd;
 	bool accepted;
 	_Atomic uint8_t reads; /* by the provider; it stops counting after the greeting */
-	uint64_t accepted_at;
+	uint64_t accepted_at, questioned_at;
 	union ry_ip_address peer; /* AF_UNSPEC if it has none */
 };
 
@@ -42,7 +42,7 @@ int ry_socket_close(int fd);
 /* Visits the connections to that host, or all sockets if it is NULL, with the lock held. Returns
  * whether any visit gave true. */
 bool ry_sockets_visit(struct ry_sockets *sockets, const union ry_ip_address *host,
-		      bool (*visit)(const struct ry_socket *));
+		      bool (*visit)(struct ry_socket *));
 /* For after the provider has closed the endpoint. */
 void ry_sockets_close_rest(struct ry_sockets *sockets);
 

@@ -9,6 +9,7 @@
 #define GREETING_PATIENCE (5 * RY_SECOND)
 /* Up to here, waiting for the kernel costs less than losing what the connection holds. */
 #define SHORT_WAIT_US 500000
+#define QUESTION_INTERVAL (200 * RY_MS)
 #define KEEPALIVE_INTERVAL_MAX 32767
 
 static bool reset(const struct ry_socket *socket)
@@ -36,7 +37,7 @@ static bool probes_in_vain(const struct tcp_info *state)
 	       state->tcpi_backoff;
 }
 
-static bool reset_if_waiting(const struct ry_socket *socket)
+static bool reset_if_waiting(struct ry_socket *socket)
 {
 	struct tcp_info state = state_of(socket);
 	return state.tcpi_state != TCP_CLOSE &&
@@ -62,8 +63,12 @@ static void ask_if_alive(const struct ry_socket *socket)
 	set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, 1);
 }
 
-static bool question(const struct ry_socket *socket)
+static bool question(struct ry_socket *socket)
 {
+	uint64_t now = ry_now();
+	if (now - socket->questioned_at < QUESTION_INTERVAL)
+		return false;
+	socket->questioned_at = now;
 	struct tcp_info state = state_of(socket);
 	if (probes_in_vain(&state) || (state.tcpi_retransmits && state.tcpi_rto > SHORT_WAIT_US))
 		return reset_if_waiting(socket);
@@ -77,7 +82,7 @@ void ry_connections_question(struct ry_sockets *sockets, const union ry_ip_addre
 	ry_sockets_visit(sockets, host, question);
 }
 
-static bool reset_if_mute(const struct ry_socket *socket)
+static bool reset_if_mute(struct ry_socket *socket)
 {
 	char byte;
 	return socket->accepted && !socket->reads &&

@@ -63,6 +63,8 @@ static int accept_for(struct ry_sockets *owner, int listener)
 	union ry_ip_address peer = { 0 };
 	socklen_t length = sizeof(peer);
 	int fd = accept4(listener, &peer.any, &length, SOCK_CLOEXEC | SOCK_NONBLOCK);
+	if (fd >= 0)
+		ry_connections_question(owner, &peer);
 	fd = ry_socket_adopt(fd, owner);
 	struct ry_socket *socket = ry_socket_find(fd);
 	if (socket)
@@ -98,17 +100,7 @@ static ssize_t own_recv(int fd, void *buffer, size_t length, int flags)
 	struct ry_socket *socket = ry_socket_find(fd);
 	if (socket && socket->reads < RY_GREETING_READS)
 		return read_greeting(socket, buffer, length, flags);
-	if (socket && socket->reads == RY_GREETING_READS)
-		socket->reads++;
 	return recv(fd, buffer, length, flags);
-}
-
-static int own_close(int fd)
-{
-	const struct ry_socket *socket = ry_socket_find(fd);
-	if (ours && socket && socket->accepted && socket->reads <= RY_GREETING_READS)
-		ry_connections_question(socket->owner, &socket->peer);
-	return ry_socket_close(fd);
 }
 
 static int own_socketpair(int family, int type, int protocol, int fds[2])
@@ -129,7 +121,7 @@ static int own_pipe(int fds[2])
 void ry_descriptors_watch(void)
 {
 	static const struct ry_import imports[] = {
-		{ "close", (void (*)(void))own_close },
+		{ "close", (void (*)(void))ry_socket_close },
 		{ "socket", (void (*)(void))own_socket },
 		{ "connect", (void (*)(void))own_connect },
 		{ "listen", (void (*)(void))own_listen },

@@ -1,5 +1,6 @@
 #include "base/log.h"
 #include "base/system.h"
+#include "ofi/closer.h"
 #include "ofi/internal.h"
 #include "ofi/steering.h"
 
@@ -290,15 +291,10 @@ static void retire(struct ry_endpoint *endpoint)
 	pthread_mutex_unlock(&opening);
 }
 
-void ry_endpoint_close(struct ry_endpoint *endpoint)
+static void close_fully(void *argument)
 {
-	if (!endpoint)
-		return;
+	struct ry_endpoint *endpoint = argument;
 	struct ry_fabric *fabric = endpoint->nic->fabric;
-	if (fabric->quirks->lends_mapping && endpoint->ep) {
-		retire(endpoint);
-		return;
-	}
 	/* Closing can take seconds, so it holds up other threads only where it must. */
 	if (!fabric->quirks->shares_domain_state)
 		close_domain(endpoint);
@@ -309,4 +305,24 @@ void ry_endpoint_close(struct ry_endpoint *endpoint)
 		leave_fabric(fabric);
 	pthread_mutex_unlock(&opening);
 	release(endpoint);
+}
+
+static bool may_close_later(const struct ry_endpoint *endpoint)
+{
+	uint32_t since = endpoint->nic->fabric->quirks->revocable_since;
+	return since && fi_version() >= since && endpoint->sockets.running;
+}
+
+void ry_endpoint_close(struct ry_endpoint *endpoint)
+{
+	if (!endpoint)
+		return;
+	if (endpoint->nic->fabric->quirks->lends_mapping && endpoint->ep) {
+		retire(endpoint);
+	} else if (may_close_later(endpoint)) {
+		deregister_all(endpoint);
+		ry_closer_run(close_fully, endpoint);
+	} else {
+		close_fully(endpoint);
+	}
 }

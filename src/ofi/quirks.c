@@ -71,11 +71,13 @@ static const struct ry_quirks table[] = {
 	 * efa has neither limit, so it ranks higher. */
 	{ EFA, .fabric = "efa-direct", .rank = RY_RANK_VERBS, .max_send = 8192,
 	  .resolves_writers = true },
-	{ EFA, .rank = RY_RANK_OWN_FABRIC },
+	/* Closing waits for receipts to reach their peers. Older releases also go on copying. */
+	{ EFA, .rank = RY_RANK_OWN_FABRIC, .revocable_since = FI_VERSION(2, 6) },
 
 	/* Its 8 bytes of completion data are for sends. From 2.5 the user may turn them on for
 	 * fi_writedata, but fi_writemsg refuses them in every release. A NIC has 511 endpoint ids,
-	 * for all processes of the host. */
+	 * for all processes of the host. Closing waits 3 s for transmits, and their buffers stay
+	 * mapped whatever becomes of our registrations. */
 	{ .provider = "cxi",
 	  .gpu = &cxi_gpu,
 	  .immediate_since = FI_VERSION(2, 5),

@@ -52,6 +52,7 @@ static void fill(struct ry_socket *record, int fd, struct ry_sockets *owner)
 	record->fd = fd;
 	record->accepted = false;
 	record->reads = 0;
+	record->questioned_at = 0;
 	record->peer.any.sa_family = AF_UNSPEC;
 	record->inode = socket_inode(fd);
 	if (!owner || !owner->tcp)
@@ -108,7 +109,7 @@ int ry_socket_close(int fd)
 }
 
 bool ry_sockets_visit(struct ry_sockets *sockets, const union ry_ip_address *host,
-		      bool (*visit)(const struct ry_socket *))
+		      bool (*visit)(struct ry_socket *))
 {
 	bool any = false;
 	pthread_mutex_lock(&lock);

@@ -1,11 +1,16 @@
 /* Endpoints on emulated hardware. The strict provider ends the process at any breach of its rules.
  */
+#include "base/system.h"
+#include "ofi/closer.h"
 #include "ofi/rig.h"
+#include "strict/provider/counters.h"
 #include "support/suite.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 /* More than an endpoint has receives for, where each immediate uses one up. */
 #define WRITES 600
@@ -14,6 +19,11 @@
 static const char *const personalities[] = { "efa-both", "efa-direct", "efa-direct-rx-cq-data",
 					     "efa",	 "cxi",	       "cxi-writedata",
 					     "opx",	 "opx-stub" };
+
+enum {
+	EFA = 0,
+	CXI = 4
+};
 
 static void open_emulated(struct rig *rig, int personality, enum ry_role role)
 {
@@ -79,6 +89,39 @@ START_TEST(messages_keep_the_rules)
 }
 END_TEST
 
+static const struct {
+	int personality;
+	bool waits;
+} closings[] = { { EFA, false }, { CXI, true } };
+
+START_TEST(closing_waits_only_where_the_buffers_would_stay_in_use)
+{
+	struct rig rig;
+	struct rig_transfer transfer;
+	char path[32];
+	int control = memfd_create("control", MFD_CLOEXEC);
+	(void)snprintf(path, sizeof(path), "/proc/self/fd/%d", control);
+	setenv("STRICT_CONTROL", path, 1);
+	setenv("STRICT_CLOSE_MS", "700", 1);
+	ck_assert_int_gt(dprintf(control, "0 hold\n"), 0);
+	open_emulated(&rig, closings[_i].personality, RY_ROLE_OUT);
+	rig_prepare(&rig, &transfer, 20000);
+	rig_post_write(&rig, &transfer);
+
+	uint64_t began = ry_now();
+	rig_close_side(&rig.from);
+	ck_assert(closings[_i].waits || ry_now() - began < 250 * RY_MS);
+	ck_assert_uint_eq(strict_counted(STRICT_closed_endpoints), closings[_i].waits);
+	ck_assert_ptr_null(transfer.source_mr.handle);
+	memset(&transfer.op, 0, sizeof(transfer.op));
+	rig_close_side(&rig.to);
+	rig_release(&transfer);
+	ry_closers_wait();
+	ck_assert_uint_eq(strict_counted(STRICT_closed_endpoints), 2);
+	rig_close(&rig);
+}
+END_TEST
+
 int main(void)
 {
 	rig_confine();
@@ -86,6 +129,8 @@ int main(void)
 	TCase *tests = tcase_create("emulated");
 	tcase_add_loop_test(tests, writes_keep_the_rules, 0, COUNT(personalities));
 	tcase_add_loop_test(tests, messages_keep_the_rules, 0, COUNT(personalities));
+	tcase_add_loop_test(tests, closing_waits_only_where_the_buffers_would_stay_in_use, 0,
+			    COUNT(closings));
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);
 }

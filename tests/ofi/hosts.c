@@ -223,7 +223,8 @@ START_TEST(traffic_resumes_at_once_after_an_outage)
 	ck_assert_int_eq(knock(&rig), RY_KNOCK_OPENED);
 	bool stuck = unstick(&rig);
 	ck_assert(stuck || (_i != RETRANSMITTING && _i != LINK_DOWN));
-	rig_poll_a_while(&rig);
+	for (int round = 0; round < 4; round++, ry_sleep(15 * RY_MS))
+		rig_poll(&rig); /* rxm looks at its connections every 10 ms. */
 	rig_exchange(&rig);
 	(void)printf("# plight %d: resumed after %llu ms\n", _i,
 		     (unsigned long long)((ry_now() - start) / RY_MS));
