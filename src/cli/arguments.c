@@ -52,3 +52,25 @@ bool ry_reject_argument(const char *command, const char *argument, const struct 
 		argument, spelling.nearest);
 	return false;
 }
+
+const struct option *ry_next_option(int argc, char **argv, const struct option *options,
+				    const char **value)
+{
+	const char *argument = argv[optind];
+	int key = getopt_long(argc, argv, "+:h", options, NULL);
+	const struct option *option = options;
+	while (option->name && option->val != key)
+		option++;
+	if (key == ':')
+		RY_WARN("%s needs a value", argument);
+	else if (!option->name)
+		ry_reject_argument(argv[0], argument, options);
+	if (!option->name)
+		return NULL;
+	*value = optarg ? optarg : "";
+	/* getopt_long takes an optional value only after '='. */
+	if (option->has_arg == optional_argument && !optarg && optind < argc &&
+	    *argv[optind] != '-')
+		*value = argv[optind++];
+	return option;
+}

@@ -17,7 +17,8 @@ static bool own_library_is_in(const char *folder, const char *below, char path[P
 
 bool ry_net_find_own_library(char path[PATH_MAX])
 {
-	static const char *const places[] = { ".libs/", "", "../lib/", "../lib64/" };
+	static const char *const places[] = { ".libs/", "", (RY_LIBDIR_FROM_BINDIR "/"), "../lib/",
+					      "../lib64/" };
 	char folder[PATH_MAX];
 	if (realpath("/proc/self/exe", folder)) {
 		*strrchr(folder, '/') = '\0';

@@ -87,7 +87,7 @@ static const struct {
 
 START_TEST(hosts_are_read_as_people_write_them)
 {
-	struct ry_host host;
+	struct ry_host_port host;
 	ck_assert_int_eq(ry_host_parse(hosts[_i].text, &host), hosts[_i].name ? 0 : -EINVAL);
 	if (hosts[_i].name) {
 		ck_assert_str_eq(host.name, hosts[_i].name);

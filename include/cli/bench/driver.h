@@ -9,6 +9,9 @@
 /* The child's id, or -1 after saying why. The child dies with its parent. */
 pid_t ry_driver_start(const struct ry_side_setup *setup);
 
+/* fork(), for a child that dies with its parent and prints to standard error only. */
+pid_t ry_fork_helper(void);
+
 /* Whether it has ended; it must still be reaped. */
 bool ry_driver_has_ended(pid_t driver);
 

@@ -52,6 +52,7 @@ struct ry_handles {
 struct ry_usage {
 	uint64_t resident_bytes, descriptors, threads;
 	uint64_t cpu_time_before, cpu_time_after; /* counting descriptors takes some */
+	uint64_t sent_bytes, received_bytes; /* by the interface of only_rail, whoever used it */
 };
 
 enum ry_traffic {

@@ -20,7 +20,7 @@ enum ry_bench_mode {
 
 struct ry_bench_options {
 	enum ry_bench_mode mode;
-	struct ry_host host;
+	struct ry_host_port host;
 	const char *plugins[RY_BENCH_MAX_PLUGINS];
 	size_t plugin_count;
 	struct ry_workload workload;

@@ -5,6 +5,7 @@
 #include <sys/types.h>
 
 #include "cli/bench/options.h"
+#include "cli/bench/side.h"
 
 enum ry_role {
 	RY_SENDER,
@@ -21,6 +22,7 @@ struct ry_footprint {
 
 struct ry_pair {
 	const char *plugin; /* NULL for the baseline */
+	char *complaint;    /* If set, RY_BENCH_ERROR_BYTES that take what went wrong, unprinted. */
 	struct ry_identity identity;
 	struct ry_footprint footprint;
 	uint64_t timeout;
@@ -31,6 +33,8 @@ struct ry_pair {
 /* `number` is 0 for the baseline. Even after a failure, hang up and reap. */
 int ry_pair_start(struct ry_pair *pair, const struct ry_bench_options *options, size_t number,
 		  uint64_t session);
+/* For one who fills the pair: its links start at -1, and a remote side's is a connected socket. */
+int ry_pair_start_driver(struct ry_pair *pair, enum ry_role role, struct ry_side_setup setup);
 void ry_pair_hang_up(struct ry_pair *pair);
 int ry_pair_reap(struct ry_pair *pair, uint64_t deadline);
 
@@ -42,3 +46,9 @@ int ry_pair_ask_both(struct ry_pair *pair, const struct ry_frame *order,
 
 /* Opens the plugin, connects the comms and registers the buffers. */
 int ry_pair_prepare(struct ry_pair *pair, const struct ry_workload *workload);
+/* The same, without the time that it takes to measure the footprint. */
+int ry_pair_prepare_quickly(struct ry_pair *pair, const struct ry_workload *workload);
+
+int ry_pair_read_usage(struct ry_pair *pair, struct ry_usage usage[RY_ROLES]);
+/* With a fresh seed. The time is the sender's, and the CPU time that of both sides. */
+int ry_pair_run(struct ry_pair *pair, const struct ry_pass *pass, struct ry_timing *timing);

@@ -12,6 +12,9 @@ struct ry_side_setup {
 	const char *plugin;	    /* NULL for plain TCP */
 	struct ry_socket_ends ends; /* for plain TCP */
 	const char *devices;	    /* NULL for those of the workload */
+	/* If set, Railyard sees this NIC alone, and so has no standby to fail over to. Its first
+	 * warning is then part of the error, and is not printed. */
+	const char *only_rail;
 	bool is_sender, coordinator_is_remote;
 	int link;
 	size_t drivers_on_host; /* which share its memory */

@@ -38,3 +38,7 @@ void ry_socket_keep_alive(int socket, uint64_t timeout);
 /* poll() with a deadline: 0 or -ETIMEDOUT. It looks once even if the deadline has passed. */
 int ry_socket_wait_any(struct pollfd *sockets, nfds_t count, uint64_t deadline);
 int ry_socket_wait(int socket, short events, uint64_t deadline);
+
+/* All of it: 0, -ETIMEDOUT at the deadline, -ECONNRESET when the other end has gone, or -errno. */
+int ry_socket_send(int socket, const void *data, size_t bytes, uint64_t deadline);
+int ry_socket_receive(int socket, void *data, size_t bytes, uint64_t deadline);

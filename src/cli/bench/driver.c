@@ -34,7 +34,7 @@ static int carry_out(struct ry_side *side, struct ry_frame *order, struct ry_fra
 		return ry_side_register(side);
 	case RY_FRAME_GET_USAGE:
 		answer->kind = RY_FRAME_USAGE;
-		answer->usage = ry_read_usage();
+		answer->usage = ry_read_usage(side->setup.only_rail);
 		return 0;
 	case RY_FRAME_PASS:
 		answer->kind = RY_FRAME_TIMING;
@@ -95,7 +95,7 @@ static void prepare_process(pid_t parent)
 	}
 }
 
-pid_t ry_driver_start(const struct ry_side_setup *setup)
+pid_t ry_fork_helper(void)
 {
 	(void)fflush(NULL);
 	(void)signal(SIGCHLD,
@@ -103,10 +103,17 @@ pid_t ry_driver_start(const struct ry_side_setup *setup)
 	pid_t parent = getpid(), driver = fork();
 	if (driver < 0)
 		RY_WARN("cannot start a process: %m");
+	if (!driver)
+		prepare_process(parent);
+	return driver;
+}
+
+pid_t ry_driver_start(const struct ry_side_setup *setup)
+{
+	pid_t driver = ry_fork_helper();
 	if (driver)
 		return driver;
 
-	prepare_process(parent);
 	struct ry_side side = { .setup = *setup };
 	bool ended_well = serve(&side);
 	ry_side_close(&side);

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <string.h>
-#include <sys/socket.h>
 
 #include "cli/bench/socket.h"
 
@@ -27,25 +26,6 @@ static const uint32_t body_bytes[RY_FRAME_KINDS] = {
 	[RY_FRAME_PROGRESS] = sizeof(struct ry_progress),
 };
 
-static int transfer(int link, void *data, size_t bytes, short direction, uint64_t deadline)
-{
-	for (size_t done = 0; done < bytes;) {
-		char *rest = (char *)data + done;
-		ssize_t moved = direction == POLLOUT ? send(link, rest, bytes - done,
-							    MSG_DONTWAIT | MSG_NOSIGNAL)
-						     : recv(link, rest, bytes - done, MSG_DONTWAIT);
-		if (moved > 0)
-			done += (size_t)moved;
-		else if (moved == 0 || errno == EPIPE)
-			return -ECONNRESET;
-		else if (errno != EAGAIN && errno != EINTR)
-			return -errno;
-		else if (ry_socket_wait(link, direction, deadline))
-			return -ETIMEDOUT;
-	}
-	return 0;
-}
-
 int ry_frame_send(int link, const struct ry_frame *frame, uint64_t deadline)
 {
 	struct header header = { .kind = frame->kind, .bytes = body_bytes[frame->kind] };
@@ -53,7 +33,7 @@ int ry_frame_send(int link, const struct ry_frame *frame, uint64_t deadline)
 	char wire[sizeof(header) + sizeof(*frame)];
 	memcpy(wire, &header, sizeof(header));
 	memcpy(wire + sizeof(header), &frame->handles, header.bytes);
-	return transfer(link, wire, sizeof(header) + header.bytes, POLLOUT, deadline);
+	return ry_socket_send(link, wire, sizeof(header) + header.bytes, deadline);
 }
 
 static bool is_round(uint64_t count)
@@ -86,14 +66,14 @@ static bool body_is_valid(const struct ry_frame *frame)
 int ry_frame_receive(int link, struct ry_frame *frame, uint64_t deadline)
 {
 	struct header header;
-	int error = transfer(link, &header, sizeof(header), POLLIN, deadline);
+	int error = ry_socket_receive(link, &header, sizeof(header), deadline);
 	if (error)
 		return error;
 	if (memcmp(header.magic, MAGIC, sizeof(header.magic)) != 0 ||
 	    header.kind >= RY_FRAME_KINDS || header.bytes != body_bytes[header.kind])
 		return -EPROTO;
 	frame->kind = header.kind;
-	error = transfer(link, &frame->handles, header.bytes, POLLIN, deadline);
+	error = ry_socket_receive(link, &frame->handles, header.bytes, deadline);
 	if (error)
 		return error;
 	return body_is_valid(frame) ? 0 : -EPROTO;

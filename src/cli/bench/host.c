@@ -16,7 +16,7 @@
 /* An address that swallows packets must not keep us from the host's other ones. */
 #define ATTEMPT_TIME (3 * RY_SECOND)
 
-int ry_host_parse(const char *text, struct ry_host *host)
+int ry_host_parse(const char *text, struct ry_host_port *host)
 {
 	while (isspace((unsigned char)*text))
 		text++;
@@ -47,8 +47,33 @@ int ry_host_parse(const char *text, struct ry_host *host)
 	return 0;
 }
 
+bool ry_host_read_option(struct ry_host_port *host, bool connects, const char *text)
+{
+	if (ry_host_parse(text, host) == 0 && *host->name != '-' && (*host->name || !connects))
+		return true;
+	RY_WARN("--%s takes HOST, HOST:PORT or [IPV6]:PORT, with a port up to 65535, not '%s'",
+		connects ? "connect" : "listen", text);
+	return false;
+}
+
+bool ry_host_settle_port(struct ry_host_port *host, bool connects, uint64_t port_option,
+			 int fallback)
+{
+	bool is_given = port_option != RY_NO_PORT_OPTION;
+	if (host->port == RY_PORT_UNSET)
+		host->port = is_given ? (int)port_option : fallback;
+	if (is_given && (int)port_option != host->port)
+		RY_WARN("--port differs from the port after the host's name");
+	else if (connects && !host->port)
+		RY_WARN("--connect needs the port that the listening side printed, not 0");
+	else
+		return true;
+	return false;
+}
+
 /* Returns how many addresses there are, or 0 after saying why. */
-static size_t resolve(const struct ry_host *host, union ry_socket_address addresses[MAX_ADDRESSES])
+static size_t resolve(const struct ry_host_port *host,
+		      union ry_socket_address addresses[MAX_ADDRESSES])
 {
 	size_t count = 0;
 	if (*host->name) {
@@ -70,7 +95,7 @@ static size_t resolve(const struct ry_host *host, union ry_socket_address addres
 	return count;
 }
 
-int ry_host_listen(const struct ry_host *host, union ry_socket_address *bound)
+int ry_host_listen(const struct ry_host_port *host, union ry_socket_address *bound)
 {
 	union ry_socket_address addresses[MAX_ADDRESSES];
 	size_t count = resolve(host, addresses);
@@ -102,7 +127,7 @@ static int try_address(const union ry_socket_address *address, uint64_t timeout)
 	return error == -EINPROGRESS ? -ETIMEDOUT : error;
 }
 
-int ry_host_connect(const struct ry_host *host, uint64_t timeout)
+int ry_host_connect(const struct ry_host_port *host, uint64_t timeout, const char *command)
 {
 	union ry_socket_address addresses[MAX_ADDRESSES];
 	size_t count = resolve(host, addresses);
@@ -121,7 +146,7 @@ int ry_host_connect(const struct ry_host *host, uint64_t timeout)
 
 	char waited[RY_FORMAT_MAX];
 	ry_format_duration(timeout, waited, sizeof(waited));
-	RY_WARN("cannot connect to %s, port %d, within %s: %s. Is 'railyard bench --listen' running there?",
-		host->name, host->port, waited, strerror(-link));
+	RY_WARN("cannot connect to %s, port %d, within %s: %s. Is 'railyard %s --listen' running there?",
+		host->name, host->port, waited, strerror(-link), command);
 	return -1;
 }

@@ -23,18 +23,6 @@ struct series {
 	double seconds[RY_BENCH_MAX_RUNS], cpu_seconds[RY_BENCH_MAX_RUNS]; /* per count */
 };
 
-/* The time is the sender's, and the CPU time that of both sides. */
-static int run_pass(struct ry_pair *contender, const struct ry_pass *pass, struct ry_timing *timing)
-{
-	struct ry_frame order = { .kind = RY_FRAME_PASS, .pass = *pass }, answers[RY_ROLES];
-	order.pass.seed = ry_random();
-	if (ry_pair_ask_both(contender, &order, RY_FRAME_TIMING, answers))
-		return -1;
-	*timing = answers[RY_SENDER].timing;
-	timing->cpu_time += answers[RY_RECEIVER].timing.cpu_time;
-	return 0;
-}
-
 static int check_every_byte(const struct series *series, const struct ry_workload *workload)
 {
 	struct ry_pass pass = series->pass;
@@ -43,7 +31,7 @@ static int check_every_byte(const struct series *series, const struct ry_workloa
 	pass.count = 2 * slots + (more < CHECKED_MESSAGES ? more : CHECKED_MESSAGES);
 	pass.checks_every_byte = true;
 	struct ry_timing ignored;
-	return run_pass(series->contender, &pass, &ignored);
+	return ry_pair_run(series->contender, &pass, &ignored);
 }
 
 /* Sets the count so that the next pass takes about `wanted`. */
@@ -62,7 +50,7 @@ static int time_run(struct series *series, size_t run, uint64_t duration)
 {
 	struct ry_timing timing;
 	do {
-		if (run_pass(series->contender, &series->pass, &timing))
+		if (ry_pair_run(series->contender, &series->pass, &timing))
 			return -1;
 		double count = (double)series->pass.count;
 		series->seconds[run] = (double)timing.elapsed / RY_SECOND / count;

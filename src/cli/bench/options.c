@@ -110,16 +110,10 @@ static bool read_sizes(struct ry_bench_options *options, const char *list)
 
 static bool read_host(struct ry_bench_options *options, enum ry_bench_mode mode, const char *text)
 {
-	bool connects = mode == RY_BENCH_CONNECT;
 	if (options->mode != RY_BENCH_ONE_HOST)
 		return refuse("give one --listen or one --connect: each host takes one part");
 	options->mode = mode;
-	if (ry_host_parse(text, &options->host) == 0 && *options->host.name != '-' &&
-	    (*options->host.name || !connects))
-		return true;
-	RY_WARN("--%s takes HOST, HOST:PORT or [IPV6]:PORT, with a port up to 65535, not '%s'",
-		connects ? "connect" : "listen", text);
-	return false;
+	return ry_host_read_option(&options->host, mode == RY_BENCH_CONNECT, text);
 }
 
 static bool add_plugin(struct ry_bench_options *options, const char *name)
@@ -223,15 +217,10 @@ static bool settle_sizes(struct ry_bench_options *options, struct loose_ends loo
 
 static bool settle_port(struct ry_bench_options *options, uint64_t port)
 {
-	struct ry_host *host = &options->host;
 	if (options->mode == RY_BENCH_ONE_HOST)
-		return port == UNSET || refuse("--port needs --listen or --connect");
-	if (host->port == RY_PORT_UNSET)
-		host->port = port == UNSET ? DEFAULT_PORT : (int)port;
-	else if (port != UNSET && (int)port != host->port)
-		return refuse("--port differs from the port after the host's name");
-	return host->port || options->mode == RY_BENCH_LISTEN ||
-	       refuse("--connect needs the port that the listening side printed, not 0");
+		return port == RY_NO_PORT_OPTION || refuse("--port needs --listen or --connect");
+	return ry_host_settle_port(&options->host, options->mode == RY_BENCH_CONNECT, port,
+				   DEFAULT_PORT);
 }
 
 int ry_bench_parse(int argc, char **argv, struct ry_bench_options *options)
@@ -241,26 +230,15 @@ int ry_bench_parse(int argc, char **argv, struct ry_bench_options *options)
 		.runs = 5,
 		.duration = 60 * RY_MS,
 	};
-	struct loose_ends loose = { UNSET, UNSET, UNSET };
+	struct loose_ends loose = { UNSET, UNSET, RY_NO_PORT_OPTION };
 	for (optind = 1; optind < argc;) {
-		const char *argument = argv[optind];
-		int index = 0, key = getopt_long(argc, argv, "+:h", known_options, &index);
-		if (key == 'h') {
+		const char *value;
+		const struct option *option = ry_next_option(argc, argv, known_options, &value);
+		if (option && option->val == 'h') {
 			options->mode = RY_BENCH_HELP;
 			return 0;
 		}
-		if (key == ':') {
-			RY_WARN("%s needs a value", argument);
-			return -1;
-		}
-		if (key == '?' || key == -1) {
-			ry_reject_argument("bench", argument, known_options);
-			return -1;
-		}
-		/* getopt_long takes an optional value only after '='. */
-		if (key == 'l' && !optarg && optind < argc && *argv[optind] != '-')
-			optarg = argv[optind++];
-		if (!apply(options, &loose, &known_options[index], optarg ? optarg : ""))
+		if (!option || !apply(options, &loose, option, value))
 			return -1;
 	}
 	return settle_sizes(options, loose) && settle_port(options, loose.port) ? 0 : -1;

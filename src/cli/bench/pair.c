@@ -13,7 +13,7 @@
 /* A driver that times out itself can say more than we can, so it goes first. */
 #define TIMEOUT_MARGIN (2 * RY_SECOND)
 
-static int start_driver(struct ry_pair *pair, enum ry_role role, struct ry_side_setup setup)
+int ry_pair_start_driver(struct ry_pair *pair, enum ry_role role, struct ry_side_setup setup)
 {
 	int link[2];
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, link)) {
@@ -28,10 +28,10 @@ static int start_driver(struct ry_pair *pair, enum ry_role role, struct ry_side_
 	return pair->drivers[role] < 0 ? -1 : 0;
 }
 
-static int call_listener(struct ry_pair *pair, const struct ry_host *host,
+static int call_listener(struct ry_pair *pair, const struct ry_host_port *host,
 			 const struct ry_hello *hello, struct ry_socket_ends *ends)
 {
-	int link = pair->links[RY_RECEIVER] = ry_host_connect(host, pair->timeout);
+	int link = pair->links[RY_RECEIVER] = ry_host_connect(host, pair->timeout, "bench");
 	if (link < 0)
 		return -1;
 	struct ry_frame frame = { .kind = RY_FRAME_HELLO, .hello = *hello };
@@ -70,8 +70,8 @@ int ry_pair_start(struct ry_pair *pair, const struct ry_bench_options *options, 
 	};
 	struct ry_hello hello = { RY_FRAME_VERSION, session, number, options->plugin_count };
 	int error = is_remote ? call_listener(pair, &options->host, &hello, &setup.ends)
-			      : start_driver(pair, RY_RECEIVER, setup);
-	return error ? error : start_driver(pair, RY_SENDER, setup);
+			      : ry_pair_start_driver(pair, RY_RECEIVER, setup);
+	return error ? error : ry_pair_start_driver(pair, RY_SENDER, setup);
 }
 
 void ry_pair_hang_up(struct ry_pair *pair)
@@ -99,8 +99,12 @@ static int complain(const struct ry_pair *pair, int role, const char *joint, con
 	const char *side = role == RY_SENDER ? "sending" : "receiving";
 	if (!pair->drivers[role])
 		side = "listening";
-	RY_WARN("%s, the %s side%s%s", pair->plugin ? pair->plugin : "plain TCP", side, joint,
-		trouble);
+	if (pair->complaint)
+		(void)snprintf(pair->complaint, RY_BENCH_ERROR_BYTES, "the %s side%s%.900s", side,
+			       *joint == ':' ? joint : " ", trouble);
+	else
+		RY_WARN("%s, the %s side%s%s", pair->plugin ? pair->plugin : "plain TCP", side,
+			joint, trouble);
 	return -1;
 }
 
@@ -176,4 +180,15 @@ int ry_pair_ask_both(struct ry_pair *pair, const struct ry_frame *order,
 		     enum ry_frame_kind expected, struct ry_frame answers[RY_ROLES])
 {
 	return ry_pair_ask(pair, (const struct ry_frame *[]){ order, order }, expected, answers);
+}
+
+int ry_pair_run(struct ry_pair *pair, const struct ry_pass *pass, struct ry_timing *timing)
+{
+	struct ry_frame order = { .kind = RY_FRAME_PASS, .pass = *pass }, answers[RY_ROLES];
+	order.pass.seed = ry_random();
+	if (ry_pair_ask_both(pair, &order, RY_FRAME_TIMING, answers))
+		return -1;
+	*timing = answers[RY_SENDER].timing;
+	timing->cpu_time += answers[RY_RECEIVER].timing.cpu_time;
+	return 0;
 }

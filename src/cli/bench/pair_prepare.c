@@ -15,7 +15,8 @@ static int open_plugins(struct ry_pair *pair, const struct ry_workload *workload
 		return -1;
 	pair->identity = answers[RY_SENDER].identity;
 	const char *other_name = answers[RY_RECEIVER].identity.name;
-	if (strcmp(pair->identity.name, other_name) == 0)
+	/* Railyard's name follows NCCL_NET, which may differ between the hosts of a quiet pair. */
+	if (pair->complaint || strcmp(pair->identity.name, other_name) == 0)
 		return 0;
 	RY_WARN("this side loaded '%s' where the listening side loaded '%s'; give both the same --plugin options",
 		pair->identity.name, other_name);
@@ -43,7 +44,21 @@ static int connect_comms(struct ry_pair *pair, enum ry_role from, enum ry_role t
 	return 0;
 }
 
-static int read_usage(struct ry_pair *pair, struct ry_usage usage[RY_ROLES])
+static int connect_all(struct ry_pair *pair, const struct ry_workload *workload)
+{
+	if (connect_comms(pair, RY_SENDER, RY_RECEIVER, workload->comms + workload->idle_comms))
+		return -1;
+	return connect_comms(pair, RY_RECEIVER, RY_SENDER, 1);
+}
+
+static int register_buffers(struct ry_pair *pair)
+{
+	static const struct ry_frame order = { .kind = RY_FRAME_REGISTER };
+	struct ry_frame answers[RY_ROLES];
+	return ry_pair_ask_both(pair, &order, RY_FRAME_DONE, answers);
+}
+
+int ry_pair_read_usage(struct ry_pair *pair, struct ry_usage usage[RY_ROLES])
 {
 	static const struct ry_frame order = { .kind = RY_FRAME_GET_USAGE };
 	struct ry_frame answers[RY_ROLES];
@@ -67,20 +82,19 @@ int ry_pair_prepare(struct ry_pair *pair, const struct ry_workload *workload)
 {
 	struct ry_footprint *footprint = &pair->footprint;
 	struct ry_usage opened[RY_ROLES], connected[RY_ROLES], rested[RY_ROLES];
-	if (open_plugins(pair, workload) || read_usage(pair, opened))
+	if (open_plugins(pair, workload) || ry_pair_read_usage(pair, opened))
 		return -1;
 
 	uint64_t start = ry_now();
-	if (connect_comms(pair, RY_SENDER, RY_RECEIVER, workload->comms + workload->idle_comms) ||
-	    connect_comms(pair, RY_RECEIVER, RY_SENDER, 1))
+	if (connect_all(pair, workload))
 		return -1;
 	footprint->connect_seconds = (double)(ry_now() - start) / RY_SECOND;
 
 	ry_sleep(SETTLE_TIME);
-	if (read_usage(pair, connected))
+	if (ry_pair_read_usage(pair, connected))
 		return -1;
 	ry_sleep(IDLE_TIME);
-	if (read_usage(pair, rested))
+	if (ry_pair_read_usage(pair, rested))
 		return -1;
 	int64_t idle_cpu_time =
 		larger(rested[RY_SENDER].cpu_time_before - connected[RY_SENDER].cpu_time_after,
@@ -89,8 +103,11 @@ int ry_pair_prepare(struct ry_pair *pair, const struct ry_workload *workload)
 	footprint->resident_bytes = GROWTH(opened, connected, resident_bytes);
 	footprint->descriptors = GROWTH(opened, connected, descriptors);
 	footprint->threads = GROWTH(opened, connected, threads);
+	return register_buffers(pair);
+}
 
-	static const struct ry_frame order = { .kind = RY_FRAME_REGISTER };
-	struct ry_frame answers[RY_ROLES];
-	return ry_pair_ask_both(pair, &order, RY_FRAME_DONE, answers);
+int ry_pair_prepare_quickly(struct ry_pair *pair, const struct ry_workload *workload)
+{
+	return open_plugins(pair, workload) || connect_all(pair, workload) ? -1
+									   : register_buffers(pair);
 }

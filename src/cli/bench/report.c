@@ -95,7 +95,7 @@ static int print_figures(const struct ry_contest *contest)
 int ry_contest_print(const struct ry_contest *contest)
 {
 	const struct ry_bench_options *options = contest->options;
-	struct ry_host host = options->host;
+	struct ry_host_port host = options->host;
 	ry_make_printable(host.name);
 	if (options->mode == RY_BENCH_CONNECT)
 		(void)printf("From this host to %s.", host.name);

@@ -1,6 +1,7 @@
 /* A side's plugin, from loading to closing. */
 #include "cli/bench/side.h"
 
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,6 +15,13 @@
 
 #define COMMUNICATOR_ID 1 /* the same on every rank, as in NCCL */
 #define HEARTBEAT_INTERVAL (250 * RY_MS)
+
+/* The plugin's logger has no context, and a process holds one side. */
+static struct {
+	pthread_mutex_t lock;
+	bool is_kept;
+	char text[RY_BENCH_ERROR_BYTES];
+} first_warning = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
 int ry_side_fail(struct ry_side *side, const char *format, ...)
 {
@@ -29,7 +37,11 @@ int ry_side_check(struct ry_side *side, ry_nccl_result result, const char *call)
 {
 	if (result == RY_NCCL_SUCCESS)
 		return 0;
-	return ry_side_fail(side, "%s failed with %s", call, ry_net_result_name(result));
+	pthread_mutex_lock(&first_warning.lock);
+	ry_side_fail(side, "%s failed with %s%s%s", call, ry_net_result_name(result),
+		     *first_warning.text ? ": " : "", first_warning.text);
+	pthread_mutex_unlock(&first_warning.lock);
+	return -1;
 }
 
 int ry_side_keep_watch(struct ry_side *side, uint64_t last_progress, const char *awaited)
@@ -39,7 +51,8 @@ int ry_side_keep_watch(struct ry_side *side, uint64_t last_progress, const char 
 	if (now - last_progress > timeout) {
 		char waited[RY_FORMAT_MAX];
 		ry_format_duration(timeout, waited, sizeof(waited));
-		return ry_side_fail(side, "waited %s for %s (see --timeout)", waited, awaited);
+		return ry_side_fail(side, "waited %s for %s (see --%stimeout)", waited, awaited,
+				    side->setup.only_rail ? "rail-" : "");
 	}
 	if (now - side->last_heartbeat < HEARTBEAT_INTERVAL)
 		return 0;
@@ -60,13 +73,30 @@ __attribute__((format(printf, 5, 6))) static void log_for_plugin(int level,
 	bool shows_all = wanted && (ry_is_word(wanted, "info") || ry_is_word(wanted, "trace"));
 	if (level != RY_LOG_WARN && !shows_all)
 		return;
-	char text[1024];
+	char text[RY_BENCH_ERROR_BYTES];
 	va_list arguments;
 	va_start(arguments, format);
 	(void)vsnprintf(text, sizeof(text), format, arguments);
 	va_end(arguments);
 	ry_make_printable(text);
-	(void)fprintf(stderr, "%s\n", text);
+	if (!first_warning.is_kept || shows_all)
+		(void)fprintf(stderr, "%s\n", text);
+	pthread_mutex_lock(&first_warning.lock);
+	if (first_warning.is_kept && level == RY_LOG_WARN && !*first_warning.text)
+		memcpy(first_warning.text, text, sizeof(text));
+	pthread_mutex_unlock(&first_warning.lock);
+}
+
+static int confine_to_rail(struct ry_side *side)
+{
+	char list[RY_NAME_BYTES];
+	(void)snprintf(list, sizeof(list), "=%s", side->setup.only_rail);
+	first_warning.is_kept = true;
+	side->setup.devices = "0";
+	/* One rail cannot meet a demand for several. */
+	if (setenv("RAILYARD_RAILS", list, 1) || unsetenv("RAILYARD_REQUIRE"))
+		return ry_side_fail(side, "out of memory");
+	return 0;
 }
 
 static int make_list(struct ry_side *side, struct ry_comm_list *list, size_t capacity)
@@ -83,7 +113,7 @@ int ry_side_open(struct ry_side *side, const struct ry_workload *workload,
 		return -1;
 	side->workload = *workload;
 	if (make_list(side, &side->forward, workload->comms + workload->idle_comms) ||
-	    make_list(side, &side->back, 1))
+	    make_list(side, &side->back, 1) || (side->setup.only_rail && confine_to_rail(side)))
 		return -1;
 
 	struct ry_net_plugin *plugin = &side->plugin;

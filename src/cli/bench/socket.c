@@ -137,3 +137,32 @@ int ry_socket_wait(int socket, short events, uint64_t deadline)
 {
 	return ry_socket_wait_any(&(struct pollfd){ .fd = socket, .events = events }, 1, deadline);
 }
+
+static int transfer(int link, void *data, size_t bytes, short direction, uint64_t deadline)
+{
+	for (size_t done = 0; done < bytes;) {
+		char *rest = (char *)data + done;
+		ssize_t moved = direction == POLLOUT ? send(link, rest, bytes - done,
+							    MSG_DONTWAIT | MSG_NOSIGNAL)
+						     : recv(link, rest, bytes - done, MSG_DONTWAIT);
+		if (moved > 0)
+			done += (size_t)moved;
+		else if (moved == 0 || errno == EPIPE)
+			return -ECONNRESET;
+		else if (errno != EAGAIN && errno != EINTR)
+			return -errno;
+		else if (ry_socket_wait(link, direction, deadline))
+			return -ETIMEDOUT;
+	}
+	return 0;
+}
+
+int ry_socket_send(int socket, const void *data, size_t bytes, uint64_t deadline)
+{
+	return transfer(socket, (void *)data, bytes, POLLOUT, deadline);
+}
+
+int ry_socket_receive(int socket, void *data, size_t bytes, uint64_t deadline)
+{
+	return transfer(socket, data, bytes, POLLIN, deadline);
+}

@@ -1,0 +1,176 @@
+/* Which network NCCL would take. It opens each name in NCCL_NET_PLUGIN, or else libnccl-net.so,
+ * and takes the first net plugin whose name NCCL_NET allows; its own IB and Socket come last. */
+#include <dlfcn.h>
+#include <link.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/text.h"
+#include "cli/doctor/exam.h"
+#include "cli/net_plugin.h"
+
+#define DEFAULT_LIBRARY "libnccl-net.so"
+#define OWN_LIBRARY "libnccl-net-railyard.so"
+#define LIBRARIES_MAX 14
+#define NAME_BYTES 255
+
+struct search {
+	const char *listed, *net; /* NCCL_NET_PLUGIN and NCCL_NET; NULL if unset */
+	char setbacks[RY_FINDING_TEXT_BYTES - 200];
+	bool railyard_is_barred; /* It loads, but NCCL_NET names another. */
+	/* What was taken: */
+	const char *name, *file;
+	bool is_railyard;
+};
+
+#define SETBACK(search, ...) \
+	ry_text_add((search)->setbacks, sizeof((search)->setbacks), "; ", __VA_ARGS__)
+
+static void *try_file(struct search *search, const char *file, bool is_last_resort)
+{
+	void *library = dlopen(file, RTLD_NOW | RTLD_LOCAL);
+	if (library)
+		return library;
+	const char *error = dlerror();
+	if (!strstr(error, file) || !strstr(error, "No such file or directory"))
+		SETBACK(search, "%s does not load (%s)", file, error);
+	else if (is_last_resort)
+		SETBACK(search, "%s %s", file,
+			strchr(file, '/') ? "does not exist" : "is not on the loader's path");
+	return NULL;
+}
+
+/* The name as it is; then, unless it is a path or a library's name, as a suffix. */
+static void *open_as_nccl_does(struct search *search, const char *name)
+{
+	size_t length = strlen(name);
+	bool is_file = strchr(name, '/') ||
+		       (strncmp(name, "lib", 3) == 0 && strcmp(name + length - 3, ".so") == 0);
+	void *library = try_file(search, name, is_file);
+	if (library || is_file)
+		return library;
+	char file[NAME_BYTES];
+	(void)snprintf(file, sizeof(file), "libnccl-net-%.238s.so", name);
+	return try_file(search, file, true);
+}
+
+static bool takes(struct search *search, const char *name)
+{
+	void *library = open_as_nccl_does(search, name);
+	struct link_map *loaded;
+	if (!library || dlinfo(library, RTLD_DI_LINKMAP, &loaded))
+		return false;
+	struct ry_net_plugin plugin;
+	char error[RY_NET_ERROR_BYTES];
+	if (ry_net_load(&plugin, loaded->l_name, RY_NET_ABI_HIGHEST_FOUND, error)) {
+		SETBACK(search, "%s is no net plugin", loaded->l_name);
+		return false;
+	}
+	/* The loader knows it by its soname, whatever the file is called. */
+	bool is_railyard = dlopen(OWN_LIBRARY, RTLD_NOW | RTLD_NOLOAD) == library;
+	const char *own_name = plugin.name ? plugin.name : "";
+	if (search->net && strcasecmp(search->net, own_name) != 0) {
+		SETBACK(search, "%s is %s, which NCCL_NET=%s rules out", loaded->l_name, own_name,
+			search->net);
+		search->railyard_is_barred |= is_railyard;
+		return false;
+	}
+	search->name = own_name;
+	search->file = loaded->l_name;
+	search->is_railyard = is_railyard;
+	return true;
+}
+
+static void go_through_list(struct search *search)
+{
+	const char *list = search->listed ? search->listed : DEFAULT_LIBRARY;
+	if (!search->listed)
+		SETBACK(search, "NCCL_NET_PLUGIN is not set");
+	if (strcasecmp(list, "none") == 0 || !list[strspn(list, ",")]) {
+		SETBACK(search, "NCCL_NET_PLUGIN=%s turns plugins off", list);
+		return;
+	}
+	for (int tried = 0; *(list += strspn(list, ",")) && tried < LIBRARIES_MAX;) {
+		char name[NAME_BYTES];
+		int length = (int)strcspn(list, ",");
+		bool fits = snprintf(name, sizeof(name), "%.*s", length, list) < NAME_BYTES;
+		list += length;
+		tried += fits;
+		if (!fits)
+			SETBACK(search, "NCCL ignores a name of %d characters", length);
+		else if (takes(search, name))
+			return;
+	}
+}
+
+static void advise(struct ry_exam *exam, const struct search *search)
+{
+	if (search->railyard_is_barred) {
+		ry_advise(&exam->findings, "export NCCL_NET=Railyard");
+		return;
+	}
+	char *slash = strrchr(exam->library, '/');
+	bool is_on_path = dlopen(OWN_LIBRARY, RTLD_NOW | RTLD_LOCAL);
+	if (is_on_path || !slash) {
+		ry_advise(&exam->findings, "%sexport NCCL_NET_PLUGIN=railyard NCCL_NET=Railyard",
+			  is_on_path ? "" : "Put " OWN_LIBRARY " on LD_LIBRARY_PATH; then ");
+		return;
+	}
+	ry_advise(
+		&exam->findings,
+		"export NCCL_NET_PLUGIN=railyard NCCL_NET=Railyard LD_LIBRARY_PATH=\"%.*s:$LD_LIBRARY_PATH\"",
+		(int)(slash - exam->library), exam->library);
+}
+
+static void report_railyard(struct ry_exam *exam, const struct search *search)
+{
+	char path[PATH_MAX];
+	if (!realpath(search->file, path))
+		(void)snprintf(path, sizeof(path), "%s", search->file);
+	ry_find(&exam->findings, RY_FINE, "NCCL would load Railyard from %s", search->file);
+	if (*exam->library && strcmp(path, exam->library) != 0)
+		ry_find(&exam->findings, RY_NOTE,
+			"that is the one tested here, though this program came with %s",
+			exam->library);
+	memcpy(exam->library, path, sizeof(path));
+}
+
+static bool is_set(const char *variable)
+{
+	const char *value = getenv(variable);
+	return value && *value;
+}
+
+static void report_other(struct ry_exam *exam, const struct search *search, bool demands_something)
+{
+	struct ry_findings *findings = &exam->findings;
+	const char *net = search->net, *setbacks = search->setbacks;
+	/* With no NCCL_NET_PLUGIN, this is likely a shell in which no job is meant to start. */
+	bool misses_demand =
+		search->listed && (demands_something || (!search->name && is_set("FI_PROVIDER")));
+	enum ry_severity severity = misses_demand ? RY_FAILURE : RY_WARNING;
+	if (search->name)
+		ry_find(findings, severity, "NCCL would load %s from %s, not Railyard",
+			search->name, search->file);
+	else if (net && strcasecmp(net, "IB") != 0 && strcasecmp(net, "Socket") != 0)
+		ry_find(findings, RY_FAILURE,
+			"NCCL would find no network called '%s' (NCCL_NET): %s", net, setbacks);
+	else
+		ry_find(findings, severity, "NCCL would use its own transports, not Railyard: %s",
+			setbacks);
+	advise(exam, search);
+}
+
+void ry_check_plugin(struct ry_exam *exam)
+{
+	if (!ry_net_find_own_library(exam->library))
+		*exam->library = '\0';
+	struct search search = { .listed = getenv("NCCL_NET_PLUGIN"), .net = getenv("NCCL_NET") };
+	go_through_list(&search);
+	if (search.is_railyard)
+		report_railyard(exam, &search);
+	else
+		report_other(exam, &search, exam->demands != 0);
+}
