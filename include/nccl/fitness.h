@@ -1,10 +1,14 @@
-/* fitness.h: whether the NICs that were found are those that the user expects. Nothing here logs,
- * so that the command can give the same findings as the plugin. */
+/* fitness.h: where the NICs are, and whether they are those that the user expects. The command
+ * shares these with the plugin, so as to give the same findings. */
 #pragma once
 
 #include "ofi/nic.h"
+#include "topo/layout.h"
 
 #define RY_FINDING_MAX 420
+
+/* ry_layout_discover, for a list whose strings the layout then borrows. */
+int ry_lay_out_nics(const struct ry_nic_list *list, struct ry_layout *layout);
 
 /* Whether RAILYARD_REQUIRE's provider or rails are lacking. `finding` then has that, and a remedy.
  * The list is not empty. */

@@ -2,31 +2,12 @@
 
 #include "base/environment.h"
 #include "base/log.h"
-#include "base/system.h"
+#include "nccl/fitness.h"
 #include "topo/nccl_file.h"
 
 #include <errno.h>
-#include <stdlib.h>
 
 _Static_assert(RY_DEVICE_RAILS_MAX <= RY_MAX_RAILS, "an engine drives all of a device's rails");
-
-static int lay_out(const struct ry_nic_list *list, struct ry_layout *layout)
-{
-	struct ry_topo_nic *nics = ry_allocate(list->count * sizeof(*nics));
-	if (!nics)
-		return -ENOMEM;
-	for (unsigned i = 0; i < list->count; i++) {
-		const struct ry_nic *nic = &list->nics[i];
-		nics[i] = (struct ry_topo_nic){ .name = nic->name,
-						.pci_path = nic->pci_path,
-						.guid = nic->guid,
-						.port = nic->port,
-						.speed_mbps = nic->speed_mbps };
-	}
-	int error = ry_layout_discover(layout, nics, list->count);
-	free(nics);
-	return error;
-}
 
 static void level_with(struct ry_nic *nic, const struct ry_traits *other)
 {
@@ -137,7 +118,7 @@ static int supply_policy(const struct ry_layout *layout)
 int ry_arrange(struct ry_nic_list *list, struct ry_device *devices)
 {
 	struct ry_layout layout = { 0 };
-	int error = lay_out(list, &layout);
+	int error = ry_lay_out_nics(list, &layout);
 	int count = error ? 0 : (int)layout.device_count;
 	for (int i = 0; i < count; i++)
 		level_rails(list, &layout.devices[i]);

@@ -2,8 +2,10 @@
 
 #include "base/demands.h"
 #include "base/file.h"
+#include "base/system.h"
 #include "base/text.h"
 
+#include <errno.h>
 #include <glob.h>
 #include <limits.h>
 #include <stdio.h>
@@ -12,6 +14,24 @@
 #include <unistd.h>
 
 #define NAMES_MAX 160
+
+int ry_lay_out_nics(const struct ry_nic_list *list, struct ry_layout *layout)
+{
+	struct ry_topo_nic *nics = ry_allocate(list->count * sizeof(*nics));
+	if (!nics)
+		return -ENOMEM;
+	for (unsigned i = 0; i < list->count; i++) {
+		const struct ry_nic *nic = &list->nics[i];
+		nics[i] = (struct ry_topo_nic){ .name = nic->name,
+						.pci_path = nic->pci_path,
+						.guid = nic->guid,
+						.port = nic->port,
+						.speed_mbps = nic->speed_mbps };
+	}
+	int error = ry_layout_discover(layout, nics, list->count);
+	free(nics);
+	return error;
+}
 
 bool ry_demands_are_unmet(uint64_t demands, const struct ry_nic_list *list,
 			  char finding[static RY_FINDING_MAX])

@@ -18,20 +18,6 @@ static void *start(int abi, const char *rails)
 	return ry_communicator_open();
 }
 
-static struct ry_nccl_properties_v12 properties_of(int device)
-{
-	struct ry_nccl_properties_v12 properties;
-	RY_OK(ry_net_properties(&ry_plugin, device, &properties));
-	return properties;
-}
-
-static struct ry_link link_between(void *context, int from, int to)
-{
-	char handle[RY_NCCL_HANDLE_BYTES];
-	void *listener = ry_listener_open(context, to, handle);
-	return ry_link_join(context, from, handle, listener, ry_room_for(1, RY_LARGE));
-}
-
 static bool has_written(unsigned rail)
 {
 	return strict_counted_on(rail, STRICT_writes);
@@ -46,16 +32,16 @@ START_TEST(a_fused_device_is_appended_and_sums_its_members)
 	ck_assert_int_eq(ry_fuse(GROUP(0, 2)), 3);
 	ck_assert_int_eq(ry_device_count(), 5);
 
-	struct ry_nccl_properties_v12 first = properties_of(0), pair = properties_of(3);
+	struct ry_nccl_properties_v12 first = ry_properties_of(0), pair = ry_properties_of(3);
 	ck_assert_str_eq(pair.name, "rdmap0s0-rdm+rdmap2s0-rdm");
-	ck_assert_int_eq(pair.speed_mbps, first.speed_mbps + properties_of(2).speed_mbps);
+	ck_assert_int_eq(pair.speed_mbps, first.speed_mbps + ry_properties_of(2).speed_mbps);
 	ck_assert(pair.guid == first.guid && pair.memory_kinds == first.memory_kinds);
 	ck_assert_mem_eq(&pair.members, &GROUP(0, 2), 3 * sizeof(int));
 	ck_assert_mem_eq(&first.members, &GROUP(0), 2 * sizeof(int));
 
-	struct ry_nccl_properties_v12 alone = properties_of(4);
-	ck_assert_str_ne(alone.name, properties_of(1).name);
-	ck_assert_int_eq(alone.speed_mbps, properties_of(1).speed_mbps);
+	struct ry_nccl_properties_v12 alone = ry_properties_of(4);
+	ck_assert_str_ne(alone.name, ry_properties_of(1).name);
+	ck_assert_int_eq(alone.speed_mbps, ry_properties_of(1).speed_mbps);
 	ck_assert_mem_eq(&alone.members, &GROUP(1), 2 * sizeof(int));
 	ck_assert_int_eq(ry_logged(RY_LOGGED_WARN, "."), 0);
 	ry_communicator_close(context);
@@ -67,7 +53,7 @@ START_TEST(only_the_members_carry_data)
 	void *context = start(RY_NET_ABI_NEWEST, "3");
 	uint64_t from_the_self_test = strict_counted_on(0, STRICT_writes);
 	int device = _i ? ry_fuse(GROUP(1, 2)) : ry_fuse(GROUP(1));
-	struct ry_link link = link_between(context, device, device);
+	struct ry_link link = ry_link_between(context, device, device);
 	RY_AWAIT((ry_transfer_each_kind(&link), has_written(1) && has_written(2) == _i));
 	ck_assert_uint_eq(strict_counted_on(0, STRICT_writes), from_the_self_test);
 	ry_link_close(&link);
@@ -79,7 +65,7 @@ START_TEST(eight_rails_talk_to_one)
 {
 	void *context = start(RY_NET_ABI_NEWEST, "9");
 	int wide = ry_fuse(GROUP(0, 1, 2, 3, 4, 5, 6, 7));
-	struct ry_link link = link_between(context, _i ? wide : 8, _i ? 8 : wide);
+	struct ry_link link = ry_link_between(context, _i ? wide : 8, _i ? 8 : wide);
 	ry_transfer_each_kind(&link);
 	ry_link_close(&link);
 	ry_communicator_close(context);
@@ -129,7 +115,7 @@ START_TEST(fused_devices_last_as_long_as_nccl_remembers_them)
 {
 	void *context = start(11, "2");
 	int device = ry_fuse(GROUP(0, 1));
-	const char *name = properties_of(device).name;
+	const char *name = ry_properties_of(device).name;
 	void *second = ry_communicator_open();
 	ck_assert_int_eq(ry_device_count(), 3);
 	ry_communicator_close(second);
@@ -137,8 +123,8 @@ START_TEST(fused_devices_last_as_long_as_nccl_remembers_them)
 
 	context = ry_communicator_open();
 	if (_i) {
-		ck_assert_ptr_eq(properties_of(device).name, name);
-		struct ry_link link = link_between(context, device, device);
+		ck_assert_ptr_eq(ry_properties_of(device).name, name);
+		struct ry_link link = ry_link_between(context, device, device);
 		ry_transfer_each_kind(&link);
 		ry_link_close(&link);
 	}

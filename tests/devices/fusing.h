@@ -1,8 +1,9 @@
-/* fusing.h: makeVDevice, called as NCCL calls it in each ABI that has it. */
+/* fusing.h: calls for tests with several devices. */
 #pragma once
 
-#include "plugin/rig/library.h"
+#include "plugin/rig/link.h"
 
+/* Unlike ry_net_fuse, it passes on a count that the ABI cannot hold. */
 static inline ry_nccl_result ry_try_fuse(struct ry_nccl_members_v12 members, int *device)
 {
 	if (ry_plugin.abi >= 12)
@@ -25,4 +26,18 @@ static inline int ry_device_count(void)
 	int count = RY_STALE_INT;
 	RY_OK(ry_net_devices(&ry_plugin, &count));
 	return count;
+}
+
+static inline struct ry_nccl_properties_v12 ry_properties_of(int device)
+{
+	struct ry_nccl_properties_v12 properties;
+	RY_OK(ry_net_properties(&ry_plugin, device, &properties));
+	return properties;
+}
+
+static inline struct ry_link ry_link_between(void *context, int from, int to)
+{
+	char handle[RY_NCCL_HANDLE_BYTES];
+	void *listener = ry_listener_open(context, to, handle);
+	return ry_link_join(context, from, handle, listener, ry_room_for(1, RY_LARGE));
 }
