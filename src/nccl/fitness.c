@@ -6,6 +6,7 @@
 #include "base/text.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <glob.h>
 #include <limits.h>
 #include <stdio.h>
@@ -97,47 +98,81 @@ static bool link_is_down(const char *folder)
 	return port > 1;
 }
 
-/* `provider` is the one for the first NIC whose link is up, or NULL if there is none. */
-static void explain(char finding[static RY_FINDING_MAX], const char *names, const char *provider)
+/* A NIC whose driver is not loaded shows only on the PCI bus. */
+static bool lacks_driver(const char *folder)
 {
-	const char *filter = getenv("FI_PROVIDER");
-	char remedy[200] = "Bring the links up";
-	if (provider && filter && !strcasestr(filter, provider) != (*filter == '^'))
-		(void)snprintf(remedy, sizeof(remedy),
-			       "FI_PROVIDER=%.40s rules out provider %s; unset it", filter,
-			       provider);
-	else if (provider)
-		(void)snprintf(remedy, sizeof(remedy),
+	static const char *const fabric_nics[] = { "*v00001D0Fd0000EFA?*", /* EFA */
+						   "*v000017DBd00000501*", /* Slingshot */
+						   "*bc02sc07*" /* InfiniBand */ };
+	char alias[80], driver[PATH_MAX];
+	bool fabric = false;
+	ry_read_line(alias, sizeof(alias), "%s/modalias", folder);
+	for (size_t i = 0; i < sizeof(fabric_nics) / sizeof(*fabric_nics); i++)
+		fabric |= !fnmatch(fabric_nics[i], alias, 0);
+	(void)snprintf(driver, sizeof(driver), "%s/driver", folder);
+	return fabric && access(driver, F_OK);
+}
+
+struct unoffered {
+	unsigned count;
+	char names[NAMES_MAX];
+	const char *provider; /* for the first NIC that is ready for use, or NULL */
+	bool driverless;
+};
+
+static void consider(struct unoffered *found, const struct ry_nic_list *list, const char *folder)
+{
+	const char *device = basename(folder), *provider = provider_for(folder), *state = "";
+	bool on_bus = strstr(folder, "/bus/pci/devices/");
+	if (on_bus ? !lacks_driver(folder) : is_listed(list, device))
+		return;
+	if (!ry_nic_is_wanted(device, !on_bus && !strcmp(provider, "verbs")))
+		return;
+	if (on_bus)
+		state = " (no driver)";
+	else if (link_is_down(folder))
+		state = " (link down)";
+	else if (!found->provider)
+		found->provider = provider;
+	ry_text_add(found->names, sizeof(found->names), ", ", "%s%s", device, state);
+	found->driverless |= on_bus;
+	found->count++;
+}
+
+static void advise(const struct unoffered *found, char *remedy, size_t size)
+{
+	const char *filter = getenv("FI_PROVIDER"), *provider = found->provider;
+	if (!provider)
+		(void)snprintf(remedy, size, "%s",
+			       found->driverless ? "Load the kernel driver" : "Bring the links up");
+	else if (filter && !strcasestr(filter, provider) != (*filter == '^'))
+		(void)snprintf(remedy, size, "FI_PROVIDER=%.40s rules out provider %s; unset it",
+			       filter, provider);
+	else
+		(void)snprintf(remedy, size,
 			       "See `FI_LOG_LEVEL=info fi_info -p %s`: libfabric must have that "
 			       "provider, and this process needs %s%s",
 			       provider, strcmp(provider, "cxi") ? "/dev/infiniband" : "/dev/cxi*",
 			       strcmp(provider, "verbs") ? "" : " and an IP address on each NIC");
-	(void)snprintf(finding, RY_FINDING_MAX,
-		       "sysfs has fabric NICs that libfabric does not offer: %s. %s.", names,
-		       remedy);
 }
 
 unsigned ry_find_unoffered_nics(const struct ry_nic_list *list, const char *sysfs,
 				char finding[static RY_FINDING_MAX])
 {
-	char pattern[PATH_MAX], names[NAMES_MAX] = "";
-	const char *provider = NULL;
-	unsigned count = 0;
+	char pattern[PATH_MAX], remedy[200];
+	struct unoffered found = { 0 };
 	glob_t folders = { 0 };
-	(void)snprintf(pattern, sizeof(pattern), "%s/class/{infiniband/*,cxi/cxi*}", sysfs);
+	(void)snprintf(pattern, sizeof(pattern),
+		       "%s/{class/infiniband/*,class/cxi/cxi*,bus/pci/devices/*}", sysfs);
 	(void)glob(pattern, GLOB_BRACE, NULL, &folders);
-	for (size_t i = 0; i < folders.gl_pathc; i++) {
-		const char *folder = folders.gl_pathv[i], *device = basename(folder);
-		bool verbs = !strcmp(provider_for(folder), "verbs"), down = link_is_down(folder);
-		if (is_listed(list, device) || !ry_nic_is_wanted(device, verbs))
-			continue;
-		ry_text_add(names, sizeof(names), ", ", "%s%s", device, down ? " (link down)" : "");
-		if (!provider && !down)
-			provider = provider_for(folder);
-		count++;
-	}
+	for (size_t i = 0; i < folders.gl_pathc; i++)
+		consider(&found, list, folders.gl_pathv[i]);
 	globfree(&folders);
-	if (count)
-		explain(finding, names, provider);
-	return count;
+	if (!found.count)
+		return 0;
+	advise(&found, remedy, sizeof(remedy));
+	(void)snprintf(finding, RY_FINDING_MAX,
+		       "sysfs has fabric NICs that libfabric does not offer: %s. %s.", found.names,
+		       remedy);
+	return found.count;
 }

@@ -4,6 +4,13 @@
 #include "support/suite.h"
 
 static const char *const tree[][2] = {
+	{ "/bus/pci/devices/0000:01:00.0/modalias",
+	  "pci:v00001D0Fd0000EFA1sv00001D0Fsd0000EFA1bc02sc00i00\n" },
+	{ "/bus/pci/devices/0000:02:00.0/modalias",
+	  "pci:v000015B3d0000101Bsv000015B3sd00000007bc02sc07i00\n" },
+	{ "/bus/pci/devices/0000:02:00.0/driver/bind", "" },
+	{ "/bus/pci/devices/0000:03:00.0/modalias",
+	  "pci:v00001D0Fd0000EC20sv00000000sd00000000bc02sc00i00\n" },
 	{ "/class/cxi/cxi0/dev", "" },
 	{ "/class/infiniband/mlx5_0/ports/1/state", "1: DOWN\n" },
 	{ "/class/infiniband/mlx5_1/ports/1/state", "1: DOWN\n" },
@@ -21,14 +28,16 @@ static const struct {
 	unsigned count;
 	const char *finding;
 } stories[] = {
-	{ "eth0", "", "FI_PROVIDER", NULL, 4, ": mlx5_0 (link down), mlx5_1, rdmap0s0, cxi0." },
+	{ "eth0", "", "FI_PROVIDER", NULL, 5,
+	  ": mlx5_0 (link down), mlx5_1, rdmap0s0, cxi0, 0000:01:00.0 (no driver)." },
 	{ NULL, "cxi", "FI_PROVIDER", NULL, 1, "fi_info -p cxi`" },
 	{ "eth0", "rdmap", "FI_PROVIDER", "^verbs", 1, "fi_info -p efa`" },
 	{ "eth0", "rdmap", "FI_PROVIDER", "^efa", 1, "FI_PROVIDER=^efa rules out provider efa" },
 	{ "eth0", "mlx5", "FI_PROVIDER", "tcp", 2, "FI_PROVIDER=tcp rules out provider verbs" },
 	{ "mlx5_10", "=mlx5_1", "FI_PROVIDER", "verbs", 1, "an IP address on each NIC" },
 	{ "mlx5_1", "mlx5", "FI_PROVIDER", NULL, 1, "mlx5_0 (link down). Bring the links up." },
-	{ "rdmap0s0-rdm", "^cxi", "NCCL_IB_HCA", "^mlx5", 0, "" },
+	{ "rdmap0s0-rdm", "^cxi", "NCCL_IB_HCA", "^mlx5", 1,
+	  "(no driver). Load the kernel driver." },
 	{ "eth0", "eth", "FI_PROVIDER", "tcp", 0, "" },
 };
 

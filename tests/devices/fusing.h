@@ -3,15 +3,9 @@
 
 #include "plugin/rig/link.h"
 
-/* Unlike ry_net_fuse, it passes on a count that the ABI cannot hold. */
 static inline ry_nccl_result ry_try_fuse(struct ry_nccl_members_v12 members, int *device)
 {
-	if (ry_plugin.abi >= 12)
-		return ry_plugin.table.v12.make_virtual_device(device, &members);
-	struct ry_nccl_members_v9 narrow = { .count = members.count };
-	for (int i = 0; i < RY_COUNT(narrow.devices); i++)
-		narrow.devices[i] = members.devices[i];
-	return ry_plugin.table.v9.make_virtual_device(device, &narrow);
+	return ry_net_fuse(&ry_plugin, &members, device);
 }
 
 static inline int ry_fuse(struct ry_nccl_members_v12 members)
