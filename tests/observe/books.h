@@ -1,0 +1,29 @@
+/* books.h: ledgers that a test fills as an engine would, and reads back as the commands do. */
+#pragma once
+
+#include "base/system.h"
+#include "cli/observe/survey.h"
+#include "stats/tally.h"
+#include "support/suite.h"
+
+/* Shared if that is possible. `second` may be NULL; the rail "spare" is a standby. */
+struct ry_ledger *open_ledger(const char *first, const char *second);
+struct ry_tally meet(struct ry_ledger *ledger, const char *host, uint32_t pid);
+
+/* A message of one chunk that takes this long, by the ledger's clock. */
+void send_taking(struct ry_tally *tally, unsigned rail, uint32_t size, uint64_t time);
+
+struct ry_survey survey_self(void);
+
+/* Of this process: tables, JSON, Prometheus, top, dump, dump's JSON and the trace. Free each. */
+enum output {
+	TABLES,
+	JSON,
+	PROMETHEUS,
+	SCREEN,
+	DUMP,
+	DUMP_JSON,
+	TRACE,
+	OUTPUTS
+};
+char *print_self(enum output output);
