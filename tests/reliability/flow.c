@@ -48,7 +48,7 @@ static ry_nccl_result post(struct ry_flow *flow)
 	return RY_NCCL_SUCCESS;
 }
 
-static void note_finish(struct ry_flow *flow)
+void ry_flow_note_finish(struct ry_flow *flow)
 {
 	double now = ry_seconds(), gap = now - flow->finished_at;
 	if (gap > flow->longest_gap)
@@ -67,7 +67,7 @@ ry_nccl_result ry_flow_step(struct ry_flow *flow)
 		struct ry_parcel message = message_of(flow, flow->finished);
 		ry_flush_arrivals(&flow->end, 1, &message);
 		ry_retire(&flow->end, message, size);
-		note_finish(flow);
+		ry_flow_note_finish(flow);
 	}
 	return result;
 }

@@ -28,5 +28,6 @@ struct ry_flow {
 void ry_flow_start(struct ry_flow *flow, void *comm, bool sends, enum ry_mix mix);
 /* Posts and tests as NCCL would. Returns the plugin's error; wrong data ends the process. */
 ry_nccl_result ry_flow_step(struct ry_flow *flow);
+void ry_flow_note_finish(struct ry_flow *flow);
 /* One more request, whatever the limit and the window; tested until it ends. */
 ry_nccl_result ry_flow_try_again(const struct ry_flow *flow);

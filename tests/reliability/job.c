@@ -50,6 +50,13 @@ void ry_job_watch_for(double seconds)
 		ry_job_keep_watching(ry_seconds(), "", __FILE__, __LINE__);
 }
 
+void ry_job_start_rank(int number)
+{
+	struct ry_rank *rank = memset(&ry_job->ranks[number], 0, sizeof(*rank));
+	rank->number = number;
+	rank->process = ry_process_start(ry_rank_run, number);
+}
+
 void ry_job_launch(int fused)
 {
 	ry_rails_prepare();
@@ -60,10 +67,8 @@ void ry_job_launch(int fused)
 	ry_job->mix = ry_option_is("mix", "eager")  ? RY_MIX_EAGER
 		      : ry_option_is("mix", "both") ? RY_MIX_BOTH
 						    : RY_MIX_BULK;
-	for (int i = 0; i < RY_RANKS; i++) {
-		ry_job->ranks[i].number = i;
-		ry_job->ranks[i].process = ry_process_start(ry_rank_run, i);
-	}
+	for (int i = 0; i < RY_RANKS; i++)
+		ry_job_start_rank(i);
 	ry_on_failure(explain);
 }
 
@@ -80,7 +85,7 @@ void ry_job_signal(struct ry_rank *rank, int signal)
 	ry_process_signal(rank->process, signal);
 }
 
-static void order_both(ry_order *order, int argument)
+void ry_job_order_both(ry_order *order, int argument)
 {
 	RY_EACH_RANK (rank) {
 		rank->argument = argument;
@@ -92,7 +97,7 @@ static void order_both(ry_order *order, int argument)
 
 void ry_job_listen(int session)
 {
-	order_both(ry_rank_listen, session);
+	ry_job_order_both(ry_rank_listen, session);
 	RY_EACH_RANK (rank)
 		memcpy(rank->sessions[session].peer_handle,
 		       ry_job->ranks[!rank->number].sessions[session].handle, RY_NCCL_HANDLE_BYTES);
@@ -133,7 +138,7 @@ static void stop_posting(struct ry_rank *rank, int session)
 
 void ry_job_drain(int session)
 {
-	order_both(stop_posting, session);
+	ry_job_order_both(stop_posting, session);
 	RY_EACH_RANK (rank) {
 		struct ry_flow *out = &rank->sessions[session].out;
 		struct ry_flow *in = &ry_job->ranks[!rank->number].sessions[session].in;

@@ -69,8 +69,11 @@ void ry_job_watch_for(double seconds);
 
 /* Options: fuse=N, mix=bulk|eager|both. The argument is the default of the first. */
 void ry_job_launch(int fused);
+/* Again, after a kill. */
+void ry_job_start_rank(int number);
 /* Has the rank run the function between two turns of its loop, and waits for that. */
 void ry_job_order(struct ry_rank *rank, ry_order *order, int argument);
+void ry_job_order_both(ry_order *order, int argument);
 void ry_job_signal(struct ry_rank *rank, int signal);
 
 /* The steps of opening a session. The last does them all, and waits for some traffic. */
@@ -92,6 +95,7 @@ void ry_job_end(void);
 
 /* rank.c: the process, and the orders that it needs. `argument` is a session. */
 void ry_rank_run(int line, int number);
+void ry_session_fail(struct ry_session *session, ry_nccl_result failure);
 void ry_rank_listen(struct ry_rank *rank, int session);
 void ry_rank_expect_blank(struct ry_rank *rank, int session);
 void ry_rank_close(struct ry_rank *rank, int session);

@@ -90,12 +90,15 @@ static void raise_limit_until_enough(int resource, size_t step, const char *limi
 	RY_OK(attempt_within(resource, INT_MAX));
 	struct ry_holdings before = ry_holdings_now();
 	size_t spare = 0;
+	bool explained = false;
 	for (char note[64];; spare += step) {
 		(void)snprintf(note, sizeof(note), "an attempt with %zu to spare", spare);
 		ry_note(note);
 		ry_logged_clear();
 		ry_nccl_result result = attempt_within(resource, spare);
-		if (result)
+		/* Within libfabric, it shows as silence. That is explained once a minute. */
+		explained |= ry_logged(RY_LOGGED_WARN, "cannot make a connection.*ulimit");
+		if (result && !(explained && result == RY_NCCL_REMOTE_ERROR))
 			ry_expect_logged(RY_LOGGED_WARN, limit_named);
 		ry_expect_holdings(before);
 		ry_note(NULL);

@@ -174,11 +174,12 @@ uint64_t ry_rail_bytes(int rail)
 	return kind == VETH ? veth_bytes(rail) : roce_bytes(rail);
 }
 
+/* The strict provider keeps packets at their target, which forgets them if it closes. */
 void ry_rail_release(int rail)
 {
-	uint64_t before = kind == STRICT ? strict_sum(rail, STRICT_late_writes) : veth_bytes(rail);
+	uint64_t before = ry_rail_bytes(rail);
 	ry_rail_restore(rail);
-	RY_WATCH(kind == STRICT ? strict_sum(rail, STRICT_late_writes) > before
+	RY_WATCH(kind == STRICT ? strict_sum(rail, STRICT_cut_packets) > 0
 				: veth_bytes(rail) > before + MORE_THAN_PROBES);
 }
 

@@ -22,6 +22,8 @@ static void note_rail_names(struct ry_rank *rank)
 void ry_rank_listen(struct ry_rank *rank, int number)
 {
 	struct ry_session *session = &rank->sessions[number];
+	if (!ry_plugin.library)
+		ry_load(RY_NET_ABI_NEWEST);
 	*session = (struct ry_session){ .context = ry_communicator_open(),
 					.out.limit = RY_ENDLESS,
 					.in.limit = RY_ENDLESS };
@@ -48,6 +50,13 @@ static ry_nccl_result join(const struct ry_rank *rank, struct ry_session *sessio
 	return RY_NCCL_SUCCESS;
 }
 
+void ry_session_fail(struct ry_session *session, ry_nccl_result failure)
+{
+	session->failure = failure;
+	session->failed_at = ry_seconds();
+	session->state = RY_SESSION_FAILED;
+}
+
 static void step(const struct ry_rank *rank, struct ry_session *session)
 {
 	ry_nccl_result result = RY_NCCL_SUCCESS;
@@ -55,11 +64,8 @@ static void step(const struct ry_rank *rank, struct ry_session *session)
 		result = join(rank, session);
 	else if (session->state == RY_SESSION_FLOWING && !(result = ry_flow_step(&session->out)))
 		result = ry_flow_step(&session->in);
-	if (!result)
-		return;
-	session->failure = result;
-	session->failed_at = ry_seconds();
-	session->state = RY_SESSION_FAILED;
+	if (result)
+		ry_session_fail(session, result);
 }
 
 void ry_rank_expect_blank(struct ry_rank *rank, int number)
@@ -99,7 +105,6 @@ void ry_rank_run(int line, int number)
 	ry_logbook_use(&rank->log);
 	ry_rails_enter(number);
 	(void)gethostname(rank->host, sizeof(rank->host) - 1);
-	ry_load(RY_NET_ABI_NEWEST);
 	for (;; ry_nap(TURN_SECONDS)) {
 		if (rank->order) {
 			rank->order(rank, rank->argument);
@@ -107,7 +112,7 @@ void ry_rank_run(int line, int number)
 		}
 		if (rank->resting)
 			continue;
-		for (int i = 0; i < RY_SESSIONS; i++)
+		for (int i = 0; i < RY_SESSIONS && ry_plugin.library; i++)
 			step(rank, &rank->sessions[i]);
 		if (ry_job->also)
 			ry_job->also(rank);

@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "config.h"
 #include "plugin/rig/expect.h"
 
 #define SLACK_SECONDS 8
@@ -33,6 +34,10 @@ static const struct {
 	{ "busy", ry_trial_busy },
 	{ "abort", ry_trial_abort },
 	{ "exit", ry_trial_exit },
+#if defined(HAVE_CUDA) && defined(HAVE_NCCL)
+	{ "nccl-cut", ry_trial_nccl_cut },
+	{ "nccl-killed", ry_trial_nccl_killed },
+#endif
 };
 
 static char **options;

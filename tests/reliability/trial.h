@@ -26,6 +26,9 @@ void ry_trial_timeout(void);
 void ry_trial_idle(void);
 void ry_trial_suspended(void);
 void ry_trial_busy(void);
+/* real_nccl.c */
+void ry_trial_nccl_cut(void);
+void ry_trial_nccl_killed(void);
 /* leaving.c */
 void ry_trial_abort(void);
 void ry_trial_exit(void);

@@ -9,6 +9,8 @@ export ASAN_OPTIONS=${ASAN_OPTIONS:+$ASAN_OPTIONS:}verify_asan_link_order=0
 with_rails=$TEST_SOURCE_DIR/scripts/with-rails
 trial=$TEST_BUILD_DIR/tests/reliability/trial
 names=()
+no_rails=$("$with_rails" true 2>&1) || no_rails=${no_rails:-with-rails failed}
+no_filter=$("$with_rails" with-rails cut 0 reset 2>&1) || no_filter=${no_filter:-nft failed}
 
 # length SHORT FULL: TEST_FULL asks for the second.
 length() {
@@ -41,11 +43,10 @@ on_tcp() {
 	while [[ $1 == *=* ]]; do
 		variables+=("$1") && shift
 	done
-	if [[ ! -v no_rails ]]; then
-		no_rails=$("$with_rails" with-rails cut 0 2>&1) || no_rails=${no_rails:-no rails}
-	fi
-	if [[ $no_rails ]]; then
-		skip "$name" "${no_rails%%$'\n'*}"
+	local lacking=$no_rails
+	[[ $1 == nccl-* ]] || lacking=${lacking:-$no_filter}
+	if [[ $lacking ]]; then
+		skip "$name" "${lacking%%$'\n'*}"
 		return
 	fi
 	start_row "$name" "$with_rails" --rate 100 "${rig[@]}" env "${variables[@]}" "$trial" "$@"

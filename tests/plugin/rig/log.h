@@ -3,7 +3,7 @@
 
 #include <stdatomic.h>
 
-#define RY_KEPT_LINES 64
+#define RY_KEPT_LINES 256
 
 enum ry_logged_level {
 	RY_LOGGED_ANY = 0,
