@@ -5,16 +5,19 @@
  * Threads: any. */
 #pragma once
 
-#include <sys/types.h>
-
-struct ry_sockets;
+#include "ofi/sockets.h"
 
 /* Call once libfabric has loaded its providers; repeating it is harmless. */
 void ry_descriptors_watch(void);
 
 void ry_descriptors_begin(struct ry_sockets *sockets);
-ssize_t ry_descriptors_end(ssize_t result); /* Returns its argument. */
+
+static inline ssize_t ry_descriptors_end(struct ry_sockets *sockets, ssize_t result)
+{
+	*sockets->bracket = NULL;
+	return result;
+}
 
 /* Evaluates one call into libfabric inside the bracket. */
 #define RY_OURS(endpoint, call) \
-	(ry_descriptors_begin(&(endpoint)->sockets), ry_descriptors_end(call))
+	(ry_descriptors_begin(&(endpoint)->sockets), ry_descriptors_end(&(endpoint)->sockets, call))

@@ -26,6 +26,8 @@ struct ry_endpoint {
 	struct ry_landing *landing; /* NULL unless immediates use up receives */
 	enum ry_role role;
 	bool quiet;
+	bool software; /* as in its traits, but nearer */
+	uint64_t shortage_seen_at;
 	struct ry_list reads; /* those in flight */
 
 	const struct ry_nic *nic;

@@ -2,13 +2,10 @@
  * Providers only ask to try again then, for ever; errno alone tells why. Threads: any. */
 #pragma once
 
-#include <errno.h>
-#include <stdbool.h>
+#include <stdint.h>
 
-static inline bool ry_is_shortage(int error)
-{
-	return error == EMFILE || error == ENFILE || error == ENOMEM;
-}
+/* If errno names a shortage, warns; at most once a minute. */
+void ry_shortage_report(void);
 
-/* Warns, at most once a minute. */
-void ry_shortage_report(int error);
+/* For when errno may be stale: clears it, and believes it if it soon comes back. */
+void ry_shortage_suspect(uint64_t *seen_at);

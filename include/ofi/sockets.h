@@ -4,6 +4,7 @@
 #pragma once
 
 #include "base/list.h"
+#include "ofi/hunch.h"
 #include "ofi/interface.h"
 
 #include <stdatomic.h>
@@ -12,6 +13,8 @@
 
 /* One endpoint's. */
 struct ry_sockets {
+	struct ry_sockets **bracket; /* see descriptors.h */
+	struct ry_hunch hunch;
 	struct ry_list members;
 	const struct ry_interface *interface;
 	_Atomic int listener; /* -1 if unknown */
@@ -25,6 +28,8 @@ struct ry_socket {
 	struct ry_sockets *_Atomic owner;
 	_Atomic ino_t inode; /* 0 while the descriptor is not ours */
 	int fd;
+	int epoll; /* what watches it, or -1 */
+	struct epoll_event interest;
 	bool accepted;
 	_Atomic uint8_t reads; /* by the provider; it stops counting after the greeting */
 	uint64_t accepted_at, questioned_at;

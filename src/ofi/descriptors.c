@@ -17,23 +17,22 @@ static _Thread_local struct ry_sockets *ours;
 void ry_descriptors_begin(struct ry_sockets *sockets)
 {
 	ours = sockets;
-	errno = 0;
+	sockets->bracket = &ours;
 }
 
-ssize_t ry_descriptors_end(ssize_t result)
+/* While an endpoint opens, the failing step has a warning of its own. */
+static int adopt(int fd, struct ry_sockets *owner)
 {
-	bool running = ours->running;
-	ours = NULL;
-	if (result < 0 && running && ry_is_shortage(errno))
-		ry_shortage_report(errno);
-	return result;
+	if (fd < 0 && owner->running)
+		ry_shortage_report();
+	return ry_socket_adopt(fd, owner);
 }
 
 static int own_socket(int family, int type, int protocol)
 {
 	if (!ours)
 		return socket(family, type, protocol);
-	return ry_socket_adopt(socket(family, type | SOCK_CLOEXEC, protocol), ours);
+	return adopt(socket(family, type | SOCK_CLOEXEC, protocol), ours);
 }
 
 static int own_connect(int fd, const struct sockaddr *address, socklen_t length)
@@ -65,7 +64,7 @@ static int accept_for(struct ry_sockets *owner, int listener)
 	int fd = accept4(listener, &peer.any, &length, SOCK_CLOEXEC | SOCK_NONBLOCK);
 	if (fd >= 0)
 		ry_connections_question(owner, &peer);
-	fd = ry_socket_adopt(fd, owner);
+	fd = adopt(fd, owner);
 	struct ry_socket *socket = ry_socket_find(fd);
 	if (socket)
 		ry_socket_set_peer(socket, &peer.any, true);
@@ -100,7 +99,30 @@ static ssize_t own_recv(int fd, void *buffer, size_t length, int flags)
 	struct ry_socket *socket = ry_socket_find(fd);
 	if (socket && socket->reads < RY_GREETING_READS)
 		return read_greeting(socket, buffer, length, flags);
-	return recv(fd, buffer, length, flags);
+	ssize_t result = recv(fd, buffer, length, flags);
+	if (result > 0 && socket && socket->owner->hunch.wanted)
+		ry_hunch_on_data(&socket->owner->hunch, socket);
+	return result;
+}
+
+static int own_epoll_ctl(int epoll, int operation, int fd, struct epoll_event *interest)
+{
+	int result = epoll_ctl(epoll, operation, fd, interest);
+	struct ry_socket *socket = ry_socket_find(fd);
+	if (socket && socket->owner->hunch.wanted) {
+		socket->epoll = result || operation == EPOLL_CTL_DEL ? -1 : epoll;
+		if (socket->epoll >= 0)
+			socket->interest = *interest;
+	}
+	return result;
+}
+
+static int own_epoll_wait(int epoll, struct epoll_event *events, int room, int timeout)
+{
+	struct ry_sockets *sockets = ours;
+	if (!sockets || timeout)
+		return epoll_wait(epoll, events, room, timeout);
+	return ry_hunch_poll(&sockets->hunch, epoll, events, room);
 }
 
 static int own_socketpair(int family, int type, int protocol, int fds[2])
@@ -129,6 +151,8 @@ void ry_descriptors_watch(void)
 		{ "recv", (void (*)(void))own_recv },
 		{ "socketpair", (void (*)(void))own_socketpair },
 		{ "epoll_create", (void (*)(void))own_epoll_create },
+		{ "epoll_ctl", (void (*)(void))own_epoll_ctl },
+		{ "epoll_wait", (void (*)(void))own_epoll_wait },
 		{ "pipe", (void (*)(void))own_pipe },
 		{ 0 },
 	};

@@ -82,7 +82,7 @@ static int find_interface(struct ry_fabric *fabric)
 	return 0;
 }
 
-static void prepare_sockets(struct ry_endpoint *endpoint)
+static void prepare_sockets(struct ry_endpoint *endpoint, bool waitable)
 {
 	const struct ry_fabric *fabric = endpoint->nic->fabric;
 	enum ry_rank rank = fabric->quirks->rank;
@@ -91,6 +91,8 @@ static void prepare_sockets(struct ry_endpoint *endpoint)
 	sockets->interface = &fabric->interface;
 	sockets->listener = -1;
 	sockets->tcp = rank == RY_RANK_NATIVE_TCP || rank == RY_RANK_LAYERED_TCP;
+	sockets->hunch.wanted =
+		rank == RY_RANK_NATIVE_TCP && endpoint->role == RY_ROLE_CONTROL && !waitable;
 	/* The others may end on an answer that the peer still needs. */
 	sockets->abortive = endpoint->role == RY_ROLE_OUT;
 }
@@ -207,7 +209,8 @@ static int open_by(int (*steps)(struct ry_endpoint *, const struct ry_endpoint_o
 	endpoint->role = options->role;
 	endpoint->quiet = options->quiet;
 	endpoint->wait_fd = -1;
-	prepare_sockets(endpoint);
+	endpoint->software = nic->traits.software;
+	prepare_sockets(endpoint, options->waitable);
 	ry_list_init(&endpoint->reads);
 
 	pthread_mutex_lock(&opening);

@@ -4,11 +4,18 @@
 #include "base/parse.h"
 #include "base/system.h"
 
+#include <errno.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <sys/resource.h>
 
 #define WARNING_INTERVAL (60 * RY_SECOND)
 #define CANNOT "libfabric cannot make a connection or post a transfer: "
+
+static bool is_shortage(int error)
+{
+	return error == EMFILE || error == ENFILE || error == ENOMEM;
+}
 
 static bool is_time_to_warn(void)
 {
@@ -18,10 +25,8 @@ static bool is_time_to_warn(void)
 	       atomic_compare_exchange_strong(&next_warning, &due, now + WARNING_INTERVAL);
 }
 
-void ry_shortage_report(int error)
+static void warn(int error)
 {
-	if (!is_time_to_warn())
-		return;
 	struct rlimit limit = { 0 };
 	getrlimit(error == ENOMEM ? RLIMIT_MEMLOCK : RLIMIT_NOFILE, &limit);
 	char size[RY_FORMAT_MAX] = "unlimited";
@@ -35,4 +40,23 @@ void ry_shortage_report(int error)
 	else
 		RY_WARN(CANNOT "all %llu descriptors are in use. Raise the limit (ulimit -n).",
 			(unsigned long long)limit.rlim_cur);
+}
+
+void ry_shortage_report(void)
+{
+	int error = errno;
+	if (is_shortage(error) && is_time_to_warn())
+		warn(error);
+	errno = error;
+}
+
+void ry_shortage_suspect(uint64_t *seen_at)
+{
+	if (!is_shortage(errno))
+		return;
+	uint64_t now = ry_now();
+	if (*seen_at && now - *seen_at < RY_SECOND)
+		ry_shortage_report();
+	*seen_at = now;
+	errno = 0;
 }

@@ -40,6 +40,8 @@ static bool is_still_ours(const struct ry_socket *record)
 
 static void forget(struct ry_socket *record)
 {
+	if (record->owner && record->owner->hunch.socket == record)
+		record->owner->hunch.socket = NULL;
 	if (record->owner)
 		ry_list_remove(&record->link);
 	record->owner = NULL;
@@ -50,6 +52,7 @@ static void fill(struct ry_socket *record, int fd, struct ry_sockets *owner)
 {
 	forget(record);
 	record->fd = fd;
+	record->epoll = -1;
 	record->accepted = false;
 	record->reads = 0;
 	record->questioned_at = 0;

@@ -1,5 +1,6 @@
 /* The hot path: posting operations and collecting their completions. */
 #include "ofi/internal.h"
+#include "ofi/shortage.h"
 
 #include <rdma/fi_rma.h>
 
@@ -15,27 +16,42 @@ struct posted_rma {
 
 _Static_assert(sizeof(struct posted_rma) <= sizeof(struct ry_op), "the scratch is too small");
 
+/* Only software providers open descriptors on the way. */
+#define CALL(endpoint, call) ((endpoint)->software ? RY_OURS(endpoint, call) : (call))
+
+__attribute__((cold, noinline)) static int refusal(struct ry_endpoint *endpoint, ssize_t result)
+{
+	if (!endpoint->software)
+		ry_shortage_suspect(&endpoint->shortage_seen_at);
+	return ry_errno_result(result);
+}
+
+static int outcome(struct ry_endpoint *endpoint, ssize_t result)
+{
+	return result ? refusal(endpoint, result) : 0;
+}
+
 int ry_endpoint_inject(struct ry_endpoint *endpoint, const void *data, size_t length,
 		       uint64_t target)
 {
 	/* Providers only assert this, and then overrun their buffer. */
 	if (length > endpoint->nic->traits.max_inject)
 		return -EMSGSIZE;
-	return ry_errno_result(RY_OURS(endpoint, fi_inject(endpoint->ep, data, length, target)));
+	return outcome(endpoint, CALL(endpoint, fi_inject(endpoint->ep, data, length, target)));
 }
 
 int ry_endpoint_send(struct ry_endpoint *endpoint, const void *data, size_t length,
 		     void *descriptor, uint64_t target, struct ry_op *op)
 {
-	return ry_errno_result(
-		RY_OURS(endpoint, fi_send(endpoint->ep, data, length, descriptor, target, op)));
+	return outcome(endpoint,
+		       CALL(endpoint, fi_send(endpoint->ep, data, length, descriptor, target, op)));
 }
 
 int ry_endpoint_receive(struct ry_endpoint *endpoint, void *buffer, size_t length, void *descriptor,
 			struct ry_op *op)
 {
-	return ry_errno_result(RY_OURS(
-		endpoint, fi_recv(endpoint->ep, buffer, length, descriptor, FI_ADDR_UNSPEC, op)));
+	return outcome(endpoint, CALL(endpoint, fi_recv(endpoint->ep, buffer, length, descriptor,
+							FI_ADDR_UNSPEC, op)));
 }
 
 static const struct fi_msg_rma *describe(struct ry_op *op, const struct ry_write *transfer)
@@ -59,13 +75,14 @@ static const struct fi_msg_rma *describe(struct ry_op *op, const struct ry_write
 int ry_endpoint_write(struct ry_endpoint *endpoint, const struct ry_write *write, struct ry_op *op)
 {
 	if (write->with_immediate && endpoint->nic->fabric->quirks->writedata_variable)
-		return ry_errno_result(fi_writedata(
-			endpoint->ep, write->source, write->length, write->descriptor,
-			write->immediate, write->target, write->remote_address, write->key, op));
+		return outcome(endpoint,
+			       fi_writedata(endpoint->ep, write->source, write->length,
+					    write->descriptor, write->immediate, write->target,
+					    write->remote_address, write->key, op));
 	uint64_t flags = FI_COMPLETION | FI_DELIVERY_COMPLETE |
 			 (write->with_immediate ? FI_REMOTE_CQ_DATA : 0);
-	return ry_errno_result(
-		RY_OURS(endpoint, fi_writemsg(endpoint->ep, describe(op, write), flags)));
+	return outcome(endpoint,
+		       CALL(endpoint, fi_writemsg(endpoint->ep, describe(op, write), flags)));
 }
 
 int ry_endpoint_read(struct ry_endpoint *endpoint, const struct ry_read *read, struct ry_op *op)
@@ -77,7 +94,7 @@ int ry_endpoint_read(struct ry_endpoint *endpoint, const struct ry_read *read, s
 				     .remote_address = read->remote_address,
 				     .key = read->key };
 	ssize_t result =
-		RY_OURS(endpoint, fi_readmsg(endpoint->ep, describe(op, &reversed), FI_COMPLETION));
+		CALL(endpoint, fi_readmsg(endpoint->ep, describe(op, &reversed), FI_COMPLETION));
 	if (!result)
 		ry_list_append(&endpoint->reads, &((struct posted_rma *)op)->link);
 	return ry_errno_result(result);
@@ -132,10 +149,11 @@ static int translate(struct ry_endpoint *endpoint, const struct fi_cq_data_entry
 	return retire(endpoint, entry->flags, entry->op_context);
 }
 
-int ry_endpoint_poll(struct ry_endpoint *endpoint, struct ry_completion completions[RY_POLL_MAX])
+/* Apart, so that a poll that finds nothing has no registers to save. */
+__attribute__((noinline)) static int digest(struct ry_endpoint *endpoint,
+					    const struct fi_cq_data_entry *entries, ssize_t found,
+					    struct ry_completion *completions)
 {
-	struct fi_cq_data_entry entries[RY_POLL_MAX];
-	ssize_t found = RY_OURS(endpoint, fi_cq_read(endpoint->cq, entries, RY_POLL_MAX));
 	int stored = 0;
 	if (found == -FI_EAVAIL)
 		stored = take_error(endpoint, completions);
@@ -146,4 +164,13 @@ int ry_endpoint_poll(struct ry_endpoint *endpoint, struct ry_completion completi
 	if (endpoint->landing)
 		ry_landing_refill(endpoint);
 	return stored;
+}
+
+int ry_endpoint_poll(struct ry_endpoint *endpoint, struct ry_completion completions[RY_POLL_MAX])
+{
+	struct fi_cq_data_entry entries[RY_POLL_MAX];
+	ssize_t found = CALL(endpoint, fi_cq_read(endpoint->cq, entries, RY_POLL_MAX));
+	if (found == -FI_EAGAIN && !endpoint->landing)
+		return 0;
+	return digest(endpoint, entries, found, completions);
 }
