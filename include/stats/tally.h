@@ -12,6 +12,7 @@ struct ry_tally {
 	struct ry_account *account;
 	struct ry_ledger *ledger;
 	uint32_t index;
+	bool named;
 	uint8_t sending_rail, receiving_rail;
 	unsigned untimed_sends;			   /* until the next sample */
 	uint64_t recorded_sent, recorded_received; /* eager messages */

@@ -119,7 +119,7 @@ static void list_waits(struct ry_engine *engine, struct ry_peer *failed)
 			if (comm->fault.kind && !comm->closed)
 				list_waits_of(comm);
 	RY_LIST_EACH (peer, &engine->watched_peers, struct ry_peer, watch_link) {
-		if (peer->pending && peer->tally.index == RY_OTHER_PEERS && !peer->introduced)
+		if (peer->pending && !peer->tally.named)
 			ry_report_peer(peer);
 		if (peer->send_declined && peer->heard_at)
 			ry_waits_add(engine->ledger,

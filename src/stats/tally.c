@@ -48,6 +48,7 @@ static struct ry_event take_eager_news(struct ry_tally *tally)
 
 void ry_tally_name(struct ry_tally *tally, const char *host, uint32_t pid, const char *address)
 {
+	tally->named = true;
 	if (tally->index == RY_OTHER_PEERS) {
 		use_account(tally, ry_ledger_admit(tally->ledger, host, pid));
 		if (tally->index == RY_OTHER_PEERS)
@@ -169,6 +170,11 @@ void ry_tally_chunk_ended(struct ry_tally *tally, struct ry_send_tally *send, un
 				       .detail = delivered });
 }
 
+static bool uses_one_rail_at_a_time(const struct ry_page *page)
+{
+	return page->rail_count == 1 || (page->rail_count == 2 && page->rails[1].standby);
+}
+
 void ry_tally_bulk_received(struct ry_tally *tally, const struct ry_receive_tally *receive,
 			    uint64_t arrived, uint32_t size, int32_t tag)
 {
@@ -185,8 +191,8 @@ void ry_tally_bulk_received(struct ry_tally *tally, const struct ry_receive_tall
 		count_part(&shares[rail].received, &rails, rail, length);
 		untold -= length;
 	}
-	if (untold && tally->ledger->page->rail_count == 1) {
-		count_part(&shares[0].received, &rails, 0, untold);
+	if (untold && uses_one_rail_at_a_time(tally->ledger->page)) {
+		count_part(tally->receiving, &rails, tally->receiving_rail, untold);
 	} else if (untold) {
 		shares[RY_UNKNOWN_RAIL].received.bulk_messages++;
 		shares[RY_UNKNOWN_RAIL].received.bulk_bytes += untold;
@@ -199,6 +205,9 @@ void ry_tally_bulk_received(struct ry_tally *tally, const struct ry_receive_tall
 
 void ry_tally_retry(struct ry_tally *tally, unsigned rail)
 {
+	/* Before that, it is the connection that is still being made. */
+	if (!tally->named)
+		return;
 	tally->account->shares[rail].retries++;
 	note(tally, (struct ry_event){ .kind = RY_EVENT_RETRY, .rail = (uint8_t)rail });
 }

@@ -54,8 +54,9 @@ const char *ry_health_name(uint32_t health)
 void ry_event_describe(const struct ry_page *page, const struct ry_event *event, char *text,
 		       size_t size)
 {
-	char peer[2 * RY_PAGE_TEXT];
-	ry_account_describe(&page->accounts[event->peer], peer, sizeof(peer));
+	char peer[2 * RY_PAGE_TEXT] = "a peer not named yet";
+	if (event->peer != RY_OTHER_PEERS)
+		ry_account_describe(&page->accounts[event->peer], peer, sizeof(peer));
 	const char *rail = page->rails[event->rail].name, *name = event_names[event->kind];
 	unsigned value = event->value;
 	int detail = event->detail;

@@ -58,6 +58,17 @@ START_TEST(a_striped_message_is_one_for_its_peer_and_one_for_each_rail)
 }
 END_TEST
 
+START_TEST(beside_a_standby_untold_bytes_go_to_the_channels_rail)
+{
+	ledger = open_ledger("eth0", "spare");
+	struct ry_tally tally = meet(ledger, "there", 7);
+	ry_tally_receive_on(&tally, _i);
+	ry_tally_bulk_received(&tally, &(struct ry_receive_tally){ .chunk_size = 384 }, 0, 1000, 0);
+	survey = survey_self();
+	ck_assert_uint_eq(survey.jobs->rails[_i].row.received.bulk_bytes, 1000);
+}
+END_TEST
+
 START_TEST(samples_of_small_messages_stand_for_the_rest)
 {
 	ledger = open_ledger("eth0", NULL);
@@ -276,6 +287,7 @@ int main(void)
 	TCase *cases = tcase_create("survey");
 	tcase_add_checked_fixture(cases, NULL, clean_up);
 	tcase_add_test(cases, a_striped_message_is_one_for_its_peer_and_one_for_each_rail);
+	tcase_add_loop_test(cases, beside_a_standby_untold_bytes_go_to_the_channels_rail, 0, 2);
 	tcase_add_test(cases, samples_of_small_messages_stand_for_the_rest);
 	tcase_add_loop_test(cases, a_rail_is_judged_by_its_speed_while_busy, 0,
 			    RY_ROWS(second_rails));
