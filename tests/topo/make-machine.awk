@@ -77,7 +77,7 @@ function pci_part(line, level,    card) {
 	last_card = card
 	if (kind[line] == "switch") {
 		bridge(line, value[line], next_bus(card))
-		port_bus[level + 1] = substr(card, 1, 5) next_bus(card)
+		port_bus[level + 1] = option(line, "flat") ? "" : substr(card, 1, 5) next_bus(card)
 	} else {
 		pci_function(line)
 	}

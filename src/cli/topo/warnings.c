@@ -143,7 +143,7 @@ static void check_distance(struct ry_topo_report *report, struct ry_topo_row row
 	else if (are_on_other_sockets(machine, ry_low_bits(machine->gpu_count), row.part))
 		why = "its socket has none, so its traffic crosses the link between the sockets";
 	else if (!layout->devices[ry_topo_device_of(layout, row.nic, NULL)].gpus)
-		why = "each has a nearer NIC. If it is not on the GPUs' network, exclude it with RAILYARD_RAILS";
+		why = "each has a nearer one. RAILYARD_RAILS can leave it out";
 	if (why && machine->gpu_count)
 		ry_topo_warn(report, "far-nic", row.part, "%s is far from any GPU: %s.",
 			     subject(layout, row).text, why);
