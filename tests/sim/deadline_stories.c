@@ -8,6 +8,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#define POLLS_PER_TIME_SLICE 70
+
 #define ours sim_hosts[0]
 #define theirs sim_hosts[1]
 
@@ -135,7 +137,7 @@ static struct sim_rail *shared_rail(void)
 	struct sim_rail *rail;
 	do
 		rail = &host->rails[sim_below(host->config.rail_count)];
-	while (rail->network > 2);
+	while (rail->network > 2 || rail->subnet > 2);
 	return rail;
 }
 
@@ -192,11 +194,14 @@ void sim_tell_standby(void)
 	run_until_flowing();
 	require_one_warning(&host->rails[0], false);
 	if (sim_chance(500)) {
+		uint64_t mended_at = sim.now;
 		await_comeback(&host->rails[0]);
-		run_until_flowing();
-		uint64_t written = host->rails[1].bytes_written;
-		run_until_flowing();
-		SIM_REQUIRE(host->rails[1].bytes_written == written);
+		for (uint64_t written = 0; written != host->rails[1].bytes_written;
+		     run_until_flowing()) {
+			written = host->rails[1].bytes_written;
+			keep_promise(&sim_totals.comeback, sim.now - mended_at, 5 * RY_SECOND,
+				     "leaving the standby");
+		}
 	}
 	sim_finish_intact();
 	limit_stalls(&sim_totals.standby, 2 * RY_SECOND, "moving to the standby");
@@ -299,6 +304,9 @@ static void disturb(void)
 			host->state = SIM_STOPPED;
 			sim_run_for(sim_below(300 * RY_MS));
 			host->state = SIM_RUNNING;
+			for (int i = 0; i < POLLS_PER_TIME_SLICE; i++)
+				SIM_EACH_FLOW(polled)
+			sim_flow_step(polled);
 		}
 	}
 }
@@ -312,7 +320,8 @@ void sim_tell_patience(void)
 	add_streams(sim_chance(500));
 	for (uint64_t count = sim_between(1, 2); count; count--) {
 		run_until_flowing();
-		disturb();
+disturb();
+sim_run_for(100 * RY_MS);
 	}
 	sim_finish_intact();
 	require_no_failover();

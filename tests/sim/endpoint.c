@@ -71,7 +71,7 @@ int ry_endpoint_open(const struct ry_nic *nic, const struct ry_endpoint_options 
 	endpoint->address.length = sim_net.address_length;
 	memcpy(endpoint->address.bytes, &endpoint->name, sizeof(endpoint->name));
 	ry_list_init(&endpoint->registrations);
-	ry_list_init(&endpoint->packets);
+	ry_list_init(&endpoint->waiting);
 	ry_list_append(&rail->endpoints, &endpoint->link);
 	SIM_TRACE(SIM_NAME " opens in role %d", SIM_NAME_PARTS(endpoint->name), options->role);
 	*out = endpoint;
@@ -86,14 +86,19 @@ void ry_endpoint_close(struct ry_endpoint *endpoint)
 	SIM_REQUIRE(!endpoint->closed);
 	RY_LIST_EACH (registration, &endpoint->registrations, struct registration, link)
 		ry_endpoint_deregister(endpoint, registration->mr);
-	RY_LIST_EACH (packet, &endpoint->packets, struct sim_parcel, link)
-		free(packet);
+
 	free(endpoint->completions.slots);
 	free(endpoint->receives.slots);
 	free(endpoint->writers);
 	endpoint->closed = true;
 	ry_list_remove(&endpoint->link);
 	ry_list_append(&closed, &endpoint->link);
+	RY_LIST_EACH (parcel, &endpoint->waiting, struct sim_parcel, link) {
+		if (parcel->kind == SIM_WRITE)
+			sim_land(parcel); /* and is turned away */
+		else
+			free(parcel);
+	}
 }
 
 void sim_endpoints_end(void)
@@ -228,7 +233,7 @@ int ry_endpoint_receive(struct ry_endpoint *endpoint, void *buffer, size_t lengt
 
 static void fill_receives(struct ry_endpoint *endpoint)
 {
-	RY_LIST_EACH (packet, &endpoint->packets, struct sim_parcel, link) {
+	RY_LIST_EACH (packet, &endpoint->waiting, struct sim_parcel, link) {
 		if (!endpoint->receives.count)
 			return;
 		struct sim_slot receive = pop(&endpoint->receives);
@@ -245,11 +250,19 @@ static void fill_receives(struct ry_endpoint *endpoint)
 	}
 }
 
+static void land_writes(struct ry_endpoint *endpoint)
+{
+	RY_LIST_EACH (write, &endpoint->waiting, struct sim_parcel, link) {
+		ry_list_remove(&write->link);
+		sim_land(write);
+	}
+}
+
 int ry_endpoint_poll(struct ry_endpoint *endpoint, struct ry_completion completions[RY_POLL_MAX])
 {
 	SIM_REQUIRE(!endpoint->closed);
-	if (!ry_list_empty(&endpoint->packets))
-		fill_receives(endpoint);
+	if (!ry_list_empty(&endpoint->waiting))
+		(endpoint->role == RY_ROLE_IN ? land_writes : fill_receives)(endpoint);
 	int count = 0;
 	while (endpoint->completions.count && count < RY_POLL_MAX)
 		completions[count++] = pop(&endpoint->completions).completion;

@@ -136,7 +136,7 @@ void sim_arrive(void *event)
 		obstruct(parcel, sim_obstacle(from, to).barrier);
 	} else {
 		/* With no acknowledgement coming back, tcp sends nothing after this. */
-		if (sim_net.tcp && !sim_passable(to, from))
+		if (sim_net.tcp && parcel->kind != SIM_RECEIPT && !sim_passable(to, from) && sim_obstacle(from, to).barrier != SIM_ERRORS)
 			begin_stall(parcel);
 		sim_deliver(parcel);
 	}

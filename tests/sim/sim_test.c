@@ -31,7 +31,7 @@ int main(void)
 	if (seeds)
 		seed_count = strtoull(seeds, NULL, 0);
 	Suite *suite = suite_create("simulation");
-	for (int i = 0; i < 3; i++) {
+	for (int i = 0; i < sim_story_count; i++) {
 		TCase *story = tcase_create(sim_stories[i].name);
 		tcase_set_timeout(story, 0);
 		tcase_add_loop_test(story, the_story_keeps_its_promise, i, i + 1);

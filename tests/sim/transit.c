@@ -7,8 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define STOPPED_HOST_RETRY (20 * RY_MS)
-
 struct sim_network sim_net;
 
 static struct sim_parcel *new_parcel(enum sim_parcel_kind kind, struct ry_endpoint *origin,
@@ -120,29 +118,33 @@ static void land(struct sim_parcel *parcel)
 	send_receipt(parcel, 0);
 }
 
-static void deliver_packet(struct sim_parcel *packet)
+void sim_land(struct sim_parcel *parcel)
 {
-	struct ry_endpoint *target = sim_find_endpoint(packet->to);
+	land(parcel);
+	free(parcel);
+}
+
+static void deliver_packet(struct sim_parcel *packet, struct ry_endpoint *target)
+{
 	if (target || !sim_net.silent_when_closed)
 		send_receipt(packet, target ? 0 : ECONNRESET);
 	if (target && target->role == RY_ROLE_CONTROL)
-		ry_list_append(&target->packets, &packet->link);
+		ry_list_append(&target->waiting, &packet->link);
 	else
 		free(packet);
 }
 
 void sim_deliver(struct sim_parcel *parcel)
 {
-	const struct sim_rail *rail = sim_rail_of(parcel->to);
+	struct ry_endpoint *target = sim_find_endpoint(parcel->to);
 	if (parcel->kind == SIM_RECEIPT) {
 		complete_now(parcel);
 	} else if (parcel->kind == SIM_PACKET) {
-		deliver_packet(parcel);
-	} else if (rail->host->state == SIM_STOPPED && rail->nic.traits.software) {
-		sim_schedule(&parcel->event, sim.now + STOPPED_HOST_RETRY, sim_arrive);
+		deliver_packet(parcel, target);
+	} else if (target && target->role == RY_ROLE_IN && target->rail->nic.traits.software) {
+		ry_list_append(&target->waiting, &parcel->link);
 	} else {
-		land(parcel);
-		free(parcel);
+		sim_land(parcel);
 	}
 }
 

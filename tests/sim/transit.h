@@ -19,7 +19,7 @@ struct sim_ring {
 /* A closed one is kept until the world ends, since parcels may point at it. */
 struct ry_endpoint {
 	struct sim_ring completions, receives;
-	struct ry_list packets; /* that wait for a receive */
+	struct ry_list waiting; /* packets for a receive; writes for a software provider's poll */
 	bool closed;
 	enum ry_role role;
 	struct sim_rail *rail;
@@ -84,6 +84,7 @@ void sim_endpoints_end(void);
 
 /* transit.c. Each takes the parcel over. */
 void sim_deliver(struct sim_parcel *parcel);
+void sim_land(struct sim_parcel *parcel);
 void sim_give_up(struct sim_parcel *parcel);
 /* The operation ends now, and the parcel goes on. */
 void sim_settle(struct sim_parcel *parcel, int error);
