@@ -141,6 +141,16 @@ static struct sim_rail *shared_rail(void)
 	return rail;
 }
 
+/* The one that has just returned may be all that is left, or may fail again. */
+static void fail_another(void)
+{
+	struct sim_rail *victim = shared_rail();
+	sim_run_for(sim_below(RY_SECOND));
+	sim_cut(victim, sim_random_outage());
+	sim_run_for(100 * RY_MS);
+	run_until_flowing();
+}
+
 void sim_tell_failover(void)
 {
 	add_hosts(2, RY_MAX_RAILS);
@@ -163,10 +173,30 @@ void sim_tell_failover(void)
 	sim_run_for(sim_chance(950) ? sim_between(600 * RY_MS, RY_SECOND) : 8 * RY_SECOND);
 	run_until_flowing();
 	require_one_warning(victim, large && was_used);
-	if (large && (was_used || at_set_up) && sim_chance(600))
+	if (large && (was_used || at_set_up) && sim_chance(600)) {
 		await_comeback(victim);
+		if (sim_chance(300))
+			fail_another();
+	}
 	sim_finish_intact();
 	limit_stalls(&sim_totals.stall, RY_SECOND / 2, "failing over");
+}
+
+void sim_tell_farewell(void)
+{
+	add_hosts(2, RY_MAX_RAILS);
+	sim_wire_at_random(2);
+	add_streams(sim_chance(300));
+	if (sim_chance(700))
+		run_until_flowing();
+	struct sim_rail *victim = shared_rail();
+	struct sim_outage outage = sim_random_outage();
+	sim_plan_outage(victim, outage, sim.now + sim_below(10 * RY_MS), UINT64_MAX);
+	SIM_EACH_FLOW(flow)
+	sim_flow_wind_down(flow);
+	sim_run(true);
+	SIM_EACH_FLOW(flow)
+	sim_require_intact(flow);
 }
 
 void sim_tell_standby(void)
@@ -243,7 +273,12 @@ void sim_tell_deadline(void)
 	/* A sender of small messages waits for nothing until its window is full. */
 	ensure_striping();
 	add_streams(true);
-	warm_up();
+	if (sim_chance(700))
+		warm_up();
+	else if (sim_flow_count == 1 && sim_flows->sender.host == ours)
+		SIM_TRACE("the connect will be pending");
+	else
+		run_until_flowing();
 	uint64_t began = sim.now, timeout = seconds * RY_SECOND;
 	if (kills)
 		sim_kill(theirs);
@@ -316,12 +351,15 @@ void sim_tell_patience(void)
 	add_hosts(2, RY_MAX_RAILS);
 	sim_wire_at_random(1);
 	ours->config.settings.peer_timeout = theirs->config.settings.peer_timeout = 3;
-	ours->longest_nap = sim_chance(300) ? 100 * RY_MS : 0;
+	if (sim_chance(300)) {
+		ours->longest_nap = 100 * RY_MS;
+		sim_net.refusal = 0; /* A few refusals in a row would then be a dead rail's. */
+	}
 	add_streams(sim_chance(500));
 	for (uint64_t count = sim_between(1, 2); count; count--) {
 		run_until_flowing();
-disturb();
-sim_run_for(100 * RY_MS);
+		disturb();
+		sim_run_for(100 * RY_MS);
 	}
 	sim_finish_intact();
 	require_no_failover();

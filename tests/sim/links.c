@@ -42,6 +42,12 @@ struct sim_outage sim_obstacle(const struct sim_rail *a, const struct sim_rail *
 	return a->outage.outbound || a->outage.inbound ? a->outage : b->outage;
 }
 
+static bool too_large(const struct sim_parcel *parcel)
+{
+	return parcel->kind == SIM_WRITE && (sim_rail_of(parcel->from)->outage.writes_only ||
+					     sim_rail_of(parcel->to)->outage.writes_only);
+}
+
 static struct stall *find_stall(uint64_t from, uint64_t to)
 {
 	RY_LIST_EACH (stall, &stalls, struct stall, link)
@@ -77,7 +83,8 @@ static void retry(void *event)
 		free(stall);
 		return;
 	}
-	if (passable_both_ways(from, to))
+	const struct sim_parcel *first = RY_LIST_FIRST(&stall->held, struct sim_parcel, link);
+	if (passable_both_ways(from, to) && !(first && too_large(first)))
 		end_stall(stall, sim_deliver);
 	else if (sim_net.retry_limit && sim.now - stall->since > sim_net.retry_limit)
 		end_stall(stall, sim_give_up);
@@ -132,11 +139,15 @@ void sim_arrive(void *event)
 	struct stall *stall = find_stall(parcel->from, parcel->to);
 	if (stall) {
 		hold(stall, parcel);
+	} else if (too_large(parcel)) {
+		obstruct(parcel,
+			 from->outage.writes_only ? from->outage.barrier : to->outage.barrier);
 	} else if (!sim_passable(from, to)) {
 		obstruct(parcel, sim_obstacle(from, to).barrier);
 	} else {
 		/* With no acknowledgement coming back, tcp sends nothing after this. */
-		if (sim_net.tcp && parcel->kind != SIM_RECEIPT && !sim_passable(to, from) && sim_obstacle(from, to).barrier != SIM_ERRORS)
+		if (sim_net.tcp && parcel->kind != SIM_RECEIPT && !sim_passable(to, from) &&
+		    sim_obstacle(from, to).barrier != SIM_ERRORS)
 			begin_stall(parcel);
 		sim_deliver(parcel);
 	}
@@ -161,9 +172,9 @@ bool sim_reset_stalls(uint64_t from, const struct sim_rail *to)
 void sim_cut(struct sim_rail *rail, struct sim_outage outage)
 {
 	static const char *const barriers[] = { "holds", "drops", "errors", "refuses" };
-	SIM_TRACE("CUT %s%s%s: %s%s%s%s", rail->nic.name, outage.outbound ? " outbound" : "",
-		  outage.inbound ? " inbound" : "", barriers[outage.barrier],
-		  outage.blocks_opening ? ", no opening" : "",
+	SIM_TRACE("CUT %s%s%s%s: %s%s%s%s", rail->nic.name, outage.outbound ? " outbound" : "",
+		  outage.inbound ? " inbound" : "", outage.writes_only ? " for writes" : "",
+		  barriers[outage.barrier], outage.blocks_opening ? ", no opening" : "",
 		  outage.blocks_self_reads ? ", no self-reads" : "",
 		  outage.rejects_knocks ? ", rejects knocks" : "");
 	rail->outage = outage;

@@ -20,6 +20,7 @@ struct sim_outage {
 	bool blocks_opening; /* of endpoints on that NIC */
 	bool blocks_self_reads;
 	bool rejects_knocks; /* as a firewall may */
+	bool writes_only;    /* as with a wrong MTU */
 };
 
 struct sim_rail {
@@ -74,8 +75,7 @@ struct sim_network {
 	/* Called for each access to a user's memory; it fails the run unless that is on loan. */
 	void (*check_access)(const void *start, size_t length, bool receiving);
 	/* Told of each packet, and of each write (with no bytes), as it is posted. */
-	void (*on_post)(const struct ry_endpoint *from, uint64_t to, const void *packet,
-			size_t length);
+	void (*on_post)(uint64_t from, uint64_t to, const void *packet, size_t length);
 };
 
 #define SIM_MAX_HOSTS 4100
@@ -83,6 +83,12 @@ struct sim_network {
 extern struct sim_network sim_net;
 extern struct sim_host *sim_hosts[SIM_MAX_HOSTS];
 extern unsigned sim_host_count;
+
+/* An endpoint's name is its host, its rail and a port. */
+static inline struct sim_host *sim_host_of(uint64_t name)
+{
+	return sim_hosts[name >> 40];
+}
 
 void sim_cut(struct sim_rail *rail, struct sim_outage outage);
 void sim_mend(struct sim_rail *rail);

@@ -6,6 +6,7 @@
 #include "sim/world.h"
 
 #include <inttypes.h>
+#include <malloc.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -202,6 +203,8 @@ int main(int argc, char **argv)
 	board = mmap(NULL, sizeof(*board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
 		     0);
 	SIM_REQUIRE(board != MAP_FAILED && sim_story_count <= MAX_STORIES);
+	mallopt(M_TRIM_THRESHOLD, 64 << 20); /* Fresh pages are dear. */
+	mallopt(M_MMAP_THRESHOLD, 16 << 20);
 	setrlimit(RLIMIT_CORE, &(struct rlimit){ 0 });
 	clock_gettime(CLOCK_MONOTONIC, &began);
 	uint64_t failures = supervise();

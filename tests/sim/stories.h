@@ -13,6 +13,7 @@
 	X(chaos, 8, "traffic outlives rails that die and return") \
 	X(death, 2, "every request ends when a host is killed or cut off") \
 	X(failover, 3, "a failed rail stalls traffic for 0.5 s at most, and is taken back") \
+	X(farewell, 1, "a rank that exits as a rail fails has delivered everything") \
 	X(standby, 1, "a standby takes over within 2 s") \
 	X(only_rail, 1, "traffic resumes within 1 s of the only rail's return") \
 	X(deadline, 1, "a lost peer is reported in time, and once") \

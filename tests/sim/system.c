@@ -82,7 +82,7 @@ void *sim_new(size_t bytes)
 	return memory;
 }
 
-static bool allocation_fails(void)
+bool sim_allocation_fails(void)
 {
 	bool fails = sim.allocations_until_failure-- == 0;
 	sim.allocation_failed |= fails;
@@ -93,7 +93,7 @@ static bool allocation_fails(void)
 void *ry_allocate(size_t bytes)
 {
 	void *memory;
-	if (allocation_fails() || posix_memalign(&memory, 64, bytes))
+	if (sim_allocation_fails() || posix_memalign(&memory, 64, bytes))
 		return NULL;
 	if (sim.on_allocation)
 		sim.on_allocation(memory, bytes, false);
@@ -102,7 +102,7 @@ void *ry_allocate(size_t bytes)
 
 void *ry_map_pages(size_t bytes)
 {
-	if (allocation_fails())
+	if (sim_allocation_fails())
 		return NULL;
 	void *pages = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
 			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);

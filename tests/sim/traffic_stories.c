@@ -105,8 +105,11 @@ static uint64_t plan_outages(void)
 		for (uint64_t flaps = sim_chance(200) ? sim_between(2, 4) : 1; flaps; flaps--) {
 			uint64_t length = sim_below(sim_chance(500) ? 100 * RY_MS : 700 * RY_MS);
 			bool for_ever = !vital && flaps == 1 && sim_chance(400);
-			sim_plan_outage(rail, sim_random_outage(), from,
-					for_ever ? UINT64_MAX : from + length);
+			struct sim_outage outage = sim_random_outage();
+			if (sim_chance(100))
+				outage = (struct sim_outage){ .writes_only = true,
+							      .barrier = outage.barrier };
+			sim_plan_outage(rail, outage, from, for_ever ? UINT64_MAX : from + length);
 			from += length + sim_below(300 * RY_MS);
 			if (!for_ever && from > latest)
 				latest = from;

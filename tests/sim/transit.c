@@ -191,7 +191,7 @@ static int post_packet(struct ry_endpoint *origin, const void *data, size_t leng
 	if (sim.tracing)
 		trace_packet(origin, data, length, target);
 	if (sim_net.on_post)
-		sim_net.on_post(origin, target, data, length);
+		sim_net.on_post(origin->name, target, data, length);
 	bool lost = sim_chance(sim_net.loss);
 	struct sim_parcel *packet = lost ? NULL : launch(origin, data, length, target, sim_delay());
 	/* A socket takes the bytes at once; a NIC keeps them until the far end has answered. */
@@ -269,7 +269,7 @@ int ry_endpoint_write(struct ry_endpoint *endpoint, const struct ry_write *write
 		  SIM_NAME_PARTS(endpoint->name), SIM_NAME_PARTS(write->target), write->immediate,
 		  write->length);
 	if (sim_net.on_post)
-		sim_net.on_post(endpoint, write->target, NULL, write->length);
+		sim_net.on_post(endpoint->name, write->target, NULL, write->length);
 	struct sim_parcel *parcel = new_parcel(SIM_WRITE, endpoint, write->target,
 					       sim_net.weightless ? 0 : write->length);
 	parcel->op = op;

@@ -23,7 +23,7 @@ struct ry_endpoint {
 	bool closed;
 	enum ry_role role;
 	struct sim_rail *rail;
-	uint64_t name; /* what its address resolves to: host, rail and port */
+	uint64_t name; /* what its address resolves to */
 	struct ry_address address;
 	struct ry_list link, registrations;
 	uint64_t *writers; /* those that it has resolved */
@@ -58,7 +58,7 @@ static inline uint64_t sim_name(const struct sim_rail *rail, uint32_t port)
 
 static inline struct sim_rail *sim_rail_of(uint64_t name)
 {
-	return &sim_hosts[name >> 40]->rails[name >> 32 & 0xff];
+	return &sim_host_of(name)->rails[name >> 32 & 0xff];
 }
 
 static inline uint64_t sim_delay(void)

@@ -21,7 +21,7 @@ struct sim_world {
 	bool allocation_failed;
 	unsigned mappings;
 	bool tracing;
-	/* Told of the memory that an engine asks for. */
+	/* Told of the memory that an engine asks for, which is then always fresh. */
 	void (*on_allocation)(void *start, size_t bytes, bool mapped);
 };
 
@@ -41,6 +41,7 @@ struct sim_event {
 	void (*happen)(void *self);
 };
 
+bool sim_allocation_fails(void);
 void *sim_new(size_t bytes); /* zeroed */
 void sim_schedule(struct sim_event *event, uint64_t due, void (*happen)(void *self));
 /* Lets time pass, and all that falls due in it happen. */
