@@ -275,7 +275,8 @@ void sim_tell_deadline(void)
 	add_streams(true);
 	if (sim_chance(700))
 		warm_up();
-	else if (sim_flow_count == 1 && sim_flows->sender.host == ours)
+	else if (sim_flow_count == 1 && sim_flows->sender.host == ours &&
+		 !(knocks && ours->config.rail_count + theirs->config.rail_count > 2))
 		SIM_TRACE("the connect will be pending");
 	else
 		run_until_flowing();

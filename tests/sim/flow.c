@@ -158,7 +158,7 @@ static int start_flush(struct sim_side *side, const struct sim_message *group, c
 	for (unsigned i = 0; i < group->group_size; i++) {
 		data[i] = lend(side, group[i].offset);
 		regions[i] = side->region;
-		bytes += group[i].size;
+		bytes += (size_t)sizes[i];
 	}
 	int error =
 		ry_flush(side->comm, (int)group->group_size, data, sizes, regions, &side->flush);
@@ -191,14 +191,15 @@ static int test_receive(struct sim_flow *flow)
 		side->flush = NULL;
 	} else {
 		for (unsigned i = 0; i < group->group_size; i++)
-			if ((size_t)sizes[i] != group[i].size)
+			if (sim_net.hostile ? (size_t)sizes[i] > group[i].capacity
+					    : (size_t)sizes[i] != group[i].size)
 				sim_fail("a message of %zu bytes to host%u arrives with %d",
 					 group[i].size, side->host->index, sizes[i]);
 		if (sim_traits.self_read && sim_chance(300))
 			error = start_flush(side, group, sizes);
 	}
 	for (unsigned i = 0; !side->flush && i < group->group_size; i++, side->finished++) {
-		if (!sim_net.weightless)
+		if (!sim_net.weightless && !sim_net.hostile)
 			check_content(flow, &group[i]);
 		group[i].lent_to_receiver = false;
 	}

@@ -106,7 +106,8 @@ void sim_add_storm(void)
 	sim_net.loss = sometimes(30);
 	sim_net.duplication = sometimes(100);
 	sim_net.garbage = sometimes(50);
-	sim_net.write_error = sometimes(40);
+	/* A chunk starts again after any fence, so one of many pieces needs long enough without. */
+	sim_net.write_error = sometimes(sim_traits.max_write == SIZE_MAX ? 40 : 4);
 }
 
 struct sim_host *sim_add_host(unsigned rails)

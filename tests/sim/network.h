@@ -71,9 +71,11 @@ struct sim_network {
 	bool packets_queue; /* behind the writes of their rail, rather than taking turns with them
 			     */
 	bool weightless;    /* Writes take their time, but move no bytes. */
-	bool hostile;	    /* A peer may lie, so a write out of bounds is only an error. */
+	bool hostile;	    /* A peer may lie, so what it writes and where is not checked. */
 	/* Called for each access to a user's memory; it fails the run unless that is on loan. */
 	void (*check_access)(const void *start, size_t length, bool receiving);
+	/* May alter a packet as it is posted, within `room`. Returns its new length. */
+	size_t (*tamper)(uint64_t to, char *packet, size_t length, size_t room);
 	/* Told of each packet, and of each write (with no bytes), as it is posted. */
 	void (*on_post)(uint64_t from, uint64_t to, const void *packet, size_t length);
 };

@@ -102,7 +102,9 @@ bool sim_flow_check_access(const struct sim_flow *flow, const void *start, size_
 	if (!(receiving ? message->lent_to_receiver : message->lent_to_sender))
 		sim_fail("the network touches a buffer of host%u whose %s is over",
 			 side->host->index, receiving ? "receive" : "send");
-	SIM_REQUIRE(offset + length <= message->offset + message->size);
+	SIM_REQUIRE(offset + length <=
+		    message->offset +
+			    (sim_net.hostile && receiving ? message->capacity : message->size));
 	SIM_REQUIRE((offset - message->offset) % RY_CHUNK_ALIGNMENT == 0);
 	return true;
 }

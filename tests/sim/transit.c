@@ -108,7 +108,8 @@ static void land(struct sim_parcel *parcel)
 			send_receipt(parcel, ECONNRESET);
 		return;
 	}
-	sim_net.check_access(parcel->destination, write->length, true);
+	if (!sim_net.hostile)
+		sim_net.check_access(parcel->destination, write->length, true);
 	if (!sim_net.weightless)
 		memcpy(parcel->destination, parcel->bytes, write->length);
 	parcel->origin->rail->bytes_written += write->length;
@@ -151,8 +152,11 @@ void sim_deliver(struct sim_parcel *parcel)
 static struct sim_parcel *launch(struct ry_endpoint *origin, const void *data, size_t length,
 				 uint64_t target, uint64_t delay)
 {
-	struct sim_parcel *packet = new_parcel(SIM_PACKET, origin, target, length);
+	size_t room = sim_net.tamper ? ry_max(length, RY_MIN_PACKET) : length;
+	struct sim_parcel *packet = new_parcel(SIM_PACKET, origin, target, room);
 	memcpy(packet->bytes, data, length);
+	if (sim_net.tamper)
+		packet->length = sim_net.tamper(target, packet->bytes, length, room);
 	sim_schedule(&packet->event, arrival_time(packet, length) + delay, sim_arrive);
 	return packet;
 }
