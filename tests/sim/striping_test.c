@@ -131,7 +131,7 @@ START_TEST(unequal_rails_add_up)
 }
 END_TEST
 
-static const unsigned throttled_to[] = { 1000, 200, 20 };
+static const unsigned throttled_to[] = { 1000, 200, 100 };
 
 START_TEST(the_shares_follow_a_rails_rate_within_a_second)
 {
