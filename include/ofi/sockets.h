@@ -18,7 +18,8 @@ struct ry_sockets {
 	struct ry_list members;
 	const struct ry_interface *interface;
 	_Atomic int listener; /* -1 if unknown */
-	bool running;	      /* The endpoint has opened. */
+	atomic_uint strays;
+	bool running;  /* The endpoint has opened. */
 	bool tcp;      /* If not, it has no members, and its sockets are only kept from children. */
 	bool abortive; /* Closing a socket drops what it has not yet sent. */
 };
@@ -31,6 +32,7 @@ struct ry_socket {
 	int epoll; /* what watches it, or -1 */
 	struct epoll_event interest;
 	bool accepted;
+	bool stray;	       /* unless it goes on to complete its greeting */
 	_Atomic uint8_t reads; /* by the provider; it stops counting after the greeting */
 	uint64_t accepted_at, questioned_at;
 	union ry_ip_address peer; /* AF_UNSPEC if it has none */

@@ -85,9 +85,12 @@ void ry_connections_question(struct ry_sockets *sockets, const union ry_ip_addre
 static bool reset_if_mute(struct ry_socket *socket)
 {
 	char byte;
-	return socket->accepted && !socket->reads &&
-	       ry_now() - socket->accepted_at > GREETING_PATIENCE &&
-	       recv(socket->fd, &byte, 1, MSG_PEEK | MSG_DONTWAIT) < 0 && reset(socket);
+	if (!socket->accepted || socket->reads ||
+	    ry_now() - socket->accepted_at < GREETING_PATIENCE ||
+	    recv(socket->fd, &byte, 1, MSG_PEEK | MSG_DONTWAIT) >= 0)
+		return false;
+	socket->stray = true;
+	return reset(socket);
 }
 
 void ry_connections_drop_mute(struct ry_sockets *sockets)

@@ -90,7 +90,9 @@ static ssize_t read_greeting(struct ry_socket *socket, void *buffer, size_t leng
 		return result;
 	if (result != (ssize_t)length)
 		errno = ECONNABORTED;
-	socket->reads++;
+	bool complete = ++socket->reads == RY_GREETING_READS && result == (ssize_t)length;
+	/* A knock ends with a reset, and no bytes. */
+	socket->stray = socket->accepted && !complete && (socket->stray || result >= 0);
 	return result;
 }
 

@@ -3,6 +3,7 @@
 #include "ofi/connections.h"
 #include "ofi/internal.h"
 #include "ofi/steering.h"
+#include "ofi/strays.h"
 
 #include <netinet/tcp.h>
 #include <poll.h>
@@ -84,4 +85,9 @@ bool ry_endpoint_unstick(struct ry_endpoint *endpoint, const struct ry_address *
 	union ry_ip_address peer;
 	return ry_endpoint_ip(endpoint, address, &peer) &&
 	       ry_connections_unstick(&endpoint->sockets, &peer);
+}
+
+unsigned ry_endpoint_take_strays(struct ry_endpoint *endpoint)
+{
+	return endpoint->sockets.strays ? atomic_exchange(&endpoint->sockets.strays, 0) : 0;
 }

@@ -53,7 +53,7 @@ static void fill(struct ry_socket *record, int fd, struct ry_sockets *owner)
 	forget(record);
 	record->fd = fd;
 	record->epoll = -1;
-	record->accepted = false;
+	record->accepted = record->stray = false;
 	record->reads = 0;
 	record->questioned_at = 0;
 	record->peer.any.sa_family = AF_UNSPEC;
@@ -105,6 +105,8 @@ int ry_socket_close(int fd)
 	struct ry_socket *record = record_of(fd);
 	if (record && record->inode) {
 		pthread_mutex_lock(&lock);
+		if (record->owner && record->stray)
+			record->owner->strays++;
 		forget(record);
 		pthread_mutex_unlock(&lock);
 	}

@@ -3,6 +3,8 @@
 #include "ofi/internal.h"
 #include "ofi/reach.h"
 #include "ofi/rig.h"
+#include "ofi/shortage.h"
+#include "ofi/strays.h"
 #include "support/suite.h"
 
 #include <fcntl.h>
@@ -40,6 +42,7 @@ START_TEST(a_knock_tells_an_open_endpoint_from_a_closed_one)
 	ck_assert(!ry_endpoint_unstick(rig.from.endpoint, &address));
 	settle_at(descriptors);
 	rig_exchange(&rig);
+	ck_assert_uint_eq(ry_endpoint_take_strays(rig.to.endpoint), 0);
 	rig_close_side(&rig.to);
 	ck_assert_int_eq(rig_knock(rig.from.endpoint, &address), RY_KNOCK_REFUSED);
 
@@ -104,6 +107,7 @@ START_TEST(a_stray_connection_is_dropped)
 		close(stray);
 	}
 	settle_at(descriptors);
+	ck_assert_uint_eq(ry_endpoint_take_strays(rig.to.endpoint), RY_ROWS(babble));
 	rig_exchange(&rig);
 	rig_close(&rig);
 }
@@ -119,6 +123,7 @@ START_TEST(a_mute_connection_makes_way_after_five_seconds)
 	ck_assert_int_eq(rig_knock(rig.from.endpoint, far_end()), RY_KNOCK_OPENED);
 	settle_at(descriptors - 1);
 	ck_assert_int_eq(poll(&stray, 1, 0), 1);
+	ck_assert_uint_eq(ry_endpoint_take_strays(rig.to.endpoint), 1);
 	close(stray.fd);
 	rig_exchange(&rig);
 	rig_close(&rig);
@@ -164,6 +169,50 @@ START_TEST(running_out_of_descriptors_in_a_connection_is_one_warning)
 }
 END_TEST
 
+START_TEST(a_stale_errno_is_no_shortage)
+{
+	uint64_t seen_at = 0;
+	rig_capture_warnings();
+	errno = ENOMEM;
+	ry_shortage_suspect(&seen_at);
+	ry_shortage_suspect(&seen_at);
+	ck_assert_uint_eq(rig_warning_count(), 0);
+	errno = ENOMEM;
+	ry_shortage_suspect(&seen_at);
+	rig_expect_one_warning("ulimit -l");
+}
+END_TEST
+
+START_TEST(a_talkative_peer_does_not_drown_another)
+{
+	rig_open(&rig, RIG_NATIVE_TCP, RY_ROLE_CONTROL, false);
+	struct rig other = { .from.endpoint = rig_endpoint(&rig, RY_ROLE_CONTROL, false),
+			     .to = rig.to };
+	ck_assert_int_eq(ry_endpoint_resolve(other.from.endpoint, far_end(), &other.target), 0);
+	rig_exchange(&other);
+	for (int i = 0; i < 10; i++)
+		rig_exchange(&rig);
+	ck_assert_uint_gt(rig.to.endpoint->sockets.hunch.streak, 1);
+
+	struct ry_op receive;
+	char byte;
+	ck_assert_int_eq(ry_endpoint_receive(rig.to.endpoint, &byte, 1, NULL, &receive), 0);
+	ck_assert_int_eq(ry_endpoint_inject(other.from.endpoint, "", 1, other.target), 0);
+	ry_sleep(100 * RY_MS);
+	rig_poll_side(&rig.to);
+	ck_assert_uint_eq(rig.to.event_count, 1);
+
+	for (int i = 0; i < 10; i++)
+		rig_exchange(&rig);
+	rig_close_side(&rig.from);
+	while (rig.to.endpoint->sockets.hunch.socket)
+		rig_poll_side(&rig.to);
+	rig_exchange(&other);
+	rig_close_side(&other.from);
+	rig_close(&rig);
+}
+END_TEST
+
 int main(void)
 {
 	rig_confine();
@@ -179,6 +228,8 @@ int main(void)
 			    RIG_SOCKET_PROVIDERS);
 	tcase_add_loop_test(tests, running_out_of_descriptors_in_a_connection_is_one_warning, 0,
 			    2 * RIG_SOCKET_PROVIDERS);
+	tcase_add_test(tests, a_stale_errno_is_no_shortage);
+	tcase_add_test(tests, a_talkative_peer_does_not_drown_another);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);
 }
