@@ -50,6 +50,7 @@ struct ry_paths {
 	uint64_t up;
 	uint64_t answered; /* at any time */
 	uint64_t doubted;  /* until their next answer */
+	uint64_t warned;   /* of their last failure */
 	uint64_t owed_echoes, owed_downs;
 	bool owes_wake, woke_standby;
 	bool reported; /* the rails that reach nothing */

@@ -47,6 +47,7 @@ struct ry_engine {
 	uint32_t fenced_in_lanes, fenced_out_lanes; /* closed, and about to reopen */
 	uint32_t dormant_lanes; /* by number: closed, and the peers are told so */
 	bool standby_wanted;
+	uint64_t laneless_since; /* 0 while each direction has a lane */
 	uint64_t fenced_at, reopen_at, revive_at;
 
 	/* Timers run on this clock, which stands still while the process is suspended. */

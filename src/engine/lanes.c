@@ -12,9 +12,10 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#define REOPEN_AFTER_ABORT (20 * RY_MS)
+#define REOPEN_AFTER_ABORT (45 * RY_MS)
 #define REOPEN_AT_THE_LATEST (400 * RY_MS)
 #define REVIVE_EVERY RY_SECOND
+#define REVIVE_WITH_NONE_EVERY (200 * RY_MS)
 
 void ry_lanes_admit_writer(const struct ry_engine *engine, struct ry_lane *lane,
 			   const struct ry_address *writer)
@@ -219,6 +220,22 @@ static bool a_direction_is_dormant(const struct ry_engine *engine)
 	       engine->dormant_lanes >> engine->lane_count == all;
 }
 
+/* A NIC that opens nothing while its link is down gets as long as a silent one. */
+static void await_lanes(struct ry_engine *engine, int failure)
+{
+	if (!a_direction_is_dormant(engine)) {
+		engine->laneless_since = 0;
+		return;
+	}
+	if (!engine->laneless_since)
+		engine->laneless_since = engine->clock;
+	engine->revive_at = ry_min(engine->revive_at, engine->clock + REVIVE_WITH_NONE_EVERY);
+	uint64_t timeout = engine->config.settings.peer_timeout * RY_SECOND;
+	bool exhausted = failure == -ENOMEM || failure == -EMFILE || failure == -ENFILE;
+	if (failure && (exhausted || (timeout && engine->clock - engine->laneless_since > timeout)))
+		fail_everything(engine, failure);
+}
+
 /* Opens the fenced lanes, and these dormant ones. */
 static void reopen(struct ry_engine *engine, uint32_t dormant)
 {
@@ -242,8 +259,8 @@ static void reopen(struct ry_engine *engine, uint32_t dormant)
 	}
 	if (failure && engine->config.has_standby && !engine->standby_wanted)
 		ry_lanes_want_standby(engine);
-	else if (failure && a_direction_is_dormant(engine))
-		fail_everything(engine, failure);
+	else
+		await_lanes(engine, failure);
 	if (changed)
 		tell_peers(engine, changed);
 	ry_fetches_resume(engine);

@@ -8,6 +8,7 @@
 
 /* A path whose lanes alone are dead answers every probe, and each try at it costs a stall. */
 #define FLAPS_FOR_A_STALL 4
+#define SAME_FAILURE_WITHIN (10 * RY_SECOND)
 
 static void pair_rails(struct ry_peer *peer)
 {
@@ -227,8 +228,21 @@ void ry_path_on_failed_write(struct ry_peer *peer, struct ry_path *path)
 	ry_peer_watch(peer);
 }
 
+/* One NIC takes down every path that it has, and is worth one warning. */
+static bool failed_with_another(const struct ry_peer *peer, const struct ry_path *path)
+{
+	const struct ry_paths *paths = &peer->paths;
+	RY_EACH_BIT (pair, paths->warned & ~paths->up & ~RY_BIT(path->pair)) {
+		const struct ry_path *other = ry_path_of(paths, pair);
+		if ((other->rail == path->rail || other->peer_rail == path->peer_rail) &&
+		    peer->engine->clock - other->health.changed_at < SAME_FAILURE_WITHIN)
+			return true;
+	}
+	return false;
+}
+
 static void announce_failure(const struct ry_peer *peer, const struct ry_path *path,
-			     enum ry_path_fault fault, bool was_chosen)
+			     enum ry_path_fault fault, bool warns)
 {
 	static const char *const evidence[] = {
 		[RY_PATH_SILENT] = "it is silent while another rail gets answers",
@@ -239,7 +253,7 @@ static void announce_failure(const struct ry_peer *peer, const struct ry_path *p
 	};
 	char text[RY_PEER_TEXT];
 	ry_peer_describe(peer, path->peer_rail, text);
-	ry_log(was_chosen ? RY_LOG_WARN : RY_LOG_INFO, __FILE__, __LINE__,
+	ry_log(warns ? RY_LOG_WARN : RY_LOG_INFO, __FILE__, __LINE__,
 	       "rail %s to %s is down: %s. Traffic moves to %s until it has answered for %.2g s.",
 	       rail_name(peer, path->rail), text, evidence[fault],
 	       peer->paths.chosen & ry_regular_pairs(&peer->paths.pairing) ? "the other rails"
@@ -264,8 +278,10 @@ void ry_path_fail(struct ry_peer *peer, struct ry_path *path, enum ry_path_fault
 		ry_tally_failover(&peer->tally, path->rail);
 	ry_report_path(peer, path);
 	ry_paths_choose(peer);
+	bool warns = was_chosen && !failed_with_another(peer, path);
+	paths->warned = warns ? paths->warned | bit : paths->warned & ~bit;
 	if (!engine->leaving)
-		announce_failure(peer, path, fault, was_chosen);
+		announce_failure(peer, path, fault, warns);
 	/* Its chunks still point at NCCL's buffers. */
 	ry_lanes_fence(engine, 0, ry_chunks_lanes_on(peer, path));
 	ry_chunks_schedule(peer);

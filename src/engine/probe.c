@@ -100,7 +100,7 @@ static void hear_knock(struct ry_peer *peer, struct ry_path *path, enum ry_knock
 	path->knock_answer = answer;
 	if (answer != RY_KNOCK_OPENED) {
 		path->outage = true;
-		peer->refused = answer == RY_KNOCK_REFUSED && refused_everywhere(peer);
+		peer->refused = refused_everywhere(peer);
 		return;
 	}
 	bool was_stuck = ry_endpoint_unstick(engine->rails[path->rail].control,

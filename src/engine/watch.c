@@ -55,7 +55,12 @@ static void check_deadlines(struct ry_peer *peer)
 static void note_progress(struct ry_peer *peer)
 {
 	uint64_t clock = peer->engine->clock;
-	bool back = peer->heard && peer->silent_since && clock - peer->silent_since > GRACE;
+	/* An outage does not count as a stall too; but it does not excuse what came before it. */
+	if (peer->heard && peer->silent_since && clock - peer->silent_since > GRACE) {
+		uint64_t outage = clock - peer->silent_since;
+		peer->stuck_since = ry_min(peer->stuck_since + outage, clock);
+		peer->bulk_moved_at = ry_min(peer->bulk_moved_at + outage, clock);
+	}
 	bool fresh = !peer->heard_at;
 	if (peer->heard)
 		peer->unreachable = peer->unreachable_logged = peer->send_declined = peer->refused =
@@ -66,10 +71,9 @@ static void note_progress(struct ry_peer *peer)
 		peer->silent_since = 0;
 	if (peer->acked || peer->channel.acked == peer->channel.opened || fresh)
 		peer->acked_at = peer->stuck_since = clock;
-	/* An outage does not count as a stall too. */
-	if (back || !ry_peer_awaited(peer))
+	if (!ry_peer_awaited(peer))
 		peer->stuck_since = clock;
-	if (peer->bulk_moved || !peer->bulk_sends || fresh || back)
+	if (peer->bulk_moved || !peer->bulk_sends || fresh)
 		peer->bulk_moved_at = clock;
 	peer->acked = peer->bulk_moved = false;
 }
