@@ -17,6 +17,7 @@ struct ry_pool {
 	size_t object_size;
 	size_t promised, capacity;
 	struct ry_slab *slabs;
+	int numa_node; /* where its pages should be; -1 at first */
 };
 
 void ry_pool_init(struct ry_pool *pool, size_t object_size);

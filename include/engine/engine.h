@@ -43,6 +43,7 @@ struct ry_plan {
 	uint32_t smallest_chunk;
 	unsigned receives_high, receives_low;
 	unsigned workers;
+	bool keeps_first_lane; /* for NCCL's thread to drive, whatever workers there are */
 	bool batch;
 	bool immediate;
 };

@@ -61,6 +61,7 @@ struct ry_lane {
 
 	/* The worker's. */
 	struct ry_list worker_link;
+	unsigned position;
 	bool warm;
 	int wait_fd;
 	uint64_t warm_until;

@@ -4,7 +4,8 @@
 #include "engine/engine.h"
 
 struct ry_staffing {
-	unsigned per_rank, per_process;
+	unsigned per_rank, per_process; /* workers */
+	unsigned ranks;			/* in the process */
 };
 
 /* The counts of ranks are those seen so far; the config may know of more. */

@@ -15,6 +15,14 @@ struct ry_rail {
 	unsigned posted_receives;
 };
 
+struct ry_crew {
+	bool hired;
+	bool busy;	  /* It is counted among the workers' clients. */
+	unsigned workers; /* that the process should have */
+	unsigned threads; /* that can copy in the process: those, and one of NCCL's for each rank */
+	unsigned width, most_width; /* how many lanes of a rail one path uses */
+};
+
 struct ry_engine {
 	struct ry_lock lock;
 	_Alignas(8) atomic_bool polled; /* since the housekeeper last looked */
@@ -26,7 +34,6 @@ struct ry_engine {
 	bool stirred;	 /* Something completed since the last tick. */
 	bool batch_grew; /* since a batched send was last tested */
 	bool hurried;	 /* The next tick should come soon. */
-	bool lanes_staffed;
 	uint8_t shape;
 	/* Masks of rails. The channel's are polled every time, and the rest now and then. */
 	uint8_t channel_rails, recent_channel_rails;
@@ -40,8 +47,7 @@ struct ry_engine {
 	uint64_t token;
 
 	unsigned lane_count; /* in each direction */
-	unsigned workers;    /* that the process should have; 0 until the lanes are staffed */
-	unsigned width;	     /* how many lanes of a rail one path uses */
+	struct ry_crew crew;
 	struct ry_lane *in_lanes, *out_lanes;	    /* one array, in this order */
 	uint32_t epoch;				    /* grows whenever lanes open */
 	uint32_t fenced_in_lanes, fenced_out_lanes; /* closed, and about to reopen */
@@ -57,9 +63,8 @@ struct ry_engine {
 	struct ry_map peers_by_token, listeners_by_token, connects_by_token, regions_by_range;
 	struct ry_list peers, watched_peers, listeners, regions;
 	struct ry_table comms, slots;
-	struct ry_list
-		patrol; /* the peers that have not departed, in the order of their heartbeats */
-	unsigned peer_count; /* of those */
+	struct ry_list patrol; /* the peers that have not departed, next heartbeat first */
+	unsigned peer_count;   /* of those */
 	unsigned knocks;
 	uint64_t patrol_at;
 	unsigned user_objects;

@@ -6,9 +6,19 @@
 
 #define RY_MAX_WORKERS 64
 
-/* Gives both lanes to the least busy worker, after starting another if fewer than `wanted` run.
- * Without any, the lanes stay with their engine. */
-void ry_workers_adopt(struct ry_lane *in, struct ry_lane *out, unsigned wanted, uint64_t spin);
+struct ry_vacancy {
+	unsigned wanted;   /* Another worker is started if fewer run. */
+	unsigned position; /* among its rail's lanes; the first few are the busiest */
+	int numa_node;
+	uint64_t spin;
+};
+
+/* Gives both lanes to the least busy worker. Without any, they stay with their engine. */
+void ry_workers_adopt(struct ry_lane *in, struct ry_lane *out, const struct ry_vacancy *vacancy);
+
+/* The engines that are busy just now. */
+void ry_workers_count_client(bool more);
+unsigned ry_workers_clients(void);
 
 /* Takes a lane that has no worker too. A worker left with no lanes ends. */
 void ry_workers_release(struct ry_lane *lane);

@@ -1,5 +1,6 @@
 #include "base/pool.h"
 
+#include "base/numa.h"
 #include "base/numbers.h"
 #include "base/system.h"
 
@@ -10,7 +11,8 @@
 
 void ry_pool_init(struct ry_pool *pool, size_t object_size)
 {
-	*pool = (struct ry_pool){ .object_size = ry_round_up(object_size, CACHE_LINE) };
+	*pool = (struct ry_pool){ .object_size = ry_round_up(object_size, CACHE_LINE),
+				  .numa_node = -1 };
 }
 
 void ry_pool_destroy(struct ry_pool *pool)
@@ -33,6 +35,7 @@ static int add_slab(struct ry_pool *pool, size_t count)
 		free(slab);
 		return -ENOMEM;
 	}
+	ry_numa_prefer(slab->start, count * pool->object_size, pool->numa_node);
 	slab->end = slab->start + count * pool->object_size;
 	struct ry_slab **last = &pool->slabs;
 	while (*last)

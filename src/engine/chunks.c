@@ -35,7 +35,7 @@ static void lay_routes(struct ry_peer *peer)
 	struct ry_engine *engine = peer->engine;
 	unsigned ours = engine->plan.lanes_per_rail, theirs = peer->hello.lanes_per_rail;
 	struct ry_route *route = peer->routes;
-	peer->routes_per_path = ry_min(engine->width, theirs);
+	peer->routes_per_path = ry_min(engine->crew.most_width, theirs);
 	RY_EACH_BIT (pair, peer->paths.pairing.all) {
 		struct ry_path *path = ry_path_of(&peer->paths, pair);
 		unsigned first = ry_max(path->rail, path->peer_rail) * peer->routes_per_path;
@@ -49,13 +49,17 @@ static void lay_routes(struct ry_peer *peer)
 	}
 }
 
+static unsigned width(const struct ry_peer *peer)
+{
+	return ry_min(peer->routes_per_path, peer->engine->crew.width);
+}
+
 uint32_t ry_chunks_size_for(struct ry_peer *peer, uint32_t message_size)
 {
 	if (!peer->routes_per_path)
 		lay_routes(peer);
 	unsigned paths = __builtin_popcountll(peer->paths.chosen | peer->paths.pairing.guessed);
-	return ry_chunk_size(message_size, paths * peer->routes_per_path,
-			     peer->engine->plan.smallest_chunk);
+	return ry_chunk_size(message_size, paths * width(peer), peer->engine->plan.smallest_chunk);
 }
 
 static bool peer_knows_our_lanes(struct ry_peer *peer)
@@ -83,24 +87,28 @@ static bool resolve(struct ry_peer *peer, struct ry_route *route)
 	return route->resolved;
 }
 
-/* The lanes of a path are alike. Ties go to the first, whose worker is likeliest to be awake. */
-static struct ry_route *idlest_route(struct ry_peer *peer, const struct ry_path *path)
+/* The lanes of a path are alike. Ties go to the earliest, whose worker is likeliest to be awake.
+ * The very first may be this thread's own, so it waits until the workers have their chunks. */
+static struct ry_route *idlest_route(struct ry_peer *peer, const struct ry_path *path, bool last)
 {
-	struct ry_route *best = NULL, *routes = path->routes;
-	for (struct ry_route *route = routes; route < routes + peer->routes_per_path; route++)
+	struct ry_route *best = NULL;
+	unsigned count = width(peer);
+	for (unsigned i = !last; i < count + !last; i++) {
+		struct ry_route *route = &path->routes[i == count ? 0 : i];
 		if (route->chunks < CHUNKS_PER_ROUTE &&
 		    (!best || route->lane->backlog < best->lane->backlog) && resolve(peer, route))
 			best = route;
+	}
 	return best;
 }
 
 /* NULL if the path that would finish soonest is full: waiting for it beats taking a slower one. */
-static struct ry_route *choose_route(struct ry_peer *peer, size_t length, uint64_t now)
+static struct ry_route *choose_route(struct ry_peer *peer, size_t length, bool last, uint64_t now)
 {
 	if (peer->chunks == CHUNKS_PER_PEER)
 		return NULL;
 	if (!ry_paths_several(&peer->paths))
-		return idlest_route(peer, peer->paths.control);
+		return idlest_route(peer, peer->paths.control, last);
 	struct ry_route *best = NULL;
 	double soonest = -1;
 	RY_EACH_BIT (pair, peer->paths.carrying) {
@@ -109,7 +117,7 @@ static struct ry_route *choose_route(struct ry_peer *peer, size_t length, uint64
 		double forecast = ry_pace_forecast(pace, length, now);
 		if (soonest >= 0 && forecast >= soonest)
 			continue;
-		struct ry_route *route = idlest_route(peer, path);
+		struct ry_route *route = idlest_route(peer, path, last);
 		if (route || pace->backlog) {
 			best = route;
 			soonest = forecast;
@@ -128,7 +136,7 @@ static bool start_next_chunk(struct ry_peer *peer, struct ry_send *send, uint64_
 	unsigned index = (unsigned)__builtin_ctzll(send->to_do);
 	size_t offset = (size_t)index * send->chunk_size;
 	size_t length = ry_min(send->chunk_size, send->size - offset);
-	struct ry_route *route = choose_route(peer, length, now);
+	struct ry_route *route = choose_route(peer, length, send->to_do == RY_BIT(index), now);
 	if (!route)
 		return false;
 	const struct ry_grant *grant = send->grant;

@@ -2,9 +2,10 @@
 #include "base/system.h"
 #include "engine/chunks.h"
 #include "engine/connect.h"
+#include "engine/crew.h"
+#include "engine/fence.h"
 #include "engine/fetch.h"
 #include "engine/inbox.h"
-#include "engine/lanes.h"
 #include "engine/outbox.h"
 #include "engine/parking.h"
 #include "engine/report.h"
@@ -34,6 +35,7 @@ static int make_tables(struct ry_engine *engine)
 	ry_pool_init(&engine->parked, sizeof(struct ry_parked));
 	ry_pool_init(&engine->blocks, sizeof(struct ry_block));
 	ry_pool_init(&engine->fetches, sizeof(struct ry_fetch));
+	engine->blocks.numa_node = engine->config.nics[0]->numa_node;
 	bool failed =
 		ry_map_init(&engine->peers_by_token) || ry_map_init(&engine->listeners_by_token) ||
 		ry_map_init(&engine->connects_by_token) || ry_map_init(&engine->regions_by_range) ||
@@ -150,7 +152,8 @@ static bool tick(struct ry_engine *engine)
 	engine->recent_channel_rails = 0;
 	ry_report_tick(engine, now);
 	ry_peers_tick(engine);
-	ry_lanes_tick(engine);
+	ry_fences_tick(engine);
+	ry_crew_tick(engine);
 	ry_outbox_flush(engine);
 	return engine->hurried || engine->transfers_out ||
 	       engine->clock - engine->stirred_at < STAY_ALERT;
@@ -251,7 +254,7 @@ void ry_engine_leave(struct ry_engine *engine, uint64_t began)
 		ry_sleep(LINGER_PAUSE);
 		ry_lock(&engine->lock);
 	}
-	ry_lanes_unstaff(engine);
+	ry_crew_dismiss(engine);
 	engine->left = true;
 	ry_unlock(&engine->lock);
 }

@@ -1,7 +1,8 @@
 #include "engine/fetch.h"
 
+#include "base/numa.h"
 #include "base/system.h"
-#include "engine/lanes.h"
+#include "engine/fence.h"
 #include "engine/region.h"
 
 #include <errno.h>
@@ -47,6 +48,9 @@ static int open_staging(struct ry_engine *engine)
 	staging->slot_bytes = ry_round_up(engine->plan.eager_accepted, RY_CHUNK_ALIGNMENT);
 	staging->memory.length = RY_CHUNK_ALIGNMENT + SLOTS * staging->slot_bytes;
 	staging->memory.start = ry_map_pages(staging->memory.length);
+	if (staging->memory.start)
+		ry_numa_prefer(staging->memory.start, staging->memory.length,
+			       engine->config.nics[0]->numa_node);
 	int error = staging->memory.start ? ry_region_open_for_receiving(engine, &staging->memory,
 									 &staging->region)
 					  : -ENOMEM;

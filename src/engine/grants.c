@@ -1,6 +1,6 @@
 /* The receiver's side of the conversation about bulk messages. */
+#include "engine/fence.h"
 #include "engine/fetch.h"
-#include "engine/lanes.h"
 #include "engine/outbox.h"
 #include "engine/receive.h"
 #include "engine/region.h"

@@ -2,20 +2,14 @@
 
 #include "base/system.h"
 #include "engine/chunks.h"
+#include "engine/crew.h"
 #include "engine/fetch.h"
-#include "engine/outbox.h"
-#include "engine/plan.h"
 #include "engine/receive.h"
 #include "engine/region.h"
 #include "engine/worker.h"
 
 #include <errno.h>
 #include <stdlib.h>
-
-#define REOPEN_AFTER_ABORT (45 * RY_MS)
-#define REOPEN_AT_THE_LATEST (400 * RY_MS)
-#define REVIVE_EVERY RY_SECOND
-#define REVIVE_WITH_NONE_EVERY (200 * RY_MS)
 
 void ry_lanes_admit_writer(const struct ry_engine *engine, struct ry_lane *lane,
 			   const struct ry_address *writer)
@@ -28,11 +22,12 @@ void ry_lanes_admit_writer(const struct ry_engine *engine, struct ry_lane *lane,
 	(void)ry_lane_resolve(lane, writer, &unused);
 }
 
-static int open_lane(struct ry_engine *engine, struct ry_lane *lane)
+int ry_lanes_open_one(struct ry_engine *engine, struct ry_lane *lane)
 {
 	struct ry_endpoint_options options = {
 		.role = lane->outgoing ? RY_ROLE_OUT : RY_ROLE_IN,
-		.waitable = engine->plan.workers,
+		.waitable = engine->plan.workers &&
+			    (lane->number % engine->lane_count || !engine->plan.keeps_first_lane),
 		.quiet = lane->failed,
 		.traffic_class = engine->config.traffic_class,
 	};
@@ -55,11 +50,6 @@ static int open_lane(struct ry_engine *engine, struct ry_lane *lane)
 	return error;
 }
 
-static unsigned regular_lanes(const struct ry_engine *engine)
-{
-	return engine->lane_count - engine->config.has_standby * engine->plan.lanes_per_rail;
-}
-
 int ry_lanes_open(struct ry_engine *engine)
 {
 	unsigned count = engine->config.rail_count * engine->plan.lanes_per_rail;
@@ -68,7 +58,7 @@ int ry_lanes_open(struct ry_engine *engine)
 		return -ENOMEM;
 	engine->out_lanes = engine->in_lanes + count;
 	engine->lane_count = count;
-	engine->width = engine->plan.lanes_per_rail;
+	engine->crew.width = engine->crew.most_width = engine->plan.lanes_per_rail;
 	engine->epoch = RY_FIRST_NUMBER;
 	for (unsigned i = 0; i < count; i++) {
 		unsigned rail = i / engine->plan.lanes_per_rail;
@@ -83,66 +73,20 @@ int ry_lanes_open(struct ry_engine *engine)
 		if (ry_lane_on_standby(engine, lane))
 			engine->dormant_lanes |= RY_BIT(lane->number);
 		else
-			error = open_lane(engine, lane);
+			error = ry_lanes_open_one(engine, lane);
 	}
 	return error;
 }
 
 void ry_lanes_close(struct ry_engine *engine)
 {
-	ry_lanes_unstaff(engine);
+	ry_crew_dismiss(engine);
 	for (unsigned i = 0; i < 2 * engine->lane_count; i++)
 		ry_lane_shut(&engine->in_lanes[i]);
 	free(engine->in_lanes);
 }
 
-/* Peers on this host are ranks that no launcher told us of. */
-static struct ry_staffing count_staff(const struct ry_engine *engine)
-{
-	const struct ry_host *host = &engine->config.host;
-	unsigned in_process = 1, on_host = 1;
-	RY_LIST_EACH (peer, &engine->peers, struct ry_peer, link) {
-		if (peer->by_token.key != engine->token && !peer->departed &&
-		    peer->hello.boot_id == host->boot_id) {
-			on_host++;
-			in_process += peer->hello.pid == host->pid;
-		}
-	}
-	return ry_plan_staff(&engine->config, in_process, on_host);
-}
-
-static void staff_pair(struct ry_engine *engine, unsigned index)
-{
-	if (engine->workers && !engine->in_lanes[index].worker)
-		ry_workers_adopt(&engine->in_lanes[index], &engine->out_lanes[index],
-				 engine->workers, engine->config.settings.spin * RY_US);
-}
-
-void ry_lanes_staff(struct ry_engine *engine)
-{
-	if (engine->lanes_staffed || engine->leaving || !engine->plan.workers ||
-	    !engine->in_lanes[0].endpoint)
-		return;
-	engine->lanes_staffed = true;
-	struct ry_staffing staff = count_staff(engine);
-	if (ry_endpoint_wait_fd(engine->in_lanes[0].endpoint) < 0)
-		staff.per_rank = staff.per_process = 0;
-	if (engine->config.settings.lanes == RY_AUTO)
-		engine->width = ry_clamp(staff.per_rank / ry_regular_rails(&engine->config), 1,
-					 engine->width);
-	engine->workers = staff.per_process;
-	for (unsigned i = 0; i < engine->lane_count; i++)
-		if (i < regular_lanes(engine) || engine->in_lanes[i].endpoint)
-			staff_pair(engine, i);
-}
-
-void ry_lanes_unstaff(struct ry_engine *engine)
-{
-	for (unsigned i = 0; i < 2 * engine->lane_count; i++)
-		ry_workers_release(&engine->in_lanes[i]);
-}
-
-static void collect_arrivals(struct ry_engine *engine, struct ry_lane *lane)
+void ry_lanes_collect_arrivals(struct ry_engine *engine, struct ry_lane *lane)
 {
 	uint32_t immediate;
 	while (ry_lane_take_arrival(lane, &immediate)) {
@@ -174,191 +118,8 @@ void ry_lanes_collect(struct ry_engine *engine, bool all)
 		if (!lane->worker)
 			ry_lane_drive(lane);
 		if (!lane->outgoing)
-			collect_arrivals(engine, lane);
+			ry_lanes_collect_arrivals(engine, lane);
 		if (has_transfers)
 			collect_transfers(engine, lane);
 	}
-}
-
-static void fail_everything(struct ry_engine *engine, int error)
-{
-	struct ry_fault fault = { .kind = RY_FAULT_LANE_LOST, .details = { -error } };
-	RY_LIST_EACH (peer, &engine->peers, struct ry_peer, link)
-		RY_LIST_EACH (comm, &peer->comms, struct ry_comm, peer_link)
-			if (comm->unfinished)
-				ry_comm_fail(comm, fault);
-}
-
-static uint32_t by_number(const struct ry_engine *engine, uint32_t in_lanes, uint32_t out_lanes)
-{
-	return in_lanes | out_lanes << engine->lane_count;
-}
-
-static void tell_peers(struct ry_engine *engine, uint32_t changed)
-{
-	uint32_t in_lanes = changed & ry_low_bits(engine->lane_count);
-	RY_LIST_EACH (peer, &engine->peers, struct ry_peer, link) {
-		if (peer->departed)
-			continue;
-		peer->owed_in_lanes |= in_lanes;
-		peer->owed_out_lanes |= changed >> engine->lane_count;
-		RY_LIST_EACH (comm, &peer->comms, struct ry_comm, peer_link)
-			if (in_lanes && !comm->sends)
-				ry_grants_renew(ry_receiver(comm));
-		/* A sender may be waiting for a lane, with no grant of ours to renew. */
-		if (in_lanes && peer->pending)
-			ry_outbox_flush_soon(peer);
-		ry_paths_choose(peer);
-		ry_chunks_schedule(peer);
-	}
-}
-
-static bool a_direction_is_dormant(const struct ry_engine *engine)
-{
-	uint32_t all = ry_low_bits(engine->lane_count);
-	return (engine->dormant_lanes & all) == all ||
-	       engine->dormant_lanes >> engine->lane_count == all;
-}
-
-/* A NIC that opens nothing while its link is down gets as long as a silent one. */
-static void await_lanes(struct ry_engine *engine, int failure)
-{
-	if (!a_direction_is_dormant(engine)) {
-		engine->laneless_since = 0;
-		return;
-	}
-	if (!engine->laneless_since)
-		engine->laneless_since = engine->clock;
-	engine->revive_at = ry_min(engine->revive_at, engine->clock + REVIVE_WITH_NONE_EVERY);
-	uint64_t timeout = engine->config.settings.peer_timeout * RY_SECOND;
-	bool exhausted = failure == -ENOMEM || failure == -EMFILE || failure == -ENFILE;
-	if (failure && (exhausted || (timeout && engine->clock - engine->laneless_since > timeout)))
-		fail_everything(engine, failure);
-}
-
-/* Opens the fenced lanes, and these dormant ones. */
-static void reopen(struct ry_engine *engine, uint32_t dormant)
-{
-	uint32_t changed = by_number(engine, engine->fenced_in_lanes, engine->fenced_out_lanes);
-	int failure = 0;
-	engine->fenced_in_lanes = engine->fenced_out_lanes = 0;
-	engine->dormant_lanes |= changed;
-	engine->epoch++;
-	RY_EACH_BIT (number, changed | dormant) {
-		struct ry_lane *lane = &engine->in_lanes[number];
-		int error = open_lane(engine, lane);
-		lane->failed = error;
-		if (error) {
-			failure = error;
-			engine->revive_at = engine->clock + REVIVE_EVERY;
-		} else {
-			engine->dormant_lanes &= ~RY_BIT(number);
-			changed |= RY_BIT(number);
-			staff_pair(engine, number % engine->lane_count);
-		}
-	}
-	if (failure && engine->config.has_standby && !engine->standby_wanted)
-		ry_lanes_want_standby(engine);
-	else
-		await_lanes(engine, failure);
-	if (changed)
-		tell_peers(engine, changed);
-	ry_fetches_resume(engine);
-}
-
-void ry_lanes_want_standby(struct ry_engine *engine)
-{
-	if (!engine->standby_wanted)
-		engine->revive_at = 0;
-	engine->standby_wanted = engine->hurried = engine->stirred = true;
-}
-
-static uint32_t sleeping_lanes(const struct ry_engine *engine)
-{
-	if (!engine->config.has_standby || engine->standby_wanted)
-		return 0;
-	uint32_t lanes = ry_low_bits(engine->lane_count) & ~ry_low_bits(regular_lanes(engine));
-	return by_number(engine, lanes, lanes);
-}
-
-uint8_t ry_lanes_sending_rails(const struct ry_engine *engine)
-{
-	uint8_t rails = 0;
-	for (unsigned i = 0; i < engine->lane_count; i++)
-		if (!engine->out_lanes[i].failed)
-			rails |= RY_BIT(engine->out_lanes[i].rail);
-	return rails;
-}
-
-/* Returns whether any of the lanes was open. */
-static bool shut(struct ry_engine *engine, uint32_t in_lanes, uint32_t out_lanes)
-{
-	in_lanes &= ~(engine->fenced_in_lanes | engine->dormant_lanes);
-	out_lanes &= ~(engine->fenced_out_lanes | engine->dormant_lanes >> engine->lane_count);
-	if (!in_lanes && !out_lanes)
-		return false;
-	engine->counters.fences++;
-	ry_ledger_fenced(engine->ledger, in_lanes, out_lanes);
-	engine->fenced_in_lanes |= in_lanes;
-	engine->fenced_out_lanes |= out_lanes;
-	RY_EACH_BIT (i, in_lanes) {
-		ry_lane_shut(&engine->in_lanes[i]);
-		collect_arrivals(engine, &engine->in_lanes[i]);
-		ry_fetches_on_fence(engine, &engine->in_lanes[i]);
-	}
-	RY_EACH_BIT (i, out_lanes) {
-		ry_lane_shut(&engine->out_lanes[i]);
-		RY_LIST_EACH (transfer, &engine->out_lanes[i].transfers, struct ry_transfer, link)
-			ry_chunk_settle(engine, transfer);
-	}
-	return true;
-}
-
-void ry_lanes_fence(struct ry_engine *engine, uint32_t in_lanes, uint32_t out_lanes)
-{
-	if (shut(engine, in_lanes, out_lanes) && !engine->leaving)
-		reopen(engine, 0);
-}
-
-void ry_lanes_fence_for_abort(struct ry_engine *engine, uint32_t in_lanes, uint32_t out_lanes)
-{
-	if (!engine->fenced_in_lanes && !engine->fenced_out_lanes)
-		engine->fenced_at = engine->clock;
-	shut(engine, in_lanes, out_lanes);
-	/* Reopening registers every region again, so it waits for a run of aborts to end. */
-	engine->reopen_at = ry_min(engine->clock + REOPEN_AFTER_ABORT,
-				   engine->fenced_at + REOPEN_AT_THE_LATEST);
-}
-
-uint32_t ry_lanes_open_since(const struct ry_engine *engine, uint32_t epoch)
-{
-	uint32_t lanes = 0;
-	for (unsigned i = 0; i < engine->lane_count; i++)
-		if (!ry_before(epoch, engine->in_lanes[i].epoch))
-			lanes |= RY_BIT(i);
-	return lanes & ~engine->fenced_in_lanes;
-}
-
-static uint32_t broken_lanes(const struct ry_engine *engine, const struct ry_lane *lanes)
-{
-	uint32_t broken = 0;
-	for (unsigned i = 0; i < engine->lane_count; i++)
-		if (lanes[i].broken)
-			broken |= RY_BIT(i);
-	return broken;
-}
-
-void ry_lanes_tick(struct ry_engine *engine)
-{
-	ry_lanes_fence(engine,
-		       broken_lanes(engine, engine->in_lanes) | ry_fetches_stuck_lanes(engine),
-		       broken_lanes(engine, engine->out_lanes) | ry_chunks_stuck_lanes(engine));
-	if (engine->leaving)
-		return;
-	uint32_t dormant = engine->clock >= engine->revive_at
-				   ? engine->dormant_lanes & ~sleeping_lanes(engine)
-				   : 0;
-	if (dormant || ((engine->fenced_in_lanes || engine->fenced_out_lanes) &&
-			engine->clock >= engine->reopen_at))
-		reopen(engine, dormant);
 }

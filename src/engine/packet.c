@@ -57,6 +57,7 @@ int ry_packets_open(struct ry_engine *engine)
 {
 	ry_pool_init(&engine->packets,
 		     offsetof(struct ry_packet, header) + engine->plan.packet_size);
+	engine->packets.numa_node = engine->config.nics[0]->numa_node;
 	size_t receiving = (size_t)engine->config.rail_count * engine->plan.receives_high;
 	size_t first_peers = 16;
 	int error = promise(engine, receiving + SHARED + SPARES + first_peers * OWN_PER_PEER);

@@ -37,7 +37,8 @@ struct ry_staffing ry_plan_staff(const struct ry_engine_config *config, unsigned
 	};
 	unsigned workers = chosen(config->settings.workers,
 				  (uint64_t)ry_workers_per_rank(&census) * census.process_ranks);
-	return (struct ry_staffing){ ry_divide_up(workers, census.process_ranks), workers };
+	return (struct ry_staffing){ ry_divide_up(workers, census.process_ranks), workers,
+				     census.process_ranks };
 }
 
 void ry_plan_make(const struct ry_engine_config *config, struct ry_plan *plan)
@@ -51,10 +52,11 @@ void ry_plan_make(const struct ry_engine_config *config, struct ry_plan *plan)
 	plan->workers = staff.per_process;
 
 	uint64_t lanes =
-		chosen(settings->lanes, ry_divide_up(staff.per_rank, ry_regular_rails(config)));
+		chosen(settings->lanes, ry_divide_up(staff.per_rank + 1, ry_regular_rails(config)));
 	uint64_t affordable = ry_max((traits->max_endpoints - 1) / 2, 1);
 	plan->lanes_per_rail =
 		ry_clamp(lanes, 1, ry_min(RY_MAX_LANES / config->rail_count, affordable));
+	plan->keeps_first_lane = plan->lanes_per_rail * ry_regular_rails(config) > staff.per_rank;
 	plan->endpoints_per_rail = 1 + 2 * plan->lanes_per_rail;
 
 	uint64_t eager = chosen(settings->eager, defaults->eager_limit);

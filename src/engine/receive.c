@@ -1,8 +1,8 @@
 #include "engine/receive.h"
 
 #include "base/log.h"
+#include "engine/fence.h"
 #include "engine/fetch.h"
-#include "engine/lanes.h"
 #include "engine/outbox.h"
 #include "engine/parking.h"
 #include "engine/region.h"

@@ -2,8 +2,9 @@
 
 #include "base/log.h"
 #include "base/system.h"
+#include "engine/crew.h"
+#include "engine/fence.h"
 #include "engine/fetch.h"
-#include "engine/lanes.h"
 #include "engine/outbox.h"
 
 #include <errno.h>
@@ -223,7 +224,7 @@ int ry_register(struct ry_comm *comm, const struct ry_memory *memory, struct ry_
 	struct ry_engine *engine = comm->engine;
 	ry_lock(&engine->lock);
 	/* Bulk needs a registration first, so this starts the workers off the data path. */
-	ry_lanes_staff(engine);
+	ry_crew_hire(engine);
 	struct ry_region *region = NULL;
 	int error = explain(find_or_make(engine, memory, &region), memory);
 	if (!error)

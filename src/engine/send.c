@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 #include "engine/chunks.h"
-#include "engine/lanes.h"
+#include "engine/fence.h"
 #include "engine/outbox.h"
 #include "engine/region.h"
 

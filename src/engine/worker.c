@@ -1,7 +1,10 @@
 #include "engine/worker.h"
 
+#include "base/numa.h"
+#include "base/numbers.h"
 #include "base/system.h"
 #include "base/thread.h"
+#include "proto/wire.h"
 
 #include <poll.h>
 #include <sched.h>
@@ -23,7 +26,8 @@ struct ry_worker {
 	atomic_bool stop;
 	int doorbell;
 	pthread_t thread;
-	unsigned lane_count; /* under the pool's lock */
+	unsigned lane_count, lanes_at[RY_MAX_LANES]; /* under the pool's lock */
+	int numa_node;
 	uint64_t spin;
 
 	_Alignas(64) struct ry_lock lock; /* guards the list */
@@ -40,6 +44,7 @@ struct ry_worker {
 static pthread_mutex_t pool_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct ry_worker *pool[RY_MAX_WORKERS];
 static unsigned pool_size;
+static atomic_int clients;
 
 static void ring(struct ry_worker *worker)
 {
@@ -146,6 +151,7 @@ static void yield(struct ry_worker *worker)
 static void *work(void *argument)
 {
 	struct ry_worker *worker = argument;
+	ry_numa_pin(worker->numa_node);
 	while (!worker->stop) {
 		/* A pass that began with `asleep` set has seen every chunk submitted without a
 		 * ring. */
@@ -168,12 +174,13 @@ static void *work(void *argument)
 	return NULL;
 }
 
-static struct ry_worker *start_worker(uint64_t spin)
+static struct ry_worker *start_worker(const struct ry_vacancy *vacancy)
 {
 	struct ry_worker *worker = ry_allocate(sizeof(*worker));
 	if (!worker)
 		return NULL;
-	worker->spin = spin;
+	worker->spin = vacancy->spin;
+	worker->numa_node = vacancy->numa_node;
 	ry_list_init(&worker->lanes);
 	worker->doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	if (worker->doorbell >= 0 &&
@@ -200,24 +207,44 @@ static void end_worker(struct ry_worker *worker)
 	free(worker);
 }
 
-static struct ry_worker *least_busy_worker(void)
+/* By node, then by lanes, then so that the busiest lanes of different engines stay apart. */
+static uint64_t unfitness(const struct ry_worker *worker, const struct ry_vacancy *vacancy)
+{
+	return (uint64_t)(worker->numa_node != vacancy->numa_node) << 32 |
+	       worker->lane_count << 16 | worker->lanes_at[vacancy->position];
+}
+
+static struct ry_worker *fittest_worker(const struct ry_vacancy *vacancy)
 {
 	struct ry_worker *best = NULL;
 	for (unsigned i = 0; i < pool_size; i++)
-		if (!best || pool[i]->lane_count < best->lane_count)
+		if (pool[i]->lane_count < MAX_LANES_PER_WORKER - 1 &&
+		    (!best || unfitness(pool[i], vacancy) < unfitness(best, vacancy)))
 			best = pool[i];
-	return best && best->lane_count < MAX_LANES_PER_WORKER - 1 ? best : NULL;
+	return best;
 }
 
-void ry_workers_adopt(struct ry_lane *in, struct ry_lane *out, unsigned wanted, uint64_t spin)
+void ry_workers_count_client(bool more)
+{
+	clients += more ? 1 : -1;
+}
+
+unsigned ry_workers_clients(void)
+{
+	return clients;
+}
+
+void ry_workers_adopt(struct ry_lane *in, struct ry_lane *out, const struct ry_vacancy *vacancy)
 {
 	pthread_mutex_lock(&pool_lock);
 	struct ry_worker *worker =
-		pool_size < wanted && pool_size < RY_MAX_WORKERS ? start_worker(spin) : NULL;
+		pool_size < ry_min(vacancy->wanted, RY_MAX_WORKERS) ? start_worker(vacancy) : NULL;
 	if (!worker)
-		worker = least_busy_worker();
+		worker = fittest_worker(vacancy);
 	if (worker) {
 		worker->lane_count += 2;
+		worker->lanes_at[vacancy->position] += 2;
+		in->position = out->position = vacancy->position;
 		ry_lock(&worker->lock);
 		in->worker = out->worker = worker;
 		ry_list_append(&worker->lanes, &out->worker_link);
@@ -240,6 +267,7 @@ void ry_workers_release(struct ry_lane *lane)
 	lane->worker = NULL;
 	ry_worker_rescan(worker);
 	ry_unlock(&worker->lock);
+	worker->lanes_at[lane->position]--;
 	if (!--worker->lane_count)
 		end_worker(worker);
 	pthread_mutex_unlock(&pool_lock);
@@ -248,5 +276,5 @@ void ry_workers_release(struct ry_lane *lane)
 void ry_workers_forget(void)
 {
 	pthread_mutex_init(&pool_lock, NULL);
-	pool_size = 0;
+	pool_size = clients = 0;
 }
