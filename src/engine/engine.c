@@ -92,7 +92,8 @@ int ry_engine_open(const struct ry_engine_config *config, struct ry_engine **out
 	struct ry_engine *engine = ry_allocate(sizeof(*engine));
 	int error = engine ? start(engine, config) : -ENOMEM;
 	if (error) {
-		RY_WARN("cannot start on %s: %s.", config->nics[0]->name, strerror(-error));
+		RY_WARN("cannot start on %s: %s.%s", config->nics[0]->name, strerror(-error),
+			error == -ENOMEM ? " Check ulimit -v and the job's memory limit." : "");
 		ry_engine_close(engine);
 		return error;
 	}

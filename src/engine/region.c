@@ -215,7 +215,8 @@ static void release(struct ry_comm *comm, struct holding *holding)
 static int explain(int error, const struct ry_memory *memory)
 {
 	if (error)
-		RY_WARN("cannot register %zu bytes: %s.", memory->length, strerror(-error));
+		RY_WARN("cannot register %zu bytes: %s. Check ulimit -v and ulimit -n.",
+			memory->length, strerror(-error));
 	return error;
 }
 
