@@ -99,7 +99,7 @@ check "so is a bad setting" exits_with 1 RAILYARD_LANES env RAILYARD_LANES=many 
 NCCL_TOPO_FILE=mine.xml check "the user's file is respected" exits_with 0 'keeps .*"mine.xml"' railyard topo
 
 sed '/socket 1/,$d;/eth0/d;s/rdma=efa_/net=rail/' "$TEST_SOURCE_DIR/tests/topo/machines/four-nics.machine" >rails.machine
-on_rails=(with-machine rails.machine env FI_PROVIDER=tcp,net "TMPDIR=$scratch")
+on_rails=(with-machine rails.machine env FI_PROVIDER=tcp,net NCCL_SOCKET_IFNAME=rail "TMPDIR=$scratch")
 
 plugin_publishes_the_same_file() {
 	local path
