@@ -17,9 +17,14 @@ unset FI_PROVIDER
 check "the start line names verbs and both devices" \
 	starts_with "verbs;ofi_rxm (libfabric $(system_libfabric)), rails rxe0 rxe1"
 
+check "the NICs are placed, chosen and fused" "$TEST_SOURCE_DIR/tests/devices/roce.sh"
+
 export FI_PROVIDER='verbs;ofi_rxm' TEST_SCALE=${TEST_SCALE:-0.05}
 passes verbs plugin/traffic/traffic mixed_in_two_processes every_request_in_flight one_tag_far_ahead
 passes verbs providers/test_crossing
 check "bulk data crossed the wire between the devices" \
 	test "$(</sys/class/net/eth1/statistics/rx_bytes)" -gt $((4 << 20))
+
+# Last, since the device does not work again afterwards.
+passes verbs reliability/trial cut rail=1 returns=no
 finish

@@ -2,6 +2,7 @@
 #include <signal.h>
 #include <string.h>
 
+#include "plugin/rig/gpu.h"
 #include "plugin/rig/payload.h"
 #include "reliability/job.h"
 #include "reliability/rails.h"
@@ -24,7 +25,7 @@ static void abort_session(struct ry_rank *rank, int number)
 	double start = ry_seconds();
 	for (int i = 0; i < RY_COUNT(ends); i++) {
 		RY_OK(ry_net_dereg_mr(&ry_plugin, ends[i]->comm, ends[i]->region));
-		memset(ends[i]->memory, RY_BLANK, ends[i]->bytes);
+		memset(ry_visible(ends[i]->memory), RY_BLANK, ends[i]->bytes);
 	}
 	for (int i = 0; i < RY_COUNT(ends); i++)
 		ry_end_close_comm(ends[i]);

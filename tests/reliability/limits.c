@@ -192,7 +192,8 @@ END_TEST
 int main(void)
 {
 	const struct ry_case cases[] = {
-		{ running_out_of_descriptors_is_an_error_that_names_the_limit, 2 },
+		{ running_out_of_descriptors_is_an_error_that_names_the_limit,
+		  getenv("TEST_FULL") ? 2 : 1 },
 		{ running_out_of_memory_is_an_error_that_names_the_limit, 1 },
 		{ a_comm_past_the_limit_is_refused_at_once, 1 },
 		{ idle_peers_cost_next_to_nothing, 1 },
