@@ -13,6 +13,9 @@ const struct ry_nic_list *ry_devices_nics(void);
 int ry_devices_examine(const struct ry_settings *settings);
 void ry_devices_clear(void); /* after either has failed */
 
+/* NCCL may have been through an unload: unless it uses one first, the next count drops the fused.
+ */
+void ry_devices_doubt_fused(void);
 int ry_devices_count(void);
 int ry_devices_properties(int device, struct ry_nccl_properties_v12 *properties);
 int ry_devices_rails(int device, struct ry_engine_config *config);

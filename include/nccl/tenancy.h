@@ -1,5 +1,5 @@
 /* tenancy.h: which engine serves which communicator on which device.
- * Each gets its own, opened on first use, until the provider's endpoints run short; then they
+ * Each gets its own, opened on first use, until the endpoints of a NIC run short; then they
  * share. Threads: any. */
 #pragma once
 
@@ -11,7 +11,6 @@ struct ry_tenant {
 	 * last listener or comm. */
 	const void *owner;
 	bool lasting;
-	int device;
 };
 
 /* The engine stays open until the matching ry_tenancy_exit. */

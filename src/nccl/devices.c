@@ -19,8 +19,8 @@ static struct ry_device devices[MAX_DEVICES];
 static int physical_count; /* The fused ones follow. */
 static int count;
 
-/* After a fresh start, we cannot tell at once whether NCCL has forgotten the fused devices. If it
- * unloaded us, it asks for the count, which must be the physical one. If it did not (as with
+/* At a first communicator, we cannot tell at once whether NCCL has forgotten the fused devices. If
+ * it unloaded us, it asks for the count, which must be the physical one. If it did not (as with
  * NCCL_NET_PLUGIN_REF_COUNT=1), it goes on using their numbers. */
 static bool fused_in_doubt;
 
@@ -55,6 +55,10 @@ static void fuse_again(int new_physical_count)
 	while (count < old_count &&
 	       !ry_device_fuse(devices, &devices[count].members, &devices[count]))
 		count++;
+}
+
+void ry_devices_doubt_fused(void)
+{
 	fused_in_doubt = true;
 }
 

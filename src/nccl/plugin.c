@@ -105,6 +105,8 @@ int ry_plugin_init(struct ry_context **context, uint64_t communicator_id, int tr
 	/* The library stays mapped when NCCL unloads it, so a new first user starts afresh. */
 	bool in_use = started && (!ry_list_empty(&contexts) || opening || !ry_tenancy_idle());
 	int error = in_use ? 0 : start();
+	if (ry_list_empty(&contexts))
+		ry_devices_doubt_fused();
 	if (!error && context)
 		error = add_context(context, communicator_id, traffic_class);
 	pthread_mutex_unlock(&lock);
@@ -158,7 +160,7 @@ const void *ry_plugin_owner(const struct ry_context *context)
 int ry_plugin_engine(struct ry_context *context, int device, int traffic_class,
 		     struct ry_engine **out)
 {
-	struct ry_tenant tenant = { ry_plugin_owner(context), context, device };
+	struct ry_tenant tenant = { ry_plugin_owner(context), context };
 	struct ry_engine_config config;
 	pthread_mutex_lock(&lock);
 	int error = make_config(device, context ? context->traffic_class : traffic_class, &config);

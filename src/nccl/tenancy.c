@@ -10,15 +10,16 @@
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
 struct residence {
 	struct ry_list link;
 	struct ry_charge charge;
 	struct ry_list leases;
-	int device;
 	int traffic_class;
 	const struct ry_nic *nics[RY_MAX_RAILS];
-	unsigned endpoints; /* on each of them; a standby must have room for its lanes too */
+	bool has_standby;
+	unsigned endpoints; /* on each NIC; a standby must have room for its lanes too */
 	unsigned lease_count;
 	unsigned holds; /* calls in progress, and lasting leases */
 };
@@ -48,12 +49,21 @@ static struct lease *find_lease(const struct residence *residence, const void *o
 	return NULL;
 }
 
-static struct residence *find_home(const struct ry_tenant *tenant, int traffic_class)
+/* A device's number will not do: that of a fused one may pass to other NICs. */
+static bool has_rails_of(const struct residence *residence, const struct ry_engine_config *config)
+{
+	return residence->has_standby == config->has_standby &&
+	       !memcmp((const void *)residence->nics, (const void *)config->nics,
+		       sizeof(config->nics));
+}
+
+static struct residence *find_home(const struct ry_tenant *tenant,
+				   const struct ry_engine_config *config)
 {
 	RY_LIST_EACH (residence, &residences, struct residence, link)
 		RY_LIST_EACH (lease, &residence->leases, struct lease, link)
-			if (lease->owner == tenant->owner && residence->device == tenant->device &&
-			    lease->traffic_class == traffic_class)
+			if (lease->owner == tenant->owner && has_rails_of(residence, config) &&
+			    lease->traffic_class == config->traffic_class)
 				return residence;
 	return NULL;
 }
@@ -84,12 +94,11 @@ static bool can_afford(const struct ry_engine_config *config, unsigned endpoints
 }
 
 /* NULL while the device can afford another engine, or has none to share. */
-static struct residence *find_shared(int device, const struct ry_engine_config *config,
-				     unsigned endpoints)
+static struct residence *find_shared(const struct ry_engine_config *config, unsigned endpoints)
 {
 	struct residence *best = NULL;
 	RY_LIST_EACH (residence, &residences, struct residence, link) {
-		if (residence->device != device)
+		if (!has_rails_of(residence, config))
 			continue;
 		if (!best || unsuitability(residence, config->traffic_class) <
 				     unsuitability(best, config->traffic_class))
@@ -98,11 +107,11 @@ static struct residence *find_shared(int device, const struct ry_engine_config *
 	return can_afford(config, endpoints) ? NULL : best;
 }
 
-static int find_or_open(int device, const struct ry_engine_config *config, struct residence **out)
+static int find_or_open(const struct ry_engine_config *config, struct residence **out)
 {
 	struct ry_plan plan;
 	ry_plan_make(config, &plan);
-	*out = find_shared(device, config, plan.endpoints_per_rail);
+	*out = find_shared(config, plan.endpoints_per_rail);
 	if (*out)
 		return 0;
 	struct residence *residence = ry_allocate(sizeof(*residence));
@@ -117,7 +126,7 @@ static int find_or_open(int device, const struct ry_engine_config *config, struc
 		return error;
 	}
 	ry_list_init(&residence->leases);
-	residence->device = device;
+	residence->has_standby = config->has_standby;
 	residence->traffic_class = config->traffic_class;
 	for (unsigned rail = 0; rail < config->rail_count; rail++)
 		residence->nics[rail] = config->nics[rail];
@@ -133,7 +142,7 @@ static int move_in(const struct ry_tenant *tenant, const struct ry_engine_config
 	struct lease *lease = ry_allocate(sizeof(*lease));
 	if (!lease)
 		return out_of_memory();
-	int error = find_or_open(tenant->device, config, out);
+	int error = find_or_open(config, out);
 	if (error) {
 		free(lease);
 		return error;
@@ -150,7 +159,7 @@ int ry_tenancy_enter(const struct ry_tenant *tenant, const struct ry_engine_conf
 		     struct ry_engine **out)
 {
 	pthread_mutex_lock(&lock);
-	struct residence *residence = find_home(tenant, config->traffic_class);
+	struct residence *residence = find_home(tenant, config);
 	int error = 0;
 	if (!residence)
 		error = abandoned ? -ESHUTDOWN : move_in(tenant, config, &residence);

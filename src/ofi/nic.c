@@ -120,6 +120,7 @@ static void quote_wishes(char wishes[static WISHES_MAX], const struct fi_info *f
 static void warn_of_no_match(const struct fi_info *first, const struct ry_interface_filter *filter)
 {
 	bool interfaces = ry_quirks_of(first)->ip_interfaces;
+	const char *provider = first->fabric_attr->prov_name;
 	char present[360] = "", wishes[WISHES_MAX] = "";
 	for (const struct fi_info *offer = first; offer; offer = offer->next) {
 		if (!ry_offer_is_like(offer, first) || !is_first_mention(first, offer))
@@ -130,8 +131,8 @@ static void warn_of_no_match(const struct fi_info *first, const struct ry_interf
 	}
 	quote_wishes(wishes, first, filter);
 	RY_WARN("no %s matches %s. Provider %s has %s. Name one of those%s.",
-		interfaces ? "network interface" : "NIC", wishes, first->fabric_attr->prov_name,
-		present, interfaces ? "" : ", or choose another provider with FI_PROVIDER");
+		interfaces ? "network interface" : "NIC", wishes, provider, present,
+		interfaces ? "" : ", or choose another provider with FI_PROVIDER");
 }
 
 static int add_nic(struct ry_nic_list *list, const struct fi_info *offer)

@@ -36,13 +36,13 @@ START_TEST(a_fused_device_is_appended_and_sums_its_members)
 	ck_assert_str_eq(pair.name, "rdmap0s0-rdm+rdmap2s0-rdm");
 	ck_assert_int_eq(pair.speed_mbps, first.speed_mbps + ry_properties_of(2).speed_mbps);
 	ck_assert(pair.guid == first.guid && pair.memory_kinds == first.memory_kinds);
-	ck_assert_mem_eq(&pair.members, &GROUP(0, 2), 3 * sizeof(int));
-	ck_assert_mem_eq(&first.members, &GROUP(0), 2 * sizeof(int));
+	ck_assert(pair.members.count == 2 && pair.members.devices[1] == 2);
+	ck_assert(first.members.count == 1 && first.members.devices[0] == 0);
 
 	struct ry_nccl_properties_v12 alone = ry_properties_of(4);
 	ck_assert_str_ne(alone.name, ry_properties_of(1).name);
 	ck_assert_int_eq(alone.speed_mbps, ry_properties_of(1).speed_mbps);
-	ck_assert_mem_eq(&alone.members, &GROUP(1), 2 * sizeof(int));
+	ck_assert(alone.members.count == 1 && alone.members.devices[0] == 1);
 	ck_assert_int_eq(ry_logged(RY_LOGGED_WARN, "."), 0);
 	ry_communicator_close(context);
 }
@@ -134,6 +134,23 @@ START_TEST(fused_devices_last_as_long_as_nccl_remembers_them)
 }
 END_TEST
 
+/* An abort leaves its listeners open, and with them an engine, as NCCL 2.25 unloads the plugin. */
+START_TEST(a_reload_forgets_fused_devices_even_while_an_engine_lives)
+{
+	char handle[RY_NCCL_HANDLE_BYTES];
+	start(9, "4");
+	void *abandoned = ry_listener_open(NULL, ry_fuse(GROUP(0, 1)), handle);
+	ry_communicator_open();
+	ck_assert_int_eq(ry_device_count(), 4);
+	ck_assert_int_eq(ry_fuse(GROUP(2, 3)), 4);
+	struct ry_link link = ry_link_between(NULL, 4, 4);
+	ry_transfer_each_kind(&link);
+	ck_assert(!has_written(1) && (has_written(2) || has_written(3)));
+	ry_link_close(&link);
+	RY_OK(ry_net_close_listen(&ry_plugin, abandoned));
+}
+END_TEST
+
 /* Each of these devices has an engine on NIC 0, as a rail or as a standby. */
 START_TEST(overlapping_devices_share_the_endpoints_of_a_nic)
 {
@@ -168,6 +185,7 @@ int main(void)
 		{ a_bad_group_is_refused_and_changes_nothing, RY_COUNT(bad_groups) },
 		{ devices_stop_at_the_limit_of_nccl, 1 },
 		{ fused_devices_last_as_long_as_nccl_remembers_them, 2 },
+		{ a_reload_forgets_fused_devices_even_while_an_engine_lives, 1 },
 		{ overlapping_devices_share_the_endpoints_of_a_nic, 1 },
 	};
 	return ry_run_strict_cases("fusing", cases, RY_COUNT(cases));
