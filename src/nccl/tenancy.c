@@ -37,7 +37,7 @@ static bool abandoned;
 
 static int out_of_memory(void)
 {
-	RY_WARN("cannot open a connection: out of memory.");
+	RY_WARN("cannot open a connection: out of memory. Check ulimit -v and the job's memory limit.");
 	return -ENOMEM;
 }
 
