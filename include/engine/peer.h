@@ -4,7 +4,7 @@
 
 #include "engine/path.h"
 #include "proto/channel.h"
-#include "stats/tally.h"
+#include "stats/bulk.h"
 
 #define RY_PEER_TEXT 256
 

@@ -10,14 +10,22 @@
 
 #include <stdatomic.h>
 
+/* Picks the messages to time: all of them while they are few, and then one in many. */
+struct ry_sampler {
+	unsigned countdown;
+	unsigned weight;    /* how many messages the next sample stands for */
+	unsigned allowance; /* samples until it thins out */
+};
+
 struct ry_ledger {
 	struct ry_page *page;
+	struct ry_sampler sends, receives;
 	struct ry_segment segment; /* Its start is NULL if the page is private. */
 	struct ry_list link;
 	unsigned capacity;	   /* in accounts */
 	unsigned dormant_accounts; /* those that an earlier engine left */
 	bool traced;
-	uint64_t ticked_at;
+	uint64_t ticked_at, allowed_at;
 	uint64_t youngest_wait; /* the index of that, once the list is full */
 };
 
@@ -40,6 +48,18 @@ void ry_ledger_close(struct ry_ledger *ledger); /* Takes NULL. */
 
 /* The index of an account for this peer: its old one, a new one, or RY_OTHER_PEERS. */
 uint32_t ry_ledger_admit(struct ry_ledger *ledger, const char *host, uint32_t pid);
+
+/* Brings the page's `now` up to date, and returns it. */
+uint64_t ry_ledger_clock(struct ry_ledger *ledger);
+
+/* At each tick of the engine. Returns the time since the last. */
+uint64_t ry_ledger_tick(struct ry_ledger *ledger, uint64_t now);
+
+/* Once its countdown is at 0. Returns the sample's weight. */
+unsigned ry_sampler_take(struct ry_sampler *sampler);
+
+/* Books the time up to now, and lets old measurements fade. */
+void ry_speed_age(struct ry_speed *speed, uint64_t now);
 
 /* The event ends at the page's `now`. */
 static inline void ry_ledger_record(struct ry_ledger *ledger, struct ry_event event)

@@ -20,7 +20,7 @@
 
 struct ry_traffic {
 	uint64_t eager_messages, eager_bytes;
-	uint64_t bulk_messages, bulk_bytes; /* A rail counts each message that it had a part of. */
+	uint64_t bulk_messages, bulk_bytes; /* A rail counts each chunk as a message. */
 };
 
 /* Bucket i is for times of at most 2^i microseconds, and the last for all the rest. */

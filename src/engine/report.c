@@ -149,9 +149,7 @@ static enum ry_presence presence_of(const struct ry_peer *peer)
 void ry_report_tick(struct ry_engine *engine, uint64_t now)
 {
 	struct ry_ledger *ledger = engine->ledger;
-	uint64_t elapsed = ry_min(now - ledger->ticked_at, LONGEST_TICK);
-	ledger->ticked_at = now;
-	ledger->page->now = ry_max(ledger->page->now, now);
+	uint64_t elapsed = ry_min(ry_ledger_tick(ledger, now), LONGEST_TICK);
 	RY_LIST_EACH (peer, &engine->watched_peers, struct ry_peer, watch_link) {
 		bool waiting = ry_peer_awaited(peer) && !peer->bulk_sends;
 		ry_tally_tick(&peer->tally, presence_of(peer), peer->pending,

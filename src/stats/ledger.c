@@ -134,6 +134,10 @@ int ry_ledger_open(const struct ry_ledger_config *config, struct ry_ledger **out
 		ledger->page->now = ledger->ticked_at = ry_now();
 		ledger->page->open = true;
 		ledger->traced = false;
+		ledger->allowed_at = 0;
+		ledger->sends = ledger->receives =
+			(struct ry_sampler){ .countdown = 1, .weight = 1 };
+		ry_ledger_tick(ledger, ledger->ticked_at);
 		ry_ledger_record(ledger, (struct ry_event){ .kind = RY_EVENT_ENGINE_OPENED });
 		*out = ledger;
 	}

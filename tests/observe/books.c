@@ -40,6 +40,7 @@ void send_taking(struct ry_tally *tally, unsigned rail, uint32_t size, uint64_t 
 	tally->ledger->page->now += time;
 	ry_tally_chunk_ended(tally, &send, rail, size, true, began, 0);
 	ry_tally_send_ended(tally, &send);
+	ry_ledger_tick(tally->ledger, tally->ledger->page->now);
 }
 
 struct ry_survey survey_self(void)

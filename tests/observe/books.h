@@ -3,7 +3,7 @@
 
 #include "base/system.h"
 #include "cli/observe/survey.h"
-#include "stats/tally.h"
+#include "stats/bulk.h"
 #include "support/suite.h"
 
 /* Shared if that is possible. `second` may be NULL; the rail "spare" is a standby. */

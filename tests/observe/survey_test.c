@@ -32,7 +32,7 @@ static void stream(struct ry_tally *tally, unsigned rail, int count, uint64_t ti
 		send_taking(tally, rail, RY_MIB, time_each);
 }
 
-START_TEST(a_striped_message_is_one_for_its_peer_and_one_for_each_rail)
+START_TEST(a_striped_message_is_one_for_its_peer_and_chunks_for_its_rails)
 {
 	ledger = open_ledger("eth0", "eth1");
 	struct ry_tally tally = meet(ledger, "there", 7);
@@ -49,7 +49,7 @@ START_TEST(a_striped_message_is_one_for_its_peer_and_one_for_each_rail)
 	survey = survey_self();
 	const struct ry_row *eth0 = &survey.jobs->rails[0].row, *eth1 = &survey.jobs->rails[1].row;
 	const struct ry_row *peer = &survey.jobs->peers->row;
-	ck_assert(eth0->sent.bulk_bytes == 768 && eth0->sent.bulk_messages == 1);
+	ck_assert(eth0->sent.bulk_bytes == 768 && eth0->sent.bulk_messages == 2);
 	ck_assert(eth1->sent.bulk_bytes == 232 && eth1->sent.bulk_messages == 1);
 	ck_assert(peer->sent.bulk_bytes == 1000 && peer->sent.bulk_messages == 1);
 	ck_assert(eth0->received.bulk_bytes == 768 && eth1->received.bulk_bytes == 616);
@@ -69,12 +69,17 @@ START_TEST(beside_a_standby_untold_bytes_go_to_the_channels_rail)
 }
 END_TEST
 
-START_TEST(samples_of_small_messages_stand_for_the_rest)
+START_TEST(samples_stand_for_the_rest)
 {
 	ledger = open_ledger("eth0", NULL);
 	struct ry_tally tally = meet(ledger, "there", 7);
-	for (int i = 0; i < 610; i++)
+	for (int i = 0; i < 610; i++) {
+		/* After a pause the next one is timed, and stands for those that were skipped. */
+		if (i == 609)
+			ry_ledger_tick(ledger, ledger->page->now + RY_SECOND);
 		send_taking(&tally, 0, 20000, 16 * RY_US);
+	}
+	ck_assert_uint_lt(ledger->page->event_count, 610);
 	stream(&tally, 0, 10, 1025 * RY_US);
 	survey = survey_self();
 	const struct ry_histogram *histogram = &survey.jobs->peers->row.completion;
@@ -286,9 +291,9 @@ int main(void)
 	Suite *suite = suite_create("survey");
 	TCase *cases = tcase_create("survey");
 	tcase_add_checked_fixture(cases, NULL, clean_up);
-	tcase_add_test(cases, a_striped_message_is_one_for_its_peer_and_one_for_each_rail);
+	tcase_add_test(cases, a_striped_message_is_one_for_its_peer_and_chunks_for_its_rails);
 	tcase_add_loop_test(cases, beside_a_standby_untold_bytes_go_to_the_channels_rail, 0, 2);
-	tcase_add_test(cases, samples_of_small_messages_stand_for_the_rest);
+	tcase_add_test(cases, samples_stand_for_the_rest);
 	tcase_add_loop_test(cases, a_rail_is_judged_by_its_speed_while_busy, 0,
 			    RY_ROWS(second_rails));
 	tcase_add_test(cases, a_rail_that_recovers_is_forgiven);

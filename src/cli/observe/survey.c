@@ -37,7 +37,7 @@ static void add_timings(struct ry_row *row, const struct ry_histogram *completio
 	row->completion.total_time += completion->total_time;
 	row->busy_bytes += speed->recent_bytes;
 	row->busy_time += speed->recent_time;
-	/* A write that never ends must count too. */
+	/* The engine books this only at its next tick, if there is one. */
 	if (speed->under_way && now > speed->counted_until)
 		row->busy_time += now - speed->counted_until;
 }
