@@ -5,13 +5,14 @@
 #include "sim/hosts.h"
 #include "support/suite.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #define MESSAGE (512 * RY_KIB)
-#define WATCH (5 * RY_SECOND)
+#define WATCH (2 * RY_SECOND)
 #define MAX_MAPPINGS 1000
 
 static char memory[MESSAGE];
@@ -25,7 +26,7 @@ static struct {
 		void *start;
 		size_t bytes;
 	} mappings[MAX_MAPPINGS];
-	uint64_t packets;
+	uint64_t packets, probes;
 } bill;
 
 struct link {
@@ -57,9 +58,11 @@ static void note_allocation(void *start, size_t bytes, bool mapped)
 
 static void note_post(uint64_t from, uint64_t to, const void *packet, size_t length)
 {
+	const struct ry_header *header = packet;
 	(void)length;
 	bool outgoing = sim_host_of(from) == sim_hosts[0];
-	bill.packets += outgoing && packet;
+	bill.packets += outgoing && header;
+	bill.probes += outgoing && header && header->flags & RY_HEADER_PROBE;
 	struct connection used = { outgoing ? from : to, outgoing ? to : from };
 	size_t at = (used.ours * 31 + used.theirs) * UINT64_C(0x9e3779b97f4a7c15) >> 32;
 	for (;; at++) {
@@ -164,12 +167,17 @@ static void for_all(struct link *links, bool (*step)(struct link *link))
 	}
 }
 
-static double packets_per_second(void)
+/* Each peer here has no other, and so asks for signs of life as often as any may. Among ranks that
+ * all have this many peers, each would answer as often as it asks. */
+static void count_heartbeats(const char *when, uint64_t most_probes)
 {
-	sim_pass(2 * RY_SECOND);
-	uint64_t before = bill.packets;
 	sim_pass(WATCH);
-	return (double)(bill.packets - before) * RY_SECOND / WATCH;
+	bill.packets = bill.probes = 0;
+	sim_pass(WATCH);
+	uint64_t probes = bill.probes * RY_SECOND / WATCH;
+	printf("  %s: %" PRIu64 " probes a second, and %" PRIu64 " answers\n", when, probes,
+	       (bill.packets - bill.probes) * RY_SECOND / WATCH);
+	ck_assert_uint_le(probes, most_probes);
 }
 
 static struct link *make_crowd(unsigned rails)
@@ -204,23 +212,21 @@ START_TEST(a_rank_can_afford_its_peers)
 	for_all(links, post_send);
 	for_all(links, finish);
 	size_t used = resident_bytes(&reserved);
-	double idle = packets_per_second();
-	for_all(links, post_receive);
-	double waiting = packets_per_second();
+
 	printf("%u peers on %u rails, with a comm each way:\n"
 	       "  memory: %.1f MiB alone, %.1f connected, %.1f after 512 KiB to and from each at once; "
 	       "%.1f GiB of address space\n"
-	       "  connections: %zu after connecting, %zu after that traffic\n"
-	       "  packets sent per second: %.0f while idle, %.0f while both ends of every comm wait\n",
+	       "  connections: %zu after connecting, %zu after that traffic\n",
 	       peer_count, rails, (double)alone / RY_MIB, (double)connected / RY_MIB,
 	       (double)used / RY_MIB, (double)reserved / 1024 / RY_MIB, first_connections,
-	       connection_count, idle, waiting);
+	       connection_count);
+	count_heartbeats("idle", UINT64_C(60) * rails);
+	for_all(links, post_receive);
+	count_heartbeats("waiting for every peer", (peer_count + UINT64_C(120)) * rails);
 	ck_assert_uint_eq(sim_hosts[0]->warnings, 0);
 	ck_assert_uint_le(connection_count, (size_t)peer_count * rails * 3);
-	ck_assert_uint_le(connected - alone, (size_t)peer_count * 64 * RY_KIB);
-	/* Each of these peers has no other, and so asks for a sign of life as often as any may. */
-	ck_assert_double_le(idle, (peer_count + 100.0) * rails * 1.1);
-	ck_assert_double_le(waiting, (peer_count + 100.0) * rails * 6);
+	ck_assert_uint_le(connected - alone, (size_t)peer_count * 32 * RY_KIB);
+
 	for (unsigned i = 0; i < sim_host_count; i++)
 		sim_kill_engine(sim_hosts[i]);
 	sim_end_world();
