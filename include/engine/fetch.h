@@ -13,7 +13,8 @@ struct ry_fetch {
 	char *slot;		  /* in the staging area; NULL for a flush */
 	unsigned rail;
 	unsigned failures;
-	uint64_t started_at;
+	bool failed;		       /* its latest try */
+	uint64_t begun_at, started_at; /* its first try, and its latest */
 };
 
 /* Sets up what a comm with GPU memory needs, unless that was done. */

@@ -173,6 +173,9 @@ static bool pay(struct ry_comm *comm)
 	if (comm->sends && !ry_send_settle(ry_sender(comm)))
 		return false;
 	comm->owes_close = !ry_connect_send_close(comm->peer, comm->remote_id, comm->close_kind);
+	/* A sender whose last completions were lost learns from this that its sends are done. */
+	if (!comm->owes_close && !comm->sends && comm->close_kind == RY_CLOSE_ORDERLY)
+		ry_outbox_vouch(comm->peer);
 	return !comm->owes_close;
 }
 

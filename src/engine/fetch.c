@@ -12,7 +12,8 @@
 #define FLUSH_BYTES 4
 #define PATIENCE RY_SECOND
 #define PATIENCE_WITH_A_CHOICE (300 * RY_MS)
-#define MOST_FAILURES 8
+#define QUICK_RETRIES 8
+#define SLOW_RETRY_EVERY (200 * RY_MS)
 
 /* The receives are for flushes. Each buffer, of those or of real ones, may be read on every rail.
  */
@@ -163,6 +164,14 @@ static struct ry_read read_between(const struct ry_lane *lane, const struct ry_r
 	};
 }
 
+/* A NIC may be unable to read only while its link is down. */
+static bool hopeless(const struct ry_engine *engine, const struct ry_fetch *fetch)
+{
+	uint64_t timeout = engine->config.settings.peer_timeout * RY_SECOND;
+	return fetch->failures > QUICK_RETRIES && timeout &&
+	       engine->clock - fetch->begun_at > timeout;
+}
+
 static void start(struct ry_engine *engine, struct ry_fetch *fetch)
 {
 	struct ry_staging *staging = engine->staging;
@@ -176,7 +185,7 @@ static void start(struct ry_engine *engine, struct ry_fetch *fetch)
 	struct self_target *self = &staging->targets[fetch->rail];
 	if (comm->fault.kind || !lane->endpoint || (fetch->parked && !stage(staging, fetch)))
 		return;
-	if (fetch->failures > MOST_FAILURES || !resolve_self(lane, self)) {
+	if (hopeless(engine, fetch) || !resolve_self(lane, self)) {
 		ry_comm_fail(comm, (struct ry_fault){ .kind = RY_FAULT_SELF_READ });
 		return;
 	}
@@ -192,6 +201,7 @@ static void start(struct ry_engine *engine, struct ry_fetch *fetch)
 	read->target = self->target;
 	fetch->transfer.refused_since = 0;
 	fetch->started_at = engine->clock;
+	fetch->failed = false;
 	ry_list_remove(&fetch->transfer.link);
 	engine->transfers_out++;
 	ry_lane_submit(lane, &fetch->transfer);
@@ -206,6 +216,7 @@ static void begin(struct ry_buffer *buffer, struct ry_parked *parked, unsigned r
 	fetch->slot = NULL;
 	fetch->rail = rail;
 	fetch->failures = 0;
+	fetch->begun_at = engine->clock;
 	ry_list_append(&engine->staging->waiting, &fetch->transfer.link);
 	start(engine, fetch);
 }
@@ -264,7 +275,7 @@ void ry_fetch_on_return(struct ry_engine *engine, struct ry_transfer *transfer)
 		return;
 	}
 	if (transfer->fate == RY_TRANSFER_IN_DOUBT) {
-		fetch->started_at = 0;
+		fetch->failed = true;
 		return;
 	}
 	struct ry_buffer *buffer = fetch->buffer;
@@ -296,16 +307,21 @@ uint32_t ry_fetches_lanes_of(const struct ry_receive_comm *receiver)
 	return lanes;
 }
 
+static uint64_t patience_with(const struct ry_engine *engine, const struct ry_fetch *fetch)
+{
+	if (fetch->failed)
+		return fetch->failures < QUICK_RETRIES ? 0 : SLOW_RETRY_EVERY;
+	return engine->config.rail_count > 1 && !fetch->failures ? PATIENCE_WITH_A_CHOICE
+								 : PATIENCE;
+}
+
 uint32_t ry_fetches_stuck_lanes(struct ry_engine *engine)
 {
 	uint32_t lanes = 0;
 	for (unsigned i = 0; i < engine->lane_count; i++) {
 		RY_LIST_EACH (fetch, &engine->in_lanes[i].transfers, struct ry_fetch,
 			      transfer.link) {
-			bool has_choice = engine->config.rail_count > 1 && !fetch->failures;
-			if (!fetch->started_at ||
-			    engine->clock - fetch->started_at >
-				    (has_choice ? PATIENCE_WITH_A_CHOICE : PATIENCE)) {
+			if (engine->clock - fetch->started_at >= patience_with(engine, fetch)) {
 				if (fetch->failures++)
 					ry_lanes_want_standby(engine);
 				engine->mute_rails |= RY_BIT(fetch->rail);

@@ -266,7 +266,8 @@ void ry_path_fail(struct ry_peer *peer, struct ry_path *path, enum ry_path_fault
 	struct ry_paths *paths = &peer->paths;
 	struct ry_engine *engine = peer->engine;
 	uint64_t bit = RY_BIT(path->pair);
-	bool was_chosen = paths->chosen & bit;
+	/* It may have been passed over a moment ago, when a lane of the dead NIC did not reopen. */
+	bool was_chosen = (paths->chosen | ry_pairing_choose(&paths->pairing, paths->up)) & bit;
 	ry_health_fail(&path->health, fault == RY_PATH_WRITES_STALL ? FLAPS_FOR_A_STALL : 1,
 		       engine->clock);
 	paths->up &= ~bit;
