@@ -1,5 +1,6 @@
 /* A plugin that passes everything to the one in $FAULTY_WRAPS, except for the fault named in
- * $FAULT. That strikes the receive numbered $FAULT_AT among those of FAULTY_BYTES.
+ * $FAULT. That strikes the receive numbered $FAULT_AT among those of FAULTY_BYTES, or of
+ * $FAULT_BYTES if that is set and smaller.
  * It follows one receiving comm per process. */
 #include <dlfcn.h>
 #include <signal.h>
@@ -18,6 +19,7 @@ __attribute__((visibility("default"))) struct ry_nccl_net_v8 ncclNetPlugin_v8;
 
 static struct ry_nccl_net_v8 real;
 static const char *fault = "";
+static int faulty_bytes = FAULTY_BYTES;
 static long victim_number, receives_posted;
 static void *victim_request;
 static unsigned char *victim_data, victim_before[FAULTY_BYTES];
@@ -48,10 +50,10 @@ static ry_nccl_result faulty_irecv(void *comm, int count, void **data, int *size
 	*request = NULL;
 	if (declines(&calls))
 		return RY_NCCL_SUCCESS;
-	bool counts = sizes[0] == FAULTY_BYTES,
+	bool counts = sizes[0] == faulty_bytes,
 	     is_victim = counts && receives_posted == victim_number;
 	if (is_victim)
-		memcpy(victim_before, data[0], FAULTY_BYTES);
+		memcpy(victim_before, data[0], (size_t)faulty_bytes);
 	ry_nccl_result result = real.irecv(comm, count, data, sizes, tags, regions, request);
 	receives_posted += counts && *request;
 	if (is_victim) {
@@ -66,7 +68,7 @@ static ry_nccl_result strike(int *size)
 	if (fault_is("flip"))
 		victim_data[FLIPPED_OFFSET] ^= 0x10;
 	else if (fault_is("flip-last"))
-		victim_data[FAULTY_BYTES - 1] ^= 0x10;
+		victim_data[faulty_bytes - 1] ^= 0x10;
 	else if (fault_is("hole"))
 		victim_data[FLIPPED_OFFSET] = victim_before[FLIPPED_OFFSET];
 	else if (fault_is("short"))
@@ -102,6 +104,9 @@ __attribute__((constructor)) static void wrap(void)
 	}
 	fault = name ? name : "";
 	victim_number = at ? strtol(at, NULL, 10) : 0;
+	const char *bytes = getenv("FAULT_BYTES");
+	if (bytes)
+		faulty_bytes = (int)strtol(bytes, NULL, 10);
 	ncclNetPlugin_v8 = real = *table;
 	ncclNetPlugin_v8.name = fault_is("rude") ? "\"\033[2J\xff" : "Faulty";
 	ncclNetPlugin_v8.isend = faulty_isend;

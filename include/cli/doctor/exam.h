@@ -47,7 +47,7 @@ void ry_check_rails(struct ry_exam *exam);
 void ry_check_limits(struct ry_exam *exam);
 void ry_check_transfers(struct ry_exam *exam);
 
-/* Parts of those. */
+/* Parts of those. The first needs the log to go to ry_hear. */
 void ry_check_links(struct ry_exam *exam);
 void ry_describe_link(struct ry_rail_entry *rail, const struct ry_nic *nic);
 void ry_start_using_gpu(void);

@@ -100,8 +100,8 @@ static int complain(const struct ry_pair *pair, int role, const char *joint, con
 	if (!pair->drivers[role])
 		side = "listening";
 	if (pair->complaint)
-		(void)snprintf(pair->complaint, RY_BENCH_ERROR_BYTES, "the %s side%s%.900s", side,
-			       *joint == ':' ? joint : " ", trouble);
+		(void)snprintf(pair->complaint, RY_BENCH_ERROR_BYTES, "%s%.900s",
+			       *joint == ':' ? "" : "a process ", trouble);
 	else
 		RY_WARN("%s, the %s side%s%s", pair->plugin ? pair->plugin : "plain TCP", side,
 			joint, trouble);

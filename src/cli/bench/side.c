@@ -15,6 +15,9 @@
 
 #define COMMUNICATOR_ID 1 /* the same on every rank, as in NCCL */
 #define HEARTBEAT_INTERVAL (250 * RY_MS)
+/* A slow or dead rail needs no busy polling, and a test of it need not take a core from a job. */
+#define WAIT_BEFORE_NAPS (2 * RY_MS)
+#define NAP (250 * RY_US)
 
 /* The plugin's logger has no context, and a process holds one side. */
 static struct {
@@ -54,6 +57,8 @@ int ry_side_keep_watch(struct ry_side *side, uint64_t last_progress, const char 
 		return ry_side_fail(side, "waited %s for %s (see --%stimeout)", waited, awaited,
 				    side->setup.only_rail ? "rail-" : "");
 	}
+	if (side->setup.only_rail && now - last_progress > WAIT_BEFORE_NAPS)
+		ry_sleep(NAP);
 	if (now - side->last_heartbeat < HEARTBEAT_INTERVAL)
 		return 0;
 	side->last_heartbeat = now;

@@ -4,8 +4,11 @@
 #include "cli/doctor/paths.h"
 
 #define TRIES_PER_RAIL 6
-/* Healthy rails over tcp differ by up to a quarter from one measurement to the next. */
-#define SLOW_SHARE (2.0F / 3)
+/* Where the CPUs set the pace, one measurement of a healthy rail may fall below this share of the
+ * fastest. So a suspect is measured again, and more often unless it is far below. */
+#define SLOW_SHARE 0.6F
+#define HOPELESS_SHARE 0.3F
+#define MOST_REPEATS 3
 
 static float slower_direction(const struct ry_path *path)
 {
@@ -84,11 +87,11 @@ static bool find_partner(const struct ry_path_survey *survey, enum ry_end end, u
 	return true;
 }
 
-static bool seems_slow(const struct ry_paths *paths, const struct ry_path *path)
+static bool falls_below(const struct ry_paths *paths, const struct ry_path *path, float share)
 {
 	for (unsigned i = 0; ry_path_works(path) && i < paths->count; i++)
 		for (int end = 0; ry_path_works(&paths->list[i]) && end < RY_ENDS; end++)
-			if (path->mbps_from[end] < SLOW_SHARE * paths->list[i].mbps_from[end])
+			if (path->mbps_from[end] < share * paths->list[i].mbps_from[end])
 				return true;
 	return false;
 }
@@ -102,6 +105,17 @@ static bool measure_again(const struct ry_path_survey *survey, struct ry_path *p
 		if (path->mbps_from[end] > again.mbps_from[end])
 			again.mbps_from[end] = path->mbps_from[end];
 	*path = again;
+	return true;
+}
+
+static bool confirm(const struct ry_path_survey *survey, struct ry_path *path)
+{
+	for (int i = 0; i < MOST_REPEATS && falls_below(survey->paths, path, SLOW_SHARE); i++) {
+		if (!measure_again(survey, path))
+			return false;
+		if (falls_below(survey->paths, path, HOPELESS_SHARE))
+			break;
+	}
 	return true;
 }
 
@@ -125,13 +139,13 @@ bool ry_paths_explore(const struct ry_path_survey *survey)
 
 	const struct ry_path *last = paths->list + paths->count;
 	for (struct ry_path *path = paths->list; path < last; path++) {
-		if (seems_slow(paths, path) && !measure_again(survey, path))
+		if (!confirm(survey, path))
 			return false;
-		if (seems_slow(paths, path) && !cross_check(survey, path))
+		if (falls_below(paths, path, SLOW_SHARE) && !cross_check(survey, path))
 			return false;
 	}
 	for (unsigned i = 0; i < paths->count; i++)
-		if (seems_slow(paths, &paths->list[i]))
+		if (falls_below(paths, &paths->list[i], SLOW_SHARE))
 			paths->list[i].state = RY_PATH_SLOW;
 	return true;
 }

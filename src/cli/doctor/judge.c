@@ -50,9 +50,8 @@ static void report_slow(const struct judge *judge, const char *name, const struc
 {
 	const struct ry_path *fastest = ry_fastest_path(judge->paths);
 	ry_find(judge->findings, RY_WARNING,
-		"%s is slow: %.0f Mbit/s out and %.0f in, where %s has %.0f and %.0f", name,
-		path->mbps_from[RY_HERE], path->mbps_from[RY_THERE],
-		judge->hosts[RY_HERE]->rails[fastest->rails[RY_HERE]].name,
+		"%s is slow: %.0f Mbit/s out and %.0f in, where the fastest has %.0f and %.0f",
+		name, path->mbps_from[RY_HERE], path->mbps_from[RY_THERE],
 		fastest->mbps_from[RY_HERE], fastest->mbps_from[RY_THERE]);
 	ry_advise(
 		judge->findings,
@@ -62,7 +61,7 @@ static void report_slow(const struct judge *judge, const char *name, const struc
 static void report_dead(const struct judge *judge, const char *name, const struct ry_path *path,
 			bool goes_on)
 {
-	ry_find(judge->findings, goes_on ? RY_WARNING : RY_FAILURE, "%s is dead: %s", name,
+	ry_find(judge->findings, goes_on ? RY_WARNING : RY_FAILURE, "%s is dead; %s", name,
 		path ? path->error : "its link, or that of the only rail it could reach, is down");
 	ry_advise(
 		judge->findings,
@@ -101,7 +100,7 @@ static void report_corruption(const struct judge *judge, const struct ry_path *p
 {
 	char name[NAME_BYTES];
 	name_path(judge, path, name);
-	ry_find(judge->findings, RY_FAILURE, "%s corrupts data: %s", name, path->error);
+	ry_find(judge->findings, RY_FAILURE, "%s corrupts data; %s", name, path->error);
 	ry_advise(
 		judge->findings,
 		"Run no job on it: leave both NICs out with RAILYARD_RAILS, and have them and the hosts' memory checked.");
@@ -113,6 +112,11 @@ static void report_fastest(const struct judge *judge, const struct ry_path *path
 	ry_find(judge->findings, RY_FINE,
 		"%u of %u rails here and %u of %u on %s carry data intact", judge->working[RY_HERE],
 		here->count, judge->working[RY_THERE], there->count, there->host);
+	if (here->count != there->count) {
+		ry_find(judge->findings, RY_WARNING, "the hosts differ in their number of rails");
+		ry_advise(judge->findings,
+			  "If they are built alike, see what the one with fewer left out.");
+	}
 	unsigned own = here->rails[path->rails[RY_HERE]].speed_mbps;
 	unsigned other = there->rails[path->rails[RY_THERE]].speed_mbps;
 	unsigned link = own < other ? own : other;

@@ -10,7 +10,9 @@
 #include "base/file.h"
 #include "base/parse.h"
 #include "cli/doctor/exam.h"
+#include "cli/doctor/heard.h"
 #include "ofi/name_list.h"
+#include "ofi/steering.h"
 
 #define CHECK_THE_CABLE "Check its cable, its transceiver and the switch's port."
 
@@ -122,7 +124,24 @@ static void report_left_out(struct ry_findings *findings, const struct ifaddrs *
 	}
 }
 
-static void find_left_out(struct ry_exam *exam)
+/* The plugin looks at this only when a job first connects. */
+static void check_steering(struct ry_exam *exam, const struct ifaddrs *all)
+{
+	const struct ry_heard *heard = ry_start_hearing();
+	for (unsigned i = 0; i < exam->here.count; i++) {
+		const struct ifaddrs *entry = find_address(all, exam->here.rails[i].name);
+		if (!entry)
+			continue;
+		struct ry_interface interface =
+			ry_interface_in(all, entry->ifa_name, entry->ifa_addr);
+		ry_steering_decide(&interface, all);
+	}
+	for (size_t i = 0; i < heard->count; i++)
+		ry_find_logged(&exam->findings, RY_WARNING, heard->lines[i].text,
+			       "Give each interface a subnet of its own.");
+}
+
+static void check_interfaces(struct ry_exam *exam)
 {
 	struct ifaddrs *all;
 	if (getifaddrs(&all))
@@ -134,6 +153,7 @@ static void find_left_out(struct ry_exam *exam)
 		if (is_expected(link->ifa_name, has_address))
 			report_left_out(&exam->findings, link, has_address);
 	}
+	check_steering(exam, all);
 	freeifaddrs(all);
 }
 
@@ -169,5 +189,5 @@ void ry_check_links(struct ry_exam *exam)
 		}
 	}
 	if (here->uses_sockets)
-		find_left_out(exam);
+		check_interfaces(exam);
 }

@@ -73,6 +73,15 @@ static void report_devices(struct ry_findings *findings, const struct ry_layout 
 			striped, with_standby);
 }
 
+static const char *remedy_for(const struct ry_topo_warning *warning)
+{
+	if (strcmp(warning->kind, "no-topology") == 0)
+		return "Check that /sys is mounted, and unset any HWLOC_* variable.";
+	if (strcmp(warning->kind, "unknown-numa") == 0)
+		return "Update the firmware, or have the hypervisor show the NUMA nodes.";
+	return "See the layout with `railyard topo`; choose other NICs with RAILYARD_RAILS, or move the card.";
+}
+
 void ry_check_rails(struct ry_exam *exam)
 {
 	struct ry_findings *findings = &exam->findings;
@@ -89,9 +98,7 @@ void ry_check_rails(struct ry_exam *exam)
 		findings->check = "devices";
 		report_devices(findings, &report->layout);
 		for (unsigned i = 0; i < report->warning_count; i++)
-			ry_find_logged(
-				findings, RY_WARNING, report->warnings[i].text,
-				"See where it sits with `railyard topo`, and move or reseat the card.");
+			ry_find_logged(findings, RY_WARNING, report->warnings[i].text, remedy_for(&report->warnings[i]));
 	}
 	ry_topo_gathered_free(&gathered);
 }

@@ -10,11 +10,12 @@
 #define MESSAGE_BYTES (UINT64_C(512) * 1024) /* as NCCL sends */
 #define DEPTH 8
 #define SMALL_BYTES 8
-#define ROUND_TRIPS 100
+#define ROUND_TRIPS 20
 #define CHECKED_MESSAGES 2
 #define PASS_TIME (100 * RY_MS)
 #define PASSES 3
 #define MAX_GROWTH 8
+#define WRONG "wrong " /* data, or size */
 
 struct ry_side_setup ry_trial_side(const struct ry_exam *exam, const char *rail)
 {
@@ -48,10 +49,14 @@ static int time_stream(struct ry_pair *pair, struct ry_trial *trial, uint64_t *b
 static int time_round_trips(struct ry_pair *pair, struct ry_trial *trial)
 {
 	const struct ry_pass pass = { RY_PING_PONG, SMALL_BYTES, .count = ROUND_TRIPS };
-	struct ry_timing timing;
-	if (ry_pair_run(pair, &pass, &timing))
-		return -1;
-	trial->latency_us = (float)timing.elapsed / RY_US / ROUND_TRIPS / 2;
+	uint64_t best = UINT64_MAX;
+	for (int i = 0; i < 2 * PASSES; i++) {
+		struct ry_timing timing;
+		if (ry_pair_run(pair, &pass, &timing))
+			return -1;
+		best = ry_min(best, timing.elapsed);
+	}
+	trial->latency_us = (float)best / RY_US / ROUND_TRIPS / 2;
 	return 0;
 }
 
@@ -115,8 +120,7 @@ void ry_trial_run(const struct ry_exam *exam, struct ry_trial *trial)
 			error = ry_pair_start_driver(&pair, role,
 						     ry_trial_side(exam, trial->rails[role]));
 	if (error || run_passes(exam, &pair, trial)) {
-		bool is_corrupt = strstr(trial->error, ": wrong data:") ||
-				  strstr(trial->error, ": wrong size:");
+		bool is_corrupt = strncmp(trial->error, WRONG, strlen(WRONG)) == 0;
 		trial->state = is_corrupt ? RY_PATH_CORRUPT : RY_PATH_DEAD;
 	}
 	ry_pair_hang_up(&pair);

@@ -56,7 +56,7 @@ static void record(const struct ry_exam *exam, const struct ry_trial *trial, enu
 			       hosts[end]->host, at_sender ? "sends" : "receives",
 			       hosts[end]->rails[path->rails[end]].name);
 	} else {
-		(void)snprintf(path->error, sizeof(path->error), "from %s, %.300s",
+		(void)snprintf(path->error, sizeof(path->error), "sending from %s: %.300s",
 			       hosts[from]->host, trial->error);
 	}
 }

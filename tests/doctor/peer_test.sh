@@ -1,0 +1,73 @@
+#!/usr/bin/env bash
+# `railyard doctor --listen` and `--connect`, between two namespaces.
+# shellcheck disable=SC2317,SC2016 source=tests/doctor/common.sh
+source "$TEST_SOURCE_DIR/tests/doctor/common.sh"
+
+# meet WITH_RAILS_OPTION...: after the commands in $before. The listener gets the variables in
+# $there. Prints the JSON of the connecting side, then that of the listening side.
+meet() {
+	with-rails "$@" bash -c "${before:-}"'
+		with-rails on b env $1 railyard doctor --json --listen --timeout 60 >"$0" &
+		railyard doctor --json --connect "$(with-rails address "$2")" --rail-timeout "$3"
+		status=$?
+		wait
+		cat "$0"
+		exit $status' "$scratch/listener" "${there:-}" "${via:-b0}" "${patience:-30}"
+}
+
+fields_are_documented() {
+	local field
+	for field in $(jq -r '[paths | last | strings] | unique[]' "$scratch/listener"); do
+		grep -qF "\`$field\`" "$TEST_SOURCE_DIR/docs/doctor.md" || ! echo "$field" || return
+	done
+	[[ $field ]]
+}
+
+# The slow rail is so slow that the shaping alone decides, however busy the machine.
+check "a throttled rail is marked at both ends" reports 0 '
+	paths == ["rail0 rail0 ok", "rail1 rail1 slow"] and .peer.host == "host-b" and
+	[troubles[].check] == ["peer"] and finds("peer"; "warning"; "rail1 here to rail1 on host-b is slow") and
+	($all[1] | finds("peer"; "warning"; "rail1 on host-a is slow")) and
+	.peer.paths[1].out_mbps < 60 and .peer.paths[1].out_mbps == $all[1].peer.paths[1].in_mbps' \
+	meet --rate 500,50
+check "the manual has every JSON field" fields_are_documented
+
+patience=3 before='with-rails cut a0' via=b1 check_row \
+	"a dead rail does not hide behind its standby, and fails a demand" reports 1 '
+	paths == ["rail0 rail0 dead", "rail1 rail1 ok"] and
+	finds("peer"; "failure"; "rail0 here to rail0 on host-b is dead")' \
+	meet --rate 500 env RAILYARD_REQUIRE=rails=2
+check_row "rails listed in another order pair by subnet" reports 0 \
+	'[paths[][:11]] == ["rail0 rail1", "rail1 rail0"] and all(.peer.paths[]; .in_mbps > 0)' \
+	meet --reverse --rate 500
+check_row "traffic that takes another interface is not counted as the rail's" reports 0 '
+	finds("peer"; "warning"; "not measured: host-. .*another interface => .*arp_ignore") and
+	all(.peer.paths[]; .rail == "rail0" or .state == "diverted")' \
+	meet --rate 500 --rails 2,1 --layout switch --no-source-routes
+there=FI_PROVIDER=cxi check_row "the other host cannot start" reports 1 '
+	finds("peer"; "failure"; "host-b fails 1 of its own") and paths == [] and ($all[1].passed | not)' \
+	meet --rails 1
+there="$strict STRICT_PROVIDER=cxi" check_row "the hosts have different providers" reports 1 \
+	'finds("peer"; "failure"; "cannot talk to provider cxi on host-b")' meet --rails 1
+
+# The listener's install holds a plugin that flips a bit in a small message.
+mkdir -p "$scratch"/bad/{bin,lib}
+cp "$TEST_BUILD_DIR/railyard" "$scratch/bad/bin" && cp "$faulty" "$scratch/bad/lib/libnccl-net-railyard.so"
+there="-u NCCL_NET_PLUGIN PATH=$scratch/bad/bin FAULT=flip-last FAULT_BYTES=8 FAULT_AT=20" \
+	check_row "a wrong byte fails, whatever else works" reports 1 \
+	'paths == ["rail0 rail0 corrupt"] and finds("peer"; "failure"; "corrupts data.*wrong data")' meet --rails 1
+
+# alone SCRIPT: with a bad setting, which spares the checks of this host.
+alone() {
+	with-rails --rails 1 env RAILYARD_LANES=99 bash -c "$1"
+}
+check_row "nobody listens" reports 1 'finds("peer"; "failure"; "cannot connect.*doctor --listen")' \
+	alone 'railyard doctor --json --connect 10.77.0.2 --timeout 3'
+check_row "nobody calls, but for a stranger" reports 1 'finds("peer"; "failure"; "no other host called")' \
+	alone 'railyard doctor --json --listen 127.0.0.1:7000 --timeout 3 &
+		until echo "GET /index.html HTTP/1.0" >/dev/tcp/127.0.0.1/7000 || ((SECONDS > 30)); do sleep 0.1; done
+		wait $!'
+check_row "bench listens there instead" reports 1 'finds("peer"; "failure"; "port 7245, has gone")' \
+	alone 'railyard bench --listen --timeout 60 & railyard doctor --json --connect 127.0.0.1:7245
+		status=$?; kill -KILL $!; exit $status'
+finish
