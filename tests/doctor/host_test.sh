@@ -87,13 +87,17 @@ case_of "a demanded provider is absent" 1 'finds("start"; "failure"; "asks for p
 	RAILYARD_REQUIRE=efa
 case_of "demanded GPUDirect is absent" 1 'finds("start"; "failure"; "asks for gpudirect")' \
 	RAILYARD_REQUIRE=gpudirect
-rails=2 before='with-rails cut b1 down' case_of "a demanded rail has no link" 1 \
+# unplug N: commands that pull the far end, and wait until the kernel has noticed.
+unplug() {
+	echo "with-rails cut b$1 down; while ip link show rail$1 | grep -q 'state UP'; do sleep 0.1; done"
+}
+rails=2 before=$(unplug 1) case_of "a demanded rail has no link" 1 \
 	'any(troubles[]; .status == "failure" and (.message | test("asks for 2 rails|link of rail1")))' \
 	RAILYARD_REQUIRE=rails=2
 case_of "no interface matches" 1 'finds("start"; "failure"; "NCCL_SOCKET_IFNAME=eth9 => .*rail0")' \
 	NCCL_SOCKET_IFNAME=eth9
 case_of "loopback alone" 0 'finds("rails"; "warning"; "lo reaches no other host")' NCCL_SOCKET_IFNAME==lo
-rails=4 before='with-rails cut a1 down; with-rails cut b2 down; ip address flush rail3' \
+rails=4 before="with-rails cut a1 down; $(unplug 2); ip address flush rail3" \
 	case_of "links that are off, down or without an address" 0 '
 	finds("rails"; "warning"; "rail1 .*switched off => ip link set rail1 up") and
 	finds("rails"; "warning"; "rail2.* is down") and finds("rails"; "warning"; "rail3 .*no IP address")'

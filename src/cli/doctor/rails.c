@@ -98,7 +98,8 @@ void ry_check_rails(struct ry_exam *exam)
 		findings->check = "devices";
 		report_devices(findings, &report->layout);
 		for (unsigned i = 0; i < report->warning_count; i++)
-			ry_find_logged(findings, RY_WARNING, report->warnings[i].text, remedy_for(&report->warnings[i]));
+			ry_find_logged(findings, RY_WARNING, report->warnings[i].text,
+				       remedy_for(&report->warnings[i]));
 	}
 	ry_topo_gathered_free(&gathered);
 }
