@@ -208,6 +208,10 @@ START_TEST(traffic_resumes_at_once_after_an_outage)
 	join(&rig, 0, B, 0, RY_ROLE_CONTROL);
 	if (_i != CONNECTING && _i != PEER_CONNECTING)
 		rig_exchange(&rig);
+	/* libfabric keeps to an old connection that it made itself, or is making to a lower
+	 * address. */
+	if (_i == RESET_LOST || _i == PEER_CONNECTING)
+		turn_round(&rig);
 	ck_assert_int_eq(knock(&rig), RY_KNOCK_OPENED); /* Now ARP has its answers. */
 	run(_i == LINK_DOWN ? "with-rails cut 0 down" : "with-rails cut 0 drop");
 	rig_visit(&rig.from);
