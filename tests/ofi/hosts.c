@@ -183,7 +183,7 @@ START_TEST(other_subnets_are_told_apart)
 }
 END_TEST
 
-/* The kernel's next try is then more than a second away, at 6.2 s or 25.4 s. */
+/* After 4 s, the kernel's next retransmission is more than two seconds away. */
 static void sit_out(struct rig *rig)
 {
 	const char *seconds = getenv("TEST_OUTAGE");
@@ -223,8 +223,8 @@ START_TEST(traffic_resumes_at_once_after_an_outage)
 		turn_round(&rig);
 	run("with-rails restore 0");
 
+	ck_assert_int_eq(knock(&rig), RY_KNOCK_OPENED); /* It may wait a second for ARP. */
 	uint64_t start = ry_now();
-	ck_assert_int_eq(knock(&rig), RY_KNOCK_OPENED);
 	bool stuck = unstick(&rig);
 	ck_assert(stuck || (_i != RETRANSMITTING && _i != LINK_DOWN));
 	for (int round = 0; round < 4; round++, ry_sleep(15 * RY_MS))
