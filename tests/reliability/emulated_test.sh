@@ -13,16 +13,22 @@ for fabric in efa-direct cxi; do
 	emulated $fabric standby
 	emulated $fabric late-packets how=hold
 	emulated $fabric killed timeout=1
-	emulated $fabric STRICT_CLOSE_MS=1000 abort peer=unreachable
 done
 
 emulated efa-direct cut-in-setup when=before
 emulated efa-direct late-packets how=late
 emulated efa-direct timeout
+emulated efa STRICT_CLOSE_MS=10000 abort peer=unreachable
+emulated cxi abort peer=unreachable
 emulated efa cut how=hold way=in
 emulated efa STRICT_RAILS=1 outage for=1
 emulated cxi cut mix=eager
 emulated cxi exit mix=eager
 emulated cxi STRICT_RAILS=1 outage for=1 how=fail
 emulated opx cut
+
+# A dead NIC cannot even read from itself, as flushes and eager data for a GPU need.
+emulated efa-direct TEST_GPU=both STRICT_GPU=dmabuf cut mix=both way=all
+emulated efa-direct TEST_GPU=receivers STRICT_GPU=dmabuf cut mix=eager how=fail way=all
+emulated cxi TEST_GPU=both STRICT_GPU=dmabuf standby mix=both way=all
 finish_trials

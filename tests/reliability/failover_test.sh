@@ -20,6 +20,7 @@ on_tcp '' cut mix=eager how=down
 on_tcp '' cut mix=eager way=in
 on_tcp '' RAILYARD_WORKERS=2 cut rail=0
 on_tcp '' RAILYARD_WORKERS=2 cut rail=1 how=down mix=both
+on_tcp '--layout switch' cut rail=0 how=down
 on_tcp '--rails 4 --rate 50' cut fuse=4 rail=2
 
 on_tcp '' cut-in-setup when=before rail=0

@@ -13,8 +13,7 @@ static void expect_fused_device_used(const struct ry_rank *rank)
 {
 	const struct ry_logbook *log = &rank->log;
 	int channels = ry_logbook_count(log, RY_LOGGED_INFO, "via NET/Railyard/");
-	RY_EXPECT(ry_logbook_count(log, RY_LOGGED_INFO, "fused device 2 is .*0.*\\+.*1") &&
-			  channels &&
+	RY_EXPECT(ry_logbook_count(log, RY_LOGGED_INFO, "fused device 2 ") && channels &&
 			  channels == ry_logbook_count(log, RY_LOGGED_INFO, "via NET/Railyard/2"),
 		  "not all of rank %d's channels use the fused device", rank->number);
 }

@@ -7,7 +7,6 @@
 #include "plugin/rig/expect.h"
 #include "plugin/rig/payload.h"
 #include "plugin/rig/peer.h"
-#include "proto/handle.h"
 
 struct stranger {
 	struct ry_endpoint *endpoint;
@@ -59,17 +58,50 @@ static void send_each_fault(struct stranger *stranger, const struct packet *whol
 		send_bytes(stranger, &faulty[i], sizeof(*faulty));
 }
 
+static void write_to(struct ry_endpoint *lane, const struct ry_address *port, struct ry_write write)
+{
+	struct ry_op op;
+	struct ry_completion completions[RY_POLL_MAX];
+	int error = ry_endpoint_resolve(lane, port, &write.target);
+	RY_EXPECT(!error, "cannot resolve a port");
+	RY_AWAIT((ry_endpoint_poll(lane, completions),
+		  (error = ry_endpoint_write(lane, &write, &op)) != -EAGAIN));
+	RY_EXPECT(!error, "cannot write: %s", strerror(-error));
+	RY_AWAIT(ry_endpoint_poll(lane, completions) > 0);
+	RY_EXPECT(completions[0].error, "a write with the key %d was taken", (int)write.key);
+}
+
+/* The keys are those that a counter would have given. */
+static void write_everywhere(const struct ry_nic *nic, const struct ry_stranger_aim *aim)
+{
+	static const char text[] = "not the job's";
+	struct ry_endpoint_options options = { .role = RY_ROLE_OUT, .traffic_class = -1 };
+	struct ry_endpoint *lane = NULL;
+	RY_EXPECT(!ry_endpoint_open(nic, &options, &lane), "the stranger has no lane");
+	for (int i = 0; i < aim->port_count; i++) {
+		struct ry_address port = { .length = sizeof(*aim->ports) };
+		memcpy(port.bytes, &aim->ports[i], port.length);
+		for (uint64_t key = 0; key < 4; key++)
+			write_to(lane, &port,
+				 (struct ry_write){ .source = text,
+						    .length = sizeof(text),
+						    .key = key,
+						    .with_immediate = key % 2 });
+	}
+	ry_endpoint_close(lane);
+}
+
 void ry_stranger_run(int line, int variant)
 {
 	(void)variant;
-	struct ry_handle handles[2];
-	ry_hear(line, handles, sizeof(handles));
+	struct ry_stranger_aim aim;
+	ry_hear(line, &aim, sizeof(aim));
 	struct ry_nic_list list = { 0 };
 	struct stranger stranger = { 0 };
 	struct ry_endpoint_options options = { .role = RY_ROLE_CONTROL, .traffic_class = -1 };
 	RY_EXPECT(!ry_nics_discover(&list) &&
 			  !ry_endpoint_open(list.nics, &options, &stranger.endpoint) &&
-			  !ry_endpoint_resolve(stranger.endpoint, handles[0].addresses,
+			  !ry_endpoint_resolve(stranger.endpoint, aim.target.addresses,
 					       &stranger.target),
 		  "the stranger has no endpoint");
 
@@ -79,8 +111,8 @@ void ry_stranger_run(int line, int variant)
 			    .length = sizeof(whole),
 			    .number = RY_FIRST_NUMBER + 1000000,
 			    .ack = RY_FIRST_NUMBER,
-			    .to = handles[0].engine,
-			    .from = handles[1].engine },
+			    .to = aim.target.engine,
+			    .from = aim.its_peer.engine },
 		.record = { .type = RY_RECORD_EAGER,
 			    .length = sizeof(whole) - sizeof(whole.header) },
 	};
@@ -88,6 +120,7 @@ void ry_stranger_run(int line, int variant)
 	send_bytes(&stranger, &whole, sizeof(whole)); /* far outside the channel's window */
 	send_cut_short(&stranger, &whole);
 	send_each_fault(&stranger, &whole);
+	write_everywhere(list.nics, &aim);
 
 	ry_tell(line, &stranger.sent, sizeof(stranger.sent));
 	ry_meet(line);

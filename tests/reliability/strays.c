@@ -13,10 +13,10 @@
 #define LINK_BYTES ry_room_for(1, RY_LARGE)
 #define MOST_DESCRIPTORS 256
 
-static int list_own_ports(struct sockaddr_in ports[MOST_DESCRIPTORS])
+static int list_own_ports(struct sockaddr_in ports[RY_MOST_PORTS])
 {
 	int count = 0;
-	for (int fd = 0; fd < MOST_DESCRIPTORS; fd++) {
+	for (int fd = 0; fd < MOST_DESCRIPTORS && count < RY_MOST_PORTS; fd++) {
 		int listens = 0;
 		socklen_t size = sizeof(listens), length = sizeof(*ports);
 		if (!getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &size) && listens &&
@@ -57,8 +57,8 @@ START_TEST(stray_connections_to_every_port_change_nothing)
 	ry_set("RAILYARD_WORKERS", _i ? "2" : "0");
 	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, LINK_BYTES);
 	ry_transfer_each_kind(&pair.link);
-	struct sockaddr_in ports[MOST_DESCRIPTORS];
-	int count = list_own_ports(ports), lines[MOST_DESCRIPTORS];
+	struct sockaddr_in ports[RY_MOST_PORTS];
+	int count = list_own_ports(ports), lines[RY_MOST_PORTS];
 	ck_assert_int_ge(count, 4);
 	int descriptors = ry_holdings_now().descriptors;
 
@@ -100,12 +100,20 @@ START_TEST(truncated_stale_and_foreign_messages_are_dropped_and_counted)
 	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, LINK_BYTES);
 	struct ry_parcel message = ry_nth(0, RY_SMALL);
 	void *receive = ry_post(&pair.link.receiver, message);
-	struct ry_handle handles[] = { handle_of(pair.receiving), handle_of(pair.sending) };
-	ry_tell(stranger.line, handles, sizeof(handles));
+	struct ry_stranger_aim aim = { .target = handle_of(pair.receiving),
+				       .its_peer = handle_of(pair.sending) };
+	aim.port_count = list_own_ports(aim.ports);
+	ry_tell(stranger.line, &aim, sizeof(aim));
 	int sent = 0;
-	ry_hear(stranger.line, &sent, sizeof(sent));
-	for (int i = 0; i < 10; i++)
-		ry_expect_pending(receive);
+	/* Lanes are polled only while there is bulk work. */
+	struct ry_link other = ry_link_open(pair.sending, pair.receiving, LINK_BYTES);
+	struct ry_link back = ry_link_open(pair.receiving, pair.sending, LINK_BYTES);
+	RY_AWAIT((ry_transfer_each_kind(&other), ry_transfer_each_kind(&back),
+		  recv(stranger.line, &sent, sizeof(sent), MSG_DONTWAIT) >= 0));
+	ck_assert_int_gt(sent, 0);
+	ry_expect_pending(receive);
+	ry_link_close(&other);
+	ry_link_close(&back);
 	ry_blank_expect(pair.link.receiver.memory, LINK_BYTES, "a posted buffer");
 	ry_finish_both(&pair.link, message, ry_post(&pair.link.sender, message), receive);
 	ry_transfer_each_kind(&pair.link);
