@@ -15,6 +15,12 @@ struct text {
 	size_t length;
 };
 
+static int last_error(void)
+{
+	int error = -errno;
+	return error < 0 ? error : -EIO;
+}
+
 static int read_all(FILE *file, struct text *text)
 {
 	for (size_t capacity = 256 * RY_KIB; capacity <= MOST_BYTES; capacity *= 2) {
@@ -25,7 +31,7 @@ static int read_all(FILE *file, struct text *text)
 		text->length += fread(bytes + text->length, 1, capacity - 1 - text->length, file);
 		bytes[text->length] = '\0';
 		if (ferror(file))
-			return errno ? -errno : -EIO;
+			return last_error();
 		if (feof(file))
 			return 0;
 	}
@@ -34,13 +40,12 @@ static int read_all(FILE *file, struct text *text)
 
 static int read_file(const char *path, struct text *text)
 {
-	if (!strcmp(path, "-"))
-		return read_all(stdin, text);
-	FILE *file = fopen(path, "re");
+	FILE *file = strcmp(path, "-") ? fopen(path, "re") : stdin;
 	if (!file)
-		return errno ? -errno : -EIO;
+		return last_error();
 	int error = read_all(file, text);
-	(void)fclose(file);
+	if (file != stdin)
+		(void)fclose(file);
 	return error;
 }
 

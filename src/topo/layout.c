@@ -99,7 +99,7 @@ static void deal_nics(struct ry_layout *layout, struct ry_topo_device *devices,
  * hypervisor gives out their addresses in either order; the GUID's last byte tells them apart. */
 static void alternate_efa_twins(const struct ry_layout *layout, struct ry_topo_device *device)
 {
-	unsigned twins[2][RY_DEVICE_RAILS_MAX];
+	unsigned twins[2][RY_DEVICE_RAILS_MAX] = { 0 };
 	unsigned counts[2] = { 0, 0 };
 	for (unsigned rail = 0; rail < device->rail_count; rail++) {
 		const struct ry_topo_nic *nic = &layout->nics[device->rails[rail]];

@@ -327,7 +327,7 @@ int ry_survey(struct ry_machine *machine, hwloc_topology_t topology, const char 
 		.processor = ry_survey_processor(topology),
 		.numa_count = (unsigned)hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_NUMANODE),
 	};
-	size_t most = (size_t)hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_PCI_DEVICE);
+	size_t most = (unsigned)hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_PCI_DEVICE);
 	struct survey survey = {
 		.topology = topology,
 		.sysfs = sysfs,

@@ -94,12 +94,14 @@ live() {
 }
 
 check "a NIC without an address goes by its name" same '[["lo",["lo"],[],[]]]' eval "live env | jq -c '.[0][2] = []'"
+HWLOC_XMLFILE=server.xml check "and the GPUs are shown beside it" exits_with 0 ': 4 GPUs, 1 NIC' railyard topo
 check "no NIC is the plugin's error" exits_with 1 'no-such-nic' env NCCL_SOCKET_IFNAME==no-such-nic railyard topo
 check "so is a bad setting" exits_with 1 RAILYARD_LANES env RAILYARD_LANES=many railyard topo
+RAILYARD_REQUIRE=rails=2 check "an unmet requirement is told" exits_with 0 'would not start' railyard topo
 NCCL_TOPO_FILE=mine.xml check "the user's file is respected" exits_with 0 'keeps .*"mine.xml"' railyard topo
 
 sed '/socket 1/,$d;/eth0/d;s/rdma=efa_/net=rail/' "$TEST_SOURCE_DIR/tests/topo/machines/four-nics.machine" >rails.machine
-on_rails=(with-machine rails.machine env FI_PROVIDER=tcp,net NCCL_SOCKET_IFNAME=rail "TMPDIR=$scratch")
+on_rails=(with-machine rails.machine env 'FI_PROVIDER=tcp,net' NCCL_SOCKET_IFNAME=rail "TMPDIR=$scratch")
 
 plugin_publishes_the_same_file() {
 	local path

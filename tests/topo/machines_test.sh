@@ -55,7 +55,7 @@ ours "a switch is too narrow for its NICs" 'no-gpu//mlx5_2/d;/switch/s/$/ gen3x8
 	verbs '04 05 [] for 01 on 0' 'narrow-link 0000:02:00.0' file
 ours "the wrong provider finds nothing" two-nics cxi 'no-nics null'
 RAILYARD_RAILS=^mlx5_1,mlx5_2 ours "RAILYARD_RAILS applies to a plan" two-nics verbs '14 [] for 13 16 on 0'
-NCCL_IB_HCA==mlx5_1:1 ours "so does NCCL_IB_HCA" two-nics verbs '15 [] for 13 16 on 0'
+NCCL_IB_HCA='=mlx5_1:1' ours "so does NCCL_IB_HCA" two-nics verbs '15 [] for 13 16 on 0'
 
 real aws-p5 efa '4f 50 51 52 [] for 53 on 0' '60 61 62 63 [] for 64 on 0' '71 72 73 74 [] for 75 on 0' \
 	'82 83 84 85 [] for 86 on 0' '93 94 95 96 [] for 97 on 1' 'a4 a5 a6 a7 [] for a8 on 1' \
@@ -81,7 +81,7 @@ check "NCCL's file credits the first rail with all" same '<system version="1">
       <pci busid="0000:29:00.0"/>
     </pci>
   </cpu>
-</system>' nccl_file four-nics '/socket 1/,$d'
+</system>' nccl_file four-nics "/socket 1/,\$d"
 check "and any switch that only the first is behind" same '<system version="1">
   <cpu numaid="0">
     <pci busid="0000:01:00.0"/>
@@ -130,7 +130,7 @@ check "unless that is markup" same '  <cpu numaid="-1">' with_processor x86_64 '
 crowd() {
 	{
 		printf 'socket 0\n  node 0\n'
-		for ((i = 1; i <= $2; i++)); do printf '    bus %04x:00\n      %s %04x:01:00.0\n' $i "$1" $i; done
+		for ((i = 1; i <= $2; i++)); do printf '    bus %04x:00\n      %s %04x:01:00.0\n' "$i" "$1" "$i"; done
 	} | make-machine | railyard topo --input - --nccl-xml
 }
 

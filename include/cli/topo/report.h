@@ -5,7 +5,7 @@
 
 #include <stdio.h>
 
-#define RY_LABEL_MAX 400
+#define RY_LABEL_MAX 512
 
 struct ry_topo_warning {
 	const char *kind; /* for programs: "narrow-link", "far-nic" and so on */

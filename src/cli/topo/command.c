@@ -149,6 +149,8 @@ int ry_topo_main(int argc, char **argv)
 	struct ry_topo_gathered gathered = { 0 };
 	int error = options.input ? ry_topo_gather_file(&gathered, options.input, options.provider)
 				  : ry_topo_gather_host(&gathered, options.provider);
+	if (!error && !options.input)
+		ry_topo_check_fitness(&gathered);
 	if (!error && options.svg && !draws_to_output(&options))
 		error = save_drawing(&gathered.report, options.svg);
 	if (!error)

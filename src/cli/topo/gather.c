@@ -1,7 +1,7 @@
 #include "cli/topo/gather.h"
 
 #include "base/log.h"
-#include "base/settings.h"
+#include "nccl/fitness.h"
 #include "topo/catalog.h"
 #include "topo/nccl_file.h"
 #include "topo/platform.h"
@@ -11,13 +11,9 @@
 #include <string.h>
 #include <unistd.h>
 
-/* Takes over the machine and the NICs, which may be NULL for want of memory. */
-static int finish(struct ry_topo_report *report, struct ry_machine *machine,
-		  struct ry_topo_nic *nics, unsigned count)
+/* `error` is that of making the layout. */
+static int finish(struct ry_topo_report *report, int error)
 {
-	int error = nics ? ry_layout_make(&report->layout, machine, nics, count) : -ENOMEM;
-	ry_machine_free(machine);
-	free(nics);
 	if (!error)
 		ry_topo_examine(report);
 	if (!error && !report->out_of_memory)
@@ -26,27 +22,44 @@ static int finish(struct ry_topo_report *report, struct ry_machine *machine,
 	return -ENOMEM;
 }
 
-static int discover(struct ry_nic_list *list, const char *provider)
+static int discover(struct ry_topo_gathered *gathered, const char *provider)
 {
-	struct ry_settings settings;
 	struct ry_platform platform;
 	if (provider && setenv("FI_PROVIDER", provider, 1)) {
 		RY_WARN("cannot set FI_PROVIDER: %m");
 		return -ENOMEM;
 	}
-	int error = ry_settings_read(&settings, environ);
+	int error = ry_settings_read(&gathered->settings, environ);
 	if (error)
 		return error;
 	ry_platform_read(&platform, "/sys");
 	error = ry_platform_prepare(&platform);
-	return error ? error : ry_nics_discover(list);
+	return error ? error : ry_nics_discover(&gathered->list);
+}
+
+/* The plugin does without the machine when no NIC is on PCI, but the GPUs belong in the picture. */
+static int add_machine(struct ry_topo_report *report)
+{
+	struct ry_machine machine;
+	char why[200];
+	if (ry_machine_probe(&machine, why, sizeof(why))) {
+		ry_topo_warn(
+			report, "no-topology", RY_NO_PART,
+			"This host's topology cannot be read, so each NIC is a device of its own: %s.",
+			why);
+		return 0;
+	}
+	struct ry_layout bare = report->layout;
+	int error = ry_layout_make(&report->layout, &machine, bare.nics, bare.nic_count);
+	ry_layout_free(&bare);
+	return error;
 }
 
 int ry_topo_gather_host(struct ry_topo_gathered *gathered, const char *provider)
 {
 	const struct ry_nic_list *list = &gathered->list;
 	struct ry_topo_report *report = &gathered->report;
-	int error = discover(&gathered->list, provider);
+	int error = discover(gathered, provider);
 	if (error)
 		return error;
 	ry_host_read(&gathered->host);
@@ -54,26 +67,25 @@ int ry_topo_gather_host(struct ry_topo_gathered *gathered, const char *provider)
 	report->provider = list->nics[0].provider;
 	report->users_file = ry_nccl_file_of_user();
 
-	struct ry_machine machine;
-	char why[200];
-	if (ry_machine_probe(&machine, why, sizeof(why)))
-		ry_topo_warn(
-			report, "no-topology", RY_NO_PART,
-			"This host's topology cannot be read, so each NIC is a device of its own: %s.",
-			why);
-	struct ry_topo_nic *nics = calloc(list->count, sizeof(*nics));
-	for (unsigned i = 0; nics && i < list->count; i++) {
-		const struct ry_nic *nic = &list->nics[i];
-		nics[i] = (struct ry_topo_nic){ nic->name, nic->pci_path,   nic->guid,
-						nic->port, nic->speed_mbps, RY_NO_PART };
-	}
-	error = finish(report, &machine, nics, list->count);
+	error = ry_lay_out_nics(list, &report->layout);
+	if (!error && !report->layout.machine.count)
+		error = add_machine(report);
 	for (unsigned i = 0; i < report->layout.device_count; i++) {
 		struct ry_topo_device *device = &report->layout.devices[i];
 		if (device->numa_node < 0)
 			device->numa_node = list->nics[device->rails[0]].numa_node;
 	}
-	return error;
+	return finish(report, error);
+}
+
+void ry_topo_check_fitness(struct ry_topo_gathered *gathered)
+{
+	char finding[RY_FINDING_MAX];
+	if (ry_find_unoffered_nics(&gathered->list, "/sys", finding))
+		ry_topo_warn(&gathered->report, "unoffered-nics", RY_NO_PART, "%s", finding);
+	if (ry_demands_are_unmet(gathered->settings.require, &gathered->list, finding))
+		ry_topo_warn(&gathered->report, "unmet-requirement", RY_NO_PART,
+			     "The plugin would not start: %s", finding);
 }
 
 static const char *first_with_nics(struct ry_machine *machine, struct ry_topo_nic *nics)
@@ -131,7 +143,12 @@ int ry_topo_gather_file(struct ry_topo_gathered *gathered, const char *path, con
 	report->provider = provider;
 	report->imported = true;
 	struct ry_topo_nic *nics = calloc(machine.count, sizeof(*nics));
-	return finish(report, &machine, nics, nics ? find_nics(report, &machine, nics) : 0);
+	error = nics ? ry_layout_make(&report->layout, &machine, nics,
+				      find_nics(report, &machine, nics))
+		     : -ENOMEM;
+	ry_machine_free(&machine);
+	free(nics);
+	return finish(report, error);
 }
 
 void ry_topo_gathered_free(struct ry_topo_gathered *gathered)
