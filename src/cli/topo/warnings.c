@@ -107,7 +107,7 @@ static struct ry_label find_narrowness(const struct ry_topo_report *report, stru
 	else if (falls_short(link->mbps, load))
 		ry_label_add(&why, "%s for %s of network%s", has.text,
 			     ry_label_speed((unsigned)ry_min(load, UINT32_MAX)).text,
-			     report->imported ? " (its model's best)" : "");
+			     report->imported && is_nic ? " (its model's best)" : "");
 	else if (falls_short(usable_mbps(part), best))
 		ry_label_add(&why, "%s, where another of its model has %s%s", has.text,
 			     ry_label_speed(best).text,
