@@ -121,10 +121,12 @@ static enum echo call_siblings(const struct ry_interface *interface, const struc
 /* A sibling's answers do no harm if it never hears the questions. */
 static bool has_own_wire(const struct ry_interface *interface, const struct ifaddrs *all)
 {
-	union link_address frame = { .frame = { AF_PACKET, htons(EXPERIMENTAL_ETHERTYPE) } };
+	union link_address frame = { .frame = { .sll_family = AF_PACKET,
+						.sll_protocol = htons(EXPERIMENTAL_ETHERTYPE) } };
 	enum echo echo = call_siblings(interface, all, frame);
 	if (echo == ECHO_UNSENT)
-		echo = call_siblings(interface, all, (union link_address){ .v6 = { AF_INET6 } });
+		echo = call_siblings(interface, all,
+				     (union link_address){ .v6.sin6_family = AF_INET6 });
 	return echo == ECHO_LOST;
 }
 

@@ -24,7 +24,9 @@ static void add(struct message *message, unsigned short type, const void *value,
 static void begin(struct message *message, const union ry_ip_address *to, unsigned flags)
 {
 	*message = (struct message){
-		.header = { NLMSG_LENGTH(sizeof(struct rtmsg)), RTM_GETROUTE, NLM_F_REQUEST },
+		.header = { .nlmsg_len = NLMSG_LENGTH(sizeof(struct rtmsg)),
+			    .nlmsg_type = RTM_GETROUTE,
+			    .nlmsg_flags = NLM_F_REQUEST },
 		.route = { .rtm_family = (unsigned char)to->any.sa_family,
 			   .rtm_dst_len = (unsigned char)(8 * ry_ip_host_length(to)),
 			   .rtm_flags = flags },

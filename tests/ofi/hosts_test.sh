@@ -40,7 +40,7 @@ outages() {
 	for job in "${jobs[@]}"; do
 		wait "$job" || failed=1
 	done
-	return $failed
+	return "$failed"
 }
 
 export FI_PROVIDER=tcp
