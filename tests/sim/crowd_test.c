@@ -36,6 +36,7 @@ struct link {
 	struct ry_comm *sender, *receiver;
 	struct ry_region *source, *destination;
 	struct ry_request *send, *receive;
+	bool posted; /* the send */
 };
 
 /* An endpoint and the one that it posts to. A pair that talks both ways is one connection. */
@@ -125,6 +126,7 @@ static bool join(struct link *link)
 static bool post_receive(struct link *link)
 {
 	sim_caller = link->to;
+	link->posted = false;
 	if (!link->receive)
 		SIM_REQUIRE(!ry_receive(link->receiver, 1, (void *[]){ memory },
 					(size_t[]){ MESSAGE }, (int[]){ 0 },
@@ -150,16 +152,17 @@ static bool test(struct sim_host *host, struct ry_request **request)
 	return !*request;
 }
 
-static bool finish(struct link *link)
+static bool send_and_finish(struct link *link)
 {
-	bool sent = test(link->from, &link->send);
+	link->posted = link->posted || post_send(link);
+	bool sent = link->posted && test(link->from, &link->send);
 	return test(link->to, &link->receive) && sent;
 }
 
 static void for_all(struct link *links, bool (*step)(struct link *link))
 {
 	uint64_t began = sim.now;
-	for (bool all = false; !all; sim_pass(100 * RY_US)) {
+	for (bool all = false; !all; sim_pass(RY_MS)) {
 		SIM_REQUIRE(sim.now - began < 10 * RY_SECOND);
 		all = true;
 		for (unsigned i = 0; i < 2 * peer_count; i++)
@@ -180,11 +183,27 @@ static void count_heartbeats(const char *when, uint64_t most_probes)
 	ck_assert_uint_le(probes, most_probes);
 }
 
-static struct link *make_crowd(unsigned rails)
+static void exchange(struct link *links)
+{
+	for_all(links, post_receive);
+	for_all(links, send_and_finish);
+}
+
+static void end_crowd(struct link *links)
+{
+	for (unsigned i = 0; i < sim_host_count; i++)
+		sim_kill_engine(sim_hosts[i]);
+	sim_end_world();
+	free(links);
+	free(connections);
+}
+
+static struct link *make_crowd(unsigned rails, bool tcp)
 {
 	sim_make_plain_world();
+	sim_net.tcp = sim_traits.sockets = tcp;
 	sim.on_allocation = note_allocation;
-	sim_net.on_post = note_post;
+
 	sim_net.weightless = true;
 	sim_net.latency = 15 * RY_US;
 	connection_slots = (size_t)peer_count * 64;
@@ -204,13 +223,12 @@ START_TEST(a_rank_can_afford_its_peers)
 {
 	unsigned rails = _i ? 4 : 1;
 	size_t reserved;
-	struct link *links = make_crowd(rails);
+	struct link *links = make_crowd(rails, false);
+	sim_net.on_post = note_post;
 	size_t alone = resident_bytes(&reserved);
 	for_all(links, join);
 	size_t connected = resident_bytes(&reserved), first_connections = connection_count;
-	for_all(links, post_receive);
-	for_all(links, post_send);
-	for_all(links, finish);
+	exchange(links);
 	size_t used = resident_bytes(&reserved);
 
 	printf("%u peers on %u rails, with a comm each way:\n"
@@ -227,11 +245,28 @@ START_TEST(a_rank_can_afford_its_peers)
 	ck_assert_uint_le(connection_count, (size_t)peer_count * rails * 3);
 	ck_assert_uint_le(connected - alone, (size_t)peer_count * 32 * RY_KIB);
 
-	for (unsigned i = 0; i < sim_host_count; i++)
-		sim_kill_engine(sim_hosts[i]);
-	sim_end_world();
-	free(links);
-	free(connections);
+	end_crowd(links);
+}
+END_TEST
+
+START_TEST(a_rail_that_fails_under_all_peers_at_once_stalls_them_briefly)
+{
+	struct link *links = make_crowd(2, _i % 2);
+	for_all(links, join);
+	exchange(links);
+	sim_pass(RY_SECOND);
+	sim_cut(&sim_hosts[0]->rails[0], (struct sim_outage){ true, true, .barrier = _i / 2 });
+	uint64_t began = sim.now, packets = sim_totals.packets;
+	struct ry_counters counters;
+	exchange(links);
+	ry_engine_counters(sim_hosts[0]->engine, &counters);
+	printf("a rail fails under %u peers: %.3f s, %" PRIu64 " fences, %" PRIu64 " packets\n",
+	       peer_count, (double)(sim.now - began) / RY_SECOND, counters.fences,
+	       sim_totals.packets - packets);
+	ck_assert_uint_le(sim.now - began, RY_SECOND / 2);
+	ck_assert_uint_le(counters.fences, 20);
+	ck_assert_uint_le(sim_hosts[0]->warnings, peer_count);
+	end_crowd(links);
 }
 END_TEST
 
@@ -244,6 +279,8 @@ int main(void)
 	TCase *tests = tcase_create("crowd");
 	tcase_set_timeout(tests, 0);
 	tcase_add_loop_test(tests, a_rank_can_afford_its_peers, 0, 2);
+	tcase_add_loop_test(tests, a_rail_that_fails_under_all_peers_at_once_stalls_them_briefly, 0,
+			    2 * SIM_BARRIERS);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);
 }

@@ -168,11 +168,15 @@ void sim_tell_failover(void)
 	else
 		warm_up();
 	require_no_failover();
-	bool was_used = victim->bytes_written;
+	bool was_used = victim->bytes_written, idles = !at_set_up && sim_chance(150);
+	if (idles)
+		SIM_EACH_FLOW(flow)
+	flow->next_send = sim.now + sim_below(2 * RY_SECOND);
+	sim_pass(idles ? sim_below(300 * RY_MS) : 0);
 	sim_cut(victim, outage);
 	sim_run_for(sim_chance(950) ? sim_between(600 * RY_MS, RY_SECOND) : 8 * RY_SECOND);
 	run_until_flowing();
-	require_one_warning(victim, large && was_used);
+	require_one_warning(victim, large && was_used && !idles);
 	if (large && (was_used || at_set_up) && sim_chance(600)) {
 		await_comeback(victim);
 		if (sim_chance(300))
@@ -201,18 +205,22 @@ void sim_tell_farewell(void)
 
 void sim_tell_standby(void)
 {
-	add_hosts(2, 2);
-	ours->config.has_standby = theirs->config.has_standby = true;
-	sim_wire_at_random(2);
+	struct sim_host *host = sim_add_random_host(2);
+	host->config.has_standby = true;
+	if (sim_chance(700)) {
+		sim_add_random_host(2)->config.has_standby = true;
+		sim_wire_at_random(2);
+	} else {
+		sim_add_random_host(sim_between(1, 3));
+	}
 	ensure_striping();
-	struct sim_host *host = sim_hosts[sim_below(2)];
 	bool refuses = host->rails[1].refuses_memory = sim_chance(200);
 	ours->config.settings.peer_timeout = theirs->config.settings.peer_timeout = 3;
 	add_streams(true);
 	if (sim_chance(800))
 		warm_up();
 	require_no_failover();
-	SIM_REQUIRE(!ours->rails[1].bytes_written && !theirs->rails[1].bytes_written);
+	SIM_REQUIRE(!host->rails[1].bytes_written);
 	sim_cut(&host->rails[0], sim_random_outage());
 	if (refuses) {
 		SIM_EACH_FLOW(flow)
@@ -240,12 +248,16 @@ void sim_tell_standby(void)
 void sim_tell_only_rail(void)
 {
 	add_hosts(1, 1);
+	bool never = sim_chance(200);
+	uint64_t longest = (never ? 100 : 29) * RY_SECOND;
+	if (never)
+		ours->config.settings.peer_timeout = theirs->config.settings.peer_timeout = 0;
 	add_streams(sim_chance(500));
 	if (sim_chance(800))
 		warm_up();
 	struct sim_rail *rail = &sim_hosts[sim_below(2)]->rails[0];
 	sim_cut(rail, sim_random_outage());
-	sim_run_for(sim_below(sim_chance(900) ? 2 * RY_SECOND : 28 * RY_SECOND));
+	sim_run_for(sim_below(sim_chance(900) ? 2 * RY_SECOND : longest));
 	sim_mend(rail);
 	forget_stalls();
 	sim_finish_intact();
@@ -261,6 +273,22 @@ static void require_one_report(const struct sim_host *host, const struct sim_hos
 	    !strstr(host->last_warning, name))
 		sim_fail("host%u has %u warnings for one lost peer, the last: %s", host->index,
 			 host->warnings, host->last_warning);
+}
+
+/* The engines that gave up on each other serve new comms. */
+static void start_afresh(void)
+{
+	theirs->state = SIM_RUNNING;
+	for (unsigned i = 0; i < theirs->config.rail_count; i++)
+		sim_mend(&theirs->rails[i]);
+	SIM_EACH_FLOW(flow)
+	sim_flow_wind_down(flow);
+	sim_run(false);
+	unsigned from = sim_below(2);
+	struct sim_flow *flow = sim_add_stream(sim_hosts[from], sim_hosts[!from], 4, 1, 12000);
+	flow->total = 8;
+	sim_run(false);
+	sim_require_intact(flow);
 }
 
 void sim_tell_deadline(void)
@@ -309,7 +337,7 @@ void sim_tell_deadline(void)
 	}
 	require_one_report(ours, theirs);
 	if (!kills)
-		sim_kill(theirs);
+		start_afresh();
 }
 
 static void disturb(void)

@@ -227,7 +227,11 @@ int ry_endpoint_receive(struct ry_endpoint *endpoint, void *buffer, size_t lengt
 			struct ry_op *op)
 {
 	sim_check_descriptor(endpoint, descriptor, buffer, length);
-	push(&endpoint->receives, (struct sim_slot){ { .op = op, .value = length }, buffer });
+	if (sim_chance(sim_net.loss)) /* A connection that breaks may take a receive with it. */
+		sim_complete(endpoint, (struct ry_completion){ .op = op, .error = ECANCELED });
+	else
+		push(&endpoint->receives,
+		     (struct sim_slot){ { .op = op, .value = length }, buffer });
 	return 0;
 }
 
@@ -263,6 +267,10 @@ int ry_endpoint_poll(struct ry_endpoint *endpoint, struct ry_completion completi
 	SIM_REQUIRE(!endpoint->closed);
 	if (!ry_list_empty(&endpoint->waiting))
 		(endpoint->role == RY_ROLE_IN ? land_writes : fill_receives)(endpoint);
+	if (endpoint->completions.count && endpoint->role != RY_ROLE_CONTROL)
+		endpoint->broken |= sim_chance(sim_net.breakage);
+	if (endpoint->broken)
+		return -EIO;
 	int count = 0;
 	while (endpoint->completions.count && count < RY_POLL_MAX)
 		completions[count++] = pop(&endpoint->completions).completion;

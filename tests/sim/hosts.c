@@ -84,6 +84,7 @@ void sim_make_world(uint64_t seed)
 	sim_net.silent_when_closed = !sim_net.tcp && sim_chance(500);
 	sim_net.retry_limit = sim_net.tcp || sim_chance(500) ? 0 : sim_below(4 * RY_SECOND);
 	sim_net.between_networks = sim_below(SIM_BARRIERS);
+	sim_net.strangers_refuse = sim_chance(200);
 	sim_net.addresses_recur = sim_chance(300);
 	sim_net.provider_keys = sim_chance(500);
 	sim_net.address_length = 8 << sim_below(3);
@@ -106,6 +107,7 @@ void sim_add_storm(void)
 	sim_net.loss = sometimes(30);
 	sim_net.duplication = sometimes(100);
 	sim_net.garbage = sometimes(50);
+	sim_net.breakage = sim_traits.max_write == SIZE_MAX ? sometimes(8) : 0;
 	/* A chunk starts again after any fence, so one of many pieces needs long enough without. */
 	sim_net.write_error = sometimes(sim_traits.max_write == SIZE_MAX ? 40 : 4);
 }
@@ -298,7 +300,7 @@ void sim_end_world(void)
 			sim_close_engine(sim_hosts[i]);
 	sim_network_end();
 	sim_agenda_clear();
-	SIM_REQUIRE(sim.mappings == 0);
+	SIM_REQUIRE(sim.mappings == 0 && sim_slabs_out() == 0);
 	while (sim_host_count)
 		free(sim_hosts[--sim_host_count]);
 	sim_totals.milliseconds += (sim.now - RY_SECOND) / RY_MS;

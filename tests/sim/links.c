@@ -38,7 +38,8 @@ static bool passable_both_ways(const struct sim_rail *a, const struct sim_rail *
 struct sim_outage sim_obstacle(const struct sim_rail *a, const struct sim_rail *b)
 {
 	if (a->network != b->network)
-		return (struct sim_outage){ .barrier = sim_net.between_networks };
+		return (struct sim_outage){ .barrier = sim_net.between_networks,
+					    .rejects_knocks = sim_net.strangers_refuse };
 	return a->outage.outbound || a->outage.inbound ? a->outage : b->outage;
 }
 

@@ -60,9 +60,11 @@ struct sim_host {
 /* Chances are per thousand. */
 struct sim_network {
 	unsigned refusal, loss, duplication, garbage, write_error;
+	unsigned breakage; /* of a lane's queue, for good, when it has something to report */
 	uint64_t latency, longest_delay; /* The delay comes on top, at random. */
 	uint64_t retry_limit;		 /* The transport gives up after this; 0 for never. */
 	enum sim_barrier between_networks;
+	bool strangers_refuse; /* a knock from another network */
 	unsigned address_length;
 	bool tcp;		 /* Connections back off, and can be knocked on and unstuck. */
 	bool silent_when_closed; /* A write to a closed endpoint never completes. */

@@ -1,5 +1,5 @@
-/* The pages of the engines' pools. Half of a run would go to the kernel's mapping and clearing of
- * them, so they are kept for the next engine. module.am points base/pool.c here. */
+/* The real pools, on pages that are kept for the next engine. Half of a run would otherwise go to
+ * the kernel's mapping and clearing of them. */
 #include "base/numbers.h"
 #include "base/pool.h"
 #include "sim/world.h"
@@ -9,10 +9,7 @@
 #define JUNK 0xa5
 #define JUNK_BYTES 1024
 
-void *sim_map_slab(size_t bytes);
-void sim_unmap_slab(void *pages, size_t bytes);
-void *sim_take_untouched(struct ry_pool *pool);
-
+static unsigned slabs_out;
 static void *kept[64]; /* by size, each linked through its first word */
 
 static unsigned size_class(size_t bytes)
@@ -20,21 +17,21 @@ static unsigned size_class(size_t bytes)
 	return 64 - __builtin_clzll(bytes);
 }
 
-void *sim_map_slab(size_t bytes)
+static void *map_slab(size_t bytes)
 {
 	void **slab = kept[size_class(bytes)];
 	if (sim.on_allocation)
 		return ry_map_pages(bytes);
-	if (!slab)
-		return ry_map_pages(RY_BIT(size_class(bytes)));
 	if (sim_allocation_fails())
 		return NULL;
+	slabs_out++;
+	if (!slab)
+		return sim_map(RY_BIT(size_class(bytes)));
 	kept[size_class(bytes)] = *slab;
-	sim.mappings++;
 	return slab;
 }
 
-void sim_unmap_slab(void *pages, size_t bytes)
+static void unmap_slab(void *pages, size_t bytes)
 {
 	if (sim.on_allocation) {
 		ry_unmap_pages(pages, bytes);
@@ -42,13 +39,26 @@ void sim_unmap_slab(void *pages, size_t bytes)
 	}
 	*(void **)pages = kept[size_class(bytes)];
 	kept[size_class(bytes)] = pages;
-	sim.mappings--;
+	slabs_out--;
 }
+
+unsigned sim_slabs_out(void)
+{
+	return slabs_out;
+}
+
+static void *take_untouched(struct ry_pool *pool);
+
+#define ry_map_pages map_slab
+#define ry_unmap_pages unmap_slab
+#define ry_pool_take_untouched take_untouched
+#include "../../src/base/pool.c" /* NOLINT(bugprone-suspicious-include) */
+#undef ry_pool_take_untouched
 
 /* What an earlier run left in an object must not steer this one. */
 void *ry_pool_take_untouched(struct ry_pool *pool)
 {
-	void *object = sim_take_untouched(pool);
+	void *object = take_untouched(pool);
 	return sim.on_allocation ? object
 				 : memset(object, JUNK, ry_min(pool->object_size, JUNK_BYTES));
 }

@@ -100,14 +100,20 @@ void *ry_allocate(size_t bytes)
 	return memset(memory, 0, bytes);
 }
 
-void *ry_map_pages(size_t bytes)
+void *sim_map(size_t bytes)
 {
-	if (sim_allocation_fails())
-		return NULL;
 	void *pages = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
 			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 	SIM_REQUIRE(pages != MAP_FAILED);
 	madvise(pages, bytes, MADV_NOHUGEPAGE);
+	return pages;
+}
+
+void *ry_map_pages(size_t bytes)
+{
+	if (sim_allocation_fails())
+		return NULL;
+	void *pages = sim_map(bytes);
 	sim.mappings++;
 	if (sim.on_allocation)
 		sim.on_allocation(pages, bytes, true);

@@ -124,6 +124,7 @@ static void make_chaos(void)
 		sim_add_storm();
 	add_hosts(2, 900);
 	sim_wire_at_random(1);
+	sim_hosts[0]->longest_nap = sim_chance(100) ? 100 * RY_MS : 0;
 }
 
 void sim_tell_chaos(void)

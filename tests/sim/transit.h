@@ -20,7 +20,7 @@ struct sim_ring {
 struct ry_endpoint {
 	struct sim_ring completions, receives;
 	struct ry_list waiting; /* packets for a receive; writes for a software provider's poll */
-	bool closed;
+	bool closed, broken;
 	enum ry_role role;
 	struct sim_rail *rail;
 	uint64_t name; /* what its address resolves to */

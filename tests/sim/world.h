@@ -36,12 +36,15 @@ static inline bool sim_chance(unsigned per_thousand)
 	return per_thousand && sim_below(1000) < per_thousand;
 }
 
+bool sim_allocation_fails(void);
+void *sim_map(size_t bytes);
+unsigned sim_slabs_out(void);
+
 /* The first member of something from sim_new. The agenda owns it until it happens. */
 struct sim_event {
 	void (*happen)(void *self);
 };
 
-bool sim_allocation_fails(void);
 void *sim_new(size_t bytes); /* zeroed */
 void sim_schedule(struct sim_event *event, uint64_t due, void (*happen)(void *self));
 /* Lets time pass, and all that falls due in it happen. */
