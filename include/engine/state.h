@@ -17,8 +17,9 @@ struct ry_rail {
 
 struct ry_crew {
 	bool hired;
-	bool busy;	  /* It is counted among the workers' clients. */
-	unsigned workers; /* that the process should have */
+	bool spares_first_lane; /* With workers enough, NCCL's thread had better stay responsive. */
+	bool busy;		/* It is counted among the workers' clients. */
+	unsigned workers;	/* that the process should have */
 	unsigned threads; /* that can copy in the process: those, and one of NCCL's for each rank */
 	unsigned width, most_width; /* how many lanes of a rail one path uses */
 };

@@ -49,9 +49,14 @@ static void lay_routes(struct ry_peer *peer)
 	}
 }
 
+static unsigned first_route(const struct ry_peer *peer)
+{
+	return peer->engine->crew.spares_first_lane && peer->routes_per_path > 1;
+}
+
 static unsigned width(const struct ry_peer *peer)
 {
-	return ry_min(peer->routes_per_path, peer->engine->crew.width);
+	return ry_min(peer->routes_per_path, peer->engine->crew.width) - first_route(peer);
 }
 
 uint32_t ry_chunks_size_for(struct ry_peer *peer, uint32_t message_size)
@@ -87,28 +92,24 @@ static bool resolve(struct ry_peer *peer, struct ry_route *route)
 	return route->resolved;
 }
 
-/* The lanes of a path are alike. Ties go to the earliest, whose worker is likeliest to be awake.
- * The very first may be this thread's own, so it waits until the workers have their chunks. */
-static struct ry_route *idlest_route(struct ry_peer *peer, const struct ry_path *path, bool last)
+/* The lanes of a path are alike. Ties go to the last, as the first may be this thread's own. */
+static struct ry_route *idlest_route(struct ry_peer *peer, const struct ry_path *path)
 {
-	struct ry_route *best = NULL;
-	unsigned count = width(peer);
-	for (unsigned i = !last; i < count + !last; i++) {
-		struct ry_route *route = &path->routes[i == count ? 0 : i];
+	struct ry_route *best = NULL, *first = path->routes + first_route(peer);
+	for (struct ry_route *route = first + width(peer); route-- > first;)
 		if (route->chunks < CHUNKS_PER_ROUTE &&
 		    (!best || route->lane->backlog < best->lane->backlog) && resolve(peer, route))
 			best = route;
-	}
 	return best;
 }
 
 /* NULL if the path that would finish soonest is full: waiting for it beats taking a slower one. */
-static struct ry_route *choose_route(struct ry_peer *peer, size_t length, bool last, uint64_t now)
+static struct ry_route *choose_route(struct ry_peer *peer, size_t length, uint64_t now)
 {
 	if (peer->chunks == CHUNKS_PER_PEER)
 		return NULL;
 	if (!ry_paths_several(&peer->paths))
-		return idlest_route(peer, peer->paths.control, last);
+		return idlest_route(peer, peer->paths.control);
 	struct ry_route *best = NULL;
 	double soonest = -1;
 	RY_EACH_BIT (pair, peer->paths.carrying) {
@@ -117,7 +118,7 @@ static struct ry_route *choose_route(struct ry_peer *peer, size_t length, bool l
 		double forecast = ry_pace_forecast(pace, length, now);
 		if (soonest >= 0 && forecast >= soonest)
 			continue;
-		struct ry_route *route = idlest_route(peer, path, last);
+		struct ry_route *route = idlest_route(peer, path);
 		if (route || pace->backlog) {
 			best = route;
 			soonest = forecast;
@@ -136,7 +137,7 @@ static bool start_next_chunk(struct ry_peer *peer, struct ry_send *send, uint64_
 	unsigned index = (unsigned)__builtin_ctzll(send->to_do);
 	size_t offset = (size_t)index * send->chunk_size;
 	size_t length = ry_min(send->chunk_size, send->size - offset);
-	struct ry_route *route = choose_route(peer, length, send->to_do == RY_BIT(index), now);
+	struct ry_route *route = choose_route(peer, length, now);
 	if (!route)
 		return false;
 	const struct ry_grant *grant = send->grant;

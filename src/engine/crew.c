@@ -6,6 +6,7 @@
 #include "engine/worker.h"
 
 #define BUSY_FOR (10 * RY_MS)
+#define WIDTH_WITHOUT_NCCL 5
 
 /* Peers on this host are ranks that no launcher told us of. */
 static struct ry_staffing count_staff(const struct ry_engine *engine)
@@ -87,4 +88,6 @@ void ry_crew_tick(struct ry_engine *engine)
 	unsigned clients = ry_max(ry_workers_clients(), 1);
 	unsigned threads = ry_divide_up(crew->threads, clients);
 	crew->width = ry_min(lanes_for(engine, threads), crew->most_width);
+	crew->spares_first_lane =
+		engine->plan.keeps_first_lane && crew->width >= WIDTH_WITHOUT_NCCL;
 }
