@@ -276,5 +276,6 @@ void ry_workers_release(struct ry_lane *lane)
 void ry_workers_forget(void)
 {
 	pthread_mutex_init(&pool_lock, NULL);
-	pool_size = clients = 0;
+	pool_size = 0;
+	clients = 0;
 }
