@@ -24,6 +24,11 @@ bool ry_nics_are_alike(const struct ry_nic *a, const struct ry_nic *b);
 const char *ry_device_fuse(const struct ry_device *devices,
 			   const struct ry_nccl_members_v12 *members, struct ry_device *out);
 
+/* Whether NCCL has no place of its own for this device. NCCL 2.24 to 2.30 hang a fused one from
+ * the PCI device or socket that its members share, and lose it if there is none. A group of one
+ * would count as a second NIC beside its member. */
+bool ry_device_has_no_place(const struct ry_device *device);
+
 /* Fills all but the two strings, which must outlive the device. */
 void ry_device_properties(const struct ry_device *device,
 			  struct ry_nccl_properties_v12 *properties);

@@ -20,7 +20,7 @@ int ry_devices_count(void);
 int ry_devices_properties(int device, struct ry_nccl_properties_v12 *properties);
 int ry_devices_rails(int device, struct ry_engine_config *config);
 
-/* Appends a device made of 1 to 8 physical ones, unless it exists. -EPROTO if they do not fit. */
+/* Appends a device made of 1 to 8 physical ones, unless it exists. -EDOM if they do not fit. */
 int ry_devices_fuse(const int *wanted, int wanted_count, int *device);
 
 void ry_devices_describe(char *text, size_t size);

@@ -55,6 +55,15 @@ const char *ry_device_fuse(const struct ry_device *devices,
 	return NULL;
 }
 
+bool ry_device_has_no_place(const struct ry_device *device)
+{
+	bool apart = false;
+	for (unsigned i = 0; i < device->rail_count; i++)
+		apart |= !device->rails[i]->pci_path ||
+			 device->rails[i]->numa_node != device->rails[0]->numa_node;
+	return device->members.count == 1 || apart;
+}
+
 void ry_device_properties(const struct ry_device *device, struct ry_nccl_properties_v12 *properties)
 {
 	/* A fused device shares its first member's guid and port, as it does its bandwidth. */

@@ -7,6 +7,8 @@
 #include "nccl/protocols.h"
 
 #include <errno.h>
+#include <fnmatch.h>
+#include <link.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -136,13 +138,30 @@ static const struct ry_device *find(int device)
 	return &devices[device];
 }
 
+static int is_gpu_library(struct dl_phdr_info *library, size_t size, void *unused)
+{
+	(void)size, (void)unused;
+	return !fnmatch("lib@(cuda|nccl|amdhip64|rccl).so*", basename(library->dlpi_name),
+			FNM_EXTMATCH);
+}
+
+/* Given its first member's name, a device takes over that member's place in NCCL's topology, at
+ * that member's speed. Callers such as `railyard bench` have no topology, and get the true name.
+ * NCCL may be linked statically, but it never runs without a GPU's driver. */
+static const char *name_for_caller(const struct ry_device *device)
+{
+	bool borrows = ry_device_has_no_place(device) && dl_iterate_phdr(is_gpu_library, NULL);
+	return borrows ? devices[device->members.devices[0]].name : device->name;
+}
+
 int ry_devices_properties(int device, struct ry_nccl_properties_v12 *properties)
 {
 	const struct ry_device *found = find(device);
 	if (!found)
 		return -EDOM;
 	ry_device_properties(found, properties);
-	properties->name = store(strings[device].name, sizeof(strings->name), found->name);
+	properties->name =
+		store(strings[device].name, sizeof(strings->name), name_for_caller(found));
 	properties->pci_path =
 		store(strings[device].pci_path, sizeof(strings->pci_path), found->pci_path);
 	return 0;
@@ -198,7 +217,7 @@ int ry_devices_fuse(const int *wanted, int wanted_count, int *device)
 	if (obstacle) { /* No warning: NCCL offers any neighbours, and does well without. */
 		RY_INFO("not fusing %s with %d more: %s.", devices[wanted[0]].name,
 			wanted_count - 1, obstacle);
-		return -EPROTO;
+		return -EDOM; /* NCCL 2.24 and 2.25 give up at ncclInvalidUsage. */
 	}
 	RY_INFO("fused device %d is %s", next, devices[next].name);
 	*device = count++;

@@ -80,6 +80,28 @@ START_TEST(nccl_is_told_of_the_layout_only_while_that_is_needed)
 }
 END_TEST
 
+/* This program has the emulated GPU driver, so the plugin must take it for NCCL. */
+START_TEST(a_fused_device_that_nccl_cannot_place_has_the_name_of_its_first_member)
+{
+	static const struct {
+		struct ry_nccl_members_v12 members;
+		const char *name;
+	} groups[] = {
+		{ { 2, { 0, 1 } }, "cxi0+cxi1+cxi2+cxi3" },
+		{ { 2, { 1, 2 } }, "cxi2+cxi3" }, /* on two NUMA nodes */
+		{ { 2, { 2, 3 } }, "cxi4" },	  /* one without a PCI path */
+		{ { 2, { 3, 4 } }, "cxi5" },	  /* both */
+		{ { 1, { 3 } }, "cxi5" },
+	};
+	NEEDS_MACHINE("7");
+	ry_set("STRICT_GPU", "both");
+	void *context = start();
+	for (int i = 0; i < RY_COUNT(groups); i++)
+		ck_assert_str_eq(ry_properties_of(ry_fuse(groups[i].members)).name, groups[i].name);
+	ry_communicator_close(context);
+}
+END_TEST
+
 START_TEST(what_the_user_told_nccl_stays)
 {
 	NEEDS_MACHINE("4");
@@ -113,7 +135,7 @@ START_TEST(a_device_offers_only_the_memory_that_all_its_rails_reach)
 	ry_expect_logged(RY_LOGGED_INFO, "device 2 is cxi4 .*standby cxi[23]$");
 	int device;
 	RY_EXPECT_RESULT(ry_try_fuse((struct ry_nccl_members_v12){ 2, { 0, 1 } }, &device),
-			 RY_NCCL_INVALID_USAGE);
+			 RY_NCCL_INVALID_ARGUMENT);
 	ry_communicator_close(context);
 }
 END_TEST
@@ -123,6 +145,7 @@ int main(void)
 	const struct ry_case cases[] = {
 		{ each_gpu_gets_a_device_of_its_two_nics, 1 },
 		{ nccl_is_told_of_the_layout_only_while_that_is_needed, 2 },
+		{ a_fused_device_that_nccl_cannot_place_has_the_name_of_its_first_member, 1 },
 		{ what_the_user_told_nccl_stays, 1 },
 		{ a_device_offers_only_the_memory_that_all_its_rails_reach, 1 },
 	};
