@@ -18,9 +18,10 @@
 #define RY_PAGE_TEXT 64
 #define RY_BUCKETS 26
 
+/* In this order no two neighbours grow together, which gcc would make dearer by vectorizing. */
 struct ry_traffic {
-	uint64_t eager_messages, eager_bytes;
-	uint64_t bulk_messages, bulk_bytes; /* A rail counts each chunk as a message. */
+	uint64_t eager_messages, bulk_messages; /* A rail counts each chunk as a message. */
+	uint64_t eager_bytes, bulk_bytes;
 };
 
 /* Bucket i is for times of at most 2^i microseconds, and the last for all the rest. */
