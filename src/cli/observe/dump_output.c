@@ -106,6 +106,22 @@ static void print_events(const struct ry_dump *dump, const struct ry_page *page,
 	(void)ry_table_finish(&table, out);
 }
 
+static void print_staleness(const struct ry_dump *dump, const struct ry_page *page, FILE *out)
+{
+	(void)fprintf(out, "This is as of %s ago.\n",
+		      ry_say_time(seconds_since(dump, page->waits.taken_at)).text);
+	if (!dump->source.stopped)
+		(void)fputs(
+			"The engine no longer runs: a thread is stuck in it, or the process is frozen.\n",
+			out);
+	uint64_t pending = 0;
+	for (uint64_t i = 0; i < page->account_count; i++)
+		pending += page->accounts[i].pending;
+	if (pending != page->waits.total)
+		(void)fprintf(out, "By its last tick the number of requests was %" PRIu64 ".\n",
+			      pending);
+}
+
 static void print_engine(const struct ry_dump *dump, size_t index, FILE *out)
 {
 	const struct ry_page *page = dump->source.pages[index];
@@ -120,11 +136,7 @@ static void print_engine(const struct ry_dump *dump, size_t index, FILE *out)
 	else
 		(void)fputs(": nothing waits.\n", out);
 	if (is_stale(dump, page))
-		(void)fprintf(out, "This is as of %s ago%s.\n",
-			      ry_say_time(seconds_since(dump, page->waits.taken_at)).text,
-			      dump->source.stopped ? ""
-						   : ": the engine has not run since, so a thread "
-						     "is stuck in it or the process is frozen");
+		print_staleness(dump, page, out);
 	if (page->waits.count)
 		print_waits(dump, page, out);
 	print_events(dump, page, out);
