@@ -97,9 +97,28 @@ static void prepare_sockets(struct ry_endpoint *endpoint, bool waitable)
 	sockets->abortive = endpoint->role == RY_ROLE_OUT;
 }
 
+/* Without FI_MR_LOCAL the provider would make registrations of its own. */
+static bool is_revocable(const struct ry_fabric *fabric)
+{
+	uint32_t since = fabric->quirks->revocable_since;
+	return since && fi_version() >= since && fabric->offer->domain_attr->mr_mode & FI_MR_LOCAL;
+}
+
+/* An endpoint that closes in the background may outlive its NIC, so it shares nothing. */
+static int open_own_fabric(struct ry_endpoint *endpoint)
+{
+	struct fid_fabric *own;
+	int result = fi_fabric(endpoint->info->fabric_attr, &own, NULL);
+	if (!result)
+		endpoint->fabric = own;
+	return result;
+}
+
 static int join_fabric(struct ry_endpoint *endpoint)
 {
 	struct ry_fabric *fabric = endpoint->nic->fabric;
+	if (is_revocable(fabric))
+		return open_own_fabric(endpoint);
 	int result = fabric->users ? 0 : fi_fabric(fabric->offer->fabric_attr, &fabric->fid, NULL);
 	if (result)
 		return result;
@@ -294,9 +313,8 @@ static void retire(struct ry_endpoint *endpoint)
 	pthread_mutex_unlock(&opening);
 }
 
-static void close_fully(void *argument)
+static void close_now(struct ry_endpoint *endpoint)
 {
-	struct ry_endpoint *endpoint = argument;
 	struct ry_fabric *fabric = endpoint->nic->fabric;
 	/* Closing can take seconds, so it holds up other threads only where it must. */
 	if (!fabric->quirks->shares_domain_state)
@@ -310,10 +328,12 @@ static void close_fully(void *argument)
 	release(endpoint);
 }
 
-static bool may_close_later(const struct ry_endpoint *endpoint)
+static void close_alone(void *argument)
 {
-	uint32_t since = endpoint->nic->fabric->quirks->revocable_since;
-	return since && fi_version() >= since && endpoint->sockets.running;
+	struct ry_endpoint *endpoint = argument;
+	close_domain(endpoint);
+	fi_close(&endpoint->fabric->fid);
+	release(endpoint);
 }
 
 void ry_endpoint_close(struct ry_endpoint *endpoint)
@@ -322,10 +342,10 @@ void ry_endpoint_close(struct ry_endpoint *endpoint)
 		return;
 	if (endpoint->nic->fabric->quirks->lends_mapping && endpoint->ep) {
 		retire(endpoint);
-	} else if (may_close_later(endpoint)) {
+	} else if (endpoint->fabric && is_revocable(endpoint->nic->fabric)) {
 		deregister_all(endpoint);
-		ry_closer_run(close_fully, endpoint);
+		ry_closer_run(close_alone, endpoint);
 	} else {
-		close_fully(endpoint);
+		close_now(endpoint);
 	}
 }

@@ -114,11 +114,10 @@ START_TEST(closing_waits_only_where_the_buffers_would_stay_in_use)
 	ck_assert_uint_eq(strict_counted(STRICT_closed_endpoints), closings[_i].waits);
 	ck_assert_ptr_null(transfer.source_mr.handle);
 	memset(&transfer.op, 0, sizeof(transfer.op));
-	rig_close_side(&rig.to);
+	rig_close(&rig);
 	rig_release(&transfer);
 	ry_closers_wait();
 	ck_assert_uint_eq(strict_counted(STRICT_closed_endpoints), 2);
-	rig_close(&rig);
 }
 END_TEST
 

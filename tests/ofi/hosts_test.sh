@@ -44,24 +44,24 @@ outages() {
 }
 
 export FI_PROVIDER=tcp
-check "wires on one subnet are rails" one_subnet wires arp_ignore=0 "$hosts" steered
-check "so are a switch's, with arp_ignore" one_subnet switch arp_ignore=1 "$hosts" steered
-check "or with source routes" "$with_rails" --layout switch "$hosts" steered
-check "the first rail returns to its own wire" one_subnet wires arp_ignore=0 "$hosts" returned
-EXPECTED_SETTING=arp_ignore=1 check "a switch without arp_ignore works, with a warning" \
+check_row "wires on one subnet are rails" one_subnet wires arp_ignore=0 "$hosts" steered
+check_row "so are a switch's, with arp_ignore" one_subnet switch arp_ignore=1 "$hosts" steered
+check_row "or with source routes" "$with_rails" --layout switch "$hosts" steered
+check_row "the first rail returns to its own wire" one_subnet wires arp_ignore=0 "$hosts" returned
+EXPECTED_SETTING=arp_ignore=1 check_row "a switch without arp_ignore works, with a warning" \
 	one_subnet switch arp_ignore=0 "$hosts" unsteered
-EXPECTED_SETTING=rp_filter=2 check "so does a strict rp_filter" \
+EXPECTED_SETTING=rp_filter=2 check_row "so does a strict rp_filter" \
 	one_subnet switch rp_filter=1 "$hosts" unsteered
 if [[ -d /proc/sys/net/ipv6 ]]; then
-	check "wires are recognised without privilege" without_raw_sockets wires "$hosts" steered
-	EXPECTED_SETTING=arp_ignore=1 check "and so is a switch" \
+	check_row "wires are recognised without privilege" without_raw_sockets wires "$hosts" steered
+	EXPECTED_SETTING=arp_ignore=1 check_row "and so is a switch" \
 		without_raw_sockets switch "$hosts" unsteered
 else
 	skip "wires are recognised without privilege" "no IPv6"
 fi
 for FI_PROVIDER in tcp "tcp;ofi_rxm"; do
-	check "subnets and fences on $FI_PROVIDER" "$with_rails" "$hosts" subnets
-	check "traffic resumes after an outage on $FI_PROVIDER" outages
+	check_row "subnets and fences on $FI_PROVIDER" "$with_rails" "$hosts" subnets
+	check_row "traffic resumes after an outage on $FI_PROVIDER" outages
 done
-check "wires on one subnet are rails on $FI_PROVIDER" one_subnet wires arp_ignore=0 "$hosts" steered
+check_row "wires on one subnet are rails on $FI_PROVIDER" one_subnet wires arp_ignore=0 "$hosts" steered
 finish

@@ -2,7 +2,6 @@
 
 #include "base/log.h"
 #include "base/system.h"
-#include "ofi/closer.h"
 #include "support/leaks.h"
 #include "support/namespace.h"
 
@@ -71,7 +70,6 @@ void rig_close(struct rig *rig)
 {
 	rig_close_side(&rig->from);
 	rig_close_side(&rig->to);
-	ry_closers_wait();
 	ry_nics_free(&rig->list);
 }
 

@@ -116,6 +116,9 @@ static void describe_domain(struct offer *offer, const struct strict_personality
 {
 	if ((offer->info.caps & FI_HMEM) && is->needs_mr_hmem)
 		mr_mode |= FI_MR_HMEM;
+	/* efa holds a client to its offer to register local buffers. */
+	if (is->family == STRICT_EFA && wish->domain.mr_mode != ~0)
+		mr_mode |= wish->domain.mr_mode & FI_MR_LOCAL;
 	offer->domain = (struct fi_domain_attr){
 		.name = offer->name,
 		.threading = wish->domain.threading ? wish->domain.threading : is->threading,
