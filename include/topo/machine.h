@@ -66,7 +66,7 @@ struct ry_machine {
 
 /* These two return 0, or -errno with the cause in `why`, leaving the machine empty. */
 int ry_machine_probe(struct ry_machine *machine, char *why, size_t size);
-/* From hwloc's XML; "-" is the standard input. */
+/* From hwloc's XML; "-" is the standard input. It forks, so it is not for the plugin. */
 int ry_machine_import(struct ry_machine *machine, const char *path, char *why, size_t size);
 
 /* Takes an empty machine too. */

@@ -4,9 +4,12 @@
 
 #include <errno.h>
 #include <iconv.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #define MOST_BYTES (64 * RY_MIB)
 
@@ -139,6 +142,31 @@ static int load(struct ry_machine *machine, const struct text *text, char *why, 
 	return error;
 }
 
+static void give_up(int signal_number)
+{
+	_exit(signal_number);
+}
+
+/* hwloc trusts its files, and crashes on some that lack an attribute. So a child tries first. */
+static bool crashes_hwloc(const struct text *text)
+{
+	pid_t child = fork();
+	if (!child) {
+		static const int crashes[] = { SIGABRT, SIGBUS, SIGFPE, SIGSEGV };
+		struct ry_machine machine;
+		char why[1];
+		for (size_t i = 0; i < sizeof(crashes) / sizeof(*crashes); i++)
+			(void)signal(crashes[i], give_up);
+		(void)close(STDERR_FILENO);
+		(void)load(&machine, text, why, sizeof(why));
+		_exit(0);
+	}
+	int status = 0;
+	while (child > 0 && waitpid(child, &status, 0) < 0 && errno == EINTR)
+		continue;
+	return status != 0;
+}
+
 int ry_machine_import(struct ry_machine *machine, const char *path, char *why, size_t size)
 {
 	*machine = (struct ry_machine){ 0 };
@@ -151,6 +179,8 @@ int ry_machine_import(struct ry_machine *machine, const char *path, char *why, s
 	} else {
 		tidy(&text);
 		const char *flaw = find_flaw(&text);
+		if (!flaw && crashes_hwloc(&text))
+			flaw = "it is so damaged that hwloc crashes on it; export it again";
 		(void)snprintf(why, size, "%s", flaw ? flaw : "");
 		error = flaw ? -EINVAL : load(machine, &text, why, size);
 	}

@@ -39,6 +39,7 @@ check "half a file" refuses 'cut off' head -n 20
 check "NCCL's file" refuses "NCCL's topology file" railyard topo --input - --nccl-xml
 check "other XML" refuses "not hwloc's" railyard topo --input - --svg -
 check "a damaged file" refuses damaged sed '0,/<\/object>/{/<\/object>/d}'
+check "a file that crashes hwloc 2.9" refuses damaged sed '/"Package"/s/ complete_cpuset="[^"]*"//'
 check "a file from a later hwloc" refuses newer sed 's/version="2.0"/version="9.0"/'
 
 check "--help" exits_with 0 '^Usage: railyard topo' railyard topo --help
