@@ -23,6 +23,8 @@ static void keep_promise(uint64_t *record, uint64_t took, uint64_t limit, const 
 
 static void add_hosts(unsigned fewest_rails, unsigned most_rails)
 {
+	/* A long run of refusals is how a dead rail looks. */
+	sim_net.refusal /= 4;
 	if (sim_chance(700))
 		most_rails = ry_min(most_rails, 3);
 	unsigned rails = sim_between(fewest_rails, most_rails);
@@ -172,7 +174,7 @@ void sim_tell_failover(void)
 	if (idles)
 		SIM_EACH_FLOW(flow)
 	flow->next_send = sim.now + sim_below(2 * RY_SECOND);
-	sim_pass(idles ? sim_below(300 * RY_MS) : 0);
+	sim_run_for(idles ? sim_below(300 * RY_MS) : 0);
 	sim_cut(victim, outage);
 	sim_run_for(sim_chance(950) ? sim_between(600 * RY_MS, RY_SECOND) : 8 * RY_SECOND);
 	run_until_flowing();
