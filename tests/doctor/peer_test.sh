@@ -67,6 +67,12 @@ check_row "nobody calls, but for a stranger" reports 1 'finds("peer"; "failure";
 	alone 'railyard doctor --json --listen 127.0.0.1:7000 --timeout 3 &
 		until echo "GET /index.html HTTP/1.0" >/dev/tcp/127.0.0.1/7000 || ((SECONDS > 30)); do sleep 0.1; done
 		wait $!'
+check_row "the connecting side is killed in mid-test" reports 1 'finds("peer"; "failure"; "other host has gone")' \
+	with-rails --rails 1 --rate 5 bash -c 'with-rails on b railyard doctor --json --listen --timeout 60 &
+		listener=$!
+		railyard doctor --connect 10.77.0.2 >&2 &
+		until read -r _ sent _ < <(with-rails bytes a0); ((sent > 200000 || SECONDS > 60)); do sleep 0.2; done
+		kill -KILL $!; wait $listener'
 check_row "bench listens there instead" reports 1 'finds("peer"; "failure"; "port 7245, has gone")' \
 	alone 'railyard bench --listen --timeout 60 & railyard doctor --json --connect 127.0.0.1:7245
 		status=$?; kill -KILL $!; exit $status'

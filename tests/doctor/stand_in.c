@@ -7,39 +7,42 @@
 
 #include "nccl/net.h"
 
-#define EXPORTED(declaration) \
-	__attribute__((visibility("default"))) declaration; \
-	declaration
+#pragma GCC visibility push(default)
+struct ry_nccl_net_v8 ncclNetPlugin_v8 = { .name = "Other" };
+int cuInit(unsigned flags);
+int cuDriverGetVersion(int *version);
+int cuGetErrorString(int result, const char **text);
+int cuDeviceGetCount(int *count);
+int cuDevicePrimaryCtxRetain(void **context, int device);
+#pragma GCC visibility pop
 
-__attribute__((visibility("default"))) struct ry_nccl_net_v8 ncclNetPlugin_v8 = { .name = "Other" };
-
-EXPORTED(int cuInit(unsigned flags))
+int cuInit(unsigned flags)
 {
 	(void)flags;
 	const char *result = getenv("STAND_IN_CUDA");
 	return result ? (int)strtol(result, NULL, 10) : 0;
 }
 
-EXPORTED(int cuDriverGetVersion(int *version))
+int cuDriverGetVersion(int *version)
 {
 	*version = 11080;
 	return 0;
 }
 
-EXPORTED(int cuGetErrorString(int result, const char **text))
+int cuGetErrorString(int result, const char **text)
 {
 	(void)result;
 	*text = "an invented error";
 	return 0;
 }
 
-EXPORTED(int cuDeviceGetCount(int *count))
+int cuDeviceGetCount(int *count)
 {
 	*count = 1;
 	return 0;
 }
 
-EXPORTED(int cuDevicePrimaryCtxRetain(void **context, int device))
+int cuDevicePrimaryCtxRetain(void **context, int device)
 {
 	(void)device;
 	*context = NULL;

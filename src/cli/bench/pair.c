@@ -184,7 +184,8 @@ int ry_pair_ask_both(struct ry_pair *pair, const struct ry_frame *order,
 
 int ry_pair_run(struct ry_pair *pair, const struct ry_pass *pass, struct ry_timing *timing)
 {
-	struct ry_frame order = { .kind = RY_FRAME_PASS, .pass = *pass }, answers[RY_ROLES];
+	struct ry_frame order = { .kind = RY_FRAME_PASS, .pass = *pass };
+	struct ry_frame answers[RY_ROLES] = { 0 };
 	order.pass.seed = ry_random();
 	if (ry_pair_ask_both(pair, &order, RY_FRAME_TIMING, answers))
 		return -1;

@@ -72,6 +72,8 @@ static int try_once(const struct ry_path_survey *survey, enum ry_end end, unsign
 static bool find_partner(const struct ry_path_survey *survey, enum ry_end end, unsigned rail)
 {
 	unsigned others = survey->hosts[!end]->count;
+	if (!others)
+		return true;
 	int tries = 0;
 	for (unsigned step = 0; step < 2 * others && !is_paired(survey->paths, end, rail); step++) {
 		unsigned other = (rail + step) % others;

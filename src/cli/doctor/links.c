@@ -162,7 +162,7 @@ void ry_check_links(struct ry_exam *exam)
 	const struct ry_inventory *here = &exam->here;
 	struct ry_findings *findings = &exam->findings;
 	const struct ry_rail_entry *fastest = NULL;
-	bool works[RY_INVENTORY_RAILS_MAX];
+	bool works[RY_INVENTORY_RAILS_MAX] = { false };
 	unsigned working = 0;
 	for (unsigned i = 0; i < here->count; i++) {
 		works[i] = here->rails[i].link != RY_LINK_DOWN;
