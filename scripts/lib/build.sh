@@ -51,6 +51,7 @@ install_missing_packages() {
 }
 
 # Some tests are skipped without these, so a system with no apt is not refused for lacking them.
+# shellcheck disable=SC2120
 install_test_packages() {
 	local pair wanted=()
 	if command -v apt-get >/dev/null; then
