@@ -36,13 +36,12 @@ static void check_deadlines(struct ry_peer *peer)
 {
 	uint64_t clock = peer->engine->clock;
 	uint64_t timeout = peer->engine->config.settings.peer_timeout * RY_SECOND;
+	uint64_t silence = peer->silent_since ? clock - peer->silent_since : 0;
 	if (peer->refused) {
 		give_up(peer, RY_FAULT_PEER_GONE);
-	} else if (!timeout) {
-		return;
-	} else if (peer->silent_since && clock - peer->silent_since > timeout + GRACE) {
+	} else if (timeout && silence > timeout + GRACE) {
 		give_up(peer, RY_FAULT_UNREACHABLE);
-	} else if (peer->silent_since && clock - peer->silent_since > GRACE) {
+	} else if (!timeout || silence > GRACE) {
 		return;
 	} else if (clock - peer->stuck_since > timeout + RY_SECOND) {
 		give_up(peer, RY_FAULT_BULK_STALLED);

@@ -94,7 +94,7 @@ bool sim_passable(const struct sim_rail *from, const struct sim_rail *to);
 /* What stands between two rails that are not passable both ways. */
 struct sim_outage sim_obstacle(const struct sim_rail *a, const struct sim_rail *b);
 bool sim_link_refuses(uint64_t from, uint64_t to);
-void sim_arrive(void *parcel);
+void sim_arrive(void *event);
 bool sim_reset_stalls(uint64_t from, const struct sim_rail *to);
 
 /* reach.c */
