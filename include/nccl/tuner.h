@@ -1,0 +1,49 @@
+/* tuner.h: NCCL's tuner ABI, versions 2 to 5, which NCCL looks for in its net plugin's library.
+ * Over tcp, large collectives are bound by the GPU's copies to host memory, so the Ethernet profile
+ * asks for more channels. But each channel's messages cost system calls, and the tuner keeps
+ * smaller collectives on few. Its choice depends on nothing that could differ between ranks. */
+#pragma once
+
+#include "nccl/net.h"
+
+/* The Ethernet profile's NCCL_MIN_NCHANNELS. With any other value, the tuner leaves NCCL alone. */
+#define RY_TUNED_CHANNELS "4"
+
+typedef ry_nccl_result ry_tuner_init(size_t ranks, size_t hosts, ry_nccl_logger logger,
+				     void **context);
+
+struct ry_nccl_tuner_v2 {
+	const char *name;
+	ry_tuner_init *init;
+	ry_nccl_result (*choose)(void *context, int collective, size_t bytes, int has_collnet,
+				 int has_nvls, int operations, int *algorithm, int *protocol,
+				 int *channels);
+	ry_nccl_result (*destroy)(void *context);
+};
+
+struct ry_nccl_tuner_v3 {
+	const char *name;
+	ry_tuner_init *init;
+	ry_nccl_result (*choose)(void *context, int collective, size_t bytes, int operations,
+				 float **costs, int algorithms, int protocols, int *channels);
+	ry_nccl_result (*destroy)(void *context);
+};
+
+typedef ry_nccl_result ry_tuner_choose(void *context, int collective, size_t bytes, int operations,
+				       float **costs, int algorithms, int protocols, int registered,
+				       int *channels);
+
+struct ry_nccl_tuner_v4 {
+	const char *name;
+	ry_tuner_init *init;
+	ry_tuner_choose *choose;
+	ry_nccl_result (*destroy)(void *context);
+};
+
+struct ry_nccl_tuner_v5 {
+	const char *name;
+	ry_nccl_result (*init)(void **context, uint64_t communicator_id, size_t ranks, size_t hosts,
+			       ry_nccl_logger logger, void *nvlink_domains, void *constants);
+	ry_tuner_choose *choose;
+	ry_nccl_result (*finalize)(void *context);
+};

@@ -1,0 +1,79 @@
+#include "nccl/tuner.h"
+
+#include "base/numbers.h"
+#include "nccl/plugin.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define NCCL_DECIDES 0
+
+static struct step {
+	size_t below;
+	int channels;
+} over_tcp[] = { { 64 * RY_KIB, 1 }, { 8 * RY_MIB, 2 }, { 0, NCCL_DECIDES } };
+
+static ry_nccl_result init(size_t ranks, size_t hosts, ry_nccl_logger logger, void **context)
+{
+	(void)ranks, (void)logger;
+	const char *least = getenv("NCCL_MIN_NCHANNELS");
+	bool tunes =
+		hosts > 1 && least && !strcmp(least, RY_TUNED_CHANNELS) && ry_plugin_uses_sockets();
+	*context = tunes ? over_tcp : NULL;
+	return RY_NCCL_SUCCESS;
+}
+
+static ry_nccl_result init_v5(void **context, uint64_t communicator_id, size_t ranks, size_t hosts,
+			      ry_nccl_logger logger, void *nvlink_domains, void *constants)
+{
+	(void)communicator_id, (void)nvlink_domains, (void)constants;
+	return init(ranks, hosts, logger, context);
+}
+
+static ry_nccl_result pick(const struct step *step, size_t bytes, int *channels)
+{
+	while (step && step->below && bytes >= step->below)
+		step++;
+	*channels = step ? step->channels : NCCL_DECIDES;
+	return RY_NCCL_SUCCESS;
+}
+
+/* NOLINTBEGIN(readability-non-const-parameter): the signatures are NCCL's. */
+static ry_nccl_result choose_v2(void *context, int collective, size_t bytes, int has_collnet,
+				int has_nvls, int operations, int *algorithm, int *protocol,
+				int *channels)
+{
+	(void)collective, (void)has_collnet, (void)has_nvls, (void)operations;
+	(void)algorithm, (void)protocol;
+	return pick(context, bytes, channels);
+}
+/* NOLINTEND(readability-non-const-parameter) */
+
+static ry_nccl_result choose_v3(void *context, int collective, size_t bytes, int operations,
+				float **costs, int algorithms, int protocols, int *channels)
+{
+	(void)collective, (void)operations, (void)costs, (void)algorithms, (void)protocols;
+	return pick(context, bytes, channels);
+}
+
+static ry_nccl_result choose(void *context, int collective, size_t bytes, int operations,
+			     float **costs, int algorithms, int protocols, int registered,
+			     int *channels)
+{
+	(void)registered;
+	return choose_v3(context, collective, bytes, operations, costs, algorithms, protocols,
+			 channels);
+}
+
+static ry_nccl_result finalize(void *context)
+{
+	(void)context;
+	return RY_NCCL_SUCCESS;
+}
+
+#define EXPORT __attribute__((visibility("default")))
+
+EXPORT struct ry_nccl_tuner_v2 ncclTunerPlugin_v2 = { "Railyard", init, choose_v2, finalize };
+EXPORT struct ry_nccl_tuner_v3 ncclTunerPlugin_v3 = { "Railyard", init, choose_v3, finalize };
+EXPORT struct ry_nccl_tuner_v4 ncclTunerPlugin_v4 = { "Railyard", init, choose, finalize };
+EXPORT struct ry_nccl_tuner_v5 ncclTunerPlugin_v5 = { "Railyard", init_v5, choose, finalize };
