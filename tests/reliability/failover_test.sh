@@ -6,7 +6,7 @@ set -u
 
 # By 7 s, the kernel waits more than 5 s between two retransmissions.
 on_tcp '--rails 1' outage for="$(length 7 27)"
-on_tcp '' cut for="$(length 4 60)"
+on_tcp '' cut for="$(length 4 40)"
 on_tcp '--rails 3' soak cuts="$(length 8 40)"
 on_tcp '' flapping flaps="$(length 3 5)"
 

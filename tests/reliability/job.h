@@ -93,10 +93,10 @@ void ry_job_expect_warnings(int count, const char *pattern);
 /* Drains and closes what still flows. The ranks that are left must exit with success. */
 void ry_job_end(void);
 
-/* rank.c: the process, and the orders that it needs. `argument` is a session. */
+/* rank.c: the process, and the orders that it needs. An order's `number` is a session's. */
 void ry_rank_run(int line, int number);
 void ry_session_fail(struct ry_session *session, ry_nccl_result failure);
-void ry_rank_listen(struct ry_rank *rank, int session);
-void ry_rank_expect_blank(struct ry_rank *rank, int session);
-void ry_rank_close(struct ry_rank *rank, int session);
+void ry_rank_listen(struct ry_rank *rank, int number);
+void ry_rank_expect_blank(struct ry_rank *rank, int number);
+void ry_rank_close(struct ry_rank *rank, int number);
 void ry_rank_exit(struct ry_rank *rank, int unused);

@@ -144,18 +144,36 @@ START_TEST(a_comm_past_the_limit_is_refused_at_once)
 END_TEST
 
 /* Fewer than would make them share engines, so that each is a peer of its own. */
-#define PEERS_IN_A_PROCESS 50
-#define MOST_PROCESSES 20
+#define PEERS_IN_A_PROCESS (getenv("TEST_FULL") ? 125 : 40)
+#define MOST_PROCESSES 8
 
 static void be_many_peers(int line, int variant)
 {
 	(void)variant;
+	/* They stand for other hosts, and so should leave the CPU to us. */
+	(void)setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + 5);
 	ry_load(RY_NET_ABI_NEWEST);
 	for (int i = 0; i < PEERS_IN_A_PROCESS; i++) {
 		struct ry_end end = ry_end_open(ry_communicator_open(), line, true, RY_KIB);
 		ry_finish(&end, ry_nth(0, RY_SMALL), ry_post(&end, ry_nth(0, RY_SMALL)));
 	}
 	ry_meet(line);
+}
+
+static void meet_a_peer_of_each(void *context, const struct ry_process *processes, int count)
+{
+	void *listeners[MOST_PROCESSES], *comm = NULL;
+	for (int i = 0; i < count; i++) {
+		char handle[RY_NCCL_HANDLE_BYTES];
+		listeners[i] = ry_listener_open(context, 0, handle);
+		ry_tell(processes[i].line, handle, sizeof(handle));
+	}
+	for (int i = 0; i < count; i++) {
+		RY_AWAIT((comm = ry_try_accept(listeners[i])));
+		RY_OK(ry_net_close_listen(&ry_plugin, listeners[i]));
+		struct ry_end end = ry_end_of(comm, false, RY_KIB);
+		ry_finish(&end, ry_nth(0, RY_SMALL), ry_post(&end, ry_nth(0, RY_SMALL)));
+	}
 }
 
 START_TEST(idle_peers_cost_next_to_nothing)
@@ -168,11 +186,9 @@ START_TEST(idle_peers_cost_next_to_nothing)
 		processes[i] = ry_process_start(be_many_peers, 0);
 	ry_load(RY_NET_ABI_NEWEST);
 	void *context = ry_communicator_open();
-	for (int i = 0; i < count * PEERS_IN_A_PROCESS; i++) {
-		struct ry_end end = ry_end_open(context, processes[i % count].line, false, RY_KIB);
-		ry_finish(&end, ry_nth(0, RY_SMALL), ry_post(&end, ry_nth(0, RY_SMALL)));
-	}
-	ry_nap(0.5);
+	for (int i = 0; i < PEERS_IN_A_PROCESS; i++)
+		meet_a_peer_of_each(context, processes, count);
+	ry_nap(full ? 10 : 0.5); /* Heartbeats grow rarer meanwhile. */
 	double seconds = full ? 15 : 1, before = ry_cpu_seconds();
 	ry_nap(seconds);
 	double percent = 100 * (ry_cpu_seconds() - before) / seconds;

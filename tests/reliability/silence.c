@@ -26,7 +26,7 @@ static void expect_later_requests_fail(struct ry_rank *rank, int session)
 {
 	const struct ry_flow *flows[] = { &rank->sessions[session].in,
 					  &rank->sessions[session].out };
-	for (int i = 0; i < RY_COUNT(flows); i++)
+	for (int i = 0; i < 2; i++)
 		if (flows[i]->end.comm)
 			RY_EXPECT_RESULT(ry_flow_try_again(flows[i]), RY_NCCL_REMOTE_ERROR);
 }
