@@ -23,7 +23,7 @@ dump_explains_a_hang() {
 			"$railyard" dump "$a" --trace "$work/trace" &&
 		holds "$trace_has_waits" cat "$work/trace" &&
 		exits_with 0 'nothing waits' "$railyard" dump "$b" &&
-		stats_hold '.findings == [] and (.processes[0].peers[0] |
+		eventually stats_hold '.findings == [] and (.processes[0].peers[0] |
 			.pending == 2 and .waiting_seconds > 0)' "$a" &&
 		exits_with 1 'cannot write the trace to .*/no/trace: No such' \
 			"$railyard" dump "$a" --trace "$work/no/trace"

@@ -34,6 +34,7 @@ top_points_at_it() {
 
 a_throttled_rail_is_named() {
 	with-rails rate 1 20 && start_ranks 2 stream &&
+		eventually stats_hold 'all(.processes[].rails[0]; .sent.bytes > 8e6)' "$a" "$b" &&
 		eventually health_is '["ok", "slow"]' &&
 		exits_with 0 "^! rail1 is slow in process $a" "$railyard" stats --interval 1ms "$a" &&
 		exits_with 0 '^railyard_rail_health\{pid="'"$a"'",rail="rail1",state="slow"\} 1$' \
