@@ -4,6 +4,7 @@
 #include "support/suite.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 #define NCCL_DEPTH 8
 #define NCCL_MESSAGE (512 * RY_KIB)
@@ -94,8 +95,8 @@ START_TEST(any_two_counts_of_rails_fill_the_smaller)
 	for (unsigned theirs = 1; theirs <= RY_MAX_RAILS; theirs++) {
 		make_hosts(_i, theirs, 10 * GBIT);
 		start_comms(0, NCCL_MESSAGE);
-		poll_for(100 * RY_MS);
-		double full = percent_of(ry_min(_i, theirs) * 10 * GBIT, 100 * RY_MS);
+		poll_for(20 * RY_MS);
+		double full = percent_of(ry_min(_i, theirs) * 10 * GBIT, 50 * RY_MS);
 		ck_assert_msg(full >= 95, "%d rails to %u are %.1f%% full", _i, theirs, full);
 		for (unsigned host = 0; host < 2; host++)
 			for (unsigned rail = 0; rail < sim_hosts[host]->config.rail_count; rail++)
@@ -165,7 +166,8 @@ START_TEST(a_rail_carries_its_share_within_5_s_of_its_return)
 	sim_cut(&sim_hosts[1]->rails[0], (struct sim_outage){ true, true, .barrier = SIM_HOLDS });
 	poll_for(RY_SECOND / 2);
 	ck_assert_double_ge(percent_of(GBIT, RY_SECOND / 2), 95);
-	sim_pass(outages[_i / 2]);
+	const char *scale = getenv("TEST_SCALE");
+	sim_pass((uint64_t)((double)outages[_i / 2] * (scale ? strtod(scale, NULL) : 1)));
 	sim_mend(&sim_hosts[1]->rails[0]);
 	uint64_t began = sim.now;
 	while (percent_of(2 * GBIT, RY_SECOND / 4) < 95)
