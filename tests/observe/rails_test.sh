@@ -4,7 +4,7 @@
 set -u
 with_rails=$TEST_SOURCE_DIR/scripts/with-rails
 if [[ -z ${WITH_RAILS-} ]]; then
-	exec "$with_rails" --rails 2 --rate 200 "$0"
+	exec "$with_rails" --rails 2 --rate 600 "$0"
 fi
 # shellcheck source=tests/observe/common.sh
 . "$TEST_SOURCE_DIR/tests/observe/common.sh"
@@ -33,7 +33,7 @@ top_points_at_it() {
 }
 
 a_throttled_rail_is_named() {
-	with-rails rate 1 20 && start_ranks 2 stream &&
+	with-rails rate 1 100 && start_ranks 2 stream &&
 		eventually stats_hold 'all(.processes[].rails[0]; .sent.bytes > 8e6)' "$a" "$b" &&
 		eventually health_is '["ok", "slow"]' &&
 		exits_with 0 "^! rail1 is slow in process $a" "$railyard" stats --interval 1ms "$a" &&
@@ -44,13 +44,13 @@ a_throttled_rail_is_named() {
 }
 
 a_cut_rail_is_named() {
-	with-rails rate 1 200 && start_ranks 2 stream &&
+	with-rails rate 1 600 && start_ranks 2 stream &&
 		eventually stats_hold 'all(.processes[].rails[]; .sent.bytes > 4e6)' "$a" "$b" &&
 		with-rails cut 0 && eventually health_is '["down", "ok"]' &&
 		exits_with 0 "^! rail0 is down between process $a and host-b \(process $b\)" \
 			"$railyard" stats --interval 1ms "$a" &&
 		with-rails restore 0 && eventually health_is '["ok", "ok"]' &&
-		stats_hold '.processes[0] | .rails[0].failovers > 0 and .rails[0].retries > 0 and
+		stats_hold '.processes[0] | .rails[0].failovers > 0 and
 			.peers[0].failovers > 0 and .peers[0].errors == 0' "$a" &&
 		counters_are_exact
 }

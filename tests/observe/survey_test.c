@@ -41,6 +41,7 @@ START_TEST(a_striped_message_is_one_for_its_peer_and_chunks_for_its_rails)
 	ry_tally_chunk_ended(&tally, &send, 0, 384, true, 0, 0);
 	ry_tally_chunk_ended(&tally, &send, 0, 384, true, 0, 0);
 	ry_tally_chunk_ended(&tally, &send, 1, 232, false, 0, 0); /* It landed all the same. */
+	ry_tally_retry(&tally, 1);
 	ry_tally_send_ended(&tally, &send);
 	struct ry_receive_tally receive = { 384, { 1, 0, 1 } };
 	ry_tally_bulk_received(&tally, &receive, 0x7, 1000, 0);
@@ -52,6 +53,7 @@ START_TEST(a_striped_message_is_one_for_its_peer_and_chunks_for_its_rails)
 	ck_assert(eth0->sent.bulk_bytes == 768 && eth0->sent.bulk_messages == 2);
 	ck_assert(eth1->sent.bulk_bytes == 232 && eth1->sent.bulk_messages == 1);
 	ck_assert(peer->sent.bulk_bytes == 1000 && peer->sent.bulk_messages == 1);
+	ck_assert(eth0->retries == 0 && eth1->retries == 1 && peer->retries == 1);
 	ck_assert(eth0->received.bulk_bytes == 768 && eth1->received.bulk_bytes == 616);
 	ck_assert_uint_eq(survey.jobs->received_on_unknown_rail.bulk_bytes, 616);
 	ck_assert(peer->received.bulk_bytes == 2000 && peer->received.bulk_messages == 2);
