@@ -71,8 +71,9 @@ check_row "the connecting side is killed in mid-test" reports 1 'finds("peer"; "
 	with-rails --rails 1 --rate 5 bash -c 'with-rails on b railyard doctor --json --listen --timeout 60 &
 		listener=$!
 		railyard doctor --connect 10.77.0.2 >&2 &
+		visitor=$!
 		until read -r _ sent _ < <(with-rails bytes a0); ((sent > 200000 || SECONDS > 60)); do sleep 0.2; done
-		kill -KILL $!; wait $listener'
+		kill -KILL $visitor; wait $listener'
 check_row "bench listens there instead" reports 1 'finds("peer"; "failure"; "port 7245, has gone")' \
 	alone 'railyard bench --listen --timeout 60 & railyard doctor --json --connect 127.0.0.1:7245
 		status=$?; kill -KILL $!; exit $status'
