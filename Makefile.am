@@ -1,7 +1,8 @@
 ACLOCAL_AMFLAGS = -I m4
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir)/include
 AM_CFLAGS = -std=c11 -pthread -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes \
-	-fvisibility=hidden -fno-strict-aliasing
+	-fvisibility=hidden -fno-strict-aliasing $(lto)
+lto = $(NO_LTO)
 
 # Each folder adds to these in its own module.am.
 bin_PROGRAMS =

@@ -11,6 +11,7 @@ AC_PROG_CC
 AC_PROG_LN_S
 AM_PROG_AR
 LT_INIT([disable-static pic-only])
+RY_LTO
 AC_C_BIGENDIAN([AC_MSG_ERROR([the wire format needs a little-endian machine])])
 
 PKG_CHECK_MODULES([FABRIC], [libfabric >= 1.17], [],

@@ -7,6 +7,7 @@
 #include "base/lock.h"
 #include "base/map.h"
 #include "base/pool.h"
+#include "base/speed.h"
 #include "base/table.h"
 #include "engine/engine.h"
 
