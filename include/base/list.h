@@ -55,9 +55,10 @@ static inline bool ry_list_linked(const struct ry_list *link)
 /* Given an item's link instead of a list, this inserts before that item. */
 static inline void ry_list_append(struct ry_list *list, struct ry_list *link)
 {
-	link->prev = list->prev;
+	struct ry_list *last = list->prev;
+	link->prev = last;
 	link->next = list;
-	list->prev->next = link;
+	last->next = link;
 	list->prev = link;
 }
 
@@ -67,10 +68,17 @@ static inline void ry_list_append_once(struct ry_list *list, struct ry_list *lin
 		ry_list_append(list, link);
 }
 
+/* For a link that is about to be freed, or put in another list: it is left dangling. */
+static inline void ry_list_unlink(const struct ry_list *link)
+{
+	struct ry_list *next = link->next, *prev = link->prev;
+	prev->next = next;
+	next->prev = prev;
+}
+
 /* Takes a link that is in no list too. */
 static inline void ry_list_remove(struct ry_list *link)
 {
-	link->prev->next = link->next;
-	link->next->prev = link->prev;
+	ry_list_unlink(link);
 	ry_list_init(link);
 }

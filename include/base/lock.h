@@ -2,6 +2,8 @@
  * All zero is unlocked. */
 #pragma once
 
+#include "base/speed.h"
+
 #include <stdatomic.h>
 #include <stdbool.h>
 
@@ -15,7 +17,7 @@ void ry_lock_wait(struct ry_lock *lock, unsigned ticket);
 static inline void ry_lock(struct ry_lock *lock)
 {
 	unsigned ticket = atomic_fetch_add_explicit(&lock->next_ticket, 1, memory_order_relaxed);
-	if (atomic_load_explicit(&lock->serving, memory_order_acquire) != ticket)
+	if (RY_UNLIKELY(atomic_load_explicit(&lock->serving, memory_order_acquire) != ticket))
 		ry_lock_wait(lock, ticket);
 }
 

@@ -14,7 +14,8 @@ struct ry_chunk {
 };
 
 int ry_chunks_admit_peer(struct ry_peer *peer);
-uint32_t ry_chunks_size_for(struct ry_peer *peer, uint32_t message_size);
+/* For a message that follows this many unfinished bytes on its comm. */
+uint32_t ry_chunks_size_for(struct ry_peer *peer, uint32_t size, uint64_t bytes_ahead);
 
 /* Starts as many chunks of the peer's ready sends as its routes have room for. */
 void ry_chunks_schedule(struct ry_peer *peer);

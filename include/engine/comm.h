@@ -58,6 +58,13 @@ void ry_comm_settle(struct ry_comm *comm);
 /* Gives all the comm's requests back to their pool. */
 void ry_comm_free_requests(struct ry_comm *comm, struct ry_pool *pool);
 
+/* Earlier requests keep the network busy, so the newest one's ask or grants can wait for the test
+ * that must follow, and share their packet with others. */
+static inline bool ry_comm_pipelined(const struct ry_comm *comm)
+{
+	return comm->unfinished > 1;
+}
+
 static inline void ry_request_begin(struct ry_comm *comm, struct ry_request *request, bool done)
 {
 	request->comm = comm;
@@ -81,6 +88,6 @@ static inline void ry_request_finish(struct ry_request *request)
 	request->done = true;
 	comm->unfinished--;
 	comm->peer->pending--;
-	ry_list_remove(&request->link);
+	ry_list_unlink(&request->link);
 	ry_list_append(&comm->finished_requests, &request->link);
 }

@@ -5,4 +5,5 @@
 
 /* Posts receive buffers up to the high mark. */
 int ry_inbox_refill(struct ry_engine *engine, unsigned rail_index);
-void ry_inbox_poll(struct ry_engine *engine, unsigned rail_index);
+/* Returns whether anything came. */
+bool ry_inbox_poll(struct ry_engine *engine, unsigned rail_index);

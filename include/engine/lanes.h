@@ -14,9 +14,14 @@ int ry_lanes_open_one(struct ry_engine *engine, struct ry_lane *lane);
 void ry_lanes_admit_writer(const struct ry_engine *engine, struct ry_lane *lane,
 			   const struct ry_address *writer);
 
-/* Books what the lanes have finished, driving those with no worker. Unless `all`, it skips lanes
- * from which nothing is expected. */
-void ry_lanes_collect(struct ry_engine *engine, bool all);
+enum ry_lane_choice {
+	RY_LANES_LIKELY,    /* as the next, less those that cost a system call and have lain idle */
+	RY_LANES_EXPECTING, /* those on which something may finish */
+	RY_LANES_ALL,
+};
+
+/* Books what the lanes have finished, driving those with no worker. */
+void ry_lanes_collect(struct ry_engine *engine, enum ry_lane_choice choice);
 void ry_lanes_collect_arrivals(struct ry_engine *engine, struct ry_lane *lane);
 
 /* In each direction; the standby's come after them. */

@@ -46,5 +46,12 @@ bool ry_packet_strand(struct ry_engine *engine, struct ry_packet *packet);
 bool ry_packets_scarce(const struct ry_engine *engine);
 
 void ry_packet_free(struct ry_engine *engine, struct ry_packet *packet);
+
+/* The same, for one that is known to be of the share for receiving. */
+static inline void ry_packet_free_received(struct ry_engine *engine, struct ry_packet *packet)
+{
+	ry_pool_give(&engine->packets, packet);
+}
+
 void *ry_packet_descriptor(const struct ry_engine *engine, const struct ry_packet *packet,
 			   unsigned rail);

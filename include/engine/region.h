@@ -39,7 +39,7 @@ static inline bool ry_region_serves(const struct ry_region *region, const struct
 	       (region->memory.kind == RY_MEMORY_HOST || comm->has_gpu_memory);
 }
 
-void ry_region_complain(const struct ry_comm *comm, const struct ry_region *region,
+RY_RARE void ry_region_complain(const struct ry_comm *comm, const struct ry_region *region,
 			const void *data, size_t size);
 
 /* 0 if the comm may move these bytes with this region; else -EDOM, after a warning. */

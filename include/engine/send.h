@@ -47,6 +47,7 @@ struct ry_send_comm {
 	struct ry_list open_grants; /* for messages not yet sent */
 	struct ry_list notices;	    /* grants whose delivery we have yet to tell */
 	unsigned grants;
+	uint64_t unfinished_bytes;
 	bool owes_retries;
 	bool connecting;
 	uint64_t connecting_since;

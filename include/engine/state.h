@@ -42,6 +42,7 @@ struct ry_engine {
 	uint8_t polls;
 	uint8_t mute_rails; /* A read from self has failed there, and no probe has come since. */
 	uint8_t unpaired_rails; /* reported as reaching nothing */
+	unsigned further_rails; /* beyond the first */
 	unsigned transfers_out;
 	struct ry_list peers_to_flush;
 	struct ry_rail rails[RY_MAX_RAILS];
@@ -87,5 +88,6 @@ static inline void ry_engine_use_rail(struct ry_engine *engine, unsigned rail)
 	engine->recent_channel_rails |= 1U << rail;
 }
 
-/* Polls every queue that may have something, and sends what that made due. */
-void ry_engine_progress(struct ry_engine *engine);
+/* Sends what is due, polls every queue that may have something, and sends what that made due.
+ * False if it is sure that nothing came. */
+bool ry_engine_progress(struct ry_engine *engine);

@@ -21,7 +21,7 @@ static inline struct ry_tagged *ry_match_take(struct ry_list *queue, int32_t tag
 {
 	RY_LIST_EACH (entry, queue, struct ry_tagged, link) {
 		if (entry->tag == tag) {
-			ry_list_remove(&entry->link);
+			ry_list_unlink(&entry->link);
 			return entry;
 		}
 	}

@@ -7,6 +7,11 @@
 /* Cuts for `routes` lanes, into chunks no smaller than `smallest` where there are several. */
 uint32_t ry_chunk_size(uint32_t size, unsigned routes, uint32_t smallest);
 
+/* Over how many of the routes to spread a message. On fast hardware each chunk costs more than it
+ * gains, once the messages ahead of this one keep the other routes busy. */
+unsigned ry_routes_needed(uint32_t size, unsigned routes, uint64_t bytes_ahead,
+			  unsigned speed_mbps);
+
 static inline unsigned ry_chunk_count(uint32_t size, uint32_t chunk_size)
 {
 	return (unsigned)ry_divide_up(size, chunk_size);

@@ -2,6 +2,7 @@
 
 #include "base/numa.h"
 #include "base/numbers.h"
+#include "base/speed.h"
 #include "base/system.h"
 
 #include <errno.h>
@@ -89,7 +90,7 @@ const struct ry_slab *ry_pool_slab_of(const struct ry_pool *pool, const void *ob
 	return slab;
 }
 
-void *ry_pool_take_untouched(struct ry_pool *pool)
+RY_RARE void *ry_pool_take_untouched(struct ry_pool *pool)
 {
 	for (struct ry_slab *slab = pool->slabs; slab; slab = slab->next) {
 		if (slab->untouched < slab->end) {

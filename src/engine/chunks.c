@@ -6,6 +6,7 @@
 #include "engine/send.h"
 
 #include <errno.h>
+#include <math.h>
 #include <stdlib.h>
 
 #define CHUNKS_PER_ROUTE 16
@@ -30,7 +31,7 @@ int ry_chunks_admit_peer(struct ry_peer *peer)
 }
 
 /* Paths that share a rail start at different lanes of it. */
-static void lay_routes(struct ry_peer *peer)
+RY_RARE static void lay_routes(struct ry_peer *peer)
 {
 	struct ry_engine *engine = peer->engine;
 	unsigned ours = engine->plan.lanes_per_rail, theirs = peer->hello.lanes_per_rail;
@@ -59,12 +60,17 @@ static unsigned width(const struct ry_peer *peer)
 	return ry_min(peer->routes_per_path, peer->engine->crew.width) - first_route(peer);
 }
 
-uint32_t ry_chunks_size_for(struct ry_peer *peer, uint32_t message_size)
+uint32_t ry_chunks_size_for(struct ry_peer *peer, uint32_t size, uint64_t bytes_ahead)
 {
+	const struct ry_engine *engine = peer->engine;
+	const struct ry_nic *nic = engine->config.nics[0];
 	if (!peer->routes_per_path)
 		lay_routes(peer);
-	unsigned paths = __builtin_popcountll(peer->paths.chosen | peer->paths.pairing.guessed);
-	return ry_chunk_size(message_size, paths * width(peer), peer->engine->plan.smallest_chunk);
+	unsigned routes =
+		__builtin_popcountll(peer->paths.chosen | peer->paths.pairing.guessed) * width(peer);
+	if (!nic->traits.software)
+		routes = ry_routes_needed(size, routes, bytes_ahead, nic->speed_mbps);
+	return ry_chunk_size(size, routes, engine->plan.smallest_chunk);
 }
 
 static bool peer_knows_our_lanes(struct ry_peer *peer)
@@ -74,22 +80,27 @@ static bool peer_knows_our_lanes(struct ry_peer *peer)
 	return !peer->owed_out_lanes && !ry_before(peer->channel.acked, peer->writers_told_until);
 }
 
-static bool resolve(struct ry_peer *peer, struct ry_route *route)
+RY_RARE static bool resolve_anew(struct ry_peer *peer, struct ry_route *route)
 {
-	struct ry_lane *lane = route->lane;
 	const struct ry_peer_lane *theirs = &peer->in_lanes[route->peer_lane];
-	if (!lane->endpoint || !theirs->address.length)
-		return false;
-	if (route->resolved && route->resolved_epoch == lane->epoch &&
-	    route->resolved_peer_epoch == theirs->epoch)
-		return true;
 	if (peer->engine->config.nics[0]->traits.resolves_writers && !peer_knows_our_lanes(peer))
 		return false;
-	route->resolved = ry_lane_resolve(lane, &theirs->address, &route->target);
-	route->resolved_epoch = lane->epoch;
+	route->resolved = ry_lane_resolve(route->lane, &theirs->address, &route->target);
+	route->resolved_epoch = route->lane->epoch;
 	route->resolved_peer_epoch = theirs->epoch;
 	route->refused_since = 0;
 	return route->resolved;
+}
+
+static bool resolve(struct ry_peer *peer, struct ry_route *route)
+{
+	const struct ry_lane *lane = route->lane;
+	const struct ry_peer_lane *theirs = &peer->in_lanes[route->peer_lane];
+	if (!lane->endpoint || !theirs->address.length)
+		return false;
+	return (route->resolved && route->resolved_epoch == lane->epoch &&
+		route->resolved_peer_epoch == theirs->epoch) ||
+	       resolve_anew(peer, route);
 }
 
 /* The lanes of a path are alike. Ties go to the last, as the first may be this thread's own. */
@@ -103,6 +114,22 @@ static struct ry_route *idlest_route(struct ry_peer *peer, const struct ry_path 
 	return best;
 }
 
+static const struct ry_path *soonest_path(const struct ry_paths *paths, uint64_t pairs, size_t length,
+					  uint64_t now)
+{
+	const struct ry_path *best = NULL;
+	double soonest = INFINITY;
+	RY_EACH_BIT (pair, pairs) {
+		const struct ry_path *path = ry_path_of(paths, pair);
+		double forecast = ry_pace_forecast(&path->pace, length, now);
+		if (forecast < soonest) {
+			best = path;
+			soonest = forecast;
+		}
+	}
+	return best;
+}
+
 /* NULL if the path that would finish soonest is full: waiting for it beats taking a slower one. */
 static struct ry_route *choose_route(struct ry_peer *peer, size_t length, uint64_t now)
 {
@@ -110,21 +137,14 @@ static struct ry_route *choose_route(struct ry_peer *peer, size_t length, uint64
 		return NULL;
 	if (!ry_paths_several(&peer->paths))
 		return idlest_route(peer, peer->paths.control);
-	struct ry_route *best = NULL;
-	double soonest = -1;
-	RY_EACH_BIT (pair, peer->paths.carrying) {
-		const struct ry_path *path = ry_path_of(&peer->paths, pair);
-		const struct ry_pace *pace = &path->pace;
-		double forecast = ry_pace_forecast(pace, length, now);
-		if (soonest >= 0 && forecast >= soonest)
-			continue;
+	const struct ry_path *path;
+	for (uint64_t pairs = peer->paths.carrying;
+	     (path = soonest_path(&peer->paths, pairs, length, now)); pairs &= ~RY_BIT(path->pair)) {
 		struct ry_route *route = idlest_route(peer, path);
-		if (route || pace->backlog) {
-			best = route;
-			soonest = forecast;
-		}
+		if (route || path->pace.backlog)
+			return route;
 	}
-	return best;
+	return NULL;
 }
 
 static uint64_t pace_clock(const struct ry_peer *peer)
@@ -173,10 +193,8 @@ static bool start_next_chunk(struct ry_peer *peer, struct ry_send *send, uint64_
 	return true;
 }
 
-void ry_chunks_schedule(struct ry_peer *peer)
+RY_APART RY_FLAT static void start_chunks(struct ry_peer *peer)
 {
-	if (ry_list_empty(&peer->ready_sends))
-		return;
 	uint64_t now = pace_clock(peer);
 	RY_LIST_EACH (send, &peer->ready_sends, struct ry_send, ready_link) {
 		/* The renewal of a void grant is on its way, and makes the send ready again. */
@@ -188,7 +206,13 @@ void ry_chunks_schedule(struct ry_peer *peer)
 	}
 }
 
-static void doubt(struct ry_send *send, const struct ry_chunk *chunk)
+void ry_chunks_schedule(struct ry_peer *peer)
+{
+	if (!ry_list_empty(&peer->ready_sends))
+		start_chunks(peer);
+}
+
+RY_RARE static void doubt(struct ry_send *send, const struct ry_chunk *chunk)
 {
 	if (!send->in_doubt || ry_before(send->doubted_epoch, chunk->epoch))
 		send->doubted_epoch = chunk->epoch;
@@ -224,7 +248,7 @@ void ry_chunk_settle(struct ry_engine *engine, struct ry_transfer *transfer)
 	ry_tally_chunk_ended(&peer->tally, &send->tally, route->path->rail,
 			     chunk->transfer.write.length, delivered, chunk->began, now);
 	engine->transfers_out--;
-	ry_list_remove(&chunk->transfer.link);
+	ry_list_unlink(&chunk->transfer.link);
 	ry_pool_give(&engine->chunks, chunk);
 	send->in_flight--;
 	ry_send_advance(send);

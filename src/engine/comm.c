@@ -52,7 +52,7 @@ void ry_comm_free_requests(struct ry_comm *comm, struct ry_pool *pool)
 		ry_pool_give(pool, request);
 }
 
-void ry_comm_free(struct ry_comm *comm)
+RY_RARE void ry_comm_free(struct ry_comm *comm)
 {
 	if (comm->sends)
 		ry_send_close(ry_sender(comm));
@@ -73,7 +73,7 @@ static void owe_close(struct ry_comm *comm, enum ry_close_kind kind)
 	ry_comm_owe(comm, true);
 }
 
-void ry_comm_fail(struct ry_comm *comm, struct ry_fault fault)
+RY_RARE void ry_comm_fail(struct ry_comm *comm, struct ry_fault fault)
 {
 	if (comm->fault.kind || comm->closed)
 		return;
@@ -84,13 +84,13 @@ void ry_comm_fail(struct ry_comm *comm, struct ry_fault fault)
 	owe_close(comm, fault.kind == RY_FAULT_OVERSIZE ? RY_CLOSE_OVERSIZE : RY_CLOSE_ABORTED);
 }
 
-void ry_comm_reject(struct ry_comm *comm, const struct ry_record *record)
+RY_RARE void ry_comm_reject(struct ry_comm *comm, const struct ry_record *record)
 {
 	ry_comm_fail(comm,
 		     (struct ry_fault){ .kind = RY_FAULT_BAD_RECORD, .details = { record->type } });
 }
 
-void ry_comm_on_close(struct ry_comm *comm, unsigned kind)
+RY_RARE void ry_comm_on_close(struct ry_comm *comm, unsigned kind)
 {
 	static const enum ry_fault_kind faults[RY_CLOSE_KINDS] = {
 		[RY_CLOSE_ORDERLY] = RY_FAULT_PEER_CLOSED,
@@ -113,7 +113,7 @@ void ry_comm_on_close(struct ry_comm *comm, unsigned kind)
 		ry_comm_fail_as_closed(comm);
 }
 
-void ry_comm_fail_as_closed(struct ry_comm *comm)
+RY_RARE void ry_comm_fail_as_closed(struct ry_comm *comm)
 {
 	ry_comm_fail(comm, (struct ry_fault){ .kind = comm->peer_fault });
 }
@@ -179,7 +179,7 @@ static bool pay(struct ry_comm *comm)
 	return !comm->owes_close;
 }
 
-void ry_comm_settle(struct ry_comm *comm)
+RY_APART RY_FLAT void ry_comm_settle(struct ry_comm *comm)
 {
 	if (!pay(comm))
 		return;
@@ -204,9 +204,9 @@ void ry_comm_close(struct ry_comm *comm)
 	ry_unlock(&engine->lock);
 }
 
-/* Returns whether to report the request done. A batch stays open for as long as the caller adds to
- * it between tests. Until it leaves its sends are not done, so the caller is sure to come back. */
-static bool advance(struct ry_engine *engine, const struct ry_request *request)
+/* A batch stays open for as long as the caller adds to it between tests. Until it leaves its sends
+ * are not done, so the caller is sure to come back. */
+static bool may_report(struct ry_engine *engine, const struct ry_request *request)
 {
 	if (request->batched) {
 		if (ry_before(request->packet, request->comm->peer->channel.sent))
@@ -217,27 +217,33 @@ static bool advance(struct ry_engine *engine, const struct ry_request *request)
 		}
 	}
 	ry_outbox_flush(engine);
-	if (!request->done)
-		ry_engine_progress(engine);
-	return request->done;
+	return true;
+}
+
+static void retire(struct ry_request *request, int *sizes)
+{
+	struct ry_comm *comm = request->comm;
+	ry_list_unlink(&request->link);
+	comm->requests--;
+	if (comm->sends)
+		ry_send_retire(request, sizes);
+	else
+		ry_receive_retire(request, sizes);
 }
 
 int ry_test(struct ry_request *request, int *done, int *sizes)
 {
-	struct ry_comm *comm = request->comm;
-	struct ry_engine *engine = comm->engine;
+	struct ry_engine *engine = request->comm->engine;
 	int error = 0;
 	ry_lock(&engine->lock);
-	*done = advance(engine, request);
-	if (*done) {
-		ry_list_remove(&request->link);
-		comm->requests--;
-		if (comm->sends)
-			ry_send_retire(request, sizes);
-		else
-			ry_receive_retire(request, sizes);
-	} else if (comm->fault.kind) {
-		error = ry_fault_report(comm);
+	if (request->done ? may_report(engine, request)
+			  : ry_engine_progress(engine) && request->done) {
+		*done = 1;
+		retire(request, sizes);
+	} else {
+		*done = 0;
+		if (RY_UNLIKELY(request->comm->fault.kind))
+			error = ry_fault_report(request->comm);
 	}
 	ry_unlock(&engine->lock);
 	return error;

@@ -66,6 +66,7 @@ static int start(struct ry_engine *engine, const struct ry_engine_config *config
 	ry_plan_make(config, &engine->plan);
 	engine->token = ry_random();
 	engine->shape = config->rail_count | (config->has_standby ? RY_SHAPE_STANDBY : 0);
+	engine->further_rails = config->rail_count - 1;
 	engine->clock = engine->ticked_at = ry_now();
 	ry_list_init(&engine->peers_to_flush);
 	ry_list_init(&engine->peers);
@@ -129,19 +130,22 @@ void ry_engine_close(struct ry_engine *engine)
 	free(engine);
 }
 
-static void poll_queues(struct ry_engine *engine, bool all_lanes)
+RY_APART RY_FLAT static void poll_queues(struct ry_engine *engine, bool all_lanes)
 {
-	bool sweep = all_lanes || ++engine->polls % POLLS_PER_SWEEP == 0 || !engine->channel_rails;
-	RY_EACH_BIT (rail, sweep ? ry_low_bits(engine->config.rail_count) : engine->channel_rails)
+	bool sweep = all_lanes || ++engine->polls % POLLS_PER_SWEEP == 0;
+	RY_EACH_BIT (rail, sweep || !engine->channel_rails ? ry_low_bits(engine->config.rail_count)
+							   : engine->channel_rails)
 		ry_inbox_poll(engine, rail);
-	if (all_lanes || engine->transfers_out || engine->slots.count)
-		ry_lanes_collect(engine, all_lanes);
+	if (all_lanes)
+		ry_lanes_collect(engine, RY_LANES_ALL);
+	else if (engine->transfers_out || engine->slots.count)
+		ry_lanes_collect(engine, sweep ? RY_LANES_EXPECTING : RY_LANES_LIKELY);
 }
 
 /* Returns whether the next tick should come soon. */
 static bool tick(struct ry_engine *engine)
 {
-	atomic_store_explicit(&engine->tick_due, false, memory_order_relaxed);
+	atomic_store_explicit(&engine->tick_due, engine->left, memory_order_relaxed);
 	uint64_t now = ry_now();
 	engine->clock += ry_min(now - engine->ticked_at, LONGEST_TICK);
 	engine->ticked_at = now;
@@ -160,16 +164,26 @@ static bool tick(struct ry_engine *engine)
 	       engine->clock - engine->stirred_at < STAY_ALERT;
 }
 
-void ry_engine_progress(struct ry_engine *engine)
+RY_RARE static void poll_and_tick(struct ry_engine *engine)
 {
 	if (engine->left)
 		return;
-	atomic_store_explicit(&engine->polled, true, memory_order_relaxed);
-	bool tick_due = atomic_load_explicit(&engine->tick_due, memory_order_relaxed);
-	poll_queues(engine, tick_due);
-	if (tick_due)
-		tick(engine);
+	poll_queues(engine, true);
+	tick(engine);
+}
+
+bool ry_engine_progress(struct ry_engine *engine)
+{
 	ry_outbox_flush(engine);
+	atomic_store_explicit(&engine->polled, true, memory_order_relaxed);
+	if (atomic_load_explicit(&engine->tick_due, memory_order_relaxed))
+		poll_and_tick(engine);
+	else if (engine->transfers_out | engine->slots.count | engine->further_rails)
+		poll_queues(engine, false);
+	else if (!ry_inbox_poll(engine, 0))
+		return false;
+	ry_outbox_flush(engine);
+	return true;
 }
 
 /* Polls for as long as things keep coming, unless another thread wants the engine. */
@@ -257,6 +271,7 @@ void ry_engine_leave(struct ry_engine *engine, uint64_t began)
 	}
 	ry_crew_dismiss(engine);
 	engine->left = true;
+	engine->tick_due = true; /* for good, which keeps every poll from the queues */
 	ry_unlock(&engine->lock);
 }
 

@@ -76,7 +76,7 @@ void ry_grants_renew(struct ry_receive_comm *receiver)
 }
 
 /* An honest sender has one doubt per send, so the array has room. */
-static void owe_confirmation(struct ry_receive_comm *receiver, uint32_t slot)
+RY_RARE static void owe_confirmation(struct ry_receive_comm *receiver, uint32_t slot)
 {
 	if (receiver->confirmation_count < RY_MAX_SENDS)
 		receiver->confirmations[receiver->confirmation_count++] = slot;
@@ -133,14 +133,14 @@ void ry_grants_take_as_delivered(struct ry_buffer *buffer)
 	}
 }
 
-void ry_grants_on_delivered(struct ry_receive_comm *receiver, const struct ry_delivered *notice)
+RY_APART void ry_grants_on_delivered(struct ry_receive_comm *receiver, const struct ry_delivered *notice)
 {
 	struct ry_buffer *buffer = find_matched(receiver, notice->slot);
 	if (buffer)
 		ry_grants_take_as_delivered(buffer);
 }
 
-void ry_grants_on_retry(struct ry_receive_comm *receiver, const struct ry_retry *retry)
+RY_RARE void ry_grants_on_retry(struct ry_receive_comm *receiver, const struct ry_retry *retry)
 {
 	struct ry_engine *engine = receiver->comm.engine;
 	struct ry_buffer *buffer = find_matched(receiver, retry->slot);

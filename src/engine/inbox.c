@@ -50,29 +50,29 @@ static void dispatch_to_receiver(struct ry_receive_comm *receiver, const struct 
 static void dispatch_to_comm(struct ry_peer *peer, const struct ry_record *record)
 {
 	struct ry_comm *comm = ry_table_find(&peer->engine->comms, record->comm);
-	if (!comm || comm->peer != peer || comm->peer_closed)
+	if (RY_UNLIKELY(!comm || comm->peer != peer || comm->peer_closed))
 		return; /* It crossed a close on the way. */
-	if (record->type == RY_RECORD_ACCEPT)
+	if (record->type > RY_RECORD_CLOSE) {
+		if (comm->fault.kind)
+			return;
+		if (comm->sends)
+			dispatch_to_sender(ry_sender(comm), record);
+		else
+			dispatch_to_receiver(ry_receiver(comm), record);
+	} else if (record->type == RY_RECORD_ACCEPT) {
 		ry_connect_on_accept(comm, (const void *)record);
-	else if (record->type == RY_RECORD_CLOSE)
+	} else {
 		ry_comm_on_close(comm, record->kind);
-	else if (comm->fault.kind)
-		return;
-	else if (comm->sends)
-		dispatch_to_sender(ry_sender(comm), record);
-	else
-		dispatch_to_receiver(ry_receiver(comm), record);
+	}
 }
 
-static void dispatch(struct ry_peer *peer, const struct ry_record *record)
+RY_RARE static void dispatch_to_peer(struct ry_peer *peer, const struct ry_record *record)
 {
 	const void *body = record;
 	if (record->type == RY_RECORD_HELLO)
 		ry_peer_on_hello(peer, body);
 	else if (!peer->introduced || peer->departed)
 		return;
-	else if (record->type > RY_RECORD_CONNECT)
-		dispatch_to_comm(peer, record);
 	else if (record->type == RY_RECORD_CONNECT)
 		ry_connect_on_request(peer, body);
 	else if (record->type == RY_RECORD_ENDPOINT)
@@ -83,34 +83,41 @@ static void dispatch(struct ry_peer *peer, const struct ry_record *record)
 		ry_peer_on_goodbye(peer);
 }
 
+static void dispatch(struct ry_peer *peer, const struct ry_record *record)
+{
+	if (record->type <= RY_RECORD_CONNECT)
+		dispatch_to_peer(peer, record);
+	else if (peer->introduced && !peer->departed)
+		dispatch_to_comm(peer, record);
+}
+
 static void deliver(struct ry_peer *peer, struct ry_packet *packet)
 {
-	const char *bytes = ry_packet_bytes(packet);
+	const char *bytes = ry_packet_bytes(packet), *end = bytes + packet->header.length;
 	peer->channel.expected++;
-	for (size_t at = sizeof(packet->header); at < packet->header.length;) {
-		const struct ry_record *record = (const void *)(bytes + at);
+	for (bytes += sizeof(packet->header); bytes < end;) {
+		const struct ry_record *record = (const void *)bytes;
+		bytes += ry_padded(record->length);
 		dispatch(peer, record);
-		at += ry_padded(record->length);
 	}
 	/* Only now, so that the acknowledgement covers this packet even if it came early. */
 	if (packet->header.flags & RY_HEADER_ACK_NOW)
 		ry_outbox_ack_now(peer);
-	ry_packet_free(peer->engine, packet);
 }
 
-static void deliver_with_followers(struct ry_peer *peer, struct ry_packet *packet)
+RY_RARE static void deliver_followers(struct ry_peer *peer)
 {
-	deliver(peer, packet);
 	RY_LIST_EACH (early, &peer->early_packets, struct ry_packet, link) {
 		if (early->header.number != peer->channel.expected)
 			return;
 		ry_list_remove(&early->link);
 		deliver(peer, early);
+		ry_packet_free(peer->engine, early);
 	}
 }
 
 /* False if the packet is not kept; it will be sent again. */
-static bool keep_early(struct ry_peer *peer, struct ry_packet *packet)
+RY_RARE static bool keep_early(struct ry_peer *peer, struct ry_packet *packet)
 {
 	struct ry_list *before = &peer->early_packets;
 	RY_LIST_EACH (early, &peer->early_packets, struct ry_packet, link) {
@@ -127,15 +134,21 @@ static bool keep_early(struct ry_peer *peer, struct ry_packet *packet)
 	return true;
 }
 
-static struct ry_peer *find_sender(struct ry_engine *engine, const struct ry_header *header)
+RY_RARE static struct ry_peer *meet(struct ry_engine *engine, const struct ry_header *header)
 {
-	struct ry_peer *peer = ry_map_find(&engine->peers_by_token, header->from);
-	if (peer)
-		return peer->paths.shape == header->shape ? peer : NULL;
+	struct ry_peer *peer;
 	bool opens_a_channel = header->length > sizeof(*header) && ry_shape_valid(header->shape) &&
 			       header->number - RY_FIRST_NUMBER < RY_CHANNEL_WINDOW;
 	return opens_a_channel && !ry_peer_get(engine, header->from, header->shape, &peer) ? peer
 											   : NULL;
+}
+
+static struct ry_peer *find_sender(struct ry_engine *engine, const struct ry_header *header)
+{
+	struct ry_peer *peer = ry_map_find(&engine->peers_by_token, header->from);
+	if (!peer)
+		return meet(engine, header);
+	return peer->paths.shape == header->shape ? peer : NULL;
 }
 
 static void take_signals(struct ry_peer *peer, struct ry_path *path, uint8_t flags)
@@ -158,14 +171,25 @@ static void take_signals(struct ry_peer *peer, struct ry_path *path, uint8_t fla
 	ry_outbox_flush_soon(peer);
 }
 
+RY_RARE static void learn_of_path(struct ry_peer *peer, unsigned rail, const struct ry_header *header)
+{
+	struct ry_path *path = ry_path_of(&peer->paths, ry_pair(rail, header->from_rail));
+	if (!peer->paths.up || peer->departed)
+		ry_paths_follow(peer, path);
+	if (header->flags & (RY_HEADER_PROBE | RY_HEADER_ECHO))
+		take_signals(peer, path, header->flags);
+}
+
 /* Returns whether it took the packet over. */
 static bool take_numbered(struct ry_peer *peer, struct ry_packet *packet)
 {
 	switch (ry_channel_order(&peer->channel, packet->header.number)) {
 	case RY_PACKET_NEXT:
 		peer->heard = true;
-		deliver_with_followers(peer, packet);
-		return true;
+		deliver(peer, packet);
+		if (!ry_list_empty(&peer->early_packets))
+			deliver_followers(peer);
+		return false;
 	case RY_PACKET_EARLY:
 		return keep_early(peer, packet);
 	case RY_PACKET_REPEATED:
@@ -188,26 +212,23 @@ static bool take_in(struct ry_engine *engine, unsigned rail, struct ry_packet *p
 		engine->counters.dropped_packets++;
 		return false;
 	}
-	uint8_t flags = header->flags;
-	unsigned pair = ry_pair(rail, header->from_rail);
-	bool numbered = length > sizeof(*header), taken = false;
+	bool taken = false;
 	ry_peer_watch(peer);
 	ry_outbox_on_ack(peer, header->ack);
-	/* Heartbeats alone do not keep the housekeeper alert. */
-	engine->stirred |= numbered || flags & RY_HEADER_ACK_NOW;
-	if (numbered) {
+	if (length > sizeof(*header)) {
+		engine->stirred = true;
 		ry_engine_use_rail(engine, rail);
 		ry_tally_receive_on(&peer->tally, rail);
 		taken = take_numbered(peer, packet);
+	} else if (header->flags & RY_HEADER_ACK_NOW) {
+		engine->stirred = true; /* Heartbeats alone do not keep the housekeeper alert. */
 	}
-	if (!peer->paths.up || peer->departed)
-		ry_paths_follow(peer, ry_path_of(&peer->paths, pair));
-	if (flags & (RY_HEADER_PROBE | RY_HEADER_ECHO))
-		take_signals(peer, ry_path_of(&peer->paths, pair), flags);
+	if (!peer->paths.up || peer->departed || header->flags & (RY_HEADER_PROBE | RY_HEADER_ECHO))
+		learn_of_path(peer, rail, header);
 	return taken;
 }
 
-int ry_inbox_refill(struct ry_engine *engine, unsigned rail_index)
+RY_APART RY_FLAT int ry_inbox_refill(struct ry_engine *engine, unsigned rail_index)
 {
 	struct ry_rail *rail = &engine->rails[rail_index];
 	for (; rail->posted_receives < engine->plan.receives_high; rail->posted_receives++) {
@@ -223,27 +244,34 @@ int ry_inbox_refill(struct ry_engine *engine, unsigned rail_index)
 	return 0;
 }
 
-void ry_inbox_poll(struct ry_engine *engine, unsigned rail_index)
+RY_APART RY_FLAT static void take_completions(struct ry_engine *engine, unsigned rail,
+					      const struct ry_completion *completions, int count)
 {
-	struct ry_rail *rail = &engine->rails[rail_index];
-	struct ry_completion completions[RY_POLL_MAX];
-	/* A queue that is broken for good silences the path, and the deadlines report that. */
-	int count = ry_endpoint_poll(rail->control, completions);
-	for (int i = 0; i < count; i++) {
-		if (!completions[i].op)
+	engine->stirred |= count == RY_POLL_MAX;
+	for (const struct ry_completion *next = completions; next < completions + count; next++) {
+		if (!next->op)
 			continue;
-		struct ry_packet *packet = RY_OWNER(completions[i].op, struct ry_packet, op);
+		struct ry_packet *packet = RY_OWNER(next->op, struct ry_packet, op);
 		if (packet->use != RY_PACKET_RECEIVING) {
 			engine->stirred |= packet->header.length > sizeof(packet->header);
 			ry_outbox_on_sent(engine, packet);
 			continue;
 		}
-		rail->posted_receives--;
-		size_t length = completions[i].error ? 0 : completions[i].value;
-		if (!take_in(engine, rail_index, packet, length))
-			ry_packet_free(engine, packet);
+		engine->rails[rail].posted_receives--;
+		if (!take_in(engine, rail, packet, next->error ? 0 : next->value))
+			ry_packet_free_received(engine, packet);
 	}
-	engine->stirred |= count == RY_POLL_MAX;
+}
+
+bool ry_inbox_poll(struct ry_engine *engine, unsigned rail_index)
+{
+	struct ry_rail *rail = &engine->rails[rail_index];
+	struct ry_completion completions[RY_POLL_MAX];
+	/* A queue that is broken for good silences the path, and the deadlines report that. */
+	int count = ry_endpoint_poll(rail->control, completions);
+	if (count > 0)
+		take_completions(engine, rail_index, completions, count);
 	if (rail->posted_receives < engine->plan.receives_low)
 		(void)ry_inbox_refill(engine, rail_index);
+	return count > 0;
 }

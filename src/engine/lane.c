@@ -1,6 +1,7 @@
 #include "engine/lane.h"
 
 #include "base/numbers.h"
+#include "base/speed.h"
 #include "base/system.h"
 #include "engine/worker.h"
 #include "proto/wire.h"
@@ -54,6 +55,8 @@ static int post(struct ry_lane *lane, struct ry_transfer *transfer)
 {
 	if (!lane->outgoing)
 		return ry_endpoint_read(lane->endpoint, &transfer->read, &transfer->op);
+	if (transfer->write.length <= lane->max_write)
+		return ry_endpoint_write(lane->endpoint, &transfer->write, &transfer->op);
 	struct ry_write piece = transfer->write;
 	piece.source = (const char *)piece.source + transfer->written;
 	piece.remote_address += transfer->written;
@@ -63,7 +66,7 @@ static int post(struct ry_lane *lane, struct ry_transfer *transfer)
 }
 
 /* Any failure to post counts as "not now": a route that stays that way meets the deadline. */
-static bool post_queued(struct ry_lane *lane)
+RY_APART static bool post_queued(struct ry_lane *lane)
 {
 	bool posted = false, refused = false;
 	uint64_t now = 0, refused_target = 0;
@@ -105,9 +108,14 @@ void ry_lane_submit(struct ry_lane *lane, struct ry_transfer *transfer)
 	if (lane->worker) {
 		push(&lane->submitted, transfer);
 		ry_worker_wake(lane->worker);
-	} else {
+	} else if (!ry_list_empty(&lane->queue)) {
 		ry_list_append(&lane->queue, &transfer->queue_link);
 		post_queued(lane);
+	} else if (post(lane, transfer)) {
+		ry_list_append(&lane->queue, &transfer->queue_link);
+		put_off(transfer, ry_now());
+	} else {
+		transfer->fate = RY_TRANSFER_IN_DOUBT;
 	}
 }
 
@@ -168,7 +176,7 @@ bool ry_lane_drive(struct ry_lane *lane)
 	if (!lane->endpoint)
 		return false;
 	queue_submitted(lane);
-	bool posted = post_queued(lane);
+	bool posted = !ry_list_empty(&lane->queue) && post_queued(lane);
 	return (arrivals_have_room(lane) && poll_endpoint(lane)) || posted;
 }
 

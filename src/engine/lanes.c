@@ -11,6 +11,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#define IDLE_AFTER (10 * RY_MS)
+
 void ry_lanes_admit_writer(const struct ry_engine *engine, struct ry_lane *lane,
 			   const struct ry_address *writer)
 {
@@ -91,6 +93,7 @@ void ry_lanes_collect_arrivals(struct ry_engine *engine, struct ry_lane *lane)
 	uint32_t immediate;
 	while (ry_lane_take_arrival(lane, &immediate)) {
 		engine->stirred = true;
+		lane->used_at = engine->clock;
 		ry_grants_on_arrival(engine, immediate, lane->rail);
 	}
 }
@@ -108,18 +111,36 @@ static void collect_transfers(struct ry_engine *engine, struct ry_lane *lane)
 	}
 }
 
-void ry_lanes_collect(struct ry_engine *engine, bool all)
+static void collect(struct ry_engine *engine, struct ry_lane *lane)
 {
-	for (unsigned i = 0; i < 2 * engine->lane_count; i++) {
-		struct ry_lane *lane = &engine->in_lanes[i];
-		bool has_transfers = !ry_list_empty(&lane->transfers);
-		if (!all && !has_transfers && (lane->outgoing || !engine->slots.count))
-			continue;
-		if (!lane->worker)
-			ry_lane_drive(lane);
-		if (!lane->outgoing)
-			ry_lanes_collect_arrivals(engine, lane);
-		if (has_transfers)
-			collect_transfers(engine, lane);
-	}
+	if (!lane->worker)
+		ry_lane_drive(lane);
+	if (!lane->outgoing)
+		ry_lanes_collect_arrivals(engine, lane);
+	if (!ry_list_empty(&lane->transfers))
+		collect_transfers(engine, lane);
+}
+
+/* Beside lanes that have workers, the peers may never use the one that NCCL's thread drives. Without
+ * immediates nothing shows whether they do. */
+static bool lies_idle(const struct ry_engine *engine, const struct ry_lane *lane)
+{
+	return engine->crew.workers && !lane->worker && engine->plan.immediate &&
+	       engine->clock - lane->used_at > IDLE_AFTER;
+}
+
+static bool expects_writes(const struct ry_engine *engine, const struct ry_lane *lane,
+			   enum ry_lane_choice choice)
+{
+	return engine->slots.count && !lane->outgoing &&
+	       (choice != RY_LANES_LIKELY || !lies_idle(engine, lane));
+}
+
+RY_APART RY_FLAT void ry_lanes_collect(struct ry_engine *engine, enum ry_lane_choice choice)
+{
+	struct ry_lane *end = engine->out_lanes + engine->lane_count;
+	for (struct ry_lane *lane = engine->in_lanes; lane < end; lane++)
+		if (!ry_list_empty(&lane->transfers) || expects_writes(engine, lane, choice) ||
+		    choice == RY_LANES_ALL)
+			collect(engine, lane);
 }

@@ -82,7 +82,7 @@ static void retire(struct ry_peer *peer, struct ry_packet *packet)
 	}
 }
 
-static bool post_copy(struct ry_peer *peer, struct ry_path *path, const struct ry_header *original,
+RY_RARE static bool post_copy(struct ry_peer *peer, struct ry_path *path, const struct ry_header *original,
 		      uint8_t flags)
 {
 	struct ry_packet *copy =
@@ -126,7 +126,7 @@ static void note_posted(struct ry_peer *peer)
 	peer->post_again_at = 0;
 }
 
-static bool post_ack(struct ry_peer *peer)
+RY_APART static bool post_ack(struct ry_peer *peer)
 {
 	if (!post_bare_header(peer, peer->paths.control, 0))
 		return false;
@@ -135,7 +135,7 @@ static bool post_ack(struct ry_peer *peer)
 }
 
 /* The peer probes again if this fails. */
-static void post_echoes(struct ry_peer *peer)
+RY_RARE static void post_echoes(struct ry_peer *peer)
 {
 	RY_EACH_BIT (pair, peer->paths.owed_echoes) {
 		struct ry_path *path = ry_path_of(&peer->paths, pair);
@@ -166,7 +166,7 @@ static bool post_unsent(struct ry_peer *peer)
 	return true;
 }
 
-static bool continue_resending(struct ry_peer *peer)
+RY_RARE static bool continue_resending(struct ry_peer *peer)
 {
 	struct ry_path *path = peer->paths.control;
 	RY_LIST_EACH (packet, &peer->unacked, struct ry_packet, link) {
@@ -201,7 +201,7 @@ static void settle_debts(struct ry_peer *peer)
 }
 
 /* Returns whether to try again at the very next poll. */
-static bool note_refusal(struct ry_peer *peer)
+RY_RARE static bool note_refusal(struct ry_peer *peer)
 {
 	uint64_t clock = peer->engine->clock;
 	if (!peer->refusals++)
@@ -215,7 +215,7 @@ static bool note_refusal(struct ry_peer *peer)
 	return false;
 }
 
-void ry_outbox_flush_peers(struct ry_engine *engine)
+RY_APART RY_FLAT void ry_outbox_flush_peers(struct ry_engine *engine)
 {
 	if (engine->left)
 		return;
@@ -238,7 +238,7 @@ void ry_outbox_on_ack(struct ry_peer *peer, uint32_t ack)
 	peer->heard = peer->acked = peer->greeted = true;
 	for (; freed; freed--) {
 		struct ry_packet *packet = RY_OWNER(peer->unacked.next, struct ry_packet, link);
-		ry_list_remove(&packet->link);
+		ry_list_unlink(&packet->link);
 		retire(peer, packet);
 	}
 	/* Keeps the marks within reach of a comparison that wraps. */

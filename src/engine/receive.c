@@ -93,6 +93,19 @@ static void finish_eager(struct ry_receive_comm *receiver, struct ry_buffer *buf
 	ry_buffer_finish(buffer);
 }
 
+/* With a buffer, that is on the GPU. */
+static void park(struct ry_receive_comm *receiver, struct ry_buffer *buffer,
+		 const struct ry_record *record, struct ry_message message, const uint8_t *payload)
+{
+	struct ry_parked *parked = ry_park(receiver, &message, payload);
+	if (!parked)
+		ry_comm_reject(&receiver->comm, record);
+	else if (buffer)
+		ry_fetch_eager(buffer, parked);
+	else
+		ry_list_append(&receiver->parked, &parked->match.link);
+}
+
 static void on_message(struct ry_receive_comm *receiver, const struct ry_record *record,
 		       const struct ry_message *message, const uint8_t *payload)
 {
@@ -106,17 +119,10 @@ static void on_message(struct ry_receive_comm *receiver, const struct ry_record 
 		finish_eager(receiver, buffer);
 		return;
 	}
-	if (buffer && !payload) {
+	if (buffer && !payload)
 		ry_grants_answer(buffer, message);
-	} else {
-		struct ry_parked *parked = ry_park(receiver, message, payload);
-		if (!parked)
-			ry_comm_reject(&receiver->comm, record);
-		else if (buffer)
-			ry_fetch_eager(buffer, parked);
-		else
-			ry_list_append(&receiver->parked, &parked->match.link);
-	}
+	else
+		park(receiver, buffer, record, *message, payload);
 	owe_credit(receiver);
 }
 
@@ -143,14 +149,9 @@ void ry_receive_on_ask(struct ry_receive_comm *receiver, const struct ry_ask *as
 	ry_grants_offer_ahead(receiver);
 }
 
-static void post_buffer(struct ry_receive_comm *receiver, struct ry_buffer *buffer)
+RY_APART RY_FLAT static void take_parked(struct ry_receive_comm *receiver, struct ry_buffer *buffer,
+				 struct ry_parked *parked)
 {
-	struct ry_tagged *early = ry_match_take(&receiver->parked, buffer->match.tag);
-	if (!early) {
-		ry_list_append(&receiver->unmatched, &buffer->match.link);
-		return;
-	}
-	struct ry_parked *parked = RY_OWNER(early, struct ry_parked, match);
 	if (match(receiver, buffer, &parked->message)) {
 		if (parked->message.chunk_size) {
 			ry_grants_answer(buffer, &parked->message);
@@ -163,6 +164,15 @@ static void post_buffer(struct ry_receive_comm *receiver, struct ry_buffer *buff
 		}
 	}
 	ry_parked_free(receiver, parked);
+}
+
+static void post_buffer(struct ry_receive_comm *receiver, struct ry_buffer *buffer)
+{
+	struct ry_tagged *early = ry_match_take(&receiver->parked, buffer->match.tag);
+	if (early)
+		take_parked(receiver, buffer, RY_OWNER(early, struct ry_parked, match));
+	else
+		ry_list_append(&receiver->unmatched, &buffer->match.link);
 }
 
 static bool needs_peer(struct ry_receive *receive)
@@ -221,6 +231,11 @@ static int check_arguments(const struct ry_comm *comm, int count, void *const *d
 	return error;
 }
 
+RY_RARE static void decline(struct ry_engine *engine)
+{
+	ry_engine_progress(engine);
+}
+
 int ry_receive(struct ry_comm *comm, int count, void *const *data, const size_t *sizes,
 	       const int *tags, void *const *regions, struct ry_request **out)
 {
@@ -231,10 +246,10 @@ int ry_receive(struct ry_comm *comm, int count, void *const *data, const size_t 
 	if (!error && comm->fault.kind)
 		error = ry_fault_report(comm);
 	else if (!error && comm->requests - ry_receiver(comm)->flushes == RY_MAX_RECEIVES)
-		ry_engine_progress(engine);
+		decline(engine);
 	else if (!error)
 		*out = post(ry_receiver(comm), count, data, sizes, tags, regions);
-	if (!engine->plan.batch)
+	if (!engine->plan.batch && !ry_comm_pipelined(comm))
 		ry_outbox_flush(engine);
 	ry_unlock(&engine->lock);
 	return error;
@@ -242,14 +257,15 @@ int ry_receive(struct ry_comm *comm, int count, void *const *data, const size_t 
 
 void ry_receive_retire(struct ry_request *request, int *sizes)
 {
-	const struct ry_receive *receive = RY_OWNER(request, struct ry_receive, request);
+	struct ry_receive *receive = RY_OWNER(request, struct ry_receive, request);
 	struct ry_receive_comm *receiver = ry_receiver(request->comm);
 	if (receive->is_flush)
 		receiver->flushes--;
 	else if (receiver->flush_notes)
 		ry_flush_note(receiver, receive);
-	for (unsigned i = 0; sizes && !receive->is_flush && i < receive->count; i++)
-		sizes[i] = (int)receive->buffers[i].size;
+	if (sizes && !receive->is_flush)
+		RY_EACH_BUFFER (buffer, receive)
+			*sizes++ = (int)buffer->size;
 	ry_pool_give(&request->comm->engine->receives, request);
 }
 
@@ -285,7 +301,7 @@ bool ry_receive_on_close(struct ry_receive_comm *receiver, bool orderly)
 {
 	struct ry_comm *comm = &receiver->comm;
 	bool can_finish = true;
-	ry_lanes_collect(comm->engine, false);
+	ry_lanes_collect(comm->engine, RY_LANES_EXPECTING);
 	RY_LIST_EACH (receive, &comm->unfinished_requests, struct ry_receive, request.link) {
 		RY_EACH_BUFFER (buffer, receive) {
 			if (!orderly || comm->fault.kind)

@@ -54,6 +54,7 @@ static void finish(struct ry_send *send)
 	}
 	ry_list_remove(&send->ready_link);
 	ry_region_let_go(&send->region);
+	ry_sender(comm)->unfinished_bytes -= send->size;
 	comm->peer->bulk_sends--;
 	ry_tally_send_ended(&comm->peer->tally, &send->tally);
 	ry_request_finish(&send->request);
@@ -127,7 +128,7 @@ static struct ry_send *send_eager(struct ry_send_comm *sender, const void *data,
 	return send;
 }
 
-static struct ry_send *send_bulk(struct ry_send_comm *sender, const void *data, uint32_t size,
+RY_APART RY_FLAT static struct ry_send *send_bulk(struct ry_send_comm *sender, const void *data, uint32_t size,
 				 int32_t tag, struct ry_region *region)
 {
 	struct ry_comm *comm = &sender->comm;
@@ -137,22 +138,25 @@ static struct ry_send *send_bulk(struct ry_send_comm *sender, const void *data, 
 		return NULL;
 	ask->tag = tag;
 	ask->size = size;
-	ask->chunk_size = ry_chunks_size_for(comm->peer, size);
+	ask->chunk_size = ry_chunks_size_for(comm->peer, size, sender->unfinished_bytes);
 	ry_outbox_vouch(comm->peer);
 	struct ry_grant *grant = take_open_grant(sender, tag);
 
 	struct ry_send *send = ry_pool_take(&comm->engine->sends);
-	*send = (struct ry_send){
-		.size = size,
-		.position = ry_history_add(&sender->history, tag, grant),
-		.chunk_size = ask->chunk_size,
-		.data = data,
-		.region = size ? ry_region_use(region) : NULL,
-		.to_do = ry_low_bits(ry_chunk_count(size, ask->chunk_size)),
-		.notify = !size || !comm->peer->immediate,
-	};
+	send->size = size;
+	send->position = ry_history_add(&sender->history, tag, grant);
+	send->chunk_size = ask->chunk_size;
+	send->data = data;
+	send->region = size ? ry_region_use(region) : NULL;
+	send->grant = NULL;
+	send->to_do = ry_low_bits(ry_chunk_count(size, ask->chunk_size));
+	send->in_doubt = send->in_flight = send->doubted_lanes = send->doubted_epoch = 0;
+	send->retry = RY_RETRY_NONE;
+	send->notify = !size || !comm->peer->immediate;
+	send->confirmed = false;
 	ry_list_init(&send->ready_link);
 	ry_request_begin(comm, &send->request, false);
+	sender->unfinished_bytes += size;
 	comm->engine->counters.bulk_sends++;
 	ry_tally_send_began(&comm->peer->tally, &send->tally, size, tag);
 	if (grant)
@@ -187,6 +191,23 @@ static int check_arguments(const struct ry_comm *comm, const void *data, size_t 
 	return -EDOM;
 }
 
+/* NULL if the message cannot go yet, or ever. */
+RY_RARE static struct ry_send *poll_and_send(struct ry_comm *comm, const void *data, uint32_t size,
+					     int32_t tag, struct ry_region *region)
+{
+	ry_engine_progress(comm->engine);
+	return try_send(ry_sender(comm), data, size, tag, region, true);
+}
+
+RY_RARE static int decline(struct ry_comm *comm)
+{
+	comm->peer->send_declined |= !comm->fault.kind;
+	ry_peer_watch(comm->peer);
+	if (comm->peer_closed)
+		ry_comm_fail_as_closed(comm);
+	return comm->fault.kind ? ry_fault_report(comm) : 0;
+}
+
 int ry_send(struct ry_comm *comm, const void *data, size_t size, int tag, struct ry_region *region,
 	    struct ry_request **out)
 {
@@ -194,21 +215,14 @@ int ry_send(struct ry_comm *comm, const void *data, size_t size, int tag, struct
 	struct ry_send *send = NULL;
 	ry_lock(&engine->lock);
 	int error = check_arguments(comm, data, size, region);
-	for (int polls = 0; !error; polls++) {
-		send = try_send(ry_sender(comm), data, size, tag, region, polls);
-		if (send || polls)
-			break;
-		ry_engine_progress(engine);
-	}
-	if (send && !engine->plan.batch)
-		ry_outbox_flush(engine);
-	if (!send && !error) {
-		comm->peer->send_declined |= !comm->fault.kind;
-		ry_peer_watch(comm->peer);
-		if (comm->peer_closed)
-			ry_comm_fail_as_closed(comm);
-		if (comm->fault.kind)
-			error = ry_fault_report(comm);
+	if (!error) {
+		send = try_send(ry_sender(comm), data, size, tag, region, false);
+		if (!send)
+			send = poll_and_send(comm, data, size, tag, region);
+		if (!send)
+			error = decline(comm);
+		else if (!engine->plan.batch && (send->request.done || !ry_comm_pipelined(comm)))
+			ry_outbox_flush(engine);
 	}
 	ry_unlock(&engine->lock);
 	*out = send ? &send->request : NULL;

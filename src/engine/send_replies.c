@@ -68,7 +68,7 @@ static bool on_first_grant(struct ry_send_comm *sender, const struct ry_grant_re
 }
 
 /* The receiver has fenced a lane, and may have lost the news of chunks that we saw delivered. */
-static void on_renewal(struct ry_send_comm *sender, const struct ry_grant_record *record)
+RY_RARE static void on_renewal(struct ry_send_comm *sender, const struct ry_grant_record *record)
 {
 	struct ry_send *send = find_by_slot(sender, record->slot);
 	if (send) {
@@ -92,7 +92,7 @@ static void on_renewal(struct ry_send_comm *sender, const struct ry_grant_record
 	}
 }
 
-void ry_send_on_grant(struct ry_send_comm *sender, const struct ry_grant_record *record)
+RY_APART RY_FLAT void ry_send_on_grant(struct ry_send_comm *sender, const struct ry_grant_record *record)
 {
 	const struct ry_hello *hello = &sender->comm.peer->hello;
 	unsigned keys = ry_grant_key_count(record);
@@ -104,14 +104,14 @@ void ry_send_on_grant(struct ry_send_comm *sender, const struct ry_grant_record 
 		ry_comm_reject(&sender->comm, &record->record);
 }
 
-void ry_send_on_credit(struct ry_send_comm *sender, const struct ry_credit_record *record)
+RY_APART RY_FLAT void ry_send_on_credit(struct ry_send_comm *sender, const struct ry_credit_record *record)
 {
 	if (!ry_history_advance(&sender->history, record->position) ||
 	    !ry_credit_refund(&sender->spent, record->returned))
 		ry_comm_reject(&sender->comm, &record->record);
 }
 
-void ry_send_on_delivered(struct ry_send_comm *sender, const struct ry_delivered *record)
+RY_APART RY_FLAT void ry_send_on_delivered(struct ry_send_comm *sender, const struct ry_delivered *record)
 {
 	struct ry_send *send = find_by_slot(sender, record->slot);
 	if (send) {
@@ -134,7 +134,7 @@ bool ry_send_on_close(struct ry_send_comm *sender, bool orderly)
 	return can_finish;
 }
 
-static bool send_retries(struct ry_send_comm *sender)
+RY_RARE static bool send_retries(struct ry_send_comm *sender)
 {
 	struct ry_comm *comm = &sender->comm;
 	RY_LIST_EACH (send, &comm->unfinished_requests, struct ry_send, request.link) {

@@ -1,6 +1,7 @@
 #include "nccl/calls.h"
 
 #include "base/log.h"
+#include "base/speed.h"
 #include "nccl/plugin.h"
 #include "nccl/profiler.h"
 #include "nccl/tenancy.h"
@@ -82,10 +83,7 @@ ry_nccl_result ry_nccl_accept(void *listener, void **comm)
 	return ry_to_nccl(ry_accept(listener, (struct ry_comm **)comm));
 }
 
-/* Kept out of line, so that the usual calls need no stack frame for these. */
-#define RARE __attribute__((cold, noinline))
-
-RARE static ry_nccl_result isend_rarely(void *comm, void *data, size_t size, int tag, void *region,
+RY_RARE static ry_nccl_result isend_rarely(void *comm, void *data, size_t size, int tag, void *region,
 					void *profile, void **request)
 {
 	*request = NULL;
@@ -97,7 +95,7 @@ RARE static ry_nccl_result isend_rarely(void *comm, void *data, size_t size, int
 	return ry_to_nccl(error);
 }
 
-ry_nccl_result ry_nccl_isend(void *comm, void *data, size_t size, int tag, void *region,
+RY_FLAT ry_nccl_result ry_nccl_isend(void *comm, void *data, size_t size, int tag, void *region,
 			     void *profile, void **request)
 {
 	if (ry_profiled_or_null(comm))
@@ -105,7 +103,7 @@ ry_nccl_result ry_nccl_isend(void *comm, void *data, size_t size, int tag, void 
 	return ry_to_nccl(ry_send(comm, data, size, tag, region, (struct ry_request **)request));
 }
 
-RARE static ry_nccl_result irecv_rarely(void *comm, int count, void **data, size_t *sizes,
+RY_RARE static ry_nccl_result irecv_rarely(void *comm, int count, void **data, size_t *sizes,
 					int *tags, void **regions, void **profiles, void **request)
 {
 	*request = NULL;
@@ -117,7 +115,7 @@ RARE static ry_nccl_result irecv_rarely(void *comm, int count, void **data, size
 	return ry_to_nccl(error);
 }
 
-ry_nccl_result ry_nccl_irecv(void *comm, int count, void **data, size_t *sizes, int *tags,
+RY_FLAT ry_nccl_result ry_nccl_irecv(void *comm, int count, void **data, size_t *sizes, int *tags,
 			     void **regions, void **profiles, void **request)
 {
 	if (ry_profiled_or_null(comm))
@@ -126,7 +124,7 @@ ry_nccl_result ry_nccl_irecv(void *comm, int count, void **data, size_t *sizes, 
 		ry_receive(comm, count, data, sizes, tags, regions, (struct ry_request **)request));
 }
 
-RARE static ry_nccl_result test_rarely(void *request, int *done, int *sizes)
+RY_RARE static ry_nccl_result test_rarely(void *request, int *done, int *sizes)
 {
 	*done = 0;
 	if (!request)
@@ -134,7 +132,7 @@ RARE static ry_nccl_result test_rarely(void *request, int *done, int *sizes)
 	return ry_to_nccl(ry_profiler_test(request, done, sizes));
 }
 
-ry_nccl_result ry_nccl_test(void *request, int *done, int *sizes)
+RY_FLAT ry_nccl_result ry_nccl_test(void *request, int *done, int *sizes)
 {
 	if (ry_profiled_or_null(request))
 		return test_rarely(request, done, sizes);

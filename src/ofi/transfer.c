@@ -1,4 +1,5 @@
 /* The hot path: posting operations and collecting their completions. */
+#include "base/speed.h"
 #include "ofi/internal.h"
 #include "ofi/shortage.h"
 
@@ -19,7 +20,7 @@ _Static_assert(sizeof(struct posted_rma) <= sizeof(struct ry_op), "the scratch i
 /* Only software providers open descriptors on the way. */
 #define CALL(endpoint, call) ((endpoint)->software ? RY_OURS(endpoint, call) : (call))
 
-__attribute__((cold, noinline)) static int refusal(struct ry_endpoint *endpoint, ssize_t result)
+RY_RARE static int refusal(struct ry_endpoint *endpoint, ssize_t result)
 {
 	if (!endpoint->software)
 		ry_shortage_suspect(&endpoint->shortage_seen_at);
@@ -85,7 +86,7 @@ int ry_endpoint_write(struct ry_endpoint *endpoint, const struct ry_write *write
 		       CALL(endpoint, fi_writemsg(endpoint->ep, describe(op, write), flags)));
 }
 
-int ry_endpoint_read(struct ry_endpoint *endpoint, const struct ry_read *read, struct ry_op *op)
+RY_APART int ry_endpoint_read(struct ry_endpoint *endpoint, const struct ry_read *read, struct ry_op *op)
 {
 	struct ry_write reversed = { .source = read->destination,
 				     .descriptor = read->descriptor,
@@ -116,7 +117,7 @@ static bool retire(struct ry_endpoint *endpoint, uint64_t flags, void *context)
 }
 
 /* Returns how many completions it stored, or -errno. */
-static int take_error(struct ry_endpoint *endpoint, struct ry_completion *completion)
+RY_RARE static int take_error(struct ry_endpoint *endpoint, struct ry_completion *completion)
 {
 	struct ry_padded_cq_error padded = { 0 };
 	const struct fi_cq_err_entry *entry = &padded.known;
@@ -150,7 +151,7 @@ static int translate(struct ry_endpoint *endpoint, const struct fi_cq_data_entry
 }
 
 /* Apart, so that a poll that finds nothing has no registers to save. */
-__attribute__((noinline)) static int digest(struct ry_endpoint *endpoint,
+RY_APART RY_FLAT static int digest(struct ry_endpoint *endpoint,
 					    const struct fi_cq_data_entry *entries, ssize_t found,
 					    struct ry_completion *completions)
 {

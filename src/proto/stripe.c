@@ -5,6 +5,9 @@
 /* Larger chunks save nothing more, and leave a lane no chance to make up for another. */
 #define LARGEST_USEFUL_CHUNK RY_MIB
 
+/* A chunk that takes no longer than this holds up the end of a burst by about a round trip. */
+#define PROMPT (48 * RY_US)
+
 #define MEMORY (100 * RY_MS)
 #define STALE_AFTER (250 * RY_MS)
 
@@ -14,6 +17,15 @@ uint32_t ry_chunk_size(uint32_t size, unsigned routes, uint32_t smallest)
 	uint64_t chunk = ry_min(ry_divide_up(size, pieces), ry_max(LARGEST_USEFUL_CHUNK, smallest));
 	chunk = ry_max(chunk, ry_divide_up(size, RY_MAX_CHUNKS));
 	return (uint32_t)ry_round_up(ry_max(chunk, 1), RY_CHUNK_ALIGNMENT);
+}
+
+unsigned ry_routes_needed(uint32_t size, unsigned routes, uint64_t bytes_ahead, unsigned speed_mbps)
+{
+	if (bytes_ahead < size || !size)
+		return routes;
+	uint64_t to_fill = ry_divide_up(routes, 1 + bytes_ahead / size);
+	uint64_t to_be_prompt = ry_divide_up(size, speed_mbps * (PROMPT / RY_US / 8) + 1);
+	return ry_min(ry_max(to_fill, to_be_prompt), routes);
 }
 
 void ry_pace_init(struct ry_pace *pace, unsigned speed_mbps)
@@ -31,9 +43,15 @@ void ry_pace_forget(struct ry_pace *pace)
 	}
 }
 
+/* Signed numbers convert in one instruction. */
+static double scale(uint64_t value, uint64_t times, uint64_t over)
+{
+	return (double)(int64_t)value * (double)(int64_t)times / (double)(int64_t)over;
+}
+
 double ry_pace_time_for(const struct ry_pace *pace, uint64_t bytes)
 {
-	return (double)bytes * (double)pace->recent_time / (double)pace->recent_bytes;
+	return scale(bytes, pace->recent_time, pace->recent_bytes);
 }
 
 void ry_pace_start(struct ry_pace *pace, uint64_t bytes, uint64_t now)
@@ -64,9 +82,8 @@ void ry_pace_finish(struct ry_pace *pace, uint64_t bytes, bool delivered, uint64
 double ry_pace_forecast(const struct ry_pace *pace, uint64_t bytes, uint64_t now)
 {
 	uint64_t since = now - pace->counted_until;
+	if (pace->backlog)
+		return scale(pace->backlog + bytes, pace->recent_time + since, pace->recent_bytes);
 	/* A path that is never used could never show that it has recovered. */
-	if (!pace->backlog && since > STALE_AFTER)
-		return 0;
-	uint64_t time = pace->recent_time + (pace->backlog ? since : 0);
-	return (double)(pace->backlog + bytes) * (double)time / (double)pace->recent_bytes;
+	return since > STALE_AFTER ? 0 : ry_pace_time_for(pace, bytes);
 }

@@ -1,6 +1,6 @@
 #include "proto/wire.h"
 
-#include "proto/stripe.h"
+#include "base/speed.h"
 
 #include <string.h>
 
@@ -34,7 +34,7 @@ static const uint32_t shortest[RY_RECORD_TYPES] = {
 	[RY_RECORD_RETRY] = sizeof(struct ry_retry),
 };
 
-static bool hello_in_range(const struct ry_hello *hello)
+RY_RARE static bool hello_in_range(const struct ry_hello *hello)
 {
 	return hello->rails >= 1 && hello->rails <= RY_MAX_RAILS && hello->lanes_per_rail >= 1 &&
 	       hello->rails * hello->lanes_per_rail <= RY_MAX_LANES &&
@@ -59,7 +59,7 @@ static bool ask_in_range(const struct ry_ask *ask)
 {
 	return ask->size <= RY_MAX_MESSAGE && ask->chunk_size &&
 	       ask->chunk_size % RY_CHUNK_ALIGNMENT == 0 &&
-	       ry_chunk_count(ask->size, ask->chunk_size) <= RY_MAX_CHUNKS;
+	       ask->size <= (uint64_t)ask->chunk_size * RY_MAX_CHUNKS;
 }
 
 static bool grant_in_range(const struct ry_grant_record *grant)
@@ -72,6 +72,11 @@ static bool grant_in_range(const struct ry_grant_record *grant)
 static bool record_in_range(const struct ry_record *record)
 {
 	const void *body = record;
+	if (record->type == RY_RECORD_EAGER)
+		return record->length >= shortest[RY_RECORD_EAGER];
+	if (!record->type || record->type >= RY_RECORD_TYPES ||
+	    record->length < shortest[record->type])
+		return false;
 	switch (record->type) {
 	case RY_RECORD_HELLO:
 		return hello_in_range(body);
@@ -95,13 +100,11 @@ bool ry_packet_well_formed(const void *packet, size_t length)
 	    header->length != length || length != ry_padded(length) ||
 	    header->from_rail >= ry_shape_rails(header->shape))
 		return false;
-	for (size_t at = sizeof(*header); at < length;) {
-		const struct ry_record *record = (const void *)((const char *)packet + at);
-		if (length - at < sizeof(*record) || record->length > length - at ||
-		    !record->type || record->type >= RY_RECORD_TYPES ||
-		    record->length < shortest[record->type] || !record_in_range(record))
+	for (size_t left = length - sizeof(*header); left;) {
+		const struct ry_record *record = (const void *)((const char *)packet + length - left);
+		if (left < sizeof(*record) || record->length > left || !record_in_range(record))
 			return false;
-		at += ry_padded(record->length);
+		left -= ry_padded(record->length);
 	}
 	return true;
 }

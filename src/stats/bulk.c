@@ -1,5 +1,6 @@
 #include "stats/bulk.h"
 
+#include "base/speed.h"
 #include "base/system.h"
 
 /* Returns the time since `began`. */
@@ -14,13 +15,13 @@ static uint64_t add_sample(struct ry_tally *tally, struct ry_histogram *histogra
 	return time;
 }
 
-void ry_sample_send_began(struct ry_tally *tally, struct ry_send_tally *send)
+RY_APART void ry_sample_send_began(struct ry_tally *tally, struct ry_send_tally *send)
 {
 	send->weight = (uint8_t)ry_sampler_take(&tally->ledger->sends);
 	send->began = ry_ledger_clock(tally->ledger);
 }
 
-void ry_sample_send_ended(struct ry_tally *tally, const struct ry_send_tally *send)
+RY_APART void ry_sample_send_ended(struct ry_tally *tally, const struct ry_send_tally *send)
 {
 	uint64_t time = add_sample(tally, &tally->account->completion, send->began, send->weight);
 	ry_tally_note(tally, (struct ry_event){ .kind = RY_EVENT_SEND,
@@ -29,7 +30,7 @@ void ry_sample_send_ended(struct ry_tally *tally, const struct ry_send_tally *se
 						.detail = send->tag });
 }
 
-void ry_sample_chunk_ended(struct ry_tally *tally, const struct ry_send_tally *send, unsigned rail,
+RY_APART void ry_sample_chunk_ended(struct ry_tally *tally, const struct ry_send_tally *send, unsigned rail,
 			   uint32_t length, bool delivered, uint64_t began)
 {
 	uint64_t time = add_sample(tally, &tally->ledger->page->rails[rail].completion, began,
@@ -50,7 +51,7 @@ static struct ry_traffic *traffic_of_untold_rail(const struct ry_tally *tally)
 	return &tally->account->shares[RY_UNKNOWN_RAIL].received;
 }
 
-__attribute__((noinline)) static void sample_receive(struct ry_tally *tally, uint32_t size,
+RY_APART static void sample_receive(struct ry_tally *tally, uint32_t size,
 						     int32_t tag)
 {
 	ry_sampler_take(&tally->ledger->receives);

@@ -1,4 +1,4 @@
-/* A libfabric provider with four RDMA NICs, on which every operation is over as soon as it is
+/* A libfabric provider with eight RDMA NICs, on which every operation is over as soon as it is
  * posted. It joins endpoints of this process only, and serves one thread.
  * Its data path calls no library, so that all instructions outside this program are the plugin's.
  */
@@ -15,7 +15,8 @@
 #include <string.h>
 
 #define EXPORTED __attribute__((visibility("default")))
-#define NICS 4
+#define NICS 8
+#define FAST_NICS 4 /* the first, of 100 Gbit/s; the rest have 10 */
 #define QUEUE 1024
 /* The plugin's self-test looks at what it wrote; nobody looks at more. */
 #define MOST_BYTES_MOVED 4096
@@ -246,6 +247,32 @@ EXPORTED int fi_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric, 
 	return 0;
 }
 
+static int control_nic(struct fid *fid, int command, void *copy)
+{
+	if (command != FI_DUP)
+		return -FI_ENOSYS;
+	*(struct fid **)copy = fid;
+	return 0;
+}
+
+static int close_nic(struct fid *fid)
+{
+	(void)fid;
+	return 0;
+}
+
+/* These last for ever, so all copies of an offer share them. */
+static struct fid_nic *describe_nic(int nic)
+{
+	static struct fi_ops operations = { .size = sizeof(operations),
+					    .close = close_nic,
+					    .control = control_nic };
+	static struct fi_link_attr links[] = { { .speed = 10000000000 }, { .speed = 100000000000 } };
+	static struct fid_nic nics[NICS];
+	nics[nic] = (struct fid_nic){ .fid.ops = &operations, .link_attr = &links[nic < FAST_NICS] };
+	return &nics[nic];
+}
+
 /* As verbs, it wants local registrations and picks the keys, which is the dearer case. */
 static struct fi_info *make_offer(int nic)
 {
@@ -261,6 +288,7 @@ static struct fi_info *make_offer(int nic)
 	offer->ep_attr->max_msg_size = 1 << 30;
 	offer->tx_attr->inject_size = 192;
 	offer->rx_attr->size = QUEUE / 2;
+	offer->nic = describe_nic(nic);
 	return offer;
 }
 

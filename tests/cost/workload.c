@@ -61,18 +61,18 @@ static void register_end(struct end *end)
 			 &end->region));
 }
 
-static struct link join(int rails)
+static struct link join(int rails, int first)
 {
 	struct link link = { 0 };
 	char handle[128];
 	void *listener;
-	int device = 0, devices;
+	int device = first, devices;
 	open_end(&link.sender);
 	open_end(&link.receiver);
 	MUST(net->devices(&devices));
+	struct ry_nccl_members_v12 members = { rails, { first, first + 1, first + 2, first + 3 } };
 	if (rails > 1)
-		MUST(ry_net_fuse(&plugin, &(struct ry_nccl_members_v12){ rails, { 0, 1, 2, 3 } },
-				 &device));
+		MUST(ry_net_fuse(&plugin, &members, &device));
 	MUST(ry_net_listen(&plugin, link.receiver.context, device, handle, &listener));
 	for (int polls = 0; !link.sender.comm || !link.receiver.comm; polls++) {
 		if (polls == MOST_POLLS)
@@ -164,13 +164,14 @@ int main(int argc, char **argv)
 	char error[RY_NET_ERROR_BYTES] = "naming one library";
 	if (argc != 2 || ry_net_load(&plugin, argv[1], RY_NET_ABI_NEWEST, error))
 		fail(error);
-	struct link one = join(1), four = join(4);
+	struct link one = join(1, 0), four = join(4, 0), four_slow = join(4, 4);
 	CALLGRIND_START_INSTRUMENTATION;
 	count_messages(DUMP("eager", REPEATS), &one, SMALL, NCCL_DEPTH);
 	count_messages(DUMP("eager-alone", REPEATS), &one, SMALL, 1);
 	count_empty_tests(DUMP("empty-test", REPEATS), &one);
 	count_messages(DUMP("bulk", REPEATS), &four, LARGE, NCCL_DEPTH);
 	count_messages(DUMP("bulk-alone", REPEATS), &four, LARGE, 1);
+	count_messages(DUMP("bulk-slow", REPEATS), &four_slow, LARGE, NCCL_DEPTH);
 	/* An orderly end would linger for peers that nobody polls. */
 	_Exit(EXIT_SUCCESS);
 }
