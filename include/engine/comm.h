@@ -58,27 +58,28 @@ void ry_comm_settle(struct ry_comm *comm);
 /* Gives all the comm's requests back to their pool. */
 void ry_comm_free_requests(struct ry_comm *comm, struct ry_pool *pool);
 
-/* Earlier requests keep the network busy, so the newest one's ask or grants can wait for the test
- * that must follow, and share their packet with others. */
+/* The newest request has others ahead of it. Its records can then wait for the test that must
+ * follow, and share their packet with those of further requests. */
 static inline bool ry_comm_pipelined(const struct ry_comm *comm)
 {
-	return comm->unfinished > 1;
+	return comm->requests > 1;
 }
 
 static inline void ry_request_begin(struct ry_comm *comm, struct ry_request *request, bool done)
 {
+	struct ry_peer *peer = comm->peer;
+	if (!done) {
+		request->since = comm->engine->clock;
+		comm->unfinished++;
+		peer->pending++;
+		ry_peer_watch(peer);
+	}
 	request->comm = comm;
 	request->done = done;
 	request->batched = false;
 	comm->requests++;
 	ry_list_append(done ? &comm->finished_requests : &comm->unfinished_requests,
 		       &request->link);
-	if (!done) {
-		request->since = comm->engine->clock;
-		comm->unfinished++;
-		comm->peer->pending++;
-		ry_peer_watch(comm->peer);
-	}
 }
 
 /* Never on a comm that has failed. */

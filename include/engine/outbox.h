@@ -20,7 +20,7 @@ static inline void *ry_outbox_add(struct ry_peer *peer, enum ry_record_type type
 {
 	size_t padded = ry_padded(length);
 	struct ry_packet *packet = peer->open;
-	if (!packet || packet->header.length + padded > peer->max_packet) {
+	if (!packet || RY_UNLIKELY(packet->header.length + padded > peer->max_packet)) {
 		packet = ry_outbox_open(peer);
 		if (!packet)
 			return NULL;

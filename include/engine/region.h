@@ -46,9 +46,9 @@ RY_RARE void ry_region_complain(const struct ry_comm *comm, const struct ry_regi
 static inline int ry_region_check(const struct ry_comm *comm, const struct ry_region *region,
 				  const void *data, size_t size)
 {
-	if (!size)
+	if (RY_UNLIKELY(!size))
 		return 0;
-	if (ry_region_serves(region, comm)) {
+	if (RY_LIKELY(ry_region_serves(region, comm))) {
 		size_t offset = (uintptr_t)data - (uintptr_t)region->memory.start;
 		if (offset < region->memory.length && size <= region->memory.length - offset)
 			return 0;

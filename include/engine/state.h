@@ -42,7 +42,8 @@ struct ry_engine {
 	uint8_t polls;
 	uint8_t mute_rails; /* A read from self has failed there, and no probe has come since. */
 	uint8_t unpaired_rails; /* reported as reaching nothing */
-	unsigned further_rails; /* beyond the first */
+	int plain_polls; /* This many more may look at that rail alone: */
+	struct ry_rail *plain_rail;
 	unsigned transfers_out;
 	struct ry_list peers_to_flush;
 	struct ry_rail rails[RY_MAX_RAILS];
@@ -86,6 +87,17 @@ static inline void ry_engine_use_rail(struct ry_engine *engine, unsigned rail)
 {
 	engine->channel_rails |= 1U << rail;
 	engine->recent_channel_rails |= 1U << rail;
+}
+
+static inline bool ry_engine_lanes_busy(const struct ry_engine *engine)
+{
+	return engine->transfers_out || engine->slots.count;
+}
+
+/* Call on giving a lane a transfer, or a peer a grant. */
+static inline void ry_engine_watch_lanes(struct ry_engine *engine)
+{
+	engine->plain_polls = 0;
 }
 
 /* Sends what is due, polls every queue that may have something, and sends what that made due.

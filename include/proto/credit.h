@@ -28,8 +28,9 @@ static inline bool ry_credit_allows(const struct ry_credit *spent, int32_t tag, 
 
 static inline void ry_credit_add(struct ry_credit *account, int32_t tag, uint32_t size)
 {
-	account->by_class[(uint32_t)tag % RY_TAG_CLASSES] += ry_credit_cost(size);
-	account->total += ry_credit_cost(size);
+	unsigned cost = ry_credit_cost(size);
+	account->by_class[(uint32_t)tag % RY_TAG_CLASSES] += cost;
+	account->total += cost;
 }
 
 /* False if more comes back than was spent. */

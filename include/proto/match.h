@@ -19,9 +19,10 @@ struct ry_tagged {
 /* Removes and returns the oldest with this tag, or NULL. */
 static inline struct ry_tagged *ry_match_take(struct ry_list *queue, int32_t tag)
 {
-	RY_LIST_EACH (entry, queue, struct ry_tagged, link) {
+	for (struct ry_list *link = queue->next; link != queue; link = link->next) {
+		struct ry_tagged *entry = RY_OWNER(link, struct ry_tagged, link);
 		if (entry->tag == tag) {
-			ry_list_unlink(&entry->link);
+			ry_list_unlink(link);
 			return entry;
 		}
 	}

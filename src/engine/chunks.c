@@ -188,6 +188,7 @@ static bool start_next_chunk(struct ry_peer *peer, struct ry_send *send, uint64_
 		route->path->moved_at = peer->engine->clock;
 	lane->backlog += length;
 	peer->engine->transfers_out++;
+	ry_engine_watch_lanes(peer->engine);
 	ry_pace_start(&route->path->pace, length, now);
 	ry_lane_submit(lane, &chunk->transfer);
 	return true;

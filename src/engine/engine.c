@@ -20,6 +20,7 @@
 #define STAY_ALERT (50 * RY_MS)
 #define POLLS_PER_VISIT 64
 #define POLLS_PER_SWEEP 16
+#define PLAIN_POLLS 63
 
 #define LINGER_FOR_DATA (2 * RY_SECOND)
 #define LINGER_FOR_GOODBYE (50 * RY_MS)
@@ -66,7 +67,6 @@ static int start(struct ry_engine *engine, const struct ry_engine_config *config
 	ry_plan_make(config, &engine->plan);
 	engine->token = ry_random();
 	engine->shape = config->rail_count | (config->has_standby ? RY_SHAPE_STANDBY : 0);
-	engine->further_rails = config->rail_count - 1;
 	engine->clock = engine->ticked_at = ry_now();
 	ry_list_init(&engine->peers_to_flush);
 	ry_list_init(&engine->peers);
@@ -130,16 +130,33 @@ void ry_engine_close(struct ry_engine *engine)
 	free(engine);
 }
 
+/* While one rail carries the channel and the lanes have no work, polls need look nowhere else. */
+static void plan_polls(struct ry_engine *engine)
+{
+	unsigned rails = engine->channel_rails;
+	engine->plain_rail = NULL;
+	engine->plain_polls = 0;
+	if (ry_engine_lanes_busy(engine) || !rails || rails & (rails - 1))
+		return;
+	engine->plain_rail = &engine->rails[__builtin_ctz(rails)];
+	engine->plain_polls = PLAIN_POLLS;
+}
+
 RY_APART RY_FLAT static void poll_queues(struct ry_engine *engine, bool all_lanes)
 {
-	bool sweep = all_lanes || ++engine->polls % POLLS_PER_SWEEP == 0;
+	bool sweep = all_lanes || ++engine->polls % POLLS_PER_SWEEP == 0 ||
+		     (engine->plain_rail && !ry_engine_lanes_busy(engine));
 	RY_EACH_BIT (rail, sweep || !engine->channel_rails ? ry_low_bits(engine->config.rail_count)
-							   : engine->channel_rails)
-		ry_inbox_poll(engine, rail);
+							   : engine->channel_rails) {
+		ry_inbox_poll(engine, &engine->rails[rail]);
+		if (sweep)
+			ry_inbox_top_up(engine, &engine->rails[rail]);
+	}
 	if (all_lanes)
 		ry_lanes_collect(engine, RY_LANES_ALL);
-	else if (engine->transfers_out || engine->slots.count)
+	else if (ry_engine_lanes_busy(engine))
 		ry_lanes_collect(engine, sweep ? RY_LANES_EXPECTING : RY_LANES_LIKELY);
+	plan_polls(engine);
 }
 
 /* Returns whether the next tick should come soon. */
@@ -178,9 +195,9 @@ bool ry_engine_progress(struct ry_engine *engine)
 	atomic_store_explicit(&engine->polled, true, memory_order_relaxed);
 	if (atomic_load_explicit(&engine->tick_due, memory_order_relaxed))
 		poll_and_tick(engine);
-	else if (engine->transfers_out | engine->slots.count | engine->further_rails)
+	else if (--engine->plain_polls < 0)
 		poll_queues(engine, false);
-	else if (!ry_inbox_poll(engine, 0))
+	else if (!ry_inbox_poll(engine, engine->plain_rail))
 		return false;
 	ry_outbox_flush(engine);
 	return true;

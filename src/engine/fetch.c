@@ -204,6 +204,7 @@ static void start(struct ry_engine *engine, struct ry_fetch *fetch)
 	fetch->failed = false;
 	ry_list_remove(&fetch->transfer.link);
 	engine->transfers_out++;
+	ry_engine_watch_lanes(engine);
 	ry_lane_submit(lane, &fetch->transfer);
 }
 

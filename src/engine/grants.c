@@ -177,6 +177,7 @@ static bool send_grant(struct ry_receive_comm *receiver, struct ry_buffer *buffe
 	if (!buffer->slot) {
 		buffer->slot = ry_table_add(&engine->slots, buffer);
 		buffer->arrived = 0;
+		ry_engine_watch_lanes(engine);
 	}
 	if (grant->record.kind == RY_GRANT_AHEAD)
 		buffer->position = receiver->told_read = receiver->read;

@@ -52,7 +52,7 @@ static void dispatch_to_comm(struct ry_peer *peer, const struct ry_record *recor
 	struct ry_comm *comm = ry_table_find(&peer->engine->comms, record->comm);
 	if (RY_UNLIKELY(!comm || comm->peer != peer || comm->peer_closed))
 		return; /* It crossed a close on the way. */
-	if (record->type > RY_RECORD_CLOSE) {
+	if (RY_LIKELY(record->type > RY_RECORD_CLOSE)) {
 		if (comm->fault.kind)
 			return;
 		if (comm->sends)
@@ -87,7 +87,7 @@ static void dispatch(struct ry_peer *peer, const struct ry_record *record)
 {
 	if (record->type <= RY_RECORD_CONNECT)
 		dispatch_to_peer(peer, record);
-	else if (peer->introduced && !peer->departed)
+	else if (RY_LIKELY(peer->introduced && !peer->departed))
 		dispatch_to_comm(peer, record);
 }
 
@@ -171,7 +171,7 @@ static void take_signals(struct ry_peer *peer, struct ry_path *path, uint8_t fla
 	ry_outbox_flush_soon(peer);
 }
 
-RY_RARE static void learn_of_path(struct ry_peer *peer, unsigned rail, const struct ry_header *header)
+RY_APART static void learn_of_path(struct ry_peer *peer, unsigned rail, const struct ry_header *header)
 {
 	struct ry_path *path = ry_path_of(&peer->paths, ry_pair(rail, header->from_rail));
 	if (!peer->paths.up || peer->departed)
@@ -244,11 +244,17 @@ RY_APART RY_FLAT int ry_inbox_refill(struct ry_engine *engine, unsigned rail_ind
 	return 0;
 }
 
-RY_APART RY_FLAT static void take_completions(struct ry_engine *engine, unsigned rail,
+void ry_inbox_top_up(struct ry_engine *engine, const struct ry_rail *rail)
+{
+	if (rail->posted_receives < engine->plan.receives_low)
+		(void)ry_inbox_refill(engine, rail - engine->rails);
+}
+
+RY_APART RY_FLAT static void take_completions(struct ry_engine *engine, struct ry_rail *rail,
 					      const struct ry_completion *completions, int count)
 {
 	engine->stirred |= count == RY_POLL_MAX;
-	for (const struct ry_completion *next = completions; next < completions + count; next++) {
+	for (const struct ry_completion *next = completions; count--; next++) {
 		if (!next->op)
 			continue;
 		struct ry_packet *packet = RY_OWNER(next->op, struct ry_packet, op);
@@ -257,21 +263,20 @@ RY_APART RY_FLAT static void take_completions(struct ry_engine *engine, unsigned
 			ry_outbox_on_sent(engine, packet);
 			continue;
 		}
-		engine->rails[rail].posted_receives--;
-		if (!take_in(engine, rail, packet, next->error ? 0 : next->value))
+		rail->posted_receives--;
+		if (!take_in(engine, rail - engine->rails, packet, next->error ? 0 : next->value))
 			ry_packet_free_received(engine, packet);
 	}
+	ry_inbox_top_up(engine, rail);
 }
 
-bool ry_inbox_poll(struct ry_engine *engine, unsigned rail_index)
+bool ry_inbox_poll(struct ry_engine *engine, struct ry_rail *rail)
 {
-	struct ry_rail *rail = &engine->rails[rail_index];
 	struct ry_completion completions[RY_POLL_MAX];
 	/* A queue that is broken for good silences the path, and the deadlines report that. */
 	int count = ry_endpoint_poll(rail->control, completions);
-	if (count > 0)
-		take_completions(engine, rail_index, completions, count);
-	if (rail->posted_receives < engine->plan.receives_low)
-		(void)ry_inbox_refill(engine, rail_index);
-	return count > 0;
+	if (count <= 0)
+		return false;
+	take_completions(engine, rail, completions, count);
+	return true;
 }

@@ -14,7 +14,7 @@
 #define ECHO_TRIES 16
 #define STUCK_AFTER (200 * RY_MS)
 
-struct ry_packet *ry_outbox_open(struct ry_peer *peer)
+RY_APART RY_FLAT struct ry_packet *ry_outbox_open(struct ry_peer *peer)
 {
 	bool window_open = !peer->departed && ry_channel_has_room(&peer->channel);
 	struct ry_packet *packet = window_open ? ry_packet_for_peer(peer) : NULL;
@@ -36,13 +36,14 @@ struct ry_packet *ry_outbox_open(struct ry_peer *peer)
 static void stamp(const struct ry_peer *peer, const struct ry_path *path, struct ry_header *header,
 		  uint8_t flags)
 {
+	const struct ry_engine *engine = peer->engine;
 	header->version = RY_WIRE_VERSION;
 	header->flags = flags;
 	header->from_rail = path->rail;
-	header->shape = peer->engine->shape;
+	header->shape = engine->shape;
 	header->ack = peer->channel.expected;
 	header->to = peer->by_token.key;
-	header->from = peer->engine->token;
+	header->from = engine->token;
 }
 
 /* The answer to a goodbye needs a completion, or we might close before it has left. */

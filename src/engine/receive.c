@@ -114,7 +114,7 @@ static void on_message(struct ry_receive_comm *receiver, const struct ry_record 
 	if (buffer && !match(receiver, buffer, message))
 		return;
 	if (buffer && payload && cpu_can_fill(buffer)) {
-		if (message->size)
+		if (RY_LIKELY(message->size))
 			memcpy(buffer->data, payload, message->size);
 		finish_eager(receiver, buffer);
 		return;
@@ -194,11 +194,12 @@ static struct ry_request *post(struct ry_receive_comm *receiver, int count, void
 	ry_request_begin(comm, &receive->request, false);
 	for (int i = 0; i < count; i++) {
 		struct ry_buffer *buffer = &receive->buffers[i];
+		size_t size = sizes[i];
 		buffer->match.tag = tags[i];
 		buffer->receive = receive;
 		buffer->data = data[i];
-		buffer->region = sizes[i] ? ry_region_use(regions[i]) : NULL;
-		buffer->capacity = ry_min(sizes[i], RY_MAX_MESSAGE);
+		buffer->region = RY_LIKELY(size) ? ry_region_use(regions[i]) : NULL;
+		buffer->capacity = ry_min(size, RY_MAX_MESSAGE);
 		buffer->slot = 0;
 		buffer->state = RY_BUFFER_UNMATCHED;
 		buffer->retry_asked = false;
@@ -206,7 +207,7 @@ static struct ry_request *post(struct ry_receive_comm *receiver, int count, void
 		if (!comm->fault.kind)
 			post_buffer(receiver, buffer);
 	}
-	if (comm->peer_closed && needs_peer(receive))
+	if (RY_UNLIKELY(comm->peer_closed) && needs_peer(receive))
 		ry_comm_fail_as_closed(comm);
 	else if (receiver->carrying_bulk)
 		ry_grants_offer_ahead(receiver);
@@ -231,41 +232,61 @@ static int check_arguments(const struct ry_comm *comm, int count, void *const *d
 	return error;
 }
 
-RY_RARE static void decline(struct ry_engine *engine)
+RY_RARE static int decline(struct ry_comm *comm)
 {
-	ry_engine_progress(engine);
+	if (comm->fault.kind)
+		return ry_fault_report(comm);
+	ry_engine_progress(comm->engine);
+	return 0;
 }
 
-int ry_receive(struct ry_comm *comm, int count, void *const *data, const size_t *sizes,
-	       const int *tags, void *const *regions, struct ry_request **out)
+static int receive_group(struct ry_comm *comm, int count, void *const *data, const size_t *sizes,
+			 const int *tags, void *const *regions, struct ry_request **out)
 {
 	struct ry_engine *engine = comm->engine;
 	*out = NULL;
 	ry_lock(&engine->lock);
 	int error = check_arguments(comm, count, data, sizes, regions);
-	if (!error && comm->fault.kind)
-		error = ry_fault_report(comm);
-	else if (!error && comm->requests - ry_receiver(comm)->flushes == RY_MAX_RECEIVES)
-		decline(engine);
-	else if (!error)
+	if (!error && (comm->fault.kind ||
+		       comm->requests - ry_receiver(comm)->flushes == RY_MAX_RECEIVES)) {
+		error = decline(comm);
+	} else if (!error) {
 		*out = post(ry_receiver(comm), count, data, sizes, tags, regions);
-	if (!engine->plan.batch && !ry_comm_pipelined(comm))
-		ry_outbox_flush(engine);
+		if (!ry_comm_pipelined(comm) && !engine->plan.batch)
+			ry_outbox_flush(engine);
+	}
 	ry_unlock(&engine->lock);
 	return error;
 }
 
+RY_APART RY_FLAT static int receive_several(struct ry_comm *comm, int count, void *const *data,
+					    const size_t *sizes, const int *tags,
+					    void *const *regions, struct ry_request **out)
+{
+	return receive_group(comm, count, data, sizes, tags, regions, out);
+}
+
+/* Most groups are of one, for which the compiler can drop the loops. */
+int ry_receive(struct ry_comm *comm, int count, void *const *data, const size_t *sizes,
+	       const int *tags, void *const *regions, struct ry_request **out)
+{
+	return count == 1 ? receive_group(comm, 1, data, sizes, tags, regions, out)
+			  : receive_several(comm, count, data, sizes, tags, regions, out);
+}
+
 void ry_receive_retire(struct ry_request *request, int *sizes)
 {
-	struct ry_receive *receive = RY_OWNER(request, struct ry_receive, request);
+	const struct ry_receive *receive = RY_OWNER(request, struct ry_receive, request);
 	struct ry_receive_comm *receiver = ry_receiver(request->comm);
 	if (receive->is_flush)
 		receiver->flushes--;
 	else if (receiver->flush_notes)
 		ry_flush_note(receiver, receive);
-	if (sizes && !receive->is_flush)
-		RY_EACH_BUFFER (buffer, receive)
-			*sizes++ = (int)buffer->size;
+	if (sizes && !receive->is_flush) {
+		const struct ry_buffer *buffer = receive->buffers;
+		for (unsigned left = receive->count; left; left--)
+			*sizes++ = (int)buffer++->size;
+	}
 	ry_pool_give(&request->comm->engine->receives, request);
 }
 

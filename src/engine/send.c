@@ -104,27 +104,31 @@ static struct ry_send *send_eager(struct ry_send_comm *sender, const void *data,
 				  int32_t tag)
 {
 	struct ry_comm *comm = &sender->comm;
+	struct ry_engine *engine = comm->engine;
+	struct ry_peer *peer = comm->peer;
 	struct ry_eager *eager =
-		ry_outbox_add(comm->peer, RY_RECORD_EAGER, comm->remote_id, sizeof(*eager) + size);
+		ry_outbox_add(peer, RY_RECORD_EAGER, comm->remote_id, sizeof(*eager) + size);
 	if (!eager)
 		return NULL;
 	eager->tag = tag;
-	if (size)
-		memcpy(eager->payload, data, size);
-	ry_outbox_vouch(comm->peer);
+	ry_outbox_vouch(peer);
 	ry_credit_add(&sender->spent, tag, size);
 	struct ry_grant *grant = take_open_grant(sender, tag);
 	ry_history_add(&sender->history, tag, grant);
-	if (grant)
+	if (RY_UNLIKELY(grant))
 		ry_send_drop_grant(sender, grant);
+	engine->counters.eager_sends++;
+	ry_tally_eager_sent(&peer->tally, size);
 
-	struct ry_send *send = ry_pool_take(&comm->engine->sends);
+	struct ry_send *send = ry_pool_take(&engine->sends);
 	send->size = size;
 	ry_request_begin(comm, &send->request, true);
-	send->request.batched = comm->engine->batch_grew = comm->engine->plan.batch;
-	send->request.packet = comm->peer->channel.opened - 1;
-	comm->engine->counters.eager_sends++;
-	ry_tally_eager_sent(&comm->peer->tally, size);
+	if (engine->plan.batch) {
+		send->request.batched = engine->batch_grew = true;
+		send->request.packet = peer->channel.opened - 1;
+	}
+	if (RY_LIKELY(size))
+		memcpy(eager->payload, data, size);
 	return send;
 }
 
@@ -169,11 +173,12 @@ static struct ry_send *try_send(struct ry_send_comm *sender, const void *data, u
 				int32_t tag, struct ry_region *region, bool has_polled)
 {
 	const struct ry_comm *comm = &sender->comm;
-	if (comm->fault.kind || comm->peer_closed || comm->requests == RY_MAX_SENDS ||
-	    !ry_history_has_room(&sender->history))
+	if (RY_UNLIKELY(comm->fault.kind || comm->peer_closed || comm->requests == RY_MAX_SENDS ||
+			!ry_history_has_room(&sender->history)))
 		return NULL;
-	bool small = !size || (size <= comm->peer->eager_limit && !ry_region_on_gpu(region));
-	if (small && ry_credit_allows(&sender->spent, tag, size))
+	bool small = RY_UNLIKELY(!size) ||
+		     (size <= comm->peer->eager_limit && !ry_region_on_gpu(region));
+	if (small && RY_LIKELY(ry_credit_allows(&sender->spent, tag, size)))
 		return send_eager(sender, data, size, tag);
 	return small && !has_polled ? NULL : send_bulk(sender, data, size, tag, region);
 }
@@ -221,7 +226,7 @@ int ry_send(struct ry_comm *comm, const void *data, size_t size, int tag, struct
 			send = poll_and_send(comm, data, size, tag, region);
 		if (!send)
 			error = decline(comm);
-		else if (!engine->plan.batch && (send->request.done || !ry_comm_pipelined(comm)))
+		else if (!engine->plan.batch && !ry_comm_pipelined(comm))
 			ry_outbox_flush(engine);
 	}
 	ry_unlock(&engine->lock);

@@ -135,35 +135,46 @@ RY_RARE static int take_error(struct ry_endpoint *endpoint, struct ry_completion
 }
 
 /* Goes by FI_REMOTE_WRITE, since some providers set FI_REMOTE_CQ_DATA at the writer too. */
-static int translate(struct ry_endpoint *endpoint, const struct fi_cq_data_entry *entry,
-		     struct ry_completion *completion)
+static bool translate(struct ry_endpoint *endpoint, const struct fi_cq_data_entry *entry,
+		      struct ry_completion *completion)
 {
-	if (endpoint->landing)
-		ry_landing_reclaim(endpoint->landing, entry->op_context);
-	if (entry->flags & FI_REMOTE_WRITE) {
-		*completion = (struct ry_completion){ .value = (uint32_t)entry->data };
-		return endpoint->role == RY_ROLE_IN && entry->flags & FI_REMOTE_CQ_DATA;
+	uint64_t flags = entry->flags;
+	void *context = entry->op_context;
+	completion->error = 0;
+	if (flags & FI_REMOTE_WRITE) {
+		completion->op = NULL;
+		completion->value = (uint32_t)entry->data;
+		return endpoint->role == RY_ROLE_IN && flags & FI_REMOTE_CQ_DATA;
 	}
-	*completion = (struct ry_completion){ .op = entry->op_context,
-					      .value = entry->flags & FI_RECV ? (uint32_t)entry->len
-									      : 0 };
-	return retire(endpoint, entry->flags, entry->op_context);
+	completion->op = context;
+	completion->value = flags & FI_RECV ? (uint32_t)entry->len : 0;
+	return retire(endpoint, flags, context);
 }
 
-/* Apart, so that a poll that finds nothing has no registers to save. */
-RY_APART RY_FLAT static int digest(struct ry_endpoint *endpoint,
-					    const struct fi_cq_data_entry *entries, ssize_t found,
-					    struct ry_completion *completions)
+RY_APART RY_FLAT static int translate_all(struct ry_endpoint *endpoint,
+					  const struct fi_cq_data_entry *entries, ssize_t found,
+					  struct ry_completion *completions)
 {
-	int stored = 0;
-	if (found == -FI_EAVAIL)
-		stored = take_error(endpoint, completions);
-	else if (found < 0 && found != -FI_EAGAIN && found != -FI_EINTR)
+	struct ry_completion *next = completions;
+	for (; found > 0; found--)
+		if (translate(endpoint, entries++, next))
+			next++;
+	return (int)(next - completions);
+}
+
+/* For a queue with errors, or with a landing to look after. */
+RY_APART static int digest(struct ry_endpoint *endpoint, const struct fi_cq_data_entry *entries,
+			   ssize_t found, struct ry_completion *completions)
+{
+	if (found < 0 && found != -FI_EAVAIL && found != -FI_EAGAIN && found != -FI_EINTR)
 		return ry_errno_result(found);
-	for (ssize_t i = 0; i < found; i++)
-		stored += translate(endpoint, &entries[i], &completions[stored]);
-	if (endpoint->landing)
+	int stored = found == -FI_EAVAIL ? take_error(endpoint, completions)
+					 : translate_all(endpoint, entries, found, completions);
+	if (endpoint->landing) {
+		for (ssize_t i = 0; i < found; i++)
+			ry_landing_reclaim(endpoint->landing, entries[i].op_context);
 		ry_landing_refill(endpoint);
+	}
 	return stored;
 }
 
@@ -171,7 +182,11 @@ int ry_endpoint_poll(struct ry_endpoint *endpoint, struct ry_completion completi
 {
 	struct fi_cq_data_entry entries[RY_POLL_MAX];
 	ssize_t found = CALL(endpoint, fi_cq_read(endpoint->cq, entries, RY_POLL_MAX));
-	if (found == -FI_EAGAIN && !endpoint->landing)
-		return 0;
+	if (RY_LIKELY(!endpoint->landing)) {
+		if (found == -FI_EAGAIN)
+			return 0;
+		if (found > 0)
+			return translate_all(endpoint, entries, found, completions);
+	}
 	return digest(endpoint, entries, found, completions);
 }
