@@ -10,6 +10,7 @@
 #include "engine/parking.h"
 #include "engine/report.h"
 #include "engine/send.h"
+#include "ofi/strays.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -159,6 +160,16 @@ RY_APART RY_FLAT static void poll_queues(struct ry_engine *engine, bool all_lane
 	plan_polls(engine);
 }
 
+static void count_strays(struct ry_engine *engine)
+{
+	uint64_t *dropped = &engine->counters.dropped_packets;
+	for (unsigned i = 0; i < engine->config.rail_count; i++)
+		*dropped += ry_endpoint_take_strays(engine->rails[i].control);
+	for (unsigned i = 0; i < 2 * engine->lane_count; i++)
+		if (engine->in_lanes[i].endpoint)
+			*dropped += ry_endpoint_take_strays(engine->in_lanes[i].endpoint);
+}
+
 /* Returns whether the next tick should come soon. */
 static bool tick(struct ry_engine *engine)
 {
@@ -172,6 +183,7 @@ static bool tick(struct ry_engine *engine)
 	if (engine->recent_channel_rails)
 		engine->channel_rails = engine->recent_channel_rails;
 	engine->recent_channel_rails = 0;
+	count_strays(engine);
 	ry_report_tick(engine, now);
 	ry_peers_tick(engine);
 	ry_fences_tick(engine);

@@ -5,7 +5,6 @@
 #include "base/parse.h"
 #include "base/system.h"
 #include "base/text.h"
-#include "ofi/closer.h"
 #include "ofi/describe.h"
 #include "ofi/internal.h"
 #include "ofi/offers.h"
@@ -189,7 +188,6 @@ int ry_nics_discover(struct ry_nic_list *list)
 
 void ry_nics_free(struct ry_nic_list *list)
 {
-	ry_closers_wait();
 	for (unsigned i = 0; i < list->count; i++) {
 		struct ry_nic *nic = &list->nics[i];
 		if (nic->fabric) {

@@ -1,6 +1,7 @@
 /* What the kernel would tell of a path. */
 #include "ofi/reach.h"
 
+#include "ofi/strays.h"
 #include "sim/transit.h"
 
 #include <errno.h>
@@ -96,4 +97,10 @@ bool ry_endpoint_unstick(struct ry_endpoint *endpoint, const struct ry_address *
 	SIM_REQUIRE(!endpoint->closed);
 	return sim_net.tcp && sim_parse_address(address, &name) &&
 	       sim_reset_stalls(endpoint->name, sim_rail_of(name));
+}
+
+unsigned ry_endpoint_take_strays(struct ry_endpoint *endpoint)
+{
+	SIM_REQUIRE(!endpoint->closed);
+	return 0;
 }
