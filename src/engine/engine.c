@@ -62,12 +62,36 @@ static void destroy_tables(struct ry_engine *engine)
 	ry_table_destroy(&engine->slots);
 }
 
-static int start(struct ry_engine *engine, const struct ry_engine_config *config)
+/* A NIC that opens nothing, as when its interface has lost its address, is left out of the config.
+ */
+static int open_rails(struct ry_engine *engine)
 {
-	engine->config = *config;
-	ry_plan_make(config, &engine->plan);
+	struct ry_engine_config *config = &engine->config;
+	struct ry_endpoint_options options = { .role = RY_ROLE_CONTROL,
+					       .traffic_class = config->traffic_class };
+	unsigned opened = 0;
+	int error = 0;
+	for (unsigned i = 0; i < config->rail_count; i++) {
+		error = ry_endpoint_open(config->nics[i], &options, &engine->rails[opened].control);
+		if (error == -ENOMEM || error == -EMFILE || error == -ENFILE)
+			return error;
+		if (!error)
+			config->nics[opened++] = config->nics[i];
+	}
+	if (!opened)
+		return error;
+	if (opened < config->rail_count)
+		RY_INFO("this communicator goes on with %u of its %u rails.", opened,
+			config->rail_count);
+	config->has_standby &= !error && opened > 1;
+	config->rail_count = opened;
+	return 0;
+}
+
+static int start(struct ry_engine *engine)
+{
+	const struct ry_engine_config *config = &engine->config;
 	engine->token = ry_random();
-	engine->shape = config->rail_count | (config->has_standby ? RY_SHAPE_STANDBY : 0);
 	engine->clock = engine->ticked_at = ry_now();
 	ry_list_init(&engine->peers_to_flush);
 	ry_list_init(&engine->peers);
@@ -77,11 +101,11 @@ static int start(struct ry_engine *engine, const struct ry_engine_config *config
 	ry_list_init(&engine->regions);
 	int error = make_tables(engine);
 	if (!error)
+		error = open_rails(engine);
+	ry_plan_make(config, &engine->plan);
+	engine->shape = config->rail_count | (config->has_standby ? RY_SHAPE_STANDBY : 0);
+	if (!error)
 		error = ry_report_open(engine);
-	struct ry_endpoint_options options = { .role = RY_ROLE_CONTROL,
-					       .traffic_class = config->traffic_class };
-	for (unsigned i = 0; i < config->rail_count && !error; i++)
-		error = ry_endpoint_open(config->nics[i], &options, &engine->rails[i].control);
 	if (!error)
 		error = ry_packets_open(engine);
 	for (unsigned i = 0; i < config->rail_count && !error; i++)
@@ -92,7 +116,9 @@ static int start(struct ry_engine *engine, const struct ry_engine_config *config
 int ry_engine_open(const struct ry_engine_config *config, struct ry_engine **out)
 {
 	struct ry_engine *engine = ry_allocate(sizeof(*engine));
-	int error = engine ? start(engine, config) : -ENOMEM;
+	if (engine)
+		engine->config = *config;
+	int error = engine ? start(engine) : -ENOMEM;
 	if (error) {
 		RY_WARN("cannot start on %s: %s.%s", config->nics[0]->name, strerror(-error),
 			error == -ENOMEM ? " Check ulimit -v and the job's memory limit." : "");

@@ -113,6 +113,18 @@ START_TEST(lanes_that_cannot_reopen_wait_for_their_nic_or_the_standby)
 }
 END_TEST
 
+START_TEST(an_engine_starts_without_a_nic_that_opens_nothing)
+{
+	make_world(false);
+	add_hosts(2, 2);
+	ours->config.has_standby = theirs->config.has_standby = _i / 2;
+	sim_cut(&ours->rails[_i % 2], dead_nic);
+	start_stream(ours, theirs, BULK);
+	start_stream(theirs, ours, BULK);
+	end_intact();
+}
+END_TEST
+
 START_TEST(a_nic_that_cannot_read_from_itself_gets_the_timeout)
 {
 	make_world(false);
@@ -170,6 +182,7 @@ int main(void)
 	tcase_add_loop_test(tests, a_nic_that_cannot_read_from_itself_gets_the_timeout, 0, 2);
 	tcase_add_loop_test(tests, a_receiver_that_exits_tells_a_sender_whose_completions_are_lost,
 			    0, 2);
+	tcase_add_loop_test(tests, an_engine_starts_without_a_nic_that_opens_nothing, 0, 4);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);
 }
