@@ -17,7 +17,7 @@ void ry_log_use(ry_logger logger);
 
 /* Prints one line, with control characters replaced: it may quote a peer or the environment. */
 __attribute__((cold, format(printf, 4, 5))) void ry_log(enum ry_log_level level, const char *file,
-						  int line, const char *format, ...);
+							int line, const char *format, ...);
 
 #define RY_WARN(...) ry_log(RY_LOG_WARN, __FILE__, __LINE__, __VA_ARGS__)
 #define RY_INFO(...) ry_log(RY_LOG_INFO, __FILE__, __LINE__, __VA_ARGS__)

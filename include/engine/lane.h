@@ -46,7 +46,7 @@ struct ry_lane {
 	unsigned rail;
 	uint32_t epoch;
 	uint64_t backlog;
-	uint64_t used_at; /* of its latest arrival, on the engine's clock */
+	uint64_t used_at;	  /* of its latest arrival, on the engine's clock */
 	struct ry_list transfers; /* submitted, and not yet taken back */
 	atomic_uint arrivals_taken;
 

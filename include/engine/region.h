@@ -40,7 +40,7 @@ static inline bool ry_region_serves(const struct ry_region *region, const struct
 }
 
 RY_RARE void ry_region_complain(const struct ry_comm *comm, const struct ry_region *region,
-			const void *data, size_t size);
+				const void *data, size_t size);
 
 /* 0 if the comm may move these bytes with this region; else -EDOM, after a warning. */
 static inline int ry_region_check(const struct ry_comm *comm, const struct ry_region *region,

@@ -42,7 +42,7 @@ struct ry_engine {
 	uint8_t polls;
 	uint8_t mute_rails; /* A read from self has failed there, and no probe has come since. */
 	uint8_t unpaired_rails; /* reported as reaching nothing */
-	int plain_polls; /* This many more may look at that rail alone: */
+	int plain_polls;	/* This many more may look at that rail alone: */
 	struct ry_rail *plain_rail;
 	unsigned transfers_out;
 	struct ry_list peers_to_flush;

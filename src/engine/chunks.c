@@ -66,8 +66,8 @@ uint32_t ry_chunks_size_for(struct ry_peer *peer, uint32_t size, uint64_t bytes_
 	const struct ry_nic *nic = engine->config.nics[0];
 	if (!peer->routes_per_path)
 		lay_routes(peer);
-	unsigned routes =
-		__builtin_popcountll(peer->paths.chosen | peer->paths.pairing.guessed) * width(peer);
+	unsigned routes = __builtin_popcountll(peer->paths.chosen | peer->paths.pairing.guessed) *
+			  width(peer);
 	if (!nic->traits.software)
 		routes = ry_routes_needed(size, routes, bytes_ahead, nic->speed_mbps);
 	return ry_chunk_size(size, routes, engine->plan.smallest_chunk);
@@ -114,8 +114,8 @@ static struct ry_route *idlest_route(struct ry_peer *peer, const struct ry_path 
 	return best;
 }
 
-static const struct ry_path *soonest_path(const struct ry_paths *paths, uint64_t pairs, size_t length,
-					  uint64_t now)
+static const struct ry_path *soonest_path(const struct ry_paths *paths, uint64_t pairs,
+					  size_t length, uint64_t now)
 {
 	const struct ry_path *best = NULL;
 	double soonest = INFINITY;
@@ -139,7 +139,8 @@ static struct ry_route *choose_route(struct ry_peer *peer, size_t length, uint64
 		return idlest_route(peer, peer->paths.control);
 	const struct ry_path *path;
 	for (uint64_t pairs = peer->paths.carrying;
-	     (path = soonest_path(&peer->paths, pairs, length, now)); pairs &= ~RY_BIT(path->pair)) {
+	     (path = soonest_path(&peer->paths, pairs, length, now));
+	     pairs &= ~RY_BIT(path->pair)) {
 		struct ry_route *route = idlest_route(peer, path);
 		if (route || path->pace.backlog)
 			return route;

@@ -21,7 +21,7 @@
 #define STAY_ALERT (50 * RY_MS)
 #define POLLS_PER_VISIT 64
 #define POLLS_PER_SWEEP 16
-#define PLAIN_POLLS 63
+#define PLAIN_POLLS 127
 
 #define LINGER_FOR_DATA (2 * RY_SECOND)
 #define LINGER_FOR_GOODBYE (50 * RY_MS)
@@ -163,7 +163,7 @@ static void plan_polls(struct ry_engine *engine)
 	unsigned rails = engine->channel_rails;
 	engine->plain_rail = NULL;
 	engine->plain_polls = 0;
-	if (ry_engine_lanes_busy(engine) || !rails || rails & (rails - 1))
+	if (ry_engine_lanes_busy(engine) || engine->leaving || !rails || rails & (rails - 1))
 		return;
 	engine->plain_rail = &engine->rails[__builtin_ctz(rails)];
 	engine->plain_polls = PLAIN_POLLS;
@@ -199,7 +199,7 @@ static void count_strays(struct ry_engine *engine)
 /* Returns whether the next tick should come soon. */
 static bool tick(struct ry_engine *engine)
 {
-	atomic_store_explicit(&engine->tick_due, engine->left, memory_order_relaxed);
+	atomic_store_explicit(&engine->tick_due, false, memory_order_relaxed);
 	uint64_t now = ry_now();
 	engine->clock += ry_min(now - engine->ticked_at, LONGEST_TICK);
 	engine->ticked_at = now;
@@ -221,8 +221,6 @@ static bool tick(struct ry_engine *engine)
 
 RY_RARE static void poll_and_tick(struct ry_engine *engine)
 {
-	if (engine->left)
-		return;
 	poll_queues(engine, true);
 	tick(engine);
 }
@@ -230,13 +228,19 @@ RY_RARE static void poll_and_tick(struct ry_engine *engine)
 bool ry_engine_progress(struct ry_engine *engine)
 {
 	ry_outbox_flush(engine);
+	if (--engine->plain_polls >= 0) {
+		if (!ry_inbox_poll(engine, engine->plain_rail))
+			return false;
+	} else if (engine->left) {
+		engine->plain_polls = 0;
+		return false;
+	} else {
+		poll_queues(engine, false);
+	}
+	/* If polls are too few to get here, the housekeeper runs the timers itself. */
 	atomic_store_explicit(&engine->polled, true, memory_order_relaxed);
 	if (atomic_load_explicit(&engine->tick_due, memory_order_relaxed))
 		poll_and_tick(engine);
-	else if (--engine->plain_polls < 0)
-		poll_queues(engine, false);
-	else if (!ry_inbox_poll(engine, engine->plain_rail))
-		return false;
 	ry_outbox_flush(engine);
 	return true;
 }
@@ -326,7 +330,6 @@ void ry_engine_leave(struct ry_engine *engine, uint64_t began)
 	}
 	ry_crew_dismiss(engine);
 	engine->left = true;
-	engine->tick_due = true; /* for good, which keeps every poll from the queues */
 	ry_unlock(&engine->lock);
 }
 

@@ -133,7 +133,8 @@ void ry_grants_take_as_delivered(struct ry_buffer *buffer)
 	}
 }
 
-RY_APART void ry_grants_on_delivered(struct ry_receive_comm *receiver, const struct ry_delivered *notice)
+RY_APART void ry_grants_on_delivered(struct ry_receive_comm *receiver,
+				     const struct ry_delivered *notice)
 {
 	struct ry_buffer *buffer = find_matched(receiver, notice->slot);
 	if (buffer)

@@ -171,7 +171,8 @@ static void take_signals(struct ry_peer *peer, struct ry_path *path, uint8_t fla
 	ry_outbox_flush_soon(peer);
 }
 
-RY_APART static void learn_of_path(struct ry_peer *peer, unsigned rail, const struct ry_header *header)
+RY_APART static void learn_of_path(struct ry_peer *peer, unsigned rail,
+				   const struct ry_header *header)
 {
 	struct ry_path *path = ry_path_of(&peer->paths, ry_pair(rail, header->from_rail));
 	if (!peer->paths.up || peer->departed)

@@ -121,8 +121,8 @@ static void collect(struct ry_engine *engine, struct ry_lane *lane)
 		collect_transfers(engine, lane);
 }
 
-/* Beside lanes that have workers, the peers may never use the one that NCCL's thread drives. Without
- * immediates nothing shows whether they do. */
+/* Beside lanes that have workers, the peers may never use the one that NCCL's thread drives.
+ * Without immediates nothing shows whether they do. */
 static bool lies_idle(const struct ry_engine *engine, const struct ry_lane *lane)
 {
 	return engine->crew.workers && !lane->worker && engine->plan.immediate &&

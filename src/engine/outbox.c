@@ -83,8 +83,8 @@ static void retire(struct ry_peer *peer, struct ry_packet *packet)
 	}
 }
 
-RY_RARE static bool post_copy(struct ry_peer *peer, struct ry_path *path, const struct ry_header *original,
-		      uint8_t flags)
+RY_RARE static bool post_copy(struct ry_peer *peer, struct ry_path *path,
+			      const struct ry_header *original, uint8_t flags)
 {
 	struct ry_packet *copy =
 		path->unfinished_spares < SPARES_PER_PATH ? ry_packet_spare(peer->engine) : NULL;

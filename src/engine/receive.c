@@ -150,7 +150,7 @@ void ry_receive_on_ask(struct ry_receive_comm *receiver, const struct ry_ask *as
 }
 
 RY_APART RY_FLAT static void take_parked(struct ry_receive_comm *receiver, struct ry_buffer *buffer,
-				 struct ry_parked *parked)
+					 struct ry_parked *parked)
 {
 	if (match(receiver, buffer, &parked->message)) {
 		if (parked->message.chunk_size) {
@@ -247,8 +247,8 @@ static int receive_group(struct ry_comm *comm, int count, void *const *data, con
 	*out = NULL;
 	ry_lock(&engine->lock);
 	int error = check_arguments(comm, count, data, sizes, regions);
-	if (!error && (comm->fault.kind ||
-		       comm->requests - ry_receiver(comm)->flushes == RY_MAX_RECEIVES)) {
+	if (!error &&
+	    (comm->fault.kind || comm->requests - ry_receiver(comm)->flushes == RY_MAX_RECEIVES)) {
 		error = decline(comm);
 	} else if (!error) {
 		*out = post(ry_receiver(comm), count, data, sizes, tags, regions);

@@ -132,8 +132,9 @@ static struct ry_send *send_eager(struct ry_send_comm *sender, const void *data,
 	return send;
 }
 
-RY_APART RY_FLAT static struct ry_send *send_bulk(struct ry_send_comm *sender, const void *data, uint32_t size,
-				 int32_t tag, struct ry_region *region)
+RY_APART RY_FLAT static struct ry_send *send_bulk(struct ry_send_comm *sender, const void *data,
+						  uint32_t size, int32_t tag,
+						  struct ry_region *region)
 {
 	struct ry_comm *comm = &sender->comm;
 	struct ry_ask *ask =

@@ -92,7 +92,8 @@ RY_RARE static void on_renewal(struct ry_send_comm *sender, const struct ry_gran
 	}
 }
 
-RY_APART RY_FLAT void ry_send_on_grant(struct ry_send_comm *sender, const struct ry_grant_record *record)
+RY_APART RY_FLAT void ry_send_on_grant(struct ry_send_comm *sender,
+				       const struct ry_grant_record *record)
 {
 	const struct ry_hello *hello = &sender->comm.peer->hello;
 	unsigned keys = ry_grant_key_count(record);
@@ -104,14 +105,16 @@ RY_APART RY_FLAT void ry_send_on_grant(struct ry_send_comm *sender, const struct
 		ry_comm_reject(&sender->comm, &record->record);
 }
 
-RY_APART RY_FLAT void ry_send_on_credit(struct ry_send_comm *sender, const struct ry_credit_record *record)
+RY_APART RY_FLAT void ry_send_on_credit(struct ry_send_comm *sender,
+					const struct ry_credit_record *record)
 {
 	if (!ry_history_advance(&sender->history, record->position) ||
 	    !ry_credit_refund(&sender->spent, record->returned))
 		ry_comm_reject(&sender->comm, &record->record);
 }
 
-RY_APART RY_FLAT void ry_send_on_delivered(struct ry_send_comm *sender, const struct ry_delivered *record)
+RY_APART RY_FLAT void ry_send_on_delivered(struct ry_send_comm *sender,
+					   const struct ry_delivered *record)
 {
 	struct ry_send *send = find_by_slot(sender, record->slot);
 	if (send) {

@@ -9,10 +9,8 @@
 
 #include <errno.h>
 
-ry_nccl_result ry_to_nccl(int error)
+RY_RARE static ry_nccl_result failure(int error)
 {
-	if (!error)
-		return RY_NCCL_SUCCESS;
 	switch (-error) {
 	case EDOM:
 		return RY_NCCL_INVALID_ARGUMENT;
@@ -23,6 +21,11 @@ ry_nccl_result ry_to_nccl(int error)
 	default:
 		return RY_NCCL_SYSTEM_ERROR;
 	}
+}
+
+ry_nccl_result ry_to_nccl(int error)
+{
+	return error ? failure(error) : RY_NCCL_SUCCESS;
 }
 
 ry_nccl_result ry_nccl_missing(const char *call, const char *argument)
@@ -83,8 +86,8 @@ ry_nccl_result ry_nccl_accept(void *listener, void **comm)
 	return ry_to_nccl(ry_accept(listener, (struct ry_comm **)comm));
 }
 
-RY_RARE static ry_nccl_result isend_rarely(void *comm, void *data, size_t size, int tag, void *region,
-					void *profile, void **request)
+RY_RARE static ry_nccl_result isend_rarely(void *comm, void *data, size_t size, int tag,
+					   void *region, void *profile, void **request)
 {
 	*request = NULL;
 	if (!comm)
@@ -96,7 +99,7 @@ RY_RARE static ry_nccl_result isend_rarely(void *comm, void *data, size_t size, 
 }
 
 RY_FLAT ry_nccl_result ry_nccl_isend(void *comm, void *data, size_t size, int tag, void *region,
-			     void *profile, void **request)
+				     void *profile, void **request)
 {
 	if (ry_profiled_or_null(comm))
 		return isend_rarely(comm, data, size, tag, region, profile, request);
@@ -104,7 +107,8 @@ RY_FLAT ry_nccl_result ry_nccl_isend(void *comm, void *data, size_t size, int ta
 }
 
 RY_RARE static ry_nccl_result irecv_rarely(void *comm, int count, void **data, size_t *sizes,
-					int *tags, void **regions, void **profiles, void **request)
+					   int *tags, void **regions, void **profiles,
+					   void **request)
 {
 	*request = NULL;
 	if (!comm)
@@ -116,7 +120,7 @@ RY_RARE static ry_nccl_result irecv_rarely(void *comm, int count, void **data, s
 }
 
 RY_FLAT ry_nccl_result ry_nccl_irecv(void *comm, int count, void **data, size_t *sizes, int *tags,
-			     void **regions, void **profiles, void **request)
+				     void **regions, void **profiles, void **request)
 {
 	if (ry_profiled_or_null(comm))
 		return irecv_rarely(comm, count, data, sizes, tags, regions, profiles, request);

@@ -86,7 +86,8 @@ int ry_endpoint_write(struct ry_endpoint *endpoint, const struct ry_write *write
 		       CALL(endpoint, fi_writemsg(endpoint->ep, describe(op, write), flags)));
 }
 
-RY_APART int ry_endpoint_read(struct ry_endpoint *endpoint, const struct ry_read *read, struct ry_op *op)
+RY_APART int ry_endpoint_read(struct ry_endpoint *endpoint, const struct ry_read *read,
+			      struct ry_op *op)
 {
 	struct ry_write reversed = { .source = read->destination,
 				     .descriptor = read->descriptor,
@@ -151,26 +152,29 @@ static bool translate(struct ry_endpoint *endpoint, const struct fi_cq_data_entr
 	return retire(endpoint, flags, context);
 }
 
-RY_APART RY_FLAT static int translate_all(struct ry_endpoint *endpoint,
-					  const struct fi_cq_data_entry *entries, ssize_t found,
-					  struct ry_completion *completions)
+/* Takes whatever a read of the queue gave. */
+RY_APART RY_FLAT static int digest(struct ry_endpoint *endpoint,
+				   const struct fi_cq_data_entry *entries, ssize_t found,
+				   struct ry_completion *completions)
 {
+	if (found == -FI_EAVAIL)
+		return take_error(endpoint, completions);
+	if (found < 0)
+		return found == -FI_EAGAIN || found == -FI_EINTR ? 0 : ry_errno_result(found);
 	struct ry_completion *next = completions;
-	for (; found > 0; found--)
+	for (; found; found--)
 		if (translate(endpoint, entries++, next))
 			next++;
 	return (int)(next - completions);
 }
 
-/* For a queue with errors, or with a landing to look after. */
-RY_APART static int digest(struct ry_endpoint *endpoint, const struct fi_cq_data_entry *entries,
-			   ssize_t found, struct ry_completion *completions)
+RY_APART static int poll_with_chores(struct ry_endpoint *endpoint,
+				     struct ry_completion *completions)
 {
-	if (found < 0 && found != -FI_EAVAIL && found != -FI_EAGAIN && found != -FI_EINTR)
-		return ry_errno_result(found);
-	int stored = found == -FI_EAVAIL ? take_error(endpoint, completions)
-					 : translate_all(endpoint, entries, found, completions);
-	if (endpoint->landing) {
+	struct fi_cq_data_entry entries[RY_POLL_MAX];
+	ssize_t found = CALL(endpoint, fi_cq_read(endpoint->cq, entries, RY_POLL_MAX));
+	int stored = found == -FI_EAGAIN ? 0 : digest(endpoint, entries, found, completions);
+	if (endpoint->landing && stored >= 0) {
 		for (ssize_t i = 0; i < found; i++)
 			ry_landing_reclaim(endpoint->landing, entries[i].op_context);
 		ry_landing_refill(endpoint);
@@ -180,13 +184,9 @@ RY_APART static int digest(struct ry_endpoint *endpoint, const struct fi_cq_data
 
 int ry_endpoint_poll(struct ry_endpoint *endpoint, struct ry_completion completions[RY_POLL_MAX])
 {
+	if (endpoint->software || endpoint->landing)
+		return poll_with_chores(endpoint, completions);
 	struct fi_cq_data_entry entries[RY_POLL_MAX];
-	ssize_t found = CALL(endpoint, fi_cq_read(endpoint->cq, entries, RY_POLL_MAX));
-	if (RY_LIKELY(!endpoint->landing)) {
-		if (found == -FI_EAGAIN)
-			return 0;
-		if (found > 0)
-			return translate_all(endpoint, entries, found, completions);
-	}
-	return digest(endpoint, entries, found, completions);
+	ssize_t found = fi_cq_read(endpoint->cq, entries, RY_POLL_MAX);
+	return found == -FI_EAGAIN ? 0 : digest(endpoint, entries, found, completions);
 }

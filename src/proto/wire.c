@@ -101,7 +101,8 @@ bool ry_packet_well_formed(const void *packet, size_t length)
 	    header->from_rail >= ry_shape_rails(header->shape))
 		return false;
 	for (size_t left = length - sizeof(*header); left;) {
-		const struct ry_record *record = (const void *)((const char *)packet + length - left);
+		const struct ry_record *record =
+			(const void *)((const char *)packet + length - left);
 		if (left < sizeof(*record) || record->length > left || !record_in_range(record))
 			return false;
 		left -= ry_padded(record->length);

@@ -30,8 +30,8 @@ RY_APART void ry_sample_send_ended(struct ry_tally *tally, const struct ry_send_
 						.detail = send->tag });
 }
 
-RY_APART void ry_sample_chunk_ended(struct ry_tally *tally, const struct ry_send_tally *send, unsigned rail,
-			   uint32_t length, bool delivered, uint64_t began)
+RY_APART void ry_sample_chunk_ended(struct ry_tally *tally, const struct ry_send_tally *send,
+				    unsigned rail, uint32_t length, bool delivered, uint64_t began)
 {
 	uint64_t time = add_sample(tally, &tally->ledger->page->rails[rail].completion, began,
 				   delivered ? send->weight : 0);
@@ -51,8 +51,7 @@ static struct ry_traffic *traffic_of_untold_rail(const struct ry_tally *tally)
 	return &tally->account->shares[RY_UNKNOWN_RAIL].received;
 }
 
-RY_APART static void sample_receive(struct ry_tally *tally, uint32_t size,
-						     int32_t tag)
+RY_APART static void sample_receive(struct ry_tally *tally, uint32_t size, int32_t tag)
 {
 	ry_sampler_take(&tally->ledger->receives);
 	ry_ledger_clock(tally->ledger);

@@ -267,9 +267,11 @@ static struct fid_nic *describe_nic(int nic)
 	static struct fi_ops operations = { .size = sizeof(operations),
 					    .close = close_nic,
 					    .control = control_nic };
-	static struct fi_link_attr links[] = { { .speed = 10000000000 }, { .speed = 100000000000 } };
+	static struct fi_link_attr links[] = { { .speed = 10000000000 },
+					       { .speed = 100000000000 } };
 	static struct fid_nic nics[NICS];
-	nics[nic] = (struct fid_nic){ .fid.ops = &operations, .link_attr = &links[nic < FAST_NICS] };
+	nics[nic] =
+		(struct fid_nic){ .fid.ops = &operations, .link_attr = &links[nic < FAST_NICS] };
 	return &nics[nic];
 }
 

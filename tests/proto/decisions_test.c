@@ -87,6 +87,21 @@ START_TEST(messages_are_cut_at_multiples_of_128_and_use_every_route)
 }
 END_TEST
 
+static const struct {
+	unsigned kib, kib_ahead, gbit, routes;
+} spreads[] = {
+	{ 512, 0, 100, 4 },   { 512, 511, 400, 4 }, { 512, 512, 100, 2 },    { 512, 1536, 100, 1 },
+	{ 512, 3584, 50, 2 }, { 512, 3584, 25, 4 }, { 4096, 28672, 100, 4 }, { 0, 512, 100, 4 },
+};
+
+START_TEST(only_a_brief_message_behind_others_takes_fewer_of_four_routes)
+{
+	ck_assert_uint_eq(ry_routes_needed(spreads[_i].kib * RY_KIB, 4,
+					   spreads[_i].kib_ahead * RY_KIB, spreads[_i].gbit * 1000),
+			  spreads[_i].routes);
+}
+END_TEST
+
 START_TEST(a_slow_path_is_forecast_to_finish_later_until_it_has_rested)
 {
 	struct ry_pace fast, slow;
@@ -133,6 +148,8 @@ int main(void)
 	tcase_add_test(tests, a_grant_sent_ahead_claims_the_oldest_unread_message_with_its_tag);
 	tcase_add_test(tests, a_tag_that_runs_ahead_leaves_credit_for_the_others);
 	tcase_add_loop_test(tests, messages_are_cut_at_multiples_of_128_and_use_every_route, 0, 2);
+	tcase_add_loop_test(tests, only_a_brief_message_behind_others_takes_fewer_of_four_routes, 0,
+			    RY_ROWS(spreads));
 	tcase_add_test(tests, a_slow_path_is_forecast_to_finish_later_until_it_has_rested);
 	tcase_add_loop_test(tests, workers_take_only_the_cores_that_the_job_leaves, 0,
 			    RY_ROWS(hosts));
