@@ -132,8 +132,11 @@ void ry_trial_cut_in_setup(void)
 	double first = ry_seconds() - cut_at;
 	ry_job_await_messages(0, FRESH_MESSAGES);
 	double stall = ry_job_take_stall();
-	ry_figure("stall when a rail fails during set-up", first > stall ? first : stall,
-		  ry_job->fused > 1 ? PROMISED_STALL : PROMISED_STANDBY_STALL);
+	stall = first > stall ? first : stall;
+	if (ry_job->fused > 1)
+		ry_figure("stall when a rail fails during set-up", stall, PROMISED_STALL);
+	else
+		ry_figure("stall until a standby takes over", stall, PROMISED_STANDBY_STALL);
 	RY_WATCH(
 		ry_logbook_count(&ry_job->ranks[0].log, RY_LOGGED_WARN, "is down|reaches no rail"));
 	restore_and_await_use(rail);
