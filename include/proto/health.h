@@ -23,6 +23,7 @@ struct ry_path_health {
 	uint64_t asked_at; /* the first probe since its last answer, or 0 */
 	uint64_t suspected_at, witnessed_at;
 	uint64_t changed_at;
+	uint64_t lag, lagged_at; /* how far its late answers have trailed those of other paths */
 };
 
 static inline void ry_health_ask(struct ry_path_health *health, uint64_t now)
@@ -36,8 +37,13 @@ static inline uint64_t ry_health_silence(const struct ry_path_health *health, ui
 	return health->asked_at ? now - health->asked_at : 0;
 }
 
+/* The path has answered or delivered, but only after others had. */
+void ry_health_on_lag(struct ry_path_health *health);
+
 static inline void ry_health_on_delivery(struct ry_path_health *health)
 {
+	if (health->witnesses)
+		ry_health_on_lag(health);
 	health->asked_at = 0;
 	health->witnesses = health->failed_writes = 0;
 }

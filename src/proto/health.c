@@ -10,6 +10,10 @@
  * waiting for far longer. */
 #define SILENCE_TO_CONDEMN (150 * RY_MS)
 
+/* Behind a deep queue answers come late again and again, and that earns patience for a while. */
+#define LONGEST_PATIENCE (2 * RY_SECOND)
+#define LAG_FORGOTTEN_AFTER (5 * RY_SECOND)
+
 #define FIRST_HOLD (250 * RY_MS)
 #define MOST_FLAPS 8
 #define FLAP_FORGOTTEN_AFTER (15 * RY_SECOND)
@@ -26,10 +30,33 @@ static void change(struct ry_path_health *health, enum ry_path_state state, uint
 	health->changed_at = now;
 }
 
+static uint64_t recent_lag(const struct ry_path_health *health, uint64_t now)
+{
+	return now - health->lagged_at < LAG_FORGOTTEN_AFTER ? health->lag : 0;
+}
+
+static uint64_t patience(const struct ry_path_health *health, uint64_t now)
+{
+	return ry_clamp(2 * recent_lag(health, now), SILENCE_TO_CONDEMN, LONGEST_PATIENCE);
+}
+
+void ry_health_on_lag(struct ry_path_health *health)
+{
+	if (health->state != RY_PATH_UP || !ry_health_doubtful(health))
+		return;
+	uint64_t lag = health->witnessed_at - health->suspected_at + RY_LATE;
+	uint64_t before = recent_lag(health, health->witnessed_at);
+	/* The first may have been a short outage, and must not slow the failover of a longer one.
+	 */
+	health->lag = before ? ry_max(lag, before - before / 8) : lag / 2;
+	health->lagged_at = health->witnessed_at;
+}
+
 void ry_health_on_answer(struct ry_path_health *health, bool others_up, uint64_t now)
 {
 	bool interrupted = health->state == RY_PATH_HELD &&
 			   ry_health_silence(health, now) > SILENCE_TO_HOLD_AFRESH;
+	ry_health_on_lag(health);
 	health->asked_at = 0;
 	health->witnesses = 0;
 	if (health->state == RY_PATH_DOWN || interrupted)
@@ -59,9 +86,10 @@ bool ry_health_doubtful(const struct ry_path_health *health)
 /* The last witness must be recent, or the peer may have stopped since. */
 bool ry_health_condemned(const struct ry_path_health *health, uint64_t now)
 {
+	uint64_t allowed = patience(health, now);
 	bool silent = health->witnesses >= WITNESSES_TO_CONDEMN &&
-		      now - health->suspected_at >= SILENCE_TO_CONDEMN &&
-		      health->witnessed_at - health->suspected_at >= SILENCE_TO_CONDEMN - RY_LATE;
+		      now - health->suspected_at >= allowed &&
+		      health->witnessed_at - health->suspected_at >= allowed - RY_LATE;
 	return health->state == RY_PATH_UP &&
 	       (silent || health->failed_writes >= FAILED_WRITES_TO_CONDEMN);
 }
@@ -71,5 +99,6 @@ void ry_health_fail(struct ry_path_health *health, unsigned flaps, uint64_t now)
 	health->flaps -= ry_min((now - health->changed_at) / FLAP_FORGOTTEN_AFTER, health->flaps);
 	health->flaps = ry_min(health->flaps + flaps, MOST_FLAPS);
 	health->witnesses = health->failed_writes = 0;
+	health->lag = 0;
 	change(health, RY_PATH_DOWN, now);
 }

@@ -77,6 +77,30 @@ START_TEST(a_kill_is_noticed_though_the_first_guess_at_paths_was_wrong)
 }
 END_TEST
 
+START_TEST(a_rail_whose_queue_keeps_filling_earns_patience_for_a_while)
+{
+	make_world(_i);
+	sim_net.packets_queue = true;
+	add_hosts(2, 2);
+	struct sim_rail *slow = &ours->rails[0];
+	slow->rate_mbps = 1000;
+	struct sim_flow *flow = start_stream(ours, theirs, BULK);
+	for (uint64_t queue = 100 * RY_MS; queue < 400 * RY_MS; queue += queue / 24) {
+		sim_run_for(300 * RY_MS);
+		slow->sending_until = sim.now + queue;
+		sim_run_for(queue);
+	}
+	sim_run_for(6 * RY_SECOND);
+	ck_assert_uint_eq(ours->warnings + theirs->warnings, 0);
+	flow->longest_stall = 0;
+	sim_cut(slow, silence);
+	sim_run_for(RY_SECOND);
+	ck_assert_uint_eq(ours->rails_down, 1);
+	ck_assert_uint_le(flow->longest_stall, RY_SECOND / 2);
+	end_intact();
+}
+END_TEST
+
 START_TEST(a_nic_with_several_paths_gets_one_warning)
 {
 	make_world(_i);
@@ -183,6 +207,8 @@ int main(void)
 	tcase_add_loop_test(tests, a_receiver_that_exits_tells_a_sender_whose_completions_are_lost,
 			    0, 2);
 	tcase_add_loop_test(tests, an_engine_starts_without_a_nic_that_opens_nothing, 0, 4);
+	tcase_add_loop_test(tests, a_rail_whose_queue_keeps_filling_earns_patience_for_a_while, 0,
+			    2);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);
 }
