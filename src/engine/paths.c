@@ -195,6 +195,9 @@ void ry_path_on_echo(struct ry_peer *peer, struct ry_path *path)
 	uint64_t up = paths->up, doubted = paths->doubted;
 	bool was_out = path->outage;
 	peer->heard = true;
+	/* A peer that wakes answers every old probe, and its own probes wait behind those. */
+	if (!path->health.asked_at && engine->clock - path->answering_since < RY_SECOND)
+		engine->channel_rails |= RY_BIT(path->rail);
 	if (path == paths->control && ry_health_silence(&path->health, engine->clock) > 4 * RY_LATE)
 		ry_outbox_on_new_path(peer);
 	path->outage = false;
