@@ -173,6 +173,13 @@ static void bear_witness(struct ry_peer *peer, const struct ry_path *answering)
 	}
 }
 
+/* An answer that is late itself shows that one end was not running, and accuses no other path. */
+static void dismiss_witnesses(struct ry_paths *paths)
+{
+	RY_EACH_BIT (pair, paths->up)
+		ry_path_of(paths, pair)->health.witnesses = 0;
+}
+
 static void come_up(struct ry_peer *peer, struct ry_path *path)
 {
 	struct ry_paths *paths = &peer->paths;
@@ -200,6 +207,9 @@ void ry_path_on_echo(struct ry_peer *peer, struct ry_path *path)
 		engine->channel_rails |= RY_BIT(path->rail);
 	if (path == paths->control && ry_health_silence(&path->health, engine->clock) > 4 * RY_LATE)
 		ry_outbox_on_new_path(peer);
+	if (up & ~doubted & RY_BIT(path->pair) &&
+	    ry_health_silence(&path->health, engine->clock) > 4 * RY_LATE)
+		dismiss_witnesses(paths);
 	path->outage = false;
 	path->knock_answer = RY_KNOCK_PENDING;
 	path->probe_at = ry_min(path->probe_at, engine->clock + RY_LATE);

@@ -379,6 +379,8 @@ static void disturb(void)
 
 void sim_tell_patience(void)
 {
+	/* As many as a real engine has at least, to take in what piles up during a stop. */
+	sim_traits.max_receives = 32;
 	add_hosts(2, RY_MAX_RAILS);
 	sim_wire_at_random(1);
 	ours->config.settings.peer_timeout = theirs->config.settings.peer_timeout = 3;

@@ -83,8 +83,9 @@ START_TEST(a_rail_whose_queue_keeps_filling_earns_patience_for_a_while)
 	sim_net.packets_queue = true;
 	add_hosts(2, 2);
 	struct sim_rail *slow = &ours->rails[0];
-	slow->rate_mbps = 1000;
+	slow->rate_mbps = ours->rails[1].rate_mbps = 50;
 	struct sim_flow *flow = start_stream(ours, theirs, BULK);
+	flow->gap = 0;
 	for (uint64_t queue = 100 * RY_MS; queue < 400 * RY_MS; queue += queue / 24) {
 		sim_run_for(300 * RY_MS);
 		slow->sending_until = sim.now + queue;
