@@ -113,7 +113,7 @@ START_TEST(running_out_of_descriptors_is_an_error_that_names_the_limit)
 {
 	RY_SKIP_UNLESS(!RY_SANITIZED, "a sanitizer needs descriptors of its own");
 	ry_set("RAILYARD_WORKERS", _i ? "1" : "0");
-	raise_limit_until_enough(RLIMIT_NOFILE, 1, "ulimit -n");
+	raise_limit_until_enough(RLIMIT_NOFILE, getenv("TEST_FULL") ? 1 : 3, "ulimit -n");
 }
 END_TEST
 
