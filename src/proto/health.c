@@ -14,6 +14,9 @@
 #define LONGEST_PATIENCE (2 * RY_SECOND)
 #define LAG_FORGOTTEN_AFTER (5 * RY_SECOND)
 
+/* In so long a gap between witnesses, one end was not running. */
+#define TESTIMONY_BROKEN_AFTER (240 * RY_MS)
+
 #define FIRST_HOLD (250 * RY_MS)
 #define MOST_FLAPS 8
 #define FLAP_FORGOTTEN_AFTER (15 * RY_SECOND)
@@ -72,6 +75,8 @@ void ry_health_on_witness(struct ry_path_health *health, uint64_t now)
 {
 	if (!health->asked_at || (health->witnesses && now - health->witnessed_at < RY_LATE / 2))
 		return;
+	if (now - health->witnessed_at > TESTIMONY_BROKEN_AFTER)
+		health->witnesses = 0;
 	if (!health->witnesses)
 		health->suspected_at = now;
 	health->witnessed_at = now;
