@@ -58,11 +58,11 @@ void ry_comm_settle(struct ry_comm *comm);
 /* Gives all the comm's requests back to their pool. */
 void ry_comm_free_requests(struct ry_comm *comm, struct ry_pool *pool);
 
-/* The newest request has others ahead of it. Its records can then wait for the test that must
+/* Whether the newest request's records should leave now. Otherwise they wait for the test that must
  * follow, and share their packet with those of further requests. */
-static inline bool ry_comm_pipelined(const struct ry_comm *comm)
+static inline bool ry_comm_is_prompt(const struct ry_comm *comm)
 {
-	return comm->requests > 1;
+	return comm->requests <= comm->engine->prompt_requests;
 }
 
 static inline void ry_request_begin(struct ry_comm *comm, struct ry_request *request, bool done)

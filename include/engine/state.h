@@ -44,6 +44,7 @@ struct ry_engine {
 	uint8_t unpaired_rails; /* reported as reaching nothing */
 	int plain_polls;	/* This many more may look at that rail alone: */
 	struct ry_rail *plain_rail;
+	unsigned prompt_requests; /* A comm with more than these sends its records at a test. */
 	unsigned transfers_out;
 	struct ry_list peers_to_flush;
 	struct ry_rail rails[RY_MAX_RAILS];

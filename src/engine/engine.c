@@ -13,6 +13,7 @@
 #include "ofi/strays.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -88,6 +89,14 @@ static int open_rails(struct ry_engine *engine)
 	return 0;
 }
 
+/* On hardware, only a request with others ahead of it has more to gain than to lose by waiting. */
+static unsigned count_prompt_requests(const struct ry_engine *engine)
+{
+	if (engine->plan.batch)
+		return 0;
+	return engine->config.settings.batch == RY_AUTO ? 1 : UINT_MAX;
+}
+
 static int start(struct ry_engine *engine)
 {
 	const struct ry_engine_config *config = &engine->config;
@@ -103,6 +112,7 @@ static int start(struct ry_engine *engine)
 	if (!error)
 		error = open_rails(engine);
 	ry_plan_make(config, &engine->plan);
+	engine->prompt_requests = count_prompt_requests(engine);
 	engine->shape = config->rail_count | (config->has_standby ? RY_SHAPE_STANDBY : 0);
 	if (!error)
 		error = ry_report_open(engine);

@@ -252,7 +252,7 @@ static int receive_group(struct ry_comm *comm, int count, void *const *data, con
 		error = decline(comm);
 	} else if (!error) {
 		*out = post(ry_receiver(comm), count, data, sizes, tags, regions);
-		if (!ry_comm_pipelined(comm) && !engine->plan.batch)
+		if (ry_comm_is_prompt(comm))
 			ry_outbox_flush(engine);
 	}
 	ry_unlock(&engine->lock);

@@ -227,7 +227,7 @@ int ry_send(struct ry_comm *comm, const void *data, size_t size, int tag, struct
 			send = poll_and_send(comm, data, size, tag, region);
 		if (!send)
 			error = decline(comm);
-		else if (!engine->plan.batch && !ry_comm_pipelined(comm))
+		else if (ry_comm_is_prompt(comm))
 			ry_outbox_flush(engine);
 	}
 	ry_unlock(&engine->lock);
