@@ -5,8 +5,8 @@
 /* Larger chunks save nothing more, and leave a lane no chance to make up for another. */
 #define LARGEST_USEFUL_CHUNK RY_MIB
 
-/* A chunk that takes no longer than this holds up the end of a burst by about a round trip. */
-#define PROMPT (48 * RY_US)
+/* A chunk that takes no longer than this holds up the end of a burst by less than a round trip. */
+#define PROMPT (24 * RY_US)
 
 #define MEMORY (100 * RY_MS)
 #define STALE_AFTER (250 * RY_MS)
