@@ -13,6 +13,11 @@ struct ry_peer_lane {
 	struct ry_address address;
 };
 
+struct ry_idleness {
+	uint32_t packets; /* sent and received, when it began */
+	uint64_t since, heartbeat_at;
+};
+
 struct ry_peer {
 	struct ry_map_node by_token;
 	struct ry_engine *engine;
@@ -44,6 +49,7 @@ struct ry_peer {
 
 	/* Liveness. */
 	struct ry_list watch_link, patrol_link;
+	struct ry_idleness idle;
 	unsigned pending; /* unfinished requests and connects */
 	bool heard, acked,
 		bulk_moved; /* since the last tick; heard only by proof that it hears us */

@@ -227,6 +227,16 @@ static bool report_unpaired_when_sure(struct ry_peer *peer)
 	       peer->engine->clock - paths->first_answer_at < LOSE_INTEREST_AFTER;
 }
 
+/* A peer that misses a mere heartbeat on every path may be short of CPU. If all its peers kept
+ * asking, it would never catch up. */
+static bool is_left_in_peace(const struct ry_peer *peer)
+{
+	RY_EACH_BIT (pair, peer->paths.up)
+		if (!ry_path_of(&peer->paths, pair)->health.asked_at)
+			return false;
+	return peer->paths.up && !ry_peer_waiting(peer);
+}
+
 bool ry_paths_tick(struct ry_peer *peer)
 {
 	struct ry_paths *paths = &peer->paths;
@@ -236,7 +246,10 @@ bool ry_paths_tick(struct ry_peer *peer)
 	struct survey survey = take_survey(peer);
 	uint64_t probed = paths_to_seek(peer, survey.answering) | (survey.inquiry ? paths->up : 0);
 	bool interested = report_unpaired_when_sure(peer);
-	engine->hurried |= survey.inquiry && survey.answering;
+	if (is_left_in_peace(peer))
+		probed = 0;
+	else
+		engine->hurried |= survey.inquiry && survey.answering;
 	RY_EACH_BIT (pair, paths->pairing.all) {
 		struct ry_path *path = ry_path_of(paths, pair);
 		if (path->knock >= 0)

@@ -10,6 +10,7 @@
 #define AWAITED_HEARTBEAT_LEAST (200 * RY_MS)
 #define AWAITED_HEARTBEAT_MOST (1250 * RY_MS)
 #define IDLE_HEARTBEAT_LEAST RY_SECOND
+#define IDLE_HEARTBEAT_MOST (60 * RY_SECOND)
 
 /* A link that returns just before the timeout needs this long to show it. */
 #define GRACE (500 * RY_MS)
@@ -122,6 +123,20 @@ static bool tick(struct ry_peer *peer)
 	       !ry_list_empty(&peer->owing_comms);
 }
 
+/* The longer a peer is idle, the rarer: we may be one of a thousand that have only it to ask. */
+static bool heartbeat_due(struct ry_peer *peer)
+{
+	uint64_t clock = peer->engine->clock;
+	uint32_t packets = peer->channel.opened + peer->channel.expected;
+	if (packets != peer->idle.packets || !peer->idle.since)
+		peer->idle = (struct ry_idleness){ .packets = packets, .since = clock };
+	if (clock < peer->idle.heartbeat_at)
+		return false;
+	peer->idle.heartbeat_at =
+		clock + ry_min(3 * (clock - peer->idle.since), IDLE_HEARTBEAT_MOST);
+	return true;
+}
+
 /* Visits the peers in turn, so that a killed one or a dead rail is known before it is needed. */
 static void patrol(struct ry_engine *engine)
 {
@@ -135,7 +150,7 @@ static void patrol(struct ry_engine *engine)
 		ry_list_remove(&peer->patrol_link);
 		ry_list_append(&engine->patrol, &peer->patrol_link);
 		if (ry_list_linked(&peer->watch_link) || ry_list_empty(&peer->comms) ||
-		    peer->unreachable)
+		    peer->unreachable || !heartbeat_due(peer))
 			continue;
 		ry_paths_ping(peer);
 		ry_peer_watch(peer);
