@@ -13,6 +13,10 @@ void ry_lanes_fence_for_abort(struct ry_engine *engine, uint32_t in_lanes, uint3
 /* The incoming lanes through which a grant of this epoch can still be written. */
 uint32_t ry_lanes_open_since(const struct ry_engine *engine, uint32_t epoch);
 
+/* After an outage: resets the connections of the rail's lanes that still wait to retransmit to that
+ * host. A lane can have one without a chunk, if it was just connecting. */
+void ry_lanes_unstick(struct ry_engine *engine, unsigned rail, const struct ry_address *host);
+
 /* The standby's lanes open at the next tick, and stay open. */
 void ry_lanes_want_standby(struct ry_engine *engine);
 

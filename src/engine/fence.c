@@ -164,6 +164,18 @@ void ry_lanes_fence_for_abort(struct ry_engine *engine, uint32_t in_lanes, uint3
 				   engine->fenced_at + REOPEN_AT_THE_LATEST);
 }
 
+void ry_lanes_unstick(struct ry_engine *engine, unsigned rail, const struct ry_address *host)
+{
+	for (unsigned i = 0; i < 2 * engine->lane_count; i++) {
+		struct ry_lane *lane = &engine->in_lanes[i];
+		if (lane->rail != rail || !lane->endpoint)
+			continue;
+		ry_lock(&lane->lock);
+		(void)ry_endpoint_unstick(lane->endpoint, host);
+		ry_unlock(&lane->lock);
+	}
+}
+
 uint32_t ry_lanes_open_since(const struct ry_engine *engine, uint32_t epoch)
 {
 	uint32_t lanes = 0;

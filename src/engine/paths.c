@@ -225,6 +225,8 @@ void ry_path_on_echo(struct ry_peer *peer, struct ry_path *path)
 	 */
 	if (was_out && engine->clock - path->moved_at > RY_LATE)
 		ry_lanes_fence(engine, 0, ry_chunks_lanes_on(peer, path));
+	if (was_out)
+		ry_lanes_unstick(engine, path->rail, &paths->addresses[path->peer_rail]);
 	ry_chunks_schedule(peer);
 }
 
