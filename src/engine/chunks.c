@@ -70,6 +70,8 @@ uint32_t ry_chunks_size_for(struct ry_peer *peer, uint32_t size, uint64_t bytes_
 			  width(peer);
 	if (!nic->traits.software)
 		routes = ry_routes_needed(size, routes, bytes_ahead, nic->speed_mbps);
+	else if (routes == 2 && bytes_ahead >= size && !ry_paths_several(&peer->paths))
+		routes = 1; /* The message ahead keeps the other lane's thread copying. */
 	return ry_chunk_size(size, routes, engine->plan.smallest_chunk);
 }
 
