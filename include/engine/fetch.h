@@ -14,7 +14,7 @@ struct ry_fetch {
 	unsigned rail;
 	unsigned failures;
 	bool failed;		       /* its latest try */
-	uint64_t begun_at, started_at; /* its first try, and its latest */
+	uint64_t begun_at, started_at; /* its first try; the first tick of its latest, or 0 */
 };
 
 /* Sets up what a comm with GPU memory needs, unless that was done. */

@@ -243,7 +243,7 @@ static int continue_connect(struct ry_send_comm *sender, struct ry_comm **out)
 	struct ry_engine *engine = comm->engine;
 	ry_engine_progress(engine);
 	/* Whichever rail answers first will do, without waiting for a tick. */
-	if (!comm->peer->paths.up && !comm->peer->departed)
+	if (!comm->peer->paths.up && !comm->peer->departed && !engine->left)
 		ry_paths_tick(comm->peer);
 	if (comm->remote_id) {
 		ry_connect_forget(comm);

@@ -35,7 +35,7 @@ void ry_crew_assign(struct ry_engine *engine, unsigned index)
 {
 	struct ry_lane *in = &engine->in_lanes[index];
 	struct ry_crew *crew = &engine->crew;
-	unsigned position = index % engine->plan.lanes_per_rail;
+	unsigned position = index - in->rail * engine->plan.lanes_per_rail;
 	if (!crew->workers || in->worker || (engine->plan.keeps_first_lane && !index))
 		return;
 	struct ry_vacancy vacancy = { .wanted = crew->workers,

@@ -200,7 +200,7 @@ static void start(struct ry_engine *engine, struct ry_fetch *fetch)
 	read->length = fetch->slot ? buffer->size : ry_min(buffer->size, FLUSH_BYTES);
 	read->target = self->target;
 	fetch->transfer.refused_since = 0;
-	fetch->started_at = engine->clock;
+	fetch->started_at = 0;
 	fetch->failed = false;
 	ry_list_remove(&fetch->transfer.link);
 	engine->transfers_out++;
@@ -322,6 +322,9 @@ uint32_t ry_fetches_stuck_lanes(struct ry_engine *engine)
 	for (unsigned i = 0; i < engine->lane_count; i++) {
 		RY_LIST_EACH (fetch, &engine->in_lanes[i].transfers, struct ry_fetch,
 			      transfer.link) {
+			/* Between ticks the clock may be a whole pause behind. */
+			if (!fetch->started_at)
+				fetch->started_at = engine->clock;
 			if (engine->clock - fetch->started_at >= patience_with(engine, fetch)) {
 				if (fetch->failures++)
 					ry_lanes_want_standby(engine);

@@ -96,14 +96,22 @@ static ssize_t read_greeting(struct ry_socket *socket, void *buffer, size_t leng
 	return result;
 }
 
+/* A provider's own thread may get here while the socket's endpoint closes. */
+static struct ry_hunch *hunch_for(const struct ry_socket *socket)
+{
+	struct ry_sockets *owner = socket ? socket->owner : NULL;
+	return owner && owner->hunch.wanted ? &owner->hunch : NULL;
+}
+
 static ssize_t own_recv(int fd, void *buffer, size_t length, int flags)
 {
 	struct ry_socket *socket = ry_socket_find(fd);
 	if (socket && socket->reads < RY_GREETING_READS)
 		return read_greeting(socket, buffer, length, flags);
 	ssize_t result = recv(fd, buffer, length, flags);
-	if (result > 0 && socket && socket->owner->hunch.wanted)
-		ry_hunch_on_data(&socket->owner->hunch, socket);
+	struct ry_hunch *hunch = hunch_for(socket);
+	if (result > 0 && hunch)
+		ry_hunch_on_data(hunch, socket);
 	return result;
 }
 
@@ -111,7 +119,7 @@ static int own_epoll_ctl(int epoll, int operation, int fd, struct epoll_event *i
 {
 	int result = epoll_ctl(epoll, operation, fd, interest);
 	struct ry_socket *socket = ry_socket_find(fd);
-	if (socket && socket->owner->hunch.wanted) {
+	if (hunch_for(socket)) {
 		socket->epoll = result || operation == EPOLL_CTL_DEL ? -1 : epoll;
 		if (socket->epoll >= 0)
 			socket->interest = *interest;

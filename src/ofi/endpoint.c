@@ -15,6 +15,16 @@
 /* Before 2.1, tcp edits tables that all its endpoints share while it opens one. */
 static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
 
+static void unlock_in_child(void)
+{
+	pthread_mutex_init(&opening, NULL);
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, unlock_in_child);
+}
+
 /* tcp reports a socket that it could not get as a mere I/O error. */
 static bool out_of_descriptors(int result)
 {

@@ -15,7 +15,7 @@ words() {
 
 # page_says_all PAGE HELP_FILE: rendered, it has every word of the help, save a few headings.
 page_says_all() {
-	mandoc -Tlint -Wwarning "$1" | grep -v 'missing date' && return 1
+	mandoc -Tlint -Wwarning <"$1" | grep -v 'missing date' && return 1
 	mandoc -Tascii -Owidth=1000 "$1" | sed 's/.\x08//g' | words >"$scratch/rendered"
 	! words <"$2" | comm -23 - "$scratch/rendered" | grep -vE '^([A-Z][a-z]+:)?$'
 }

@@ -194,6 +194,31 @@ START_TEST(a_receiver_that_exits_tells_a_sender_whose_completions_are_lost)
 }
 END_TEST
 
+START_TEST(a_pause_of_the_receiver_fences_no_read_from_self)
+{
+	make_world(false);
+	sim_traits.gpu_memory = sim_traits.self_read = true;
+	add_hosts(2, 2);
+	sim_start_engines();
+	struct sim_flow *flow = sim_add_stream(theirs, ours, 4, EAGER, EAGER);
+	flow->sender.on_gpu = false;
+	flow->receiver.on_gpu = true;
+	flow->gap = 10 * RY_MS;
+	struct ry_counters counters;
+	for (int pause = 0; pause < 10; pause++) {
+		sim_run_for(100 * RY_MS);
+		ours->state = SIM_STOPPED;
+		sim_run_for(150 * RY_MS);
+		ours->state = SIM_RUNNING;
+	}
+	ry_engine_counters(ours->engine, &counters);
+	ck_assert_uint_gt(counters.eager_copies_to_gpu, 0);
+	ck_assert_uint_eq(counters.fences, 0);
+	sim_finish_intact();
+	sim_end_job();
+}
+END_TEST
+
 int main(void)
 {
 	Suite *suite = suite_create("outages");
@@ -210,6 +235,7 @@ int main(void)
 	tcase_add_loop_test(tests, an_engine_starts_without_a_nic_that_opens_nothing, 0, 4);
 	tcase_add_loop_test(tests, a_rail_whose_queue_keeps_filling_earns_patience_for_a_while, 0,
 			    2);
+	tcase_add_test(tests, a_pause_of_the_receiver_fences_no_read_from_self);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);
 }

@@ -167,7 +167,8 @@ START_TEST(a_rail_carries_its_share_within_5_s_of_its_return)
 	poll_for(RY_SECOND / 2);
 	ck_assert_double_ge(percent_of(GBIT, RY_SECOND / 2), 95);
 	const char *scale = getenv("TEST_SCALE");
-	sim_pass((uint64_t)((double)outages[_i / 2] * (scale ? strtod(scale, NULL) : 1)));
+	uint64_t outage = outages[_i / 2];
+	sim_pass((uint64_t)((double)outage * (scale ? strtod(scale, NULL) : 1)));
 	sim_mend(&sim_hosts[1]->rails[0]);
 	uint64_t began = sim.now;
 	while (percent_of(2 * GBIT, RY_SECOND / 4) < 95)
