@@ -81,8 +81,9 @@ void ry_paths_end_knocks(struct ry_peer *peer)
 static bool refused_everywhere(const struct ry_peer *peer)
 {
 	const struct ry_paths *paths = &peer->paths;
-	/* With no echo yet, the channel follows the path that the peer was last heard on. */
-	uint64_t first = peer->introduced ? RY_BIT(paths->control->pair) : paths->pairing.guessed;
+	/* With no echo yet, the channel follows the path that the peer was last heard on. Before
+	 * that, the guesses may be refused only because they pair the wrong rails. */
+	uint64_t first = peer->introduced ? RY_BIT(paths->control->pair) : paths->pairing.likely;
 	uint64_t telling = paths->answered ? paths->up : first;
 	RY_EACH_BIT (pair, paths->pairing.all) {
 		const struct ry_path *path = ry_path_of(paths, pair);

@@ -49,6 +49,20 @@ static void join(struct ry_rank *rank, enum ry_group group, ncclUniqueId id, int
 	rank->team->outcome->progress++;
 }
 
+/* For a plugin that ranks in one process cannot share. Each rank copies the last one's. */
+static bool copy_plugin_if_asked(void)
+{
+	const char *plugin = getenv("NCCL_NET_PLUGIN");
+	if (!getenv("PLUGIN_PER_RANK") || !plugin)
+		return true;
+	int files[2];
+	char path[32];
+	if (!ry_nccl_copy(plugin, files, 2))
+		return false;
+	(void)snprintf(path, sizeof(path), "/proc/self/fd/%d", files[1]);
+	return !setenv("NCCL_NET_PLUGIN", path, 1);
+}
+
 /* NCCL uses the network, and allows two ranks on one GPU, only between hosts. Each copy reads its
  * host's name once, at its first communicator. The variable is set already, so this setenv only
  * swaps a pointer under the threads of earlier ranks. */
@@ -56,7 +70,7 @@ void ry_rank_load(struct ry_rank *rank)
 {
 	char host[32];
 	(void)snprintf(host, sizeof(host), "rank%d", rank->index);
-	if (setenv("NCCL_HOSTID", host, 1) ||
+	if (setenv("NCCL_HOSTID", host, 1) || !copy_plugin_if_asked() ||
 	    !ry_nccl_load_copy(rank->team->job->nccl_files[rank->index], &rank->nccl))
 		ry_rank_fail(rank, "cannot load its copy of NCCL");
 
