@@ -4,7 +4,12 @@
 #include "cli/commands.h"
 #include "cli/observe/options.h"
 
+#include <dlfcn.h>
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 static const char usage[] =
 	"Usage: railyard top [OPTION]... [PID]...\n"
@@ -24,8 +29,6 @@ static const char usage[] =
 #include <langinfo.h>
 #include <locale.h>
 #include <signal.h>
-#include <string.h>
-#include <unistd.h>
 #include <wchar.h>
 
 #define DEFAULT_INTERVAL RY_SECOND
@@ -208,8 +211,28 @@ static int run(const struct ry_observe_options *options)
 
 #endif
 
+/* Conda's ncurses brings its own terminal library, and crashes if the one that we were linked with
+ * comes first. Only a fresh start can change their order. */
+static void restart_if_libraries_clash(int argc, char **argv)
+{
+	static char terminal_library[] = "libtinfow.so.6", program[] = "railyard";
+	void *wide = dlopen(terminal_library, RTLD_LAZY | RTLD_NOLOAD);
+	const char *preloaded = getenv("LD_PRELOAD");
+	if (!wide || dlsym(wide, "keypad") == dlsym(RTLD_DEFAULT, "keypad") ||
+	    (preloaded && strstr(preloaded, terminal_library)))
+		return;
+	char preload[PATH_MAX], *arguments[argc + 2];
+	(void)snprintf(preload, sizeof(preload), "%s %s", preloaded ? preloaded : "",
+		       terminal_library);
+	arguments[0] = program;
+	memcpy(arguments + 1, argv, (argc + 1) * sizeof(*argv));
+	if (!setenv("LD_PRELOAD", preload, 1))
+		execv("/proc/self/exe", arguments);
+}
+
 int ry_top_main(int argc, char **argv)
 {
+	restart_if_libraries_clash(argc, argv);
 	static const struct option known[] = {
 		{ "interval", required_argument, NULL, RY_OBSERVE_INTERVAL },
 		{ "help", no_argument, NULL, RY_OBSERVE_HELP },
