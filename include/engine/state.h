@@ -11,6 +11,8 @@
 #include "base/table.h"
 #include "engine/engine.h"
 
+#include <errno.h>
+
 struct ry_rail {
 	struct ry_endpoint *control;
 	unsigned posted_receives;
@@ -83,6 +85,12 @@ struct ry_engine {
 	struct ry_counters counters;
 	struct ry_engine_config config;
 };
+
+/* Whether the process is out of something, as opposed to a NIC being at fault. */
+static inline bool ry_is_shortage(int error)
+{
+	return error == -ENOMEM || error == -EMFILE || error == -ENFILE;
+}
 
 static inline void ry_engine_use_rail(struct ry_engine *engine, unsigned rail)
 {

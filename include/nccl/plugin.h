@@ -5,6 +5,9 @@
 #include "engine/engine.h"
 #include "nccl/net.h"
 
+/* For the tables that NCCL looks up; everything else is hidden. */
+#define RY_EXPORTED __attribute__((visibility("default")))
+
 /* One NCCL communicator, from ABI v11. Calls from older ABIs pass NULL instead. */
 struct ry_context;
 

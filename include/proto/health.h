@@ -10,6 +10,9 @@
 /* Work that has not moved for this long is late, and sets off probes this far apart. */
 #define RY_LATE (30 * RY_MS)
 
+/* An answer that takes longer means an outage, or that one end is short of CPU. */
+#define RY_PROMPT (4 * RY_LATE)
+
 enum ry_path_state {
 	RY_PATH_UNTRIED, /* It has never answered. */
 	RY_PATH_UP,

@@ -74,7 +74,7 @@ static int open_rails(struct ry_engine *engine)
 	int error = 0;
 	for (unsigned i = 0; i < config->rail_count; i++) {
 		error = ry_endpoint_open(config->nics[i], &options, &engine->rails[opened].control);
-		if (error == -ENOMEM || error == -EMFILE || error == -ENFILE)
+		if (ry_is_shortage(error))
 			return error;
 		if (!error)
 			config->nics[opened++] = config->nics[i];

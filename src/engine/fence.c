@@ -7,8 +7,6 @@
 #include "engine/outbox.h"
 #include "engine/receive.h"
 
-#include <errno.h>
-
 #define REOPEN_AFTER_ABORT (45 * RY_MS)
 #define REOPEN_AT_THE_LATEST (400 * RY_MS)
 #define REVIVE_EVERY RY_SECOND
@@ -65,8 +63,8 @@ static void await_lanes(struct ry_engine *engine, int failure)
 		engine->laneless_since = engine->clock;
 	engine->revive_at = ry_min(engine->revive_at, engine->clock + REVIVE_WITH_NONE_EVERY);
 	uint64_t timeout = engine->config.settings.peer_timeout * RY_SECOND;
-	bool exhausted = failure == -ENOMEM || failure == -EMFILE || failure == -ENFILE;
-	if (failure && (exhausted || (timeout && engine->clock - engine->laneless_since > timeout)))
+	bool overdue = timeout && engine->clock - engine->laneless_since > timeout;
+	if (ry_is_shortage(failure) || (failure && overdue))
 		fail_everything(engine, failure);
 }
 

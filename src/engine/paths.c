@@ -102,8 +102,7 @@ void ry_paths_rotate(struct ry_peer *peer)
 {
 	struct ry_paths *paths = &peer->paths;
 	uint64_t later = paths->carrying & ~ry_low_bits(paths->control->pair + 1);
-	if (paths->carrying && (paths->carrying & RY_BIT(paths->control->pair)) &&
-	    !(paths->carrying & paths->doubted))
+	if (paths->carrying & RY_BIT(paths->control->pair) && !(paths->carrying & paths->doubted))
 		set_control(peer,
 			    ry_path_of(paths, __builtin_ctzll(later ? later : paths->carrying)));
 }
@@ -201,14 +200,14 @@ void ry_path_on_echo(struct ry_peer *peer, struct ry_path *path)
 	struct ry_engine *engine = peer->engine;
 	uint64_t up = paths->up, doubted = paths->doubted;
 	bool was_out = path->outage;
+	bool belated = ry_health_silence(&path->health, engine->clock) > RY_PROMPT;
 	peer->heard = true;
 	/* A peer that wakes answers every old probe, and its own probes wait behind those. */
 	if (!path->health.asked_at && engine->clock - path->answering_since < RY_SECOND)
 		engine->channel_rails |= RY_BIT(path->rail);
-	if (path == paths->control && ry_health_silence(&path->health, engine->clock) > 4 * RY_LATE)
+	if (path == paths->control && belated)
 		ry_outbox_on_new_path(peer);
-	if (up & ~doubted & RY_BIT(path->pair) &&
-	    ry_health_silence(&path->health, engine->clock) > 4 * RY_LATE)
+	if (up & ~doubted & RY_BIT(path->pair) && belated)
 		dismiss_witnesses(paths);
 	path->outage = false;
 	path->knock_answer = RY_KNOCK_PENDING;

@@ -25,8 +25,6 @@
 /* A firewall refuses too, so give another path time to answer. */
 #define REFUSED_FOR (2 * RY_SECOND)
 
-/* A peer that answers more slowly is short of CPU, and so are its lanes. */
-#define PROMPT (4 * RY_LATE)
 #define WRITE_PATIENCE RY_SECOND
 #define SLOWDOWN_ALLOWED 12
 
@@ -187,7 +185,8 @@ static struct survey take_survey(struct ry_peer *peer)
 		survey.inquiry |= silence > RY_LATE || stalled_for(path, clock) > RY_LATE;
 		if (silence < TRY_ALL_AFTER)
 			survey.answering |= RY_BIT(pair);
-		if (silence > PROMPT)
+		/* A peer that is short of CPU has slow lanes too. */
+		if (silence > RY_PROMPT)
 			path->answering_since = clock;
 	}
 	if (peer->unreachable && !ry_peer_awaited(peer))

@@ -8,8 +8,6 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#define EXPORTED __attribute__((visibility("default")))
-
 static ry_nccl_result init_v6(ry_nccl_logger logger)
 {
 	return ry_to_nccl(ry_plugin_init(NULL, 0, -1, logger));
@@ -187,25 +185,25 @@ static ry_nccl_result irecv_v9(void *comm, int count, void **data, size_t *sizes
 	.close_send = ry_nccl_close_comm, .close_recv = ry_nccl_close_comm, \
 	.close_listen = ry_nccl_close_listen
 
-EXPORTED struct ry_nccl_net_v6 ncclNetPlugin_v6 = {
+RY_EXPORTED struct ry_nccl_net_v6 ncclNetPlugin_v6 = {
 	UNCHANGED_MEMBERS,   .init = init_v6,	    .get_properties = properties_v6,
 	.listen = listen_v6, .connect = connect_v6, .accept = ry_nccl_accept,
 	.reg_mr = reg_mr_v6, .isend = isend_v6,	    .irecv = irecv_v6,
 };
 
-EXPORTED struct ry_nccl_net_v7 ncclNetPlugin_v7 = {
+RY_EXPORTED struct ry_nccl_net_v7 ncclNetPlugin_v7 = {
 	UNCHANGED_MEMBERS,   .init = init_v6,	    .get_properties = properties_v7,
 	.listen = listen_v6, .connect = connect_v7, .accept = accept_v7,
 	.reg_mr = reg_mr_v6, .isend = isend_v6,	    .irecv = irecv_v6,
 };
 
-EXPORTED struct ry_nccl_net_v8 ncclNetPlugin_v8 = {
+RY_EXPORTED struct ry_nccl_net_v8 ncclNetPlugin_v8 = {
 	UNCHANGED_MEMBERS,	  .init = init_v6,	 .get_properties = properties_v8,
 	.listen = listen_v6,	  .connect = connect_v7, .accept = accept_v7,
 	.reg_mr = ry_nccl_reg_mr, .isend = isend_v6,	 .irecv = irecv_v6,
 };
 
-EXPORTED struct ry_nccl_net_v9 ncclNetPlugin_v9 = {
+RY_EXPORTED struct ry_nccl_net_v9 ncclNetPlugin_v9 = {
 	UNCHANGED_MEMBERS,
 	.init = init_v6,
 	.get_properties = properties_v9,
@@ -218,7 +216,7 @@ EXPORTED struct ry_nccl_net_v9 ncclNetPlugin_v9 = {
 	.make_virtual_device = fuse_v9,
 };
 
-EXPORTED struct ry_nccl_net_v10 ncclNetPlugin_v10 = {
+RY_EXPORTED struct ry_nccl_net_v10 ncclNetPlugin_v10 = {
 	UNCHANGED_MEMBERS,
 	.init = init_v10,
 	.get_properties = properties_v9,
@@ -231,7 +229,7 @@ EXPORTED struct ry_nccl_net_v10 ncclNetPlugin_v10 = {
 	.make_virtual_device = fuse_v9,
 };
 
-EXPORTED struct ry_nccl_net_v11 ncclNetPlugin_v11 = {
+RY_EXPORTED struct ry_nccl_net_v11 ncclNetPlugin_v11 = {
 	UNCHANGED_MEMBERS,
 	.init = init_v11,
 	.get_properties = properties_v11,
@@ -245,7 +243,7 @@ EXPORTED struct ry_nccl_net_v11 ncclNetPlugin_v11 = {
 	.finalize = ry_nccl_finalize,
 };
 
-EXPORTED struct ry_nccl_net_v12 ncclNetPlugin_v12 = {
+RY_EXPORTED struct ry_nccl_net_v12 ncclNetPlugin_v12 = {
 	UNCHANGED_MEMBERS,
 	.init = init_v11,
 	.get_properties = properties_v12,

@@ -71,9 +71,7 @@ static ry_nccl_result finalize(void *context)
 	return RY_NCCL_SUCCESS;
 }
 
-#define EXPORT __attribute__((visibility("default")))
-
-EXPORT struct ry_nccl_tuner_v2 ncclTunerPlugin_v2 = { "Railyard", init, choose_v2, finalize };
-EXPORT struct ry_nccl_tuner_v3 ncclTunerPlugin_v3 = { "Railyard", init, choose_v3, finalize };
-EXPORT struct ry_nccl_tuner_v4 ncclTunerPlugin_v4 = { "Railyard", init, choose, finalize };
-EXPORT struct ry_nccl_tuner_v5 ncclTunerPlugin_v5 = { "Railyard", init_v5, choose, finalize };
+RY_EXPORTED struct ry_nccl_tuner_v2 ncclTunerPlugin_v2 = { "Railyard", init, choose_v2, finalize };
+RY_EXPORTED struct ry_nccl_tuner_v3 ncclTunerPlugin_v3 = { "Railyard", init, choose_v3, finalize };
+RY_EXPORTED struct ry_nccl_tuner_v4 ncclTunerPlugin_v4 = { "Railyard", init, choose, finalize };
+RY_EXPORTED struct ry_nccl_tuner_v5 ncclTunerPlugin_v5 = { "Railyard", init_v5, choose, finalize };
