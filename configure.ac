@@ -18,6 +18,11 @@ PKG_CHECK_MODULES([FABRIC], [libfabric >= 1.17], [],
 	[AC_MSG_ERROR([libfabric 1.17 or later is needed (Debian: libfabric-dev)])])
 PKG_CHECK_MODULES([HWLOC], [hwloc >= 2.0], [],
 	[AC_MSG_ERROR([hwloc 2 is needed (Debian: libhwloc-dev)])])
+dnl For the railyard command only: the plugin must not link these.
+PKG_CHECK_MODULES([XML], [libxml-2.0], [],
+	[AC_MSG_ERROR([libxml2 is needed (Debian: libxml2-dev)])])
+PKG_CHECK_MODULES([JSON], [jansson >= 2.11], [],
+	[AC_MSG_ERROR([Jansson 2.11 or later is needed (Debian: libjansson-dev)])])
 PKG_CHECK_MODULES([NCURSES], [ncursesw], [have_ncurses=yes], [have_ncurses=no])
 AS_IF([test "$have_ncurses" = yes], [AC_DEFINE([HAVE_NCURSES], [1], [For railyard top.])])
 AM_CONDITIONAL([HAVE_NCURSES], [test "$have_ncurses" = yes])

@@ -8,7 +8,7 @@ ARG BASE_IMAGE=nvidia/cuda:13.0.1-runtime-ubuntu24.04
 FROM ${BUILD_IMAGE} AS build
 RUN apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
         autoconf automake gcc libc6-dev libfabric-dev libhwloc-dev libncurses-dev libtool make \
-        pkg-config
+        libjansson-dev libxml2-dev pkg-config
 WORKDIR /src
 COPY . /src
 RUN autoreconf -i && ./configure && make -j"$(nproc)" tarball && \
@@ -17,7 +17,8 @@ RUN autoreconf -i && ./configure && make -j"$(nproc)" tarball && \
 FROM ${BASE_IMAGE}
 # A libfabric that the image already has, such as a vendor's, stays the only one.
 RUN apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-        libhwloc15 libncursesw6 $(ldconfig -p | grep -q libfabric.so.1 || echo libfabric1) && \
+        libhwloc15 libjansson4 libncursesw6 libxml2 \
+        $(ldconfig -p | grep -q libfabric.so.1 || echo libfabric1) && \
     rm -rf /var/lib/apt/lists/*
 COPY --from=build /opt/railyard /opt/railyard
 ENV PATH=/opt/railyard/bin:${PATH}

@@ -16,7 +16,8 @@ missing_build_packages() {
 		pkg-config:pkg-config ip:iproute2 jq:jq; do
 		PATH=$PATH:/usr/sbin command -v "${pair%:*}" >/dev/null || echo "${pair#*:}"
 	done
-	for pair in libfabric:libfabric-dev hwloc:libhwloc-dev ncursesw:libncurses-dev check:check; do
+	for pair in libfabric:libfabric-dev hwloc:libhwloc-dev ncursesw:libncurses-dev check:check \
+		libxml-2.0:libxml2-dev jansson:libjansson-dev; do
 		pkg-config --exists "${pair%:*}" 2>/dev/null || echo "${pair#*:}"
 	done
 	cc -E - <<<'#include <stdio.h>' >/dev/null 2>&1 || echo libc6-dev
