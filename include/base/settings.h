@@ -43,7 +43,9 @@ enum ry_bulk_setting {
 	  .help = "Whether small messages wait for NCCL's next poll, so as to share a packet.") \
 	X(peer_timeout, .name = "RAILYARD_PEER_TIMEOUT", .kind = RY_SETTING_SECONDS, \
 	  .fallback = 30, .least = 0, .most = 1000 * UINT64_C(3600), .words = { "never" }, \
-	  .help = "How long a peer may be unreachable before its requests fail.") \
+	  .help = "How long a peer may be unreachable before its requests fail. A peer whose " \
+		  "host or NIC still answers counts as paused, and is waited for without limit " \
+		  "unless you set this.") \
 	X(rails, .name = "RAILYARD_RAILS", .kind = RY_SETTING_NAMES, \
 	  .fallback = RY_AUTO, .least = 1, .most = 1, \
 	  .help = "The NICs to use, in place of what NCCL_SOCKET_IFNAME and NCCL_IB_HCA say; or, " \
@@ -69,6 +71,7 @@ enum ry_bulk_setting {
 /* A field is within its row's range, or is RY_AUTO if that is its row's fallback. */
 struct ry_settings {
 	RY_SETTINGS(RY_SETTING_FIELD)
+	bool peer_timeout_is_set; /* by the user, so that it applies to a paused peer too */
 };
 
 void ry_settings_default(struct ry_settings *settings);

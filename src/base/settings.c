@@ -61,10 +61,15 @@ static int parse_number(const struct ry_setting *setting, const char *text, uint
 	return err;
 }
 
+static bool asks_for_default(const char *text)
+{
+	return ry_is_word(text, "") || ry_is_word(text, "auto") || ry_is_word(text, "default");
+}
+
 static bool parse(const struct ry_setting *setting, const char *text, uint64_t *value)
 {
 	*value = setting->fallback;
-	if (ry_is_word(text, "") || ry_is_word(text, "auto") || ry_is_word(text, "default"))
+	if (asks_for_default(text))
 		return true;
 	if (setting->kind == RY_SETTING_DEMANDS)
 		return ry_demands_parse(text, value);
@@ -228,6 +233,7 @@ static void warn_if_unknown(const char *entry)
 
 void ry_settings_default(struct ry_settings *settings)
 {
+	memset(settings, 0, sizeof(*settings));
 	for (const struct ry_setting *setting = ry_settings_table; setting->name; setting++)
 		*field_of(settings, setting) = setting->fallback;
 }
@@ -245,6 +251,8 @@ int ry_settings_read(struct ry_settings *settings, char *const *environment)
 			ry_variable_text(setting->name, environment), accepted);
 		err = -EINVAL;
 	}
+	settings->peer_timeout_is_set =
+		!err && !asks_for_default(ry_variable_text("RAILYARD_PEER_TIMEOUT", environment));
 	for (; environment && *environment; environment++)
 		warn_if_unknown(*environment);
 	return err;

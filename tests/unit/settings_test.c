@@ -119,6 +119,13 @@ START_TEST(a_good_value_reaches_its_field_in_silence)
 	ck_assert_int_eq(warnings, 0);
 }
 
+START_TEST(a_timeout_is_the_users_even_if_it_equals_the_default)
+{
+	ck_assert(!read_entry("RAILYARD_PEER_TIMEOUT=30") && settings.peer_timeout_is_set);
+	ck_assert(!read_entry("RAILYARD_PEER_TIMEOUT=auto") && !settings.peer_timeout_is_set);
+	ck_assert(!read_entry("RAILYARD_LANES=1") && !settings.peer_timeout_is_set);
+}
+
 struct complaint {
 	char *entry;
 	const char *warning;
@@ -290,6 +297,7 @@ int main(void)
 	tcase_add_loop_test(tests, an_unknown_name_draws_the_nearest_real_one, 0,
 			    RY_ROWS(misspelt));
 	tcase_add_loop_test(tests, demands_are_read_as_people_write_them, 0, RY_ROWS(demands));
+	tcase_add_test(tests, a_timeout_is_the_users_even_if_it_equals_the_default);
 	tcase_add_test(tests, text_loses_only_what_surrounds_it);
 	tcase_add_test(tests, a_setting_beats_its_alias_which_then_counts_as_ignored);
 	tcase_add_test(tests, a_list_that_is_too_long_ends_in_dots);
