@@ -10,7 +10,7 @@
 #include "base/settings.h"
 #include "base/spelling.h"
 #include "cli/commands.h"
-#include "cli/json.h"
+#include "cli/output.h"
 
 /* Both manuals say this, so it must be plain text in Markdown and in roff alike. */
 #define INTRODUCTION \
@@ -71,21 +71,17 @@ static int print_text(void)
 
 static int print_json(void)
 {
-	struct ry_json json = { .stream = stdout };
+	json_t *list = json_array();
 	struct row row;
-	ry_json_begin_object(&json, NULL);
-	ry_json_begin_array(&json, "settings");
-	for (size_t i = 0; fill_row(&row, i); i++) {
-		ry_json_begin_object(&json, NULL);
-		ry_json_string(&json, "name", row.name);
-		ry_json_string(&json, "value", row.valid ? row.value : NULL);
-		ry_json_string(&json, "default", row.fallback);
-		ry_json_string(&json, "accepts", row.accepted);
-		ry_json_string(&json, "help", row.help);
-		ry_json_end_object(&json);
-	}
-	ry_json_end_array(&json);
-	ry_json_end_object(&json);
+	for (size_t i = 0; fill_row(&row, i); i++)
+		json_array_append_new(
+			list,
+			RY_JSON_OBJECT({ "name", ry_json_text(row.name) },
+				       { "value", ry_json_text(row.valid ? row.value : NULL) },
+				       { "default", ry_json_text(row.fallback) },
+				       { "accepts", ry_json_text(row.accepted) },
+				       { "help", ry_json_text(row.help) }));
+	ry_json_finish(RY_JSON_OBJECT({ "settings", list }), stdout);
 	return check_environment();
 }
 

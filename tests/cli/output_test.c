@@ -2,9 +2,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "cli/json.h"
-#include "cli/median.h"
-#include "cli/table.h"
+#include "cli/output.h"
 #include "support/suite.h"
 
 static FILE *stream;
@@ -30,52 +28,76 @@ static const struct {
 	{ NULL, "null" },
 	{ "", "\"\"" },
 	{ "a\"b\\c", "\"a\\\"b\\\\c\"" },
-	{ "\n\033\177", "\"\\u000a\\u001b\\u007f\"" },
-	{ "\xc2\xb5\xe2\x82\xac", "\"\\u00b5\\u20ac\"" },
-	{ "\xf0\x9f\x9a\x82", "\"\\ud83d\\ude82\"" },
-	{ "\x80\xff", "\"\\ufffd\\ufffd\"" },
-	{ "\xe2\x82", "\"\\ufffd\\ufffd\"" },			    /* cut short */
-	{ "\xc2\"", "\"\\ufffd\\\"\"" },			    /* must not swallow the quote */
-	{ "\xc0\xa2", "\"\\ufffd\\ufffd\"" },			    /* a quote, overlong */
-	{ "\xed\xa0\x80", "\"\\ufffd\\ufffd\\ufffd\"" },	    /* a surrogate */
-	{ "\xf4\x90\x80\x80", "\"\\ufffd\\ufffd\\ufffd\\ufffd\"" }, /* past U+10FFFF */
+	{ "\n\033\xc2\x9b", "\"\\n\\u001B\\u009B\"" },
+	{ "\xc2\xb5\xe2\x82\xac", "\"\\u00B5\\u20AC\"" },
+	{ "\xf0\x9f\x9a\x82", "\"\\uD83D\\uDE82\"" },
+	{ "\x80\xff", "\"\\uFFFD\\uFFFD\"" },
+	{ "\xe2\x82", "\"\\uFFFD\\uFFFD\"" },			    /* cut short */
+	{ "\xc2\"", "\"\\uFFFD\\\"\"" },			    /* must not swallow the quote */
+	{ "\xc0\xa2", "\"\\uFFFD\\uFFFD\"" },			    /* a quote, overlong */
+	{ "\xed\xa0\x80", "\"\\uFFFD\\uFFFD\\uFFFD\"" },	    /* a surrogate */
+	{ "\xf4\x90\x80\x80", "\"\\uFFFD\\uFFFD\\uFFFD\\uFFFD\"" }, /* past U+10FFFF */
 };
 
 START_TEST(any_bytes_make_a_valid_json_string)
 {
 	open_stream();
-	ry_json_string(&(struct ry_json){ .stream = stream }, NULL, strings[_i].text);
-	expect_output(strings[_i].json);
+	ry_json_finish(ry_json_text(strings[_i].text), stream);
+	char line[100];
+	(void)snprintf(line, sizeof(line), "%s\n", strings[_i].json);
+	expect_output(line);
 }
 END_TEST
 
 START_TEST(json_nests_and_has_no_infinity)
 {
 	open_stream();
-	struct ry_json json = { .stream = stream };
-	ry_json_begin_object(&json, NULL);
-	ry_json_begin_array(&json, "none");
-	ry_json_end_array(&json);
-	ry_json_begin_array(&json, "some");
-	ry_json_integer(&json, NULL, INT64_MIN);
-	ry_json_number(&json, NULL, 0.25);
-	ry_json_number(&json, NULL, INFINITY);
-	ry_json_end_array(&json);
-	ry_json_bool(&json, "\"", true);
-	ry_json_end_object(&json);
+	json_t *some = json_pack("[Ioo]", (json_int_t)INT64_MIN, ry_json_number(0.25),
+				 ry_json_number(INFINITY));
+	ry_json_finish(RY_JSON_OBJECT({ "none", json_array() }, { "some", some },
+				      { "absent", NULL }, { "\"", json_true() }),
+		       stream);
 	expect_output("{\n  \"none\": [],\n  \"some\": [\n    -9223372036854775808,\n    0.25,\n"
 		      "    null\n  ],\n  \"\\\"\": true\n}\n");
+}
+END_TEST
+
+START_TEST(json_numbers_stay_exact)
+{
+	open_stream();
+	ry_json_finish(ry_json_count((UINT64_C(1) << 53) + 1), stream);
+	ry_json_finish(ry_json_count(UINT64_MAX), stream);
+	ry_json_finish(ry_json_number(750000), stream);
+	ry_json_finish(ry_json_number(0.1), stream);
+	ry_json_finish(ry_json_number(1234.56789012), stream);
+	expect_output("9007199254740993\n9223372036854775807\n750000\n0.1\n1234.56789\n");
+}
+END_TEST
+
+START_TEST(width_counts_columns_and_not_characters)
+{
+	char wide[] = "\xe7\xbd\x91\xe5\x8d\xa1", combining[] = "e\xcc\x81";
+	ck_assert_int_eq(ry_fit_width(combining, 80), 1);
+	ck_assert_int_eq(ry_fit_width(wide, 80), 4);
+	struct ry_cli_table table = { .alignment = "ll" };
+	RY_TABLE_CELLS(&table, wide, "a");
+	RY_TABLE_CELLS(&table, combining, "b", "past the row's end");
+	open_stream();
+	ry_table_finish(&table, stream);
+	expect_output("\xe7\xbd\x91\xe5\x8d\xa1  a\ne\xcc\x81     b\n");
+	ck_assert_int_eq(ry_fit_width(wide, 3), 2);
+	ck_assert_str_eq(wide, "\xe7\xbd\x91");
 }
 END_TEST
 
 START_TEST(table_columns_line_up)
 {
 	static const char *const cells[] = { "name", "\xc2\xb5s", "note", "a\tb", "1234", "" };
-	struct ry_table table = { .alignment = "lrl" };
+	struct ry_cli_table table = { .alignment = "lrl" };
 	for (size_t i = 0; i < sizeof(cells) / sizeof(*cells); i++)
 		ry_table_cell(&table, "%s", cells[i]);
 	open_stream();
-	ck_assert_int_eq(ry_table_finish(&table, stream), 0);
+	ry_table_finish(&table, stream);
 	expect_output("name    \xc2\xb5s  note\n"
 		      "a?b   1234\n");
 }
@@ -91,10 +113,10 @@ static const struct {
 
 START_TEST(table_numbers_have_three_digits)
 {
-	struct ry_table table = { .alignment = "r" };
+	struct ry_cli_table table = { .alignment = "r" };
 	ry_table_number(&table, numbers[_i].value);
 	open_stream();
-	ck_assert_int_eq(ry_table_finish(&table, stream), 0);
+	ry_table_finish(&table, stream);
 	expect_output(numbers[_i].text);
 }
 END_TEST
@@ -113,6 +135,8 @@ int main(void)
 	tcase_add_loop_test(tests, any_bytes_make_a_valid_json_string, 0,
 			    sizeof(strings) / sizeof(*strings));
 	tcase_add_test(tests, json_nests_and_has_no_infinity);
+	tcase_add_test(tests, json_numbers_stay_exact);
+	tcase_add_test(tests, width_counts_columns_and_not_characters);
 	tcase_add_test(tests, table_columns_line_up);
 	tcase_add_loop_test(tests, table_numbers_have_three_digits, 0,
 			    sizeof(numbers) / sizeof(*numbers));

@@ -29,7 +29,7 @@ static FILE *start(void)
 START_TEST(tables_show_medians_and_their_ratio)
 {
 	FILE *stream = start();
-	ck_assert(ry_comparison_print_tables(&comparison, stream));
+	ry_comparison_print_tables(&comparison, stream);
 	ck_assert_int_eq(fclose(stream), 0);
 	SHOWS(" 250000.0  750000.0 (3.00x)\n");
 	SHOWS(" 4.00    1.33\n");

@@ -3,6 +3,5 @@
 
 #include "cli/bench/measure.h"
 
-/* 0 or -ENOMEM. */
-int ry_contest_print(const struct ry_contest *contest);
+void ry_contest_print(const struct ry_contest *contest);
 void ry_contest_print_json(const struct ry_contest *contest);

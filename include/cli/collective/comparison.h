@@ -40,7 +40,7 @@ void ry_comparison_print_help(void);
 void ry_comparison_run(const struct ry_comparison *comparison, struct ry_contender *contender,
 		       int run);
 
-bool ry_comparison_print_tables(const struct ry_comparison *comparison, FILE *stream);
+void ry_comparison_print_tables(const struct ry_comparison *comparison, FILE *stream);
 void ry_comparison_print_json(const struct ry_comparison *comparison, FILE *stream);
 
 /* Checks the GPUs and NCCL, runs everything and reports. Returns the exit status. */

@@ -1,20 +1,14 @@
 /* output.h: the forms in which a survey is shown. */
 #pragma once
 
-#include "cli/json.h"
 #include "cli/observe/survey.h"
+#include "cli/output.h"
 
 #define RY_NO_JOBS "No process on this host has a Railyard connection."
 
 void ry_print_tables(const struct ry_survey *survey, FILE *out);
 void ry_print_json(const struct ry_survey *survey, FILE *out);
 void ry_print_prometheus(const struct ry_survey *survey, FILE *out);
-
-/* JSON has no unsigned numbers, and only a damaged page has larger ones. */
-static inline void ry_json_count(struct ry_json *json, const char *key, uint64_t count)
-{
-	ry_json_integer(json, key, count > INT64_MAX ? INT64_MAX : (int64_t)count);
-}
 
 enum ry_line_style {
 	RY_LINE_PLAIN,

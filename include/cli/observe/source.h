@@ -2,11 +2,12 @@
  * A page is input like any other: a copy has been checked, and its texts are plain. */
 #pragma once
 
-#include "stats/page.h"
-
 #include <stdbool.h>
 #include <stddef.h>
 #include <sys/types.h>
+
+#include "cli/output.h"
+#include "stats/page.h"
 
 enum ry_obstacle {
 	RY_OBSTACLE_NONE,
@@ -35,6 +36,3 @@ void ry_sources_visit(void (*visit)(const struct ry_source *source, void *argume
 
 /* A sentence that names the process, the cause and the remedy. */
 void ry_obstacle_explain(enum ry_obstacle obstacle, pid_t pid, char *text, size_t size);
-
-/* These commands can do nothing useful without memory, so this ends the program instead. */
-void *ry_resize(void *array, size_t count, size_t item_size);

@@ -31,6 +31,6 @@ ry_topo_warn(struct ry_topo_report *report, const char *kind, int part, const ch
 void ry_topo_examine(struct ry_topo_report *report);
 
 void ry_topo_print_json(const struct ry_topo_report *report, FILE *stream);
-/* These two return 0 or -ENOMEM. */
-int ry_topo_print_text(const struct ry_topo_report *report, FILE *stream);
+void ry_topo_print_text(const struct ry_topo_report *report, FILE *stream);
+/* Returns 0 or -ENOMEM. */
 int ry_topo_print_svg(const struct ry_topo_report *report, FILE *stream);

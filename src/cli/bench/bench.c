@@ -52,12 +52,10 @@ static int coordinate(const struct ry_bench_options *options)
 		RY_WARN("a plugin's process failed as it ended");
 		return -1;
 	}
-	if (options->json) {
+	if (options->json)
 		ry_contest_print_json(&contest);
-	} else if (ry_contest_print(&contest)) {
-		RY_WARN("out of memory");
-		return -1;
-	}
+	else
+		ry_contest_print(&contest);
 	return 0;
 }
 

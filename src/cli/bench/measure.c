@@ -5,7 +5,7 @@
 
 #include "base/log.h"
 #include "base/numbers.h"
-#include "cli/median.h"
+#include "cli/output.h"
 
 #define GIGABYTE 1e9
 /* A checked pass fills every slot twice; with small messages it goes on for these many bytes. */

@@ -8,8 +8,7 @@
 
 #include "base/log.h"
 #include "base/parse.h"
-#include "cli/json.h"
-#include "cli/table.h"
+#include "cli/output.h"
 
 struct ratios {
 	double latency, rate;
@@ -25,7 +24,8 @@ static struct ratios ratios_to_tcp(const struct ry_contest *contest, size_t size
 }
 
 /* Two builds of one plugin have one name, so the later ones get a number. */
-static void add_label(struct ry_table *table, const struct ry_contest *contest, size_t contender)
+static void add_label(struct ry_cli_table *table, const struct ry_contest *contest,
+		      size_t contender)
 {
 	const char *name = contest->contenders[contender].identity.name;
 	size_t namesakes = 0;
@@ -37,20 +37,11 @@ static void add_label(struct ry_table *table, const struct ry_contest *contest, 
 		ry_table_cell(table, "%s", name);
 }
 
-static struct ry_table start_table(const char *alignment, const char *const *headings)
+static void print_contenders(const struct ry_contest *contest)
 {
-	struct ry_table table = { .alignment = alignment };
-	for (size_t i = 0; alignment[i]; i++)
-		ry_table_cell(&table, "%s", headings[i]);
-	return table;
-}
-
-static int print_contenders(const struct ry_contest *contest)
-{
-	static const char *const headings[] = { "network",    "device",	    "ABI",
-						"connect ms", "KiB",	    "fds",
-						"threads",    "idle CPU %", "library" };
-	struct ry_table table = start_table("llrrrrrrl", headings);
+	struct ry_cli_table table = { .alignment = "llrrrrrrl" };
+	RY_TABLE_CELLS(&table, "network", "device", "ABI", "connect ms", "KiB", "fds", "threads",
+		       "idle CPU %", "library");
 	for (size_t i = 0; i < contest->count; i++) {
 		const struct ry_pair *contender = &contest->contenders[i];
 		const struct ry_footprint *footprint = &contender->footprint;
@@ -65,14 +56,14 @@ static int print_contenders(const struct ry_contest *contest)
 		ry_table_cell(&table, "%.2f", footprint->idle_cores * 100);
 		ry_table_cell(&table, "%s", contender->plugin ? contender->plugin : "-");
 	}
-	return ry_table_finish(&table, stdout);
+	ry_table_finish(&table, stdout);
 }
 
-static int print_figures(const struct ry_contest *contest)
+static void print_figures(const struct ry_contest *contest)
 {
-	static const char *const headings[] = { "size", "network",    "latency us", "x TCP",
-						"GB/s", "messages/s", "x TCP",	    "CPU s/GB" };
-	struct ry_table table = start_table("rlrrrrrr", headings);
+	struct ry_cli_table table = { .alignment = "rlrrrrrr" };
+	RY_TABLE_CELLS(&table, "size", "network", "latency us", "x TCP", "GB/s", "messages/s",
+		       "x TCP", "CPU s/GB");
 	for (size_t size = 0; size < contest->options->size_count; size++) {
 		char size_text[RY_FORMAT_MAX];
 		ry_format_size(contest->options->sizes[size], size_text, sizeof(size_text));
@@ -89,10 +80,10 @@ static int print_figures(const struct ry_contest *contest)
 			ry_table_number(&table, figures->cpu_seconds_per_gigabyte);
 		}
 	}
-	return ry_table_finish(&table, stdout);
+	ry_table_finish(&table, stdout);
 }
 
-int ry_contest_print(const struct ry_contest *contest)
+void ry_contest_print(const struct ry_contest *contest)
 {
 	const struct ry_bench_options *options = contest->options;
 	struct ry_host_port host = options->host;
@@ -105,70 +96,59 @@ int ry_contest_print(const struct ry_contest *contest)
 		     ". Runs: %" PRIu64 ".\n\n",
 		     options->workload.comms, options->workload.idle_comms, options->workload.depth,
 		     options->runs);
-	int error = print_contenders(contest);
+	print_contenders(contest);
 	(void)putchar('\n');
-	if (!error)
-		error = print_figures(contest);
-	if (!error)
-		(void)puts(
-			"\nFigures are medians, and latency is one way. All data checks passed.");
-	return error;
+	print_figures(contest);
+	(void)puts("\nFigures are medians, and latency is one way. All data checks passed.");
 }
 
-static void write_figures(struct ry_json *json, const struct ry_contest *contest, size_t size,
-			  size_t contender)
+static json_t *figures_json(const struct ry_contest *contest, size_t size, size_t contender)
 {
 	const struct ry_figures *figures = &contest->figures[size][contender];
 	struct ratios ratios = ratios_to_tcp(contest, size, contender);
-	ry_json_begin_object(json, NULL);
-	ry_json_integer(json, "bytes", (int64_t)contest->options->sizes[size]);
-	ry_json_number(json, "latency_us", figures->latency_us);
-	ry_json_number(json, "latency_vs_tcp", ratios.latency);
-	ry_json_number(json, "gb_per_s", figures->gigabytes_per_second);
-	ry_json_number(json, "messages_per_s", figures->messages_per_second);
-	ry_json_number(json, "rate_vs_tcp", ratios.rate);
-	ry_json_number(json, "cpu_s_per_gb", figures->cpu_seconds_per_gigabyte);
-	ry_json_end_object(json);
+	return RY_JSON_OBJECT(
+		{ "bytes", ry_json_count(contest->options->sizes[size]) },
+		{ "latency_us", ry_json_number(figures->latency_us) },
+		{ "latency_vs_tcp", ry_json_number(ratios.latency) },
+		{ "gb_per_s", ry_json_number(figures->gigabytes_per_second) },
+		{ "messages_per_s", ry_json_number(figures->messages_per_second) },
+		{ "rate_vs_tcp", ry_json_number(ratios.rate) },
+		{ "cpu_s_per_gb", ry_json_number(figures->cpu_seconds_per_gigabyte) });
 }
 
-static void write_contender(struct ry_json *json, const struct ry_contest *contest, size_t index)
+static json_t *contender_json(const struct ry_contest *contest, size_t index)
 {
-	const struct ry_pair *contender = &contest->contenders[index];
-	const struct ry_footprint *footprint = &contender->footprint;
-	ry_json_begin_object(json, NULL);
-	ry_json_string(json, "name", contender->identity.name);
-	ry_json_string(json, "library", contender->plugin);
-	ry_json_string(json, "device", contender->plugin ? contender->identity.device : NULL);
-	ry_json_number(json, "abi", contender->plugin ? (double)contender->identity.abi : NAN);
-	ry_json_begin_object(json, "setup");
-	ry_json_number(json, "connect_s", footprint->connect_seconds);
-	ry_json_integer(json, "resident_bytes", footprint->resident_bytes);
-	ry_json_integer(json, "descriptors", footprint->descriptors);
-	ry_json_integer(json, "threads", footprint->threads);
-	ry_json_number(json, "idle_cores", footprint->idle_cores);
-	ry_json_end_object(json);
-	ry_json_begin_array(json, "results");
+	const struct ry_pair *pair = &contest->contenders[index];
+	const struct ry_footprint *footprint = &pair->footprint;
+	json_t *setup =
+		RY_JSON_OBJECT({ "connect_s", ry_json_number(footprint->connect_seconds) },
+			       { "resident_bytes", json_integer(footprint->resident_bytes) },
+			       { "descriptors", json_integer(footprint->descriptors) },
+			       { "threads", json_integer(footprint->threads) },
+			       { "idle_cores", ry_json_number(footprint->idle_cores) });
+	json_t *results = json_array();
 	for (size_t size = 0; size < contest->options->size_count; size++)
-		write_figures(json, contest, size, index);
-	ry_json_end_array(json);
-	ry_json_end_object(json);
+		json_array_append_new(results, figures_json(contest, size, index));
+	return RY_JSON_OBJECT(
+		{ "name", ry_json_text(pair->identity.name) },
+		{ "library", ry_json_text(pair->plugin) },
+		{ "device", ry_json_text(pair->plugin ? pair->identity.device : NULL) },
+		{ "abi", pair->plugin ? ry_json_count(pair->identity.abi) : json_null() },
+		{ "setup", setup }, { "results", results });
 }
 
 void ry_contest_print_json(const struct ry_contest *contest)
 {
 	const struct ry_bench_options *options = contest->options;
-	struct ry_json json = { .stream = stdout };
-	ry_json_begin_object(&json, NULL);
-	ry_json_string(&json, "version", PACKAGE_VERSION);
-	ry_json_string(&json, "peer",
-		       options->mode == RY_BENCH_CONNECT ? options->host.name : NULL);
-	ry_json_integer(&json, "comms", (int64_t)options->workload.comms);
-	ry_json_integer(&json, "idle_comms", (int64_t)options->workload.idle_comms);
-	ry_json_integer(&json, "depth", (int64_t)options->workload.depth);
-	ry_json_integer(&json, "runs", (int64_t)options->runs);
-	ry_json_begin_array(&json, "networks");
+	const char *peer = options->mode == RY_BENCH_CONNECT ? options->host.name : NULL;
+	json_t *networks = json_array();
 	for (size_t i = 0; i < contest->count; i++)
-		write_contender(&json, contest, i);
-	ry_json_end_array(&json);
-	ry_json_end_object(&json);
+		json_array_append_new(networks, contender_json(contest, i));
+	json_t *all = RY_JSON_OBJECT(
+		{ "version", ry_json_text(PACKAGE_VERSION) }, { "peer", ry_json_text(peer) },
+		{ "comms", ry_json_count(options->workload.comms) },
+		{ "idle_comms", ry_json_count(options->workload.idle_comms) },
+		{ "depth", ry_json_count(options->workload.depth) },
+		{ "runs", ry_json_count(options->runs) }, { "networks", networks });
+	ry_json_finish(all, stdout);
 }

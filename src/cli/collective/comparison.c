@@ -83,6 +83,6 @@ int ry_comparison_carry_out(struct ry_comparison *comparison)
 	if (comparison->json)
 		ry_comparison_print_json(comparison, stdout);
 	else
-		all_right &= ry_comparison_print_tables(comparison, stdout);
+		ry_comparison_print_tables(comparison, stdout);
 	return all_right ? EXIT_SUCCESS : EXIT_FAILURE;
 }

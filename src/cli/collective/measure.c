@@ -6,7 +6,7 @@
 
 #include "base/system.h"
 #include "cli/collective/rank.h"
-#include "cli/median.h"
+#include "cli/output.h"
 
 /* A rank that filled CUDA's launch queue would block, and might block its peers with it. */
 #define BATCH_STEPS 128

@@ -1,12 +1,9 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/log.h"
 #include "base/parse.h"
 #include "cli/collective/comparison.h"
-#include "cli/json.h"
-#include "cli/median.h"
-#include "cli/table.h"
+#include "cli/output.h"
 
 _Static_assert(RY_CONTENDERS_MAX + 2 <= RY_TABLE_MAX_COLUMNS, "each contender gets a column");
 
@@ -17,13 +14,10 @@ enum figure {
 	FIGURES,
 };
 
-static const struct {
-	const char *key, *title;
-} figures[FIGURES] = {
-	{ "time_us",
-	  "Time per iteration, microseconds (and as a multiple of the first network's)" },
-	{ "bus_gb_per_s", "Bus bandwidth, GB/s" },
-	{ "cpu_s_per_gb", "CPU seconds per GB sent" },
+static const char *const titles[FIGURES] = {
+	"Time per iteration, microseconds (and as a multiple of the first network's)",
+	"Bus bandwidth, GB/s",
+	"CPU seconds per GB sent",
 };
 
 static double figure_of_run(const struct ry_job *job, const struct ry_sample *samples, size_t index,
@@ -69,14 +63,13 @@ static double start_seconds(const struct ry_comparison *comparison,
 	return contender->error[0] ? NAN : ry_median(values, (size_t)comparison->runs);
 }
 
-static void add_row(struct ry_table *table, const struct ry_comparison *comparison, size_t index,
-		    enum figure figure)
+static void add_row(struct ry_cli_table *table, const struct ry_comparison *comparison,
+		    size_t index, enum figure figure)
 {
 	const struct ry_case *work = &comparison->job.cases[index];
 	char size[RY_FORMAT_MAX];
 	ry_format_size(work->size, size, sizeof(size));
-	ry_table_cell(table, "%s", ry_pattern_names[work->pattern]);
-	ry_table_cell(table, "%s", size);
+	RY_TABLE_CELLS(table, ry_pattern_names[work->pattern], size);
 	for (size_t i = 0; i < comparison->contender_count; i++) {
 		double value = median_of(comparison, i, index, figure);
 		double ratio = time_ratio(comparison, i, index);
@@ -89,22 +82,21 @@ static void add_row(struct ry_table *table, const struct ry_comparison *comparis
 	}
 }
 
-static bool print_figure(const struct ry_comparison *comparison, enum figure figure, FILE *stream)
+static void print_figure(const struct ry_comparison *comparison, enum figure figure, FILE *stream)
 {
 	char alignment[RY_TABLE_MAX_COLUMNS + 1] = "l";
 	memset(alignment + 1, 'r', comparison->contender_count + 1);
-	struct ry_table table = { .alignment = alignment };
-	ry_table_cell(&table, "pattern");
-	ry_table_cell(&table, "size");
+	struct ry_cli_table table = { .alignment = alignment };
+	RY_TABLE_CELLS(&table, "pattern", "size");
 	for (size_t i = 0; i < comparison->contender_count; i++)
 		ry_table_cell(&table, "%s", comparison->contenders[i].network.label);
 	for (size_t index = 0; index < comparison->job.case_count; index++)
 		add_row(&table, comparison, index, figure);
-	(void)fprintf(stream, "\n%s\n", figures[figure].title);
-	return ry_table_finish(&table, stream) == 0;
+	(void)fprintf(stream, "\n%s\n", titles[figure]);
+	ry_table_finish(&table, stream);
 }
 
-static void add_outcome(struct ry_table *table, const struct ry_job *job,
+static void add_outcome(struct ry_cli_table *table, const struct ry_job *job,
 			const struct ry_contender *contender)
 {
 	const struct ry_nccl_evidence *evidence = &contender->evidence;
@@ -122,107 +114,92 @@ static void add_outcome(struct ry_table *table, const struct ry_job *job,
 		      gpudirect, registered);
 }
 
-static bool print_contenders(const struct ry_comparison *comparison, FILE *stream)
+static void print_contenders(const struct ry_comparison *comparison, FILE *stream)
 {
-	struct ry_table table = { .alignment = "llrl" };
-	ry_table_cell(&table, "network");
-	ry_table_cell(&table, "given as");
-	ry_table_cell(&table, "start, s");
-	ry_table_cell(&table, "outcome");
+	struct ry_cli_table table = { .alignment = "llrl" };
+	RY_TABLE_CELLS(&table, "network", "given as", "start, s", "outcome");
 	for (size_t i = 0; i < comparison->contender_count; i++) {
 		const struct ry_contender *contender = &comparison->contenders[i];
-		ry_table_cell(&table, "%s", contender->network.label);
-		ry_table_cell(&table, "%s", contender->network.spec);
+		RY_TABLE_CELLS(&table, contender->network.label, contender->network.spec);
 		ry_table_number(&table, start_seconds(comparison, contender));
 		if (contender->error[0])
 			ry_table_cell(&table, "FAILED: %s", contender->error);
 		else
 			add_outcome(&table, &comparison->job, contender);
 	}
-	return ry_table_finish(&table, stream) == 0;
+	ry_table_finish(&table, stream);
 }
 
-bool ry_comparison_print_tables(const struct ry_comparison *comparison, FILE *stream)
+void ry_comparison_print_tables(const struct ry_comparison *comparison, FILE *stream)
 {
 	(void)fprintf(stream, "NCCL %s, %d ranks on %d x %s, median of %d run%s%s%s\n\n",
 		      comparison->nccl_version, comparison->job.ranks, comparison->job.gpus,
 		      comparison->gpu_name, comparison->runs, comparison->runs == 1 ? "" : "s",
 		      comparison->job.registered ? ", registered buffers" : "",
 		      comparison->job.graphs ? ", graph replay" : "");
-	bool printed = print_contenders(comparison, stream);
+	print_contenders(comparison, stream);
 	bool any_finished = false;
 	for (size_t i = 0; i < comparison->contender_count; i++)
 		any_finished |= !comparison->contenders[i].error[0];
-	for (enum figure figure = 0; printed && any_finished && figure < FIGURES; figure++)
-		printed = print_figure(comparison, figure, stream);
-	if (!printed)
-		RY_WARN("out of memory for the report");
-	return printed;
+	for (enum figure figure = 0; any_finished && figure < FIGURES; figure++)
+		print_figure(comparison, figure, stream);
 }
 
-static void write_result(struct ry_json *json, const struct ry_comparison *comparison,
-			 size_t contender, size_t index)
+static json_t *result_json(const struct ry_comparison *comparison, size_t contender, size_t index)
 {
 	const struct ry_job *job = &comparison->job;
-	ry_json_begin_object(json, NULL);
-	ry_json_string(json, "pattern", ry_pattern_names[job->cases[index].pattern]);
-	ry_json_integer(json, "size", (int64_t)job->cases[index].size);
-	for (enum figure figure = 0; figure < FIGURES; figure++)
-		ry_json_number(json, figures[figure].key,
-			       median_of(comparison, contender, index, figure));
-	ry_json_number(json, "time_ratio", time_ratio(comparison, contender, index));
-	ry_json_begin_array(json, "run_times_us");
-	for (int run = 0; run < comparison->runs; run++)
-		ry_json_number(json, NULL,
-			       figure_of_run(job, comparison->contenders[contender].samples[run],
-					     index, MICROSECONDS));
-	ry_json_end_array(json);
-	ry_json_end_object(json);
+	json_t *times = json_array();
+	for (int run = 0; run < comparison->runs; run++) {
+		const struct ry_sample *samples = comparison->contenders[contender].samples[run];
+		json_array_append_new(
+			times, ry_json_number(figure_of_run(job, samples, index, MICROSECONDS)));
+	}
+	return RY_JSON_OBJECT(
+		{ "pattern", ry_json_text(ry_pattern_names[job->cases[index].pattern]) },
+		{ "size", ry_json_count(job->cases[index].size) },
+		{ "time_us",
+		  ry_json_number(median_of(comparison, contender, index, MICROSECONDS)) },
+		{ "bus_gb_per_s",
+		  ry_json_number(median_of(comparison, contender, index, BANDWIDTH)) },
+		{ "cpu_s_per_gb", ry_json_number(median_of(comparison, contender, index, CPU)) },
+		{ "time_ratio", ry_json_number(time_ratio(comparison, contender, index)) },
+		{ "run_times_us", times });
 }
 
-static void write_evidence(struct ry_json *json, const struct ry_contender *contender)
-{
-	const struct ry_nccl_evidence *evidence = &contender->evidence;
-	ry_json_number(json, "abi", evidence->abi ? (double)evidence->abi : (double)NAN);
-	ry_json_integer(json, "connections", (int64_t)evidence->connections);
-	ry_json_integer(json, "gpudirect_connections", (int64_t)evidence->gpudirect_connections);
-	ry_json_integer(json, "user_registrations", (int64_t)evidence->user_registrations);
-}
-
-static void write_contender(struct ry_json *json, const struct ry_comparison *comparison, size_t i)
+static json_t *contender_json(const struct ry_comparison *comparison, size_t i)
 {
 	const struct ry_contender *contender = &comparison->contenders[i];
+	const struct ry_nccl_evidence *evidence = &contender->evidence;
 	bool failed = contender->error[0];
-	ry_json_begin_object(json, NULL);
-	ry_json_string(json, "label", contender->network.label);
-	ry_json_string(json, "spec", contender->network.spec);
-	ry_json_string(json, "nccl_name", failed ? NULL : contender->nccl_name);
-	ry_json_string(json, "error", failed ? contender->error : NULL);
-	ry_json_number(json, "start_s", start_seconds(comparison, contender));
-	ry_json_integer(json, "workers", contender->workers);
-	write_evidence(json, contender);
-	ry_json_begin_array(json, "results");
+	json_t *results = json_array();
 	for (size_t index = 0; !failed && index < comparison->job.case_count; index++)
-		write_result(json, comparison, i, index);
-	ry_json_end_array(json);
-	ry_json_end_object(json);
+		json_array_append_new(results, result_json(comparison, i, index));
+	return RY_JSON_OBJECT(
+		{ "label", ry_json_text(contender->network.label) },
+		{ "spec", ry_json_text(contender->network.spec) },
+		{ "nccl_name", ry_json_text(failed ? NULL : contender->nccl_name) },
+		{ "error", ry_json_text(failed ? contender->error : NULL) },
+		{ "start_s", ry_json_number(start_seconds(comparison, contender)) },
+		{ "workers", json_integer(contender->workers) },
+		{ "abi", evidence->abi ? json_integer(evidence->abi) : json_null() },
+		{ "connections", ry_json_count(evidence->connections) },
+		{ "gpudirect_connections", ry_json_count(evidence->gpudirect_connections) },
+		{ "user_registrations", ry_json_count(evidence->user_registrations) },
+		{ "results", results });
 }
 
 void ry_comparison_print_json(const struct ry_comparison *comparison, FILE *stream)
 {
-	struct ry_json json = { .stream = stream };
-	ry_json_begin_object(&json, NULL);
-	ry_json_string(&json, "nccl_version", comparison->nccl_version);
-	ry_json_string(&json, "nccl_path", comparison->nccl_path);
-	ry_json_string(&json, "gpu", comparison->gpu_name);
-	ry_json_integer(&json, "gpus", comparison->job.gpus);
-	ry_json_integer(&json, "ranks", comparison->job.ranks);
-	ry_json_integer(&json, "runs", comparison->runs);
-	ry_json_bool(&json, "register", comparison->job.registered);
-	ry_json_bool(&json, "graph", comparison->job.graphs);
-	ry_json_begin_array(&json, "networks");
+	const struct ry_job *job = &comparison->job;
+	json_t *networks = json_array();
 	for (size_t i = 0; i < comparison->contender_count; i++)
-		write_contender(&json, comparison, i);
-	ry_json_end_array(&json);
-	ry_json_end_object(&json);
+		json_array_append_new(networks, contender_json(comparison, i));
+	json_t *all = RY_JSON_OBJECT(
+		{ "nccl_version", ry_json_text(comparison->nccl_version) },
+		{ "nccl_path", ry_json_text(comparison->nccl_path) },
+		{ "gpu", ry_json_text(comparison->gpu_name) }, { "gpus", json_integer(job->gpus) },
+		{ "ranks", json_integer(job->ranks) }, { "runs", json_integer(comparison->runs) },
+		{ "register", json_boolean(job->registered) },
+		{ "graph", json_boolean(job->graphs) }, { "networks", networks });
+	ry_json_finish(all, stream);
 }

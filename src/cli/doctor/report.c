@@ -3,10 +3,8 @@
 
 #include <stdio.h>
 
-#include "base/log.h"
 #include "cli/doctor/exam.h"
-#include "cli/json.h"
-#include "cli/table.h"
+#include "cli/output.h"
 
 static const struct {
 	const char *key, *label;
@@ -52,50 +50,36 @@ static const char *or_dash(const char *text)
 	return text && *text ? text : "-";
 }
 
-static void finish_table(struct ry_table *table)
-{
-	(void)putchar('\n');
-	if (ry_table_finish(table, stdout))
-		RY_WARN("out of memory for a table");
-}
-
 static void print_rails(const struct ry_inventory *host)
 {
-	static const char *const headings[] = { "rail",	  "address", "link",
-						"Mbit/s", "device",  "standby" };
-	struct ry_table table = { .alignment = "lllrll" };
-	for (size_t i = 0; table.alignment[i]; i++)
-		ry_table_cell(&table, "%s", headings[i]);
+	struct ry_cli_table table = { .alignment = "lllrll" };
+	RY_TABLE_CELLS(&table, "rail", "address", "link", "Mbit/s", "device", "standby");
 	for (const struct ry_rail_entry *rail = host->rails; rail < host->rails + host->count;
 	     rail++) {
-		ry_table_cell(&table, "%s", rail->name);
-		ry_table_cell(&table, "%s", or_dash(rail->address));
-		ry_table_cell(&table, "%s", link_states[rail->link]);
+		RY_TABLE_CELLS(&table, rail->name, or_dash(rail->address), link_states[rail->link]);
 		ry_table_cell(&table, "%u", rail->speed_mbps);
-		ry_table_cell(&table, "%s", rail->device);
-		ry_table_cell(&table, "%s", or_dash(standby_of(host, rail)));
+		RY_TABLE_CELLS(&table, rail->device, or_dash(standby_of(host, rail)));
 	}
-	finish_table(&table);
+	(void)putchar('\n');
+	ry_table_finish(&table, stdout);
 }
 
 static void print_paths(const struct ry_exam *exam)
 {
-	static const char *const headings[] = { "latency us", "Mbit/s out", "Mbit/s in", "state" };
-	struct ry_table table = { .alignment = "llrrrl" };
-	ry_table_cell(&table, "%s", exam->here.host);
-	ry_table_cell(&table, "%s", exam->there.host);
-	for (size_t i = 0; i < sizeof(headings) / sizeof(*headings); i++)
-		ry_table_cell(&table, "%s", headings[i]);
+	struct ry_cli_table table = { .alignment = "llrrrl" };
+	RY_TABLE_CELLS(&table, exam->here.host, exam->there.host, "latency us", "Mbit/s out",
+		       "Mbit/s in", "state");
 	for (unsigned i = 0; i < exam->paths.count; i++) {
 		const struct ry_path *path = &exam->paths.list[i];
-		ry_table_cell(&table, "%s", exam->here.rails[path->rails[RY_HERE]].name);
-		ry_table_cell(&table, "%s", exam->there.rails[path->rails[RY_THERE]].name);
+		RY_TABLE_CELLS(&table, exam->here.rails[path->rails[RY_HERE]].name,
+			       exam->there.rails[path->rails[RY_THERE]].name);
 		ry_table_number(&table, path->latency_us);
 		ry_table_number(&table, path->mbps_from[RY_HERE]);
 		ry_table_number(&table, path->mbps_from[RY_THERE]);
 		ry_table_cell(&table, "%s", path_states[path->state].label);
 	}
-	finish_table(&table);
+	(void)putchar('\n');
+	ry_table_finish(&table, stdout);
 }
 
 void ry_exam_print_summary(const struct ry_exam *exam)
@@ -116,67 +100,61 @@ static const char *or_null(const char *text)
 	return *text ? text : NULL;
 }
 
-static void write_host(struct ry_json *json, const struct ry_inventory *host)
+static json_t *rails_json(const struct ry_inventory *host)
 {
-	ry_json_string(json, "host", host->host);
-	ry_json_string(json, "provider", or_null(host->provider));
-	ry_json_begin_array(json, "rails");
-	for (const struct ry_rail_entry *rail = host->rails; rail < host->rails + host->count;
-	     rail++) {
-		ry_json_begin_object(json, NULL);
-		ry_json_string(json, "name", rail->name);
-		ry_json_string(json, "address", or_null(rail->address));
-		ry_json_string(json, "link", link_states[rail->link]);
-		ry_json_integer(json, "speed_mbps", rail->speed_mbps);
-		ry_json_string(json, "device", rail->device);
-		ry_json_string(json, "standby", standby_of(host, rail));
-		ry_json_end_object(json);
+	json_t *rails = json_array();
+	for (unsigned i = 0; i < host->count; i++) {
+		const struct ry_rail_entry *rail = &host->rails[i];
+		json_t *entry = RY_JSON_OBJECT({ "name", ry_json_text(rail->name) },
+					       { "address", ry_json_text(or_null(rail->address)) },
+					       { "link", ry_json_text(link_states[rail->link]) },
+					       { "speed_mbps", json_integer(rail->speed_mbps) },
+					       { "device", ry_json_text(rail->device) },
+					       { "standby", ry_json_text(standby_of(host, rail)) });
+		json_array_append_new(rails, entry);
 	}
-	ry_json_end_array(json);
+	return rails;
 }
 
-static void write_peer(struct ry_json *json, const struct ry_exam *exam)
+static json_t *peer_json(const struct ry_exam *exam)
 {
-	ry_json_begin_object(json, "peer");
-	write_host(json, &exam->there);
-	ry_json_begin_array(json, "paths");
+	const struct ry_inventory *here = &exam->here, *there = &exam->there;
+	json_t *paths = json_array();
 	for (unsigned i = 0; i < exam->paths.count; i++) {
 		const struct ry_path *path = &exam->paths.list[i];
-		ry_json_begin_object(json, NULL);
-		ry_json_string(json, "rail", exam->here.rails[path->rails[RY_HERE]].name);
-		ry_json_string(json, "peer_rail", exam->there.rails[path->rails[RY_THERE]].name);
-		ry_json_string(json, "state", path_states[path->state].key);
-		ry_json_number(json, "latency_us", path->latency_us);
-		ry_json_number(json, "out_mbps", path->mbps_from[RY_HERE]);
-		ry_json_number(json, "in_mbps", path->mbps_from[RY_THERE]);
-		ry_json_string(json, "error", or_null(path->error));
-		ry_json_end_object(json);
+		json_t *entry = RY_JSON_OBJECT(
+			{ "rail", ry_json_text(here->rails[path->rails[RY_HERE]].name) },
+			{ "peer_rail", ry_json_text(there->rails[path->rails[RY_THERE]].name) },
+			{ "state", ry_json_text(path_states[path->state].key) },
+			{ "latency_us", ry_json_number(path->latency_us) },
+			{ "out_mbps", ry_json_number(path->mbps_from[RY_HERE]) },
+			{ "in_mbps", ry_json_number(path->mbps_from[RY_THERE]) },
+			{ "error", ry_json_text(or_null(path->error)) });
+		json_array_append_new(paths, entry);
 	}
-	ry_json_end_array(json);
-	ry_json_end_object(json);
+	return RY_JSON_OBJECT({ "host", ry_json_text(there->host) },
+			      { "provider", ry_json_text(or_null(there->provider)) },
+			      { "rails", rails_json(there) }, { "paths", paths });
 }
 
 void ry_exam_print_json(const struct ry_exam *exam)
 {
-	struct ry_json json = { .stream = stdout };
-	ry_json_begin_object(&json, NULL);
-	ry_json_string(&json, "version", PACKAGE_VERSION);
-	ry_json_bool(&json, "passed", ry_exam_passed(exam));
-	ry_json_begin_array(&json, "findings");
+	json_t *findings = json_array();
 	for (size_t i = 0; i < exam->findings.count; i++) {
 		const struct ry_finding *finding = &exam->findings.list[i];
-		ry_json_begin_object(&json, NULL);
-		ry_json_string(&json, "check", finding->check);
-		ry_json_string(&json, "status", severities[finding->severity].key);
-		ry_json_string(&json, "message", finding->message);
-		ry_json_string(&json, "fix", or_null(finding->fix));
-		ry_json_end_object(&json);
+		json_t *entry = RY_JSON_OBJECT(
+			{ "check", ry_json_text(finding->check) },
+			{ "status", ry_json_text(severities[finding->severity].key) },
+			{ "message", ry_json_text(finding->message) },
+			{ "fix", ry_json_text(or_null(finding->fix)) });
+		json_array_append_new(findings, entry);
 	}
-	ry_json_end_array(&json);
-	write_host(&json, &exam->here);
-	if (exam->has_met)
-		write_peer(&json, exam);
-	else
-		ry_json_string(&json, "peer", NULL);
-	ry_json_end_object(&json);
+	json_t *all =
+		RY_JSON_OBJECT({ "version", ry_json_text(PACKAGE_VERSION) },
+			       { "passed", json_boolean(ry_exam_passed(exam)) },
+			       { "findings", findings }, { "host", ry_json_text(exam->here.host) },
+			       { "provider", ry_json_text(or_null(exam->here.provider)) },
+			       { "rails", rails_json(&exam->here) },
+			       { "peer", exam->has_met ? peer_json(exam) : json_null() });
+	ry_json_finish(all, stdout);
 }

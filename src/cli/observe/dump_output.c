@@ -1,14 +1,14 @@
+#include <inttypes.h>
+#include <time.h>
+
 #include "base/numbers.h"
 #include "base/system.h"
 #include "cli/observe/dump.h"
 #include "cli/observe/output.h"
 #include "cli/observe/units.h"
-#include "cli/table.h"
+#include "cli/output.h"
 #include "stats/trace.h"
 #include "stats/waits.h"
-
-#include <inttypes.h>
-#include <time.h>
 
 #define LAST_EVENTS 10
 #define STALE (3 * RY_WAITS_PERIOD)
@@ -51,15 +51,14 @@ static uint64_t first_event_shown(const struct ry_page *page)
 	return page->event_count - ry_min(page->event_count, LAST_EVENTS);
 }
 
-static void add_wait(struct ry_table *table, const struct ry_dump *dump, const struct ry_page *page,
-		     const struct ry_wait *wait)
+static void add_wait(struct ry_cli_table *table, const struct ry_dump *dump,
+		     const struct ry_page *page, const struct ry_wait *wait)
 {
 	const struct ry_account *account = &page->accounts[wait->peer];
 	char peer[RY_PEER_NAME_MAX];
 	ry_account_describe(account, peer, sizeof(peer));
 	double waited = seconds_waited(dump, page, wait);
-	ry_table_cell(table, "%s", say_when(dump, waited, "%H:%M:%S").text);
-	ry_table_cell(table, "%s", ry_say_time(waited).text);
+	RY_TABLE_CELLS(table, say_when(dump, waited, "%H:%M:%S").text, ry_say_time(waited).text);
 	if (wait->behind)
 		ry_table_cell(table, "%s +%" PRIu32, ry_wait_request(wait->reason), wait->behind);
 	else
@@ -69,41 +68,34 @@ static void add_wait(struct ry_table *table, const struct ry_dump *dump, const s
 		ry_table_cell(table, "%" PRIu32, wait->size);
 		ry_table_cell(table, "%" PRId32, wait->tag);
 	} else {
-		ry_table_cell(table, "-");
-		ry_table_cell(table, "-");
+		RY_TABLE_CELLS(table, "-", "-");
 	}
-	ry_table_cell(table, "%s", peer);
-	ry_table_cell(table, "%s", presence_name(account));
-	ry_table_cell(table, "%s", ry_wait_object(wait->reason));
+	RY_TABLE_CELLS(table, peer, presence_name(account), ry_wait_object(wait->reason));
 }
 
 static void print_waits(const struct ry_dump *dump, const struct ry_page *page, FILE *out)
 {
-	static const char *const headings[] = { "SINCE", "WAITED", "REQUEST", "COMM",	    "BYTES",
-						"TAG",	 "PEER",   "IT IS",   "WAITING FOR" };
-	struct ry_table table = { .alignment = "lrlrrrlll" };
-	for (size_t i = 0; i < sizeof(headings) / sizeof(*headings); i++)
-		ry_table_cell(&table, "%s", headings[i]);
+	struct ry_cli_table table = { .alignment = "lrlrrrlll" };
+	RY_TABLE_CELLS(&table, "SINCE", "WAITED", "REQUEST", "COMM", "BYTES", "TAG", "PEER",
+		       "IT IS", "WAITING FOR");
 	for (uint64_t i = 0; i < page->waits.count; i++)
 		add_wait(&table, dump, page, &page->waits.list[i]);
 	(void)fputc('\n', out);
-	(void)ry_table_finish(&table, out);
+	ry_table_finish(&table, out);
 }
 
 static void print_events(const struct ry_dump *dump, const struct ry_page *page, FILE *out)
 {
-	struct ry_table table = { .alignment = "rl" };
-	ry_table_cell(&table, "AGO");
-	ry_table_cell(&table, "LAST EVENTS");
+	struct ry_cli_table table = { .alignment = "rl" };
+	RY_TABLE_CELLS(&table, "AGO", "LAST EVENTS");
 	for (uint64_t i = first_event_shown(page); i < page->event_count; i++) {
 		const struct ry_event *event = &page->events[i % RY_PAGE_EVENTS];
 		char text[RY_FINDING_MAX];
 		ry_event_describe(page, event, text, sizeof(text));
-		ry_table_cell(&table, "%s", ry_say_time(seconds_since(dump, event->ended)).text);
-		ry_table_cell(&table, "%s", text);
+		RY_TABLE_CELLS(&table, ry_say_time(seconds_since(dump, event->ended)).text, text);
 	}
 	(void)fputc('\n', out);
-	(void)ry_table_finish(&table, out);
+	ry_table_finish(&table, out);
 }
 
 static void print_staleness(const struct ry_dump *dump, const struct ry_page *page, FILE *out)
@@ -153,77 +145,61 @@ void ry_dump_print(const struct ry_dump *dump, FILE *out)
 			print_engine(dump, i, out);
 }
 
-static void put_wait(struct ry_json *json, const struct ry_dump *dump, const struct ry_page *page,
-		     const struct ry_wait *wait)
+static json_t *wait_json(const struct ry_dump *dump, const struct ry_page *page,
+			 const struct ry_wait *wait)
 {
 	const struct ry_account *account = &page->accounts[wait->peer];
 	double waited = seconds_waited(dump, page, wait);
-	ry_json_begin_object(json, NULL);
-	ry_json_string(json, "request", ry_wait_request(wait->reason));
-	ry_json_string(json, "waiting_for", ry_wait_object(wait->reason));
-	ry_json_string(json, "since", say_when(dump, waited, "%Y-%m-%dT%H:%M:%S%z").text);
-	ry_json_number(json, "waited_seconds", waited);
-	ry_json_count(json, "comm", wait->comm);
-	if (ry_wait_has_message(wait->reason)) {
-		ry_json_count(json, "bytes", wait->size);
-		ry_json_integer(json, "tag", wait->tag);
-	}
-	ry_json_count(json, "behind", wait->behind);
-	ry_json_begin_object(json, "peer");
-	ry_json_string(json, "host", account->host);
-	ry_json_count(json, "pid", account->pid);
-	ry_json_string(json, "address", account->address);
-	ry_json_string(json, "state", presence_name(account));
-	ry_json_end_object(json);
-	ry_json_end_object(json);
+	bool has_message = ry_wait_has_message(wait->reason);
+	json_t *peer = RY_JSON_OBJECT({ "host", ry_json_text(account->host) },
+				      { "pid", json_integer(account->pid) },
+				      { "address", ry_json_text(account->address) },
+				      { "state", ry_json_text(presence_name(account)) });
+	return RY_JSON_OBJECT(
+		{ "request", ry_json_text(ry_wait_request(wait->reason)) },
+		{ "waiting_for", ry_json_text(ry_wait_object(wait->reason)) },
+		{ "since", ry_json_text(say_when(dump, waited, "%Y-%m-%dT%H:%M:%S%z").text) },
+		{ "waited_seconds", ry_json_number(waited) }, { "comm", json_integer(wait->comm) },
+		{ "bytes", has_message ? json_integer(wait->size) : NULL },
+		{ "tag", has_message ? json_integer(wait->tag) : NULL },
+		{ "behind", json_integer(wait->behind) }, { "peer", peer });
 }
 
-static void put_events(struct ry_json *json, const struct ry_dump *dump, const struct ry_page *page)
+static json_t *event_json(const struct ry_dump *dump, const struct ry_page *page, uint64_t index)
 {
-	ry_json_begin_array(json, "last_events");
-	for (uint64_t i = first_event_shown(page); i < page->event_count; i++) {
-		const struct ry_event *event = &page->events[i % RY_PAGE_EVENTS];
-		char text[RY_FINDING_MAX];
-		ry_event_describe(page, event, text, sizeof(text));
-		ry_json_begin_object(json, NULL);
-		ry_json_number(json, "seconds_ago", seconds_since(dump, event->ended));
-		ry_json_string(json, "text", text);
-		ry_json_end_object(json);
-	}
-	ry_json_end_array(json);
+	const struct ry_event *event = &page->events[index % RY_PAGE_EVENTS];
+	char text[RY_FINDING_MAX];
+	ry_event_describe(page, event, text, sizeof(text));
+	return RY_JSON_OBJECT({ "seconds_ago", ry_json_number(seconds_since(dump, event->ended)) },
+			      { "text", ry_json_text(text) });
 }
 
-static void put_engine(struct ry_json *json, const struct ry_dump *dump, const struct ry_page *page)
+static json_t *engine_json(const struct ry_dump *dump, const struct ry_page *page)
 {
-	ry_json_begin_object(json, NULL);
-	ry_json_begin_array(json, "rails");
+	json_t *rails = json_array(), *waits = json_array(), *events = json_array();
 	for (unsigned i = 0; i < page->rail_count; i++)
-		ry_json_string(json, NULL, page->rails[i].name);
-	ry_json_end_array(json);
-	ry_json_bool(json, "stale", is_stale(dump, page));
-	ry_json_number(json, "as_of_seconds_ago", seconds_since(dump, page->waits.taken_at));
-	ry_json_count(json, "waiting", page->waits.total);
-	ry_json_begin_array(json, "waits");
+		json_array_append_new(rails, ry_json_text(page->rails[i].name));
 	for (uint64_t i = 0; i < page->waits.count; i++)
-		put_wait(json, dump, page, &page->waits.list[i]);
-	ry_json_end_array(json);
-	put_events(json, dump, page);
-	ry_json_end_object(json);
+		json_array_append_new(waits, wait_json(dump, page, &page->waits.list[i]));
+	for (uint64_t i = first_event_shown(page); i < page->event_count; i++)
+		json_array_append_new(events, event_json(dump, page, i));
+	return RY_JSON_OBJECT(
+		{ "rails", rails }, { "stale", json_boolean(is_stale(dump, page)) },
+		{ "as_of_seconds_ago", ry_json_number(seconds_since(dump, page->waits.taken_at)) },
+		{ "waiting", ry_json_count(page->waits.total) }, { "waits", waits },
+		{ "last_events", events });
 }
 
 void ry_dump_print_json(const struct ry_dump *dump, FILE *out)
 {
 	const struct ry_source *source = &dump->source;
-	struct ry_json json = { .stream = out };
-	ry_json_begin_object(&json, NULL);
-	ry_json_integer(&json, "pid", source->pid);
-	ry_json_string(&json, "command", source->command);
-	ry_json_string(&json, "host", source->pages[0]->host);
-	ry_json_bool(&json, "stopped", source->stopped);
-	ry_json_begin_array(&json, "engines");
+	json_t *engines = json_array();
 	for (size_t i = 0; i < source->page_count; i++)
 		if (source->pages[i]->open)
-			put_engine(&json, dump, source->pages[i]);
-	ry_json_end_array(&json);
-	ry_json_end_object(&json);
+			json_array_append_new(engines, engine_json(dump, source->pages[i]));
+	json_t *all = RY_JSON_OBJECT(
+		{ "pid", json_integer(source->pid) }, { "command", ry_json_text(source->command) },
+		{ "host", ry_json_text(source->pages[0]->host) },
+		{ "stopped", json_boolean(source->stopped) }, { "engines", engines });
+	ry_json_finish(all, out);
 }

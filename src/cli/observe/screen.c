@@ -1,13 +1,13 @@
 /* Lays out what top shows, as lines of text. */
-#include "base/numbers.h"
-#include "cli/observe/output.h"
-#include "cli/observe/units.h"
-#include "cli/table.h"
-
 #include <math.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "base/numbers.h"
+#include "cli/observe/output.h"
+#include "cli/observe/units.h"
+#include "cli/output.h"
 
 #define MOST_FINDINGS 6
 #define MOST_PEERS 20
@@ -41,7 +41,7 @@ static enum ry_line_style style_of(enum ry_verdict verdict)
 
 /* A table whose rows have styles. */
 struct section {
-	struct ry_table table;
+	struct ry_cli_table table;
 	enum ry_line_style *styles;
 	size_t rows;
 	int bar_width;
@@ -57,8 +57,7 @@ static void begin_row(struct section *section, enum ry_line_style style)
 static void add_headings(struct section *section, const char *const *headings)
 {
 	begin_row(section, RY_LINE_HEADING);
-	for (size_t i = 0; i < strlen(section->table.alignment); i++)
-		ry_table_cell(&section->table, "%s", headings[i]);
+	ry_table_cells(&section->table, headings);
 }
 
 static void finish(struct section *section, struct ry_screen *screen)
@@ -67,7 +66,7 @@ static void finish(struct section *section, struct ry_screen *screen)
 	size_t size = 0;
 	FILE *stream = open_memstream(&text, &size);
 	if (stream) {
-		(void)ry_table_finish(&section->table, stream);
+		ry_table_finish(&section->table, stream);
 		(void)fclose(stream);
 	}
 	add_line(screen, RY_LINE_PLAIN, "%s", "");
@@ -124,7 +123,7 @@ static void add_details(struct section *section, const struct ry_row *row)
 	add_words(section, ry_say_count((double)row->errors));
 }
 
-#define DETAILS "MSG/S", "EAGER", "RETRY", "FAILOVER", "ERROR"
+#define DETAILS "MSG/S", "EAGER", "RETRY", "FAILOVER", "ERROR", NULL
 #define DETAILS_WIDTH 38
 
 /* Sets the scale, and returns how much room the bars have. */

@@ -1,33 +1,24 @@
 #include "cli/observe/source.h"
 
-#include "base/file.h"
-#include "base/log.h"
-#include "base/numbers.h"
-#include "base/system.h"
-#include "cli/text.h"
-#include "stats/waits.h"
-
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "base/numbers.h"
+#include "base/system.h"
+#include "cli/output.h"
+#include "stats/waits.h"
 
 #define PAGE_LINK "/memfd:" RY_PAGE_NAME " (deleted)"
 #define HOUSEKEEPER "railyard-house"
 #define TRIES_FOR_WHOLE_WAITS 5
-
-void *ry_resize(void *array, size_t count, size_t item_size)
-{
-	void *resized = reallocarray(array, ry_max(count, 1), item_size);
-	if (!resized) {
-		RY_WARN("out of memory");
-		exit(EXIT_FAILURE);
-	}
-	return resized;
-}
 
 static bool read_at(int fd, void *bytes, size_t size, size_t offset)
 {

@@ -1,117 +1,90 @@
 #include "base/system.h"
 #include "cli/observe/output.h"
 
-static void put_traffic(struct ry_json *json, const char *key, const struct ry_traffic *traffic,
-			double rate)
+static json_t *traffic_json(const struct ry_traffic *traffic, double rate)
 {
-	ry_json_begin_object(json, key);
-	ry_json_count(json, "bytes", ry_bytes_of(traffic));
-	ry_json_count(json, "messages", ry_messages_of(traffic));
-	ry_json_count(json, "eager_bytes", traffic->eager_bytes);
-	ry_json_count(json, "eager_messages", traffic->eager_messages);
-	ry_json_number(json, "bytes_per_second", rate);
-	ry_json_end_object(json);
+	return RY_JSON_OBJECT({ "bytes", ry_json_count(ry_bytes_of(traffic)) },
+			      { "messages", ry_json_count(ry_messages_of(traffic)) },
+			      { "eager_bytes", ry_json_count(traffic->eager_bytes) },
+			      { "eager_messages", ry_json_count(traffic->eager_messages) },
+			      { "bytes_per_second", ry_json_number(rate) });
 }
 
-static void put_histogram(struct ry_json *json, const struct ry_histogram *histogram)
+static json_t *histogram_json(const struct ry_histogram *histogram)
 {
-	ry_json_begin_object(json, "completion");
-	ry_json_number(json, "total_seconds", (double)histogram->total_time / RY_SECOND);
-	ry_json_number(json, "p50_seconds", ry_quantile(histogram, 0.5));
-	ry_json_number(json, "p99_seconds", ry_quantile(histogram, 0.99));
-	ry_json_begin_array(json, "buckets");
-	for (unsigned i = 0; i < RY_BUCKETS; i++) {
-		if (!histogram->buckets[i])
-			continue;
-		ry_json_begin_object(json, NULL);
-		ry_json_number(json, "up_to_seconds", ry_bucket_limit(i));
-		ry_json_count(json, "count", histogram->buckets[i]);
-		ry_json_end_object(json);
+	json_t *buckets = json_array();
+	for (unsigned i = 0; i < RY_BUCKETS; i++)
+		if (histogram->buckets[i])
+			json_array_append_new(
+				buckets,
+				RY_JSON_OBJECT(
+					{ "up_to_seconds", ry_json_number(ry_bucket_limit(i)) },
+					{ "count", ry_json_count(histogram->buckets[i]) }));
+	return RY_JSON_OBJECT(
+		{ "total_seconds", ry_json_number((double)histogram->total_time / RY_SECOND) },
+		{ "p50_seconds", ry_json_number(ry_quantile(histogram, 0.5)) },
+		{ "p99_seconds", ry_json_number(ry_quantile(histogram, 0.99)) },
+		{ "buckets", buckets });
+}
+
+static json_t *row_json(const struct ry_row *row)
+{
+	return RY_JSON_OBJECT(
+		{ "name", ry_json_text(row->name) },
+		{ "health", ry_json_text(ry_verdict_name(row->verdict)) },
+		{ "sent", traffic_json(&row->sent, row->sending) },
+		{ "received", traffic_json(&row->received, row->receiving) },
+		{ "eager_share", ry_json_number(ry_eager_share(row)) },
+		{ "busy_bytes_per_second", ry_json_number(ry_busy_speed(row)) },
+		{ "completion", histogram_json(&row->completion) },
+		{ "waiting_seconds", ry_json_number((double)row->waiting_time / RY_SECOND) },
+		{ "retries", ry_json_count(row->retries) },
+		{ "failovers", ry_json_count(row->failovers) },
+		{ "errors", ry_json_count(row->errors) });
+}
+
+static json_t *job_json(const struct ry_job *job)
+{
+	json_t *rails = json_array(), *peers = json_array();
+	for (size_t i = 0; i < job->rail_count; i++) {
+		json_t *rail = row_json(&job->rails[i].row);
+		json_object_set_new(rail, "link_mbps", json_integer(job->rails[i].speed_mbps));
+		json_object_set_new(rail, "peers_up", json_integer(job->rails[i].peers_up));
+		json_object_set_new(rail, "peers_down", json_integer(job->rails[i].peers_down));
+		json_array_append_new(rails, rail);
 	}
-	ry_json_end_array(json);
-	ry_json_end_object(json);
+	for (size_t i = 0; i < job->peer_count; i++) {
+		json_t *peer = row_json(&job->peers[i].row);
+		json_object_set_new(peer, "host", ry_json_text(job->peers[i].host));
+		json_object_set_new(peer, "pid", json_integer(job->peers[i].pid));
+		json_object_set_new(peer, "address", ry_json_text(job->peers[i].address));
+		json_object_set_new(peer, "pending", ry_json_count(job->peers[i].pending));
+		json_array_append_new(peers, peer);
+	}
+	uint64_t unknown = ry_bytes_of(&job->received_on_unknown_rail);
+	return RY_JSON_OBJECT(
+		{ "pid", json_integer(job->pid) }, { "command", ry_json_text(job->command) },
+		{ "host", ry_json_text(job->host) }, { "provider", ry_json_text(job->provider) },
+		{ "stopped", json_boolean(job->stopped) },
+		{ "engines", json_integer(job->engines) }, { "rails", rails },
+		{ "bytes_received_on_unknown_rail", ry_json_count(unknown) }, { "peers", peers });
 }
 
-/* Leaves the object open. */
-static void begin_row(struct ry_json *json, const struct ry_row *row)
+static json_t *finding_json(const struct ry_finding *finding)
 {
-	ry_json_begin_object(json, NULL);
-	ry_json_string(json, "name", row->name);
-	ry_json_string(json, "health", ry_verdict_name(row->verdict));
-	put_traffic(json, "sent", &row->sent, row->sending);
-	put_traffic(json, "received", &row->received, row->receiving);
-	ry_json_number(json, "eager_share", ry_eager_share(row));
-	ry_json_number(json, "busy_bytes_per_second", ry_busy_speed(row));
-	put_histogram(json, &row->completion);
-	ry_json_number(json, "waiting_seconds", (double)row->waiting_time / RY_SECOND);
-	ry_json_count(json, "retries", row->retries);
-	ry_json_count(json, "failovers", row->failovers);
-	ry_json_count(json, "errors", row->errors);
-}
-
-static void put_rail(struct ry_json *json, const struct ry_rail_row *rail)
-{
-	begin_row(json, &rail->row);
-	ry_json_count(json, "link_mbps", rail->speed_mbps);
-	ry_json_count(json, "peers_up", rail->peers_up);
-	ry_json_count(json, "peers_down", rail->peers_down);
-	ry_json_end_object(json);
-}
-
-static void put_peer(struct ry_json *json, const struct ry_peer_row *peer)
-{
-	begin_row(json, &peer->row);
-	ry_json_string(json, "host", peer->host);
-	ry_json_count(json, "pid", peer->pid);
-	ry_json_string(json, "address", peer->address);
-	ry_json_count(json, "pending", peer->pending);
-	ry_json_end_object(json);
-}
-
-static void put_job(struct ry_json *json, const struct ry_job *job)
-{
-	ry_json_begin_object(json, NULL);
-	ry_json_integer(json, "pid", job->pid);
-	ry_json_string(json, "command", job->command);
-	ry_json_string(json, "host", job->host);
-	ry_json_string(json, "provider", job->provider);
-	ry_json_bool(json, "stopped", job->stopped);
-	ry_json_count(json, "engines", job->engines);
-	ry_json_begin_array(json, "rails");
-	for (size_t i = 0; i < job->rail_count; i++)
-		put_rail(json, &job->rails[i]);
-	ry_json_end_array(json);
-	ry_json_count(json, "bytes_received_on_unknown_rail",
-		      ry_bytes_of(&job->received_on_unknown_rail));
-	ry_json_begin_array(json, "peers");
-	for (size_t i = 0; i < job->peer_count; i++)
-		put_peer(json, &job->peers[i]);
-	ry_json_end_array(json);
-	ry_json_end_object(json);
-}
-
-static void put_finding(struct ry_json *json, const struct ry_finding *finding)
-{
-	ry_json_begin_object(json, NULL);
-	ry_json_integer(json, "pid", finding->pid);
-	ry_json_string(json, "subject", finding->subject);
-	ry_json_string(json, "name", finding->name[0] ? finding->name : NULL);
-	ry_json_string(json, "kind", finding->kind);
-	ry_json_string(json, "text", finding->text);
-	ry_json_end_object(json);
+	return RY_JSON_OBJECT({ "pid", json_integer(finding->pid) },
+			      { "subject", ry_json_text(finding->subject) },
+			      { "name", ry_json_text(finding->name[0] ? finding->name : NULL) },
+			      { "kind", ry_json_text(finding->kind) },
+			      { "text", ry_json_text(finding->text) });
 }
 
 void ry_print_json(const struct ry_survey *survey, FILE *out)
 {
-	struct ry_json json = { .stream = out };
-	ry_json_begin_object(&json, NULL);
-	ry_json_begin_array(&json, "processes");
+	json_t *processes = json_array(), *findings = json_array();
 	for (size_t i = 0; i < survey->job_count; i++)
-		put_job(&json, &survey->jobs[i]);
-	ry_json_end_array(&json);
-	ry_json_begin_array(&json, "findings");
+		json_array_append_new(processes, job_json(&survey->jobs[i]));
 	for (size_t i = 0; i < survey->finding_count; i++)
-		put_finding(&json, &survey->findings[i]);
-	ry_json_end_array(&json);
-	ry_json_end_object(&json);
+		json_array_append_new(findings, finding_json(&survey->findings[i]));
+	ry_json_finish(RY_JSON_OBJECT({ "processes", processes }, { "findings", findings }), out);
 }

@@ -1,54 +1,45 @@
+#include <stdlib.h>
+
 #include "base/system.h"
 #include "cli/observe/output.h"
 #include "cli/observe/units.h"
-#include "cli/table.h"
+#include "cli/output.h"
 
-#include <stdlib.h>
-
-static struct ry_table begin_table(const char *subject)
+static struct ry_cli_table begin_table(const char *subject)
 {
-	static const char *const headings[] = { "HEALTH",    "SENT",	   "RECEIVED", "OUT",
-						"IN",	     "WHILE BUSY", "MESSAGES", "EAGER",
-						"P50",	     "P99",	   "WAITED",   "RETRIES",
-						"FAILOVERS", "ERRORS" };
-	struct ry_table table = { .alignment = "llrrrrrrrrrrrrr" };
-	ry_table_cell(&table, "%s", subject);
-	for (size_t i = 0; i < sizeof(headings) / sizeof(*headings); i++)
-		ry_table_cell(&table, "%s", headings[i]);
+	struct ry_cli_table table = { .alignment = "llrrrrrrrrrrrrr" };
+	RY_TABLE_CELLS(&table, subject, "HEALTH", "SENT", "RECEIVED", "OUT", "IN", "WHILE BUSY",
+		       "MESSAGES", "EAGER", "P50", "P99", "WAITED", "RETRIES", "FAILOVERS",
+		       "ERRORS");
 	return table;
 }
 
-static void add_row(struct ry_table *table, const struct ry_row *row)
+static void add_row(struct ry_cli_table *table, const struct ry_row *row)
 {
-	const struct ry_words amounts[] = {
-		ry_say_bytes((double)ry_bytes_of(&row->sent)),
-		ry_say_bytes((double)ry_bytes_of(&row->received)),
-		ry_say_rate(row->sending),
-		ry_say_rate(row->receiving),
-		ry_say_rate(ry_busy_speed(row)),
-		ry_say_count((double)(ry_messages_of(&row->sent) + ry_messages_of(&row->received))),
-		ry_say_share(ry_eager_share(row)),
-		ry_say_time(ry_quantile(&row->completion, 0.5)),
-		ry_say_time(ry_quantile(&row->completion, 0.99)),
-		ry_say_time((double)row->waiting_time / RY_SECOND),
-		ry_say_count((double)row->retries),
-		ry_say_count((double)row->failovers),
-		ry_say_count((double)row->errors),
-	};
-	ry_table_cell(table, "%s", row->name);
-	ry_table_cell(table, "%s", ry_verdict_name(row->verdict));
-	for (size_t i = 0; i < sizeof(amounts) / sizeof(*amounts); i++)
-		ry_table_cell(table, "%s", amounts[i].text);
+	RY_TABLE_CELLS(
+		table, row->name, ry_verdict_name(row->verdict),
+		ry_say_bytes((double)ry_bytes_of(&row->sent)).text,
+		ry_say_bytes((double)ry_bytes_of(&row->received)).text,
+		ry_say_rate(row->sending).text, ry_say_rate(row->receiving).text,
+		ry_say_rate(ry_busy_speed(row)).text,
+		ry_say_count((double)(ry_messages_of(&row->sent) + ry_messages_of(&row->received)))
+			.text,
+		ry_say_share(ry_eager_share(row)).text,
+		ry_say_time(ry_quantile(&row->completion, 0.5)).text,
+		ry_say_time(ry_quantile(&row->completion, 0.99)).text,
+		ry_say_time((double)row->waiting_time / RY_SECOND).text,
+		ry_say_count((double)row->retries).text, ry_say_count((double)row->failovers).text,
+		ry_say_count((double)row->errors).text);
 }
 
 static void print_job(const struct ry_job *job, FILE *out)
 {
 	(void)fprintf(out, "Process %d (%s) on %s: %u engine%s over %s\n\n", job->pid, job->command,
 		      job->host, job->engines, job->engines == 1 ? "" : "s", job->provider);
-	struct ry_table table = begin_table("RAIL");
+	struct ry_cli_table table = begin_table("RAIL");
 	for (size_t i = 0; i < job->rail_count; i++)
 		add_row(&table, &job->rails[i].row);
-	(void)ry_table_finish(&table, out);
+	ry_table_finish(&table, out);
 	uint64_t unplaced = ry_bytes_of(&job->received_on_unknown_rail);
 	if (unplaced)
 		(void)fprintf(out, "%s more arrived without telling on which rail.\n",
@@ -62,7 +53,7 @@ static void print_job(const struct ry_job *job, FILE *out)
 	table = begin_table("PEER");
 	for (size_t i = 0; i < count; i++)
 		add_row(&table, &ranked[i].peer->row);
-	(void)ry_table_finish(&table, out);
+	ry_table_finish(&table, out);
 	free(ranked);
 }
 

@@ -131,7 +131,7 @@ static int print(const struct ry_topo_report *report, const struct options *opti
 	else if (draws_to_output(options))
 		error = ry_topo_print_svg(report, stdout);
 	else
-		error = ry_topo_print_text(report, stdout);
+		ry_topo_print_text(report, stdout);
 	if (error)
 		RY_WARN("out of memory");
 	return error;

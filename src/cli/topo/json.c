@@ -1,121 +1,96 @@
-#include "cli/json.h"
-
+/* The topology report as JSON. */
 #include "base/numbers.h"
+#include "cli/output.h"
 #include "cli/topo/labels.h"
 #include "topo/nccl_file.h"
 
-static void put_known(struct ry_json *json, const char *key, int64_t value, bool known)
+static json_t *at_least(int64_t least, int64_t value)
 {
-	if (known)
-		ry_json_integer(json, key, value);
-	else
-		ry_json_string(json, key, NULL);
+	return value >= least ? json_integer(value) : json_null();
 }
 
-/* By its PCI address, or by its name if it has none. */
-static void put_nic(struct ry_json *json, const char *key, const struct ry_layout *layout, int nic)
+/* Its PCI address, or its name if it has none. */
+static json_t *nic_id(const struct ry_layout *layout, int nic)
 {
 	struct ry_label address =
 		ry_label_address(layout, (struct ry_topo_row){ layout->nics[nic].part, nic });
-	ry_json_string(json, key, *address.text ? address.text : layout->nics[nic].name);
+	return ry_json_text(*address.text ? address.text : layout->nics[nic].name);
 }
 
-static void put_device(struct ry_json *json, const struct ry_layout *layout,
-		       const struct ry_topo_device *device)
+static json_t *device_json(const struct ry_layout *layout, const struct ry_topo_device *device)
 {
 	const struct ry_machine *machine = &layout->machine;
-	ry_json_begin_object(json, NULL);
-	ry_json_string(json, "name", device->name);
-	ry_json_begin_array(json, "rails");
+	json_t *rails = json_array(), *gpus = json_array(), *standby = json_array();
 	for (unsigned rail = 0; rail < device->rail_count; rail++)
-		put_nic(json, NULL, layout, (int)device->rails[rail]);
-	ry_json_end_array(json);
-	ry_json_begin_array(json, "gpus");
+		json_array_append_new(rails, nic_id(layout, (int)device->rails[rail]));
 	RY_EACH_BIT (gpu, device->gpus)
-		ry_json_string(json, NULL, machine->parts[machine->gpus[gpu]].address);
-	ry_json_end_array(json);
-	ry_json_begin_array(json, "standby");
+		json_array_append_new(gpus,
+				      ry_json_text(machine->parts[machine->gpus[gpu]].address));
 	if (device->standby != RY_NO_NIC)
-		put_nic(json, NULL, layout, device->standby);
-	ry_json_end_array(json);
-	ry_json_string(json, "pci_path", device->pci_path);
-	ry_json_integer(json, "speed_mbps", device->speed_mbps);
-	put_known(json, "numa_node", device->numa_node, device->numa_node >= 0);
-	put_known(json, "rail_id", device->rail_id, device->rail_id >= 0);
-	put_known(json, "plane_id", device->plane_id, device->plane_id >= 0);
-	ry_json_end_object(json);
+		json_array_append_new(standby, nic_id(layout, device->standby));
+	return RY_JSON_OBJECT({ "name", ry_json_text(device->name) }, { "rails", rails },
+			      { "gpus", gpus }, { "standby", standby },
+			      { "pci_path", ry_json_text(device->pci_path) },
+			      { "speed_mbps", json_integer(device->speed_mbps) },
+			      { "numa_node", at_least(0, device->numa_node) },
+			      { "rail_id", at_least(0, device->rail_id) },
+			      { "plane_id", at_least(0, device->plane_id) });
 }
 
-static void put_place(struct ry_json *json, const struct ry_machine *machine, int index)
+static json_t *with_location(json_t *object, const struct ry_machine *machine, int index)
 {
 	static const struct ry_part nowhere = { .numa_node = -1 };
 	const struct ry_part *part = index == RY_NO_PART ? &nowhere : &machine->parts[index];
-	put_known(json, "numa_node", part->numa_node, part->numa_node >= 0);
-	put_known(json, "link_mbps", part->link.mbps, part->link.mbps);
-	put_known(json, "link_lanes", part->link.lanes, part->link.lanes);
+	json_object_set_new(object, "numa_node", at_least(0, part->numa_node));
+	json_object_set_new(object, "link_mbps", at_least(1, part->link.mbps));
+	json_object_set_new(object, "link_lanes", at_least(1, part->link.lanes));
+	return object;
 }
 
-static void put_hardware(struct ry_json *json, const struct ry_layout *layout)
+static json_t *nic_json(const struct ry_layout *layout, int nic)
 {
-	const struct ry_machine *machine = &layout->machine;
-	ry_json_begin_array(json, "nics");
-	for (int i = 0; i < (int)layout->nic_count; i++) {
-		unsigned rail;
-		ry_json_begin_object(json, NULL);
-		put_nic(json, "id", layout, i);
-		ry_json_string(json, "name", layout->nics[i].name);
-		ry_json_integer(json, "port", layout->nics[i].port);
-		ry_json_integer(json, "speed_mbps", layout->nics[i].speed_mbps);
-		ry_json_integer(json, "device", ry_topo_device_of(layout, i, &rail));
-		ry_json_integer(json, "rail", rail);
-		put_place(json, machine, layout->nics[i].part);
-		ry_json_end_object(json);
-	}
-	ry_json_end_array(json);
-	ry_json_begin_array(json, "gpus");
-	for (unsigned i = 0; i < machine->gpu_count; i++) {
-		ry_json_begin_object(json, NULL);
-		ry_json_string(json, "id", machine->parts[machine->gpus[i]].address);
-		put_place(json, machine, machine->gpus[i]);
-		ry_json_end_object(json);
-	}
-	ry_json_end_array(json);
+	unsigned rail, device = ry_topo_device_of(layout, nic, &rail);
+	json_t *object = RY_JSON_OBJECT(
+		{ "id", nic_id(layout, nic) }, { "name", ry_json_text(layout->nics[nic].name) },
+		{ "port", json_integer(layout->nics[nic].port) },
+		{ "speed_mbps", json_integer(layout->nics[nic].speed_mbps) },
+		{ "device", json_integer(device) }, { "rail", json_integer(rail) });
+	return with_location(object, &layout->machine, layout->nics[nic].part);
 }
 
-static void put_warnings(struct ry_json *json, const struct ry_topo_report *report)
+static json_t *warning_json(const struct ry_machine *machine, const struct ry_topo_warning *warning)
 {
-	ry_json_begin_array(json, "warnings");
-	for (unsigned i = 0; i < report->warning_count; i++) {
-		const struct ry_topo_warning *warning = &report->warnings[i];
-		ry_json_begin_object(json, NULL);
-		ry_json_string(json, "kind", warning->kind);
-		ry_json_string(json, "about",
-			       warning->part == RY_NO_PART
-				       ? NULL
-				       : report->layout.machine.parts[warning->part].address);
-		ry_json_string(json, "text", warning->text);
-		ry_json_end_object(json);
-	}
-	ry_json_end_array(json);
+	const char *about =
+		warning->part == RY_NO_PART ? NULL : machine->parts[warning->part].address;
+	return RY_JSON_OBJECT({ "kind", ry_json_text(warning->kind) },
+			      { "about", ry_json_text(about) },
+			      { "text", ry_json_text(warning->text) });
 }
 
 void ry_topo_print_json(const struct ry_topo_report *report, FILE *stream)
 {
 	const struct ry_layout *layout = &report->layout;
-	struct ry_json json = { .stream = stream };
-	ry_json_begin_object(&json, NULL);
-	ry_json_begin_array(&json, "devices");
+	const struct ry_machine *machine = &layout->machine;
+	json_t *devices = json_array(), *nics = json_array(), *gpus = json_array(),
+	       *warnings = json_array();
 	for (unsigned i = 0; i < layout->device_count; i++)
-		put_device(&json, layout, &layout->devices[i]);
-	ry_json_end_array(&json);
-	ry_json_string(&json, "source", report->source);
-	ry_json_string(&json, "provider", report->provider);
-	put_hardware(&json, layout);
-	ry_json_begin_object(&json, "nccl_file");
-	ry_json_bool(&json, "needed", ry_nccl_file_reason(layout));
-	ry_json_string(&json, "reason", ry_nccl_file_reason(layout));
-	ry_json_string(&json, "overridden_by", report->users_file);
-	ry_json_end_object(&json);
-	put_warnings(&json, report);
-	ry_json_end_object(&json);
+		json_array_append_new(devices, device_json(layout, &layout->devices[i]));
+	for (int i = 0; i < (int)layout->nic_count; i++)
+		json_array_append_new(nics, nic_json(layout, i));
+	for (unsigned i = 0; i < machine->gpu_count; i++) {
+		json_t *gpu = RY_JSON_OBJECT(
+			{ "id", ry_json_text(machine->parts[machine->gpus[i]].address) });
+		json_array_append_new(gpus, with_location(gpu, machine, machine->gpus[i]));
+	}
+	for (unsigned i = 0; i < report->warning_count; i++)
+		json_array_append_new(warnings, warning_json(machine, &report->warnings[i]));
+	const char *reason = ry_nccl_file_reason(layout);
+	json_t *file = RY_JSON_OBJECT({ "needed", json_boolean(reason) },
+				      { "reason", ry_json_text(reason) },
+				      { "overridden_by", ry_json_text(report->users_file) });
+	ry_json_finish(
+		RY_JSON_OBJECT({ "devices", devices }, { "source", ry_json_text(report->source) },
+			       { "provider", ry_json_text(report->provider) }, { "nics", nics },
+			       { "gpus", gpus }, { "nccl_file", file }, { "warnings", warnings }),
+		stream);
 }

@@ -1,4 +1,4 @@
-#include "cli/table.h"
+#include "cli/output.h"
 #include "cli/topo/labels.h"
 
 static struct ry_label role_of(const struct ry_layout *layout, struct ry_topo_row row)
@@ -17,8 +17,8 @@ static struct ry_label role_of(const struct ry_layout *layout, struct ry_topo_ro
 	return label;
 }
 
-static void add_row(struct ry_table *table, const struct ry_layout *layout, struct ry_topo_row row,
-		    const char *prefix, const char *branch)
+static void add_row(struct ry_cli_table *table, const struct ry_layout *layout,
+		    struct ry_topo_row row, const char *prefix, const char *branch)
 {
 	ry_table_cell(table, "%s%s%s", prefix, branch, ry_label_row(layout, row).text);
 	ry_table_cell(table, "%s", ry_label_address(layout, row).text);
@@ -32,7 +32,7 @@ static void add_row(struct ry_table *table, const struct ry_layout *layout, stru
 }
 
 /* The branches are ASCII, to survive any terminal and any ticket system. */
-static void add_rows(struct ry_table *table, const struct ry_layout *layout, int parent,
+static void add_rows(struct ry_cli_table *table, const struct ry_layout *layout, int parent,
 		     const char *prefix)
 {
 	struct ry_topo_row row, next;
@@ -52,31 +52,23 @@ static void add_rows(struct ry_table *table, const struct ry_layout *layout, int
 	}
 }
 
-static void add_cells(struct ry_table *table, const char *const *cells)
+static void print_tree(const struct ry_layout *layout, FILE *stream)
 {
-	while (*cells)
-		ry_table_cell(table, "%s", *cells++);
-}
-
-static int print_tree(const struct ry_layout *layout, FILE *stream)
-{
-	struct ry_table table = { .alignment = "lllrl" };
-	add_cells(&table,
-		  (const char *[]){ "Part", "Address", "Link", "Network", "Grouping", NULL });
+	struct ry_cli_table table = { .alignment = "lllrl" };
+	RY_TABLE_CELLS(&table, "Part", "Address", "Link", "Network", "Grouping");
 	add_rows(&table, layout, 0, "");
 	struct ry_topo_row row;
 	if (ry_topo_next_row(layout, RY_NO_PART, &(unsigned){ 0 }, &row)) {
-		add_cells(&table, (const char *[]){ "outside the PCI tree", "", "", "", "", NULL });
+		RY_TABLE_CELLS(&table, "outside the PCI tree", "", "", "", "");
 		add_rows(&table, layout, RY_NO_PART, "");
 	}
-	return ry_table_finish(&table, stream);
+	ry_table_finish(&table, stream);
 }
 
-static int print_devices(const struct ry_layout *layout, FILE *stream)
+static void print_devices(const struct ry_layout *layout, FILE *stream)
 {
-	struct ry_table table = { .alignment = "rlrrlll" };
-	add_cells(&table, (const char *[]){ "Device", "GPUs", "Rails", "Speed", "NUMA", "Standby",
-					    "Name", NULL });
+	struct ry_cli_table table = { .alignment = "rlrrlll" };
+	RY_TABLE_CELLS(&table, "Device", "GPUs", "Rails", "Speed", "NUMA", "Standby", "Name");
 	for (unsigned i = 0; i < layout->device_count; i++) {
 		const struct ry_topo_device *device = &layout->devices[i];
 		ry_table_cell(&table, "%u", i);
@@ -92,19 +84,18 @@ static int print_devices(const struct ry_layout *layout, FILE *stream)
 							   : layout->nics[device->standby].name);
 		ry_table_cell(&table, "%s", device->name);
 	}
-	return ry_table_finish(&table, stream);
+	ry_table_finish(&table, stream);
 }
 
-int ry_topo_print_text(const struct ry_topo_report *report, FILE *stream)
+void ry_topo_print_text(const struct ry_topo_report *report, FILE *stream)
 {
 	(void)fprintf(stream, "%s\n\n", ry_label_summary(report).text);
-	int error = print_tree(&report->layout, stream);
-	if (!error && report->layout.device_count) {
+	print_tree(&report->layout, stream);
+	if (report->layout.device_count) {
 		(void)fputc('\n', stream);
-		error = print_devices(&report->layout, stream);
+		print_devices(&report->layout, stream);
 	}
 	(void)fprintf(stream, "\n%s\n", ry_label_nccl_file(report).text);
 	for (unsigned i = 0; i < report->warning_count; i++)
 		(void)fprintf(stream, "Warning: %s\n", report->warnings[i].text);
-	return error;
 }

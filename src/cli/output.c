@@ -1,0 +1,215 @@
+/* Text, tables and JSON. libc decodes UTF-8, and Jansson writes the JSON. */
+#include "cli/output.h"
+
+#include <limits.h>
+#include <locale.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <wchar.h>
+
+#include "base/log.h"
+
+#define COLUMN_GAP 2
+#define REPLACEMENT_CHARACTER "\xef\xbf\xbd"
+#define JSON_DIGITS 9
+#define JSON_WHOLE_BELOW 1e9
+
+static void *or_exit(void *memory)
+{
+	if (memory)
+		return memory;
+	RY_WARN("out of memory");
+	exit(EXIT_FAILURE);
+}
+
+void *ry_resize(void *array, size_t count, size_t item_size)
+{
+	return or_exit(reallocarray(array, count ? count : 1, item_size));
+}
+
+static void *allocate(size_t bytes)
+{
+	return ry_resize(NULL, bytes, 1);
+}
+
+/* Jansson would drop a value for which it has no memory, and print the rest. */
+__attribute__((constructor)) static void set_json_allocator(void)
+{
+	json_set_alloc_funcs(allocate, free);
+}
+
+static int ascending(const void *left, const void *right)
+{
+	double a = *(const double *)left, b = *(const double *)right;
+	return (a > b) - (a < b);
+}
+
+double ry_median(double *values, size_t count)
+{
+	if (!count)
+		return NAN;
+	qsort(values, count, sizeof(*values), ascending);
+	return (values[(count - 1) / 2] + values[count / 2]) / 2;
+}
+
+struct character {
+	wchar_t code; /* 0 for a byte that starts no valid character */
+	size_t bytes;
+	int width;
+};
+
+/* Names are UTF-8 whatever the user's locale, which containers seldom set. */
+static struct character decode(const char *text)
+{
+	static locale_t utf8;
+	if (!utf8)
+		utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
+	locale_t previous = uselocale(utf8);
+	struct character next = { 0 };
+	next.bytes = mbrtowc(&next.code, text, strnlen(text, MB_LEN_MAX), &(mbstate_t){ 0 });
+	/* glibc decodes past the end of Unicode. */
+	if (next.bytes > MB_LEN_MAX || next.code > 0x10ffff)
+		next = (struct character){ .bytes = 1 };
+	next.width = next.code ? wcwidth(next.code) : -1;
+	uselocale(previous);
+	return next;
+}
+
+/* libc counts these as printable, but they reorder the text around them. */
+static bool is_bidi_control(wchar_t code)
+{
+	return code == 0x61c || code == 0x200e || code == 0x200f ||
+	       (code >= 0x202a && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+}
+
+void ry_make_plain(char *text)
+{
+	for (struct character next; *text; text += next.bytes) {
+		next = decode(text);
+		if (next.width < 0 || is_bidi_control(next.code))
+			memset(text, '?', next.bytes);
+	}
+}
+
+int ry_fit_width(char *text, int most)
+{
+	int width = 0;
+	for (struct character next; *text; text += next.bytes, width += next.width) {
+		next = decode(text);
+		if (width + next.width > most)
+			break;
+	}
+	*text = '\0';
+	return width;
+}
+
+void ry_table_cell(struct ry_cli_table *table, const char *format, ...)
+{
+	char *cell;
+	va_list arguments;
+	va_start(arguments, format);
+	ry_make_plain(or_exit(vasprintf(&cell, format, arguments) < 0 ? NULL : cell));
+	va_end(arguments);
+	table->cells = ry_resize(table->cells, table->count + 1, sizeof(cell));
+	table->cells[table->count++] = cell;
+}
+
+void ry_table_cells(struct ry_cli_table *table, const char *const *cells)
+{
+	do
+		ry_table_cell(table, "%s", *cells++);
+	while (*cells && table->count % strlen(table->alignment));
+}
+
+void ry_table_number(struct ry_cli_table *table, double value)
+{
+	int decimals = 0;
+	double scaled = value < 0 ? -value : value;
+	while (scaled > 0 && scaled < 99.95 && decimals < 6) {
+		scaled *= 10;
+		decimals++;
+	}
+	if (isfinite(value))
+		ry_table_cell(table, "%.*f", decimals, value);
+	else
+		ry_table_cell(table, "-");
+}
+
+void ry_table_finish(struct ry_cli_table *table, FILE *stream)
+{
+	size_t columns = strnlen(table->alignment, RY_TABLE_MAX_COLUMNS);
+	int widths[RY_TABLE_MAX_COLUMNS] = { 0 };
+	for (size_t i = 0; i < table->count; i++) {
+		int width = ry_fit_width(table->cells[i], INT_MAX);
+		if (widths[i % columns] < width)
+			widths[i % columns] = width;
+	}
+
+	int spaces = 0; /* Held back until text follows, so that no line ends in one. */
+	for (size_t i = 0; i < table->count; i++) {
+		size_t column = i % columns;
+		int padding = widths[column] - ry_fit_width(table->cells[i], INT_MAX);
+		bool on_the_left = table->alignment[column] == 'l';
+		spaces += on_the_left ? 0 : padding;
+		if (*table->cells[i]) {
+			(void)fprintf(stream, "%*s%s", spaces, "", table->cells[i]);
+			spaces = 0;
+		}
+		spaces += COLUMN_GAP + (on_the_left ? padding : 0);
+		if (column == columns - 1 || i == table->count - 1) {
+			(void)fputc('\n', stream);
+			spaces = 0;
+		}
+		free(table->cells[i]);
+	}
+	free(table->cells);
+	*table = (struct ry_cli_table){ .alignment = table->alignment };
+}
+
+json_t *ry_json_text(const char *text)
+{
+	if (!text)
+		return json_null();
+	char *valid = ry_resize(NULL, strlen(text) + 1, strlen(REPLACEMENT_CHARACTER)),
+	     *end = valid;
+	for (struct character next; *text; text += next.bytes) {
+		next = decode(text);
+		end = next.code ? mempcpy(end, text, next.bytes)
+				: stpcpy(end, REPLACEMENT_CHARACTER);
+	}
+	json_t *string = json_stringn(valid, (size_t)(end - valid));
+	free(valid);
+	return string;
+}
+
+json_t *ry_json_number(double value)
+{
+	if (value > -JSON_WHOLE_BELOW && value < JSON_WHOLE_BELOW && value == (int)value)
+		return json_integer((int)value);
+	return isfinite(value) ? json_real(value) : json_null();
+}
+
+json_t *ry_json_count(uint64_t count)
+{
+	return json_integer(count > INT64_MAX ? INT64_MAX : (json_int_t)count);
+}
+
+json_t *ry_json_object(const struct ry_json_member *members)
+{
+	json_t *object = json_object();
+	for (; members->key; members++)
+		if (members->value)
+			json_object_set_new(object, members->key, members->value);
+	return object;
+}
+
+void ry_json_finish(json_t *value, FILE *stream)
+{
+	json_dumpf(value, stream,
+		   JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_ENCODE_ANY |
+			   JSON_REAL_PRECISION(JSON_DIGITS));
+	(void)fputc('\n', stream);
+	json_decref(value);
+}
