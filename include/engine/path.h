@@ -38,7 +38,7 @@ struct ry_path {
 	uint64_t probe_at;
 	uint64_t hurried_at; /* Probes grow rarer from here on. */
 	int knock;	     /* negative unless one is open */
-	enum ry_knock_answer knock_answer;
+	enum ry_tcp_probe_result knock_answer;
 	uint64_t knocked_at, unstuck_at;
 };
 

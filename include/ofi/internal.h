@@ -27,7 +27,7 @@ struct ry_endpoint {
 	enum ry_role role;
 	bool quiet;
 	bool software; /* as in its traits, but nearer */
-	uint64_t shortage_seen_at;
+	uint64_t shortage_seen_at, check_at;
 	struct ry_list reads; /* those in flight */
 
 	const struct ry_nic *nic;

@@ -10,7 +10,6 @@
 #include "engine/parking.h"
 #include "engine/report.h"
 #include "engine/send.h"
-#include "ofi/strays.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -196,14 +195,25 @@ RY_APART RY_FLAT static void poll_queues(struct ry_engine *engine, bool all_lane
 	plan_polls(engine);
 }
 
-static void count_strays(struct ry_engine *engine)
+static void tick_endpoint(struct ry_engine *engine, struct ry_endpoint *endpoint, uint64_t now)
 {
-	uint64_t *dropped = &engine->counters.dropped_packets;
+	if (!endpoint)
+		return;
+	ry_endpoint_tick(endpoint, now);
+	engine->counters.dropped_packets += ry_endpoint_take_dropped(endpoint);
+}
+
+static void tick_endpoints(struct ry_engine *engine, uint64_t now)
+{
 	for (unsigned i = 0; i < engine->config.rail_count; i++)
-		*dropped += ry_endpoint_take_strays(engine->rails[i].control);
-	for (unsigned i = 0; i < 2 * engine->lane_count; i++)
-		if (engine->in_lanes[i].endpoint)
-			*dropped += ry_endpoint_take_strays(engine->in_lanes[i].endpoint);
+		tick_endpoint(engine, engine->rails[i].control, now);
+	for (unsigned i = 0; i < 2 * engine->lane_count; i++) {
+		struct ry_lane *lane = &engine->in_lanes[i];
+		if (!ry_try_lock(&lane->lock))
+			continue;
+		tick_endpoint(engine, lane->endpoint, now);
+		ry_unlock(&lane->lock);
+	}
 }
 
 /* Returns whether the next tick should come soon. */
@@ -219,7 +229,7 @@ static bool tick(struct ry_engine *engine)
 	if (engine->recent_channel_rails)
 		engine->channel_rails = engine->recent_channel_rails;
 	engine->recent_channel_rails = 0;
-	count_strays(engine);
+	tick_endpoints(engine, now);
 	ry_report_tick(engine, now);
 	ry_peers_tick(engine);
 	ry_fences_tick(engine);

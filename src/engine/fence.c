@@ -169,7 +169,7 @@ void ry_lanes_unstick(struct ry_engine *engine, unsigned rail, const struct ry_a
 		if (lane->rail != rail || !lane->endpoint)
 			continue;
 		ry_lock(&lane->lock);
-		(void)ry_endpoint_unstick(lane->endpoint, host);
+		(void)ry_endpoint_reset_stalled(lane->endpoint, host);
 		ry_unlock(&lane->lock);
 	}
 }

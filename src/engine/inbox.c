@@ -165,7 +165,8 @@ static void take_signals(struct ry_peer *peer, struct ry_path *path, uint8_t fla
 	const struct ry_address *address = &peer->paths.addresses[path->peer_rail];
 	if (flags & RY_HEADER_UNHEARD && address->length && path->unstuck_at != engine->clock) {
 		path->unstuck_at = engine->clock;
-		path->outage |= ry_endpoint_unstick(engine->rails[path->rail].control, address);
+		path->outage |=
+			ry_endpoint_reset_stalled(engine->rails[path->rail].control, address);
 	}
 	peer->paths.owed_echoes |= RY_BIT(path->pair);
 	ry_outbox_flush_soon(peer);

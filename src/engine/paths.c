@@ -210,7 +210,7 @@ void ry_path_on_echo(struct ry_peer *peer, struct ry_path *path)
 	if (up & ~doubted & RY_BIT(path->pair) && belated)
 		dismiss_witnesses(paths);
 	path->outage = false;
-	path->knock_answer = RY_KNOCK_PENDING;
+	path->knock_answer = RY_TCP_PROBE_PENDING;
 	path->probe_at = ry_min(path->probe_at, engine->clock + RY_LATE);
 	ry_health_on_answer(&path->health, up & ~doubted, engine->clock);
 	paths->doubted &= ~RY_BIT(path->pair);

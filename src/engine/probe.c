@@ -65,7 +65,7 @@ static void end_knock(struct ry_engine *engine, struct ry_path *path)
 {
 	if (path->knock < 0)
 		return;
-	ry_knock_end(path->knock);
+	ry_tcp_probe_end(path->knock);
 	path->knock = -1;
 	engine->knocks--;
 }
@@ -85,29 +85,29 @@ static bool refused_everywhere(const struct ry_peer *peer)
 	uint64_t telling = paths->answered ? paths->up : first;
 	RY_EACH_BIT (pair, paths->pairing.all) {
 		const struct ry_path *path = ry_path_of(paths, pair);
-		if (path->knock_answer == RY_KNOCK_OPENED)
+		if (path->knock_answer == RY_TCP_PROBE_CONNECTED)
 			return false;
 		if (telling & RY_BIT(pair) && paths->addresses[path->peer_rail].length &&
-		    (path->knock_answer != RY_KNOCK_REFUSED ||
+		    (path->knock_answer != RY_TCP_PROBE_REFUSED ||
 		     ry_health_silence(&path->health, peer->engine->clock) < REFUSED_FOR))
 			return false;
 	}
 	return telling && !(paths->answered & ~paths->up && peer->heard);
 }
 
-static void hear_knock(struct ry_peer *peer, struct ry_path *path, enum ry_knock_answer answer)
+static void hear_knock(struct ry_peer *peer, struct ry_path *path, enum ry_tcp_probe_result answer)
 {
 	struct ry_engine *engine = peer->engine;
 	end_knock(engine, path);
 	bool news = answer != path->knock_answer;
 	path->knock_answer = answer;
-	if (answer != RY_KNOCK_OPENED) {
+	if (answer != RY_TCP_PROBE_CONNECTED) {
 		path->outage = true;
 		peer->refused = refused_everywhere(peer);
 		return;
 	}
-	bool was_stuck = ry_endpoint_unstick(engine->rails[path->rail].control,
-					     &peer->paths.addresses[path->peer_rail]);
+	bool was_stuck = ry_endpoint_reset_stalled(engine->rails[path->rail].control,
+						   &peer->paths.addresses[path->peer_rail]);
 	path->outage |= was_stuck;
 	if (was_stuck || news)
 		path->probe_at = path->hurried_at = engine->clock;
@@ -119,31 +119,31 @@ static void check_knock(struct ry_peer *peer, struct ry_path *path)
 		end_knock(peer->engine, path);
 		return;
 	}
-	enum ry_knock_answer answer = ry_knock_check(path->knock);
-	if (answer != RY_KNOCK_PENDING)
+	enum ry_tcp_probe_result answer = ry_tcp_probe_check(path->knock);
+	if (answer != RY_TCP_PROBE_PENDING)
 		hear_knock(peer, path, answer);
 	else if (peer->engine->clock - path->knocked_at >= KNOCK_PATIENCE)
-		hear_knock(peer, path, RY_KNOCK_FAILED);
+		hear_knock(peer, path, RY_TCP_PROBE_FAILED);
 }
 
 static void knock_if_silent(struct ry_peer *peer, struct ry_path *path, uint64_t gap)
 {
 	struct ry_engine *engine = peer->engine;
-	if (path->knock_answer == RY_KNOCK_OPENED)
+	if (path->knock_answer == RY_TCP_PROBE_CONNECTED)
 		gap = ry_max(gap, KNOCK_AGAIN_IF_OPENED);
 	if (path->knock >= 0 || !engine->config.nics[0]->traits.sockets ||
 	    ry_health_silence(&path->health, engine->clock) < KNOCK_AFTER ||
 	    engine->clock - path->knocked_at < gap || engine->knocks == MOST_KNOCKS)
 		return;
 	path->knocked_at = engine->clock;
-	path->knock = ry_knock_start(engine->rails[path->rail].control,
-				     &peer->paths.addresses[path->peer_rail]);
+	path->knock = ry_tcp_probe_start(engine->rails[path->rail].control,
+					 &peer->paths.addresses[path->peer_rail]);
 	if (path->knock >= 0)
 		engine->knocks++;
 	else if (path->knock == -ECONNREFUSED)
-		hear_knock(peer, path, RY_KNOCK_REFUSED);
+		hear_knock(peer, path, RY_TCP_PROBE_REFUSED);
 	else if (path->knock != -ENOTSUP && path->knock != -EMFILE && path->knock != -ENFILE)
-		hear_knock(peer, path, RY_KNOCK_FAILED);
+		hear_knock(peer, path, RY_TCP_PROBE_FAILED);
 }
 
 static uint64_t stalled_for(const struct ry_path *path, uint64_t clock)
@@ -259,7 +259,7 @@ bool ry_paths_tick(struct ry_peer *peer)
 			probe(peer, path, survey.gap, paths->up & RY_BIT(pair));
 		} else if (!(paths->up & RY_BIT(pair))) {
 			path->health.asked_at = 0;
-			path->knock_answer = RY_KNOCK_PENDING;
+			path->knock_answer = RY_TCP_PROBE_PENDING;
 		}
 		interested |= path->knock >= 0 ||
 			      (path->health.asked_at &&

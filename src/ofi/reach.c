@@ -1,9 +1,10 @@
 #include "ofi/reach.h"
 
+#include "base/system.h"
 #include "ofi/connections.h"
 #include "ofi/internal.h"
+#include "ofi/route.h"
 #include "ofi/steering.h"
-#include "ofi/strays.h"
 
 #include <netinet/tcp.h>
 #include <poll.h>
@@ -33,7 +34,7 @@ static int dial(int knock, const struct ry_sockets *sockets, const union ry_ip_a
 	return 0;
 }
 
-int ry_knock_start(const struct ry_endpoint *endpoint, const struct ry_address *address)
+int ry_tcp_probe_start(const struct ry_endpoint *endpoint, const struct ry_address *address)
 {
 	union ry_ip_address peer;
 	if (!endpoint->sockets.tcp)
@@ -46,7 +47,7 @@ int ry_knock_start(const struct ry_endpoint *endpoint, const struct ry_address *
 		return -errno;
 	int error = dial(knock, &endpoint->sockets, &peer);
 	if (error)
-		ry_knock_end(knock);
+		ry_tcp_probe_end(knock);
 	return error ? error : knock;
 }
 
@@ -60,34 +61,49 @@ static bool reached_itself(int knock)
 	       !memcmp(&near.v6, &far.v6, near_length);
 }
 
-enum ry_knock_answer ry_knock_check(int knock)
+enum ry_tcp_probe_result ry_tcp_probe_check(int knock)
 {
 	struct pollfd request = { .fd = knock, .events = POLLOUT };
 	if (poll(&request, 1, 0) <= 0)
-		return RY_KNOCK_PENDING;
+		return RY_TCP_PROBE_PENDING;
 	if (!(request.revents & (POLLERR | POLLHUP | POLLNVAL)))
-		return reached_itself(knock) ? RY_KNOCK_REFUSED : RY_KNOCK_OPENED;
+		return reached_itself(knock) ? RY_TCP_PROBE_REFUSED : RY_TCP_PROBE_CONNECTED;
 	int error = 0;
 	socklen_t length = sizeof(error);
 	getsockopt(knock, SOL_SOCKET, SO_ERROR, &error, &length);
 	if (error == ECONNRESET || error == EPIPE)
-		return RY_KNOCK_OPENED; /* and closed again since */
-	return error == ECONNREFUSED ? RY_KNOCK_REFUSED : RY_KNOCK_FAILED;
+		return RY_TCP_PROBE_CONNECTED; /* and closed again since */
+	return error == ECONNREFUSED ? RY_TCP_PROBE_REFUSED : RY_TCP_PROBE_FAILED;
 }
 
-void ry_knock_end(int knock)
+void ry_tcp_probe_end(int knock)
 {
 	ry_socket_close(knock);
 }
 
-bool ry_endpoint_unstick(struct ry_endpoint *endpoint, const struct ry_address *address)
+bool ry_endpoint_reset_stalled(struct ry_endpoint *endpoint, const struct ry_address *address)
 {
 	union ry_ip_address peer;
 	return ry_endpoint_ip(endpoint, address, &peer) &&
 	       ry_connections_unstick(&endpoint->sockets, &peer);
 }
 
-unsigned ry_endpoint_take_strays(struct ry_endpoint *endpoint)
+unsigned ry_endpoint_take_dropped(struct ry_endpoint *endpoint)
 {
 	return endpoint->sockets.strays ? atomic_exchange(&endpoint->sockets.strays, 0) : 0;
+}
+
+bool ry_endpoint_is_own_address(const struct ry_endpoint *endpoint,
+				const struct ry_address *address)
+{
+	union ry_ip_address peer;
+	return ry_endpoint_ip(endpoint, address, &peer) && ry_route_owner(&peer);
+}
+
+void ry_endpoint_tick(struct ry_endpoint *endpoint, uint64_t now)
+{
+	if (!endpoint->sockets.tcp || now < endpoint->check_at)
+		return;
+	endpoint->check_at = now + RY_SECOND;
+	ry_connections_drop_mute(&endpoint->sockets);
 }

@@ -69,8 +69,9 @@ START_TEST(messages_keep_the_rules)
 	struct ry_op receive;
 	open_emulated(&rig, _i, RY_ROLE_CONTROL);
 	rig_prepare(&rig, &buffers, 8192);
-	ck_assert_int_eq(ry_knock_start(rig.from.endpoint, ry_endpoint_address(rig.to.endpoint)),
-			 -ENOTSUP);
+	ck_assert_int_eq(
+		ry_tcp_probe_start(rig.from.endpoint, ry_endpoint_address(rig.to.endpoint)),
+		-ENOTSUP);
 	size_t most = rig.nic->traits.max_inject;
 	for (unsigned injected = 0; injected < 2; injected++) {
 		RIG_POST(&rig, ry_endpoint_receive(rig.to.endpoint, buffers.destination, 8192,

@@ -82,7 +82,7 @@ static void turn_round(struct rig *rig)
 	aim(rig);
 }
 
-static enum ry_knock_answer knock(struct rig *rig)
+static enum ry_tcp_probe_result knock(struct rig *rig)
 {
 	rig_visit(&rig->from);
 	return rig_knock(rig->from.endpoint, ry_endpoint_address(rig->to.endpoint));
@@ -90,7 +90,7 @@ static enum ry_knock_answer knock(struct rig *rig)
 
 static bool unstick(struct rig *rig)
 {
-	return ry_endpoint_unstick(rig->from.endpoint, ry_endpoint_address(rig->to.endpoint));
+	return ry_endpoint_reset_stalled(rig->from.endpoint, ry_endpoint_address(rig->to.endpoint));
 }
 
 static size_t bytes_received(const struct rig_side *side, int rail)
@@ -116,7 +116,7 @@ static size_t write_a_mebibyte(int rail, int far_host, int far_rail)
 	join(&rig, rail, far_host, far_rail, RY_ROLE_OUT);
 	ck_assert(
 		ry_endpoint_shares_subnet(rig.from.endpoint, ry_endpoint_address(rig.to.endpoint)));
-	ck_assert_int_eq(knock(&rig), RY_KNOCK_OPENED);
+	ck_assert_int_eq(knock(&rig), RY_TCP_PROBE_CONNECTED);
 	size_t before = bytes_received(&rig.to, far_rail);
 	rig_prepare(&rig, &transfer, MIB);
 	rig_visit(&rig.from);
@@ -155,7 +155,7 @@ START_TEST(the_first_rail_keeps_to_itself_after_it_was_down)
 	struct rig rig;
 	join(&rig, 0, B, 0, RY_ROLE_CONTROL);
 	run("with-rails cut 0 down; with-rails restore 0; with-rails cut 1");
-	ck_assert_int_eq(knock(&rig), RY_KNOCK_OPENED);
+	ck_assert_int_eq(knock(&rig), RY_TCP_PROBE_CONNECTED);
 	turn_round(&rig);
 	rig_exchange(&rig);
 	rig_close(&rig);
@@ -212,7 +212,7 @@ START_TEST(traffic_resumes_at_once_after_an_outage)
 	 * address. */
 	if (_i == RESET_LOST || _i == PEER_CONNECTING)
 		turn_round(&rig);
-	ck_assert_int_eq(knock(&rig), RY_KNOCK_OPENED); /* Now ARP has its answers. */
+	ck_assert_int_eq(knock(&rig), RY_TCP_PROBE_CONNECTED); /* Now ARP has its answers. */
 	run(_i == LINK_DOWN ? "with-rails cut 0 down" : "with-rails cut 0 drop");
 	rig_visit(&rig.from);
 	(void)ry_endpoint_inject(rig.from.endpoint, "lost", 4, rig.target);
@@ -223,7 +223,7 @@ START_TEST(traffic_resumes_at_once_after_an_outage)
 		turn_round(&rig);
 	run("with-rails restore 0");
 
-	ck_assert_int_eq(knock(&rig), RY_KNOCK_OPENED); /* It may wait a second for ARP. */
+	ck_assert_int_eq(knock(&rig), RY_TCP_PROBE_CONNECTED); /* It may wait a second for ARP. */
 	uint64_t start = ry_now();
 	bool stuck = unstick(&rig);
 	ck_assert(stuck || (_i != RETRANSMITTING && _i != LINK_DOWN));

@@ -4,7 +4,6 @@
 #include "ofi/reach.h"
 #include "ofi/rig.h"
 #include "ofi/shortage.h"
-#include "ofi/strays.h"
 #include "support/suite.h"
 
 #include <fcntl.h>
@@ -35,21 +34,21 @@ START_TEST(a_knock_tells_an_open_endpoint_from_a_closed_one)
 	unsigned descriptors = rig_open_descriptors();
 	struct ry_address address = *far_end();
 	for (int i = 0; i < 20; i++) {
-		ck_assert_int_eq(rig_knock(rig.from.endpoint, &address), RY_KNOCK_OPENED);
+		ck_assert_int_eq(rig_knock(rig.from.endpoint, &address), RY_TCP_PROBE_CONNECTED);
 		if (i % 2)
 			rig_poll(&rig);
 	}
-	ck_assert(!ry_endpoint_unstick(rig.from.endpoint, &address));
+	ck_assert(!ry_endpoint_reset_stalled(rig.from.endpoint, &address));
 	settle_at(descriptors);
 	rig_exchange(&rig);
-	ck_assert_uint_eq(ry_endpoint_take_strays(rig.to.endpoint), 0);
+	ck_assert_uint_eq(ry_endpoint_take_dropped(rig.to.endpoint), 0);
 	rig_close_side(&rig.to);
-	ck_assert_int_eq(rig_knock(rig.from.endpoint, &address), RY_KNOCK_REFUSED);
+	ck_assert_int_eq(rig_knock(rig.from.endpoint, &address), RY_TCP_PROBE_REFUSED);
 
 	ck_assert(ry_endpoint_shares_subnet(rig.from.endpoint, &address));
 	address.length--;
 	ck_assert(!ry_endpoint_shares_subnet(rig.from.endpoint, &address));
-	ck_assert_int_eq(ry_knock_start(rig.from.endpoint, &address), -EINVAL);
+	ck_assert_int_eq(ry_tcp_probe_start(rig.from.endpoint, &address), -EINVAL);
 	rig_close(&rig);
 }
 END_TEST
@@ -57,13 +56,13 @@ END_TEST
 START_TEST(a_child_does_not_inherit_a_knock)
 {
 	rig_open(&rig, RIG_NATIVE_TCP, RY_ROLE_CONTROL, false);
-	int knock = ry_knock_start(rig.from.endpoint, far_end()), status, type;
+	int knock = ry_tcp_probe_start(rig.from.endpoint, far_end()), status, type;
 	ck_assert_int_eq(fcntl(knock, F_GETFD), FD_CLOEXEC);
 	if (!fork())
 		_exit(!getsockopt(knock, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){ sizeof(type) }));
 	wait(&status);
 	ck_assert_int_eq(status, 0);
-	ry_knock_end(knock);
+	ry_tcp_probe_end(knock);
 	rig_close(&rig);
 }
 END_TEST
@@ -107,7 +106,7 @@ START_TEST(a_stray_connection_is_dropped)
 		close(stray);
 	}
 	settle_at(descriptors);
-	ck_assert_uint_eq(ry_endpoint_take_strays(rig.to.endpoint), RY_ROWS(babble));
+	ck_assert_uint_eq(ry_endpoint_take_dropped(rig.to.endpoint), RY_ROWS(babble));
 	rig_exchange(&rig);
 	rig_close(&rig);
 }
@@ -120,10 +119,10 @@ START_TEST(a_mute_connection_makes_way_after_five_seconds)
 	rig_exchange(&rig);
 	ck_assert_int_eq(poll(&stray, 1, 5100), 0);
 	unsigned descriptors = rig_open_descriptors();
-	ck_assert_int_eq(rig_knock(rig.from.endpoint, far_end()), RY_KNOCK_OPENED);
+	ck_assert_int_eq(rig_knock(rig.from.endpoint, far_end()), RY_TCP_PROBE_CONNECTED);
 	settle_at(descriptors - 1);
 	ck_assert_int_eq(poll(&stray, 1, 0), 1);
-	ck_assert_uint_eq(ry_endpoint_take_strays(rig.to.endpoint), 1);
+	ck_assert_uint_eq(ry_endpoint_take_dropped(rig.to.endpoint), 1);
 	close(stray.fd);
 	rig_exchange(&rig);
 	rig_close(&rig);

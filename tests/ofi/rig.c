@@ -172,14 +172,14 @@ void rig_exchange(struct rig *rig)
 	rig->from.event_count = rig->to.event_count = 0;
 }
 
-enum ry_knock_answer rig_knock(const struct ry_endpoint *from, const struct ry_address *to)
+enum ry_tcp_probe_result rig_knock(const struct ry_endpoint *from, const struct ry_address *to)
 {
-	int knock = ry_knock_start(from, to);
+	int knock = ry_tcp_probe_start(from, to);
 	ck_assert_int_ge(knock, 0);
-	enum ry_knock_answer answer;
-	while ((answer = ry_knock_check(knock)) == RY_KNOCK_PENDING)
+	enum ry_tcp_probe_result answer;
+	while ((answer = ry_tcp_probe_check(knock)) == RY_TCP_PROBE_PENDING)
 		ry_sleep(RY_MS);
-	ry_knock_end(knock);
+	ry_tcp_probe_end(knock);
 	return answer;
 }
 

@@ -61,7 +61,7 @@ void rig_release(struct rig_transfer *transfer); /* after the endpoints closed *
 
 /* Gets one message across, and forgets all completions. */
 void rig_exchange(struct rig *rig);
-enum ry_knock_answer rig_knock(const struct ry_endpoint *from, const struct ry_address *to);
+enum ry_tcp_probe_result rig_knock(const struct ry_endpoint *from, const struct ry_address *to);
 unsigned rig_open_descriptors(void);
 
 /* Repeats a post for as long as it asks for that. */

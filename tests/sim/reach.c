@@ -1,7 +1,6 @@
 /* What the kernel would tell of a path. */
 #include "ofi/reach.h"
 
-#include "ofi/strays.h"
 #include "sim/transit.h"
 
 #include <errno.h>
@@ -12,7 +11,7 @@
 static struct knock {
 	const struct sim_rail *from; /* NULL if unused */
 	uint64_t to, next_try, pause;
-	enum ry_knock_answer answer;
+	enum ry_tcp_probe_result answer;
 } knocks[MAX_KNOCKS];
 static unsigned open_knocks;
 
@@ -23,7 +22,7 @@ bool ry_endpoint_shares_subnet(const struct ry_endpoint *endpoint, const struct 
 	       sim_rail_of(name)->subnet == endpoint->rail->subnet;
 }
 
-int ry_knock_start(const struct ry_endpoint *endpoint, const struct ry_address *address)
+int ry_tcp_probe_start(const struct ry_endpoint *endpoint, const struct ry_address *address)
 {
 	uint64_t name;
 	SIM_REQUIRE(!endpoint->closed);
@@ -46,15 +45,15 @@ int ry_knock_start(const struct ry_endpoint *endpoint, const struct ry_address *
 	return -EMFILE;
 }
 
-static enum ry_knock_answer answer_to(const struct knock *knock)
+static enum ry_tcp_probe_result answer_to(const struct knock *knock)
 {
 	const struct sim_rail *to = sim_rail_of(knock->to);
 	if (sim_passable(knock->from, to) && sim_passable(to, knock->from))
-		return sim_find_endpoint(knock->to) ? RY_KNOCK_OPENED : RY_KNOCK_REFUSED;
+		return sim_find_endpoint(knock->to) ? RY_TCP_PROBE_CONNECTED : RY_TCP_PROBE_REFUSED;
 	struct sim_outage obstacle = sim_obstacle(knock->from, to);
 	if (obstacle.rejects_knocks)
-		return RY_KNOCK_REFUSED;
-	return obstacle.barrier >= SIM_ERRORS ? RY_KNOCK_FAILED : RY_KNOCK_PENDING;
+		return RY_TCP_PROBE_REFUSED;
+	return obstacle.barrier >= SIM_ERRORS ? RY_TCP_PROBE_FAILED : RY_TCP_PROBE_PENDING;
 }
 
 static struct knock *find_knock(int index)
@@ -63,15 +62,15 @@ static struct knock *find_knock(int index)
 	return &knocks[index];
 }
 
-enum ry_knock_answer ry_knock_check(int knock)
+enum ry_tcp_probe_result ry_tcp_probe_check(int knock)
 {
 	struct knock *found = find_knock(knock);
-	if (found->answer == RY_KNOCK_PENDING && sim.now >= found->next_try) {
+	if (found->answer == RY_TCP_PROBE_PENDING && sim.now >= found->next_try) {
 		found->answer = answer_to(found);
 		found->next_try = sim.now + found->pause;
 		found->pause *= 2;
 		/* The knocked endpoint takes the hint too. */
-		if (found->answer == RY_KNOCK_OPENED &&
+		if (found->answer == RY_TCP_PROBE_CONNECTED &&
 		    sim_rail_of(found->to)->host->state == SIM_RUNNING)
 			sim_reset_stalls(found->to, found->from);
 		SIM_TRACE("knock %s > " SIM_NAME ": answer %d", found->from->nic.name,
@@ -80,7 +79,7 @@ enum ry_knock_answer ry_knock_check(int knock)
 	return found->answer;
 }
 
-void ry_knock_end(int knock)
+void ry_tcp_probe_end(int knock)
 {
 	find_knock(knock)->from = NULL;
 	open_knocks--;
@@ -91,7 +90,7 @@ unsigned sim_open_knocks(void)
 	return open_knocks;
 }
 
-bool ry_endpoint_unstick(struct ry_endpoint *endpoint, const struct ry_address *address)
+bool ry_endpoint_reset_stalled(struct ry_endpoint *endpoint, const struct ry_address *address)
 {
 	uint64_t name;
 	SIM_REQUIRE(!endpoint->closed);
@@ -99,8 +98,22 @@ bool ry_endpoint_unstick(struct ry_endpoint *endpoint, const struct ry_address *
 	       sim_reset_stalls(endpoint->name, sim_rail_of(name));
 }
 
-unsigned ry_endpoint_take_strays(struct ry_endpoint *endpoint)
+unsigned ry_endpoint_take_dropped(struct ry_endpoint *endpoint)
 {
 	SIM_REQUIRE(!endpoint->closed);
 	return 0;
+}
+
+bool ry_endpoint_is_own_address(const struct ry_endpoint *endpoint,
+				const struct ry_address *address)
+{
+	uint64_t name;
+	return sim_net.tcp && sim_parse_address(address, &name) &&
+	       sim_rail_of(name)->host == endpoint->rail->host;
+}
+
+void ry_endpoint_tick(struct ry_endpoint *endpoint, uint64_t now)
+{
+	(void)now;
+	SIM_REQUIRE(!endpoint->closed);
 }
