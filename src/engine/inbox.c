@@ -168,6 +168,8 @@ static void take_signals(struct ry_peer *peer, struct ry_path *path, uint8_t fla
 		path->outage |=
 			ry_endpoint_reset_stalled(engine->rails[path->rail].control, address);
 	}
+	if (!(flags & RY_HEADER_UNHEARD) && path->health.state == RY_PATH_DOWN)
+		path->probe_at = ry_min(path->probe_at, engine->clock + RY_LATE);
 	peer->paths.owed_echoes |= RY_BIT(path->pair);
 	ry_outbox_flush_soon(peer);
 }

@@ -283,7 +283,8 @@ void ry_outbox_write_off(struct ry_peer *peer)
 {
 	RY_LIST_EACH (packet, &peer->in_transit, struct ry_packet, link) {
 		const struct ry_path_health *health = &packet->path->health;
-		bool stuck = health->state == RY_PATH_DOWN || packet->path->outage ||
+		bool abandoned = health->state == RY_PATH_UNTRIED && !health->asked_at;
+		bool stuck = health->state == RY_PATH_DOWN || abandoned || packet->path->outage ||
 			     ry_health_silence(health, peer->engine->clock) > STUCK_AFTER;
 		if (stuck && ry_packet_strand(peer->engine, packet)) {
 			ry_list_remove(&packet->link);
