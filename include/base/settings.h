@@ -1,7 +1,7 @@
 /* settings.h: the RAILYARD_* variables. One row yields the field, the parser and the manual. */
 #pragma once
 
-#include "base/demands.h"
+#include "base/requirements.h"
 
 #include <stddef.h>
 #include <stdint.h>
@@ -60,7 +60,7 @@ enum ry_bulk_setting {
 	  .fallback = 0, .most = 1, .words = { "none" }, \
 	  .help = "A folder in which an engine that meets an error writes its last events, as a " \
 		  "trace that Perfetto opens.") \
-	X(require, .name = "RAILYARD_REQUIRE", .kind = RY_SETTING_DEMANDS, \
+	X(require, .name = "RAILYARD_REQUIRE", .kind = RY_SETTING_REQUIREMENTS, \
 	  .fallback = 0, \
 	  .help = "What the plugin must have, or else fail to start: that every NIC reaches GPU " \
 		  "memory, that the process has at least N NICs, or that provider.")
@@ -92,7 +92,7 @@ enum ry_setting_kind {
 	RY_SETTING_SECONDS,
 	RY_SETTING_SWITCH,
 	RY_SETTING_WORD,
-	RY_SETTING_DEMANDS, /* See base/demands.h. */
+	RY_SETTING_REQUIREMENTS, /* See base/requirements.h. */
 	/* The field of these is 1 if they are set; ry_setting_text has the rest. */
 	RY_SETTING_NAMES,
 	RY_SETTING_FOLDER,

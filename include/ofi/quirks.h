@@ -17,18 +17,18 @@ enum ry_rank {
 };
 
 /* An endpoint option that must be off on lanes with GPU memory. */
-struct ry_gpu_ban {
-	int option;
-	const char *variable; /* If set to variable_value, it does as well. May be NULL. */
+struct ry_gpu_option {
+	int name;
+	const char *variable; /* If set to variable_value, that has the same effect. May be NULL. */
 	bool variable_value;
 	const char *refusal; /* What it means if the provider refuses, and the cure. */
 };
 
 struct ry_gpu_quirks {
-	uint32_t dmabuf_since;	   /* Earlier releases would take a dma-buf for an iovec. */
-	uint32_t ordering_vendor;  /* Its NICs write each aligned 128 bytes in order; 0 if none. */
-	bool has_efa_options;	   /* It tells whether writes are emulated, and whether ordered. */
-	struct ry_gpu_ban bans[3]; /* up to the first without a refusal */
+	uint32_t dmabuf_since;	  /* Earlier releases would take a dma-buf for an iovec. */
+	uint32_t ordering_vendor; /* Its NICs write each aligned 128 bytes in order; 0 if none. */
+	bool has_efa_options;	  /* It tells whether writes are emulated, and whether ordered. */
+	struct ry_gpu_option disabled[3]; /* up to the first without a refusal */
 };
 
 struct ry_quirks {
@@ -38,6 +38,7 @@ struct ry_quirks {
 	const struct ry_gpu_quirks *gpu; /* NULL if it is never given GPU memory. */
 	const char *writedata_variable; /* If set, immediates need it on, and go by fi_writedata. */
 	const char *if_invalid; /* Advice for when opening an endpoint gives EINVAL, or NULL. */
+	const char *if_domain_refused;	      /* Likewise for when opening a domain fails. */
 	const char *immediates_lost_variable; /* If set and on, immediates never arrive. */
 	enum ry_rank rank;
 	uint32_t

@@ -1,15 +1,20 @@
+/* Edits the environment by copy-on-write, and marks the values that are ours. */
 #include "base/environment.h"
 
 #include "base/system.h"
 
 #include <errno.h>
+#include <stdarg.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-/* A string or an array that readers may have seen. It lives for ever, and is used again. */
+/* A marker's value is ours, followed by '|' and the user's if ours overrides that. */
+#define MARKER "_RAILYARD_"
+
+/* A string or an array that readers may have seen. It is never freed, but is reused. */
 struct published {
 	struct published *next;
 	size_t size;
@@ -18,120 +23,157 @@ struct published {
 
 static struct published *strings, *arrays;
 
-static struct published *draft(size_t size)
+static void *publish(struct published **list, const void *content, size_t size)
 {
-	struct published *made = ry_allocate(sizeof(*made) + size);
-	if (made)
-		made->size = size;
-	return made;
-}
-
-/* Takes the draft. Returns its content, or that of an equal one from before. */
-static void *keep_once(struct published **list, struct published *made)
-{
-	for (struct published *kept = *list; kept; kept = kept->next) {
-		if (kept->size == made->size && !memcmp(kept->content, made->content, made->size)) {
-			free(made);
-			return kept->content;
-		}
+	struct published *item = *list;
+	while (item && (item->size != size || memcmp(item->content, content, size) != 0))
+		item = item->next;
+	if (!item && (item = ry_allocate(sizeof(*item) + size))) {
+		*item = (struct published){ *list, size };
+		memcpy(item->content, content, size);
+		*list = item;
 	}
-	made->next = *list;
-	*list = made;
-	return made->content;
+	return item ? item->content : NULL;
 }
 
-/* By address: a user who sets the very text that we chose still owns it. */
-static bool is_ours(const char *entry)
+static bool is_published(const char *entry)
 {
-	for (const struct published *kept = strings; kept; kept = kept->next)
-		if (entry == (const char *)kept->content)
+	for (const struct published *item = strings; item; item = item->next)
+		if (entry == (const char *)item->content)
 			return true;
 	return false;
 }
 
-static bool defines(const char *entry, const char *name)
-{
-	size_t length = strlen(name);
-	return !strncmp(entry, name, length) && entry[length] == '=';
-}
-
-static char **current_environment(void)
+static char **current(void)
 {
 	return __atomic_load_n(&environ, __ATOMIC_ACQUIRE);
 }
 
-static char *find(const char *name)
+/* `name` may be a whole entry. */
+static char *find(char **array, const char *prefix, const char *name)
 {
-	for (char **entry = current_environment(); entry && *entry; entry++)
-		if (defines(*entry, name))
-			return *entry;
+	size_t skip = strlen(prefix), length = strcspn(name, "=");
+	for (; array && *array; array++)
+		if (!strncmp(*array, prefix, skip) && !strncmp(*array + skip, name, length) &&
+		    (*array)[skip + length] == '=')
+			return *array;
 	return NULL;
 }
 
-static char **edited_copy(char **original, const char *dropped_name, char *added)
+/* Swaps in a copy that has `new` in the place of `old`. `seen` is what `*array` held before. */
+static char **swap_in(char *old, char *new, char ***array, char ***seen)
 {
 	size_t count = 0, kept = 0;
-	while (original && original[count])
+	char **expected = *array = current();
+	while (expected && expected[count])
 		count++;
-	struct published *made = draft((count + 2) * sizeof(char *));
-	if (!made)
+	if (!(*seen = ry_allocate((2 * count + 3) * sizeof(char *))))
 		return NULL;
-	for (size_t i = 0; i < count && original[i]; i++)
-		if (dropped_name ? !defines(original[i], dropped_name) : !is_ours(original[i]))
-			made->content[kept++] = original[i];
-	if (added)
-		made->content[kept++] = added;
-	made->content[kept++] = NULL;
-	made->size = kept * sizeof(char *);
-	return keep_once(&arrays, made);
+	char **draft = *seen + count + 1;
+	for (size_t i = 0; i < count && ((*seen)[i] = expected[i]); i++)
+		if ((draft[kept] = (*seen)[i] == old ? new : (*seen)[i]))
+			kept++;
+	if (!old)
+		draft[kept++] = new;
+	char **copy = publish(&arrays, draft, (kept + 1) * sizeof(char *));
+	if (copy)
+		__atomic_compare_exchange_n(&environ, &expected, copy, false, __ATOMIC_ACQ_REL,
+					    __ATOMIC_ACQUIRE);
+	return copy;
 }
 
-/* Drops one variable, or all of our defaults if its name is NULL. */
-static int publish(const char *dropped_name, char *added)
+/* Either entry may be NULL. Another thread's setenv() or unsetenv() may meanwhile edit the old
+ * array in place, and that edit is then repeated on the new one. */
+static int replace(char *old, char *new) /* NOLINT(misc-no-recursion): once for each such edit */
 {
-	char **original = current_environment(), **copy;
-	do {
-		copy = edited_copy(original, dropped_name, added);
-		if (!copy)
-			return -ENOMEM;
-	} while (!__atomic_compare_exchange_n(&environ, &original, copy, false, __ATOMIC_ACQ_REL,
-					      __ATOMIC_ACQUIRE));
-	return 0;
+	int error = 0;
+	for (bool done = old == new; !done && !error;) {
+		char **array, **seen, **copy = swap_in(old, new, &array, &seen);
+		error = copy ? 0 : -ENOMEM;
+		/* This changes nothing, but takes libc's lock, so edits in progress end first. */
+		(void)unsetenv(MARKER);
+		/* A setenv() that adds a variable replaces the array, and may free the old one. */
+		bool intact = current() == copy;
+		for (size_t i = 0; intact && !error && seen[i]; i++)
+			if (array[i] != seen[i] && seen[i] != old)
+				error = replace(seen[i], find(array, "", seen[i]));
+		done = intact || find(current(), "", old ? old : new) != old;
+		free(seen);
+	}
+	return error;
 }
 
-int ry_environment_default(const char *name, const char *value)
+__attribute__((format(printf, 2, 3))) static int set(char *old, const char *format, ...)
 {
-	if (!*name || strchr(name, '='))
-		return -EINVAL;
-	const char *present = find(name);
-	if (present && !is_ours(present))
-		return -EEXIST;
-	if (!value)
-		return present ? publish(name, NULL) : 0;
-
-	struct published *made = draft(strlen(name) + strlen(value) + sizeof("="));
-	if (!made)
+	char *text;
+	va_list arguments;
+	va_start(arguments, format);
+	int length = vasprintf(&text, format, arguments);
+	va_end(arguments);
+	if (length < 0)
 		return -ENOMEM;
-	(void)snprintf((char *)made->content, made->size, "%s=%s", name, value);
-	char *entry = keep_once(&strings, made);
-	return entry == present ? 0 : publish(name, entry);
-}
-
-int ry_environment_drop(const char *name)
-{
-	return find(name) ? publish(name, NULL) : 0;
+	char *entry = publish(&strings, text, (size_t)length + 1);
+	free(text);
+	return entry ? replace(old, entry) : -ENOMEM;
 }
 
 const char *ry_environment_user_value(const char *name)
 {
-	const char *entry = find(name);
-	return entry && !is_ours(entry) ? entry + strlen(name) + 1 : NULL;
+	const char *entry = find(current(), "", name), *marker = find(current(), MARKER, name);
+	if (!entry)
+		return NULL;
+	/* The addresses tell if the application has since set the same text itself. */
+	if (marker && is_published(entry) == is_published(marker) &&
+	    !strncmp(marker + strlen(MARKER), entry, strlen(entry))) {
+		const char *rest = marker + strlen(MARKER) + strlen(entry);
+		if (!*rest || *rest == '|')
+			return *rest ? rest + 1 : NULL;
+	}
+	return strchr(entry, '=') + 1;
+}
+
+int ry_environment_drop(const char *name)
+{
+	int error = replace(find(current(), "", name), NULL);
+	return error ? error : replace(find(current(), MARKER, name), NULL);
+}
+
+static int withdraw(const char *name)
+{
+	const char *users = ry_environment_user_value(name);
+	char *entry = find(current(), "", name);
+	int length = (int)strcspn(name, "="), error = 0;
+	if (!users)
+		return ry_environment_drop(name);
+	if (users != entry + length + 1)
+		error = set(entry, "%.*s=%s", length, name, users);
+	return error ? error : replace(find(current(), MARKER, name), NULL);
+}
+
+int ry_environment_override(const char *name, const char *value)
+{
+	if (!*name || strchr(name, '='))
+		return -EINVAL;
+	if (!value)
+		return withdraw(name);
+	const char *users = ry_environment_user_value(name);
+	int error = set(find(current(), MARKER, name), MARKER "%s=%s%s%s", name, value,
+			users ? "|" : "", users ? users : "");
+	return error ? error : set(find(current(), "", name), "%s=%s", name, value);
+}
+
+int ry_environment_default(const char *name, const char *value)
+{
+	if (strchr(name, '=') || !ry_environment_user_value(name))
+		return ry_environment_override(name, value);
+	return withdraw(name) ? -ENOMEM : -EEXIST;
 }
 
 int ry_environment_withdraw_all(void)
 {
-	for (char **entry = current_environment(); entry && *entry; entry++)
-		if (is_ours(*entry))
-			return publish(NULL, NULL);
-	return 0;
+	int error = 0;
+	for (char **entry = current(); !error && entry && *entry; entry++)
+		if (!strncmp(*entry, MARKER, strlen(MARKER)))
+			error = withdraw(*entry + strlen(MARKER));
+	return error;
 }

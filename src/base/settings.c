@@ -71,8 +71,8 @@ static bool parse(const struct ry_setting *setting, const char *text, uint64_t *
 	*value = setting->fallback;
 	if (asks_for_default(text))
 		return true;
-	if (setting->kind == RY_SETTING_DEMANDS)
-		return ry_demands_parse(text, value);
+	if (setting->kind == RY_SETTING_REQUIREMENTS)
+		return ry_requirements_parse(text, value);
 	if (is_text(setting)) {
 		*value = !word_for(setting, 0) || !ry_is_word(text, word_for(setting, 0));
 		return true;
@@ -138,8 +138,8 @@ static void format_number(const struct ry_setting *setting, uint64_t number,
 void ry_setting_format(const struct ry_setting *setting, uint64_t value,
 		       char text[static RY_SETTING_TEXT_MAX])
 {
-	if (setting->kind == RY_SETTING_DEMANDS)
-		ry_demands_format(value, text, RY_SETTING_TEXT_MAX);
+	if (setting->kind == RY_SETTING_REQUIREMENTS)
+		ry_requirements_format(value, text, RY_SETTING_TEXT_MAX);
 	else if (is_text(setting) && value == 1)
 		(void)snprintf(text, RY_SETTING_TEXT_MAX, "set");
 	else if (word_for(setting, value))
@@ -169,8 +169,8 @@ static void describe_range(const struct ry_setting *setting, char text[static RY
 
 void ry_setting_describe(const struct ry_setting *setting, char text[static RY_SETTING_TEXT_MAX])
 {
-	if (setting->kind == RY_SETTING_DEMANDS) {
-		ry_demands_describe(text, RY_SETTING_TEXT_MAX);
+	if (setting->kind == RY_SETTING_REQUIREMENTS) {
+		ry_requirements_describe(text, RY_SETTING_TEXT_MAX);
 		return;
 	}
 	if (setting->kind == RY_SETTING_NAMES) {

@@ -2,7 +2,7 @@
 
 #include "base/environment.h"
 #include "base/log.h"
-#include "nccl/fitness.h"
+#include "nccl/preflight.h"
 #include "topo/nccl_file.h"
 
 #include <errno.h>

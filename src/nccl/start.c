@@ -6,8 +6,8 @@
 #include "base/numa.h"
 #include "nccl/default_name.h"
 #include "nccl/devices.h"
-#include "nccl/fitness.h"
-#include "topo/platform.h"
+#include "nccl/platform.h"
+#include "nccl/preflight.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -45,7 +45,7 @@ static int find_nics(struct ry_settings *settings)
 	int error = ry_platform_prepare(&platform);
 	if (!error)
 		error = ry_devices_discover();
-	if (!error && ry_demands_are_unmet(settings->require, list, finding)) {
+	if (!error && ry_requirements_are_unmet(settings->require, list, finding)) {
 		RY_WARN("%s", finding);
 		if (ry_find_unoffered_nics(list, SYSFS, finding))
 			RY_WARN("%s", finding);

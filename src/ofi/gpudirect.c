@@ -1,52 +1,32 @@
 /* Readies a NIC and its lanes for GPU memory, in such a way that the provider never calls CUDA to
  * move it: a copy would wait for the very kernel that waits for the data. */
-#include "base/parse.h"
 #include "ofi/internal.h"
 #include "ofi/offers.h"
+#include "ofi/parameters.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 static int set_option(struct fid_ep *ep, int name, bool value)
 {
 	return fi_setopt(&ep->fid, FI_OPT_ENDPOINT, name, &value, sizeof(value));
 }
 
-static bool library_reads(const char *variable)
+/* Returns the first option that the provider will not turn off, or NULL. */
+static const struct ry_gpu_option *disable_options(const struct ry_endpoint *endpoint)
 {
-	struct fi_param *parameters;
-	int count;
-	if (fi_getparams(&parameters, &count))
-		return false;
-	bool found = false;
-	for (int i = 0; i < count; i++)
-		found |= !strcmp(parameters[i].name, variable);
-	fi_freeparams(parameters);
-	return found;
-}
-
-static bool variable_stands_in(const struct ry_gpu_ban *ban)
-{
-	const char *text = ban->variable ? getenv(ban->variable) : NULL;
-	bool value;
-	return text && !ry_parse_bool(text, &value) && value == ban->variable_value &&
-	       library_reads(ban->variable);
-}
-
-/* Returns the first ban that the provider refuses, or NULL. */
-static const struct ry_gpu_ban *impose_bans(const struct ry_endpoint *endpoint)
-{
-	const struct ry_gpu_ban *ban = endpoint->nic->fabric->quirks->gpu->bans;
-	for (; ban->refusal; ban++)
-		if (set_option(endpoint->ep, ban->option, false) && !variable_stands_in(ban))
-			return ban;
+	const struct ry_gpu_option *option = endpoint->nic->fabric->quirks->gpu->disabled;
+	for (; option->refusal; option++)
+		if (set_option(endpoint->ep, option->name, false) &&
+		    !(option->variable &&
+		      ry_fabric_switch_is(option->variable, option->variable_value)))
+			return option;
 	return NULL;
 }
 
 int ry_gpudirect_configure(struct ry_endpoint *endpoint)
 {
 	const struct ry_nic *nic = endpoint->nic;
-	if (impose_bans(endpoint))
+	if (disable_options(endpoint))
 		return -FI_EOPNOTSUPP;
 	if (nic->traits.ordered_writes && nic->fabric->quirks->gpu->has_efa_options)
 		return set_option(endpoint->ep, RY_OPT_EFA_WRITE_IN_ORDER_128, true);
@@ -70,12 +50,12 @@ static void learn_ordering(const struct ry_endpoint *endpoint, struct ry_traits 
 		!emulated && !set_option(endpoint->ep, RY_OPT_EFA_WRITE_IN_ORDER_128, true);
 }
 
-static const char *question_provider(struct ry_nic *nic)
+static const char *probe_provider(struct ry_nic *nic)
 {
 	struct ry_endpoint *endpoint;
 	if (ry_endpoint_open_disabled(nic, &endpoint))
 		return "an endpoint for GPU memory does not open";
-	const struct ry_gpu_ban *refused = impose_bans(endpoint);
+	const struct ry_gpu_option *refused = disable_options(endpoint);
 	if (!refused)
 		learn_ordering(endpoint, &nic->traits);
 	ry_endpoint_close(endpoint);
@@ -104,7 +84,7 @@ const char *ry_nic_enable_gpu(struct ry_nic *nic)
 	fabric->gpu_offer = ry_offer_for_gpu(fabric->offer);
 	const char *obstacle =
 		fabric->gpu_offer
-			? question_provider(nic)
+			? probe_provider(nic)
 			: "libfabric does not offer FI_HMEM; use one built with CUDA, and load "
 			  "nvidia-peermem or NVIDIA's open kernel driver";
 	if (obstacle) {

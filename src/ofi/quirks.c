@@ -1,3 +1,4 @@
+/* The table of providers: what each can and cannot do, and why. */
 #include "ofi/quirks.h"
 
 #include "ofi/compat.h"
@@ -24,30 +25,30 @@
 /* Meant for testing libfabric. They need timers or threads to make progress. */
 #define SLOW_SOCKETS SOCKETS, .rank = RY_RANK_SLOW, .max_endpoints = 64, .latency_us = 100
 
-/* efa claims FI_HMEM even where it would copy with CUDA, and then refuses the first ban. Its inner
- * shm copies with CUDA too, and a read through that flushes nothing. */
+/* efa claims FI_HMEM even where it would copy with CUDA, and then refuses the first option. Its
+ * inner shm copies with CUDA too, and a read through that flushes nothing. */
 static const struct ry_gpu_quirks efa_gpu = {
 	.dmabuf_since = FI_VERSION(1, 20),
 	.has_efa_options = true,
-	.bans = { { RY_OPT_CUDA_API_PERMITTED,
-		    .refusal =
-			    "efa would copy with CUDA calls; use libfabric 1.18 or later, and an "
-			    "instance and EFA driver with peer-to-peer support" },
-		  { RY_OPT_SHARED_MEMORY_PERMITTED, "FI_EFA_ENABLE_SHM_TRANSFER", false,
-		    "efa would pass GPU memory through shm; use libfabric 1.21 or later, or set "
-		    "FI_EFA_ENABLE_SHM_TRANSFER=0" } },
+	.disabled = { { RY_OPT_CUDA_API_PERMITTED,
+			.refusal =
+				"efa would copy with CUDA calls; use libfabric 1.18 or later, and an "
+				"instance and EFA driver with peer-to-peer support" },
+		      { RY_OPT_SHARED_MEMORY_PERMITTED, "FI_EFA_ENABLE_SHM_TRANSFER", false,
+			"efa would pass GPU memory through shm; use libfabric 1.21 or later, or set "
+			"FI_EFA_ENABLE_SHM_TRANSFER=0" } },
 };
 
 /* cxi copies a small write into its command, with CUDA unless it has GDRCopy. */
 static const struct ry_gpu_quirks cxi_gpu = {
 	.dmabuf_since = FI_VERSION(2, 5),
-	.bans = { { RY_OPT_CUDA_API_PERMITTED, "FI_CXI_DISABLE_NON_INJECT_RMA_IDC", true,
-		    "cxi would copy small writes with CUDA calls; use libfabric 2.0 or later with "
-		    "GDRCopy, or set FI_CXI_DISABLE_NON_INJECT_RMA_IDC=1" } },
+	.disabled = { { RY_OPT_CUDA_API_PERMITTED, "FI_CXI_DISABLE_NON_INJECT_RMA_IDC", true,
+			"cxi would copy small writes with CUDA calls; use libfabric 2.0 or later with "
+			"GDRCopy, or set FI_CXI_DISABLE_NON_INJECT_RMA_IDC=1" } },
 };
 
-/* rxm refuses the ban on CUDA, but hands plain reads and writes to the NIC untouched. NCCL's own
- * verbs transport relies on the order of NVIDIA's NICs, and verbs never asks to relax it. */
+/* rxm refuses to turn CUDA calls off, but hands plain reads and writes to the NIC untouched. NCCL's
+ * own verbs transport relies on the order of NVIDIA's NICs, and verbs never asks to relax it. */
 static const struct ry_gpu_quirks verbs_gpu = {
 	.dmabuf_since = FI_VERSION(1, 20),
 	.ordering_vendor = 0x02c9,
@@ -80,6 +81,8 @@ static const struct ry_quirks table[] = {
 	 * mapped whatever becomes of our registrations. */
 	{ .provider = "cxi",
 	  .gpu = &cxi_gpu,
+	  .if_domain_refused =
+		  "Slingshot admits only jobs that have a VNI, which the launcher gives them in SLINGSHOT_VNIS: start with srun (on one node, --network=single_node_vni) or PALS mpiexec (--single-node-vni), and pass SLINGSHOT_* into any container.",
 	  .immediate_since = FI_VERSION(2, 5),
 	  .writedata_variable = "FI_CXI_ENABLE_WRITEDATA",
 	  .registers_per_write = true,
@@ -91,7 +94,7 @@ static const struct ry_quirks table[] = {
 
 	/* Write-with-data is a stub before 2.1 and was being mended until 2.4. An endpoint takes
 	 * one of the NIC's 160 or so hardware contexts. Each close frees process-wide defaults.
-	 * It accepts the ban on CUDA calls, and makes them all the same. */
+	 * It agrees to turn CUDA calls off, and makes them all the same. */
 	{ .provider = "opx",
 	  .copies_with_cuda = true,
 	  .rank = RY_RANK_OWN_FABRIC,

@@ -1,7 +1,7 @@
 /* The shipped profiles, on made-up hosts. */
 #include "base/log.h"
+#include "nccl/platform.h"
 #include "support/suite.h"
-#include "topo/platform.h"
 
 #include <ftw.h>
 #include <stdarg.h>

@@ -1,3 +1,4 @@
+/* Our values in the environment, beside the user's, a parent's and other threads'. */
 #include "base/environment.h"
 #include "support/suite.h"
 
@@ -24,8 +25,9 @@ START_TEST(our_own_value_can_be_replaced_and_withdrawn)
 	supply("A", "2");
 	supply("A", NULL);
 	supply("A", NULL);
-	ck_assert_str_eq(environ[0], "AB=long name");
-	ck_assert_ptr_null(environ[1]);
+	ck_assert_pstr_eq(getenv("AB"), "long name");
+	supply("AB", NULL);
+	ck_assert_ptr_null(environ[0]);
 }
 END_TEST
 
@@ -61,7 +63,7 @@ START_TEST(what_a_reader_holds_stays_as_it_was)
 	char **held = environ;
 	supply("A", "2");
 	ck_assert_int_eq(ry_environment_withdraw_all(), 0);
-	ck_assert_pstr_eq(held[0], "A=1");
+	ck_assert_pstr_eq(held[1], "A=1");
 }
 END_TEST
 
@@ -122,6 +124,75 @@ START_TEST(a_racing_getenv_never_misses_a_variable)
 }
 END_TEST
 
+#define EDITED 400
+
+/* Changes each variable once, so that no later edit can hide a lost one. */
+static void *edit_each(void *unused)
+{
+	for (int i = 0; i < EDITED; i++) {
+		char name[32];
+		(void)snprintf(name, sizeof(name), "EDITED_%d", i);
+		(void)setenv(name, "new", 1);
+		usleep(50);
+	}
+	finished = true;
+	return unused;
+}
+
+START_TEST(a_racing_setenv_is_never_lost)
+{
+#if defined(__SANITIZE_THREAD__)
+	RY_SKIP_UNLESS(false, "ThreadSanitizer cannot see libc's lock on the environment");
+#endif
+	char name[32];
+	pthread_t writer;
+	for (int i = 0; i < EDITED; i++) {
+		(void)snprintf(name, sizeof(name), "EDITED_%d", i);
+		ck_assert(!setenv(name, "old", 1));
+	}
+	ck_assert(!pthread_create(&writer, NULL, edit_each, NULL));
+	int error = 0;
+	for (unsigned i = 0; !finished; i++)
+		error |= ry_environment_default("CHANGING", i % 2 ? "odd" : "even");
+	ck_assert(!pthread_join(writer, NULL) && !error);
+	for (int i = 0; i < EDITED; i++) {
+		(void)snprintf(name, sizeof(name), "EDITED_%d", i);
+		ck_assert_pstr_eq(getenv(name), "new");
+	}
+}
+END_TEST
+
+/* After exec, the same texts stand at other addresses. */
+static void become_a_child(void)
+{
+	static char *copy[16], texts[16][64];
+	for (int i = 0; environ[i]; i++) {
+		(void)snprintf(texts[i], sizeof(texts[i]), "%s", environ[i]);
+		copy[i] = texts[i];
+	}
+	environ = copy;
+}
+
+START_TEST(our_values_are_told_from_the_users_even_in_a_child)
+{
+	ck_assert(!clearenv() && !setenv("NARROWED", "wide|r", 1));
+	supply("OURS", "a|b");
+	supply("CHANGED", "10");
+	ck_assert_int_eq(ry_environment_override("NARROWED", "narrow"), 0);
+	ck_assert(!setenv("CHANGED", "1", 1));
+	if (_i)
+		become_a_child();
+	ck_assert_pstr_eq(getenv("NARROWED"), "narrow");
+	ck_assert_pstr_eq(ry_environment_user_value("NARROWED"), "wide|r");
+	ck_assert_pstr_eq(ry_environment_user_value("CHANGED"), "1");
+	ck_assert_ptr_null(ry_environment_user_value("OURS"));
+	ck_assert_int_eq(ry_environment_withdraw_all(), 0);
+	ck_assert_pstr_eq(environ[0], "NARROWED=wide|r");
+	ck_assert_pstr_eq(environ[1], "CHANGED=1");
+	ck_assert_ptr_null(environ[2]);
+}
+END_TEST
+
 int main(void)
 {
 	Suite *suite = suite_create("environment");
@@ -134,6 +205,8 @@ int main(void)
 	tcase_add_test(tests, starting_again_takes_no_more_memory);
 	tcase_add_test(tests, an_array_that_libc_has_edited_is_not_used_again);
 	tcase_add_test(tests, a_racing_getenv_never_misses_a_variable);
+	tcase_add_test(tests, a_racing_setenv_is_never_lost);
+	tcase_add_loop_test(tests, our_values_are_told_from_the_users_even_in_a_child, 0, 2);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);
 }

@@ -181,23 +181,23 @@ START_TEST(an_unknown_name_draws_the_nearest_real_one)
 	expect_defaults();
 }
 
-static const char *const demands[][2] = {
+static const char *const requirements[][2] = {
 	{ "rails=4,provider=EFA,gpudirect", "gpudirect,provider=efa,rails=4" },
 	{ "'cxi, rails >= 64'", "provider=cxi,rails=64" },
 	{ "provider: verbs;ofi_rxm", "provider=verbs" },
 	{ "net tcp", "provider=tcp" },
 };
 
-START_TEST(demands_are_read_as_people_write_them)
+START_TEST(requirements_are_read_as_people_write_them)
 {
 	uint64_t value;
 	char text[RY_SETTING_TEXT_MAX];
-	ck_assert(ry_demands_parse(demands[_i][0], &value));
-	ry_demands_format(value, text, sizeof(text));
-	ck_assert_str_eq(text, demands[_i][1]);
-	ck_assert_int_eq(ry_demands_allow(value, "verbs;ofi_rxm"), _i == 2);
-	ck_assert_int_eq(ry_demands_allow(value, "net"), _i == 3);
-	ck_assert(!ry_demands_allow(value, "new"));
+	ck_assert(ry_requirements_parse(requirements[_i][0], &value));
+	ry_requirements_format(value, text, sizeof(text));
+	ck_assert_str_eq(text, requirements[_i][1]);
+	ck_assert_int_eq(ry_requirements_allow(value, "verbs;ofi_rxm"), _i == 2);
+	ck_assert_int_eq(ry_requirements_allow(value, "net"), _i == 3);
+	ck_assert(!ry_requirements_allow(value, "new"));
 }
 END_TEST
 
@@ -296,7 +296,8 @@ int main(void)
 			    RY_ROWS(refused));
 	tcase_add_loop_test(tests, an_unknown_name_draws_the_nearest_real_one, 0,
 			    RY_ROWS(misspelt));
-	tcase_add_loop_test(tests, demands_are_read_as_people_write_them, 0, RY_ROWS(demands));
+	tcase_add_loop_test(tests, requirements_are_read_as_people_write_them, 0,
+			    RY_ROWS(requirements));
 	tcase_add_test(tests, a_timeout_is_the_users_even_if_it_equals_the_default);
 	tcase_add_test(tests, text_loses_only_what_surrounds_it);
 	tcase_add_test(tests, a_setting_beats_its_alias_which_then_counts_as_ignored);

@@ -122,7 +122,7 @@ void ry_check_settings(struct ry_exam *exam)
 	ry_aliases_log(environ);
 	ry_log_use(NULL);
 	exam->demands = settings.require;
-	exam->here.demanded_rails = ry_demanded_rails(exam->demands);
+	exam->here.demanded_rails = ry_required_rails(exam->demands);
 	if (exam->settings_are_valid)
 		list_settings(findings);
 

@@ -7,8 +7,8 @@
 #include "cli/doctor/exam.h"
 #include "cli/doctor/heard.h"
 #include "cli/net_plugin.h"
+#include "nccl/platform.h"
 #include "ofi/providers.h"
-#include "topo/platform.h"
 
 #define COMMUNICATOR_ID 1
 #define NO_GPUDIRECT "no GPUDirect on "

@@ -1,10 +1,10 @@
 #include "cli/topo/gather.h"
 
 #include "base/log.h"
-#include "nccl/fitness.h"
+#include "nccl/platform.h"
+#include "nccl/preflight.h"
 #include "topo/catalog.h"
 #include "topo/nccl_file.h"
-#include "topo/platform.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -83,7 +83,7 @@ void ry_topo_check_fitness(struct ry_topo_gathered *gathered)
 	char finding[RY_FINDING_MAX];
 	if (ry_find_unoffered_nics(&gathered->list, "/sys", finding))
 		ry_topo_warn(&gathered->report, "unoffered-nics", RY_NO_PART, "%s", finding);
-	if (ry_demands_are_unmet(gathered->settings.require, &gathered->list, finding))
+	if (ry_requirements_are_unmet(gathered->settings.require, &gathered->list, finding))
 		ry_topo_warn(&gathered->report, "unmet-requirement", RY_NO_PART,
 			     "The plugin would not start: %s", finding);
 }

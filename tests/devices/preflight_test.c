@@ -1,6 +1,6 @@
 /* Fabric NICs that a made-up sysfs shows and libfabric does not offer. */
 #include "devices/fake_sysfs.h"
-#include "nccl/fitness.h"
+#include "nccl/preflight.h"
 #include "support/suite.h"
 
 static const char *const tree[][2] = {
@@ -61,8 +61,8 @@ END_TEST
 
 int main(void)
 {
-	Suite *suite = suite_create("fitness");
-	TCase *tests = tcase_create("fitness");
+	Suite *suite = suite_create("preflight");
+	TCase *tests = tcase_create("preflight");
 	tcase_add_unchecked_fixture(tests, make_tree, remove_sysfs);
 	tcase_add_loop_test(tests, unoffered_nics_are_named_with_a_remedy, 0, RY_ROWS(stories));
 	suite_add_tcase(suite, tests);

@@ -12,8 +12,8 @@ int ry_lay_out_nics(const struct ry_nic_list *list, struct ry_layout *layout);
 
 /* Whether RAILYARD_REQUIRE's provider or rails are lacking. `finding` then has that, and a remedy.
  * The list is not empty. */
-bool ry_demands_are_unmet(uint64_t demands, const struct ry_nic_list *list,
-			  char finding[static RY_FINDING_MAX]);
+bool ry_requirements_are_unmet(uint64_t requirements, const struct ry_nic_list *list,
+			       char finding[static RY_FINDING_MAX]);
 
 /* Counts the RDMA and Slingshot NICs in the tree at `sysfs` that are neither in the list nor left
  * out by the user. If any, `finding` has their names, the likely cause and a remedy. */

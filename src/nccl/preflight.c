@@ -1,7 +1,7 @@
-#include "nccl/fitness.h"
+#include "nccl/preflight.h"
 
-#include "base/demands.h"
 #include "base/file.h"
+#include "base/requirements.h"
 #include "base/system.h"
 #include "base/text.h"
 
@@ -34,22 +34,22 @@ int ry_lay_out_nics(const struct ry_nic_list *list, struct ry_layout *layout)
 	return error;
 }
 
-bool ry_demands_are_unmet(uint64_t demands, const struct ry_nic_list *list,
-			  char finding[static RY_FINDING_MAX])
+bool ry_requirements_are_unmet(uint64_t requirements, const struct ry_nic_list *list,
+			       char finding[static RY_FINDING_MAX])
 {
 	const char *provider = list->nics[0].provider, *filter = getenv("FI_PROVIDER");
-	if (!ry_demands_allow(demands, provider)) {
-		const char *demanded = ry_demanded_provider(demands);
+	if (!ry_requirements_allow(requirements, provider)) {
+		const char *required = ry_required_provider(requirements);
 		(void)snprintf(
 			finding, RY_FINDING_MAX,
 			"RAILYARD_REQUIRE asks for provider %s, but the best that libfabric "
 			"offers%s%.60s is %s. Check that `fi_info -p %s` lists your NICs, and "
 			"set FI_PROVIDER=%s.",
-			demanded, filter ? " under FI_PROVIDER=" : "", filter ? filter : "",
-			provider, demanded, demanded);
+			required, filter ? " under FI_PROVIDER=" : "", filter ? filter : "",
+			provider, required, required);
 		return true;
 	}
-	if (list->count >= ry_demanded_rails(demands))
+	if (list->count >= ry_required_rails(requirements))
 		return false;
 	char names[NAMES_MAX] = "";
 	for (unsigned i = 0; i < list->count; i++)
@@ -59,7 +59,7 @@ bool ry_demands_are_unmet(uint64_t demands, const struct ry_nic_list *list,
 		"RAILYARD_REQUIRE asks for %u rails, but provider %s has %u (%s). Check that "
 		"every link is up, and that RAILYARD_RAILS, NCCL_SOCKET_IFNAME and NCCL_IB_HCA "
 		"leave none out.",
-		ry_demanded_rails(demands), provider, list->count, names);
+		ry_required_rails(requirements), provider, list->count, names);
 	return true;
 }
 

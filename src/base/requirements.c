@@ -1,4 +1,4 @@
-#include "base/demands.h"
+#include "base/requirements.h"
 
 #include "base/parse.h"
 
@@ -28,25 +28,26 @@ static unsigned provider_number(const char *provider)
 	return 0;
 }
 
-/* Two different demands of one kind are a mistake. */
-static bool set_field(uint64_t *demands, unsigned shift, uint64_t value)
+/* Two different requirements of one kind are a mistake. */
+static bool set_field(uint64_t *requirements, unsigned shift, uint64_t value)
 {
-	uint64_t earlier = *demands >> shift & FIELD;
-	*demands |= value << shift;
+	uint64_t earlier = *requirements >> shift & FIELD;
+	*requirements |= value << shift;
 	return value && (!earlier || earlier == value);
 }
 
-static bool add_demand(uint64_t *demands, const char *key, const char *value)
+static bool add_requirement(uint64_t *requirements, const char *key, const char *value)
 {
 	uint64_t rails;
 	if (!value && ry_is_word(key, "gpudirect")) {
-		*demands |= RY_REQUIRE_GPUDIRECT;
+		*requirements |= RY_REQUIRE_GPUDIRECT;
 		return true;
 	}
 	if (!value || ry_is_word(key, "provider"))
-		return set_field(demands, PROVIDER_SHIFT, provider_number(value ? value : key));
+		return set_field(requirements, PROVIDER_SHIFT,
+				 provider_number(value ? value : key));
 	return ry_is_word(key, "rails") && !ry_parse_count(value, &rails) && rails <= MOST_RAILS &&
-	       set_field(demands, RAILS_SHIFT, rails);
+	       set_field(requirements, RAILS_SHIFT, rails);
 }
 
 static void take_word(const char **text, char *word, size_t size)
@@ -57,10 +58,10 @@ static void take_word(const char **text, char *word, size_t size)
 	*text += strspn(*text, SPACES);
 }
 
-bool ry_demands_parse(const char *text, uint64_t *demands)
+bool ry_requirements_parse(const char *text, uint64_t *requirements)
 {
 	bool on;
-	*demands = 0;
+	*requirements = 0;
 	if (ry_is_word(text, "none") || (ry_parse_bool(text, &on) == 0 && !on))
 		return true;
 	while (*(text += strspn(text, "," SPACES))) {
@@ -71,41 +72,41 @@ bool ry_demands_parse(const char *text, uint64_t *demands)
 			text += sign + strspn(text + sign, SPACES);
 			take_word(&text, value, sizeof(value));
 		}
-		if (!add_demand(demands, key, sign ? value : NULL))
+		if (!add_requirement(requirements, key, sign ? value : NULL))
 			return false;
 	}
 	return true;
 }
 
-const char *ry_demanded_provider(uint64_t demands)
+const char *ry_required_provider(uint64_t requirements)
 {
-	return providers[(demands >> PROVIDER_SHIFT & FIELD) % PROVIDERS];
+	return providers[(requirements >> PROVIDER_SHIFT & FIELD) % PROVIDERS];
 }
 
-unsigned ry_demanded_rails(uint64_t demands)
+unsigned ry_required_rails(uint64_t requirements)
 {
-	return demands >> RAILS_SHIFT & FIELD;
+	return requirements >> RAILS_SHIFT & FIELD;
 }
 
-bool ry_demands_allow(uint64_t demands, const char *provider)
+bool ry_requirements_allow(uint64_t requirements, const char *provider)
 {
-	const char *demanded = ry_demanded_provider(demands);
-	return !demanded || demanded == providers[provider_number(provider)];
+	const char *required = ry_required_provider(requirements);
+	return !required || required == providers[provider_number(provider)];
 }
 
-void ry_demands_format(uint64_t demands, char *text, size_t size)
+void ry_requirements_format(uint64_t requirements, char *text, size_t size)
 {
-	const char *provider = ry_demanded_provider(demands);
+	const char *provider = ry_required_provider(requirements);
 	char rails[16] = "", all[64];
-	if (ry_demanded_rails(demands))
-		(void)snprintf(rails, sizeof(rails), ",rails=%u", ry_demanded_rails(demands));
+	if (ry_required_rails(requirements))
+		(void)snprintf(rails, sizeof(rails), ",rails=%u", ry_required_rails(requirements));
 	(void)snprintf(all, sizeof(all), "%s%s%s%s",
-		       demands & RY_REQUIRE_GPUDIRECT ? ",gpudirect" : "",
+		       requirements & RY_REQUIRE_GPUDIRECT ? ",gpudirect" : "",
 		       provider ? ",provider=" : "", provider ? provider : "", rails);
 	(void)snprintf(text, size, "%s", *all ? all + 1 : "none");
 }
 
-void ry_demands_describe(char *text, size_t size)
+void ry_requirements_describe(char *text, size_t size)
 {
 	size_t at = (size_t)snprintf(text, size,
 				     "none, or any of these, joined by commas: gpudirect, "

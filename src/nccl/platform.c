@@ -1,4 +1,4 @@
-#include "topo/platform.h"
+#include "nccl/platform.h"
 
 #include "base/environment.h"
 #include "base/file.h"
