@@ -3,11 +3,10 @@
  * Errors:  0 or -errno. Nothing here logs. */
 #pragma once
 
-#include <stdbool.h>
+#include "gpu/driver.h"
+
 #include <stddef.h>
 #include <stdint.h>
-
-#define RY_GPU_REASON_MAX 200
 
 /* A small allocation to try registrations with, and what its GPU can do. */
 struct ry_gpu_sample {

@@ -1,30 +1,60 @@
 /* gpu.h on NVIDIA's driver. */
-#include "gpu/driver.h"
+#include "gpu/gpu.h"
 
+#include <cuda.h>
 #include <errno.h>
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <unistd.h>
 
 /* One of the GPU's large pages, so that it is aligned as a dma-buf must be. */
 #define SAMPLE_BYTES (2 << 20)
 
+/* Each under the name of one version, so that drivers and headers of any age agree on it. */
+/* clang-format off */
+#define CALLS(X) \
+	X(cuInit) X(cuGetErrorString) X(cuDeviceGet) X(cuDeviceGetCount) X(cuDeviceGetAttribute) \
+	X(cuDevicePrimaryCtxGetState) X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease_v2) \
+	X(cuCtxGetDevice) X(cuCtxPushCurrent_v2) X(cuCtxPopCurrent_v2) \
+	X(cuThreadExchangeStreamCaptureMode) X(cuMemAlloc_v2) X(cuMemFree_v2) \
+	X(cuMemGetHandleForAddressRange) X(cuPointerGetAttributes) X(cuFlushGPUDirectRDMAWrites)
+/* clang-format on */
+
+#define POINTER_TO(name) __typeof__(name) *(name);
+static struct {
+	CALLS(POINTER_TO)
+} cuda;
+static atomic_bool loaded;
+
+static int load(bool may_load, char reason[static RY_GPU_REASON_MAX])
+{
+	static const char *const names[] = { CALLS(RY_CUDA_NAME) NULL };
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+	pthread_mutex_lock(&lock);
+	int error = loaded ? 0 : ry_cuda_bind(&cuda, names, may_load, reason);
+	loaded = !error;
+	pthread_mutex_unlock(&lock);
+	return error;
+}
+
 static int current_device(void)
 {
 	CUdevice device;
-	return ry_cuda()->cuCtxGetDevice(&device) ? -1 : device;
+	return cuda.cuCtxGetDevice(&device) ? -1 : device;
 }
 
 static int device_in_use(void)
 {
 	int count;
-	if (ry_cuda()->cuDeviceGetCount(&count))
+	if (cuda.cuDeviceGetCount(&count))
 		return -1;
 	for (int ordinal = 0; ordinal < count; ordinal++) {
 		CUdevice device;
 		unsigned flags;
 		int active;
-		if (!ry_cuda()->cuDeviceGet(&device, ordinal) &&
-		    !ry_cuda()->cuDevicePrimaryCtxGetState(device, &flags, &active) && active)
+		if (!cuda.cuDeviceGet(&device, ordinal) &&
+		    !cuda.cuDevicePrimaryCtxGetState(device, &flags, &active) && active)
 			return ordinal;
 	}
 	return -1;
@@ -37,12 +67,12 @@ static CUresult enter(int device, bool *retained)
 	if (current_device() == device)
 		return CUDA_SUCCESS;
 	CUcontext context;
-	CUresult result = ry_cuda()->cuDevicePrimaryCtxRetain(&context, device);
+	CUresult result = cuda.cuDevicePrimaryCtxRetain(&context, device);
 	if (result)
 		return result;
-	result = ry_cuda()->cuCtxPushCurrent_v2(context);
+	result = cuda.cuCtxPushCurrent_v2(context);
 	if (result)
-		ry_cuda()->cuDevicePrimaryCtxRelease_v2(device);
+		cuda.cuDevicePrimaryCtxRelease_v2(device);
 	*retained = !result;
 	return result;
 }
@@ -52,20 +82,20 @@ static void leave(int device, bool retained)
 	CUcontext context;
 	if (!retained)
 		return;
-	ry_cuda()->cuCtxPopCurrent_v2(&context);
-	ry_cuda()->cuDevicePrimaryCtxRelease_v2(device);
+	cuda.cuCtxPopCurrent_v2(&context);
+	cuda.cuDevicePrimaryCtxRelease_v2(device);
 }
 
 static int attribute_of(int device, CUdevice_attribute attribute)
 {
 	int value;
-	return ry_cuda()->cuDeviceGetAttribute(&value, attribute, device) ? 0 : value;
+	return cuda.cuDeviceGetAttribute(&value, attribute, device) ? 0 : value;
 }
 
 /* In any other mode, allocating would spoil a graph that another thread is capturing. */
 static CUstreamCaptureMode swap_capture_mode(CUstreamCaptureMode mode)
 {
-	ry_cuda()->cuThreadExchangeStreamCaptureMode(&mode);
+	cuda.cuThreadExchangeStreamCaptureMode(&mode);
 	return mode;
 }
 
@@ -73,14 +103,13 @@ static CUresult allocate(struct ry_gpu_sample *sample)
 {
 	CUdeviceptr start;
 	CUstreamCaptureMode mode = swap_capture_mode(CU_STREAM_CAPTURE_MODE_RELAXED);
-	CUresult result = ry_cuda()->cuMemAlloc_v2(&start, SAMPLE_BYTES);
+	CUresult result = cuda.cuMemAlloc_v2(&start, SAMPLE_BYTES);
 	if (!result) {
 		sample->start = (void *)start;
 		sample->length = SAMPLE_BYTES;
 		if (!attribute_of(sample->device, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) ||
-		    ry_cuda()->cuMemGetHandleForAddressRange(
-			    &sample->dmabuf_fd, start, SAMPLE_BYTES,
-			    CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0))
+		    cuda.cuMemGetHandleForAddressRange(&sample->dmabuf_fd, start, SAMPLE_BYTES,
+						       CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0))
 			sample->dmabuf_fd = -1;
 	}
 	swap_capture_mode(mode);
@@ -90,7 +119,7 @@ static CUresult allocate(struct ry_gpu_sample *sample)
 static int explain(const char *step, CUresult result, char reason[static RY_GPU_REASON_MAX])
 {
 	const char *text = NULL;
-	ry_cuda()->cuGetErrorString(result, &text);
+	cuda.cuGetErrorString(result, &text);
 	(void)snprintf(reason, RY_GPU_REASON_MAX, "CUDA cannot %s: %s (error %d)", step,
 		       text ? text : "unknown error", result);
 	return -EIO;
@@ -108,14 +137,14 @@ static int choose_device(bool may_start, char reason[static RY_GPU_REASON_MAX])
 		(void)snprintf(reason, RY_GPU_REASON_MAX, "this process uses no GPU");
 		return -ENODEV;
 	}
-	CUresult result = ry_cuda()->cuInit(0);
+	CUresult result = cuda.cuInit(0);
 	return result ? explain("start", result, reason) : 0;
 }
 
 int ry_gpu_sample_open(struct ry_gpu_sample *sample, bool may_start,
 		       char reason[static RY_GPU_REASON_MAX])
 {
-	int error = ry_cuda_load(may_start, reason);
+	int error = load(may_start, reason);
 	int device = error ? error : choose_device(may_start, reason);
 	if (device < 0)
 		return device;
@@ -149,7 +178,7 @@ void ry_gpu_sample_close(struct ry_gpu_sample *sample)
 		close(sample->dmabuf_fd);
 	if (sample->start) {
 		CUstreamCaptureMode mode = swap_capture_mode(CU_STREAM_CAPTURE_MODE_RELAXED);
-		ry_cuda()->cuMemFree_v2((CUdeviceptr)sample->start);
+		cuda.cuMemFree_v2((CUdeviceptr)sample->start);
 		swap_capture_mode(mode);
 	}
 	leave(sample->device, sample->retained);
@@ -165,8 +194,8 @@ static bool locate_byte(uintptr_t address, struct ry_gpu_place *place)
 					CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
 					CU_POINTER_ATTRIBUTE_BUFFER_ID };
 	void *values[] = { &type, &managed, &place->device, &place->identity };
-	return !ry_cuda()->cuPointerGetAttributes(sizeof(names) / sizeof(*names), names, values,
-						  address) &&
+	return !cuda.cuPointerGetAttributes(sizeof(names) / sizeof(*names), names, values,
+					    address) &&
 	       type == CU_MEMORYTYPE_DEVICE && !managed;
 }
 
@@ -174,7 +203,7 @@ int ry_gpu_locate(const void *start, size_t length, struct ry_gpu_place *place)
 {
 	struct ry_gpu_place first = { 0 }, last = { 0 };
 	uintptr_t end = (uintptr_t)start + length;
-	if (!ry_cuda() || end <= (uintptr_t)start || !locate_byte((uintptr_t)start, &first) ||
+	if (!loaded || end <= (uintptr_t)start || !locate_byte((uintptr_t)start, &first) ||
 	    !locate_byte(end - 1, &last) || first.device != last.device)
 		return -EFAULT;
 	/* A range may span several mappings, and an allocator grows and shrinks it at the end. */
@@ -185,11 +214,11 @@ int ry_gpu_locate(const void *start, size_t length, struct ry_gpu_place *place)
 int ry_gpu_flush(int device)
 {
 	bool retained;
-	if (!ry_cuda() || enter(device, &retained))
+	if (!loaded || enter(device, &retained))
 		return -ENODEV;
-	CUresult result = ry_cuda()->cuFlushGPUDirectRDMAWrites(
-		CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
-		CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER);
+	CUresult result =
+		cuda.cuFlushGPUDirectRDMAWrites(CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
+						CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER);
 	leave(device, retained);
 	return result ? -EIO : 0;
 }

@@ -1,7 +1,6 @@
 /* gpu.h for a build without CUDA's headers. */
 #include "gpu/gpu.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <stdio.h>
 
@@ -9,13 +8,10 @@ int ry_gpu_sample_open(struct ry_gpu_sample *sample, bool may_start,
 		       char reason[static RY_GPU_REASON_MAX])
 {
 	(void)sample, (void)may_start;
+	int error = ry_cuda_bind(NULL, (const char *const[]){ NULL }, false, reason);
 	(void)snprintf(reason, RY_GPU_REASON_MAX,
 		       "this build is for host memory only; configure it again with --with-cuda");
-	void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-	if (!driver)
-		return -ENODEV;
-	dlclose(driver);
-	return -ENOSYS;
+	return error ? error : -ENOSYS;
 }
 
 void ry_gpu_sample_close(struct ry_gpu_sample *sample)
