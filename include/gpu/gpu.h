@@ -8,14 +8,14 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* A small allocation to try registrations with, and what its GPU can do. */
+/* A small allocation to try registrations with, and what the process's GPUs can do. */
 struct ry_gpu_sample {
 	void *start;
 	size_t length;
 	int device;
 	int dmabuf_fd;	    /* -1 if the driver exports none */
 	bool can_flush;	    /* ry_gpu_flush works. */
-	bool orders_writes; /* Its kernels see a NIC's finished writes without a flush. */
+	bool orders_writes; /* Kernels see a NIC's finished writes without a flush. */
 	bool retained;	    /* private to this layer */
 };
 
@@ -31,7 +31,8 @@ struct ry_gpu_place {
 	uint64_t identity; /* Changes when other memory takes the address. */
 };
 
-/* -EFAULT unless the range, which is not empty, starts and ends in one GPU's own memory. */
+/* -EFAULT unless the first and last page of the range, which is not empty, hold one GPU's own
+ * memory. */
 int ry_gpu_locate(const void *start, size_t length, struct ry_gpu_place *place);
 
 /* Makes what NICs have written visible to the kernels of this GPU. */

@@ -1,6 +1,8 @@
 /* gpu.h on NVIDIA's driver. */
 #include "gpu/gpu.h"
 
+#include "base/numbers.h"
+
 #include <cuda.h>
 #include <errno.h>
 #include <pthread.h>
@@ -10,6 +12,7 @@
 
 /* One of the GPU's large pages, so that it is aligned as a dma-buf must be. */
 #define SAMPLE_BYTES (2 << 20)
+#define ALLOCATION_ALIGNMENT 256
 
 /* Each under the name of one version, so that drivers and headers of any age agree on it. */
 /* clang-format off */
@@ -141,6 +144,25 @@ static int choose_device(bool may_start, char reason[static RY_GPU_REASON_MAX])
 	return result ? explain("start", result, reason) : 0;
 }
 
+/* A process may use any of its GPUs later, so only what holds for all of them counts. */
+static void read_ordering(struct ry_gpu_sample *sample)
+{
+	int count = 0;
+	sample->can_flush = sample->orders_writes = !cuda.cuDeviceGetCount(&count);
+	for (int gpu = 0; gpu < count; gpu++) {
+		if (!attribute_of(gpu, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED))
+			continue;
+		int order = attribute_of(gpu, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING);
+		int ways =
+			attribute_of(gpu, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS);
+		sample->orders_writes &= order >= CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER;
+		/* A GB200 claims full order and ignores the flush, although its PCIe and C2C paths
+		 * can overtake each other. */
+		sample->can_flush &= (ways & CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST) &&
+				     order < CU_GPU_DIRECT_RDMA_WRITES_ORDERING_ALL_DEVICES;
+	}
+}
+
 int ry_gpu_sample_open(struct ry_gpu_sample *sample, bool may_start,
 		       char reason[static RY_GPU_REASON_MAX])
 {
@@ -152,17 +174,8 @@ int ry_gpu_sample_open(struct ry_gpu_sample *sample, bool may_start,
 		(void)snprintf(reason, RY_GPU_REASON_MAX, "GPU %d does not support it", device);
 		return -EOPNOTSUPP;
 	}
-	*sample = (struct ry_gpu_sample){
-		.device = device,
-		.dmabuf_fd = -1,
-		.can_flush =
-			attribute_of(device,
-				     CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS) &
-			CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST,
-		.orders_writes =
-			attribute_of(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING) >=
-			CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER,
-	};
+	*sample = (struct ry_gpu_sample){ .device = device, .dmabuf_fd = -1 };
+	read_ordering(sample);
 	CUresult result = enter(device, &sample->retained);
 	if (!result)
 		result = allocate(sample);
@@ -199,12 +212,24 @@ static bool locate_byte(uintptr_t address, struct ry_gpu_place *place)
 	       type == CU_MEMORYTYPE_DEVICE && !managed;
 }
 
+/* NCCL rounds a buffer out to pages, but CUDA knows only the bytes that were allocated. So this
+ * takes the first allocation in the part of [from, end) that shares a page with `from`. */
+static bool locate_in_page(uintptr_t from, uintptr_t end, struct ry_gpu_place *place)
+{
+	uintptr_t page_end = (from | (uintptr_t)(getpagesize() - 1)) + 1;
+	for (; from < end && from < page_end; from = (from | (ALLOCATION_ALIGNMENT - 1)) + 1)
+		if (locate_byte(from, place))
+			return true;
+	return false;
+}
+
 int ry_gpu_locate(const void *start, size_t length, struct ry_gpu_place *place)
 {
 	struct ry_gpu_place first = { 0 }, last = { 0 };
-	uintptr_t end = (uintptr_t)start + length;
-	if (!loaded || end <= (uintptr_t)start || !locate_byte((uintptr_t)start, &first) ||
-	    !locate_byte(end - 1, &last) || first.device != last.device)
+	uintptr_t from = (uintptr_t)start, end = from + length;
+	uintptr_t last_page = (end - 1) & -(uintptr_t)getpagesize();
+	if (!loaded || end <= from || !locate_in_page(from, end, &first) ||
+	    !locate_in_page(ry_max(from, last_page), end, &last) || first.device != last.device)
 		return -EFAULT;
 	/* A range may span several mappings, and an allocator grows and shrinks it at the end. */
 	*place = (struct ry_gpu_place){ first.device, first.identity ^ last.identity << 32 };

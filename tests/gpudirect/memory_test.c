@@ -1,6 +1,7 @@
 /* Registering GPU memory. The strict provider aborts at a wrong ordinal, a closed descriptor, and
  * any use of pages that have been replaced. */
 #include <string.h>
+#include <unistd.h>
 
 #include "gpudirect/emulation.h"
 
@@ -70,6 +71,25 @@ START_TEST(a_range_may_start_inside_a_page_of_its_dmabuf)
 	ry_transfer_each_kind(&part);
 	release(&part.sender);
 	release(&part.receiver);
+	ry_pair_close(&pair);
+}
+END_TEST
+
+START_TEST(an_allocation_that_nccl_rounded_out_to_pages_is_registered)
+{
+	struct ry_pair pair = pair_for(&_i);
+	struct ry_end *ends[] = { &pair.link.sender, &pair.link.receiver };
+	uintptr_t page = (uintptr_t)getpagesize();
+	for (int i = 0; i < 2; i++) {
+		release(ends[i]);
+		ry_blank_unmap(ends[i]->memory, ends[i]->bytes);
+		ends[i]->bytes += 1000000;
+		ends[i]->memory = ry_blank_map_on(i, ends[i]->bytes);
+		uintptr_t start = (uintptr_t)ends[i]->memory & -page;
+		uintptr_t end = ((uintptr_t)ends[i]->memory + ends[i]->bytes + page - 1) & -page;
+		ends[i]->region = ry_region_open(ends[i]->comm, (void *)start, end - start);
+	}
+	ry_transfer_each_kind(&pair.link);
 	ry_pair_close(&pair);
 }
 END_TEST
@@ -178,6 +198,7 @@ int main(void)
 		{ every_abi_registers_by_both_calls, RY_NET_ABI_NEWEST - RY_NET_ABI_OLDEST + 1 },
 		{ the_ordinal_is_the_buffers_and_not_the_threads, 2 },
 		{ a_range_may_start_inside_a_page_of_its_dmabuf, 2 },
+		{ an_allocation_that_nccl_rounded_out_to_pages_is_registered, 4 },
 		{ a_range_that_is_held_is_not_registered_again, 2 },
 		{ new_pages_at_an_old_address_are_never_served_stale, 8 },
 		{ a_refused_dmabuf_falls_back_to_peer_memory, 2 },

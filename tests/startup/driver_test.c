@@ -5,6 +5,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
 
 static struct ry_gpu_sample sample;
 static char reason[RY_GPU_REASON_MAX];
@@ -83,6 +85,38 @@ START_TEST(only_whole_ranges_of_gpu_memory_are_located)
 }
 END_TEST
 
+static const size_t sizes[] = { 4 << 20, 1, 1000, 4000, 1000000, (4 << 20) + 512, 40000000 };
+
+START_TEST(an_allocation_rounded_out_to_pages_is_located)
+{
+	struct ry_gpu_place place = { 0 };
+	CUdeviceptr start, page = (CUdeviceptr)getpagesize();
+	use_gpu(1, true);
+	ck_assert(!ry_gpu_sample_open(&sample, false, reason) && !cuMemAlloc_v2(&start, sizes[_i]));
+	char *first = (char *)(start & -page);
+	char *end = (char *)((start + sizes[_i] + page - 1) & -page);
+	ck_assert_int_eq(ry_gpu_locate(end - 1, 1, &place), _i ? -EFAULT : 0);
+	ck_assert_int_eq(ry_gpu_locate(first, end - first, &place), 0);
+	ck_assert(place.device == 1 && place.identity);
+	ck_assert_int_eq(ry_gpu_locate(first - 1, end - first, &place), -EFAULT);
+	ck_assert_int_eq(ry_gpu_locate(first, end - first + 1, &place), -EFAULT);
+}
+END_TEST
+
+static const struct {
+	const char *gpus;
+	bool orders_writes, can_flush;
+} orderings[] = { { "both", true, true }, { "first", false, true }, { "everywhere", true, false } };
+
+START_TEST(order_and_flush_are_trusted_only_if_they_hold_on_every_gpu)
+{
+	setenv("FAKE_CUDA_ORDERS_WRITES", orderings[_i].gpus, 1);
+	ck_assert_int_eq(ry_gpu_sample_open(&sample, true, reason), 0);
+	ck_assert_int_eq(sample.orders_writes, orderings[_i].orders_writes);
+	ck_assert_int_eq(sample.can_flush, orderings[_i].can_flush);
+}
+END_TEST
+
 int main(void)
 {
 	Suite *suite = suite_create("the GPU's driver");
@@ -91,6 +125,10 @@ int main(void)
 	tcase_add_loop_test(tests, the_sample_is_on_the_gpu_in_use_and_leaves_no_trace, 0, 2);
 	tcase_add_test(tests, a_context_made_for_the_sample_ends_with_it);
 	tcase_add_test(tests, only_whole_ranges_of_gpu_memory_are_located);
+	tcase_add_loop_test(tests, an_allocation_rounded_out_to_pages_is_located, 0,
+			    RY_ROWS(sizes));
+	tcase_add_loop_test(tests, order_and_flush_are_trusted_only_if_they_hold_on_every_gpu, 0,
+			    RY_ROWS(orderings));
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);
 }

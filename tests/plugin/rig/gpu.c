@@ -92,7 +92,7 @@ int ry_gpu_export(const unsigned char *data, size_t size, size_t *offset)
 	CUcontext context = NULL;
 	int fd = -1;
 	CUDA(cuPointerGetAttribute, (void *)&context, CU_POINTER_ATTRIBUTE_CONTEXT,
-	     (uintptr_t)data);
+	     (uintptr_t)data + size / 2);
 	CUDA(cuCtxPushCurrent_v2, context);
 	CUDA(cuMemGetHandleForAddressRange, &fd, (uintptr_t)data - *offset, whole,
 	     CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define GPUS 2
 #define STACK_DEPTH 8
@@ -54,6 +55,15 @@ CUresult cuDeviceGetCount(int *count)
 	return check_device(0);
 }
 
+/* FAKE_CUDA_ORDERS_WRITES=first is for GPU 0 alone, and =everywhere is a GB200's answer. */
+static int ordering_of(CUdevice device)
+{
+	const char *text = getenv("FAKE_CUDA_ORDERS_WRITES");
+	if (!text || (device && !strcmp(text, "first")))
+		return 0;
+	return strcmp(text, "everywhere") ? 100 : 200;
+}
+
 CUresult cuDeviceGetAttribute(int *value, int attribute, CUdevice device)
 {
 	switch (attribute) {
@@ -65,7 +75,7 @@ CUresult cuDeviceGetAttribute(int *value, int attribute, CUdevice device)
 		*value = !getenv("FAKE_CUDA_CANNOT_FLUSH");
 		break;
 	case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING:
-		*value = getenv("FAKE_CUDA_ORDERS_WRITES") ? 100 : 0;
+		*value = ordering_of(device);
 		break;
 	case CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID:
 		*value = 0;

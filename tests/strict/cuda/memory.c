@@ -11,8 +11,8 @@
 
 struct allocation {
 	struct allocation *next;
-	CUdeviceptr start;
-	size_t bytes;
+	CUdeviceptr pages, start;
+	size_t mapped, bytes;
 	char *hidden;
 	unsigned long long id;
 	CUcontext context;
@@ -41,11 +41,18 @@ static struct allocation holder_of(CUdeviceptr pointer)
 {
 	pthread_mutex_lock(&lock);
 	const struct allocation *at = allocations;
-	while (at && pointer - at->start >= whole_pages(at->bytes))
+	while (at && pointer - at->pages >= at->mapped)
 		at = at->next;
 	struct allocation found = at ? *at : (struct allocation){ 0 };
 	pthread_mutex_unlock(&lock);
 	return found;
+}
+
+/* The real driver disowns the rest of an allocation's pages. */
+static struct allocation owner_of(CUdeviceptr pointer)
+{
+	struct allocation holder = holder_of(pointer);
+	return pointer - holder.start < holder.bytes ? holder : (struct allocation){ 0 };
 }
 
 static CUresult check_context(void)
@@ -61,7 +68,9 @@ CUresult cuMemAlloc_v2(CUdeviceptr *pointer, size_t bytes)
 	if (result)
 		return result;
 	cuCtxGetCurrent(&made.context);
-	size_t size = whole_pages(bytes);
+	/* The real driver packs small allocations, so they can start in the middle of a page. */
+	size_t offset = bytes < (1 << 20) && bytes != whole_pages(bytes) ? 512 : 0;
+	size_t size = made.mapped = whole_pages(offset + bytes);
 	struct allocation *allocation = malloc(sizeof(*allocation));
 	char *pages = allocation
 			      ? mmap(NULL, 2 * size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
@@ -72,7 +81,8 @@ CUresult cuMemAlloc_v2(CUdeviceptr *pointer, size_t bytes)
 	}
 	made.hidden = pages;
 	mprotect(made.hidden, size, PROT_READ | PROT_WRITE);
-	*pointer = made.start = (uintptr_t)pages + size;
+	made.pages = (uintptr_t)pages + size;
+	*pointer = made.start = made.pages + offset;
 	pthread_mutex_lock(&lock);
 	made.id = ++last_id;
 	made.next = allocations;
@@ -94,7 +104,7 @@ CUresult cuMemFree_v2(CUdeviceptr pointer)
 	pthread_mutex_unlock(&lock);
 	if (!found)
 		return CUDA_ERROR_INVALID_VALUE;
-	munmap(found->hidden, 2 * whole_pages(found->bytes));
+	munmap(found->hidden, 2 * found->mapped);
 	free(found);
 	return CUDA_SUCCESS;
 }
@@ -107,7 +117,7 @@ CUresult fake_cuda_remap(CUdeviceptr start)
 		at = at->next;
 	if (at) {
 		at->id = ++last_id;
-		memset(at->hidden, 0, at->bytes);
+		memset(at->hidden, 0, at->mapped);
 	}
 	pthread_mutex_unlock(&lock);
 	return at ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
@@ -116,7 +126,7 @@ CUresult fake_cuda_remap(CUdeviceptr start)
 void *fake_cuda_bytes(const void *pointer)
 {
 	struct allocation holder = holder_of((uintptr_t)pointer);
-	return holder.id ? holder.hidden + ((uintptr_t)pointer - holder.start) : NULL;
+	return holder.id ? holder.hidden + ((uintptr_t)pointer - holder.pages) : NULL;
 }
 
 CUresult cuMemHostAlloc(void **pointer, size_t bytes, unsigned flags)
@@ -166,13 +176,13 @@ static CUresult describe(const struct allocation *of, int attribute, void *value
 
 CUresult cuPointerGetAttribute(void *value, int attribute, CUdeviceptr pointer)
 {
-	struct allocation holder = holder_of(pointer);
+	struct allocation holder = owner_of(pointer);
 	return holder.id ? describe(&holder, attribute, value) : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuPointerGetAttributes(unsigned count, int *attributes, void **values, CUdeviceptr pointer)
 {
-	struct allocation holder = holder_of(pointer);
+	struct allocation holder = owner_of(pointer);
 	CUresult result = CUDA_SUCCESS;
 	for (unsigned i = 0; i < count && !result; i++)
 		result = describe(&holder, attributes[i], values[i]);
@@ -181,7 +191,7 @@ CUresult cuPointerGetAttributes(unsigned count, int *attributes, void **values, 
 
 CUresult cuMemGetAddressRange_v2(CUdeviceptr *start, size_t *bytes, CUdeviceptr pointer)
 {
-	struct allocation holder = holder_of(pointer);
+	struct allocation holder = owner_of(pointer);
 	if (start)
 		*start = holder.start;
 	if (bytes)
@@ -193,8 +203,8 @@ CUresult cuMemGetAddressRange_v2(CUdeviceptr *start, size_t *bytes, CUdeviceptr 
 static char *hidden_bytes(CUdeviceptr pointer, size_t bytes)
 {
 	struct allocation holder = holder_of(pointer);
-	size_t offset = pointer - holder.start;
-	bool valid = holder.id && bytes <= whole_pages(holder.bytes) - offset && !check_context();
+	size_t offset = pointer - holder.pages;
+	bool valid = holder.id && bytes <= holder.mapped - offset && !check_context();
 	return valid ? holder.hidden + offset : NULL;
 }
 

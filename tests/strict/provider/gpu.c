@@ -173,7 +173,7 @@ void strict_gpu_check_dmabuf(int fd, const void *base, size_t bytes)
 	if (label.start != (uintptr_t)base || bytes > label.bytes)
 		strict_breach("dmabuf-range", "the dma-buf holds %zu bytes at %#llx, not %zu at %p",
 			      label.bytes, label.start, bytes, base);
-	if (!query(base, &buffer) || buffer.id != label.buffer_id)
+	if (!query_page(base, &buffer) || buffer.id != label.buffer_id)
 		strict_breach("gpu-stale", "the dma-buf belongs to memory that has been freed");
 }
 
