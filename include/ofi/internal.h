@@ -11,8 +11,8 @@
 #include <rdma/fi_endpoint.h>
 
 struct ry_fabric {
-	struct fi_info *offer;
-	struct fi_info *gpu_offer; /* What lanes open with instead; NULL without GPUDirect. */
+	struct fi_info *info;
+	struct fi_info *gpu_info; /* What lanes open with instead; NULL without GPUDirect. */
 	const struct ry_quirks *quirks;
 	struct fid_fabric *fid; /* Open while there are users. Both are under endpoint.c's lock. */
 	unsigned users;
@@ -56,7 +56,7 @@ int ry_gpudirect_configure(struct ry_endpoint *endpoint);
 
 static inline bool ry_takes_gpu_memory(const struct ry_endpoint *endpoint)
 {
-	return endpoint->role != RY_ROLE_CONTROL && endpoint->nic->fabric->gpu_offer;
+	return endpoint->role != RY_ROLE_CONTROL && endpoint->nic->fabric->gpu_info;
 }
 
 /* Opens the completion queue, with a wait descriptor if that is wanted and to be had. Returns

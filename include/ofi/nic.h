@@ -1,4 +1,4 @@
-/* nic.h: the NICs that libfabric offers, and what the engine must know about each.
+/* nic.h: the NICs that libfabric lists, and what the engine must know about each.
  * No libfabric type appears here, so the simulation can stand in for the whole layer. */
 #pragma once
 
@@ -38,10 +38,11 @@ static inline bool ry_reaches_gpu(const struct ry_traits *traits)
 struct ry_nic {
 	char name[RY_NIC_NAME_MAX];	/* libfabric's domain name; unique in the list */
 	char provider[RY_NIC_NAME_MAX]; /* as libfabric spells it: "net", "verbs;ofi_rxm" */
+	char ip[46];			/* the IP address in use, as text; may be empty */
 	char *pci_path;			/* resolved sysfs path, or NULL */
 	uint64_t guid;			/* unique on this host */
 	unsigned port;			/* of its adapter, from 1 */
-	uint32_t dialect;		/* Equal on two hosts if their endpoints can talk. */
+	uint32_t protocol_id;		/* Equal on two hosts if their endpoints can talk. */
 	unsigned speed_mbps;		/* never 0 */
 	float latency_us;
 	int numa_node; /* -1 if unknown */
@@ -58,7 +59,10 @@ struct ry_nic_list {
  * -errno after one warning. */
 int ry_nics_discover(struct ry_nic_list *list);
 
-/* Whether those lists allow a device of sysfs's infiniband or cxi class. */
+/* False for psm3, and for verbs under NCCL_IB_DISABLE, unless FI_PROVIDER names them. */
+bool ry_provider_is_allowed(const char *provider);
+
+/* Whether those settings allow a device of sysfs's infiniband or cxi class. */
 bool ry_nic_is_wanted(const char *device, bool verbs);
 
 /* Why this provider is never given GPU memory, or NULL if it may be. */
@@ -73,5 +77,7 @@ void ry_nic_disable_gpu(struct ry_nic *nic);
 /* All endpoints must be closed. Takes an empty list too. */
 void ry_nics_free(struct ry_nic_list *list);
 
-/* The version of the libfabric in this process, for messages. */
+/* The libfabric in this process, for messages. Naming its providers returns 0 or -errno. */
 void ry_fabric_version(unsigned *major, unsigned *minor);
+const char *ry_fabric_file(void);
+int ry_usable_providers(char *names, size_t size);

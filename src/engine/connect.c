@@ -32,7 +32,7 @@ int ry_listen(struct ry_engine *engine, const void *owner, void *bytes, struct r
 	listener->owner = owner;
 	struct ry_handle handle = {
 		.version = RY_WIRE_VERSION,
-		.dialect = engine->config.nics[0]->dialect,
+		.dialect = engine->config.nics[0]->protocol_id,
 		.engine = engine->token,
 		.listener = listener->by_token.key,
 		.shape = engine->shape,
@@ -186,7 +186,7 @@ static int read_handle(const struct ry_engine *engine, const void *bytes, struct
 			handle->version, RY_WIRE_VERSION);
 	else if (verdict == RY_HANDLE_DAMAGED)
 		RY_WARN("cannot connect: the peer's handle was damaged on its way here.");
-	else if (handle->dialect != nic->dialect)
+	else if (handle->dialect != nic->protocol_id)
 		RY_WARN("cannot connect: this rank uses the %s provider on %s, and the peer another "
 			"provider or address family. Compare the ranks' start lines (NCCL_DEBUG=INFO), "
 			"and set FI_PROVIDER and NCCL_SOCKET_FAMILY alike on all.",

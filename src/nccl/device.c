@@ -12,7 +12,7 @@
 bool ry_nics_are_alike(const struct ry_nic *a, const struct ry_nic *b)
 {
 	const struct ry_traits *x = &a->traits, *y = &b->traits;
-	return a->dialect == b->dialect && x->immediate == y->immediate &&
+	return a->protocol_id == b->protocol_id && x->immediate == y->immediate &&
 	       x->gpu_memory == y->gpu_memory && x->dmabuf == y->dmabuf &&
 	       x->self_read == y->self_read && x->ordered_writes == y->ordered_writes &&
 	       x->ordered_reads == y->ordered_reads && x->emulated_writes == y->emulated_writes;

@@ -1,9 +1,11 @@
+/* Describes a NIC from its fi_info and from sysfs. */
 #include "ofi/describe.h"
 
 #include "base/file.h"
 #include "base/parse.h"
 #include "ofi/quirks.h"
 
+#include <arpa/inet.h>
 #include <fnmatch.h>
 #include <glob.h>
 #include <limits.h>
@@ -14,7 +16,7 @@
 #define UNKNOWN_SPEED_MBPS 10000
 #define HASH_START UINT64_C(0xcbf29ce484222325)
 
-/* FNV-1a. Dialects cross the wire, so this must stay as it is. */
+/* FNV-1a. Its results cross the wire, so this must stay as it is. */
 static uint64_t hash_text(uint64_t hash, const char *text)
 {
 	for (; *text; text++)
@@ -41,10 +43,10 @@ static char *resolve_pci_device(const char *link)
 	return NULL;
 }
 
-static const char *device_name(const struct fi_info *offer)
+static const char *device_name(const struct fi_info *info)
 {
-	const struct fi_device_attr *device = offer->nic ? offer->nic->device_attr : NULL;
-	return device && device->name ? device->name : offer->domain_attr->name;
+	const struct fi_device_attr *device = info->nic ? info->nic->device_attr : NULL;
+	return device && device->name ? device->name : info->domain_attr->name;
 }
 
 /* A VLAN is where the one interface beneath it is. */
@@ -71,10 +73,10 @@ static char *find_by_interface(const char *sysfs, const char *name)
 	return find_interface(sysfs, has_parent ? parent : name);
 }
 
-static char *find_pci_path(const struct fi_info *offer, const char *sysfs)
+static char *find_pci_path(const struct fi_info *info, const char *sysfs)
 {
 	static const char *const classes[] = { "infiniband", "cxi" };
-	const struct fi_bus_attr *bus = offer->nic ? offer->nic->bus_attr : NULL;
+	const struct fi_bus_attr *bus = info->nic ? info->nic->bus_attr : NULL;
 	char link[PATH_MAX];
 	char *path = NULL;
 	if (bus && bus->bus_type == FI_BUS_PCI) {
@@ -84,17 +86,17 @@ static char *find_pci_path(const struct fi_info *offer, const char *sysfs)
 		path = resolve_pci_device(link);
 	}
 	for (size_t i = 0; !path && i < sizeof(classes) / sizeof(*classes); i++)
-		if (class_path(link, sysfs, classes[i], device_name(offer), "device"))
+		if (class_path(link, sysfs, classes[i], device_name(info), "device"))
 			path = resolve_pci_device(link);
-	return path ? path : find_by_interface(sysfs, device_name(offer));
+	return path ? path : find_by_interface(sysfs, device_name(info));
 }
 
 /* libfabric describes an adapter by the first of its ports that is active. */
-unsigned ry_offer_port(const struct fi_info *offer, const char *sysfs)
+unsigned ry_info_port(const struct fi_info *info, const char *sysfs)
 {
 	char ports[PATH_MAX];
 	char state[32];
-	if (!class_path(ports, sysfs, "infiniband", device_name(offer), "ports"))
+	if (!class_path(ports, sysfs, "infiniband", device_name(info), "ports"))
 		return 1;
 	for (unsigned port = 1; ry_read_line(state, sizeof(state), "%s/%u/state", ports, port);
 	     port++)
@@ -111,9 +113,9 @@ static int find_numa_node(const char *pci_path)
 	return *line >= '0' && *line <= '9' ? (int)strtol(line, NULL, 10) : -1;
 }
 
-static unsigned find_speed(const struct fi_info *offer, const char *sysfs)
+static unsigned find_speed(const struct fi_info *info, const char *sysfs)
 {
-	const struct fi_link_attr *link = offer->nic ? offer->nic->link_attr : NULL;
+	const struct fi_link_attr *link = info->nic ? info->nic->link_attr : NULL;
 	char path[PATH_MAX];
 	char line[64];
 	long long mbps = link ? (long long)(link->speed / 1000000) : 0;
@@ -121,11 +123,11 @@ static unsigned find_speed(const struct fi_info *offer, const char *sysfs)
 		return (unsigned)mbps;
 
 	mbps = 0;
-	if (class_path(path, sysfs, "net", device_name(offer), "speed") &&
+	if (class_path(path, sysfs, "net", device_name(info), "speed") &&
 	    ry_read_line(line, sizeof(line), "%s", path))
 		mbps = strtoll(line, NULL, 10);
-	else if (class_path(path, sysfs, "infiniband", device_name(offer), "ports") &&
-		 ry_read_line(line, sizeof(line), "%s/%u/rate", path, ry_offer_port(offer, sysfs)))
+	else if (class_path(path, sysfs, "infiniband", device_name(info), "ports") &&
+		 ry_read_line(line, sizeof(line), "%s/%u/rate", path, ry_info_port(info, sysfs)))
 		mbps = 1000LL * (int)strtol(line, NULL, 10); /* "100 Gb/sec (4X EDR)" */
 	return mbps > 0 && mbps < INT_MAX ? (unsigned)mbps : UNKNOWN_SPEED_MBPS;
 }
@@ -152,13 +154,13 @@ static bool guid_is_free(uint64_t guid, const struct ry_nic_list *earlier)
 }
 
 /* Some devices report no node GUID or all the same one, and ports may share a PCI function. */
-static uint64_t find_guid(const struct ry_nic *nic, const struct fi_info *offer, const char *sysfs,
+static uint64_t find_guid(const struct ry_nic *nic, const struct fi_info *info, const char *sysfs,
 			  const struct ry_nic_list *earlier)
 {
 	char path[PATH_MAX];
 	char line[64];
 	uint64_t guid = 0;
-	if (class_path(path, sysfs, "infiniband", device_name(offer), "node_guid") &&
+	if (class_path(path, sysfs, "infiniband", device_name(info), "node_guid") &&
 	    ry_read_line(line, sizeof(line), "%s", path))
 		guid = hex_digits(line);
 	if (!guid_is_free(guid, earlier) && nic->pci_path)
@@ -168,13 +170,13 @@ static uint64_t find_guid(const struct ry_nic *nic, const struct fi_info *offer,
 	return guid;
 }
 
-static uint32_t find_dialect(const struct fi_info *offer, const struct ry_quirks *quirks)
+static uint32_t find_protocol_id(const struct fi_info *info, const struct ry_quirks *quirks)
 {
 	/* Native tcp speaks one protocol under both of its names. */
 	const char *provider =
-		quirks->rank == RY_RANK_NATIVE_TCP ? "tcp" : offer->fabric_attr->prov_name;
+		quirks->rank == RY_RANK_NATIVE_TCP ? "tcp" : info->fabric_attr->prov_name;
 	char text[2 * RY_NIC_NAME_MAX];
-	(void)snprintf(text, sizeof(text), "%u %s %s", offer->addr_format, provider,
+	(void)snprintf(text, sizeof(text), "%u %s %s", info->addr_format, provider,
 		       quirks->fabric ? quirks->fabric : "");
 	return (uint32_t)hash_text(HASH_START, text);
 }
@@ -186,13 +188,12 @@ static bool is_switched_on(const char *variable)
 	return text && !ry_parse_bool(text, &on) && on;
 }
 
-static struct ry_traits find_traits(const struct fi_info *offer, const struct ry_quirks *quirks,
+static struct ry_traits find_traits(const struct fi_info *info, const struct ry_quirks *quirks,
 				    uint32_t version)
 {
-	size_t max_size = offer->ep_attr->max_msg_size;
+	size_t max_size = info->ep_attr->max_msg_size;
 	bool may_try_immediate =
-		!quirks->immediate_crashes &&
-		offer->domain_attr->cq_data_size >= sizeof(uint32_t) &&
+		!quirks->immediate_crashes && info->domain_attr->cq_data_size >= sizeof(uint32_t) &&
 		!(quirks->immediates_lost_variable &&
 		  is_switched_on(quirks->immediates_lost_variable)) &&
 		(!quirks->writedata_variable || is_switched_on(quirks->writedata_variable));
@@ -202,31 +203,36 @@ static struct ry_traits find_traits(const struct fi_info *offer, const struct ry
 			     may_try_immediate,
 		.may_try_immediate = may_try_immediate,
 		.sockets = quirks->ip_interfaces,
-		.local_mr =
-			offer->domain_attr->mr_mode & FI_MR_LOCAL || quirks->registers_per_write,
-		.virtual_addresses = offer->domain_attr->mr_mode & FI_MR_VIRT_ADDR,
+		.local_mr = info->domain_attr->mr_mode & FI_MR_LOCAL || quirks->registers_per_write,
+		.virtual_addresses = info->domain_attr->mr_mode & FI_MR_VIRT_ADDR,
 		.resolves_writers = quirks->resolves_writers,
-		.max_inject = offer->tx_attr->inject_size,
+		.max_inject = info->tx_attr->inject_size,
 		.max_send = quirks->max_send && quirks->max_send < max_size ? quirks->max_send
 									    : max_size,
 		.max_write = max_size,
-		.max_receives = offer->rx_attr->size,
+		.max_receives = info->rx_attr->size,
 		.max_endpoints = quirks->max_endpoints,
 	};
 }
 
-void ry_nic_describe(struct ry_nic *nic, const struct fi_info *offer, uint32_t version,
+void ry_nic_describe(struct ry_nic *nic, const struct fi_info *info, uint32_t version,
 		     const char *sysfs, const struct ry_nic_list *earlier)
 {
-	const struct ry_quirks *quirks = ry_quirks_of(offer);
-	(void)snprintf(nic->name, sizeof(nic->name), "%s", offer->domain_attr->name);
-	(void)snprintf(nic->provider, sizeof(nic->provider), "%s", offer->fabric_attr->prov_name);
-	nic->pci_path = find_pci_path(offer, sysfs);
+	const struct ry_quirks *quirks = ry_quirks_of(info);
+	(void)snprintf(nic->name, sizeof(nic->name), "%s", info->domain_attr->name);
+	(void)snprintf(nic->provider, sizeof(nic->provider), "%s", info->fabric_attr->prov_name);
+	if (info->src_addr && info->addr_format == FI_SOCKADDR_IN)
+		inet_ntop(AF_INET, &((struct sockaddr_in *)info->src_addr)->sin_addr, nic->ip,
+			  sizeof(nic->ip));
+	if (info->src_addr && info->addr_format == FI_SOCKADDR_IN6)
+		inet_ntop(AF_INET6, &((struct sockaddr_in6 *)info->src_addr)->sin6_addr, nic->ip,
+			  sizeof(nic->ip));
+	nic->pci_path = find_pci_path(info, sysfs);
 	nic->numa_node = find_numa_node(nic->pci_path);
-	nic->port = ry_offer_port(offer, sysfs);
-	nic->guid = find_guid(nic, offer, sysfs, earlier);
-	nic->dialect = find_dialect(offer, quirks);
-	nic->speed_mbps = find_speed(offer, sysfs);
+	nic->port = ry_info_port(info, sysfs);
+	nic->guid = find_guid(nic, info, sysfs, earlier);
+	nic->protocol_id = find_protocol_id(info, quirks);
+	nic->speed_mbps = find_speed(info, sysfs);
 	nic->latency_us = quirks->latency_us;
-	nic->traits = find_traits(offer, quirks, version);
+	nic->traits = find_traits(info, quirks, version);
 }

@@ -63,11 +63,11 @@ static uint32_t traffic_label(const struct ry_quirks *quirks, int traffic_class)
 	return FI_TC_BEST_EFFORT + (uint32_t)traffic_class;
 }
 
-static int copy_offer(struct ry_endpoint *endpoint, const struct ry_endpoint_options *options)
+static int copy_info(struct ry_endpoint *endpoint, const struct ry_endpoint_options *options)
 {
 	const struct ry_fabric *fabric = endpoint->nic->fabric;
 	struct fi_info *info = endpoint->info =
-		fi_dupinfo(ry_takes_gpu_memory(endpoint) ? fabric->gpu_offer : fabric->offer);
+		fi_dupinfo(ry_takes_gpu_memory(endpoint) ? fabric->gpu_info : fabric->info);
 	if (!info)
 		return -FI_ENOMEM;
 	if (fabric->quirks->shares_domain_state)
@@ -86,7 +86,7 @@ static int find_interface(struct ry_fabric *fabric)
 	if (getifaddrs(&all))
 		return -errno;
 	fabric->interface =
-		ry_interface_in(all, fabric->offer->domain_attr->name, fabric->offer->src_addr);
+		ry_interface_in(all, fabric->info->domain_attr->name, fabric->info->src_addr);
 	ry_steering_decide(&fabric->interface, all);
 	freeifaddrs(all);
 	return 0;
@@ -111,7 +111,7 @@ static void prepare_sockets(struct ry_endpoint *endpoint, bool waitable)
 static bool is_revocable(const struct ry_fabric *fabric)
 {
 	uint32_t since = fabric->quirks->revocable_since;
-	return since && fi_version() >= since && fabric->offer->domain_attr->mr_mode & FI_MR_LOCAL;
+	return since && fi_version() >= since && fabric->info->domain_attr->mr_mode & FI_MR_LOCAL;
 }
 
 /* An endpoint that closes in the background may outlive its NIC, so it shares nothing. */
@@ -129,7 +129,7 @@ static int join_fabric(struct ry_endpoint *endpoint)
 	struct ry_fabric *fabric = endpoint->nic->fabric;
 	if (is_revocable(fabric))
 		return open_own_fabric(endpoint);
-	int result = fabric->users ? 0 : fi_fabric(fabric->offer->fabric_attr, &fabric->fid, NULL);
+	int result = fabric->users ? 0 : fi_fabric(fabric->info->fabric_attr, &fabric->fid, NULL);
 	if (result)
 		return result;
 	fabric->users++;
@@ -192,7 +192,7 @@ static int learn_address(struct ry_endpoint *endpoint)
 
 static int assemble(struct ry_endpoint *endpoint, const struct ry_endpoint_options *options)
 {
-	int error = check(endpoint, "describe an endpoint", copy_offer(endpoint, options));
+	int error = check(endpoint, "describe an endpoint", copy_info(endpoint, options));
 	if (!error)
 		error = check(endpoint, "look up the interface",
 			      find_interface(endpoint->nic->fabric));

@@ -1,7 +1,7 @@
 /* Readies a NIC and its lanes for GPU memory, in such a way that the provider never calls CUDA to
  * move it: a copy would wait for the very kernel that waits for the data. */
+#include "ofi/getinfo.h"
 #include "ofi/internal.h"
-#include "ofi/offers.h"
 #include "ofi/parameters.h"
 
 #include <stdlib.h>
@@ -81,9 +81,9 @@ const char *ry_nic_enable_gpu(struct ry_nic *nic)
 	if (!fabric->quirks->gpu)
 		return ry_nic_gpu_objection(nic);
 	ry_nic_disable_gpu(nic);
-	fabric->gpu_offer = ry_offer_for_gpu(fabric->offer);
+	fabric->gpu_info = ry_getinfo_for_gpu(fabric->info);
 	const char *obstacle =
-		fabric->gpu_offer
+		fabric->gpu_info
 			? probe_provider(nic)
 			: "libfabric does not offer FI_HMEM; use one built with CUDA, and load "
 			  "nvidia-peermem or NVIDIA's open kernel driver";
@@ -99,8 +99,8 @@ const char *ry_nic_enable_gpu(struct ry_nic *nic)
 void ry_nic_disable_gpu(struct ry_nic *nic)
 {
 	struct ry_traits *traits = &nic->traits;
-	fi_freeinfo(nic->fabric->gpu_offer);
-	nic->fabric->gpu_offer = NULL;
+	fi_freeinfo(nic->fabric->gpu_info);
+	nic->fabric->gpu_info = NULL;
 	traits->gpu_memory = traits->dmabuf = traits->self_read = false;
 	traits->ordered_writes = traits->ordered_reads = traits->emulated_writes = false;
 }

@@ -1,3 +1,4 @@
+/* Discovery: reads the settings that choose NICs, lists those NICs, and explains a mismatch. */
 #include "ofi/nic.h"
 
 #include "base/aliases.h"
@@ -6,8 +7,8 @@
 #include "base/system.h"
 #include "base/text.h"
 #include "ofi/describe.h"
+#include "ofi/getinfo.h"
 #include "ofi/internal.h"
-#include "ofi/offers.h"
 #include "ofi/select.h"
 
 #include <stdio.h>
@@ -16,7 +17,7 @@
 #include <sys/socket.h>
 
 #define SYSFS "/sys"
-#define WISHES_MAX 340
+#define SETTINGS_MAX 440
 
 void ry_fabric_version(unsigned *major, unsigned *minor)
 {
@@ -39,34 +40,35 @@ static int read_family(void)
 	return AF_UNSPEC;
 }
 
-static int port_of(const struct fi_info *offer)
+static int port_of(const struct fi_info *info)
 {
-	return (int)ry_offer_port(offer, SYSFS);
+	return (int)ry_info_port(info, SYSFS);
 }
 
-static struct ry_interface_filter read_lists(void)
+static struct ry_nic_filter read_lists(void)
 {
 	const char *rails = getenv("RAILYARD_RAILS");
 	if (rails && (ry_is_word(rails, "auto") || ry_is_word(rails, "default")))
 		rails = NULL;
-	struct ry_interface_filter filter = {
+	struct ry_nic_filter filter = {
 		.names = ry_name_list_parse(getenv("NCCL_SOCKET_IFNAME")),
-		.shunned = ry_name_list_parse(getenv(RY_ALIAS_OF_EXCLUDED_INTERFACES)),
-		.adapters = ry_name_list_parse(getenv("NCCL_IB_HCA")),
+		.excluded = ry_name_list_parse(getenv(RY_ALIAS_OF_EXCLUDED_INTERFACES)),
+		.hcas = ry_name_list_parse(getenv("NCCL_IB_HCA")),
 		.rails = ry_name_list_parse(rails),
 		.port_of = port_of,
 	};
-	filter.shunned.excludes = filter.shunned.exact = true;
+	filter.excluded.excludes = filter.excluded.exact = true;
 	return filter;
 }
 
 bool ry_nic_is_wanted(const char *device, bool verbs)
 {
-	struct ry_interface_filter filter = read_lists();
-	return ry_filter_takes_device(&filter, device, RY_ANY_PORT, verbs);
+	struct ry_nic_filter filter = read_lists();
+	return (!verbs || ry_provider_is_allowed("verbs")) &&
+	       ry_filter_takes_device(&filter, device, RY_ANY_PORT, verbs);
 }
 
-static void warn_of_no_offer(int error)
+static void warn_of_no_provider(int error)
 {
 	unsigned major;
 	unsigned minor;
@@ -85,84 +87,133 @@ static void warn_of_no_offer(int error)
 			major, minor);
 }
 
-static bool is_first_mention(const struct fi_info *first, const struct fi_info *offer)
+static bool is_first_mention(const struct fi_info *first, const struct fi_info *info)
 {
-	for (; first != offer; first = first->next)
-		if (ry_offer_is_like(first, offer) &&
-		    (first->addr_format == offer->addr_format ||
-		     !ry_quirks_of(offer)->ip_interfaces) &&
-		    !strcmp(first->domain_attr->name, offer->domain_attr->name))
+	for (; first != info; first = first->next)
+		if (ry_info_is_like(first, info) &&
+		    (first->addr_format == info->addr_format ||
+		     !ry_quirks_of(info)->ip_interfaces) &&
+		    !strcmp(first->domain_attr->name, info->domain_attr->name))
 			return false;
 	return true;
 }
 
-static void quote(char wishes[static WISHES_MAX], bool applies, const char *variable)
+static void quote(char settings[static SETTINGS_MAX], bool applies, const char *variable)
 {
 	if (applies)
-		ry_text_add(wishes, WISHES_MAX, " and ", "%s=%.70s", variable, getenv(variable));
+		ry_text_add(settings, SETTINGS_MAX, " and ", "%s=%.70s", variable,
+			    getenv(variable));
 }
 
-static void quote_wishes(char wishes[static WISHES_MAX], const struct fi_info *first,
-			 const struct ry_interface_filter *filter)
+static void quote_settings(char settings[static SETTINGS_MAX], const struct fi_info *first,
+			   const struct ry_nic_filter *filter)
 {
 	bool interfaces = ry_quirks_of(first)->ip_interfaces;
-	quote(wishes, filter->rails.entries, "RAILYARD_RAILS");
+	quote(settings, filter->rails.entries, "RAILYARD_RAILS");
 	if (!filter->rails.entries || filter->rails.excludes) {
-		quote(wishes, interfaces && filter->names.entries, "NCCL_SOCKET_IFNAME");
-		quote(wishes, interfaces && filter->shunned.entries,
+		quote(settings, interfaces && filter->names.entries, "NCCL_SOCKET_IFNAME");
+		quote(settings, interfaces && filter->excluded.entries,
 		      RY_ALIAS_OF_EXCLUDED_INTERFACES);
-		quote(wishes, !interfaces && filter->adapters.entries, "NCCL_IB_HCA");
+		quote(settings, !interfaces && filter->hcas.entries, "NCCL_IB_HCA");
 	}
-	quote(wishes, interfaces && filter->family != AF_UNSPEC, "NCCL_SOCKET_FAMILY");
+	quote(settings, filter->tcp_iface, "FI_TCP_IFACE");
+	quote(settings, interfaces && filter->family != AF_UNSPEC, "NCCL_SOCKET_FAMILY");
 }
 
-static void warn_of_no_match(const struct fi_info *first, const struct ry_interface_filter *filter)
+static void warn_of_no_match(const struct fi_info *first, const struct ry_nic_filter *filter)
 {
 	bool interfaces = ry_quirks_of(first)->ip_interfaces;
 	const char *provider = first->fabric_attr->prov_name;
-	char present[360] = "", wishes[WISHES_MAX] = "";
-	for (const struct fi_info *offer = first; offer; offer = offer->next) {
-		if (!ry_offer_is_like(offer, first) || !is_first_mention(first, offer))
+	char present[360] = "", settings[SETTINGS_MAX] = "";
+	for (const struct fi_info *info = first; info; info = info->next) {
+		if (!ry_info_is_like(info, first) || !is_first_mention(first, info))
 			continue;
-		const char *family = offer->addr_format == FI_SOCKADDR_IN6 ? " (IPv6)" : " (IPv4)";
-		ry_text_add(present, sizeof(present), ", ", "%s%s", offer->domain_attr->name,
+		const char *family = info->addr_format == FI_SOCKADDR_IN6 ? " (IPv6)" : " (IPv4)";
+		ry_text_add(present, sizeof(present), ", ", "%s%s", info->domain_attr->name,
 			    interfaces ? family : "");
 	}
-	quote_wishes(wishes, first, filter);
+	quote_settings(settings, first, filter);
 	RY_WARN("no %s matches %s. Provider %s has %s. Name one of those%s.",
-		interfaces ? "network interface" : "NIC", wishes, provider, present,
+		interfaces ? "network interface" : "NIC", settings, provider, present,
 		interfaces ? "" : ", or choose another provider with FI_PROVIDER");
 }
 
-static int add_nic(struct ry_nic_list *list, const struct fi_info *offer)
+/* An entry that includes must name a chosen NIC, and one that excludes any NIC at all. */
+static bool has_effect(const struct ry_name_entry *entry, const struct fi_info *first,
+		       const struct ry_nic_selection *selection, const struct ifaddrs *addresses)
+{
+	for (unsigned i = 0; i < selection->count; i++)
+		if (ry_name_entry_matches(entry, selection->infos[i]->domain_attr->name,
+					  ry_quirks_of(first)->ip_interfaces
+						  ? RY_ANY_PORT
+						  : port_of(selection->infos[i])))
+			return true;
+	for (const struct fi_info *info = first; info && entry->excludes; info = info->next)
+		if (ry_info_is_like(info, first) &&
+		    ry_name_entry_matches(entry, info->domain_attr->name, RY_ANY_PORT))
+			return true;
+	for (; addresses && entry->excludes && ry_quirks_of(first)->ip_interfaces;
+	     addresses = addresses->ifa_next)
+		if (ry_name_entry_matches(entry, addresses->ifa_name, RY_ANY_PORT))
+			return true;
+	return false;
+}
+
+static void warn_of_lost_settings(const struct fi_info *first, const struct ry_nic_filter *filter,
+				  const struct ry_nic_selection *selection)
+{
+	const char *provider = first->fabric_attr->prov_name;
+	struct ry_name_entry entry;
+	for (struct ry_name_list rest = filter->rails; ry_name_list_pop(&rest, &entry);)
+		if (!has_effect(&entry, first, selection, filter->netdevs.addresses))
+			RY_WARN("\"%.*s\" in RAILYARD_RAILS matches no usable NIC of provider %s. Check "
+				"its spelling, and that the link is up and has an address.",
+				entry.length, entry.text, provider);
+	if (filter->names.entries && strpbrk(filter->names.entries, "^="))
+		RY_WARN("NCCL_SOCKET_IFNAME has ^ or = before a later entry. Railyard follows it, but "
+			"NCCL reads those only at the start, as in ^eth0,eth1.");
+	if (fi_version() == FI_VERSION(1, 17) && ry_provider_is_named("tcp") &&
+	    ry_quirks_of(first)->rank == RY_RANK_LAYERED_TCP)
+		RY_WARN("using the slower %s, as libfabric 1.17 was started under FI_PROVIDER=tcp "
+			"before Railyard. Set FI_PROVIDER=tcp,net.",
+			provider);
+}
+
+static int add_nic(struct ry_nic_list *list, const struct fi_info *info)
 {
 	struct ry_nic *nic = &list->nics[list->count];
-	ry_nic_describe(nic, offer, fi_version(), SYSFS, list);
+	ry_nic_describe(nic, info, fi_version(), SYSFS, list);
 	list->count++;
 	nic->fabric = ry_allocate(sizeof(*nic->fabric));
 	if (!nic->fabric)
 		return -ENOMEM;
-	nic->fabric->quirks = ry_quirks_of(offer);
-	nic->fabric->offer = fi_dupinfo(offer);
-	return nic->fabric->offer ? 0 : -ENOMEM;
+	nic->fabric->quirks = ry_quirks_of(info);
+	nic->fabric->info = fi_dupinfo(info);
+	return nic->fabric->info ? 0 : -ENOMEM;
 }
 
-static int list_nics(struct ry_nic_list *out, const struct fi_info *offers)
+static int list_nics(struct ry_nic_list *out, const struct fi_info *first,
+		     const struct ry_netdevs *netdevs)
 {
-	const struct fi_info *first = ry_select_provider(offers);
-	struct ry_interface_filter filter = read_lists();
+	struct ry_nic_filter filter = read_lists();
+	enum ry_rank rank = ry_quirks_of(first)->rank;
+	const char *tcp_iface = getenv("FI_TCP_IFACE");
+	if (tcp_iface && *tcp_iface && (rank == RY_RANK_NATIVE_TCP || rank == RY_RANK_LAYERED_TCP))
+		filter.tcp_iface = tcp_iface;
 	filter.family = read_family();
-	struct ry_selection selection;
+	filter.netdevs = *netdevs;
+	struct ry_nic_selection selection;
 	ry_select_nics(first, &filter, &selection);
 	if (!selection.count) {
 		warn_of_no_match(first, &filter);
 		return -ENODEV;
 	}
+	warn_of_lost_settings(first, &filter, &selection);
 
 	struct ry_nic_list list = { .nics = ry_allocate(selection.count * sizeof(*list.nics)) };
 	int error = list.nics ? 0 : -ENOMEM;
 	for (unsigned i = 0; !error && i < selection.count; i++)
-		error = add_nic(&list, selection.offers[i]);
+		error = add_nic(&list, selection.infos[i]);
 	if (error) {
 		RY_WARN("out of memory while listing the NICs");
 		ry_nics_free(&list);
@@ -174,15 +225,19 @@ static int list_nics(struct ry_nic_list *out, const struct fi_info *offers)
 
 int ry_nics_discover(struct ry_nic_list *list)
 {
-	struct fi_info *offers;
-	int error = ry_offers_query(&offers);
+	struct fi_info *infos;
+	int error = ry_getinfo(&infos);
 	if (error) {
-		warn_of_no_offer(error);
+		warn_of_no_provider(error);
 		return error;
 	}
 	ry_descriptors_watch();
-	error = list_nics(list, offers);
-	fi_freeinfo(offers);
+	struct ry_netdevs netdevs;
+	ry_netdevs_read(&netdevs);
+	ry_use_routable_loopback(infos, netdevs.addresses);
+	error = list_nics(list, ry_select_provider(infos), &netdevs);
+	ry_netdevs_free(&netdevs);
+	fi_freeinfo(infos);
 	return error;
 }
 
@@ -191,8 +246,8 @@ void ry_nics_free(struct ry_nic_list *list)
 	for (unsigned i = 0; i < list->count; i++) {
 		struct ry_nic *nic = &list->nics[i];
 		if (nic->fabric) {
-			fi_freeinfo(nic->fabric->offer);
-			fi_freeinfo(nic->fabric->gpu_offer);
+			fi_freeinfo(nic->fabric->info);
+			fi_freeinfo(nic->fabric->gpu_info);
 		}
 		free(nic->fabric);
 		free(nic->pci_path);

@@ -141,18 +141,18 @@ START_TEST(advertised_abilities_are_cut_to_what_works)
 }
 END_TEST
 
-static uint32_t dialect(const char *word)
+static uint32_t protocol_id(const char *word)
 {
-	return describe(word, NULL, 0, NULL).dialect;
+	return describe(word, NULL, 0, NULL).protocol_id;
 }
 
-START_TEST(dialects_are_equal_where_endpoints_can_talk)
+START_TEST(protocol_ids_are_equal_where_endpoints_can_talk)
 {
-	ck_assert_uint_eq(dialect("tcp/a=x@10.0.0.1"), dialect("tcp/b=y@10.0.1.1"));
-	ck_assert_uint_eq(dialect("tcp=x@10.0.0.1"), dialect("net=x@10.0.0.1"));
-	ck_assert_uint_ne(dialect("tcp=x@10.0.0.1"), dialect("tcp=x@fd00::1"));
-	ck_assert_uint_ne(dialect("tcp=x@10.0.0.1"), dialect("tcp;ofi_rxm=x@10.0.0.1"));
-	ck_assert_uint_ne(dialect("efa/efa=x"), dialect("efa/efa-direct=x"));
+	ck_assert_uint_eq(protocol_id("tcp/a=x@10.0.0.1"), protocol_id("tcp/b=y@10.0.1.1"));
+	ck_assert_uint_eq(protocol_id("tcp=x@10.0.0.1"), protocol_id("net=x@10.0.0.1"));
+	ck_assert_uint_ne(protocol_id("tcp=x@10.0.0.1"), protocol_id("tcp=x@fd00::1"));
+	ck_assert_uint_ne(protocol_id("tcp=x@10.0.0.1"), protocol_id("tcp;ofi_rxm=x@10.0.0.1"));
+	ck_assert_uint_ne(protocol_id("efa/efa=x"), protocol_id("efa/efa-direct=x"));
 }
 END_TEST
 
@@ -166,7 +166,7 @@ int main(void)
 	tcase_add_loop_test(tests, the_provider_knows_best, 0, 3);
 	tcase_add_test(tests, ports_of_one_pci_function_differ_in_guid);
 	tcase_add_loop_test(tests, advertised_abilities_are_cut_to_what_works, 0, COUNT(traits));
-	tcase_add_test(tests, dialects_are_equal_where_endpoints_can_talk);
+	tcase_add_test(tests, protocol_ids_are_equal_where_endpoints_can_talk);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);
 }

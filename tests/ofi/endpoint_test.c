@@ -147,7 +147,7 @@ START_TEST(keys_fit_a_narrow_provider)
 	struct ry_memory memory = { .start = bytes, .length = sizeof(bytes) };
 	struct ry_mr mrs[40];
 	rig_discover(&rig, RIG_NATIVE_TCP);
-	rig.nic->fabric->offer->domain_attr->mr_key_size = 1;
+	rig.nic->fabric->info->domain_attr->mr_key_size = 1;
 	rig.to.endpoint = rig_endpoint(&rig, RY_ROLE_IN, false);
 	for (int i = 0; i < 40; i++) {
 		ck_assert_int_eq(ry_endpoint_register(rig.to.endpoint, &memory, 0x1234, &mrs[i]),

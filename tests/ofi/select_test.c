@@ -1,4 +1,4 @@
-/* Name lists, and the choice of NICs among made-up offers. */
+/* Name lists, and the choice of NICs among made-up results of fi_getinfo. */
 #include "ofi/offer.h"
 #include "ofi/rig.h"
 #include "ofi/select.h"
@@ -33,6 +33,14 @@ static const struct {
 	{ "=mlx5_0:1,mlx5_1:2", "mlx5_1", 1, false },
 	{ "=mlx5_0:1", "mlx5_0", RY_ANY_PORT, true },
 	{ "mlx5", "mlx5_0", 2, true },
+	{ "^eth0,^eth1", "eth1", RY_ANY_PORT, false },
+	{ "^eth0, ^ eth1", "eth2", RY_ANY_PORT, true },
+	{ "=eth0,=eth1", "eth1", RY_ANY_PORT, true },
+	{ "eth,^=eth1", "eth1", RY_ANY_PORT, false },
+	{ "eth,^=eth1", "eth10", RY_ANY_PORT, true },
+	{ "eth,^", "eth0", RY_ANY_PORT, true },
+	{ "rdmap1-rdm", "rdmap1", RY_ANY_PORT, true },
+	{ "rdmap1-rdm", "rdmap10-rdm", RY_ANY_PORT, false },
 };
 
 START_TEST(name_lists_read_as_nccl_reads_them)
@@ -50,9 +58,9 @@ END_TEST
 	"tcp=eth0@10.0.0.2 tcp=eth0@10.0.0.3 tcp=eth0:1@10.0.0.4 tcp=eth2@10.0.2.2 " \
 	"tcp=veth1@fe80::2 tcp=br-0123456789ab@172.18.0.1 tcp=virbr0@192.168.122.1 " DOCKER " " LO
 
-/* `chosen` lists the positions of the offers that become NICs, counted from 0. */
+/* `chosen` lists the positions of the entries that become NICs, counted from 0. */
 static const struct {
-	const char *offers, *ifname;
+	const char *infos, *ifname;
 	int family;
 	const char *chosen;
 } stories[] = {
@@ -98,31 +106,31 @@ static const struct {
 	{ "verbs;ofi_rxm=hfi1_0@10.0.0.2 psm3=hfi1_0 opx=hfi1_0", NULL, AF_UNSPEC, "2" },
 };
 
-static void expect_chosen(const char *words, const struct ry_interface_filter *filter,
+static void expect_chosen(const char *words, const struct ry_nic_filter *filter,
 			  const char *expected)
 {
-	struct fi_info *offers = make_offers(words);
-	struct ry_selection selection;
-	ry_select_nics(ry_select_provider(offers), filter, &selection);
+	struct fi_info *infos = make_offers(words);
+	struct ry_nic_selection selection;
+	ry_select_nics(ry_select_provider(infos), filter, &selection);
 
 	char chosen[64] = "";
 	for (unsigned i = 0; i < selection.count; i++) {
 		int position = 0;
-		for (const struct fi_info *at = offers; at != selection.offers[i]; at = at->next)
+		for (const struct fi_info *at = infos; at != selection.infos[i]; at = at->next)
 			position++;
 		size_t used = strlen(chosen);
 		(void)snprintf(chosen + used, sizeof(chosen) - used, "%s%d", i ? " " : "",
 			       position);
 	}
 	ck_assert_str_eq(chosen, expected);
-	fi_freeinfo(offers);
+	fi_freeinfo(infos);
 }
 
-START_TEST(one_offer_per_nic_of_the_best_provider)
+START_TEST(one_entry_per_nic_of_the_best_provider)
 {
-	struct ry_interface_filter filter = { .names = ry_name_list_parse(stories[_i].ifname),
-					      .family = stories[_i].family };
-	expect_chosen(stories[_i].offers, &filter, stories[_i].chosen);
+	struct ry_nic_filter filter = { .names = ry_name_list_parse(stories[_i].ifname),
+					.family = stories[_i].family };
+	expect_chosen(stories[_i].infos, &filter, stories[_i].chosen);
 }
 END_TEST
 
@@ -131,8 +139,8 @@ END_TEST
 #define EFA "efa=rdmap0-rdm efa=rdmap1-rdm " LO
 
 static const struct {
-	const char *offers, *rails, *ifname, *hca, *chosen;
-} wishes[] = {
+	const char *infos, *rails, *ifname, *hca, *chosen;
+} settings[] = {
 	{ HOST, "eth2,lo", "=eth0", NULL, "8 14" },
 	{ HOST, "'=eth10'", NULL, "^eth", "2" },
 	{ HOST, "^eth1", "eth", NULL, "5 8" },
@@ -149,19 +157,19 @@ static const struct {
 	{ EFA, "^=rdmap1-rdm", NULL, NULL, "0" },
 };
 
-static int second_port(const struct fi_info *offer)
+static int second_port(const struct fi_info *info)
 {
-	(void)offer;
+	(void)info;
 	return 2;
 }
 
 START_TEST(a_list_of_rails_replaces_or_narrows_the_lists_of_nccl)
 {
-	struct ry_interface_filter filter = { .rails = ry_name_list_parse(wishes[_i].rails),
-					      .names = ry_name_list_parse(wishes[_i].ifname),
-					      .adapters = ry_name_list_parse(wishes[_i].hca),
-					      .port_of = second_port };
-	expect_chosen(wishes[_i].offers, &filter, wishes[_i].chosen);
+	struct ry_nic_filter filter = { .rails = ry_name_list_parse(settings[_i].rails),
+					.names = ry_name_list_parse(settings[_i].ifname),
+					.hcas = ry_name_list_parse(settings[_i].hca),
+					.port_of = second_port };
+	expect_chosen(settings[_i].infos, &filter, settings[_i].chosen);
 }
 END_TEST
 
@@ -170,11 +178,11 @@ START_TEST(more_nics_than_fit_are_left_out)
 	char words[2048] = "cxi=cxi0";
 	for (int i = 1; i < RY_NICS_MAX + 5; i++)
 		(void)snprintf(words + strlen(words), 24, " cxi=cxi%d", i);
-	struct fi_info *offers = make_offers(words);
-	struct ry_selection selection;
-	ry_select_nics(offers, &(struct ry_interface_filter){ 0 }, &selection);
+	struct fi_info *infos = make_offers(words);
+	struct ry_nic_selection selection;
+	ry_select_nics(infos, &(struct ry_nic_filter){ 0 }, &selection);
 	ck_assert_uint_eq(selection.count, RY_NICS_MAX);
-	fi_freeinfo(offers);
+	fi_freeinfo(infos);
 }
 END_TEST
 
@@ -183,9 +191,9 @@ int main(void)
 	Suite *suite = suite_create("ofi selection");
 	TCase *tests = tcase_create("selection");
 	tcase_add_loop_test(tests, name_lists_read_as_nccl_reads_them, 0, COUNT(names));
-	tcase_add_loop_test(tests, one_offer_per_nic_of_the_best_provider, 0, COUNT(stories));
+	tcase_add_loop_test(tests, one_entry_per_nic_of_the_best_provider, 0, COUNT(stories));
 	tcase_add_loop_test(tests, a_list_of_rails_replaces_or_narrows_the_lists_of_nccl, 0,
-			    COUNT(wishes));
+			    COUNT(settings));
 	tcase_add_test(tests, more_nics_than_fit_are_left_out);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);

@@ -223,7 +223,7 @@ START_TEST(target_replaces_the_receives_that_immediates_use_up)
 	struct rig rig;
 	struct rig_transfer transfer;
 	rig_discover(&rig, RIG_NATIVE_TCP);
-	rig.nic->fabric->offer->mode |= FI_RX_CQ_DATA;
+	rig.nic->fabric->info->mode |= FI_RX_CQ_DATA;
 	rig_pair(&rig, RY_ROLE_OUT, false);
 	for (int i = 0; i < 1000; i++)
 		RIG_POST(&rig, ry_endpoint_inject(rig.from.endpoint, "x", 1, rig.target));

@@ -12,7 +12,7 @@ static void take_inventory(struct ry_inventory *inventory, const struct ry_nic_l
 {
 	const struct ry_nic *first = &list->nics[0];
 	memcpy(inventory->provider, first->provider, sizeof(inventory->provider));
-	inventory->dialect = first->dialect;
+	inventory->dialect = first->protocol_id;
 	inventory->is_software = first->traits.software;
 	inventory->uses_sockets = first->traits.sockets;
 	for (unsigned i = 0; i < layout->device_count; i++) {

@@ -8,7 +8,7 @@
 #include "cli/doctor/heard.h"
 #include "cli/net_plugin.h"
 #include "nccl/platform.h"
-#include "ofi/providers.h"
+#include "ofi/nic.h"
 
 #define COMMUNICATOR_ID 1
 #define NO_GPUDIRECT "no GPUDirect on "

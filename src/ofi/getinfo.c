@@ -1,0 +1,189 @@
+/* Asks libfabric for its providers, and leaves out those that the environment does not allow. */
+#include "ofi/getinfo.h"
+
+#include "base/environment.h"
+#include "base/text.h"
+#include "ofi/compat.h"
+#include "ofi/nic.h"
+#include "ofi/quirks.h"
+#include "ofi/select.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct info_query {
+	const char *provider;
+	uint64_t extra_mode;
+	bool gpu;
+};
+
+static bool names_provider(const char *provider, size_t length, bool also_layered)
+{
+	const char *entry = getenv("FI_PROVIDER");
+	for (; entry && *entry && *entry != '^'; entry += strspn(entry, ",")) {
+		if (!strncasecmp(entry, provider, length) &&
+		    strchr(also_layered ? ",;" : ",", entry[length]))
+			return true;
+		entry += strcspn(entry, ",");
+	}
+	return false;
+}
+
+bool ry_provider_is_named(const char *provider)
+{
+	return names_provider(provider, strlen(provider), false);
+}
+
+bool ry_provider_is_allowed(const char *provider)
+{
+	size_t core = strcspn(provider, ";");
+	const char *no_ib = getenv("NCCL_IB_DISABLE");
+	/* psm3 runs on any NIC, but aborts the process when it loses a peer. */
+	bool only_by_name = !strncmp(provider, "psm3", core) ||
+			    (!strncmp(provider, "verbs", core) && no_ib && strtoll(no_ib, NULL, 0));
+	return !only_by_name || names_provider(provider, core, true);
+}
+
+static void describe_needs(struct fi_info *hints)
+{
+	hints->caps = FI_MSG | FI_RMA | FI_SEND | FI_RECV | FI_WRITE | FI_REMOTE_WRITE;
+	hints->mode = FI_CONTEXT | FI_CONTEXT2 | FI_ASYNC_IOV;
+	hints->tx_attr->op_flags = FI_COMPLETION; /* Older opx completes nothing without it. */
+	hints->rx_attr->op_flags = FI_COMPLETION;
+	hints->ep_attr->type = FI_EP_RDM;
+	hints->domain_attr->mr_mode =
+		FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
+	hints->domain_attr->threading = FI_THREAD_DOMAIN;
+	hints->domain_attr->cq_data_size = sizeof(uint32_t); /* psm3 has none unless asked. */
+	/* Otherwise rxm starts a thread per endpoint. Providers that need no polling accept it. */
+	hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
+}
+
+/* Appends what it finds. Finding nothing is no error. */
+static int query(struct info_query wanted, struct fi_info **infos)
+{
+	struct fi_info *hints = fi_allocinfo();
+	if (!hints)
+		return -ENOMEM;
+	describe_needs(hints);
+	hints->mode |= wanted.extra_mode;
+	if (wanted.gpu) {
+		hints->caps |= FI_HMEM | FI_READ | FI_REMOTE_READ;
+		hints->domain_attr->mr_mode |= FI_MR_HMEM;
+	}
+	hints->fabric_attr->prov_name = (char *)wanted.provider;
+
+	struct fi_info *found = NULL;
+	int result = fi_getinfo(ry_api_version(), NULL, NULL, 0, hints, &found);
+	hints->fabric_attr->prov_name = NULL;
+	fi_freeinfo(hints);
+	if (result)
+		return result == -FI_ENODATA ? 0 : ry_errno_result(result);
+	while (*infos)
+		infos = &(*infos)->next;
+	for (struct fi_info *info; (info = found);) {
+		found = info->next;
+		info->next = NULL;
+		if (ry_provider_is_allowed(info->fabric_attr->prov_name)) {
+			*infos = info;
+			infos = &info->next;
+		} else {
+			fi_freeinfo(info);
+		}
+	}
+	return 0;
+}
+
+static enum ry_rank best_rank(const struct fi_info *infos)
+{
+	const struct fi_info *best = ry_select_provider(infos);
+	return best ? ry_quirks_of(best)->rank : RY_RANK_ONE_HOST;
+}
+
+/* libfabric 1.17 calls its native tcp provider "net", so the user's settings for tcp miss it, and
+ * FI_PROVIDER=tcp leaves only the slower tcp;ofi_rxm. It reads them once, in its first call. */
+static int query_1_17(struct fi_info **infos)
+{
+	char widened[256];
+	(void)ry_environment_default("FI_NET_PORT_LOW_RANGE", getenv("FI_TCP_PORT_LOW_RANGE"));
+	(void)ry_environment_default("FI_NET_PORT_HIGH_RANGE", getenv("FI_TCP_PORT_HIGH_RANGE"));
+	bool widen = ry_provider_is_named("tcp") &&
+		     snprintf(widened, sizeof(widened), "net,%s", getenv("FI_PROVIDER")) <
+			     (int)sizeof(widened) &&
+		     !ry_environment_override("FI_PROVIDER", widened);
+	int error = query((struct info_query){ 0 }, infos);
+	if (widen)
+		(void)ry_environment_override("FI_PROVIDER", NULL);
+	return error;
+}
+
+int ry_getinfo(struct fi_info **infos)
+{
+	struct fi_info *found = NULL;
+	int error = fi_version() == FI_VERSION(1, 17) ? query_1_17(&found)
+						      : query((struct info_query){ 0 }, &found);
+
+	/* Some NICs support writes only if each immediate may use up a receive. Allowing that from
+	 * the start would make the better ones do the same. */
+	if (!error && best_rank(found) > RY_RANK_OTHER_HARDWARE)
+		error = query((struct info_query){ .extra_mode = FI_RX_CQ_DATA }, &found);
+	if (!error && !ry_select_provider(found))
+		error = -ENODATA;
+	if (error)
+		fi_freeinfo(found);
+	else
+		*infos = found;
+	return error;
+}
+
+/* Peers and the NIC's traits go by the plain entry, so the rules must be the same. */
+static bool is_gpu_twin(const struct fi_info *twin, const struct fi_info *info)
+{
+	return twin->caps & FI_HMEM && ry_info_is_like(twin, info) &&
+	       !strcmp(twin->domain_attr->name, info->domain_attr->name) &&
+	       twin->addr_format == info->addr_format && twin->src_addrlen == info->src_addrlen &&
+	       (!info->src_addr || !memcmp(twin->src_addr, info->src_addr, info->src_addrlen)) &&
+	       !((twin->domain_attr->mr_mode ^ info->domain_attr->mr_mode) & ~FI_MR_HMEM);
+}
+
+struct fi_info *ry_getinfo_for_gpu(const struct fi_info *info)
+{
+	struct info_query wanted = { .provider = info->fabric_attr->prov_name,
+				     .extra_mode =
+					     (info->mode | info->rx_attr->mode) & FI_RX_CQ_DATA,
+				     .gpu = true };
+	struct fi_info *found = NULL;
+	if (query(wanted, &found))
+		return NULL;
+	const struct fi_info *twin = found;
+	while (twin && !is_gpu_twin(twin, info))
+		twin = twin->next;
+	struct fi_info *copy = twin ? fi_dupinfo(twin) : NULL;
+	fi_freeinfo(found);
+	return copy;
+}
+
+int ry_usable_providers(char *names, size_t size)
+{
+	struct fi_info *infos = NULL;
+	int error = ry_getinfo(&infos);
+	*names = '\0';
+	for (const struct fi_info *info = infos; info; info = info->next) {
+		const struct fi_info *first = infos;
+		while (strcmp(first->fabric_attr->prov_name, info->fabric_attr->prov_name) != 0)
+			first = first->next;
+		if (first == info)
+			ry_text_add(names, size, ", ", "%s", info->fabric_attr->prov_name);
+	}
+	fi_freeinfo(infos);
+	return error;
+}
+
+const char *ry_fabric_file(void)
+{
+	Dl_info place;
+	void *function = dlsym(RTLD_DEFAULT, "fi_freeinfo");
+	return function && dladdr(function, &place) ? place.dli_fname : "an unknown file";
+}
