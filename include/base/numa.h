@@ -1,6 +1,6 @@
 /* numa.h: keeps buffers and threads on a NIC's NUMA node. All of it is best effort: nothing
  * happens for node -1, on a host with one node, or where a sandbox denies the system call.
- * Threads: ry_numa_survey runs before the others, and not beside them. */
+ * Threads: ry_numa_init runs before the others, and not beside them. */
 #pragma once
 
 #include <stdbool.h>
@@ -8,7 +8,7 @@
 
 /* Notes the nodes in the tree at `sysfs`, and the process's CPUs. Call it from NCCL's init: later,
  * NCCL narrows the calling thread to its GPU's CPUs. Until then, the others do nothing. */
-void ry_numa_survey(const char *sysfs);
+void ry_numa_init(const char *sysfs);
 
 /* For whole pages that are still untouched. A policy from numactl wins. True if it took effect. */
 bool ry_numa_prefer(void *pages, size_t bytes, int node);

@@ -8,7 +8,8 @@ enum ry_uplink {
 	RY_UPLINK_PHYSICAL,	 /* a NIC, or a VLAN, bond or bridge on one */
 	RY_UPLINK_VETH,		 /* into another namespace: out of a container, or into one */
 	RY_UPLINK_DEFAULT_ROUTE, /* any other that carries the default route */
-	RY_UPLINK_NONE,		 /* host-only bridges, overlays, tunnels and dummies */
+	RY_UPLINK_DUMMY,	 /* holds an address that other interfaces may route to */
+	RY_UPLINK_NONE,		 /* host-only bridges, overlays and tunnels */
 };
 
 struct ry_netdevs {

@@ -2,7 +2,8 @@
  * No libfabric type appears here, so the simulation can stand in for the whole layer. */
 #pragma once
 
-#include <stdbool.h>
+#include "ofi/name_list.h"
+
 #include <stddef.h>
 #include <stdint.h>
 
@@ -62,7 +63,9 @@ int ry_nics_discover(struct ry_nic_list *list);
 /* False for psm3, and for verbs under NCCL_IB_DISABLE, unless FI_PROVIDER names them. */
 bool ry_provider_is_allowed(const char *provider);
 
-/* Whether those settings allow a device of sysfs's infiniband or cxi class. */
+struct ry_name_list ry_rails_setting(void);
+
+/* Whether the environment allows a device of sysfs's infiniband or cxi class. */
 bool ry_nic_is_wanted(const char *device, bool verbs);
 
 /* Why this provider is never given GPU memory, or NULL if it may be. */

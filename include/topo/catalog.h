@@ -1,5 +1,4 @@
-/* catalog.h: the NICs that a provider would offer on an imported machine, known by their PCI ids.
- */
+/* catalog.h: the NICs that a provider would list on an imported machine. */
 #pragma once
 
 #include "topo/layout.h"

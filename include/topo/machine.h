@@ -12,6 +12,7 @@
 #define RY_PCI_TEXT_MAX 20
 #define RY_PART_NAME_MAX 64
 
+#define RY_CLASS_NETWORK 0x02
 #define RY_VENDOR_AMAZON 0x1d0f
 #define RY_VENDOR_AMD 0x1002
 #define RY_VENDOR_NVIDIA 0x10de
@@ -23,7 +24,7 @@ enum ry_part_kind {
 	RY_PART_HOST_BRIDGE,
 	RY_PART_SWITCH,
 	RY_PART_GPU,
-	RY_PART_ADAPTER, /* any PCI function of the network class, used or not */
+	RY_PART_ADAPTER, /* of the network class or with a network or RDMA device, used or not */
 };
 
 /* The PCIe link above a part. What is unknown is 0. */
@@ -54,8 +55,7 @@ struct ry_processor {
 };
 
 struct ry_machine {
-	struct ry_part
-		*parts; /* The first is the machine. Siblings are in the order of their ids. */
+	struct ry_part *parts; /* The first is the machine. Siblings are in order of id. */
 	unsigned count;
 	int gpus[RY_GPUS_MAX]; /* their parts, by PCI address */
 	unsigned gpu_count;
@@ -66,7 +66,7 @@ struct ry_machine {
 
 /* These two return 0, or -errno with the cause in `why`, leaving the machine empty. */
 int ry_machine_probe(struct ry_machine *machine, char *why, size_t size);
-/* From hwloc's XML; "-" is the standard input. It forks, so it is not for the plugin. */
+/* From hwloc's XML; "-" is the standard input. It needs libxml2, so not for the plugin. */
 int ry_machine_import(struct ry_machine *machine, const char *path, char *why, size_t size);
 
 /* Takes an empty machine too. */

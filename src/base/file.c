@@ -1,3 +1,4 @@
+/* Reads one-line files. */
 #include "base/file.h"
 
 #include <limits.h>

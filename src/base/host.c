@@ -1,3 +1,4 @@
+/* Reads the host's identity, the CPU quota and the launcher's count of ranks. */
 #include "base/host.h"
 #include "base/file.h"
 

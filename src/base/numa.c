@@ -1,12 +1,15 @@
+/* Places threads and pages on a NUMA node. hwloc's binding calls are not used: they need a topology
+ * that stays loaded, which would fix the set of hwloc's plugins for the application too. */
 #include "base/numa.h"
 
 #include "base/file.h"
 
+#include <hwloc.h>
+#include <hwloc/glibc-sched.h>
 #include <limits.h>
 #include <linux/mempolicy.h>
 #include <sched.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -19,7 +22,7 @@ static char nodes_folder[PATH_MAX];
 static bool several_nodes;
 static cpu_set_t process_cpus[SETS];
 
-void ry_numa_survey(const char *sysfs)
+void ry_numa_init(const char *sysfs)
 {
 	char online[256];
 	(void)snprintf(nodes_folder, sizeof(nodes_folder), "%s/devices/system/node", sysfs);
@@ -36,7 +39,7 @@ void ry_numa_survey(const char *sysfs)
 	}
 }
 
-static bool is_a_choice(int node)
+static bool can_choose(int node)
 {
 	return several_nodes && node >= 0 && node < MOST_NODES;
 }
@@ -44,7 +47,7 @@ static bool is_a_choice(int node)
 bool ry_numa_prefer(void *pages, size_t bytes, int node)
 {
 	int policy;
-	if (!is_a_choice(node) || syscall(SYS_get_mempolicy, &policy, NULL, 0UL, NULL, 0UL) ||
+	if (!can_choose(node) || syscall(SYS_get_mempolicy, &policy, NULL, 0UL, NULL, 0UL) ||
 	    policy != MPOL_DEFAULT)
 		return false;
 	unsigned long mask[MOST_NODES / LONG_BIT] = { 0 };
@@ -53,27 +56,17 @@ bool ry_numa_prefer(void *pages, size_t bytes, int node)
 	return !syscall(SYS_mbind, pages, bytes, MPOL_PREFERRED, mask, MOST_NODES + 1UL, 0U);
 }
 
-/* "0-23,48-71" */
-static void add_listed(cpu_set_t cpus[SETS], char *list)
-{
-	while (*list >= '0' && *list <= '9') {
-		unsigned long first = strtoul(list, &list, 10);
-		unsigned long last = *list == '-' ? strtoul(list + 1, &list, 10) : first;
-		for (unsigned long cpu = first; cpu <= last && cpu < MOST_CPUS; cpu++)
-			CPU_SET_S(cpu, sizeof(process_cpus), cpus);
-		list += *list == ',';
-	}
-}
-
 unsigned ry_numa_pin(int node)
 {
 	char list[4096];
-	if (!is_a_choice(node) ||
+	if (!can_choose(node) ||
 	    !ry_read_line(list, sizeof(list), "%s/node%d/cpulist", nodes_folder, node))
 		return 0;
-	cpu_set_t cpus[SETS];
-	CPU_ZERO_S(sizeof(cpus), cpus);
-	add_listed(cpus, list);
+	cpu_set_t cpus[SETS] = { 0 };
+	hwloc_cpuset_t listed = hwloc_bitmap_alloc();
+	if (listed && !hwloc_bitmap_list_sscanf(listed, list))
+		hwloc_cpuset_to_glibc_sched_affinity(NULL, listed, cpus, sizeof(cpus));
+	hwloc_bitmap_free(listed);
 	CPU_AND_S(sizeof(cpus), cpus, cpus, process_cpus);
 	int count = CPU_COUNT_S(sizeof(cpus), cpus);
 	return count && !sched_setaffinity(0, sizeof(cpus), cpus) ? (unsigned)count : 0;

@@ -74,7 +74,7 @@ int ry_start(struct ry_settings *settings)
 	static int (*const steps[])(struct ry_settings *) = { read_settings, find_nics,
 							      make_devices };
 	static bool aliases_logged;
-	ry_numa_survey(SYSFS);
+	ry_numa_init(SYSFS);
 	for (size_t i = 0; i < sizeof(steps) / sizeof(*steps); i++) {
 		struct ry_held_warnings held;
 		ry_log_hold(&held);

@@ -153,7 +153,7 @@ enum ry_uplink ry_netdev_uplink(const struct ry_netdevs *netdevs, const char *na
 	const struct ry_netdev *link = find(netdevs, name);
 	if (!link)
 		return RY_UPLINK_PHYSICAL;
-	enum ry_uplink uplink = uplink_of(netdevs, link);
+	enum ry_uplink uplink = is_kind(link, "dummy") ? RY_UPLINK_DUMMY : uplink_of(netdevs, link);
 	return uplink != RY_UPLINK_PHYSICAL && link->default_route ? RY_UPLINK_DEFAULT_ROUTE
 								   : uplink;
 }

@@ -45,16 +45,20 @@ static int port_of(const struct fi_info *info)
 	return (int)ry_info_port(info, SYSFS);
 }
 
+struct ry_name_list ry_rails_setting(void)
+{
+	const char *text = getenv("RAILYARD_RAILS");
+	bool automatic = text && (ry_is_word(text, "auto") || ry_is_word(text, "default"));
+	return ry_name_list_parse(automatic ? NULL : text);
+}
+
 static struct ry_nic_filter read_lists(void)
 {
-	const char *rails = getenv("RAILYARD_RAILS");
-	if (rails && (ry_is_word(rails, "auto") || ry_is_word(rails, "default")))
-		rails = NULL;
 	struct ry_nic_filter filter = {
 		.names = ry_name_list_parse(getenv("NCCL_SOCKET_IFNAME")),
 		.excluded = ry_name_list_parse(getenv(RY_ALIAS_OF_EXCLUDED_INTERFACES)),
 		.hcas = ry_name_list_parse(getenv("NCCL_IB_HCA")),
-		.rails = ry_name_list_parse(rails),
+		.rails = ry_rails_setting(),
 		.port_of = port_of,
 	};
 	filter.excluded.excludes = filter.excluded.exact = true;

@@ -13,8 +13,8 @@ enum interface_kind {
 	KIND_WANTED, /* named by the user, or IP over InfiniBand */
 	KIND_PHYSICAL,
 	KIND_VETH,
-	KIND_DEFAULT_ROUTE, /* also used beside the two above */
-	KIND_ROUTABLE_LOOPBACK,
+	KIND_DEFAULT_ROUTE,	/* also used beside the two above */
+	KIND_ROUTABLE_LOOPBACK, /* lo or a dummy, as on hosts reached by BGP */
 	KIND_LINK_LOCAL,
 	KIND_HOST_ONLY,
 	KIND_DOCKER,
@@ -186,9 +186,9 @@ static enum interface_kind interface_kind(const struct fi_info *info,
 		return KIND_VM_BRIDGE;
 	enum ry_uplink uplink = ry_netdev_uplink(&filter->netdevs, name);
 	if (address_kind(info) >= ADDRESS_IPV4_LINK_LOCAL)
-		return uplink == RY_UPLINK_NONE ? KIND_VM_BRIDGE : KIND_LINK_LOCAL;
-	if (uplink == RY_UPLINK_NONE)
-		return KIND_HOST_ONLY;
+		return uplink >= RY_UPLINK_DUMMY ? KIND_VM_BRIDGE : KIND_LINK_LOCAL;
+	if (uplink >= RY_UPLINK_DUMMY)
+		return uplink == RY_UPLINK_DUMMY ? KIND_ROUTABLE_LOOPBACK : KIND_HOST_ONLY;
 	if (!filter->names.entries && starts_with(name, "ib"))
 		return KIND_WANTED;
 	if (uplink == RY_UPLINK_DEFAULT_ROUTE)

@@ -1,3 +1,4 @@
+/* Recognises fabric NICs by their PCI ids, and names them as libfabric would. */
 #include "topo/catalog.h"
 
 #include <stdio.h>
@@ -42,7 +43,7 @@ static const struct model *model_of(const struct ry_part *part)
 	return NULL;
 }
 
-static bool is_offered(const struct ry_part *part, const char *provider, bool by_model)
+static bool belongs_to(const struct ry_part *part, const char *provider, bool by_model)
 {
 	if (part->kind != RY_PART_ADAPTER)
 		return false;
@@ -59,7 +60,7 @@ static void name_nic(struct ry_machine *machine, struct ry_part *part, const cha
 	if (!strcmp(provider, "cxi")) {
 		unsigned number = 0;
 		for (unsigned i = 0; i < machine->count; i++)
-			number += is_offered(&machine->parts[i], provider, true) &&
+			number += belongs_to(&machine->parts[i], provider, true) &&
 				  machine->parts[i].id < part->id;
 		(void)snprintf(part->name, sizeof(part->name), "cxi%u", number);
 	} else if (!part->rdma || !*part->name) {
@@ -84,7 +85,7 @@ static unsigned find(struct ry_machine *machine, const char *provider, bool by_m
 	unsigned count = 0;
 	for (struct ry_part *part = machine->parts; part < machine->parts + machine->count;
 	     part++) {
-		if (!is_offered(part, provider, by_model))
+		if (!belongs_to(part, provider, by_model))
 			continue;
 		name_nic(machine, part, provider);
 		nics[count++] = (struct ry_topo_nic){

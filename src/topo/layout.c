@@ -1,3 +1,4 @@
+/* Groups NICs into devices, and gives each its GPUs and its standby. */
 #include "topo/layout.h"
 
 #include "base/log.h"
@@ -10,11 +11,11 @@
 #include <string.h>
 
 /* The NICs and GPUs that have no device yet. */
-struct sharing {
+struct assignment {
 	struct ry_layout *layout;
 	unsigned *order; /* all NICs, by place */
 	bool *taken;	 /* by NIC */
-	unsigned *pool;	 /* those being shared out now */
+	unsigned *pool;	 /* those being assigned now */
 	uint64_t unserved;
 };
 
@@ -52,7 +53,7 @@ static int compare_devices(const void *left, const void *right, void *context)
 }
 
 /* The device with the fewest rails and then the least bandwidth. */
-static struct ry_topo_device *poorest(struct ry_topo_device *devices, unsigned count)
+static struct ry_topo_device *least_equipped(struct ry_topo_device *devices, unsigned count)
 {
 	struct ry_topo_device *best = devices;
 	for (struct ry_topo_device *device = devices; device < devices + count; device++)
@@ -63,12 +64,12 @@ static struct ry_topo_device *poorest(struct ry_topo_device *devices, unsigned c
 	return best;
 }
 
-/* Deals places in turn, but fills them in runs, which keeps the ports of a card together. */
-static void deal_equal_nics(struct ry_topo_device *devices, unsigned device_count,
-			    const unsigned *nics, unsigned count, unsigned speed_mbps)
+/* Counts rails round-robin, but fills them in runs, so that a card's ports stay together. */
+static void assign_equal_nics(struct ry_topo_device *devices, unsigned device_count,
+			      const unsigned *nics, unsigned count, unsigned speed_mbps)
 {
 	for (unsigned i = 0; i < count; i++) {
-		struct ry_topo_device *device = poorest(devices, device_count);
+		struct ry_topo_device *device = least_equipped(devices, device_count);
 		device->rails[device->rail_count++] = UINT_MAX;
 		device->speed_mbps =
 			(unsigned)ry_min((uint64_t)device->speed_mbps + speed_mbps, INT_MAX);
@@ -79,15 +80,15 @@ static void deal_equal_nics(struct ry_topo_device *devices, unsigned device_coun
 				device->rails[rail] = *nics++;
 }
 
-static void deal_nics(struct ry_layout *layout, struct ry_topo_device *devices,
-		      unsigned device_count, unsigned *nics, unsigned count)
+static void assign_nics(struct ry_layout *layout, struct ry_topo_device *devices,
+			unsigned device_count, unsigned *nics, unsigned count)
 {
 	qsort_r(nics, count, sizeof(*nics), compare_speeds, layout);
 	for (unsigned first = 0, end = 0; first < count; first = end) {
 		unsigned speed_mbps = layout->nics[nics[first]].speed_mbps;
 		while (end < count && layout->nics[nics[end]].speed_mbps == speed_mbps)
 			end++;
-		deal_equal_nics(devices, device_count, nics + first, end - first, speed_mbps);
+		assign_equal_nics(devices, device_count, nics + first, end - first, speed_mbps);
 	}
 	for (unsigned i = 0; i < device_count; i++)
 		qsort_r(devices[i].rails, devices[i].rail_count, sizeof(unsigned), compare_places,
@@ -112,8 +113,8 @@ static void alternate_efa_twins(const struct ry_layout *layout, struct ry_topo_d
 		device->rails[rail] = twins[rail % 2][rail / 2];
 }
 
-/* Either side may be the more numerous; neighbours go to neighbours. */
-static void deal_gpus(struct ry_topo_device *devices, unsigned device_count, uint64_t gpus)
+/* Maps GPUs to devices in order, whichever there are more of. */
+static void assign_gpus(struct ry_topo_device *devices, unsigned device_count, uint64_t gpus)
 {
 	unsigned gpu_count = (unsigned)__builtin_popcountll(gpus);
 	unsigned position = 0;
@@ -125,17 +126,17 @@ static void deal_gpus(struct ry_topo_device *devices, unsigned device_count, uin
 	}
 }
 
-static void share_within(struct sharing *sharing, int top)
+static void assign_within(struct assignment *assignment, int top)
 {
-	struct ry_layout *layout = sharing->layout;
+	struct ry_layout *layout = assignment->layout;
 	const struct ry_machine *machine = &layout->machine;
-	uint64_t gpus = sharing->unserved & ry_part_gpus(machine, top);
+	uint64_t gpus = assignment->unserved & ry_part_gpus(machine, top);
 	unsigned count = 0;
 	for (unsigned nic = 0; gpus && nic < layout->nic_count; nic++) {
-		if (!sharing->taken[nic] &&
+		if (!assignment->taken[nic] &&
 		    ry_part_is_within(machine, layout->nics[nic].part, top)) {
-			sharing->taken[nic] = true;
-			sharing->pool[count++] = nic;
+			assignment->taken[nic] = true;
+			assignment->pool[count++] = nic;
 		}
 	}
 	if (!count)
@@ -146,11 +147,11 @@ static void share_within(struct sharing *sharing, int top)
 	unsigned device_count = (unsigned)ry_min(count, gpu_count * devices_per_gpu);
 	struct ry_topo_device *devices = &layout->devices[layout->device_count];
 	layout->device_count += device_count;
-	deal_nics(layout, devices, device_count, sharing->pool, count);
-	deal_gpus(devices, device_count, gpus);
+	assign_nics(layout, devices, device_count, assignment->pool, count);
+	assign_gpus(devices, device_count, gpus);
 	for (unsigned i = 0; i < device_count; i++)
 		alternate_efa_twins(layout, &devices[i]);
-	sharing->unserved &= ~gpus;
+	assignment->unserved &= ~gpus;
 }
 
 int ry_device_part(const struct ry_layout *layout, const struct ry_topo_device *device)
@@ -162,7 +163,7 @@ int ry_device_part(const struct ry_layout *layout, const struct ry_topo_device *
 	return part;
 }
 
-/* Of the parts above a given one, the nearer have the higher numbers. */
+/* Higher is nearer, because a part comes after its parent. */
 static int nearness(const struct ry_layout *layout, const struct ry_topo_device *device, int part)
 {
 	return ry_parts_meet(&layout->machine, ry_device_part(layout, device), part);
@@ -187,7 +188,7 @@ static struct ry_topo_device *best_device(const struct ry_layout *layout, int gp
 }
 
 /* NCCL spreads a GPU's traffic over all devices that are equally near, so an idle one joins in. */
-static void serve_the_rest(struct ry_layout *layout, uint64_t unserved)
+static void assign_remaining_gpus(struct ry_layout *layout, uint64_t unserved)
 {
 	const int *gpu_parts = layout->machine.gpus;
 	RY_EACH_BIT (gpu, unserved)
@@ -203,14 +204,14 @@ static void serve_the_rest(struct ry_layout *layout, uint64_t unserved)
 	}
 }
 
-static void form_devices(struct sharing *sharing)
+static void form_devices(struct assignment *assignment)
 {
-	struct ry_layout *layout = sharing->layout;
-	/* Children come before their parents. Across sockets, nothing is near. */
+	struct ry_layout *layout = assignment->layout;
+	/* Children come before their parents. The root is skipped: no device spans sockets. */
 	for (int part = (int)layout->machine.count - 1; part > 0; part--)
-		share_within(sharing, part);
+		assign_within(assignment, part);
 	for (unsigned nic = 0; nic < layout->nic_count; nic++)
-		if (!sharing->taken[nic])
+		if (!assignment->taken[nic])
 			layout->devices[layout->device_count++] = (struct ry_topo_device){
 				.rails = { nic },
 				.rail_count = 1,
@@ -219,29 +220,29 @@ static void form_devices(struct sharing *sharing)
 	if (layout->machine.gpu_count && layout->device_count) {
 		qsort_r(layout->devices, layout->device_count, sizeof(*layout->devices),
 			compare_devices, layout);
-		serve_the_rest(layout, sharing->unserved);
+		assign_remaining_gpus(layout, assignment->unserved);
 	}
 }
 
 /* Among equals, NICs pair off by their position: first with second, third with fourth. */
-static int find_standby(const struct sharing *sharing, unsigned nic)
+static int find_standby(const struct assignment *assignment, unsigned nic)
 {
-	const struct ry_layout *layout = sharing->layout;
+	const struct ry_layout *layout = assignment->layout;
 	const struct ry_topo_nic *own = &layout->nics[nic];
 	unsigned position = 0;
-	while (sharing->order[position] != nic)
+	while (assignment->order[position] != nic)
 		position++;
 
 	int best = RY_NO_NIC;
 	int64_t best_score = INT64_MIN;
 	for (unsigned i = 0; i < layout->nic_count; i++) {
-		const struct ry_topo_nic *other = &layout->nics[sharing->order[i]];
+		const struct ry_topo_nic *other = &layout->nics[assignment->order[i]];
 		int64_t near = ry_parts_meet(&layout->machine, own->part, other->part);
 		int64_t score =
 			(2 * near + (other->speed_mbps >= own->speed_mbps)) * (INT64_C(1) << 32) -
 			(i ^ position);
 		if (other != own && score > best_score) {
-			best = (int)sharing->order[i];
+			best = (int)assignment->order[i];
 			best_score = score;
 		}
 	}
@@ -259,15 +260,15 @@ static void name_device(const struct ry_layout *layout, struct ry_topo_device *d
 			       layout->nics[device->rails[0]].name, device->rail_count - 1);
 }
 
-static void describe_device(const struct sharing *sharing, unsigned index)
+static void describe_device(const struct assignment *assignment, unsigned index)
 {
-	const struct ry_layout *layout = sharing->layout;
+	const struct ry_layout *layout = assignment->layout;
 	struct ry_topo_device *device = &layout->devices[index];
 	const struct ry_topo_nic *first = &layout->nics[device->rails[0]];
 	bool placed = first->part != RY_NO_PART;
 	name_device(layout, device);
 	device->standby =
-		device->rail_count == 1 ? find_standby(sharing, device->rails[0]) : RY_NO_NIC;
+		device->rail_count == 1 ? find_standby(assignment, device->rails[0]) : RY_NO_NIC;
 	device->pci_path = first->pci_path;
 	device->numa_node = placed ? layout->machine.parts[first->part].numa_node : -1;
 	device->rail_id = placed ? (int)index : -1;
@@ -275,18 +276,18 @@ static void describe_device(const struct sharing *sharing, unsigned index)
 	device->plane_id = placed ? 0 : -1;
 }
 
-static void lay_out(struct sharing *sharing, const struct ry_topo_nic *nics)
+static void lay_out(struct assignment *assignment, const struct ry_topo_nic *nics)
 {
-	struct ry_layout *layout = sharing->layout;
+	struct ry_layout *layout = assignment->layout;
 	for (unsigned i = 0; i < layout->nic_count; i++) {
 		layout->nics[i] = nics[i];
 		layout->nics[i].part = ry_machine_find_adapter(&layout->machine, nics[i].pci_path);
-		sharing->order[i] = i;
+		assignment->order[i] = i;
 	}
-	qsort_r(sharing->order, layout->nic_count, sizeof(unsigned), compare_places, layout);
-	form_devices(sharing);
+	qsort_r(assignment->order, layout->nic_count, sizeof(unsigned), compare_places, layout);
+	form_devices(assignment);
 	for (unsigned i = 0; i < layout->device_count; i++)
-		describe_device(sharing, i);
+		describe_device(assignment, i);
 }
 
 int ry_layout_make(struct ry_layout *layout, struct ry_machine *machine,
@@ -300,22 +301,22 @@ int ry_layout_make(struct ry_layout *layout, struct ry_machine *machine,
 		.devices = calloc(room, sizeof(*layout->devices)),
 	};
 	*machine = (struct ry_machine){ 0 };
-	struct sharing sharing = {
+	struct assignment assignment = {
 		.layout = layout,
 		.order = calloc(room, sizeof(unsigned)),
 		.taken = calloc(room, sizeof(bool)),
 		.pool = calloc(room, sizeof(unsigned)),
 		.unserved = ry_low_bits(layout->machine.gpu_count),
 	};
-	bool complete =
-		layout->nics && layout->devices && sharing.order && sharing.taken && sharing.pool;
+	bool complete = layout->nics && layout->devices && assignment.order && assignment.taken &&
+			assignment.pool;
 	if (complete)
-		lay_out(&sharing, nics);
+		lay_out(&assignment, nics);
 	else
 		ry_layout_free(layout);
-	free(sharing.order);
-	free(sharing.taken);
-	free(sharing.pool);
+	free(assignment.order);
+	free(assignment.taken);
+	free(assignment.pool);
 	return complete ? 0 : -ENOMEM;
 }
 

@@ -1,3 +1,4 @@
+/* Queries on the tree of parts. */
 #include "topo/machine.h"
 
 #include "base/numbers.h"

@@ -1,6 +1,6 @@
-/* The file gives the shape of the tree, and only those link speeds that NCCL must not take from
- * sysfs. NCCL fills in the rest. Its parser knows no tabs, no entities and no XML declaration, so
- * no name from outside goes into the file. */
+/* Writes NCCL's topology file. It gives the shape of the tree, and only those link speeds that NCCL
+ * must not take from sysfs. NCCL fills in the rest. Its parser knows no tabs, no entities and no
+ * XML declaration, so no name from outside goes into the file. */
 #include "topo/nccl_file.h"
 
 #include "base/numbers.h"
@@ -12,11 +12,11 @@
 #define ELEMENTS_FOR_GPU 24
 #define ELEMENTS_PER_DEVICE 2
 
-/* NCCL credits a lane with 6 Gbit/s at 8 GT/s, and takes an unknown link for 16 such lanes. */
+/* NCCL rates a lane at 6 Gbit/s at 8 GT/s, and takes an unknown link for 16 such lanes. */
 #define GEN3_LANE_MBPS 7876
-#define GEN3_LANE_CREDIT 6000
+#define GEN3_LANE_RATING 6000
 #define LANES 16
-#define UNKNOWN_LINK_CREDIT (LANES * GEN3_LANE_CREDIT)
+#define UNKNOWN_LINK_RATING (LANES * GEN3_LANE_RATING)
 
 static unsigned link_mbps(const struct ry_part *part)
 {
@@ -24,14 +24,14 @@ static unsigned link_mbps(const struct ry_part *part)
 }
 
 /* The Mbit/s that NCCL believes a part's link to carry. */
-static uint64_t credit(const struct ry_part *part)
+static uint64_t rating(const struct ry_part *part)
 {
 	uint64_t gen3_lanes = (link_mbps(part) + GEN3_LANE_MBPS / 2) / GEN3_LANE_MBPS;
-	return link_mbps(part) ? ry_max(gen3_lanes, 1) * GEN3_LANE_CREDIT : UNKNOWN_LINK_CREDIT;
+	return link_mbps(part) ? ry_max(gen3_lanes, 1) * GEN3_LANE_RATING : UNKNOWN_LINK_RATING;
 }
 
 /* What the links of all rails are worth together. The ports of a card share one. */
-static uint64_t credit_due(const struct ry_layout *layout, const struct ry_topo_device *device)
+static uint64_t rating_of_rails(const struct ry_layout *layout, const struct ry_topo_device *device)
 {
 	const struct ry_part *parts = layout->machine.parts;
 	uint64_t sum = 0;
@@ -45,14 +45,14 @@ static uint64_t credit_due(const struct ry_layout *layout, const struct ry_topo_
 		if (!link_mbps(part))
 			sum += nic->speed_mbps;
 		else if (!counted)
-			sum += credit(part);
+			sum += rating(part);
 	}
 	return ry_min(sum, device->speed_mbps);
 }
 
 /* NCCL sees a device at its first rail, so the links from there to where the rails meet must seem
  * to carry them all. Returns the Mbit/s to claim for this part's link, or 0 to leave it. */
-static uint64_t raised_credit(const struct ry_layout *layout, int part)
+static uint64_t raised_rating(const struct ry_layout *layout, int part)
 {
 	const struct ry_machine *machine = &layout->machine;
 	if (machine->parts[part].kind < RY_PART_SWITCH)
@@ -62,9 +62,9 @@ static uint64_t raised_credit(const struct ry_layout *layout, int part)
 		const struct ry_topo_device *device = &layout->devices[i];
 		if (ry_part_is_within(machine, layout->nics[device->rails[0]].part, part) &&
 		    !ry_part_is_within(machine, ry_device_part(layout, device), part))
-			due = ry_max(due, credit_due(layout, device));
+			due = ry_max(due, rating_of_rails(layout, device));
 	}
-	return due > credit(&machine->parts[part]) ? due : 0;
+	return due > rating(&machine->parts[part]) ? due : 0;
 }
 
 static bool is_listed(const struct ry_layout *layout, int part)
@@ -102,13 +102,13 @@ const char *ry_nccl_file_reason(const struct ry_layout *layout)
 	for (int part = 0; part < (int)layout->machine.count; part++) {
 		if (hides_switch(layout, part))
 			return "the hypervisor hides the PCIe switches that GPUs and NICs share";
-		if (raised_credit(layout, part))
+		if (raised_rating(layout, part))
 			return "a device of several NICs would be rated by the PCIe link of one";
 	}
 	return NULL;
 }
 
-struct writer {
+struct nccl_file_writer {
 	const struct ry_layout *layout;
 	FILE *stream;
 	unsigned invented_switches;
@@ -118,29 +118,29 @@ struct writer {
 static void write_link(FILE *stream, uint64_t mbps)
 {
 	unsigned times_gen3 = 1;
-	while (times_gen3 < 4 && mbps > times_gen3 * UNKNOWN_LINK_CREDIT)
+	while (times_gen3 < 4 && mbps > times_gen3 * UNKNOWN_LINK_RATING)
 		times_gen3 *= 2;
-	uint64_t lanes = ry_round_up(ry_divide_up(mbps, times_gen3 * GEN3_LANE_CREDIT), LANES);
+	uint64_t lanes = ry_round_up(ry_divide_up(mbps, times_gen3 * GEN3_LANE_RATING), LANES);
 	(void)fprintf(stream, " link_speed=\"%u.0 GT/s PCIe\" link_width=\"%u\"", 8 * times_gen3,
 		      (unsigned)lanes);
 }
 
 /* A hidden switch's own link is taken to keep up with any one device below it. */
-static uint64_t best_nic_credit(const struct ry_layout *layout, int bridge)
+static uint64_t best_nic_rating(const struct ry_layout *layout, int bridge)
 {
 	uint64_t best = 0;
 	for (unsigned i = 0; i < layout->nic_count; i++) {
 		int part = layout->nics[i].part;
 		if (ry_part_is_within(&layout->machine, part, bridge))
-			best = ry_max(best, ry_max(credit(&layout->machine.parts[part]),
-						   raised_credit(layout, part)));
+			best = ry_max(best, ry_max(rating(&layout->machine.parts[part]),
+						   raised_rating(layout, part)));
 	}
 	return best;
 }
 
-static void write_children(struct writer *writer, int parent, int indent);
+static void write_children(struct nccl_file_writer *writer, int parent, int indent);
 
-static void write_host_bridge(struct writer *writer, int bridge, int indent)
+static void write_host_bridge(struct nccl_file_writer *writer, int bridge, int indent)
 {
 	if (!hides_switch(writer->layout, bridge)) {
 		write_children(writer, bridge, indent);
@@ -150,19 +150,23 @@ static void write_host_bridge(struct writer *writer, int bridge, int indent)
 	int64_t unused = ry_pci_address(0xffff, ++writer->invented_switches, 0, 0);
 	(void)fprintf(writer->stream, "%*s<pci busid=\"%s\" class=\"0x060400\"", indent, "",
 		      ry_pci_text(unused, address));
-	write_link(writer->stream, best_nic_credit(writer->layout, bridge));
+	write_link(writer->stream, best_nic_rating(writer->layout, bridge));
 	(void)fputs(">\n", writer->stream);
 	write_children(writer, bridge, indent + 2);
 	(void)fprintf(writer->stream, "%*s</pci>\n", indent, "");
 }
 
-static void write_pci(struct writer *writer, int index, int indent)
+static void write_pci(struct nccl_file_writer *writer, int index, int indent)
 {
 	const struct ry_part *part = &writer->layout->machine.parts[index];
+	/* NCCL takes only the network class for a NIC. */
+	bool odd_class = part->kind == RY_PART_ADAPTER && part->pci_class >> 8 != RY_CLASS_NETWORK;
 	(void)fprintf(writer->stream,
 		      "%*s<pci busid=\"%s\" class=\"0x%04x00\" vendor=\"0x%04x\" device=\"0x%04x\"",
-		      indent, "", part->address, part->pci_class, part->vendor, part->model);
-	uint64_t raised = raised_credit(writer->layout, index);
+		      indent, "", part->address,
+		      odd_class ? RY_CLASS_NETWORK << 8 : part->pci_class, part->vendor,
+		      part->model);
+	uint64_t raised = raised_rating(writer->layout, index);
 	if (raised)
 		write_link(writer->stream, raised);
 	(void)fputs(part->kind == RY_PART_SWITCH ? ">\n" : "/>\n", writer->stream);
@@ -172,7 +176,7 @@ static void write_pci(struct writer *writer, int index, int indent)
 	}
 }
 
-static void write_children(struct writer *writer, int parent, int indent)
+static void write_children(struct nccl_file_writer *writer, int parent, int indent)
 {
 	const struct ry_machine *machine = &writer->layout->machine;
 	for (int part = parent + 1; part < (int)machine->count; part++) {
@@ -204,7 +208,7 @@ static void write_processor(FILE *stream, const struct ry_processor *processor)
 }
 
 /* Each socket may have a node of unknown number, but NCCL takes every number only once. */
-static void write_cpu(struct writer *writer, int first)
+static void write_cpu(struct nccl_file_writer *writer, int first)
 {
 	const struct ry_machine *machine = &writer->layout->machine;
 	int numa_node = machine->parts[first].numa_node;
@@ -237,7 +241,7 @@ int ry_nccl_file_write(const struct ry_layout *layout, FILE *stream)
 {
 	if (count_elements(layout) > MOST_ELEMENTS)
 		return -E2BIG;
-	struct writer writer = { .layout = layout, .stream = stream };
+	struct nccl_file_writer writer = { .layout = layout, .stream = stream };
 	(void)fputs("<system version=\"1\">\n", stream);
 	for (int part = 0; part < (int)layout->machine.count; part++)
 		if (is_listed_node(layout, part, layout->machine.parts[part].numa_node))

@@ -12,7 +12,7 @@
 
 static const char *const tree[][2] = {
 	{ "/devices/system/node/online", "0-1\n" },
-	{ "/devices/system/node/node0/cpulist", "8190,0-4095,9000-99999999999\n" },
+	{ "/devices/system/node/node0/cpulist", "8190,0-4095,9000-99999\n" },
 	{ "/devices/system/node/node1/cpulist", "8191\n" },
 	{ "/one/devices/system/node/online", "0\n" },
 	{ "/one/devices/system/node/node0/cpulist", "0-4095\n" },
@@ -41,7 +41,7 @@ static void keep_to_one_cpu(void)
 START_TEST(a_thread_that_nccl_pinned_gets_the_cpus_of_the_process_on_the_node)
 {
 	int all = cpu_count();
-	ry_numa_survey(sysfs);
+	ry_numa_init(sysfs);
 	keep_to_one_cpu();
 	ck_assert_int_eq(ry_numa_pin(0), all);
 	ck_assert_int_eq(cpu_count(), all);
@@ -51,7 +51,7 @@ END_TEST
 START_TEST(a_thread_never_leaves_the_cpus_of_the_process)
 {
 	keep_to_one_cpu();
-	ry_numa_survey(sysfs);
+	ry_numa_init(sysfs);
 	ck_assert_uint_eq(ry_numa_pin(0), 1);
 	for (int node = -1; node <= 2; node++)
 		ck_assert_uint_eq(ry_numa_pin(node), !node);
@@ -63,7 +63,7 @@ START_TEST(one_node_leaves_nothing_to_choose)
 {
 	char path[PATH_MAX];
 	(void)snprintf(path, sizeof(path), "%s/one", sysfs);
-	ry_numa_survey(path);
+	ry_numa_init(path);
 	ck_assert_uint_eq(ry_numa_pin(0), 0);
 	ck_assert(!ry_numa_prefer(ry_map_pages(PAGE_BYTES), PAGE_BYTES, 0));
 }
@@ -76,7 +76,7 @@ START_TEST(pages_prefer_the_node_unless_the_user_has_a_policy)
 	void *pages = ry_map_pages(PAGE_BYTES);
 	RY_SKIP_UNLESS(!syscall(SYS_get_mempolicy, &policy, NULL, 0UL, NULL, 0UL) && !policy,
 		       "this process may not choose a memory policy");
-	ry_numa_survey(sysfs);
+	ry_numa_init(sysfs);
 	ck_assert(!ry_numa_prefer(pages, PAGE_BYTES, -1));
 	if (_i)
 		ck_assert_int_eq(syscall(SYS_set_mempolicy, MPOL_BIND, &first_node, 64UL), 0);

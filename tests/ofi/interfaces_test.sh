@@ -93,6 +93,11 @@ address_on_lo_beside_a_nic() {
 	new_hosts && wire eth0 10.1.0.1/24 && on a "address add 10.9.0.1/32 dev lo" && rails eth0
 }
 
+address_on_a_dummy() {
+	new_hosts && wire eth0 169.254.0.1/30 && add a host 10.9.0.1/32 type dummy && rails host &&
+		wire eth1 10.1.0.1/24 && rails eth1
+}
+
 host_only_bridges() {
 	new_hosts && wire guest - && bridge lan 192.168.50.1/24 guest && rails lan &&
 		add a inner 10.8.0.1/32 type veth peer name outer && on a "link set outer up" &&
@@ -131,6 +136,7 @@ check "an interface uses its first address" first_address
 check "a routable address on lo is used where the links have none" address_on_lo
 check "and where lo is named, on rxm too" address_on_lo NCCL_SOCKET_IFNAME==lo 'FI_PROVIDER=tcp;ofi_rxm'
 check "but not beside a NIC that has one" address_on_lo_beside_a_nic
+check_with dummy "the same goes for a dummy" address_on_a_dummy
 check "a host-only bridge is used only alone or by name" host_only_bridges
 check_with macvlan "a bridge on a NIC is a rail, whatever its name" bridge_on_a_nic
 check_with macvlan "beside a NIC, a veth needs the default route" veths_beside_a_nic

@@ -21,6 +21,21 @@ check "CRLF" reads_alike sed 's/$/\r/'
 check "a byte-order mark" reads_alike sed '1s/^/\xef\xbb\xbf/'
 check "a blank line first, and no declaration" reads_alike sed '1s/.*//;2d'
 check "UTF-16" reads_alike as_utf16
+check "a comment first, as in AWS's files" reads_alike sed '2a<!--\n a licence, <object> & all\n-->'
+check "comments inside and after" reads_alike sed '/"PCIDev"/s/$/<!-- a card -->/;$a<!-- end -->'
+check "a style sheet" reads_alike sed '1a<?xml-stylesheet href="a.xsl"?>'
+check "single quotes" reads_alike tr '"' "'"
+check "all on one line" reads_alike tr -d '\n'
+check "Latin-1" reads_alike sed '1s/UTF-8/ISO-8859-1/;2a<!-- caf\xe9 -->'
+check "NICs of another PCI class" reads_alike sed 's/"020[07] /"0c06 /'
+
+odd_class() {
+	sed 's/"020[07] /"0c06 /' server.xml | railyard topo --input - --nccl-xml | grep -o 'class="[^"]*" vendor="0x15b3"' | uniq
+}
+
+check "and NCCL is told that they are NICs" same 'class="0x020000" vendor="0x15b3"' odd_class
+RAILYARD_RAILS=mlx5,mlx6 check "an entry of RAILYARD_RAILS that matches nothing" \
+	same '"mlx6" in RAILYARD_RAILS matches no NIC.' query server.xml '.warnings[] | select(.kind == "unmatched-rail").text'
 
 # refuses CAUSE COMMAND...: its output is refused, in one line and with nothing else printed.
 refuses() {
@@ -31,15 +46,17 @@ refuses() {
 
 check "a missing file" exits_with 1 'cannot read nowhere.xml: No such file' railyard topo --input nowhere.xml
 check "a folder" exits_with 1 'Is a directory' railyard topo --input .
-check "a file without end" exits_with 1 'too large' railyard topo --input /dev/zero
+check "a file without end" exits_with 1 'bad XML in line 1' railyard topo --input /dev/zero
 check "an empty file" refuses empty true
-check "a text file" refuses 'not XML' cat server.txt
-check "a compressed file" refuses gunzip gzip
-check "half a file" refuses 'cut off' head -n 20
+check "a text file" refuses 'bad XML in line 1 .*lstopo' cat server.txt
+check "a compressed file" refuses 'bad XML in line 1 ' gzip
+check "half a file" refuses 'bad XML in line 21 .Premature end' head -n 20
 check "NCCL's file" refuses "NCCL's topology file" railyard topo --input - --nccl-xml
 check "other XML" refuses "not hwloc's" railyard topo --input - --svg -
-check "a damaged file" refuses damaged sed '0,/<\/object>/{/<\/object>/d}'
-check "a file that crashes hwloc 2.9" refuses damaged sed '/"Package"/s/ complete_cpuset="[^"]*"//'
+check "a damaged file" refuses 'tag mismatch' sed '0,/<\/object>/{/<\/object>/d}'
+check "an object that hwloc does not know" refuses damaged sed 's/"Package"/"Parcel"/'
+check "bytes that XML forbids" refuses 'bad XML in line' sed 's/mlx5_5/\x1b[2J\xff/'
+check "a file that crashes hwloc 2.9" refuses 'line 5: .*complete_cpuset' sed '/"Package"/s/ complete_cpuset="[^"]*"//'
 check "a file from a later hwloc" refuses newer sed 's/version="2.0"/version="9.0"/'
 
 check "--help" exits_with 0 '^Usage: railyard topo' railyard topo --help
@@ -64,24 +81,24 @@ check "a device in JSON" same \
 	'{"name":"mlx5_4","rails":["0000:9a:00.0"],"gpus":["0000:99:00.0"],"standby":["0000:9b:00.0"],"pci_path":"0000:9a:00.0","speed_mbps":200000,"numa_node":1,"rail_id":2,"plane_id":0}' \
 	query server.xml '.devices[2]'
 
-# hwloc's own parser lets through bytes that XML forbids.
+# XML allows some control characters, such as CSI; a file's name allows any.
 hostile=$'\e[2J<b>&\xff\xc2\x9b\xef\xbf\xbe.xml'
-machine server $'s/mlx5_5/\\&lt;i\\&gt;\\&quot;\\&amp;\e[H\\&#10;\xc3\xa9\xff/;/gpu/s/$/ title=\\&lt;script\\&gt;/' >"$hostile"
+machine server $'s/mlx5_5/\\&lt;i\\&gt;\\&quot;\\&amp;\xc2\x9bH\\&#10;\xc3\xa9/;/gpu/s/$/ title=\\&lt;script\\&gt;/' >"$hostile"
 
 hostile_topo() {
 	HWLOC_LIBXML=0 railyard topo --input "$hostile" "$@"
 }
 
 text_stays_text() {
-	hostile_topo >text && grep -aF 'NIC <i>"&?[H?é' text && ! LC_ALL=C grep -aE $'\e|\xc2\x9b' text
+	hostile_topo >text && grep -aF 'NIC <i>"&??H?é' text && ! LC_ALL=C grep -aE $'\e|\xc2\x9b' text
 }
 
 json_stays_json() {
-	hostile_topo --json | jq -e '.devices[3].name == "<i>\"&\u001b[H\n\u00e9\ufffd"'
+	hostile_topo --json | jq -e '.devices[3].name == "<i>\"&\u009bH\n\u00e9" and (.source | contains("\u001b[2J<b>&\ufffd"))'
 }
 
 drawing_stays_a_drawing() {
-	hostile_topo --svg - >hostile.svg && xmllint --xpath 'string(/)' hostile.svg | grep -F 'NIC <i>"&?[H?é' &&
+	hostile_topo --svg - >hostile.svg && xmllint --xpath 'string(/)' hostile.svg | grep -F 'NIC <i>"&??H?é' &&
 		same 'path rect svg text title' eval "grep -o '<[a-z][a-z]*' hostile.svg | tr -d '<' | sort -u | xargs"
 }
 
@@ -101,7 +118,7 @@ check "so is a bad setting" exits_with 1 RAILYARD_LANES env RAILYARD_LANES=many 
 RAILYARD_REQUIRE=rails=2 check "an unmet requirement is told" exits_with 0 'would not start' railyard topo
 NCCL_TOPO_FILE=mine.xml check "the user's file is respected" exits_with 0 'keeps .*"mine.xml"' railyard topo
 
-sed '/socket 1/,$d;/eth0/d;s/rdma=efa_/net=rail/' "$TEST_SOURCE_DIR/tests/topo/machines/four-nics.machine" >rails.machine
+sed '/socket 1/,$d;/eth0/d;s/rdma=efa_/class=0b40 net=rail/' "$TEST_SOURCE_DIR/tests/topo/machines/four-nics.machine" >rails.machine
 on_rails=(with-machine rails.machine env 'FI_PROVIDER=tcp,net' NCCL_SOCKET_IFNAME=rail "TMPDIR=$scratch")
 
 plugin_publishes_the_same_file() {
@@ -111,7 +128,7 @@ plugin_publishes_the_same_file() {
 }
 
 if "${on_rails[@]}" true 2>/dev/null; then
-	check "live NICs are found in the tree" same \
+	check "live NICs are found in the tree, whatever their class" same \
 		'[["rail0+rail2",["0000:24:00.0","0000:26:00.0"],["0000:28:00.0"],[]],["rail3",["0000:27:00.0"],["0000:29:00.0"],["0000:24:00.0"]]]' \
 		live "${on_rails[@]}" RAILYARD_RAILS=^rail1
 	check "the plugin gives NCCL the file that is shown" plugin_publishes_the_same_file RAILYARD_RAILS=^rail0

@@ -2,9 +2,9 @@
 #include "base/log.h"
 #include "cli/topo/report.h"
 #include "support/suite.h"
+#include "topo/from_hwloc.h"
 #include "topo/invent.h"
 #include "topo/nccl_file.h"
-#include "topo/survey.h"
 
 #include <errno.h>
 #include <ftw.h>
@@ -152,20 +152,21 @@ static void make_healthy_sysfs(void)
 	}
 }
 
-static struct ry_machine survey_with_sysfs(void)
+static struct ry_machine convert_with_sysfs(void)
 {
 	char path[32], why[200];
 	hwloc_topology_t topology;
 	struct ry_machine machine;
 	char text[8192] = "";
 	FILE *xml = ry_invent_xml("socket 0\n  node 0\nsocket 1\n  node 1\n"
-				  "bus 0000:00 flat\n  gpu 0000:00:01.0\n  nic 0000:00:02.0\n",
+				  "bus 0000:00 flat\n  gpu 0000:00:01.0\n  nic 0000:00:02.0\n"
+				  "  device 0000:00:03.0 class=0b40\n",
 				  path);
 	size_t length = fread(text, 1, sizeof(text) - 1, xml);
-	ck_assert(!pclose(xml) && !ry_survey_prepare(&topology, why, sizeof(why)));
+	ck_assert(!pclose(xml) && !ry_hwloc_init(&topology, why, sizeof(why)));
 	ck_assert(!hwloc_topology_set_xmlbuffer(topology, text, (int)length + 1) &&
 		  !hwloc_topology_load(topology));
-	ck_assert_int_eq(ry_survey(&machine, topology, scratch, why, sizeof(why)), 0);
+	ck_assert_int_eq(ry_machine_from_hwloc(&machine, topology, scratch, why, sizeof(why)), 0);
 	hwloc_topology_destroy(topology);
 	return machine;
 }
@@ -174,7 +175,7 @@ START_TEST(sysfs_tells_of_links_and_nodes)
 {
 	make_healthy_sysfs();
 	put(sysfs_stories[_i].file, sysfs_stories[_i].text);
-	struct ry_machine machine = survey_with_sysfs();
+	struct ry_machine machine = convert_with_sysfs();
 	struct ry_topo_nic nic = { .name = "a",
 				   .pci_path = "0000:00:02.0",
 				   .speed_mbps = sysfs_stories[_i].nic_mbps };
@@ -186,6 +187,19 @@ START_TEST(sysfs_tells_of_links_and_nodes)
 	ck_assert_msg(strstr(first, expected), "%s", first);
 	free(report.warnings);
 	ry_layout_free(&report.layout);
+}
+END_TEST
+
+static const char *const device_folders[] = { "power", "net", "infiniband", "cxi" };
+
+START_TEST(a_function_of_any_class_is_a_nic_if_it_has_a_network_or_rdma_device)
+{
+	make_healthy_sysfs();
+	ck_assert(!mkdir(PORT "0000:00:03.0", 0700) && !chdir(PORT "0000:00:03.0") &&
+		  !mkdir(device_folders[_i], 0700));
+	struct ry_machine machine = convert_with_sysfs();
+	ck_assert_int_eq(ry_machine_find_adapter(&machine, "0000:00:03.0") != RY_NO_PART, _i > 0);
+	ry_machine_free(&machine);
 }
 END_TEST
 
@@ -268,6 +282,9 @@ int main(void)
 	tcase_add_test(tests, probing_leaves_the_process_as_it_was);
 	tcase_add_test(tests, a_failure_leaves_one_device_for_each_nic);
 	tcase_add_loop_test(tests, sysfs_tells_of_links_and_nodes, 0, RY_ROWS(sysfs_stories));
+	tcase_add_loop_test(tests,
+			    a_function_of_any_class_is_a_nic_if_it_has_a_network_or_rdma_device, 0,
+			    RY_ROWS(device_folders));
 	tcase_add_test(tests, ranks_leave_one_file_that_outlives_them);
 	tcase_add_test(tests, a_parents_file_is_not_the_users);
 	tcase_add_test(tests, a_folder_that_others_can_write_is_passed_over);

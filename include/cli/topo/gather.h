@@ -19,7 +19,7 @@ int ry_topo_gather_host(struct ry_topo_gathered *gathered, const char *provider)
 int ry_topo_gather_file(struct ry_topo_gathered *gathered, const char *path, const char *provider);
 
 /* For this host: adds what the plugin would say of NICs that are missing. */
-void ry_topo_check_fitness(struct ry_topo_gathered *gathered);
+void ry_topo_preflight(struct ry_topo_gathered *gathered);
 
 /* After a failure too. */
 void ry_topo_gathered_free(struct ry_topo_gathered *gathered);

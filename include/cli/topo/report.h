@@ -21,7 +21,6 @@ struct ry_topo_report {
 	const char *users_file; /* the topology file that NCCL gets instead of ours, or NULL */
 	struct ry_topo_warning *warnings;
 	unsigned warning_count;
-	bool out_of_memory;
 };
 
 /* Adds a warning. Control characters become '?'. */
@@ -32,5 +31,4 @@ void ry_topo_examine(struct ry_topo_report *report);
 
 void ry_topo_print_json(const struct ry_topo_report *report, FILE *stream);
 void ry_topo_print_text(const struct ry_topo_report *report, FILE *stream);
-/* Returns 0 or -ENOMEM. */
-int ry_topo_print_svg(const struct ry_topo_report *report, FILE *stream);
+void ry_topo_print_svg(const struct ry_topo_report *report, FILE *stream);

@@ -1,3 +1,4 @@
+/* `railyard topo`: its options, and the choice of output. */
 #include "base/log.h"
 #include "base/parse.h"
 #include "cli/arguments.h"
@@ -37,18 +38,18 @@ static const struct option known_options[] = {
 	{ 0 },
 };
 
-struct options {
+struct topo_options {
 	const char *input, *provider, *svg;
 	bool json, nccl_xml, help;
 };
 
-static bool draws_to_output(const struct options *options)
+static bool draws_to_output(const struct topo_options *options)
 {
 	return options->svg && !strcmp(options->svg, "-");
 }
 
 /* Also as the plugin's log spells it, "verbs;ofi_rxm". */
-static bool settle_provider(struct options *options)
+static bool check_provider(struct topo_options *options)
 {
 	if (!options->input || !options->provider)
 		return true;
@@ -65,7 +66,7 @@ static bool settle_provider(struct options *options)
 	return false;
 }
 
-static bool read_options(struct options *options, int argc, char **argv)
+static bool read_options(struct topo_options *options, int argc, char **argv)
 {
 	for (optind = 1; optind < argc;) {
 		const char *argument = argv[optind];
@@ -94,15 +95,15 @@ static bool read_options(struct options *options, int argc, char **argv)
 		RY_WARN("only one of --json, --nccl-xml and --svg - can have the standard output");
 		return false;
 	}
-	return settle_provider(options);
+	return check_provider(options);
 }
 
 static int save_drawing(const struct ry_topo_report *report, const char *path)
 {
 	FILE *file = fopen(path, "we");
-	int error = file ? ry_topo_print_svg(report, file) : -errno;
-	if (file && (ferror(file) | fclose(file)) && !error)
-		error = errno ? -errno : -EIO;
+	if (file)
+		ry_topo_print_svg(report, file);
+	int error = !file || (ferror(file) | fclose(file)) ? -(errno ? errno : EIO) : 0;
 	if (error)
 		RY_WARN("cannot write %s: %s", path, strerror(-error));
 	return error;
@@ -121,25 +122,22 @@ static int print_nccl_file(const struct ry_topo_report *report)
 	return error;
 }
 
-static int print(const struct ry_topo_report *report, const struct options *options)
+static int print(const struct ry_topo_report *report, const struct topo_options *options)
 {
 	if (options->nccl_xml)
 		return print_nccl_file(report);
-	int error = 0;
 	if (options->json)
 		ry_topo_print_json(report, stdout);
 	else if (draws_to_output(options))
-		error = ry_topo_print_svg(report, stdout);
+		ry_topo_print_svg(report, stdout);
 	else
 		ry_topo_print_text(report, stdout);
-	if (error)
-		RY_WARN("out of memory");
-	return error;
+	return 0;
 }
 
 int ry_topo_main(int argc, char **argv)
 {
-	struct options options = { 0 };
+	struct topo_options options = { 0 };
 	if (!read_options(&options, argc, argv))
 		return RY_EXIT_USAGE;
 	if (options.help) {
@@ -150,7 +148,7 @@ int ry_topo_main(int argc, char **argv)
 	int error = options.input ? ry_topo_gather_file(&gathered, options.input, options.provider)
 				  : ry_topo_gather_host(&gathered, options.provider);
 	if (!error && !options.input)
-		ry_topo_check_fitness(&gathered);
+		ry_topo_preflight(&gathered);
 	if (!error && options.svg && !draws_to_output(&options))
 		error = save_drawing(&gathered.report, options.svg);
 	if (!error)

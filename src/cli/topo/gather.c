@@ -1,3 +1,4 @@
+/* Makes the topology report of this host or of a file. */
 #include "cli/topo/gather.h"
 
 #include "base/log.h"
@@ -14,12 +15,11 @@
 /* `error` is that of making the layout. */
 static int finish(struct ry_topo_report *report, int error)
 {
-	if (!error)
+	if (error)
+		RY_WARN("out of memory");
+	else
 		ry_topo_examine(report);
-	if (!error && !report->out_of_memory)
-		return 0;
-	RY_WARN("out of memory");
-	return -ENOMEM;
+	return error;
 }
 
 static int discover(struct ry_topo_gathered *gathered, const char *provider)
@@ -78,7 +78,7 @@ int ry_topo_gather_host(struct ry_topo_gathered *gathered, const char *provider)
 	return finish(report, error);
 }
 
-void ry_topo_check_fitness(struct ry_topo_gathered *gathered)
+void ry_topo_preflight(struct ry_topo_gathered *gathered)
 {
 	char finding[RY_FINDING_MAX];
 	if (ry_find_unoffered_nics(&gathered->list, "/sys", finding))
@@ -105,6 +105,21 @@ static unsigned keep_wanted(struct ry_topo_nic *nics, unsigned count, const char
 	return kept;
 }
 
+static void check_rails(struct ry_topo_report *report, const struct ry_topo_nic *nics,
+			unsigned count)
+{
+	struct ry_name_entry entry;
+	for (struct ry_name_list rest = ry_rails_setting(); ry_name_list_pop(&rest, &entry);) {
+		unsigned i = 0;
+		while (i < count && !ry_name_entry_matches(&entry, nics[i].name, RY_ANY_PORT))
+			i++;
+		if (i == count)
+			ry_topo_warn(report, "unmatched-rail", RY_NO_PART,
+				     "\"%.*s\" in RAILYARD_RAILS matches no NIC.", entry.length,
+				     entry.text);
+	}
+}
+
 static unsigned find_nics(struct ry_topo_report *report, struct ry_machine *machine,
 			  struct ry_topo_nic *nics)
 {
@@ -112,11 +127,13 @@ static unsigned find_nics(struct ry_topo_report *report, struct ry_machine *mach
 	if (!report->provider)
 		report->provider = present ? present : "verbs";
 	unsigned found = ry_catalog_find(machine, report->provider, nics);
+	check_rails(report, nics, found);
 	unsigned count = keep_wanted(nics, found, report->provider);
 	if (found && !count)
-		ry_topo_warn(report, "no-nics", RY_NO_PART,
-			     "RAILYARD_RAILS or NCCL_IB_HCA leaves out every NIC, %s among them.",
-			     nics[0].name);
+		ry_topo_warn(
+			report, "no-nics", RY_NO_PART,
+			"RAILYARD_RAILS, NCCL_IB_HCA or NCCL_IB_DISABLE leaves out every NIC, %s among them.",
+			nics[0].name);
 	else if (present && !count)
 		ry_topo_warn(report, "no-nics", RY_NO_PART,
 			     "The file has no NIC for %s; try --provider %s.", report->provider,

@@ -1,3 +1,4 @@
+/* Walks the rows of the tree, and words their labels. */
 #include "cli/topo/labels.h"
 
 #include "base/log.h"

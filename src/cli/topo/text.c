@@ -1,3 +1,4 @@
+/* The topology report as text. */
 #include "cli/output.h"
 #include "cli/topo/labels.h"
 

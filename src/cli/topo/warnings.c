@@ -1,21 +1,17 @@
+/* Finds narrow links, and NICs and GPUs that are far from each other. */
 #include "base/log.h"
 #include "base/numbers.h"
+#include "cli/output.h"
 #include "cli/topo/labels.h"
 
 #include <stdarg.h>
-#include <stdlib.h>
 
 void ry_topo_warn(struct ry_topo_report *report, const char *kind, int part, const char *format,
 		  ...)
 {
-	struct ry_topo_warning *warnings =
-		reallocarray(report->warnings, report->warning_count + 1, sizeof(*warnings));
-	if (!warnings) {
-		report->out_of_memory = true;
-		return;
-	}
-	report->warnings = warnings;
-	struct ry_topo_warning *warning = &warnings[report->warning_count++];
+	report->warnings =
+		ry_resize(report->warnings, report->warning_count + 1, sizeof(*report->warnings));
+	struct ry_topo_warning *warning = &report->warnings[report->warning_count++];
 	*warning = (struct ry_topo_warning){ .kind = kind, .part = part };
 	va_list arguments;
 	va_start(arguments, format);
@@ -85,7 +81,8 @@ static uint64_t load_on_switch(const struct ry_layout *layout, int part)
 	return mbps;
 }
 
-static struct ry_label find_narrowness(const struct ry_topo_report *report, struct ry_topo_row row)
+static struct ry_label explain_narrow_link(const struct ry_topo_report *report,
+					   struct ry_topo_row row)
 {
 	const struct ry_machine *machine = &report->layout.machine;
 	const struct ry_part *part = &machine->parts[row.part];
@@ -156,7 +153,7 @@ static void check_rows(struct ry_topo_report *report, int parent)
 	for (unsigned cursor = 0; ry_topo_next_row(layout, parent, &cursor, &row);) {
 		if (row.part != RY_NO_PART &&
 		    layout->machine.parts[row.part].kind >= RY_PART_SWITCH) {
-			struct ry_label why = find_narrowness(report, row);
+			struct ry_label why = explain_narrow_link(report, row);
 			if (*why.text)
 				ry_topo_warn(report, "narrow-link", row.part,
 					     "%s has a narrow PCIe link: %s.",
@@ -174,7 +171,7 @@ static void check_gpus(struct ry_topo_report *report)
 	const struct ry_layout *layout = &report->layout;
 	const struct ry_machine *machine = &layout->machine;
 	uint64_t remote = 0;
-	uint64_t adrift = 0;
+	uint64_t unplaced = 0;
 	for (unsigned i = 0; i < layout->device_count; i++) {
 		int part = ry_device_part(layout, &layout->devices[i]);
 		RY_EACH_BIT (gpu, layout->devices[i].gpus)
@@ -182,18 +179,18 @@ static void check_gpus(struct ry_topo_report *report)
 				are_on_other_sockets(machine, RY_BIT(gpu), part) ? RY_BIT(gpu) : 0;
 	}
 	for (unsigned gpu = 0; gpu < machine->gpu_count; gpu++)
-		adrift |= machine->parts[machine->gpus[gpu]].numa_node < 0 ? RY_BIT(gpu) : 0;
+		unplaced |= machine->parts[machine->gpus[gpu]].numa_node < 0 ? RY_BIT(gpu) : 0;
 
 	/* On a model that we know, that is by design. */
 	if (remote && !machine->numa_supplied)
 		ry_topo_warn(report, "remote-gpu", RY_NO_PART,
 			     "GPU %s must use a NIC on another socket.",
 			     ry_label_gpus(remote).text);
-	if (adrift && machine->numa_count > 1)
+	if (unplaced && machine->numa_count > 1)
 		ry_topo_warn(
 			report, "unknown-numa", RY_NO_PART,
 			"The firmware or hypervisor does not say which NUMA node GPU %s is on, so neither Railyard nor NCCL can tell.",
-			ry_label_gpus(adrift).text);
+			ry_label_gpus(unplaced).text);
 }
 
 void ry_topo_examine(struct ry_topo_report *report)

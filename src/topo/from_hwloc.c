@@ -1,11 +1,15 @@
-#include "topo/survey.h"
+/* Builds the tree of GPUs, NICs and switches from hwloc's objects, and from sysfs. */
+#include "topo/from_hwloc.h"
+
+#include "base/file.h"
+#include "base/numbers.h"
 
 #include <errno.h>
+#include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define CLASS_NETWORK 0x02
 #define CLASS_VGA 0x0300
 #define CLASS_3D 0x0302
 #define CLASS_OTHER_DISPLAY 0x0380
@@ -16,23 +20,26 @@
 
 #define MOST_BRIDGES 32
 #define MOST_LINK_GB_PER_S 1000
+#define MOST_LANES 32
+#define MOST_GIGATRANSFERS 256
+#define LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 
-struct function {
+struct pci_function {
 	hwloc_obj_t object;
 	struct ry_part part;
 	int socket;
 };
 
-struct survey {
+struct tree_builder {
 	hwloc_topology_t topology;
 	const char *sysfs;
 	struct ry_machine *machine;
-	struct function *functions;
+	struct pci_function *functions;
 	unsigned function_count;
 	unsigned capacity; /* of the machine's parts */
 };
 
-int ry_survey_prepare(hwloc_topology_t *topology, char *why, size_t size)
+int ry_hwloc_init(hwloc_topology_t *topology, char *why, size_t size)
 {
 	if (hwloc_topology_init(topology)) {
 		(void)snprintf(why, size, "hwloc cannot start: %m");
@@ -40,11 +47,92 @@ int ry_survey_prepare(hwloc_topology_t *topology, char *why, size_t size)
 	}
 	/* A rank that is confined to a few cores must find the same layout as its neighbours. */
 	(void)hwloc_topology_set_flags(*topology, HWLOC_TOPOLOGY_FLAG_WHOLE_SYSTEM);
-	(void)hwloc_topology_set_type_filter(*topology, HWLOC_OBJ_BRIDGE,
-					     HWLOC_TYPE_FILTER_KEEP_ALL);
-	(void)hwloc_topology_set_type_filter(*topology, HWLOC_OBJ_PCI_DEVICE,
-					     HWLOC_TYPE_FILTER_KEEP_ALL);
+	(void)hwloc_topology_set_io_types_filter(*topology, HWLOC_TYPE_FILTER_KEEP_ALL);
 	return 0;
+}
+
+/* From the first package, or from the machine if that has it instead; otherwise "". */
+static const char *find_info(hwloc_topology_t topology, const char *name)
+{
+	hwloc_obj_t package = hwloc_get_obj_by_type(topology, HWLOC_OBJ_PACKAGE, 0);
+	const char *value = package ? hwloc_obj_get_info_by_name(package, name) : NULL;
+	if (!value)
+		value = hwloc_obj_get_info_by_name(hwloc_get_root_obj(topology), name);
+	return value ? value : "";
+}
+
+static struct ry_processor read_processor(hwloc_topology_t topology)
+{
+	const char *architecture = find_info(topology, "Architecture");
+	if (!strcmp(architecture, "aarch64"))
+		return (struct ry_processor){ .architecture = "arm64" };
+	if (!strncmp(architecture, "ppc64", strlen("ppc64")))
+		return (struct ry_processor){ .architecture = "ppc64" };
+
+	const char *vendor = find_info(topology, "CPUVendor");
+	if (strcmp(architecture, "x86_64") != 0 || !*vendor || vendor[strspn(vendor, LETTERS)])
+		return (struct ry_processor){ 0 };
+	struct ry_processor processor = {
+		.architecture = "x86_64",
+		.family = (uint16_t)strtoul(find_info(topology, "CPUFamilyNumber"), NULL, 10),
+		.model = (uint16_t)strtoul(find_info(topology, "CPUModelNumber"), NULL, 10),
+	};
+	(void)snprintf(processor.vendor, sizeof(processor.vendor), "%s", vendor);
+	return processor;
+}
+
+static long read_number(const char *folder, const char *file, long otherwise)
+{
+	char line[64];
+	char *end = line;
+	long number = ry_read_line(line, sizeof(line), "%s/%s", folder, file)
+			      ? strtol(line, &end, 10)
+			      : 0;
+	return end == line ? otherwise : number;
+}
+
+/* A link that is not there has 0 or 255 lanes, and the speed "Unknown". */
+static unsigned read_up_to(const char *folder, const char *file, long most)
+{
+	long number = read_number(folder, file, 0);
+	return number > 0 && number <= most ? (unsigned)number : 0;
+}
+
+/* From the likes of "16.0 GT/s PCIe". The first two generations send 10 bits for 8. */
+static unsigned read_lane_mbps(const char *folder, const char *file)
+{
+	unsigned gigatransfers = read_up_to(folder, file, MOST_GIGATRANSFERS);
+	if (gigatransfers == 2)
+		return 2000;
+	return gigatransfers == 5 ? 4000 : gigatransfers * 1000 * 128 / 130;
+}
+
+static unsigned limit_by_port(unsigned own, unsigned port)
+{
+	return port ? (unsigned)ry_min(own, port) : own;
+}
+
+/* Adds what only sysfs knows of a PCI function: its link's limits, and its own NUMA node. */
+static void read_sysfs(struct ry_part *part, const char *sysfs)
+{
+	char folder[PATH_MAX];
+	if (snprintf(folder, sizeof(folder), "%s/bus/pci/devices/%s", sysfs, part->address) >=
+	    PATH_MAX)
+		return;
+
+	/* hwloc puts a whole bus on one node, but a virtual bus may span several. */
+	long node = read_number(folder, "numa_node", -1);
+	if (node >= 0 && node <= INT_MAX)
+		part->numa_node = (int)node;
+
+	struct ry_pci_link *link = &part->link;
+	link->lanes = read_up_to(folder, "current_link_width", MOST_LANES);
+	link->mbps = link->lanes * read_lane_mbps(folder, "current_link_speed");
+	link->most_lanes = limit_by_port(read_up_to(folder, "max_link_width", MOST_LANES),
+					 read_up_to(folder, "../max_link_width", MOST_LANES));
+	link->most_mbps =
+		link->most_lanes * limit_by_port(read_lane_mbps(folder, "max_link_speed"),
+						 read_lane_mbps(folder, "../max_link_speed"));
 }
 
 static bool is_compute_gpu(const struct hwloc_pcidev_attr_s *pci)
@@ -90,7 +178,7 @@ static int numa_node_of(hwloc_topology_t topology, hwloc_obj_t object)
 	return node && hwloc_bitmap_isincluded(object->cpuset, node->cpuset) ? first : -1;
 }
 
-static int socket_of(hwloc_topology_t topology, const struct function *function)
+static int socket_of(hwloc_topology_t topology, const struct pci_function *function)
 {
 	hwloc_obj_t object = hwloc_get_non_io_ancestor_obj(topology, function->object);
 	if (function->part.numa_node >= 0)
@@ -130,7 +218,7 @@ static void find_name(struct ry_part *part, hwloc_obj_t object)
 	}
 }
 
-static struct ry_part describe(const struct survey *survey, hwloc_obj_t object,
+static struct ry_part describe(const struct tree_builder *builder, hwloc_obj_t object,
 			       enum ry_part_kind kind)
 {
 	const struct hwloc_pcidev_attr_s *pci = pci_of(object);
@@ -138,8 +226,8 @@ static struct ry_part describe(const struct survey *survey, hwloc_obj_t object,
 	struct ry_part part = {
 		.kind = kind,
 		.id = ry_pci_address(pci->domain, pci->bus, pci->dev, pci->func),
-		.numa_node = numa_node_of(survey->topology,
-					  hwloc_get_non_io_ancestor_obj(survey->topology, object)),
+		.numa_node = numa_node_of(builder->topology,
+					  hwloc_get_non_io_ancestor_obj(builder->topology, object)),
 		.pci_class = pci->class_id,
 		.vendor = pci->vendor_id,
 		.model = pci->device_id,
@@ -149,59 +237,80 @@ static struct ry_part describe(const struct survey *survey, hwloc_obj_t object,
 	(void)snprintf(part.title, sizeof(part.title), "%s", title ? title : "");
 	(void)ry_pci_text(part.id, part.address);
 	find_name(&part, object);
-	if (survey->sysfs)
-		ry_survey_sysfs(&part, survey->sysfs);
+	if (builder->sysfs)
+		read_sysfs(&part, builder->sysfs);
 	return part;
 }
 
-static void list_functions(struct survey *survey)
+/* Some NICs have another PCI class, such as InfiniBand's old 0c06 or a processor's 0b40. */
+static bool is_adapter(const struct tree_builder *builder, hwloc_obj_t object)
 {
-	bool compute = has_compute_gpu(survey->topology);
+	if (object->type != HWLOC_OBJ_PCI_DEVICE)
+		return false;
+	const struct hwloc_pcidev_attr_s *pci = &object->attr->pcidev;
+	struct ry_part named = { 0 };
+	find_name(&named, object);
+	bool found = pci->class_id >> 8 == RY_CLASS_NETWORK || *named.name;
+	if (found || !builder->sysfs)
+		return found;
+
+	char pattern[PATH_MAX];
+	glob_t devices = { 0 };
+	(void)snprintf(pattern, sizeof(pattern),
+		       "%s/bus/pci/devices/%04x:%02x:%02x.%x/{net,infiniband,cxi,virtio*/net}",
+		       builder->sysfs, pci->domain, pci->bus, pci->dev, pci->func);
+	found = !glob(pattern, GLOB_BRACE, NULL, &devices);
+	globfree(&devices);
+	return found;
+}
+
+static void list_functions(struct tree_builder *builder)
+{
+	bool compute = has_compute_gpu(builder->topology);
 	for (hwloc_obj_t object = NULL;
-	     (object = hwloc_get_next_pcidev(survey->topology, object));) {
+	     (object = hwloc_get_next_pcidev(builder->topology, object));) {
 		const struct hwloc_pcidev_attr_s *pci = &object->attr->pcidev;
 		bool gpu = compute ? is_compute_gpu(pci) : is_workstation_gpu(pci);
-		if (gpu || pci->class_id >> 8 == CLASS_NETWORK)
-			survey->functions[survey->function_count++] = (struct function){
+		if (gpu || is_adapter(builder, object))
+			builder->functions[builder->function_count++] = (struct pci_function){
 				.object = object,
-				.part = describe(survey, object,
+				.part = describe(builder, object,
 						 gpu ? RY_PART_GPU : RY_PART_ADAPTER),
 			};
 	}
 }
 
-/* Of EC2's machines with A10G, only g5.48xlarge has two nodes. Its guest sees one bus on neither.
- */
-static bool is_ec2_g5(const struct survey *survey)
+/* g5.48xlarge is EC2's only A10G machine with two nodes. Its one bus reports no node. */
+static bool is_ec2_g5(const struct tree_builder *builder)
 {
 	bool a10g = false;
 	bool amazon = false;
-	for (unsigned i = 0; i < survey->function_count; i++) {
-		const struct ry_part *part = &survey->functions[i].part;
+	for (unsigned i = 0; i < builder->function_count; i++) {
+		const struct ry_part *part = &builder->functions[i].part;
 		if (part->numa_node >= 0 || part->id >> 8)
 			return false;
 		a10g |= part->kind == RY_PART_GPU && part->model == MODEL_A10G;
 		amazon |= part->vendor == RY_VENDOR_AMAZON;
 	}
-	return a10g && amazon && survey->machine->numa_count == 2;
+	return a10g && amazon && builder->machine->numa_count == 2;
 }
 
-static void locate_functions(struct survey *survey)
+static void locate_functions(struct tree_builder *builder)
 {
-	survey->machine->numa_supplied = is_ec2_g5(survey);
-	for (unsigned i = 0; i < survey->function_count; i++) {
-		struct function *function = &survey->functions[i];
-		if (survey->machine->numa_supplied)
+	builder->machine->numa_supplied = is_ec2_g5(builder);
+	for (unsigned i = 0; i < builder->function_count; i++) {
+		struct pci_function *function = &builder->functions[i];
+		if (builder->machine->numa_supplied)
 			function->part.numa_node = function->part.kind == RY_PART_ADAPTER ||
 						   function->part.id >= G5_FIRST_GPU_OF_NODE_1;
-		function->socket = socket_of(survey->topology, function);
+		function->socket = socket_of(builder->topology, function);
 	}
 }
 
 static int compare_places(const void *left, const void *right)
 {
-	const struct function *a = left;
-	const struct function *b = right;
+	const struct pci_function *a = left;
+	const struct pci_function *b = right;
 	if (a->socket != b->socket)
 		return a->socket < b->socket ? -1 : 1;
 	if (a->part.numa_node != b->part.numa_node)
@@ -225,7 +334,7 @@ static int descend(struct ry_machine *machine, int parent, struct ry_part part)
 }
 
 /* A port leads to one card. Hypervisors also make bridges that lead to several, with no ports. */
-static bool fans_out(hwloc_obj_t bridge)
+static bool fans_out(const struct tree_builder *builder, hwloc_obj_t bridge)
 {
 	const struct hwloc_pcidev_attr_s *first = NULL;
 	bool several = false;
@@ -236,13 +345,13 @@ static bool fans_out(hwloc_obj_t bridge)
 			continue;
 		first = first ? first : pci;
 		several |= pci->dev != first->dev;
-		only_adapters &= pci->class_id >> 8 == CLASS_NETWORK;
+		only_adapters &= is_adapter(builder, child);
 	}
 	return several && !only_adapters;
 }
 
 /* To hwloc a switch is two levels of bridges: its upstream port, and the ports below that. */
-static int descend_bridges(struct survey *survey, int parent, hwloc_obj_t function)
+static int descend_bridges(struct tree_builder *builder, int parent, hwloc_obj_t function)
 {
 	hwloc_obj_t bridges[MOST_BRIDGES];
 	unsigned count = 0;
@@ -255,42 +364,43 @@ static int descend_bridges(struct survey *survey, int parent, hwloc_obj_t functi
 		.kind = RY_PART_HOST_BRIDGE,
 		.id = ry_pci_address(pci_of(top)->domain, pci_of(top)->bus, 0, 0),
 	};
-	parent = descend(survey->machine, parent, host);
+	parent = descend(builder->machine, parent, host);
 	for (bool below_port = false; count--;) {
-		bool is_switch = below_port || fans_out(bridges[count]);
+		bool is_switch = below_port || fans_out(builder, bridges[count]);
 		if (is_switch)
-			parent = descend(survey->machine, parent,
-					 describe(survey, bridges[count], RY_PART_SWITCH));
+			parent = descend(builder->machine, parent,
+					 describe(builder, bridges[count], RY_PART_SWITCH));
 		below_port = !is_switch;
 	}
 	return parent;
 }
 
-static bool make_room(struct survey *survey)
+static bool make_room(struct tree_builder *builder)
 {
-	unsigned needed = survey->machine->count + RY_PART_ADAPTER + MOST_BRIDGES;
-	if (needed <= survey->capacity)
+	unsigned needed = builder->machine->count + RY_PART_ADAPTER + MOST_BRIDGES;
+	if (needed <= builder->capacity)
 		return true;
-	struct ry_part *parts = reallocarray(survey->machine->parts, 2 * needed, sizeof(*parts));
+	struct ry_part *parts = reallocarray(builder->machine->parts, 2 * needed, sizeof(*parts));
 	if (!parts)
 		return false;
-	survey->machine->parts = parts;
-	survey->capacity = 2 * needed;
+	builder->machine->parts = parts;
+	builder->capacity = 2 * needed;
 	return true;
 }
 
-static int build_tree(struct survey *survey)
+static int build_tree(struct tree_builder *builder)
 {
-	struct ry_machine *machine = survey->machine;
-	if (!make_room(survey))
+	struct ry_machine *machine = builder->machine;
+	if (!make_room(builder))
 		return -ENOMEM;
 	machine->parts[machine->count++] =
 		(struct ry_part){ .kind = RY_PART_MACHINE, .parent = RY_NO_PART, .numa_node = -1 };
-	qsort(survey->functions, survey->function_count, sizeof(struct function), compare_places);
-	for (unsigned i = 0; i < survey->function_count; i++) {
-		const struct function *function = &survey->functions[i];
+	qsort(builder->functions, builder->function_count, sizeof(struct pci_function),
+	      compare_places);
+	for (unsigned i = 0; i < builder->function_count; i++) {
+		const struct pci_function *function = &builder->functions[i];
 		int node = function->part.numa_node;
-		if (!make_room(survey))
+		if (!make_room(builder))
 			return -ENOMEM;
 		int at = descend(machine, 0,
 				 (struct ry_part){ .kind = RY_PART_SOCKET,
@@ -299,7 +409,7 @@ static int build_tree(struct survey *survey)
 		at = descend(
 			machine, at,
 			(struct ry_part){ .kind = RY_PART_NUMA, .id = node, .numa_node = node });
-		(void)descend(machine, descend_bridges(survey, at, function->object),
+		(void)descend(machine, descend_bridges(builder, at, function->object),
 			      function->part);
 	}
 	return 0;
@@ -320,27 +430,27 @@ static int list_gpus(struct ry_machine *machine)
 	return 0;
 }
 
-int ry_survey(struct ry_machine *machine, hwloc_topology_t topology, const char *sysfs, char *why,
-	      size_t size)
+int ry_machine_from_hwloc(struct ry_machine *machine, hwloc_topology_t topology, const char *sysfs,
+			  char *why, size_t size)
 {
 	*machine = (struct ry_machine){
-		.processor = ry_survey_processor(topology),
+		.processor = read_processor(topology),
 		.numa_count = (unsigned)hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_NUMANODE),
 	};
 	size_t most = (unsigned)hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_PCI_DEVICE);
-	struct survey survey = {
+	struct tree_builder builder = {
 		.topology = topology,
 		.sysfs = sysfs,
 		.machine = machine,
-		.functions = calloc(most + 1, sizeof(struct function)),
+		.functions = calloc(most + 1, sizeof(struct pci_function)),
 	};
 	int error = -ENOMEM;
-	if (survey.functions) {
-		list_functions(&survey);
-		locate_functions(&survey);
-		error = build_tree(&survey);
+	if (builder.functions) {
+		list_functions(&builder);
+		locate_functions(&builder);
+		error = build_tree(&builder);
 	}
-	free(survey.functions);
+	free(builder.functions);
 	if (!error)
 		error = list_gpus(machine);
 	if (error == -E2BIG)
