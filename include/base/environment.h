@@ -15,7 +15,8 @@ int ry_environment_override(const char *name, const char *value);
 /* Removes a variable for good, whoever set it. Returns 0 or -ENOMEM. */
 int ry_environment_drop(const char *name);
 
-/* Like getenv(), but blind to our values, including those of a parent process. */
+/* Like getenv(), but blind to our values, including those of a parent process. The name ends at an
+ * '=', if it has one. */
 const char *ry_environment_user_value(const char *name);
 
 /* Returns 0 or -ENOMEM. */

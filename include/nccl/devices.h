@@ -9,12 +9,11 @@
 int ry_devices_discover(void);
 const struct ry_nic_list *ry_devices_nics(void);
 
-/* Tests the new list, makes devices of it, and sets the defaults for NCCL that follow. */
-int ry_devices_examine(const struct ry_settings *settings);
-void ry_devices_clear(void); /* after either has failed */
+/* Tests the new list, makes devices of it, and sets NCCL_TOPO_FILE if they need that. */
+int ry_devices_make(const struct ry_settings *settings);
+void ry_devices_clear(void); /* undoes both */
 
-/* NCCL may have been through an unload: unless it uses one first, the next count drops the fused.
- */
+/* NCCL may have unloaded us. The next count drops the fused devices, unless one is used first. */
 void ry_devices_doubt_fused(void);
 int ry_devices_count(void);
 int ry_devices_properties(int device, struct ry_nccl_properties_v12 *properties);

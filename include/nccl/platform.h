@@ -1,22 +1,39 @@
-/* platform.h: supplies the defaults of the profile that fits this host and its provider.
- * libfabric reads its variables before a provider is chosen, so those go by the hardware. NCCL's
- * wait for the provider, which is the one thing that all ranks of a job have in common.
+/* platform.h: the defaults that each kind of host needs for libfabric and NCCL.
+ * Ranks must agree on NCCL's variables, so those follow from the hardware and the user's variables
+ * alone, and stay in place even if the plugin then fails to start.
  * Threads: as for base/environment.h. */
 #pragma once
 
 #include <stdbool.h>
 
+/* Whether each aligned 128 bytes of a message appear in order, as LL128 needs. Best first. */
+enum ry_write_order {
+	RY_ORDER_KEPT,
+	RY_ORDER_LOST_IN_HOST_MEMORY, /* where NCCL takes LL128 only if NCCL_PROTO allows it */
+	RY_ORDER_LOST_IN_GPU_MEMORY,  /* where it does by default */
+};
+
 struct ry_platform {
-	const struct ry_profile *hardware; /* the best that FI_PROVIDER allows, or NULL */
-	char product[64];		   /* as the firmware names the host; may be empty */
-	bool userfaultfd;		   /* This process may use it. */
+	const struct ry_profile *profile; /* the best that FI_PROVIDER allows here, or NULL */
+	const char *fabric; /* "AWS EFA" or "Slingshot" if the host has that hardware, else NULL */
+	enum ry_write_order order; /* as far as the kind of host tells */
+	char product[64];	   /* as the firmware names the host; may be empty */
 };
 
 /* `sysfs` is where that is mounted. */
 void ry_platform_read(struct ry_platform *platform, const char *sysfs);
 
-/* Before the first call of libfabric. These two return 0, or -ENOMEM after a warning. */
+/* These two return 0 or -ENOMEM. The second comes before our first call of libfabric. */
+int ry_platform_configure_nccl(const struct ry_platform *platform);
 int ry_platform_prepare(const struct ry_platform *platform);
 
-/* Once the provider is known: leaves only this provider's defaults in place, and logs them. */
+/* Once the provider is known: withdraws the defaults for other providers, and logs the rest.
+ * Returns 0, or -ENODEV after a warning if the provider is unsafe without a default that it lacks.
+ */
 int ry_platform_settle(const struct ry_platform *platform, const char *provider);
+
+/* Undoes ry_platform_prepare. */
+void ry_platform_withdraw(void);
+
+/* Like the field `fabric`, for a provider in use. */
+const char *ry_fabric_of_provider(const char *provider);

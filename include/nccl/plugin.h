@@ -16,7 +16,6 @@ int ry_plugin_init(struct ry_context **context, uint64_t communicator_id, int tr
 		   ry_nccl_logger logger);
 void ry_plugin_finalize(struct ry_context *context);
 
-bool ry_plugin_uses_sockets(void);
 int ry_plugin_device_count(void);
 int ry_plugin_properties(int device, struct ry_nccl_properties_v12 *properties);
 int ry_plugin_fuse(const int *members, int member_count, int *device);

@@ -1,21 +1,20 @@
 /* protocols.h: keeps NCCL from relying on an order of arrival that the NICs do not give.
- * No property can refuse LL128, so this works through defaults for NCCL's variables.
- * Threads: one caller at a time. */
+ * No property can refuse LL128, so that goes through NCCL_PROTO.
+ * Threads: as for base/environment.h. */
 #pragma once
 
-#include "engine/engine.h"
+#include "nccl/platform.h"
+#include "ofi/nic.h"
 
-enum ry_ll128_wish {
-	RY_WISH_NEVER,
-	RY_WISH_LEFT_TO_NCCL, /* which takes LL128 only over GPUDirect */
-	RY_WISH_FORCED,
-};
+/* The worst of the NICs, after the self-test. */
+enum ry_write_order ry_write_order_of(const struct ry_nic_list *list);
 
-/* What a value of NCCL_PROTO, or NULL, says of LL128 for the collective that gets the most. */
-enum ry_ll128_wish ry_ll128_wish_of(const char *protocols);
+/* Takes LL128 out of NCCL_PROTO if this order needs that, and else restores the user's value.
+ * Returns 0, -ENOMEM, or -EDOM if the user asks for LL128 by name. Logs nothing. */
+int ry_ll128_restrict(enum ry_write_order order);
+
+/* Whether NCCL_PROTO, as it now stands, rules LL128 out for all collectives. */
+bool ry_ll128_is_off(void);
 
 /* Whether a finished receive may not yet be visible to the GPU, whatever its generation. */
 bool ry_needs_forced_flush(const struct ry_traits *traits);
-
-/* Sets or withdraws the defaults, after the self-test. Returns 0, or -ENOMEM after a warning. */
-int ry_protocols_settle(const struct ry_nic_list *list, enum ry_ll128 *ll128);

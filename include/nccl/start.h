@@ -5,5 +5,8 @@
 #include "base/settings.h"
 
 /* Returns 0, or -errno after one warning that gives the cause, the remedy and what NCCL does next.
- * There are then no devices, and no defaults in the environment. */
+ * There are then no devices, and the only defaults left are those of nccl/platform.h for NCCL. */
 int ry_start(struct ry_settings *settings);
+
+/* Call before init for an ABI older than v9, which has no property that forces a flush. */
+void ry_start_without_flush_property(void);

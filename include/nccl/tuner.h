@@ -1,13 +1,10 @@
-/* tuner.h: NCCL's tuner ABI, versions 2 to 5, which NCCL looks for in its net plugin's library.
- * Over tcp, large collectives are bound by the GPU's copies to host memory, so the Ethernet profile
- * asks for more channels. But each channel's messages cost system calls, and the tuner keeps
- * smaller collectives on few. Its choice depends on nothing that could differ between ranks. */
+/* tuner.h: NCCL's tuner ABI, versions 2 to 5, for those who set NCCL_TUNER_PLUGIN=railyard.
+ * Over tcp, large collectives are bound by the GPU's copies to host memory, and gain from
+ * NCCL_MIN_NCHANNELS=4. But each channel's messages cost system calls, so the tuner keeps smaller
+ * collectives on one or two. It never picks the algorithm or the protocol. */
 #pragma once
 
 #include "nccl/net.h"
-
-/* The Ethernet profile's NCCL_MIN_NCHANNELS. With any other value, the tuner leaves NCCL alone. */
-#define RY_TUNED_CHANNELS "4"
 
 typedef ry_nccl_result ry_tuner_init(size_t ranks, size_t hosts, ry_nccl_logger logger,
 				     void **context);

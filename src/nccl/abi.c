@@ -3,20 +3,25 @@
 #include "nccl/calls.h"
 #include "nccl/memory.h"
 #include "nccl/plugin.h"
+#include "nccl/preflight.h"
 #include "nccl/profiler.h"
+#include "nccl/start.h"
 
-#include <stdlib.h>
-#include <strings.h>
+static ry_nccl_result init_v9(ry_nccl_logger logger)
+{
+	return ry_to_nccl(ry_plugin_init(NULL, 0, -1, logger));
+}
 
 static ry_nccl_result init_v6(ry_nccl_logger logger)
 {
-	return ry_to_nccl(ry_plugin_init(NULL, 0, -1, logger));
+	ry_start_without_flush_property();
+	return init_v9(logger);
 }
 
 static ry_nccl_result init_v10(ry_nccl_logger logger, ry_nccl_profiler profiler)
 {
 	ry_profiler_use(profiler);
-	return init_v6(logger);
+	return init_v9(logger);
 }
 
 static ry_nccl_result init_v11(void **context, uint64_t communicator_id,
@@ -205,7 +210,7 @@ RY_EXPORTED struct ry_nccl_net_v8 ncclNetPlugin_v8 = {
 
 RY_EXPORTED struct ry_nccl_net_v9 ncclNetPlugin_v9 = {
 	UNCHANGED_MEMBERS,
-	.init = init_v6,
+	.init = init_v9,
 	.get_properties = properties_v9,
 	.listen = listen_v6,
 	.connect = connect_v7,
@@ -257,14 +262,12 @@ RY_EXPORTED struct ry_nccl_net_v12 ncclNetPlugin_v12 = {
 	.finalize = ry_nccl_finalize,
 };
 
-/* NCCL passes over a plugin whose name is not NCCL_NET, and scripts have aws-ofi-nccl's there. */
-__attribute__((constructor)) static void answer_to_wanted_name(void)
+/* NCCL passes over a plugin whose name is not NCCL_NET. */
+__attribute__((constructor)) static void answer_to_requested_name(void)
 {
-	static const char *const names[] = { "Libfabric", "OFI", "AWS Libfabric" };
-	const char *wanted = getenv("NCCL_NET");
-	for (size_t i = 0; wanted && i < sizeof(names) / sizeof(*names); i++)
-		if (!strcasecmp(wanted, names[i]))
-			ncclNetPlugin_v6.name = ncclNetPlugin_v7.name = ncclNetPlugin_v8.name =
-				ncclNetPlugin_v9.name = ncclNetPlugin_v10.name =
-					ncclNetPlugin_v11.name = ncclNetPlugin_v12.name = names[i];
+	const char *name = ry_requested_name();
+	if (name)
+		ncclNetPlugin_v6.name = ncclNetPlugin_v7.name = ncclNetPlugin_v8.name =
+			ncclNetPlugin_v9.name = ncclNetPlugin_v10.name = ncclNetPlugin_v11.name =
+				ncclNetPlugin_v12.name = name;
 }

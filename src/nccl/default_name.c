@@ -1,3 +1,4 @@
+/* Loads the empty library that bears the soname libnccl-net.so. */
 #include "nccl/default_name.h"
 
 #include "base/log.h"
@@ -36,10 +37,11 @@ void ry_default_name_claim(void)
 	if (tried)
 		return;
 	tried = true;
-	if (!load_from("railyard/") && !load_from(""))
-		RY_INFO("cannot load %.300s/railyard/" STAND_IN ". Without it, NCCL 2.28 and 2.29 "
-			"forget NCCL_NET_PLUGIN when the last communicator goes, unless "
-			"NCCL_NET_PLUGIN_REF_COUNT=1.",
+	if (!load_from("railyard/") && !load_from("") && getenv("NCCL_NET_PLUGIN") &&
+	    !getenv("NCCL_NET_PLUGIN_REF_COUNT"))
+		RY_WARN("cannot load %.300s/railyard/" STAND_IN ". Without it, NCCL 2.28 and 2.29 "
+			"forget NCCL_NET_PLUGIN when the last communicator goes. Install that file "
+			"too, or set NCCL_NET_PLUGIN_REF_COUNT=1.",
 			own_folder);
 	(void)dlerror(); /* The application's next error is its own. */
 }

@@ -1,3 +1,4 @@
+/* Fuses devices, and works out the properties that NCCL is told of one. */
 #include "nccl/device.h"
 
 #include "base/numbers.h"
@@ -47,10 +48,6 @@ const char *ry_device_fuse(const struct ry_device *devices,
 		if (obstacle)
 			return obstacle;
 	}
-	/* NCCL takes two devices of one name for the same. */
-	if (members->count == 1)
-		(void)snprintf(fused.name, sizeof(fused.name), "%.*s+", RY_NCCL_NAME_MAX - 2,
-			       devices[members->devices[0]].name);
 	*out = fused;
 	return NULL;
 }

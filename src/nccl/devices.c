@@ -1,21 +1,26 @@
+/* Groups the NICs into devices, and keeps the list that NCCL numbers them by. */
 #include "nccl/devices.h"
 
+#include "base/environment.h"
 #include "base/log.h"
 #include "engine/selftest.h"
-#include "nccl/arrange.h"
+#include "nccl/device.h"
 #include "nccl/memory.h"
+#include "nccl/preflight.h"
 #include "nccl/protocols.h"
+#include "topo/nccl_file.h"
 
 #include <errno.h>
-#include <fnmatch.h>
-#include <link.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define MAX_DEVICES 128 /* NCCL's own limit */
 
+_Static_assert(RY_DEVICE_RAILS_MAX <= RY_MAX_RAILS, "an engine drives all of a device's rails");
+
 static struct ry_nic_list list;
-static enum ry_ll128 ll128;
 
 static struct ry_device devices[MAX_DEVICES];
 static int physical_count; /* The fused ones follow. */
@@ -93,22 +98,136 @@ static void log_devices(void)
 	}
 }
 
-int ry_devices_examine(const struct ry_settings *settings)
+static void level_with(struct ry_nic *nic, const struct ry_traits *other)
+{
+	struct ry_traits *traits = &nic->traits;
+	bool reached_gpu = ry_reaches_gpu(traits);
+	traits->immediate &= other->immediate;
+	traits->gpu_memory &= other->gpu_memory;
+	traits->dmabuf &= other->dmabuf;
+	traits->self_read &= other->self_read;
+	traits->ordered_writes &= other->ordered_writes;
+	traits->ordered_reads &= other->ordered_reads;
+	traits->emulated_writes |= other->emulated_writes;
+	if (reached_gpu && !ry_reaches_gpu(traits))
+		ry_nic_disable_gpu(nic);
+}
+
+/* Leaves each rail of a device only the traits that all of them have. */
+static void level_rails(const struct ry_topo_device *group)
+{
+	struct ry_nic *first = &list.nics[group->rails[0]];
+	for (unsigned i = 1; i < group->rail_count; i++)
+		level_with(first, &list.nics[group->rails[i]].traits);
+	for (unsigned i = 1; i < group->rail_count; i++)
+		level_with(&list.nics[group->rails[i]], &first->traits);
+}
+
+/* The nearest NIC will not do if it cannot register the same memory. */
+static const struct ry_nic *standby_for(const struct ry_topo_device *group)
+{
+	const struct ry_nic *own = &list.nics[group->rails[0]];
+	for (unsigned step = 0; group->standby != RY_NO_NIC && step < list.count; step++) {
+		const struct ry_nic *other =
+			&list.nics[((unsigned)group->standby + step) % list.count];
+		if (other != own && ry_nics_are_alike(own, other))
+			return other;
+	}
+	return NULL;
+}
+
+/* From 2.29.7 NCCL enters its own IB devices in the topology beside ours, and takes two of one name
+ * for the same. The suffix is the one that efa gives its domains. */
+static const char *suffix_for(const struct ry_nic *nic)
+{
+	char path[PATH_MAX];
+	(void)snprintf(path, sizeof(path), "/sys/class/infiniband/%s", nic->name);
+	if (nic->traits.sockets || access(path, F_OK))
+		return "";
+	const char *merge = getenv("NCCL_NET_FORCE_MERGE");
+	if (merge && strstr(merge, nic->name) && !strstr(merge, RY_RDMA_NAME_SUFFIX))
+		RY_WARN("NCCL_NET_FORCE_MERGE must call %s %s" RY_RDMA_NAME_SUFFIX
+			", which is Railyard's name for it.",
+			nic->name, nic->name);
+	return RY_RDMA_NAME_SUFFIX;
+}
+
+static void make_device(const struct ry_topo_device *group, int number)
+{
+	struct ry_device *device = &devices[number];
+	*device = (struct ry_device){
+		.rail_count = group->rail_count,
+		.standby = standby_for(group),
+		.pci_path = group->pci_path,
+		.rail_id = (int16_t)group->rail_id,
+		.plane_id = (int16_t)group->plane_id,
+		.members = { .count = 1, .devices = { number } },
+	};
+	(void)snprintf(device->name, sizeof(device->name), "%s%s", group->name,
+		       suffix_for(&list.nics[group->rails[0]]));
+	for (unsigned i = 0; i < group->rail_count; i++) {
+		struct ry_nic *nic = &list.nics[group->rails[i]];
+		if (nic->numa_node < 0) /* The layout may know what a hypervisor's sysfs hides. */
+			nic->numa_node = group->numa_node;
+		device->rails[i] = nic;
+	}
+}
+
+/* The file tells NCCL of groups of RDMA NICs and of what a hypervisor hides. Without it NCCL is
+ * slower but right, so a failure to write it stops nothing. */
+static int supply_topology_file(const struct ry_layout *layout)
+{
+	const char *reason = list.nics[0].traits.software ? NULL : ry_nccl_file_reason(layout);
+	const char *users = ry_nccl_file_of_user();
+	char path[PATH_MAX];
+	if (users) {
+		if (reason)
+			RY_INFO("keeping the topology file %.300s; without one, %s.", users,
+				reason);
+		return 0;
+	}
+	/* Any value by now is one that a parent process made for its own devices. */
+	if (!reason || ry_nccl_file_publish(layout, path))
+		return ry_environment_drop("NCCL_TOPO_FILE");
+	RY_INFO("setting NCCL_TOPO_FILE=%.300s: %s.", path, reason);
+	int error = ry_environment_user_value("NCCL_TOPO_FILE")
+			    ? ry_environment_drop("NCCL_TOPO_FILE")
+			    : 0;
+	return error ? error : ry_environment_override("NCCL_TOPO_FILE", path);
+}
+
+static int group_nics(void)
+{
+	struct ry_layout layout = { 0 };
+	int error = ry_lay_out_nics(&list, &layout);
+	if (!error) {
+		for (unsigned i = 0; i < layout.device_count; i++)
+			level_rails(&layout.devices[i]);
+		for (unsigned i = 0; i < layout.device_count; i++)
+			make_device(&layout.devices[i], (int)i);
+		fuse_again((int)layout.device_count);
+		error = supply_topology_file(&layout);
+	}
+	ry_layout_free(&layout);
+	if (error)
+		RY_WARN("cannot group the NICs: out of memory.");
+	return error;
+}
+
+int ry_devices_make(const struct ry_settings *settings)
 {
 	int error = ry_selftest_bulk(&list, settings);
 	if (!error)
 		error = ry_selftest_gpu(&list, settings);
 	if (!error && !settings->dmabuf)
 		error = forgo_dmabuf(settings->require & RY_REQUIRE_GPUDIRECT);
+	if (!error)
+		error = group_nics();
 	if (error)
 		return error;
-	int arranged = ry_arrange(&list, devices);
-	if (arranged < 0)
-		return arranged;
-	fuse_again(arranged);
 	log_devices();
 	ry_memory_adopt(&list);
-	return ry_protocols_settle(&list, &ll128);
+	return 0;
 }
 
 void ry_devices_clear(void)
@@ -116,6 +235,7 @@ void ry_devices_clear(void)
 	ry_nics_free(&list);
 	ry_memory_adopt(&list);
 	count = physical_count = 0;
+	(void)ry_environment_default("NCCL_TOPO_FILE", NULL);
 }
 
 int ry_devices_count(void)
@@ -138,20 +258,12 @@ static const struct ry_device *find(int device)
 	return &devices[device];
 }
 
-static int is_gpu_library(struct dl_phdr_info *library, size_t size, void *unused)
-{
-	(void)size, (void)unused;
-	return !fnmatch("lib@(cuda|nccl|amdhip64|rccl).so*", basename(library->dlpi_name),
-			FNM_EXTMATCH);
-}
-
 /* Given its first member's name, a device takes over that member's place in NCCL's topology, at
- * that member's speed. Callers such as `railyard bench` have no topology, and get the true name.
- * NCCL may be linked statically, but it never runs without a GPU's driver. */
-static const char *name_for_caller(const struct ry_device *device)
+ * that member's speed. */
+static const char *name_for_nccl(const struct ry_device *device)
 {
-	bool borrows = ry_device_has_no_place(device) && dl_iterate_phdr(is_gpu_library, NULL);
-	return borrows ? devices[device->members.devices[0]].name : device->name;
+	return ry_device_has_no_place(device) ? devices[device->members.devices[0]].name
+					      : device->name;
 }
 
 int ry_devices_properties(int device, struct ry_nccl_properties_v12 *properties)
@@ -160,8 +272,7 @@ int ry_devices_properties(int device, struct ry_nccl_properties_v12 *properties)
 	if (!found)
 		return -EDOM;
 	ry_device_properties(found, properties);
-	properties->name =
-		store(strings[device].name, sizeof(strings->name), name_for_caller(found));
+	properties->name = store(strings[device].name, sizeof(strings->name), name_for_nccl(found));
 	properties->pci_path =
 		store(strings[device].pci_path, sizeof(strings->pci_path), found->pci_path);
 	return 0;
@@ -173,7 +284,10 @@ int ry_devices_rails(int device, struct ry_engine_config *config)
 	if (!found)
 		return -EDOM;
 	ry_device_rails(found, config);
-	config->ll128 = ll128;
+	config->ll128 = RY_LL128_NO_SAY;
+	for (unsigned i = 0; i < list.count; i++)
+		if (ry_reaches_gpu(&list.nics[i].traits))
+			config->ll128 = ry_ll128_is_off() ? RY_LL128_RULED_OUT : RY_LL128_ALLOWED;
 	return 0;
 }
 

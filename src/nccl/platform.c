@@ -1,9 +1,11 @@
+/* The table of platform profiles, and how one is chosen and applied. */
 #include "nccl/platform.h"
 
 #include "base/environment.h"
 #include "base/file.h"
 #include "base/log.h"
-#include "topo/profile.h"
+#include "base/text.h"
+#include "ofi/parameters.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -20,52 +22,220 @@
 #define USERFAULTFD_USER_MODE_ONLY 1 /* Older kernels' headers lack it. */
 #define LIST_BYTES 500
 
-#define EACH_STRING(item, list) \
-	for (const char *const *(item) = (list); (item) && *(item); (item)++)
+/* Patterns are extended shell patterns, and ignore case. */
+struct ry_default {
+	const char *name, *value;
+	const char *product;   /* If set, the host's product name must fit it. */
+	const char *unless[2]; /* "NAME=pattern": not if the user's value fits */
+	bool needs_userfaultfd;
+	bool read_late;	    /* It works even if libfabric has been started already. */
+	const char *danger; /* If set, the provider is declined unless this switch is on. */
+};
+
+struct ry_profile {
+	const char *name;
+	const char *providers[2];
+	const char *sysfs;  /* a glob that shows the hardware; NULL if every host has it */
+	const char *driver; /* An RDMA device with this driver shows it too. */
+	bool needs_plugin;  /* NCCL's own transports cannot use this hardware. */
+	enum ry_write_order order;
+	const char *ordered_product; /* On these hosts the NIC is asked instead. */
+	struct ry_default defaults[10];
+};
+
 #define EACH_PROFILE(profile) \
-	for (const struct ry_profile *(profile) = ry_profiles; (profile)->name; (profile)++)
+	for (const struct ry_profile *(profile) = profiles; (profile)->name; (profile)++)
 #define EACH_DEFAULT(row, profile) \
 	for (const struct ry_default *(row) = (profile)->defaults; (row)->name; (row)++)
 
-static bool is_named(const char *provider, const char *text, size_t length)
+#define P5_AND_LATER "p5.48xlarge|p5e*|p[6-9]*"
+#define P4D_AND_LATER "@(p4d*|" P5_AND_LATER "|g7e.@(8|12|24|48)xlarge)"
+
+/* An NVLS chunk must fit in an eighth of the buffer. */
+#define OTHER_BUFFER_SIZE "NCCL_BUFFSIZE=!(4194304|8388608|16777216)"
+
+/* Best first. An NCCL_* default belongs here only if the platform's vendor sets it too: these are
+ * aws-ofi-nccl's for each instance type, and those of HPE's guide to NCCL. */
+/* clang-format off */
+static const struct ry_profile profiles[] = {
+	{ "AWS EFA", { "efa" }, "bus/pci/drivers/efa/*:*", "efa", .needs_plugin = true,
+	  .order = RY_ORDER_LOST_IN_GPU_MEMORY, .ordered_product = "@(p5.48xlarge|p5e.*|p[6-9]*)",
+	  .defaults = {
+		/* Before Linux 5.13 the provider aborts a process that forks, as data loaders do.
+		 * It refuses to combine this with a request for huge pages. */
+		{ "FI_EFA_FORK_SAFE", "1",
+		  .unless = { "FI_EFA_USE_HUGE_PAGE=@(1|on|yes|true)", "RDMAV_HUGEPAGES_SAFE=*" } },
+		/* A fork copies registered pages at once, and fails if huge ones have run out. */
+		{ .name = "FI_EFA_USE_HUGE_PAGE", "0" },
+		/* A read from ourselves must cross the NIC to flush GPU memory. Before libfabric
+		 * 1.21 nothing else turns the shortcut through shared memory off. */
+		{ .name = "FI_EFA_ENABLE_SHM_TRANSFER", "0" },
+		/* libfabric 1.17 leaves RDMA off here. On a NIC without RDMA, this aborts. */
+		{ "FI_EFA_USE_DEVICE_RDMA", "1", .product = "p4d?(e).24xlarge" },
+		/* Larger steps cover EFA's long round trip, and can be cut across rails. */
+		{ "NCCL_BUFFSIZE", "8388608", .product = P4D_AND_LATER },
+		{ "NCCL_P2P_NET_CHUNKSIZE", "524288", .product = P4D_AND_LATER },
+		{ "NCCL_NVLS_CHUNKSIZE", "524288", "@(" P5_AND_LATER ")",
+		  .unless = { OTHER_BUFFER_SIZE } },
+		{ "NCCL_NVLSTREE_MAX_CHUNKSIZE", "524288", "@(" P5_AND_LATER ")",
+		  .unless = { OTHER_BUFFER_SIZE } },
+		/* Two GPUs share a PCIe switch here, and each would take the other's device too. */
+		{ "NCCL_NETDEVS_POLICY", "MAX:1", .product = "@(p5en|p6-b200)*" },
+	} },
+
+	{ "Slingshot", { "cxi" }, "class/cxi/cxi*", .needs_plugin = true,
+	  .order = RY_ORDER_LOST_IN_GPU_MEMORY,
+	  .defaults = {
+		/* Sites report hangs with the memhooks monitor, and the provider needs its cache.
+		 * Naming a monitor that cannot start makes opening the NIC fail. */
+		{ "FI_MR_CACHE_MONITOR", "userfaultfd", .needs_userfaultfd = true },
+		/* Registering overflow buffers with CUDA in the middle of traffic can wait for a
+		 * kernel that is waiting for the network. */
+		{ .name = "FI_CXI_DISABLE_HOST_REGISTER", "1" },
+		/* Each posted receive takes one of the NIC's list entries. In the default mode,
+		 * running out of them ends the process. */
+		{ .name = "FI_CXI_RX_MATCH_MODE", "hybrid" },
+		/* On older kernels, a fork can leave the NIC writing to pages that the parent has
+		 * lost. The provider's queues are on huge pages. */
+		{ .name = "CXI_FORK_SAFE", "1" },
+		{ .name = "CXI_FORK_SAFE_HP", "1" },
+		/* Every NIC of a dragonfly reaches every other equally well. */
+		{ .name = "NCCL_CROSS_NIC", "1" },
+		/* These hosts join GPU and NIC at the CPU, where NCCL would not use GPUDirect. */
+		{ .name = "NCCL_NET_GDR_LEVEL", "PHB" },
+	} },
+
+	{ "Omni-Path", { "opx" }, "bus/pci/drivers/hfi1/*:*", "hfi1",
+	  .order = RY_ORDER_LOST_IN_HOST_MEMORY,
+	  .defaults = {
+		/* The provider would add this itself, with a setenv that races with other threads. */
+		{ "FI_OPX_NO_CPUAFFINITY", "1", .read_late = true },
+	} },
+
+	{ "InfiniBand and RoCE", { "verbs", "psm3" }, "class/infiniband/*",
+	  .defaults = {
+		/* We cache registrations ourselves. A second cache keeps closed ones pinned, and
+		 * patches the process's memory calls. */
+		{ .name = "FI_MR_CACHE_MAX_COUNT", "0" },
+		/* As it closes a connection, rxm reposts unread receives to the queue pair that it
+		 * has just freed, and crashes. A shared receive queue outlives the connection. */
+		{ "FI_OFI_RXM_USE_SRX", "1", .read_late = true },
+		/* That queue would pin 4096 buffers of 16 KiB for each endpoint. */
+		{ "FI_OFI_RXM_MSG_RX_SIZE", "512", .unless = { "FI_OFI_RXM_USE_SRX=*" } },
+		/* As CXI_FORK_SAFE. */
+		{ .name = "RDMAV_FORK_SAFE", "1" },
+		/* psm3 would pin NCCL's thread that opens an endpoint, and all that it starts. */
+		{ .name = "PSM3_NO_CPUAFFINITY", "1" },
+	} },
+
+	{ "Ethernet", { "tcp", "net" }, .order = RY_ORDER_LOST_IN_HOST_MEMORY,
+	  .defaults = {
+		/* Each domain sets aside 1024 buffers of this size for tagged messages, and we
+		 * send none. */
+		{ .name = "FI_TCP_MAX_RX_SIZE", "256" },
+		/* A tcp;ofi_rxm endpoint would fill 4096 buffers of 16 KiB as it opens. */
+		{ "FI_OFI_RXM_MSG_RX_SIZE", "128", .unless = { "FI_OFI_RXM_USE_SRX=*" } },
+	} },
+
+	{ "Shared memory", { "shm" }, .order = RY_ORDER_LOST_IN_HOST_MEMORY,
+	  .defaults = {
+		{ "FI_SHM_DISABLE_CMA", "1",
+		  .danger = "a receiver may read a sender's buffer after an abort, and get wrong data" },
+	} },
+	{ 0 },
+};
+/* clang-format on */
+
+/* Whether someone else, such as MPI, started libfabric before we could set its variables. They are
+ * then left as they are, so that the environment still tells what libfabric has read. */
+static enum {
+	NOT_PREPARED,
+	IN_TIME,
+	TOO_LATE
+} timing;
+
+static bool has_provider(const struct ry_profile *profile, const char *text, size_t length)
 {
-	return length == strlen(provider) && !strncasecmp(text, provider, length);
+	for (const char *const *name = profile->providers; name < profile->providers + 2; name++)
+		if (*name && length == strlen(*name) && !strncasecmp(text, *name, length))
+			return true;
+	return false;
+}
+
+static const struct ry_profile *profile_of(const char *provider)
+{
+	EACH_PROFILE (profile)
+		if (has_provider(profile, provider, strcspn(provider, ";")))
+			return profile;
+	return NULL;
 }
 
 /* As libfabric reads it: "verbs;ofi_rxm" asks for verbs, but "^verbs;ofi_rxm" does not ban it. */
-static bool provider_is_allowed(const char *provider)
+static bool is_allowed(const struct ry_profile *profile)
 {
 	const char *filter = getenv("FI_PROVIDER");
 	if (!filter || !*filter)
 		return true;
 	bool bans = *filter == '^';
+	unsigned named = 0;
 	for (const char *entry = filter + bans; *entry; entry += strspn(entry, ",")) {
-		if (is_named(provider, entry, strcspn(entry, bans ? "," : ",;")))
-			return !bans;
+		named += has_provider(profile, entry, strcspn(entry, bans ? "," : ",;"));
 		entry += strcspn(entry, ",");
 	}
-	return bans;
+	return bans ? named < (profile->providers[1] ? 2 : 1) : named > 0;
 }
 
-static bool profile_is_allowed(const struct ry_profile *profile)
+/* With a `target`, only links to something of that name count. */
+static bool exists(const char *sysfs, const char *pattern, const char *target)
 {
-	EACH_STRING (provider, profile->providers)
-		if (provider_is_allowed(*provider))
-			return true;
-	return false;
-}
-
-static bool hardware_is_present(const struct ry_profile *profile, const char *sysfs)
-{
-	bool present = false;
-	EACH_STRING (pattern, profile->sysfs) {
-		char path[PATH_MAX];
-		glob_t matches = { 0 };
-		(void)snprintf(path, sizeof(path), "%s/%s", sysfs, *pattern);
-		present |= !glob(path, GLOB_NOSORT, NULL, &matches);
-		globfree(&matches);
+	char path[PATH_MAX];
+	glob_t matches = { 0 };
+	(void)snprintf(path, sizeof(path), "%s/%s", sysfs, pattern);
+	bool found = !glob(path, GLOB_NOSORT, NULL, &matches) && !target;
+	for (size_t i = 0; target && !found && i < matches.gl_pathc; i++) {
+		char link[PATH_MAX] = "";
+		found = readlink(matches.gl_pathv[i], link, sizeof(link) - 1) > 0 &&
+			!strcmp(basename(link), target);
 	}
-	return present;
+	globfree(&matches);
+	return found;
+}
+
+static bool is_present(const struct ry_profile *profile, const char *sysfs)
+{
+	return !profile->sysfs || exists(sysfs, profile->sysfs, NULL) ||
+	       (profile->driver &&
+		exists(sysfs, "class/infiniband/*/device/driver", profile->driver));
+}
+
+static bool fits(const char *pattern, const char *text)
+{
+	return pattern && text && !fnmatch(pattern, text, FNM_CASEFOLD | FNM_EXTMATCH);
+}
+
+void ry_platform_read(struct ry_platform *platform, const char *sysfs)
+{
+	*platform = (struct ry_platform){ 0 };
+	ry_read_line(platform->product, sizeof(platform->product),
+		     "%s/devices/virtual/dmi/id/product_name", sysfs);
+	EACH_PROFILE (profile) {
+		if (!is_present(profile, sysfs))
+			continue;
+		if (!platform->fabric && profile->needs_plugin)
+			platform->fabric = profile->name;
+		if (is_allowed(profile)) {
+			platform->profile = profile;
+			if (!fits(profile->ordered_product, platform->product))
+				platform->order = profile->order;
+			return;
+		}
+	}
+}
+
+const char *ry_fabric_of_provider(const char *provider)
+{
+	const struct ry_profile *profile = profile_of(provider);
+	return profile && profile->needs_plugin ? profile->name : NULL;
 }
 
 /* With the flags that libfabric will pass. Containers often forbid it. */
@@ -75,125 +245,122 @@ static bool userfaultfd_works(void)
 	return descriptor >= 0 && !close((int)descriptor);
 }
 
-void ry_platform_read(struct ry_platform *platform, const char *sysfs)
+static bool applies(const struct ry_platform *platform, const struct ry_default *row)
 {
-	*platform = (struct ry_platform){ 0 };
-	ry_read_line(platform->product, sizeof(platform->product),
-		     "%s/devices/virtual/dmi/id/product_name", sysfs);
-	EACH_PROFILE (profile)
-		if (!platform->hardware && profile_is_allowed(profile) &&
-		    hardware_is_present(profile, sysfs))
-			platform->hardware = profile;
-	if (!platform->hardware)
-		return;
-	/* Only if it matters: a strict sandbox kills a process for trying. */
-	EACH_DEFAULT (row, platform->hardware)
-		if (row->needs_userfaultfd && !ry_environment_user_value(row->name))
-			platform->userfaultfd = userfaultfd_works();
-}
-
-static bool fits(const char *pattern, const char *text)
-{
-	return text && !fnmatch(pattern, text, FNM_CASEFOLD | FNM_EXTMATCH);
-}
-
-static bool conditions_hold(const struct ry_platform *platform, const struct ry_default *row)
-{
-	EACH_STRING (condition, row->unless) {
-		char name[128];
-		int length = (int)strcspn(*condition, "=");
-		(void)snprintf(name, sizeof(name), "%.*s", length, *condition);
-		if (fits(*condition + length + 1, ry_environment_user_value(name)))
+	for (const char *const *rule = row->unless; rule < row->unless + 2 && *rule; rule++)
+		if (fits(strchr(*rule, '=') + 1, ry_environment_user_value(*rule)))
 			return false;
-	}
-	bool is_product = !row->products;
-	EACH_STRING (pattern, row->products)
-		is_product |= fits(*pattern, platform->product);
-	return is_product && (platform->userfaultfd || !row->needs_userfaultfd);
+	if (ry_environment_user_value(row->name) ||
+	    (row->product && !fits(row->product, platform->product)))
+		return false;
+	/* Last, because a strict sandbox kills a process for trying. */
+	return !row->needs_userfaultfd || userfaultfd_works();
 }
 
-static bool is_for_nccl(const char *name)
-{
-	return !strncmp(name, "NCCL_", strlen("NCCL_"));
-}
-
-static bool is_expected(const struct ry_platform *platform, const struct ry_profile *profile)
-{
-	return profile->sysfs ? profile == platform->hardware : profile_is_allowed(profile);
-}
-
-/* NULL if this profile has no value for the variable on this host. */
+/* NULL if the profile has no value for the variable on this host. */
 static const char *value_in(const struct ry_platform *platform, const struct ry_profile *profile,
 			    const char *name)
 {
-	if (!profile || !(is_for_nccl(name) || is_expected(platform, profile)))
-		return NULL;
-	EACH_DEFAULT (row, profile)
-		if (!strcmp(row->name, name) && conditions_hold(platform, row))
-			return row->value;
+	if (profile)
+		EACH_DEFAULT (row, profile)
+			if (!strcmp(row->name, name) && applies(platform, row))
+				return row->value;
 	return NULL;
 }
 
-static int supply(const char *name, const char *value)
+static bool is_for_nccl(const struct ry_default *row)
 {
-	if (ry_environment_default(name, value) != -ENOMEM)
-		return 0;
-	RY_WARN("cannot supply a default for %s: out of memory.", name);
-	return -ENOMEM;
+	return !strncmp(row->name, "NCCL_", strlen("NCCL_"));
 }
 
-static int prepare_variable(const struct ry_platform *platform, const char *name)
+static bool is_too_late(const struct ry_default *row)
 {
-	const char *value = NULL;
-	EACH_PROFILE (profile)
-		value = value ? value : value_in(platform, profile, name);
-	return supply(name, value);
+	return timing == TOO_LATE && !row->read_late && !strncmp(row->name, "FI_", strlen("FI_"));
+}
+
+/* Gives NCCL's variables, or all others, their values in the first of two profiles that has one.
+ * Any other value of ours, or of a parent process, is withdrawn. */
+static int apply(const struct ry_platform *platform, bool for_nccl, const struct ry_profile *first,
+		 const struct ry_profile *second)
+{
+	EACH_PROFILE (profile) {
+		EACH_DEFAULT (row, profile) {
+			if (is_for_nccl(row) != for_nccl || is_too_late(row))
+				continue;
+			const char *value = value_in(platform, first, row->name);
+			if (!value)
+				value = value_in(platform, second, row->name);
+			if (ry_environment_default(row->name, value) == -ENOMEM)
+				return -ENOMEM;
+		}
+	}
+	return 0;
+}
+
+int ry_platform_configure_nccl(const struct ry_platform *platform)
+{
+	return apply(platform, true, platform->profile, NULL);
+}
+
+/* Any host may end up on tcp. */
+static const struct ry_profile *fallback(void)
+{
+	return is_allowed(profile_of("tcp")) ? profile_of("tcp") : NULL;
 }
 
 int ry_platform_prepare(const struct ry_platform *platform)
 {
-	EACH_PROFILE (profile)
-		EACH_DEFAULT (row, profile)
-			if (!is_for_nccl(row->name) && prepare_variable(platform, row->name))
-				return -ENOMEM;
-	return 0;
+	if (timing == NOT_PREPARED)
+		timing = ry_fabric_is_started() ? TOO_LATE : IN_TIME;
+	return apply(platform, false, platform->profile, fallback());
 }
 
-static const struct ry_profile *profile_of(const char *provider)
+void ry_platform_withdraw(void)
 {
-	EACH_PROFILE (profile)
-		EACH_STRING (core, profile->providers)
-			if (is_named(*core, provider, strcspn(provider, ";")))
-				return profile;
-	return NULL;
+	if (timing != NOT_PREPARED)
+		(void)apply(NULL, false, NULL, NULL);
 }
 
-static void announce(const struct ry_platform *platform, const struct ry_profile *profile)
+static void announce(const struct ry_platform *platform, const struct ry_profile *profile,
+		     bool expected)
 {
-	char ours[LIST_BYTES] = "", users[LIST_BYTES] = "";
+	char ours[LIST_BYTES] = "", users[LIST_BYTES] = "", missed[LIST_BYTES] = "";
 	EACH_DEFAULT (row, profile) {
 		const char *value = getenv(row->name);
-		char *list = ry_environment_user_value(row->name) ? users : ours;
-		size_t used = strlen(list);
 		if (value)
-			(void)snprintf(list + used, LIST_BYTES - used, " %s=%.40s", row->name,
-				       value);
+			ry_text_add(ry_environment_user_value(row->name) ? users : ours, LIST_BYTES,
+				    " ", "%s=%.40s", row->name, value);
+		else if (expected && is_too_late(row) && applies(platform, row))
+			ry_text_add(missed, LIST_BYTES, " ", "%s=%s", row->name, row->value);
 	}
-	RY_INFO("platform %s%s: set%s%s%s", profile->name,
-		is_expected(platform, profile) ? "" : " (not recognised in sysfs)",
-		ours[0] ? ours : " nothing", users[0] ? "; kept your" : "", users);
+	RY_INFO("platform %s%s: set %s%s%s", profile->name,
+		expected ? "" : " (not recognised in sysfs)", *ours ? ours : "nothing",
+		*users ? "; kept your " : "", users);
+	if (*missed) /* Ethernet's defaults only save memory. */
+		ry_log(profile->sysfs ? RY_LOG_WARN : RY_LOG_INFO, __FILE__, __LINE__,
+		       "another library, such as MPI, started libfabric before Railyard could set "
+		       "its defaults. Set these in the job script: %s",
+		       missed);
 }
 
 int ry_platform_settle(const struct ry_platform *platform, const char *provider)
 {
 	const struct ry_profile *chosen = profile_of(provider);
-	EACH_PROFILE (profile)
-		EACH_DEFAULT (row, profile)
-			if (supply(row->name, value_in(platform, chosen, row->name)))
-				return -ENOMEM;
-	if (chosen)
-		announce(platform, chosen);
-	else
+	bool expected = chosen == platform->profile || chosen == fallback();
+	/* If memory is short for this, some unused variables stay. */
+	(void)apply(platform, false, expected ? chosen : NULL, NULL);
+	if (!chosen) {
 		RY_INFO("platform: no profile for provider %s", provider);
+		return 0;
+	}
+	EACH_DEFAULT (row, chosen) {
+		if (row->danger && !ry_fabric_switch_is(row->name, true)) {
+			RY_WARN("provider %s needs %s=1 before anything, such as MPI, starts "
+				"libfabric; otherwise %s. Set it in the job script.",
+				provider, row->name, row->danger);
+			return -ENODEV;
+		}
+	}
+	announce(platform, chosen, expected);
 	return 0;
 }

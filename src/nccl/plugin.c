@@ -124,15 +124,6 @@ void ry_plugin_finalize(struct ry_context *context)
 	free(context);
 }
 
-bool ry_plugin_uses_sockets(void)
-{
-	struct ry_engine_config config;
-	pthread_mutex_lock(&lock);
-	bool sockets = started && !make_config(0, -1, &config) && config.nics[0]->traits.sockets;
-	pthread_mutex_unlock(&lock);
-	return sockets;
-}
-
 int ry_plugin_device_count(void)
 {
 	pthread_mutex_lock(&lock);

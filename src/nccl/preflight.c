@@ -1,10 +1,16 @@
+/* Compares what sysfs shows, what libfabric offers and what the user has asked for. */
 #include "nccl/preflight.h"
 
 #include "base/file.h"
+#include "base/nccl_variables.h"
 #include "base/requirements.h"
+#include "base/settings.h"
 #include "base/system.h"
 #include "base/text.h"
+#include "nccl/platform.h"
+#include "ofi/name_list.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <fnmatch.h>
 #include <glob.h>
@@ -15,6 +21,122 @@
 #include <unistd.h>
 
 #define NAMES_MAX 160
+
+/* Job scripts have aws-ofi-nccl's names there. */
+const char *ry_requested_name(void)
+{
+	static const char *const names[] = { "Railyard", "Libfabric", "OFI", "AWS Libfabric" };
+	const char *wanted = getenv("NCCL_NET");
+	for (size_t i = 0; wanted && i < sizeof(names) / sizeof(*names); i++)
+		if (!strcasecmp(wanted, names[i]))
+			return names[i];
+	return NULL;
+}
+
+/* FI_PROVIDER=^psm3 asks for nothing: sites set such values for MPI. */
+static bool is_requested(void)
+{
+	const char *providers = getenv("FI_PROVIDER");
+	char rails[8];
+	uint64_t requirements;
+	return ry_requested_name() || (providers && *providers && *providers != '^') ||
+	       ry_setting_text("RAILYARD_RAILS", environ, rails, sizeof(rails)) ||
+	       (ry_requirements_parse(ry_variable_text("RAILYARD_REQUIRE", environ),
+				      &requirements) &&
+		ry_required_provider(requirements));
+}
+
+/* A container often sees the host's sysfs, but has not been given the device files. */
+static bool may_open(const char *sysfs, const char *device)
+{
+	char path[PATH_MAX];
+	glob_t nodes = { 0 };
+	(void)snprintf(path, sizeof(path), "%s/class/infiniband/%s/device/infiniband_verbs/uverbs*",
+		       sysfs, device);
+	bool allowed = glob(path, 0, NULL, &nodes);
+	for (size_t i = 0; i < nodes.gl_pathc; i++) {
+		(void)snprintf(path, sizeof(path), "/dev/infiniband/%s",
+			       basename(nodes.gl_pathv[i]));
+		allowed |= !access(path, R_OK | W_OK);
+	}
+	globfree(&nodes);
+	return allowed;
+}
+
+/* NCCL takes the active InfiniBand and Ethernet ports that NCCL_IB_HCA allows. */
+static bool nccl_would_use(const char *sysfs, const char *folder)
+{
+	struct ry_name_list adapters = ry_name_list_parse(getenv("NCCL_IB_HCA"));
+	char state[32], layer[32];
+	for (int port = 1; ry_read_line(state, sizeof(state), "%s/ports/%d/state", folder, port);
+	     port++) {
+		ry_read_line(layer, sizeof(layer), "%s/ports/%d/link_layer", folder, port);
+		if (!strcmp(state, "4: ACTIVE") && strcmp(layer, "Unknown") != 0 &&
+		    ry_name_list_takes(&adapters, basename(folder), port))
+			return may_open(sysfs, basename(folder));
+	}
+	return false;
+}
+
+static bool has_libibverbs(void)
+{
+	void *library = dlopen("libibverbs.so.1", RTLD_LAZY | RTLD_LOCAL);
+	if (library)
+		(void)dlclose(library);
+	(void)dlerror(); /* The application's next error is its own. */
+	return library;
+}
+
+bool ry_defers_to_nccl(const char *sysfs, char finding[static RY_FINDING_MAX])
+{
+	char pattern[PATH_MAX], names[NAMES_MAX] = "";
+	struct ry_platform platform;
+	glob_t folders = { 0 };
+	ry_platform_read(&platform, sysfs);
+	/* An EFA host may have a ConnectX too, which only manages NVLink. */
+	if (platform.fabric || is_requested() || ry_nccl_number("NCCL_IB_DISABLE", 0))
+		return false;
+	(void)snprintf(pattern, sizeof(pattern), "%s/class/infiniband/*", sysfs);
+	(void)glob(pattern, 0, NULL, &folders);
+	for (size_t i = 0; i < folders.gl_pathc; i++)
+		if (nccl_would_use(sysfs, folders.gl_pathv[i]))
+			ry_text_add(names, sizeof(names), ", ", "%s",
+				    basename(folders.gl_pathv[i]));
+	globfree(&folders);
+	if (!*names || !has_libibverbs())
+		return false;
+	(void)snprintf(finding, RY_FINDING_MAX,
+		       "Railyard stands aside, because NCCL's own IB transport can use %s and is "
+		       "likely to be faster. To use Railyard all the same, set NCCL_NET=Railyard.",
+		       names);
+	return true;
+}
+
+/* verbs leaves these to the RDMA connection manager, and libfabric has no option for any of them.
+ * FI_VERBS_GID_IDX is only for datagram endpoints. */
+bool ry_find_ignored_ib_variables(const char *provider, char finding[static RY_FINDING_MAX])
+{
+	static const char *const variables[][2] = {
+		{ "NCCL_IB_GID_INDEX", "the GID follows the NIC's IP address and cma_roce_mode" },
+		{ "NCCL_IB_TC", "set the class on each host with cma_roce_tos" },
+		{ "NCCL_IB_SL", "the subnet manager or that class gives the service level" },
+		{ "NCCL_IB_TIMEOUT", "the timeout follows from the route" },
+	};
+	char list[RY_FINDING_MAX - 200] = "";
+	bool verbs = !strncmp(provider, "verbs", strlen("verbs"));
+	if (!verbs && strcmp(provider, "psm3") != 0)
+		return false;
+	for (size_t i = 0; i < sizeof(variables) / sizeof(*variables); i++)
+		if (ry_nccl_number(variables[i][0], -1) >= 0)
+			ry_text_add(list, sizeof(list), ", ", "%s (%s)", variables[i][0],
+				    verbs ? variables[i][1] : "see its PSM3_* variables");
+	(void)snprintf(
+		finding, RY_FINDING_MAX,
+		"provider %.40s cannot follow %s. If the network needs these, leave it to NCCL's "
+		"own transport with NCCL_NET=IB.",
+		provider, list);
+	return *list;
+}
 
 int ry_lay_out_nics(const struct ry_nic_list *list, struct ry_layout *layout)
 {

@@ -1,90 +1,125 @@
+/* Reads and narrows NCCL_PROTO, and decides when NCCL must flush. */
 #include "nccl/protocols.h"
 
 #include "base/environment.h"
-#include "base/log.h"
 
 #include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
-/* "LL,Simple" or "^LL128", up to a semicolon. NCCL trims no spaces. */
-static bool list_allows_ll128(const char *list)
+/* What NCCL_PROTO says of LL128, for the collective that gets the most. */
+enum wish {
+	NEVER,
+	LEFT_TO_NCCL, /* which takes it only over GPUDirect */
+	ALLOWED,      /* by a list such as ^LL, which overrides NCCL's own caution */
+	DEMANDED,
+};
+
+/* In "LL,Simple", up to a semicolon. NCCL trims no spaces. */
+static bool names(const char *list, const char *protocol)
 {
-	bool excludes = *list == '^';
-	for (list += excludes; *list && *list != ';'; list += *list == ',') {
+	for (; *list && *list != ';'; list += *list == ',') {
 		size_t length = strcspn(list, ",;");
-		if (length == strlen("LL128") && !strncasecmp(list, "LL128", length))
-			return !excludes;
+		if (length == strlen(protocol) && !strncasecmp(list, protocol, length))
+			return true;
 		list += length;
 	}
-	return excludes;
+	return false;
+}
+
+static enum wish wish_of_list(const char *list)
+{
+	if (*list != '^')
+		return names(list, "LL128") ? DEMANDED : NEVER;
+	if (names(list + 1, "LL128"))
+		return NEVER;
+	return names(list + 1, "LL") && names(list + 1, "Simple") ? DEMANDED : ALLOWED;
 }
 
 /* Entries are joined by semicolons. The first may be for all collectives; any other names one, as
- * in "^LL128;allreduce:LL128". An entry that allows LL128 overrides NCCL's own caution. */
-enum ry_ll128_wish ry_ll128_wish_of(const char *protocols)
+ * in "^LL128;allreduce:LL128". */
+#define EACH_ENTRY(entry, text) \
+	for (const char *(entry) = (text); *((entry) += strspn(entry, ";")); \
+	     (entry) += strcspn(entry, ";"))
+
+static const char *list_of(const char *entry)
 {
-	enum ry_ll128_wish wish = RY_WISH_LEFT_TO_NCCL;
-	const char *entry = protocols ? protocols : "";
-	for (; *(entry += strspn(entry, ";")); entry += strcspn(entry, ";")) {
-		size_t prefix = strcspn(entry, ":;");
-		bool for_all = entry[prefix] != ':';
-		if (list_allows_ll128(for_all ? entry : entry + prefix + 1))
-			return RY_WISH_FORCED;
-		if (for_all)
-			wish = RY_WISH_NEVER;
+	size_t prefix = strcspn(entry, ":;");
+	return entry[prefix] == ':' ? entry + prefix + 1 : entry;
+}
+
+static bool covers_all_collectives(const char *text)
+{
+	text += strspn(text, ";");
+	return *text && list_of(text) == text;
+}
+
+static enum wish wish_of(const char *text)
+{
+	enum wish most = covers_all_collectives(text) ? NEVER : LEFT_TO_NCCL;
+	EACH_ENTRY (entry, text) {
+		enum wish wish = wish_of_list(list_of(entry));
+		most = wish > most ? wish : most;
 	}
-	return wish;
+	return most;
+}
+
+/* "^LL" becomes "^LL,LL128", and "allreduce:Simple" becomes "^LL128;allreduce:Simple". */
+static int narrow(const char *users)
+{
+	char *text = NULL;
+	size_t length;
+	FILE *stream = open_memstream(&text, &length);
+	if (!stream)
+		return -ENOMEM;
+	if (!covers_all_collectives(users))
+		(void)fputs("^LL128", stream);
+	EACH_ENTRY (entry, users)
+		(void)fprintf(stream, "%s%.*s%s", ftell(stream) ? ";" : "",
+			      (int)strcspn(entry, ";"), entry,
+			      wish_of_list(list_of(entry)) == ALLOWED ? ",LL128" : "");
+	int error = ferror(stream) | fclose(stream) || !text
+			    ? -ENOMEM
+			    : ry_environment_override("NCCL_PROTO", text);
+	free(text);
+	return error;
+}
+
+int ry_ll128_restrict(enum ry_write_order order)
+{
+	const char *users = ry_environment_user_value("NCCL_PROTO");
+	enum wish wish = wish_of(users ? users : "");
+	enum wish most = order == RY_ORDER_LOST_IN_GPU_MEMORY ? NEVER : LEFT_TO_NCCL;
+	if (order == RY_ORDER_KEPT || wish <= most)
+		return ry_environment_override("NCCL_PROTO", NULL);
+	return wish == DEMANDED ? -EDOM : narrow(users ? users : "");
+}
+
+bool ry_ll128_is_off(void)
+{
+	const char *text = getenv("NCCL_PROTO");
+	return text && wish_of(text) == NEVER;
+}
+
+enum ry_write_order ry_write_order_of(const struct ry_nic_list *list)
+{
+	enum ry_write_order order = RY_ORDER_KEPT;
+	for (const struct ry_nic *nic = list->nics; nic < list->nics + list->count; nic++) {
+		if (!ry_reaches_gpu(&nic->traits))
+			order = RY_ORDER_LOST_IN_HOST_MEMORY;
+		else if (!nic->traits.ordered_writes)
+			return RY_ORDER_LOST_IN_GPU_MEMORY;
+	}
+	return order;
 }
 
 /* NCCL skips the flush from Hopper on, trusting a completion to follow the data over PCIe. A notice
  * comes through another queue or NIC, and an emulated write is copied into place by other means.
- * The engine flushes after the odd notice by itself, but only if it can read from itself. */
+ * The engine flushes after an occasional notice by itself, but only if it can read from itself. */
 bool ry_needs_forced_flush(const struct ry_traits *traits)
 {
 	return ry_reaches_gpu(traits) && (!traits->immediate || !traits->self_read ||
 					  traits->emulated_writes || !traits->gpu_orders_writes);
-}
-
-static int set_default(const char *name, const char *value)
-{
-	int error = ry_environment_default(name, value);
-	if (!error || error == -EEXIST)
-		return 0;
-	RY_WARN("cannot start: out of memory for a default of %s.", name);
-	return error;
-}
-
-static int settle_ll128(const char *provider, bool gpu, bool ordered, enum ry_ll128 *ll128)
-{
-	const char *users = ry_environment_user_value("NCCL_PROTO");
-	bool rule_out = gpu && !ordered && !users;
-	enum ry_ll128_wish wish = rule_out ? RY_WISH_NEVER : ry_ll128_wish_of(users);
-	if (!ordered && (wish == RY_WISH_FORCED || (gpu && wish != RY_WISH_NEVER)))
-		RY_WARN("NCCL_PROTO=\"%.100s\" lets NCCL use LL128, but provider %s is not known to "
-			"deliver each 128 bytes in order here, so results may be silently wrong. Unset "
-			"NCCL_PROTO, or set it to ^LL128.",
-			users, provider);
-	if (rule_out)
-		RY_INFO("setting NCCL_PROTO=^LL128: provider %s is not known to deliver each 128 bytes "
-			"in order here.",
-			provider);
-	*ll128 = RY_LL128_NO_SAY;
-	if (gpu)
-		*ll128 = wish == RY_WISH_NEVER ? RY_LL128_RULED_OUT : RY_LL128_ALLOWED;
-	return set_default("NCCL_PROTO", rule_out ? "^LL128" : NULL);
-}
-
-int ry_protocols_settle(const struct ry_nic_list *list, enum ry_ll128 *ll128)
-{
-	bool gpu = false, unordered = false, flush = false;
-	for (unsigned i = 0; i < list->count; i++) {
-		const struct ry_traits *traits = &list->nics[i].traits;
-		gpu |= ry_reaches_gpu(traits);
-		unordered |= ry_reaches_gpu(traits) && !traits->ordered_writes;
-		flush |= ry_needs_forced_flush(traits);
-	}
-	int error = settle_ll128(list->nics[0].provider, gpu, gpu && !unordered, ll128);
-	/* The property that says the same came only with ABI v9. */
-	return error ? error : set_default("NCCL_NET_FORCE_FLUSH", flush ? "1" : NULL);
 }

@@ -1,3 +1,4 @@
+/* The steps of start-up, and what the user is told when one of them goes wrong. */
 #include "nccl/start.h"
 
 #include "base/aliases.h"
@@ -6,27 +7,79 @@
 #include "base/numa.h"
 #include "nccl/default_name.h"
 #include "nccl/devices.h"
-#include "nccl/platform.h"
 #include "nccl/preflight.h"
+#include "nccl/protocols.h"
 
 #include <errno.h>
+#include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #define SYSFS "/sys"
 
-static int read_settings(struct ry_settings *settings)
+struct startup {
+	struct ry_settings *settings;
+	struct ry_platform platform;
+	struct ry_held_warnings warnings; /* of the current step */
+};
+
+static atomic_bool flush_needs_variable;
+
+void ry_start_without_flush_property(void)
 {
-	return ry_settings_read(settings, environ) ? -EDOM : 0;
+	flush_needs_variable = true;
+}
+
+/* A request for LL128 is refused later, when the NICs are known. */
+static int configure_nccl(const struct ry_platform *platform)
+{
+	int error = ry_platform_configure_nccl(platform);
+	return ry_ll128_restrict(platform->order) == -ENOMEM ? -ENOMEM : error;
+}
+
+/* NCCL loads the plugin for its first communicator, but calls init only for one that may use it.
+ * It caches its variables, so a rank whose first communicator named another network would
+ * otherwise disagree with the rest for good. If this fails, init will too, and says why. */
+__attribute__((constructor)) static void configure_nccl_on_load(void)
+{
+	struct ry_platform platform;
+	if (getenv("NCCL_NET") && !ry_requested_name())
+		return;
+	ry_platform_read(&platform, SYSFS);
+	(void)configure_nccl(&platform);
+}
+
+static int explain_variable_error(int error)
+{
+	if (error == -EDOM)
+		RY_WARN("NCCL_PROTO=\"%.100s\" asks for LL128, but this network is not known to "
+			"deliver each 128 bytes in order, so results could be silently wrong. Take "
+			"LL128 out of NCCL_PROTO, or unset it.",
+			ry_environment_user_value("NCCL_PROTO"));
+	else if (error)
+		RY_WARN("cannot set defaults in the environment: out of memory.");
+	return error;
+}
+
+static int set_nccl_defaults(struct startup *startup)
+{
+	return explain_variable_error(configure_nccl(&startup->platform));
+}
+
+static int read_settings(struct startup *startup)
+{
+	return ry_settings_read(startup->settings, environ) ? -EDOM : 0;
 }
 
 /* Beside fabric NICs in use, others are common: spare ports, or those of another container. */
-static void name_unoffered_nics(const struct ry_nic_list *list)
+static void name_unoffered_nics(const struct ry_nic_list *list, bool failed)
 {
 	char finding[RY_FINDING_MAX];
 	if (!ry_find_unoffered_nics(list, SYSFS, finding))
 		return;
-	if (!list->count)
+	if (failed)
 		RY_WARN("%s", finding);
 	else if (list->nics[0].traits.software)
 		RY_WARN("%s Until then traffic goes over provider %s, which is far slower. If that "
@@ -36,56 +89,118 @@ static void name_unoffered_nics(const struct ry_nic_list *list)
 		RY_INFO("%s", finding);
 }
 
-static int find_nics(struct ry_settings *settings)
+/* NCCL prints no warning unless NCCL_DEBUG is set, and a job can run many times too slowly
+ * unnoticed. The step's last warning, if any, gives the cause. */
+static void report_slow_path(const struct startup *startup, const char *outcome, const char *detail)
+{
+	static bool reported;
+	const struct ry_held_warnings *warnings = &startup->warnings;
+	if (reported || !startup->platform.fabric)
+		return;
+	reported = true;
+	(void)fprintf(stderr, "railyard: this host has %s, but %s%s%s %s\n",
+		      startup->platform.fabric, outcome, detail, warnings->count ? ":" : ".",
+		      warnings->count ? warnings->lines[warnings->count - 1].text
+				      : "If that is not meant, run `railyard doctor`.");
+}
+
+static int find_nics(struct startup *startup)
 {
 	const struct ry_nic_list *list = ry_devices_nics();
-	struct ry_platform platform;
 	char finding[RY_FINDING_MAX];
-	ry_platform_read(&platform, SYSFS);
-	int error = ry_platform_prepare(&platform);
+	int error = explain_variable_error(ry_platform_prepare(&startup->platform));
 	if (!error)
 		error = ry_devices_discover();
-	if (!error && ry_requirements_are_unmet(settings->require, list, finding)) {
+	if (!error && ry_requirements_are_unmet(startup->settings->require, list, finding)) {
 		RY_WARN("%s", finding);
-		if (ry_find_unoffered_nics(list, SYSFS, finding))
-			RY_WARN("%s", finding);
-		return -ENODEV;
+		error = -ENODEV;
 	}
-	name_unoffered_nics(list);
-	return error ? error : ry_platform_settle(&platform, list->nics[0].provider);
+	name_unoffered_nics(list, error);
+	if (error)
+		return error;
+	const char *provider = list->nics[0].provider;
+	if (ry_find_ignored_ib_variables(provider, finding))
+		RY_WARN("%s", finding);
+	error = ry_platform_settle(&startup->platform, provider);
+	if (!startup->platform.fabric)
+		startup->platform.fabric = ry_fabric_of_provider(provider);
+	if (!error && list->nics[0].traits.software &&
+	    !ry_required_provider(startup->settings->require))
+		report_slow_path(startup, "traffic goes over provider ", provider);
+	return error;
 }
 
-static int make_devices(struct ry_settings *settings)
+/* These depend on what the NICs answer, so they come last, when nothing else can fail. */
+static int guard_ordering(const struct startup *startup, const struct ry_nic_list *list)
 {
-	return ry_devices_examine(settings);
+	enum ry_write_order order = startup->platform.order;
+	if (order != RY_ORDER_LOST_IN_GPU_MEMORY)
+		order = ry_write_order_of(list);
+	bool flush = false;
+	for (unsigned i = 0; i < list->count; i++)
+		flush |= flush_needs_variable && ry_needs_forced_flush(&list->nics[i].traits);
+	int error = ry_ll128_restrict(order);
+	if (!error && ry_environment_default("NCCL_NET_FORCE_FLUSH", flush ? "1" : NULL) == -ENOMEM)
+		error = -ENOMEM;
+	const char *protocols = getenv("NCCL_PROTO");
+	if (!error && protocols != ry_environment_user_value("NCCL_PROTO"))
+		RY_INFO("setting NCCL_PROTO=%.100s: provider %s is not known to deliver each 128 "
+			"bytes in order here.",
+			protocols, list->nics[0].provider);
+	return explain_variable_error(error);
 }
 
-static const char *what_nccl_does_next(void)
+static int make_devices(struct startup *startup)
 {
-	if (getenv("NCCL_NET"))
-		return "NCCL would now fall back to its own transports, but NCCL_NET forbids that, so "
-		       "the communicator fails.";
-	return "NCCL will now fall back to its own transports; NCCL_NET=Railyard makes it fail "
-	       "instead.";
+	const struct ry_nic_list *list = ry_devices_nics();
+	int error = ry_devices_make(startup->settings);
+	if (!error)
+		error = guard_ordering(startup, list);
+	/* The self-test warns only in a process that uses a GPU. */
+	for (unsigned i = 0; !error && startup->warnings.count && i < list->count; i++)
+		if (!list->nics[i].traits.software && !ry_reaches_gpu(&list->nics[i].traits))
+			report_slow_path(startup, "GPU data takes a slow path", "");
+	return error;
+}
+
+static void give_up(const struct startup *startup)
+{
+	ry_devices_clear();
+	ry_platform_withdraw();
+	if (getenv("NCCL_NET")) {
+		ry_log_release(
+			"NCCL would now fall back to its own transports, but NCCL_NET forbids "
+			"that, so the communicator fails.");
+		return;
+	}
+	report_slow_path(startup, "Railyard cannot start, so NCCL falls back to tcp", "");
+	ry_log_release("NCCL will now fall back to its own transports; NCCL_NET=Railyard makes it "
+		       "fail instead.");
 }
 
 int ry_start(struct ry_settings *settings)
 {
-	static int (*const steps[])(struct ry_settings *) = { read_settings, find_nics,
-							      make_devices };
+	static int (*const steps[])(struct startup *) = { set_nccl_defaults, read_settings,
+							  find_nics, make_devices };
 	static bool aliases_logged;
+	struct startup startup = { .settings = settings };
+	char finding[RY_FINDING_MAX];
+	if (ry_defers_to_nccl(SYSFS, finding)) {
+		RY_WARN("%s", finding);
+		ry_devices_clear();
+		(void)ry_environment_withdraw_all(); /* those of a parent process */
+		return -ENODEV;
+	}
 	ry_numa_init(SYSFS);
+	ry_platform_read(&startup.platform, SYSFS);
 	for (size_t i = 0; i < sizeof(steps) / sizeof(*steps); i++) {
-		struct ry_held_warnings held;
-		ry_log_hold(&held);
-		int error = steps[i](settings);
-		ry_log_release(error ? what_nccl_does_next() : NULL);
+		ry_log_hold(&startup.warnings);
+		int error = steps[i](&startup);
 		if (error) {
-			ry_devices_clear();
-			/* Our defaults were not made for the network that NCCL goes on with. */
-			(void)ry_environment_withdraw_all();
+			give_up(&startup);
 			return error;
 		}
+		ry_log_release(NULL);
 	}
 	if (!aliases_logged)
 		ry_aliases_log(environ);

@@ -1,10 +1,9 @@
+/* libnccl-tuner-railyard.so: keeps small collectives between hosts on few channels. */
 #include "nccl/tuner.h"
 
+#include "base/nccl_variables.h"
 #include "base/numbers.h"
 #include "nccl/plugin.h"
-
-#include <stdlib.h>
-#include <string.h>
 
 #define NCCL_DECIDES 0
 
@@ -16,9 +15,10 @@ static struct step {
 static ry_nccl_result init(size_t ranks, size_t hosts, ry_nccl_logger logger, void **context)
 {
 	(void)ranks, (void)logger;
-	const char *least = getenv("NCCL_MIN_NCHANNELS");
-	bool tunes =
-		hosts > 1 && least && !strcmp(least, RY_TUNED_CHANNELS) && ry_plugin_uses_sockets();
+	bool has_one_channel = ry_nccl_number("NCCL_MAX_NCHANNELS", 0) == 1 ||
+			       ry_nccl_number("NCCL_MAX_NRINGS", 0) == 1 ||
+			       ry_nccl_number("NCCL_MAX_CTAS", 0) == 1;
+	bool tunes = hosts > 1 && !has_one_channel;
 	*context = tunes ? over_tcp : NULL;
 	return RY_NCCL_SUCCESS;
 }

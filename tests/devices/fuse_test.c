@@ -33,14 +33,15 @@ START_TEST(a_fused_device_is_appended_and_sums_its_members)
 	ck_assert_int_eq(ry_device_count(), 5);
 
 	struct ry_nccl_properties_v12 first = ry_properties_of(0), pair = ry_properties_of(3);
-	ck_assert_str_eq(pair.name, "rdmap0s0-rdm+rdmap2s0-rdm");
+	ck_assert_str_eq(pair.name, first.name); /* These NICs are on no PCI bus. */
+	ry_expect_logged(RY_LOGGED_INFO, "device 3 is rdmap0s0-rdm\\+rdmap2s0-rdm$");
 	ck_assert_int_eq(pair.speed_mbps, first.speed_mbps + ry_properties_of(2).speed_mbps);
 	ck_assert(pair.guid == first.guid && pair.memory_kinds == first.memory_kinds);
 	ck_assert(pair.members.count == 2 && pair.members.devices[1] == 2);
 	ck_assert(first.members.count == 1 && first.members.devices[0] == 0);
 
 	struct ry_nccl_properties_v12 alone = ry_properties_of(4);
-	ck_assert_str_ne(alone.name, ry_properties_of(1).name);
+	ck_assert_str_eq(alone.name, ry_properties_of(1).name);
 	ck_assert_int_eq(alone.speed_mbps, ry_properties_of(1).speed_mbps);
 	ck_assert(alone.members.count == 1 && alone.members.devices[0] == 1);
 	ck_assert_int_eq(ry_logged(RY_LOGGED_WARN, "."), 0);
@@ -129,7 +130,7 @@ START_TEST(fused_devices_last_as_long_as_nccl_remembers_them)
 		ry_link_close(&link);
 	}
 	ck_assert_int_eq(ry_device_count(), 2 + _i);
-	ck_assert_str_eq(name, "rdmap0s0-rdm+rdmap1s0-rdm");
+	ck_assert_str_eq(name, "rdmap0s0-rdm");
 	ry_communicator_close(context);
 }
 END_TEST

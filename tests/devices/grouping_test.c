@@ -67,7 +67,7 @@ START_TEST(nccl_is_told_of_the_layout_only_while_that_is_needed)
 {
 	NEEDS_MACHINE("4");
 	ry_communicator_close(start());
-	ck_assert_pstr_eq(getenv("NCCL_NETDEVS_POLICY"), "MAX:1");
+	ck_assert_pstr_eq(getenv("NCCL_NETDEVS_POLICY"), NULL);
 	const char *file = getenv("NCCL_TOPO_FILE");
 	ck_assert(file && !access(file, R_OK));
 	if (_i) /* as a child process would inherit it */
@@ -75,12 +75,10 @@ START_TEST(nccl_is_told_of_the_layout_only_while_that_is_needed)
 
 	ry_set("RAILYARD_RAILS", "cxi0,cxi2");
 	ry_communicator_close(ry_communicator_open());
-	ck_assert_pstr_eq(getenv("NCCL_NETDEVS_POLICY"), NULL);
 	ck_assert_pstr_eq(getenv("NCCL_TOPO_FILE"), NULL);
 }
 END_TEST
 
-/* This program has the emulated GPU driver, so the plugin must take it for NCCL. */
 START_TEST(a_fused_device_that_nccl_cannot_place_has_the_name_of_its_first_member)
 {
 	static const struct {
@@ -94,7 +92,8 @@ START_TEST(a_fused_device_that_nccl_cannot_place_has_the_name_of_its_first_membe
 		{ { 1, { 3 } }, "cxi5" },
 	};
 	NEEDS_MACHINE("7");
-	ry_set("STRICT_GPU", "both");
+	if (_i) /* That loads a GPU driver. */
+		ry_set("STRICT_GPU", "both");
 	void *context = start();
 	for (int i = 0; i < RY_COUNT(groups); i++)
 		ck_assert_str_eq(ry_properties_of(ry_fuse(groups[i].members)).name, groups[i].name);
@@ -145,7 +144,7 @@ int main(void)
 	const struct ry_case cases[] = {
 		{ each_gpu_gets_a_device_of_its_two_nics, 1 },
 		{ nccl_is_told_of_the_layout_only_while_that_is_needed, 2 },
-		{ a_fused_device_that_nccl_cannot_place_has_the_name_of_its_first_member, 1 },
+		{ a_fused_device_that_nccl_cannot_place_has_the_name_of_its_first_member, 2 },
 		{ what_the_user_told_nccl_stays, 1 },
 		{ a_device_offers_only_the_memory_that_all_its_rails_reach, 1 },
 	};

@@ -59,12 +59,37 @@ START_TEST(unoffered_nics_are_named_with_a_remedy)
 }
 END_TEST
 
+static const struct {
+	const char *provider, *variable, *value;
+	bool ignored;
+} ib_variables[] = {
+	{ "verbs;ofi_rxm", "NCCL_IB_GID_INDEX", "3", true },
+	{ "verbs;ofi_rxm", "NCCL_IB_TC", "0x6a", true },
+	{ "verbs;ofi_rxm", "NCCL_IB_SL", "0", true },
+	{ "psm3", "NCCL_IB_TIMEOUT", "22", true },
+	{ "verbs;ofi_rxm", "NCCL_IB_GID_INDEX", "-1", false },
+	{ "efa", "NCCL_IB_TIMEOUT", "22", false },
+	{ "tcp", "NCCL_IB_TC", "106", false },
+};
+
+START_TEST(an_ib_variable_that_cannot_be_followed_is_named)
+{
+	char finding[RY_FINDING_MAX] = "";
+	ck_assert(!clearenv() && !setenv(ib_variables[_i].variable, ib_variables[_i].value, 1));
+	bool found = ry_find_ignored_ib_variables(ib_variables[_i].provider, finding);
+	ck_assert_int_eq(found, ib_variables[_i].ignored);
+	ck_assert(!found || strstr(finding, ib_variables[_i].variable));
+}
+END_TEST
+
 int main(void)
 {
 	Suite *suite = suite_create("preflight");
 	TCase *tests = tcase_create("preflight");
 	tcase_add_unchecked_fixture(tests, make_tree, remove_sysfs);
 	tcase_add_loop_test(tests, unoffered_nics_are_named_with_a_remedy, 0, RY_ROWS(stories));
+	tcase_add_loop_test(tests, an_ib_variable_that_cannot_be_followed_is_named, 0,
+			    RY_ROWS(ib_variables));
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);
 }

@@ -1,4 +1,4 @@
-/* The tuner that NCCL finds in the plugin's library. */
+/* The tuner that NCCL_TUNER_PLUGIN=railyard loads. */
 #include "nccl/tuner.h"
 #include "plugin/rig/library.h"
 #include "support/suite.h"
@@ -13,7 +13,7 @@ static void *table(int version)
 	char path[PATH_MAX], symbol[32];
 	(void)snprintf(symbol, sizeof(symbol), "ncclTunerPlugin_v%d", version);
 	void *found =
-		dlsym(dlopen(ry_built(".libs/libnccl-net-railyard.so", path), RTLD_NOW), symbol);
+		dlsym(dlopen(ry_built(".libs/libnccl-tuner-railyard.so", path), RTLD_NOW), symbol);
 	ck_assert_ptr_nonnull(found);
 	return found;
 }
@@ -46,34 +46,22 @@ static int channels_for(int version, size_t hosts, size_t bytes)
 	return channels;
 }
 
-START_TEST(over_tcp_only_large_collectives_between_hosts_get_all_channels)
+START_TEST(only_large_collectives_between_hosts_get_all_channels)
 {
-	ry_set("FI_PROVIDER", "tcp,net");
-	ry_load(12);
-	void *communicator = ry_communicator_open();
 	ck_assert_int_eq(channels_for(_i, 2, 0), 1);
 	ck_assert_int_eq(channels_for(_i, 2, 8 * MIB - 1), 2);
 	ck_assert_int_eq(channels_for(_i, 2, 8 * MIB), 0);
 	ck_assert_int_eq(channels_for(_i, 2, SIZE_MAX), 0);
 	ck_assert_int_eq(channels_for(_i, 1, MIB), 0);
-	ry_communicator_close(communicator);
 }
 END_TEST
 
-static const char *const hands_off[][4] = {
-	{ "FI_PROVIDER", "tcp,net", "NCCL_MIN_NCHANNELS", "16" },
-	{ "FI_PROVIDER", "tcp,net", "NCCL_MAX_NCHANNELS", "1" },
-	{ "FI_PROVIDER", "shm", "NCCL_MIN_NCHANNELS", RY_TUNED_CHANNELS },
-};
+static const char *const limits[] = { "NCCL_MAX_NCHANNELS", "NCCL_MAX_NRINGS", "NCCL_MAX_CTAS" };
 
-START_TEST(the_users_channels_and_other_fabrics_are_left_alone)
+START_TEST(a_limit_of_one_channel_is_not_exceeded)
 {
-	ry_set(hands_off[_i][0], hands_off[_i][1]);
-	ry_set(hands_off[_i][2], hands_off[_i][3]);
-	ry_load(12);
-	void *communicator = ry_communicator_open();
+	ry_set(limits[_i], "1");
 	ck_assert_int_eq(channels_for(5, 2, MIB), 0);
-	ry_communicator_close(communicator);
 }
 END_TEST
 
@@ -81,10 +69,8 @@ int main(void)
 {
 	Suite *suite = suite_create("tuner");
 	TCase *tests = tcase_create("tuner");
-	tcase_add_loop_test(tests, over_tcp_only_large_collectives_between_hosts_get_all_channels,
-			    2, 6);
-	tcase_add_loop_test(tests, the_users_channels_and_other_fabrics_are_left_alone, 0,
-			    RY_ROWS(hands_off));
+	tcase_add_loop_test(tests, only_large_collectives_between_hosts_get_all_channels, 2, 6);
+	tcase_add_loop_test(tests, a_limit_of_one_channel_is_not_exceeded, 0, RY_ROWS(limits));
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);
 }

@@ -7,18 +7,12 @@ static const struct {
 	const char *provider;
 	bool orders;		  /* The NIC grants efa's ordering options. */
 	const char *given, *left; /* NCCL_PROTO before and after init */
-	bool warns;
 } policies[] = {
-	{ "efa-direct", true, NULL, NULL, false },
-	{ "efa-both", true, NULL, NULL, false },
-	{ "efa-direct", true, "LL128", "LL128", false },
-	{ "efa-direct", false, NULL, "^LL128", false },
-	{ "efa", true, NULL, "^LL128", false }, /* Its writes are emulated. */
-	{ "cxi", true, NULL, "^LL128", false },
-	{ "cxi", false, "Simple", "Simple", false },
-	{ "cxi", false, "ll,ll128", "ll,ll128", true },
-	{ "efa-direct", false, "^LL", "^LL", true },
-	{ "efa-direct", false, "^LL128;allreduce:LL128", "^LL128;allreduce:LL128", true },
+	{ "efa-direct", true, NULL, NULL },	  { "efa-both", true, NULL, NULL },
+	{ "efa-direct", true, "LL128", "LL128" }, { "efa-direct", false, NULL, "^LL128" },
+	{ "efa", true, NULL, "^LL128" }, /* Its writes are emulated. */
+	{ "cxi", true, NULL, "^LL128" },	  { "cxi", false, "Simple", "Simple" },
+	{ "efa-direct", true, "^LL", "^LL" },	  { "efa-direct", false, "^LL", "^LL,LL128" },
 };
 
 static void *start(const char *provider, bool orders, const char *protocols)
@@ -33,12 +27,31 @@ static void *start(const char *provider, bool orders, const char *protocols)
 	return ry_communicator_open();
 }
 
-START_TEST(ll128_is_ruled_out_unless_order_holds_or_the_user_insists)
+START_TEST(ll128_is_ruled_out_unless_order_holds)
 {
 	void *context = start(policies[_i].provider, policies[_i].orders, policies[_i].given);
 	ck_assert_pstr_eq(getenv("NCCL_PROTO"), policies[_i].left);
-	ck_assert_int_eq(ry_logged(RY_LOGGED_WARN, "LL128.*silently wrong"), policies[_i].warns);
+	ck_assert_int_eq(ry_logged(RY_LOGGED_WARN, "."), 0);
 	ry_communicator_close(context);
+}
+END_TEST
+
+static const char *const demands[][2] = {
+	{ "cxi", "ll,ll128" },
+	{ "efa-direct", "^LL128;allreduce:LL128" },
+	{ "efa-direct", "^LL,Simple" },
+};
+
+START_TEST(asking_for_ll128_without_order_is_refused)
+{
+	void *context = NULL;
+	ry_emulate(demands[_i][0], "both");
+	ry_set("STRICT_ORDERED_128", "0");
+	ry_set("NCCL_PROTO", demands[_i][1]);
+	ry_load(RY_NET_ABI_NEWEST);
+	ck_assert_int_ne(ry_net_init(&ry_plugin, &context, 1, ry_keep_log), RY_NCCL_SUCCESS);
+	ry_expect_logged(RY_LOGGED_WARN, "NCCL_PROTO=.* asks for LL128");
+	ck_assert_pstr_eq(getenv("NCCL_PROTO"), demands[_i][1]);
 }
 END_TEST
 
@@ -114,7 +127,8 @@ END_TEST
 int main(void)
 {
 	const struct ry_case cases[] = {
-		{ ll128_is_ruled_out_unless_order_holds_or_the_user_insists, RY_COUNT(policies) },
+		{ ll128_is_ruled_out_unless_order_holds, RY_COUNT(policies) },
+		{ asking_for_ll128_without_order_is_refused, RY_COUNT(demands) },
 		{ with_ll128_only_ordered_writes_fill_gpu_memory, 2 },
 		{ ends_that_disagree_are_both_refused_with_both_choices_named, 2 },
 		{ the_advice_in_that_refusal_works, 1 },

@@ -39,7 +39,8 @@ names_no_build_folder() {
 # ldconfig would link a library under its SONAME.
 takes_over_nothing() {
 	PATH=$PATH:/sbin ldconfig -n "$lib" &&
-		diff <(echo libnccl-net-railyard.so) <(find "$lib" -maxdepth 1 -name 'libnccl*' -printf '%f\n')
+		diff <(printf '%s\n' libnccl-{net,tuner}-railyard.so) \
+			<(find "$lib" -maxdepth 1 -name 'libnccl*' -printf '%f\n' | sort)
 }
 
 uninstall_leaves_nothing() {

@@ -8,78 +8,57 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 
-static const struct {
-	const char *text;
-	enum ry_ll128_wish wish;
-} wishes[] = {
-	{ NULL, RY_WISH_LEFT_TO_NCCL },
-	{ "", RY_WISH_LEFT_TO_NCCL },
-	{ "allreduce:Simple", RY_WISH_LEFT_TO_NCCL },
-	{ "simple", RY_WISH_NEVER },
-	{ "LL,Simple", RY_WISH_NEVER },
-	{ "^LL128", RY_WISH_NEVER },
-	{ "^LL,ll128;", RY_WISH_NEVER },
-	{ "Simple;broadcast:^LL128", RY_WISH_NEVER },
-	{ "ll128", RY_WISH_FORCED },
-	{ "LL,,LL128", RY_WISH_FORCED },
-	{ "^LL", RY_WISH_FORCED },
-	{ "^", RY_WISH_FORCED },
-	{ "^LL128;allreduce:LL128", RY_WISH_FORCED },
+#define REFUSED "refused"
+
+/* NCCL_PROTO as the user gives it, and as it must end up for each write order that is lost. */
+static const char *const protocols[][3] = {
+	{ NULL, NULL, "^LL128" },
+	{ "", "", "^LL128" },
+	{ "allreduce:Simple", "allreduce:Simple", "^LL128;allreduce:Simple" },
+	{ "simple", "simple", "simple" },
+	{ "LL,Simple", "LL,Simple", "LL,Simple" },
+	{ "^LL128", "^LL128", "^LL128" },
+	{ "^LL,ll128;", "^LL,ll128;", "^LL,ll128;" },
+	{ "Simple;broadcast:^LL128", "Simple;broadcast:^LL128", "Simple;broadcast:^LL128" },
+	{ "^LL", "^LL,LL128", "^LL,LL128" },
+	{ "^", "^,LL128", "^,LL128" },
+	{ "LL;reduce:^simple;", "LL;reduce:^simple,LL128", "LL;reduce:^simple,LL128" },
+	{ "reduce:^LL", "^LL128;reduce:^LL,LL128", "^LL128;reduce:^LL,LL128" },
+	{ "ll128", REFUSED, REFUSED },
+	{ "LL,,LL128", REFUSED, REFUSED },
+	{ "^Simple,LL", REFUSED, REFUSED },
+	{ "^LL128;allreduce:LL128", REFUSED, REFUSED },
 };
 
-START_TEST(nccl_proto_is_read_as_nccl_reads_it)
+START_TEST(nccl_proto_loses_ll128_where_order_is_lost)
 {
-	ck_assert_int_eq(ry_ll128_wish_of(wishes[_i].text), wishes[_i].wish);
+	const char *users = protocols[_i][RY_ORDER_KEPT];
+	ck_assert(!(users ? setenv("NCCL_PROTO", users, 1) : unsetenv("NCCL_PROTO")));
+	/* No round may take the one before for the user's wish. */
+	for (int round = 5; round >= 0; round--) {
+		enum ry_write_order order = round % 3;
+		const char *result = protocols[_i][order];
+		bool refused = result && !strcmp(result, REFUSED);
+		ck_assert_int_eq(ry_ll128_restrict(order), refused ? -EDOM : 0);
+		ck_assert_pstr_eq(getenv("NCCL_PROTO"), refused ? users : result);
+		if (order == RY_ORDER_LOST_IN_GPU_MEMORY)
+			ck_assert(ry_ll128_is_off() != refused);
+	}
 }
 END_TEST
 
-#define HOST \
-	{ \
-		.immediate = true \
-	}
-#define UNORDERED \
-	{ \
-		.gpu_memory = true \
-	}
-#define ORDERED \
-	{ \
-		.dmabuf = true, .ordered_writes = true \
-	}
-
-static const struct {
-	struct ry_traits first, second;
-	const char *users, *result;
-	enum ry_ll128 ll128;
-	bool warns;
-} policies[] = {
-	{ HOST, HOST, NULL, NULL, RY_LL128_NO_SAY, false },
-	{ HOST, HOST, "LL128", "LL128", RY_LL128_NO_SAY, true },
-	{ HOST, HOST, "", "", RY_LL128_NO_SAY, false },
-	{ HOST, ORDERED, NULL, NULL, RY_LL128_ALLOWED, false },
-	{ ORDERED, ORDERED, "LL128", "LL128", RY_LL128_ALLOWED, false },
-	{ ORDERED, ORDERED, "Simple", "Simple", RY_LL128_RULED_OUT, false },
-	{ ORDERED, UNORDERED, NULL, "^LL128", RY_LL128_RULED_OUT, false },
-	{ UNORDERED, HOST, "LL", "LL", RY_LL128_RULED_OUT, false },
-	{ UNORDERED, HOST, "^LL", "^LL", RY_LL128_ALLOWED, true },
-	{ UNORDERED, HOST, "", "", RY_LL128_ALLOWED, true },
-};
-
-START_TEST(ll128_needs_order_on_every_nic_that_reaches_a_gpu)
+START_TEST(the_worst_nic_decides_the_order)
 {
-	struct ry_nic nics[] = { { .traits = policies[_i].first },
-				 { .traits = policies[_i].second } };
-	enum ry_ll128 ll128;
-	unsetenv("NCCL_PROTO");
-	if (policies[_i].users)
-		setenv("NCCL_PROTO", policies[_i].users, 1);
-	for (int start = 0; start < 2;
-	     start++) { /* The second must not take our default for the user's. */
-		rig_capture_warnings();
-		ck_assert_int_eq(ry_protocols_settle(&(struct ry_nic_list){ nics, 2 }, &ll128), 0);
-		ck_assert_pstr_eq(getenv("NCCL_PROTO"), policies[_i].result);
-		ck_assert_int_eq(ll128, policies[_i].ll128);
-		ck_assert_uint_eq(rig_warning_count(), policies[_i].warns);
-	}
+	struct ry_nic nics[] = { { .traits = { .dmabuf = true, .ordered_writes = true } },
+				 { .traits = { .immediate = true } },
+				 { .traits = { .gpu_memory = true } },
+				 { .traits = { .immediate = true } } };
+	static const enum ry_write_order orders[] = { RY_ORDER_KEPT, RY_ORDER_LOST_IN_HOST_MEMORY,
+						      RY_ORDER_LOST_IN_GPU_MEMORY,
+						      RY_ORDER_LOST_IN_GPU_MEMORY };
+	for (unsigned i = 0; i < 4; i++)
+		ck_assert_int_eq(ry_write_order_of(&(struct ry_nic_list){ nics, i + 1 }),
+				 orders[i]);
 }
 END_TEST
 
@@ -131,9 +110,9 @@ int main(void)
 	rig_confine();
 	Suite *suite = suite_create("decisions at start-up");
 	TCase *tests = tcase_create("decisions");
-	tcase_add_loop_test(tests, nccl_proto_is_read_as_nccl_reads_it, 0, RY_ROWS(wishes));
-	tcase_add_loop_test(tests, ll128_needs_order_on_every_nic_that_reaches_a_gpu, 0,
-			    RY_ROWS(policies));
+	tcase_add_loop_test(tests, nccl_proto_loses_ll128_where_order_is_lost, 0,
+			    RY_ROWS(protocols));
+	tcase_add_test(tests, the_worst_nic_decides_the_order);
 	tcase_add_loop_test(tests, a_provider_with_too_small_limits_is_refused, 0, RY_ROWS(limits));
 	tcase_add_test(tests, start_up_fails_if_no_nic_opens);
 	suite_add_tcase(suite, tests);

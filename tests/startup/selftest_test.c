@@ -53,8 +53,9 @@ static const struct story with_a_gpu[] = {
 	  "^LL128" },
 	{ EFA ORDERLY "STRICT_GPU=both STRICT_ORDERED_128=1", .kinds = ALL },
 	{ EFA ORDERLY "STRICT_GPU=both RAILYARD_BULK=notice", NULL, NULL, ALL, 1, "^LL128" },
-	{ EFA ORDERLY "STRICT_GPU=both NCCL_PROTO=LL128", NULL, "lets NCCL use LL128", ALL, 0,
-	  "LL128" },
+	{ EFA ORDERLY "STRICT_GPU=both NCCL_PROTO=LL128", .warning = "NCCL_PROTO.*asks for LL128",
+	  .nccl_proto = "LL128" },
+	{ EFA ORDERLY "STRICT_GPU=both NCCL_PROTO=^LL", NULL, NULL, ALL, 0, "^LL,LL128" },
 	/* Its writes are emulated. */
 	{ "STRICT_PROVIDER=efa " ORDERLY "STRICT_GPU=both STRICT_ORDERED_128=1", NULL, NULL, ALL, 1,
 	  "^LL128" },
@@ -97,8 +98,7 @@ static void expect_properties(const struct story *story)
 		ck_assert_int_eq(properties.memory_kinds, story->kinds);
 		ck_assert_int_eq(properties.force_flush, story->force_flush);
 	}
-	const char *force_flush = getenv("NCCL_NET_FORCE_FLUSH");
-	ck_assert_int_eq(force_flush && !strcmp(force_flush, "1"), story->force_flush);
+	ck_assert_pstr_eq(getenv("NCCL_NET_FORCE_FLUSH"), NULL);
 }
 
 /* Some linkers keep the fake driver loaded, and a build without CUDA cannot ask if it is in use. */
@@ -119,7 +119,9 @@ static void tell(const struct story *story)
 	ry_note(story->environment);
 	load_under(story->environment, RY_NET_ABI_NEWEST);
 	ry_nccl_result result = ry_net_init(&ry_plugin, &context, 1, ry_keep_log);
-	RY_EXPECT_RESULT(result, story->kinds ? RY_NCCL_SUCCESS : RY_NCCL_SYSTEM_ERROR);
+	ry_nccl_result failure =
+		story->nccl_proto ? RY_NCCL_INVALID_ARGUMENT : RY_NCCL_SYSTEM_ERROR;
+	RY_EXPECT_RESULT(result, story->kinds ? RY_NCCL_SUCCESS : failure);
 	RY_EXPECT(!story->line || ry_logged(RY_LOGGED_INFO, story->line) == 1,
 		  "no one line says %s", story->line);
 	RY_EXPECT(ry_logged(RY_LOGGED_WARN, ".") == !!story->warning + warns_of_the_build(story),

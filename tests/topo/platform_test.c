@@ -4,13 +4,16 @@
 #include "support/suite.h"
 
 #include <ftw.h>
+#include <rdma/fabric.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #define EFA "bus/pci/drivers/efa/0000:10:1b.0 class/infiniband/rdmap16s27 "
+#define P5 "p5.48xlarge\n"
 #define CXI "class/cxi/cxi0 "
 #define OPA "bus/pci/drivers/hfi1/0000:18:00.0 class/infiniband/hfi1_0 "
 #define MLX "class/infiniband/mlx5_0 "
@@ -22,34 +25,42 @@ static const struct story {
 	const char *provider, *for_nccl, *says;
 	bool no_userfaultfd;
 } stories[] = {
-	{ "", .for_libfabric = "FI_TCP_MAX_RX_SIZE=256 FI_EFA_FORK_SAFE FI_MR_CACHE_MAX_COUNT",
+	{ "",
+	  .for_libfabric =
+		  "FI_TCP_MAX_RX_SIZE=256 FI_EFA_FORK_SAFE FI_MR_CACHE_MAX_COUNT FI_SHM_DISABLE_CMA",
 	  "net", "FI_TCP_MAX_RX_SIZE=256 NCCL_BUFFSIZE", "Ethernet: set FI_TCP_MAX_RX_SIZE=256 " },
 	{ "", .provider = "tcp;ofi_rxm", "FI_OFI_RXM_MSG_RX_SIZE=128" },
-	{ "", .provider = "shm", "FI_SHM_DISABLE_CMA=1 FI_TCP_MAX_RX_SIZE" },
+	{ "", .users = "FI_PROVIDER=shm", .provider = "shm",
+	  "FI_SHM_DISABLE_CMA=1 FI_TCP_MAX_RX_SIZE" },
 	{ "", .provider = "sockets", "FI_TCP_MAX_RX_SIZE", "no profile for provider sockets" },
 	/* A driver without a device. */
 	{ "bus/pci/drivers/efa/bind", .for_libfabric = "FI_EFA_FORK_SAFE", "tcp" },
 
 	{ EFA MLX, "p5.48xlarge\n",
-	  .for_libfabric =
-		  "FI_EFA_FORK_SAFE=1 FI_EFA_USE_DEVICE_RDMA FI_MR_CACHE_MAX_COUNT NCCL_BUFFSIZE",
-	  "efa", "NCCL_BUFFSIZE=8388608 NCCL_NVLS_CHUNKSIZE=524288 FI_TCP_MAX_RX_SIZE",
+	  .for_libfabric = "FI_EFA_FORK_SAFE=1 FI_EFA_USE_DEVICE_RDMA FI_MR_CACHE_MAX_COUNT", "efa",
+	  "NCCL_BUFFSIZE=8388608 NCCL_NVLS_CHUNKSIZE=524288 NCCL_NETDEVS_POLICY FI_TCP_MAX_RX_SIZE",
 	  "AWS EFA: set FI_EFA_FORK_SAFE=1" },
-	{ EFA, "p4d.24xlarge\n", .for_libfabric = "FI_EFA_USE_DEVICE_RDMA=1", "efa" },
-	/* Ranks agree, whatever their product, and whether or not they can see sysfs. */
-	{ EFA, "g5.48xlarge\n", .provider = "efa", "NCCL_BUFFSIZE=8388608" },
-	{ "", .provider = "efa", "NCCL_BUFFSIZE=8388608 FI_EFA_FORK_SAFE",
-	  "not recognised in sysfs" },
+	{ EFA, "p4d.24xlarge\n", .for_libfabric = "FI_EFA_USE_DEVICE_RDMA=1", "efa",
+	  "NCCL_BUFFSIZE=8388608 NCCL_NVLS_CHUNKSIZE" },
+	/* NCCL's variables are those that the vendor sets on each type of instance. */
+	{ EFA, "g5.48xlarge\n", .provider = "efa", "NCCL_BUFFSIZE NCCL_P2P_NET_CHUNKSIZE" },
+	{ EFA, "p5.4xlarge\n", .provider = "efa", "NCCL_BUFFSIZE NCCL_NVLS_CHUNKSIZE" },
+	{ EFA, "g7e.48xlarge\n", .provider = "efa", "NCCL_BUFFSIZE=8388608 NCCL_NVLS_CHUNKSIZE" },
+	{ EFA, "p5en.48xlarge\n", .provider = "efa", "NCCL_NETDEVS_POLICY=MAX:1" },
+	{ EFA, "p6-b300.48xlarge\n", .provider = "efa",
+	  "NCCL_NETDEVS_POLICY NCCL_NVLSTREE_MAX_CHUNKSIZE=524288" },
+	{ "", P5, .provider = "efa", "NCCL_BUFFSIZE FI_EFA_FORK_SAFE", "not recognised in sysfs" },
 	/* The provider would abort on these pairs. */
 	{ EFA, .users = "FI_EFA_USE_HUGE_PAGE=True", "FI_EFA_FORK_SAFE", "efa" },
 	{ EFA, .users = "RDMAV_HUGEPAGES_SAFE=", "FI_EFA_FORK_SAFE", "efa" },
 	{ EFA, .users = "FI_EFA_USE_HUGE_PAGE=0", "FI_EFA_FORK_SAFE=1", "efa" },
-	{ EFA, .users = "NCCL_BUFFSIZE=2097152", .provider = "efa",
+	{ EFA, P5, .users = "NCCL_BUFFSIZE=2097152", .provider = "efa",
 	  "NCCL_BUFFSIZE=2097152 NCCL_NVLS_CHUNKSIZE", "; kept your NCCL_BUFFSIZE=2097152" },
-	{ EFA, .users = "NCCL_BUFFSIZE=8388608", .provider = "efa", "NCCL_NVLS_CHUNKSIZE=524288" },
-	/* A libfabric that was built without efa. */
-	{ EFA, .for_libfabric = "FI_EFA_FORK_SAFE=1 FI_TCP_MAX_RX_SIZE=256", "tcp",
-	  "FI_EFA_FORK_SAFE NCCL_BUFFSIZE FI_TCP_MAX_RX_SIZE=256", "Ethernet" },
+	{ EFA, P5, .users = "NCCL_BUFFSIZE=8388608", .provider = "efa",
+	  "NCCL_NVLS_CHUNKSIZE=524288" },
+	/* A libfabric that was built without efa. Other ranks may have one with it. */
+	{ EFA, P5, .for_libfabric = "FI_EFA_FORK_SAFE=1 FI_TCP_MAX_RX_SIZE=256", "tcp",
+	  "FI_EFA_FORK_SAFE NCCL_BUFFSIZE=8388608 FI_TCP_MAX_RX_SIZE=256", "Ethernet" },
 
 	{ CXI MLX, .for_libfabric = "FI_MR_CACHE_MONITOR=userfaultfd FI_MR_CACHE_MAX_COUNT", "cxi",
 	  "NCCL_CROSS_NIC=1 NCCL_NET_GDR_LEVEL=PHB", "Slingshot" },
@@ -69,6 +80,16 @@ static const struct story {
 	{ CXI, .users = "FI_PROVIDER=^cxi2", "CXI_FORK_SAFE=1", "cxi" },
 	{ CXI, .users = "FI_PROVIDER=", "CXI_FORK_SAFE=1", "cxi" },
 };
+
+static bool has_userfaultfd;
+
+/* The linker sends the profiles' one system call here. */
+long __wrap_syscall(long number, ...);
+long __wrap_syscall(long number, ...)
+{
+	ck_assert_int_eq(number, SYS_userfaultfd);
+	return has_userfaultfd ? dup(STDERR_FILENO) : -1;
+}
 
 static char logged[1024];
 static int lines;
@@ -136,7 +157,6 @@ static void read_host(const struct story *story, struct ry_platform *platform)
 		ck_assert(file && fputs(story->product, file) >= 0 && !fclose(file));
 	}
 	ry_platform_read(platform, root);
-	platform->userfaultfd = !story->no_userfaultfd;
 	ck_assert(!chdir("/") && !nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS));
 }
 
@@ -144,6 +164,8 @@ static void start(const struct story *story)
 {
 	struct ry_platform platform;
 	read_host(story, &platform);
+	has_userfaultfd = !story->no_userfaultfd;
+	ck_assert_int_eq(ry_platform_configure_nccl(&platform), 0);
 	ck_assert_int_eq(ry_platform_prepare(&platform), 0);
 	each_word(story->for_libfabric, expect);
 	lines = 0;
@@ -166,13 +188,29 @@ END_TEST
 START_TEST(a_later_start_keeps_replaces_or_withdraws_ours)
 {
 	ck_assert(!clearenv());
-	start(&(struct story){ EFA, .provider = "efa" });
+	start(&(struct story){ EFA, P5, .provider = "efa" });
 	/* Another thread's NCCL may be reading it just then. */
-	start(&(struct story){ EFA, .for_libfabric = "NCCL_BUFFSIZE=8388608", "efa",
+	start(&(struct story){ EFA, P5, .for_libfabric = "NCCL_BUFFSIZE=8388608", "efa",
 			       "NCCL_NVLS_CHUNKSIZE=524288" });
 	ck_assert_ptr_null(strstr(logged, "kept your"));
 	each_word("FI_PROVIDER=tcp", set_as_user);
-	start(&(struct story){ EFA, .for_libfabric = "FI_EFA_FORK_SAFE", "tcp", "NCCL_BUFFSIZE" });
+	start(&(struct story){ EFA, P5, .for_libfabric = "FI_EFA_FORK_SAFE", "tcp",
+			       "NCCL_BUFFSIZE" });
+}
+END_TEST
+
+/* rxm looks for its variable at each fi_getinfo, and libibverbs has its own. */
+START_TEST(once_libfabric_has_started_only_what_it_still_reads_is_set)
+{
+	struct fi_param *parameters;
+	struct ry_platform platform;
+	int count;
+	ck_assert(!clearenv() && !fi_getparams(&parameters, &count));
+	fi_freeparams(parameters);
+	read_host(&(struct story){ .files = MLX }, &platform);
+	ck_assert_int_eq(ry_platform_prepare(&platform), 0);
+	each_word("FI_OFI_RXM_USE_SRX=1 RDMAV_FORK_SAFE=1 FI_MR_CACHE_MAX_COUNT FI_TCP_MAX_RX_SIZE",
+		  expect);
 }
 END_TEST
 
@@ -182,6 +220,7 @@ int main(void)
 	TCase *tests = tcase_create("platforms");
 	tcase_add_loop_test(tests, a_host_gets_the_defaults_of_its_provider, 0, RY_ROWS(stories));
 	tcase_add_test(tests, a_later_start_keeps_replaces_or_withdraws_ours);
+	tcase_add_test(tests, once_libfabric_has_started_only_what_it_still_reads_is_set);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);
 }

@@ -5,6 +5,8 @@
 #include <string.h>
 
 #include "base/parse.h"
+#include "base/text.h"
+#include "nccl/preflight.h"
 
 #define BLANKS " \t\r\n"
 
@@ -59,7 +61,10 @@ static int find(struct ry_side *side, const char *item, int offered)
 		struct ry_nccl_properties_v12 properties;
 		if (describe(side, device, &properties))
 			return -1;
-		if (strcmp(properties.name, item) == 0)
+		size_t length = strlen(item);
+		if (!strncmp(properties.name, item, length) &&
+		    (!properties.name[length] ||
+		     !strcmp(properties.name + length, RY_RDMA_NAME_SUFFIX)))
 			return device;
 		size_t used = strlen(names);
 		(void)snprintf(names + used, sizeof(names) - used, "%s%s", device ? ", " : ": ",
@@ -138,8 +143,14 @@ int ry_side_choose_device(struct ry_side *side, const char *list, char name[RY_N
 	int error = *list ? take_listed(side, list, offered, &members)
 			  : take_first_and_its_like(side, offered, &members);
 	struct ry_nccl_properties_v12 properties;
-	if (error || fuse(side, &members, *list) || describe(side, side->device, &properties))
+	if (error || fuse(side, &members, *list))
 		return -1;
-	(void)snprintf(name, RY_NAME_BYTES, "%s", properties.name);
+	/* A fused device may bear the name of its first member alone. */
+	*name = '\0';
+	for (int i = 0; i < (side->device < offered ? 1 : members.count); i++) {
+		if (describe(side, members.devices[i], &properties))
+			return -1;
+		ry_text_add(name, RY_NAME_BYTES, "+", "%s", properties.name);
+	}
 	return 0;
 }
