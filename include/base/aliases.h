@@ -10,13 +10,5 @@
 /* The value that an alias gives this setting, brought within its range. False if there is none. */
 bool ry_alias_find(const struct ry_setting *setting, char *const *environment, uint64_t *value);
 
-/* Both are empty if the environment has nothing of the kind. */
-struct ry_alias_summary {
-	char followed[400]; /* "OFI_NCCL_EAGER_MAX_SIZE as RAILYARD_EAGER=8 KiB, ..." */
-	char ignored[700];  /* "OFI_NCCL_PROTOCOL, ..." */
-};
-
-void ry_aliases_summarise(char *const *environment, struct ry_alias_summary *summary);
-
 /* One line of information for those followed, and one warning for those ignored. */
 void ry_aliases_log(char *const *environment);

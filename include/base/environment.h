@@ -19,5 +19,5 @@ int ry_environment_drop(const char *name);
  * '=', if it has one. */
 const char *ry_environment_user_value(const char *name);
 
-/* Returns 0 or -ENOMEM. */
-int ry_environment_withdraw_all(void);
+/* Spares the variables whose names start with `kept`, unless that is NULL. Returns 0 or -ENOMEM. */
+int ry_environment_withdraw_all(const char *kept);

@@ -32,8 +32,5 @@ int ry_platform_prepare(const struct ry_platform *platform);
  */
 int ry_platform_settle(const struct ry_platform *platform, const char *provider);
 
-/* Undoes ry_platform_prepare. */
-void ry_platform_withdraw(void);
-
 /* Like the field `fabric`, for a provider in use. */
 const char *ry_fabric_of_provider(const char *provider);

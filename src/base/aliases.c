@@ -1,3 +1,4 @@
+/* Maps aws-ofi-nccl's variables to our settings, and logs those that are ignored. */
 #include "base/aliases.h"
 
 #include "base/log.h"
@@ -94,28 +95,21 @@ static bool note_if_followed(const char *name, char *const *environment, char *l
 	return false;
 }
 
-void ry_aliases_summarise(char *const *environment, struct ry_alias_summary *summary)
+void ry_aliases_log(char *const *environment)
 {
-	*summary = (struct ry_alias_summary){ 0 };
+	char followed[400] = "", ignored[700] = "";
 	for (char *const *entry = environment; entry && *entry; entry++) {
 		char name[80];
 		if (strncmp(*entry, PREFIX, strlen(PREFIX)) != 0)
 			continue;
 		(void)snprintf(name, sizeof(name), "%.*s", (int)strcspn(*entry, "="), *entry);
-		if (!note_if_followed(name, environment, summary->followed,
-				      sizeof(summary->followed)))
-			ry_text_add(summary->ignored, sizeof(summary->ignored), ", ", "%s", name);
+		if (!note_if_followed(name, environment, followed, sizeof(followed)))
+			ry_text_add(ignored, sizeof(ignored), ", ", "%s", name);
 	}
-}
-
-void ry_aliases_log(char *const *environment)
-{
-	struct ry_alias_summary summary;
-	ry_aliases_summarise(environment, &summary);
-	if (*summary.followed)
-		RY_INFO("following aws-ofi-nccl's %s", summary.followed);
-	if (*summary.ignored)
+	if (*followed)
+		RY_INFO("following aws-ofi-nccl's %s", followed);
+	if (*ignored)
 		RY_WARN("ignoring these variables of aws-ofi-nccl: %s. Railyard's migrating.md says "
 			"why; unset them to be rid of this line.",
-			summary.ignored);
+			ignored);
 }

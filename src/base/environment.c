@@ -169,11 +169,12 @@ int ry_environment_default(const char *name, const char *value)
 	return withdraw(name) ? -ENOMEM : -EEXIST;
 }
 
-int ry_environment_withdraw_all(void)
+int ry_environment_withdraw_all(const char *kept)
 {
 	int error = 0;
 	for (char **entry = current(); !error && entry && *entry; entry++)
-		if (!strncmp(*entry, MARKER, strlen(MARKER)))
+		if (!strncmp(*entry, MARKER, strlen(MARKER)) &&
+		    !(kept && !strncmp(*entry + strlen(MARKER), kept, strlen(kept))))
 			error = withdraw(*entry + strlen(MARKER));
 	return error;
 }

@@ -1,3 +1,4 @@
+/* Sends messages to NCCL's logger or stderr, and merges the warnings of a failed step. */
 #include "base/log.h"
 
 #include <stdarg.h>

@@ -1,3 +1,4 @@
+/* Parses and formats sizes, counts, times and switches. */
 #include "base/parse.h"
 
 #include <errno.h>

@@ -1,3 +1,4 @@
+/* Parses and formats RAILYARD_REQUIRE. */
 #include "base/requirements.h"
 
 #include "base/parse.h"

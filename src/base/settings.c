@@ -1,3 +1,4 @@
+/* Reads, checks and describes the RAILYARD_* variables, from their table. */
 #include "base/settings.h"
 
 #include <errno.h>

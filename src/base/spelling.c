@@ -1,3 +1,4 @@
+/* Finds the nearest name by longest common subsequence. */
 #include "base/spelling.h"
 
 #include <ctype.h>

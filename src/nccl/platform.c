@@ -315,12 +315,6 @@ int ry_platform_prepare(const struct ry_platform *platform)
 	return apply(platform, false, platform->profile, fallback());
 }
 
-void ry_platform_withdraw(void)
-{
-	if (timing != NOT_PREPARED)
-		(void)apply(NULL, false, NULL, NULL);
-}
-
 static void announce(const struct ry_platform *platform, const struct ry_profile *profile,
 		     bool expected)
 {

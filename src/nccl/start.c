@@ -166,7 +166,7 @@ static int make_devices(struct startup *startup)
 static void give_up(const struct startup *startup)
 {
 	ry_devices_clear();
-	ry_platform_withdraw();
+	(void)ry_environment_withdraw_all("NCCL_"); /* Other ranks may have started. */
 	if (getenv("NCCL_NET")) {
 		ry_log_release(
 			"NCCL would now fall back to its own transports, but NCCL_NET forbids "
@@ -188,7 +188,7 @@ int ry_start(struct ry_settings *settings)
 	if (ry_defers_to_nccl(SYSFS, finding)) {
 		RY_WARN("%s", finding);
 		ry_devices_clear();
-		(void)ry_environment_withdraw_all(); /* those of a parent process */
+		(void)ry_environment_withdraw_all(NULL); /* those of a parent process */
 		return -ENODEV;
 	}
 	ry_numa_init(SYSFS);

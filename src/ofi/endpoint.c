@@ -46,6 +46,9 @@ static int check(const struct ry_endpoint *endpoint, const char *step, int resul
 		return ry_errno_result(result);
 	const char *advice =
 		result == -FI_EINVAL ? endpoint->nic->fabric->quirks->if_invalid : NULL;
+	if (endpoint->fabric && !endpoint->domain &&
+	    endpoint->nic->fabric->quirks->if_domain_refused)
+		advice = endpoint->nic->fabric->quirks->if_domain_refused;
 	if (result == -FI_EMFILE)
 		advice = "Raise the limit (ulimit -n).";
 	RY_WARN("cannot %s on %s (provider %s): %s.%s%s", step, endpoint->nic->name,

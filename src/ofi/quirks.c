@@ -44,7 +44,7 @@ static const struct ry_gpu_quirks cxi_gpu = {
 	.dmabuf_since = FI_VERSION(2, 5),
 	.disabled = { { RY_OPT_CUDA_API_PERMITTED, "FI_CXI_DISABLE_NON_INJECT_RMA_IDC", true,
 			"cxi would copy small writes with CUDA calls; use libfabric 2.0 or later with "
-			"GDRCopy, or set FI_CXI_DISABLE_NON_INJECT_RMA_IDC=1" } },
+			"GDRCopy, or 2.3 or later with FI_CXI_DISABLE_NON_INJECT_RMA_IDC=1" } },
 };
 
 /* rxm refuses to turn CUDA calls off, but hands plain reads and writes to the NIC untouched. NCCL's
@@ -82,7 +82,9 @@ static const struct ry_quirks table[] = {
 	{ .provider = "cxi",
 	  .gpu = &cxi_gpu,
 	  .if_domain_refused =
-		  "Slingshot admits only jobs that have a VNI, which the launcher gives them in SLINGSHOT_VNIS: start with srun (on one node, --network=single_node_vni) or PALS mpiexec (--single-node-vni), and pass SLINGSHOT_* into any container.",
+		  "Slingshot admits only jobs that have a VNI, which the launcher gives them in "
+		  "SLINGSHOT_VNIS. Start with srun (on one node, --network=single_node_vni) or PALS "
+		  "mpiexec (--single-node-vni), and pass SLINGSHOT_* into any container.",
 	  .immediate_since = FI_VERSION(2, 5),
 	  .writedata_variable = "FI_CXI_ENABLE_WRITEDATA",
 	  .registers_per_write = true,

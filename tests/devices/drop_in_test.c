@@ -69,6 +69,8 @@ static const struct {
 	{ "RAILYARD_REQUIRE=rails=3 RAILYARD_RAILS=^rdmap1s0",
 	  "has 2 \\(rdmap0s0-rdm rdmap2s0-rdm\\)" },
 	{ "RAILYARD_REQUIRE=gpudirect", "asks for gpudirect.*" FALLS_BACK },
+	{ "STRICT_PROVIDER=cxi STRICT_ADMITS_JOB=0",
+	  "open a domain on cxi.*VNI.*launcher.*srun.*" FALLS_BACK },
 	{ "RAILYARD_RAILS=mlx5",
 	  "no NIC matches RAILYARD_RAILS=mlx5. Provider efa has rdmap0s0-rdm, .*" FALLS_BACK },
 	{ "RAILYARD_RAILS=mlx5 NCCL_NET=Railyard",

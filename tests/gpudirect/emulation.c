@@ -1,3 +1,4 @@
+/* Sets up an emulated NIC and GPU for the tests of this folder. */
 #include "gpudirect/emulation.h"
 
 #include "config.h"

@@ -14,6 +14,7 @@ fi
 echo 0 >/proc/sys/user/max_net_namespaces
 
 unset FI_PROVIDER
+export NCCL_NET=Railyard # or it would leave these NICs to NCCL
 check "the start line names verbs and both devices" \
 	starts_with "verbs;ofi_rxm (libfabric $(system_libfabric)), rails rxe0 rxe1"
 

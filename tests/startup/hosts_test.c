@@ -152,7 +152,7 @@ END_TEST
 static const struct {
 	const char *files, *variables, *for_nccl;
 } platforms[] = {
-	{ "", "", "" },
+	{ "", "FI_TCP_PORT_LOW_RANGE=20000 FI_TCP_PORT_HIGH_RANGE=21000", "" },
 	{ "", "NCCL_PROTO=^LL", "NCCL_PROTO=^LL,LL128" },
 	{ EFA("p5.48xlarge"), ON_EFA, P5_DEFAULTS },
 	{ EFA("p5.48xlarge"), "FI_PROVIDER=tcp", "" },

@@ -1,3 +1,4 @@
+/* Opens endpoints and registers memory as the strict provider's rules demand. */
 #include "strict/client.h"
 
 #include "strict/cuda/driver.h"

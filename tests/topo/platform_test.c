@@ -207,9 +207,10 @@ START_TEST(once_libfabric_has_started_only_what_it_still_reads_is_set)
 	int count;
 	ck_assert(!clearenv() && !fi_getparams(&parameters, &count));
 	fi_freeparams(parameters);
-	read_host(&(struct story){ .files = MLX }, &platform);
+	read_host(&(struct story){ .files = _i ? EFA : MLX }, &platform);
 	ck_assert_int_eq(ry_platform_prepare(&platform), 0);
-	each_word("FI_OFI_RXM_USE_SRX=1 RDMAV_FORK_SAFE=1 FI_MR_CACHE_MAX_COUNT FI_TCP_MAX_RX_SIZE",
+	each_word(_i ? "FI_EFA_ENABLE_SHM_TRANSFER FI_TCP_MAX_RX_SIZE"
+		     : "FI_OFI_RXM_USE_SRX=1 RDMAV_FORK_SAFE=1 FI_MR_CACHE_MAX_COUNT",
 		  expect);
 }
 END_TEST
@@ -220,7 +221,8 @@ int main(void)
 	TCase *tests = tcase_create("platforms");
 	tcase_add_loop_test(tests, a_host_gets_the_defaults_of_its_provider, 0, RY_ROWS(stories));
 	tcase_add_test(tests, a_later_start_keeps_replaces_or_withdraws_ours);
-	tcase_add_test(tests, once_libfabric_has_started_only_what_it_still_reads_is_set);
+	tcase_add_loop_test(tests, once_libfabric_has_started_only_what_it_still_reads_is_set, 0,
+			    2);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);
 }

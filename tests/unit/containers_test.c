@@ -1,3 +1,4 @@
+/* The map, pool and table containers. */
 #include "base/map.h"
 #include "base/pool.h"
 #include "base/table.h"

@@ -42,7 +42,7 @@ START_TEST(the_users_value_wins_whenever_it_was_set)
 		supply("OTHER", "ours");
 		ck_assert_int_eq(ry_environment_default(*name, "ours"), -EEXIST);
 		ck_assert_int_eq(ry_environment_default(*name, NULL), -EEXIST);
-		ck_assert_int_eq(ry_environment_withdraw_all(), 0);
+		ck_assert_int_eq(ry_environment_withdraw_all(NULL), 0);
 		ck_assert_ptr_null(getenv("OTHER"));
 		ck_assert_pstr_eq(ry_environment_user_value(*name), users_values[_i]);
 	}
@@ -62,7 +62,7 @@ START_TEST(what_a_reader_holds_stays_as_it_was)
 	supply("A", "1");
 	char **held = environ;
 	supply("A", "2");
-	ck_assert_int_eq(ry_environment_withdraw_all(), 0);
+	ck_assert_int_eq(ry_environment_withdraw_all(NULL), 0);
 	ck_assert_pstr_eq(held[1], "A=1");
 }
 END_TEST
@@ -75,7 +75,7 @@ START_TEST(starting_again_takes_no_more_memory)
 		supply("B", "2");
 		supply("A", "3");
 		arrays[round] = environ;
-		ck_assert_int_eq(ry_environment_withdraw_all(), 0);
+		ck_assert_int_eq(ry_environment_withdraw_all(NULL), 0);
 	}
 	ck_assert_ptr_eq(arrays[0], arrays[1]);
 }
@@ -186,7 +186,7 @@ START_TEST(our_values_are_told_from_the_users_even_in_a_child)
 	ck_assert_pstr_eq(ry_environment_user_value("NARROWED"), "wide|r");
 	ck_assert_pstr_eq(ry_environment_user_value("CHANGED"), "1");
 	ck_assert_ptr_null(ry_environment_user_value("OURS"));
-	ck_assert_int_eq(ry_environment_withdraw_all(), 0);
+	ck_assert_int_eq(ry_environment_withdraw_all(NULL), 0);
 	ck_assert_pstr_eq(environ[0], "NARROWED=wide|r");
 	ck_assert_pstr_eq(environ[1], "CHANGED=1");
 	ck_assert_ptr_null(environ[2]);

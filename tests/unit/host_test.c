@@ -1,3 +1,4 @@
+/* What a process finds out about its host. */
 #include "base/host.h"
 #include "support/suite.h"
 

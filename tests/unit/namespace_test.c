@@ -1,3 +1,4 @@
+/* The tests' private network namespace. */
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <sys/prctl.h>

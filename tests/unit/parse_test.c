@@ -1,3 +1,4 @@
+/* Sizes, counts, times and switches, as people type them. */
 #include <errno.h>
 
 #include "base/parse.h"

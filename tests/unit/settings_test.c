@@ -1,3 +1,4 @@
+/* The RAILYARD_* variables and their aliases: values, errors and descriptions. */
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>

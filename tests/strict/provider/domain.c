@@ -76,6 +76,8 @@ static int domain_open(struct fid_fabric *fid, struct fi_info *info, struct fid_
 	int rail = strict_rail_named(fabric->is, info->domain_attr->name);
 	if (rail < 0 || strcmp(info->fabric_attr->name, fabric->is->fabric) != 0)
 		return -FI_EINVAL;
+	if (!strict_switches()->admits_job)
+		return -FI_ENOSYS; /* as cxi does for a job without a VNI */
 	struct strict_domain *domain = strict_allocate(sizeof(*domain));
 	domain->fid = (struct fid_domain){ { FI_CLASS_DOMAIN, context, &domain_fid_ops },
 					   &domain_ops,

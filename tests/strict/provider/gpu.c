@@ -1,3 +1,4 @@
+/* Finds the CUDA driver, and copies to and from GPU memory through it. */
 #include "strict/provider/gpu.h"
 
 #include "strict/cuda/driver.h"

@@ -1,3 +1,4 @@
+/* Reads the file of outages. */
 #include "strict/provider/outage.h"
 
 #include "strict/provider/report.h"

@@ -1,3 +1,4 @@
+/* Prints breaches of the rules, failures and counters. */
 #include "strict/provider/report.h"
 
 #include "strict/provider/switches.h"

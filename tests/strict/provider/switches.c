@@ -1,3 +1,4 @@
+/* Reads and checks the STRICT_* variables. */
 #include "strict/provider/switches.h"
 
 #include "strict/provider/report.h"
@@ -61,6 +62,7 @@ static void read_switches(void)
 		.chaos = number("STRICT_CHAOS", 1, 0, 1),
 		.ordered_128 = number("STRICT_ORDERED_128", 0, 0, 1),
 		.self_reads = number("STRICT_SELF_READS", 1, 0, 1),
+		.admits_job = number("STRICT_ADMITS_JOB", 1, 0, 1),
 		.counters = number("STRICT_COUNTERS", 0, 0, 1),
 	};
 }

@@ -20,7 +20,7 @@ struct strict_switches {
 	unsigned rails, seed, close_ms;
 	unsigned fault_one_in;		  /* 0 for never */
 	unsigned pin_limit, dmabuf_limit; /* in bytes; 0 for none */
-	bool chaos, ordered_128, self_reads, counters;
+	bool chaos, ordered_128, self_reads, admits_job, counters;
 };
 
 const struct strict_switches *strict_switches(void);

@@ -1,3 +1,4 @@
+/* Sends and receives the emulated NICs' packets over loopback. */
 #include "strict/provider/wire.h"
 
 #include "strict/provider/real.h"
