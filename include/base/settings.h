@@ -43,9 +43,9 @@ enum ry_bulk_setting {
 	  .help = "Whether small messages wait for NCCL's next poll, so as to share a packet.") \
 	X(peer_timeout, .name = "RAILYARD_PEER_TIMEOUT", .kind = RY_SETTING_SECONDS, \
 	  .fallback = 30, .least = 0, .most = 1000 * UINT64_C(3600), .words = { "never" }, \
-	  .help = "How long a peer may be unreachable before its requests fail. A peer whose " \
-		  "host or NIC still answers counts as paused, and is waited for without limit " \
-		  "unless you set this.") \
+	  .help = "How long a peer may be silent before its requests fail. While this is unset, a " \
+		  "peer whose host or NIC still answers is paused and not lost; once set, it " \
+		  "applies to such peers too.") \
 	X(rails, .name = "RAILYARD_RAILS", .kind = RY_SETTING_NAMES, \
 	  .fallback = RY_AUTO, .least = 1, .most = 1, \
 	  .help = "The NICs to use, in place of what NCCL_SOCKET_IFNAME and NCCL_IB_HCA say; or, " \
