@@ -24,8 +24,6 @@ bool ry_topo_next_row(const struct ry_layout *layout, int parent, unsigned *curs
 
 /* The index of the device that has this NIC as a rail; `rail` may be NULL. */
 unsigned ry_topo_device_of(const struct ry_layout *layout, int nic, unsigned *rail);
-/* A GPU's position among the machine's, which is how nvidia-smi numbers them. */
-unsigned ry_topo_gpu_number(const struct ry_machine *machine, int part);
 
 struct ry_label ry_label_speed(unsigned mbps);		   /* "400 Gbit/s" */
 struct ry_label ry_label_link(const struct ry_part *part); /* "x16, 252 Gbit/s" or "" */

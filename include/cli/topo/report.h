@@ -19,6 +19,7 @@ struct ry_topo_report {
 	const char *provider;
 	bool imported;		/* Speeds are those of the NICs' models, and link widths unknown. */
 	const char *users_file; /* the topology file that NCCL gets instead of ours, or NULL */
+	bool software;		/* On such a provider the plugin gives NCCL no topology file. */
 	struct ry_topo_warning *warnings;
 	unsigned warning_count;
 };

@@ -119,6 +119,8 @@ static int print_nccl_file(const struct ry_topo_report *report)
 			report->users_file);
 	else if (!ry_nccl_file_reason(&report->layout))
 		RY_WARN("note: NCCL finds all this by itself, so the plugin gives it no file");
+	else if (report->software)
+		RY_WARN("note: on this provider NCCL gets the file only if you name it in NCCL_TOPO_FILE");
 	return error;
 }
 

@@ -65,6 +65,7 @@ int ry_topo_gather_host(struct ry_topo_gathered *gathered, const char *provider)
 	ry_host_read(&gathered->host);
 	report->source = gathered->host.name;
 	report->provider = list->nics[0].provider;
+	report->software = list->nics[0].traits.software;
 	report->users_file = ry_nccl_file_of_user();
 
 	error = ry_lay_out_nics(list, &report->layout);
@@ -81,6 +82,9 @@ int ry_topo_gather_host(struct ry_topo_gathered *gathered, const char *provider)
 void ry_topo_preflight(struct ry_topo_gathered *gathered)
 {
 	char finding[RY_FINDING_MAX];
+	if (ry_defers_to_nccl("/sys", finding))
+		ry_topo_warn(&gathered->report, "defers-to-nccl", RY_NO_PART,
+			     "The plugin would not start: %s", finding);
 	if (ry_find_unoffered_nics(&gathered->list, "/sys", finding))
 		ry_topo_warn(&gathered->report, "unoffered-nics", RY_NO_PART, "%s", finding);
 	if (ry_requirements_are_unmet(gathered->settings.require, &gathered->list, finding))

@@ -84,7 +84,7 @@ void ry_topo_print_json(const struct ry_topo_report *report, FILE *stream)
 	}
 	for (unsigned i = 0; i < report->warning_count; i++)
 		json_array_append_new(warnings, warning_json(machine, &report->warnings[i]));
-	const char *reason = ry_nccl_file_reason(layout);
+	const char *reason = report->software ? NULL : ry_nccl_file_reason(layout);
 	json_t *file = RY_JSON_OBJECT({ "needed", json_boolean(reason) },
 				      { "reason", ry_json_text(reason) },
 				      { "overridden_by", ry_json_text(report->users_file) });

@@ -62,11 +62,6 @@ unsigned ry_topo_device_of(const struct ry_layout *layout, int nic, unsigned *ra
 	}
 }
 
-unsigned ry_topo_gpu_number(const struct ry_machine *machine, int part)
-{
-	return (unsigned)__builtin_ctzll(ry_part_gpus(machine, part));
-}
-
 struct ry_label ry_label_speed(unsigned mbps)
 {
 	struct ry_label label = { "" };
@@ -120,8 +115,9 @@ struct ry_label ry_label_row(const struct ry_layout *layout, struct ry_topo_row 
 	}
 	const struct ry_part *part = &layout->machine.parts[row.part];
 	ry_label_add(&label, "%s", nouns[part->kind]);
-	if (part->kind == RY_PART_GPU)
-		ry_label_add(&label, " %u", ry_topo_gpu_number(&layout->machine, row.part));
+	if (part->kind == RY_PART_GPU) /* by PCI address, as nvidia-smi numbers them */
+		ry_label_add(&label, " %d",
+			     __builtin_ctzll(ry_part_gpus(&layout->machine, row.part)));
 	else if (part->kind < RY_PART_HOST_BRIDGE && part->id < 0)
 		ry_label_add(&label, " unknown");
 	else if (part->kind < RY_PART_HOST_BRIDGE)
@@ -169,6 +165,11 @@ struct ry_label ry_label_nccl_file(const struct ry_topo_report *report)
 	if (report->users_file)
 		ry_label_add(&label, "NCCL keeps the topology file that it was given, \"%.200s\".",
 			     report->users_file);
+	else if (reason && report->software)
+		ry_label_add(
+			&label,
+			"NCCL gets no topology file on this provider, although %s. To try one, save --nccl-xml and name it in NCCL_TOPO_FILE.",
+			reason);
 	else if (reason)
 		ry_label_add(&label, "NCCL gets a topology file, because %s.", reason);
 	else
