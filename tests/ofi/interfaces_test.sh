@@ -45,8 +45,8 @@ bridge() {
 
 new_hosts() {
 	for host in a b; do
-		ip netns del $host 2>/dev/null
-		ip netns add $host && on $host "link set lo up" || return
+		ip netns del "$host" 2>/dev/null
+		ip netns add "$host" && on "$host" "link set lo up" || return
 	done
 }
 
@@ -71,7 +71,7 @@ reaches() {
 	settle
 	ip netns exec b "${bench[@]}" --listen "$1" &
 	ip netns exec a "${bench[@]}" --connect "$1" --sizes 8,512K --runs 1 --duration 10ms || status=1
-	wait $! && return $status
+	wait $! && return "$status"
 }
 
 first_address() {

@@ -22,7 +22,7 @@ check "a byte-order mark" reads_alike sed '1s/^/\xef\xbb\xbf/'
 check "a blank line first, and no declaration" reads_alike sed '1s/.*//;2d'
 check "UTF-16" reads_alike as_utf16
 check "a comment first, as in AWS's files" reads_alike sed '2a<!--\n a licence, <object> & all\n-->'
-check "comments inside and after" reads_alike sed '/"PCIDev"/s/$/<!-- a card -->/;$a<!-- end -->'
+check "comments inside and after" reads_alike sed '/"PCIDev"/s/$/<!-- a card -->/;s,</topology>,&<!-- end -->,'
 check "a style sheet" reads_alike sed '1a<?xml-stylesheet href="a.xsl"?>'
 check "single quotes" reads_alike tr '"' "'"
 check "all on one line" reads_alike tr -d '\n'
@@ -122,9 +122,9 @@ sed '/socket 1/,$d;/eth0/d;s/rdma=efa_/class=0b40 net=rail/' "$TEST_SOURCE_DIR/t
 on_rails=(with-machine rails.machine env 'FI_PROVIDER=tcp,net' NCCL_SOCKET_IFNAME=rail "TMPDIR=$scratch")
 
 plugin_publishes_the_same_file() {
-	local path on_cxi=(env "LD_PRELOAD=$TEST_BUILD_DIR/tests/strict/.libs/libstrict.so" STRICT_PROVIDER=cxi STRICT_RAILS=5
-		HWLOC_XMLFILE=paired.xml "TMPDIR=$scratch" RAILYARD_RAILS=^cxi0)
-	make-machine "$TEST_SOURCE_DIR/tests/devices/paired.machine" >paired.xml
+	local path on_cxi=(with-machine "$TEST_SOURCE_DIR/tests/devices/paired.machine" env
+		"LD_PRELOAD=$TEST_BUILD_DIR/tests/strict/.libs/libstrict.so" STRICT_PROVIDER=cxi STRICT_RAILS=5
+		"ASAN_OPTIONS=${ASAN_OPTIONS:-}:verify_asan_link_order=0" "TMPDIR=$scratch" RAILYARD_RAILS=^cxi0)
 	path=$("${on_cxi[@]}" "$TEST_BUILD_DIR/tests/topo/start" | sed -n 's/^NCCL_TOPO_FILE=//p')
 	"${on_cxi[@]}" railyard topo --nccl-xml | diff "$path" - && grep link_width "$path"
 }
@@ -135,11 +135,11 @@ no_file_on_tcp() {
 		"${on_rails[@]}" railyard topo --json | jq -e '.nccl_file.needed == false'
 }
 
-check "the plugin gives NCCL the file that is shown (emulated NICs)" plugin_publishes_the_same_file
 if "${on_rails[@]}" true 2>/dev/null; then
 	check "live NICs are found in the tree, whatever their class" same \
 		'[["rail0+rail2",["0000:24:00.0","0000:26:00.0"],["0000:28:00.0"],[]],["rail3",["0000:27:00.0"],["0000:29:00.0"],["0000:24:00.0"]]]' \
 		live "${on_rails[@]}" RAILYARD_RAILS=^rail1
+	check "the plugin gives NCCL the file that is shown (emulated NICs)" plugin_publishes_the_same_file
 	check "on tcp the plugin sets no file, and topo says so" no_file_on_tcp
 else
 	skip "a live host with several NICs" "no namespaces"
