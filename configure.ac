@@ -23,9 +23,8 @@ PKG_CHECK_MODULES([XML], [libxml-2.0], [],
 	[AC_MSG_ERROR([libxml2 is needed (Debian: libxml2-dev)])])
 PKG_CHECK_MODULES([JSON], [jansson >= 2.11], [],
 	[AC_MSG_ERROR([Jansson 2.11 or later is needed (Debian: libjansson-dev)])])
-PKG_CHECK_MODULES([NCURSES], [ncursesw], [have_ncurses=yes], [have_ncurses=no])
-AS_IF([test "$have_ncurses" = yes], [AC_DEFINE([HAVE_NCURSES], [1], [For railyard top.])])
-AM_CONDITIONAL([HAVE_NCURSES], [test "$have_ncurses" = yes])
+AC_CHECK_PROG([HELP2MAN], [help2man], [help2man])
+AS_IF([test -z "$HELP2MAN"], [AC_MSG_ERROR([help2man is needed (Debian: help2man)])])
 PKG_CHECK_MODULES([CHECK], [check >= 0.15], [have_check=yes], [have_check=no])
 AM_CONDITIONAL([HAVE_CHECK], [test "$have_check" = yes])
 
@@ -47,8 +46,6 @@ AS_IF([test -n "$CUDA_PREFIX"], [cuda_summary=$CUDA_PREFIX],
 	[cuda_summary="not used; building for host memory only"])
 AS_IF([test -n "$CUDA_PREFIX" && test -n "$NCCL_PREFIX"], [nccl_summary=$NCCL_PREFIX],
 	[nccl_summary="not used; building without 'railyard bench nccl'"])
-AS_IF([test "$have_ncurses" = yes], [ncurses_summary=yes],
-	[ncurses_summary="not found; 'railyard top' needs it (Debian: libncurses-dev)"])
 AS_IF([test "$have_check" = yes], [check_summary=yes],
 	[check_summary="not found; 'make check' needs it (Debian: check)"])
 cat <<SUMMARY
@@ -57,7 +54,6 @@ Railyard $PACKAGE_VERSION
   prefix     $prefix
   libfabric  $($PKG_CONFIG --modversion libfabric)
   hwloc      $($PKG_CONFIG --modversion hwloc)
-  ncurses    $ncurses_summary
   CUDA       $cuda_summary
   NCCL       $nccl_summary
   Check      $check_summary

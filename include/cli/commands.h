@@ -2,12 +2,12 @@
  * Each gets its own name as argv[0], answers --help, and returns the exit status. */
 #pragma once
 
-#include <stdbool.h>
-
-/* The command line made no sense. EXIT_FAILURE is for work that was tried and failed. */
-#define RY_EXIT_USAGE 2
+#include "cli/arguments.h"
 
 bool ry_asks_for_help(const char *argument);
+
+/* Logs the files that it reads, and warns of what NCCL would misread in them. */
+void ry_load_nccl_conf(void);
 
 int ry_bench_main(int argc, char **argv);
 int ry_bench_nccl_main(int argc, char **argv);

@@ -1,7 +1,7 @@
 /* net_plugin.h: loads any NCCL net plugin, and calls it the same way whatever its ABI version.
  * Arguments, outputs and results pass through untouched, so a plugin's faults stay visible.
  * The one exception is a size that an old ABI's `int` cannot hold: RY_NCCL_INVALID_ARGUMENT.
- * Threads: any; nothing here changes between load and unload. */
+ * Threads: any; nothing here changes after loading. */
 #pragma once
 
 #include <limits.h>
@@ -40,7 +40,6 @@ int ry_net_load(struct ry_net_plugin *plugin, const char *name, int abi,
 		char error[RY_NET_ERROR_BYTES]);
 /* For a table that is part of this program. */
 void ry_net_use_table(struct ry_net_plugin *plugin, const void *table, int abi);
-void ry_net_unload(struct ry_net_plugin *plugin);
 
 /* NCCL's name for a result, such as "ncclRemoteError". */
 const char *ry_net_result_name(ry_nccl_result result);
@@ -78,8 +77,6 @@ ry_nccl_result ry_net_isend(const struct ry_net_plugin *plugin, void *comm, void
 /* `count` is at most RY_NET_MAX_GROUP. */
 ry_nccl_result ry_net_irecv(const struct ry_net_plugin *plugin, void *comm, int count, void **data,
 			    size_t *sizes, int *tags, void **regions, void **request);
-ry_nccl_result ry_net_iflush(const struct ry_net_plugin *plugin, void *comm, int count, void **data,
-			     int *sizes, void **regions, void **request);
 ry_nccl_result ry_net_test(const struct ry_net_plugin *plugin, void *request, int *done,
 			   int *sizes);
 

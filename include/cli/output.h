@@ -6,9 +6,22 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <time.h>
 
 /* reallocarray(), but never NULL. */
 void *ry_resize(void *array, size_t count, size_t item_size);
+
+/* calloc() and asprintf(), likewise. */
+void *ry_zeroed(size_t count, size_t item_size);
+__attribute__((format(printf, 1, 2))) char *ry_format(const char *format, ...);
+/* snprintf() into an array, which may cut the text short. */
+#define RY_PRINT(array, ...) ((void)snprintf(array, sizeof(array), __VA_ARGS__))
+
+#define RY_COUNT(array) (sizeof(array) / sizeof(*(array)))
+#define RY_PLURAL(count) ((count) == 1 ? "" : "s")
+
+/* Nanoseconds on a CLOCK_*_CPUTIME_ID, in the kernel too. */
+uint64_t ry_cpu_time(clockid_t clock);
 
 /* Sorts `values`. NaN if there are none. */
 double ry_median(double *values, size_t count);
@@ -17,6 +30,21 @@ double ry_median(double *values, size_t count);
 void ry_make_plain(char *text);
 /* The columns that plain text takes on a terminal, after cutting it to at most `most`. */
 int ry_fit_width(char *text, int most);
+
+/* Use as ry_say_rate(x).text, within one expression. */
+struct ry_words {
+	char text[48];
+};
+
+/* In three digits and a unit; NaN becomes "-". Rates are shown in bits, as links are rated. */
+struct ry_words ry_say_rate(double bytes_per_second);
+struct ry_words ry_say_bytes(double bytes);
+struct ry_words ry_say_count(double count);
+struct ry_words ry_say_time(double seconds);
+struct ry_words ry_say_share(double share);
+/* Exact, as an option would take them. */
+struct ry_words ry_say_size(uint64_t bytes);
+struct ry_words ry_say_duration(uint64_t nanoseconds);
 
 #define RY_TABLE_MAX_COLUMNS 32
 

@@ -44,7 +44,7 @@ def targets:
 		(best_socket | ["best Socket (\(.name | values | as_text))", ., 1.5])
 	elif $size | medium then $socket + [1.4]
 	elif $size | small then
-		fastest(. != "railyard") | ["fastest peer (\(.name | values | as_text))", ., null]
+		fastest(startswith("railyard") | not) | ["fastest peer (\(.name | values | as_text))", ., null]
 	else empty end;
 
 def verdict($is_met): if $is_met then "met" else "**missed**" end;
@@ -91,6 +91,7 @@ def plot:
 	[cases] as $cases
 	| [
 		["Railyard", "#d1495b", 3, 7, ($cases | map(named("railyard")))],
+		["Railyard with its tuner, 4 channels", "#8e2c3a", 2, 6, ($cases | map(named("railyard+tuner")))],
 		["NCCL Socket, best settings for each size", "#00798c", 2, 9, ($cases | map(best_socket))],
 		["NCCL Socket, defaults", "#30638e", 2, 5, ($cases | map(named("socket")))],
 		["aws-ofi-nccl", "#e09f3e", 2, 13, ($cases | map(named("aws-ofi-nccl")))]

@@ -13,10 +13,10 @@ die() {
 missing_build_packages() {
 	local pair
 	for pair in cc:gcc make:make autoreconf:autoconf automake:automake libtoolize:libtool \
-		pkg-config:pkg-config ip:iproute2 jq:jq; do
+		pkg-config:pkg-config help2man:help2man ip:iproute2 jq:jq; do
 		PATH=$PATH:/usr/sbin command -v "${pair%:*}" >/dev/null || echo "${pair#*:}"
 	done
-	for pair in libfabric:libfabric-dev hwloc:libhwloc-dev ncursesw:libncurses-dev check:check \
+	for pair in libfabric:libfabric-dev hwloc:libhwloc-dev check:check \
 		libxml-2.0:libxml2-dev jansson:libjansson-dev; do
 		pkg-config --exists "${pair%:*}" 2>/dev/null || echo "${pair#*:}"
 	done

@@ -1,3 +1,4 @@
+/* The railyard program: finds the command and runs it. */
 #include "config.h"
 
 #include <stdio.h>
@@ -24,6 +25,7 @@ static const struct command commands[] = {
 	{ "stats", ry_stats_main, "Print their counters once" },
 	{ "dump", ry_dump_main, "Ask a process what it is waiting for" },
 	{ "bench", ry_bench_main, "Measure NCCL net plugins, with the data checked" },
+	{ "bench nccl", ry_bench_nccl_main, "Compare networks under real NCCL on a GPU" },
 	{ "settings", ry_settings_main, "Show and check the RAILYARD_* variables" },
 	{ "help", help_main, "Show this list, or the options of one command" },
 	{ 0 },
@@ -32,28 +34,33 @@ static const struct command commands[] = {
 static void print_usage(FILE *out)
 {
 	(void)fputs("Usage: railyard COMMAND [OPTION]...\n"
-		    "       railyard --version\n\n"
+		    "  or:  railyard --version\n\n"
 		    "Tools for Railyard, an NCCL network plugin on libfabric.\n\n"
 		    "Commands:\n",
 		    out);
 	for (const struct command *command = commands; command->name; command++)
-		(void)fprintf(out, "  %-10s %s\n", command->name, command->summary);
+		(void)fprintf(out, "  %-11s %s\n", command->name, command->summary);
 }
 
 static int run_command(int argc, char **argv)
 {
-	if (argc > 1 && strcmp(argv[0], "bench") == 0 && strcmp(argv[1], "nccl") == 0)
-		return ry_bench_nccl_main(argc - 1, argv + 1);
 	struct ry_spelling spelling = { .typed = argv[0] };
-	for (const struct command *command = commands; command->name; command++) {
-		if (strcmp(argv[0], command->name) == 0)
-			return command->run(argc, argv);
+	const struct command *command = commands;
+	for (; command->name && strcmp(argv[0], command->name) != 0; command++)
 		ry_spelling_offer(&spelling, command->name);
+	if (!command->name) {
+		ry_spelling_offer(&spelling, "--version");
+		RY_WARN("unknown command '%.64s'; did you mean '%s'? 'railyard help' lists them all.",
+			argv[0], spelling.nearest);
+		return RY_EXIT_USAGE;
 	}
-	ry_spelling_offer(&spelling, "--version");
-	RY_WARN("unknown command '%.64s'; did you mean '%s'? 'railyard help' lists them all.",
-		argv[0], spelling.nearest);
-	return RY_EXIT_USAGE;
+	/* The doctor loads the files itself, to report what is logged. */
+	if (command->run != ry_doctor_main && command->run != help_main &&
+	    !ry_asks_for_help(argv[argc - 1]))
+		ry_load_nccl_conf();
+	if (command->run == ry_bench_main && argc > 1 && strcmp(argv[1], "nccl") == 0)
+		return ry_bench_nccl_main(argc - 1, argv + 1);
+	return command->run(argc, argv);
 }
 
 bool ry_asks_for_help(const char *argument)

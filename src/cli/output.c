@@ -10,6 +10,8 @@
 #include <wchar.h>
 
 #include "base/log.h"
+#include "base/parse.h"
+#include "base/system.h"
 
 #define COLUMN_GAP 2
 #define REPLACEMENT_CHARACTER "\xef\xbf\xbd"
@@ -29,6 +31,21 @@ void *ry_resize(void *array, size_t count, size_t item_size)
 	return or_exit(reallocarray(array, count ? count : 1, item_size));
 }
 
+void *ry_zeroed(size_t count, size_t item_size)
+{
+	return or_exit(calloc(count ? count : 1, item_size));
+}
+
+char *ry_format(const char *format, ...)
+{
+	char *text;
+	va_list arguments;
+	va_start(arguments, format);
+	int length = vasprintf(&text, format, arguments);
+	va_end(arguments);
+	return or_exit(length < 0 ? NULL : text);
+}
+
 static void *allocate(size_t bytes)
 {
 	return ry_resize(NULL, bytes, 1);
@@ -38,6 +55,13 @@ static void *allocate(size_t bytes)
 __attribute__((constructor)) static void set_json_allocator(void)
 {
 	json_set_alloc_funcs(allocate, free);
+}
+
+uint64_t ry_cpu_time(clockid_t clock)
+{
+	struct timespec time;
+	clock_gettime(clock, &time);
+	return (uint64_t)time.tv_sec * RY_SECOND + (uint64_t)time.tv_nsec;
 }
 
 static int ascending(const void *left, const void *right)
@@ -103,6 +127,66 @@ int ry_fit_width(char *text, int most)
 	}
 	*text = '\0';
 	return width;
+}
+
+/* `units` ends with NULL. The first is one that has no fractions. */
+static struct ry_words say(double value, double step, const char *const *units)
+{
+	struct ry_words words = { "-" };
+	bool whole = true;
+	for (; value >= 999.5 && units[1]; units++) {
+		value /= step;
+		whole = false;
+	}
+	int decimals = whole ? 0 : (value < 99.95) + (value < 9.995);
+	if (!isnan(value))
+		(void)snprintf(words.text, sizeof(words.text), "%.*f%s", decimals, value, *units);
+	return words;
+}
+
+struct ry_words ry_say_rate(double bytes_per_second)
+{
+	return say(8 * bytes_per_second, 1000,
+		   (const char *[]){ " b/s", " kb/s", " Mb/s", " Gb/s", " Tb/s", NULL });
+}
+
+struct ry_words ry_say_bytes(double bytes)
+{
+	return say(bytes, 1024,
+		   (const char *[]){ " B", " KiB", " MiB", " GiB", " TiB", " PiB", NULL });
+}
+
+struct ry_words ry_say_count(double count)
+{
+	return say(count, 1000, (const char *[]){ "", "k", "M", "G", "T", NULL });
+}
+
+struct ry_words ry_say_time(double seconds)
+{
+	if (isinf(seconds))
+		return (struct ry_words){ "longer" };
+	if (seconds == 0)
+		return (struct ry_words){ "0 s" };
+	return say(seconds * 1e6, 1000, (const char *[]){ " us", " ms", " s", NULL });
+}
+
+struct ry_words ry_say_share(double share)
+{
+	return say(100 * share, 1, (const char *[]){ "%", NULL });
+}
+
+struct ry_words ry_say_size(uint64_t bytes)
+{
+	struct ry_words words;
+	ry_format_size(bytes, words.text, sizeof(words.text));
+	return words;
+}
+
+struct ry_words ry_say_duration(uint64_t nanoseconds)
+{
+	struct ry_words words;
+	ry_format_duration(nanoseconds, words.text, sizeof(words.text));
+	return words;
 }
 
 void ry_table_cell(struct ry_cli_table *table, const char *format, ...)

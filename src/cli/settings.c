@@ -1,3 +1,4 @@
+/* `railyard settings`: the RAILYARD_* variables, as text, JSON or a page of the manual. */
 #include "config.h"
 
 #include <stdio.h>

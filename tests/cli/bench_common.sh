@@ -8,7 +8,7 @@ unset "${!RAILYARD_@}" NCCL_DEBUG
 
 ours=$TEST_BUILD_DIR/.libs/libnccl-net-railyard.so
 faulty=$TEST_BUILD_DIR/tests/cli/.libs/faulty_plugin.so
-export FAULTY_WRAPS=$ours
+export FAULTY_WRAPS=$ours NCCL_CONF_FILE=/dev/null
 
 # libfabric 1.17 itself leaks with every endpoint, which would fail each run under ASan.
 if [[ $(pkg-config --modversion libfabric) == 1.17.* ]]; then

@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "cli/bench/frame.h"
-#include "cli/bench/host.h"
 #include "cli/bench/payload.h"
+#include "cli/bench/socket.h"
 #include "support/suite.h"
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof(*(array))))

@@ -75,6 +75,19 @@ peers_are_compared() {
 		grep -qE '^[|] All-reduce, 2 ranks [|] 256 KiB [|] default Socket [|] [0-9.]+×' "$scratch/report"
 }
 
+labels_and_tuners() {
+	bench --patterns barrier --json | jq -c '[.networks[] | [.label, .tuner]]'
+}
+
+# As conda-forge's needs its libstdc++. Here the calls are in that library, which the ranks then
+# share, so the run ends by finding them on one host.
+nccl_with_a_library_beside_it() {
+	mkdir "$scratch/conda" && cd "$scratch/conda" && cp "$fakes/libfakenccl.so" libbeside.so &&
+		cc -shared -o libnccl.so.2 -Wl,--no-as-needed,-rpath,\$ORIGIN -L. -lbeside -x c /dev/null &&
+		ln -s libbeside.so libfakenccl.so &&
+		fails 'used SHM' --net socket --nccl . --patterns barrier
+}
+
 finds_nccl_in_python() {
 	VIRTUAL_ENV=$scratch/venv exits_with 0 'every element right' \
 		"$railyard" bench nccl --net socket --runs 1 --duration 1us --patterns barrier
@@ -108,6 +121,11 @@ for abi in {6..11}; do
 	check "NCCL is shown only ABI v$abi" exits_with 0 "^railyard@$abi .* over Railyard v$abi\$" \
 		bench --net "railyard@$abi" --patterns barrier
 done
+check "only the tuner's contender has it" exits_with 0 '^\[\["railyard",null],\["socket",null],\["railyard\+tuner","Railyard"]]$' \
+	labels_and_tuners
+check "a tuner that NCCL does not load fails" fails 'did not load libnccl-tuner' \
+	--net railyard+tuner,NCCL_TUNER_PLUGIN=absent --patterns barrier
+check "NCCL finds the libraries that lie beside it" nccl_with_a_library_beside_it
 check "--abi spares the sockets" exits_with 0 '"abi": 8,' bench --abi v8 --patterns barrier --json
 check "an ABI that NCCL does not know fails" fails 'did not load ABI v12' --net railyard@12
 check "a plugin without that ABI fails" fails 'undefined symbol: ncclNetPlugin_v9' \

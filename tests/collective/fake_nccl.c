@@ -149,6 +149,18 @@ static void load_plugin(void)
 	}
 }
 
+static void load_tuner(void)
+{
+	const char *suffix = getenv("NCCL_TUNER_PLUGIN");
+	char file[256];
+	(void)snprintf(file, sizeof(file), "libnccl-tuner-%s.so", suffix ? suffix : "none");
+	void *tuner = dlopen(file, RTLD_NOW | RTLD_LOCAL);
+	const char *const *name =
+		tuner ? (const char *const *)dlsym(tuner, "ncclTunerPlugin_v5") : NULL;
+	if (name)
+		(void)printf("NCCL INFO TUNER/Plugin: Using %s (v5)\n", *name);
+}
+
 ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank)
 {
 	struct meeting *meeting;
@@ -160,6 +172,7 @@ ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId commId,
 	if (!host[0]) {
 		(void)snprintf(host, sizeof(host), "%s", getenv("NCCL_HOSTID"));
 		load_plugin();
+		load_tuner();
 	}
 	memcpy(meeting->hosts[rank], host, sizeof(host));
 	meet(*comm);

@@ -73,6 +73,14 @@ static const struct {
 	{ "railyard,LD_LIBRARY_PATH=/own", "LD_LIBRARY_PATH", "/other", "/folder:/own" },
 	{ "railyard,LD_PRELOAD=/a.so:/b.so", "LD_PRELOAD", NULL, "/a.so:/b.so" },
 	{ "socket", "NCCL_DEBUG_SUBSYS", NULL, "INIT,ENV,NET,REG" },
+	{ "railyard", "NCCL_TUNER_PLUGIN", NULL, NULL },
+	{ "railyard", "NCCL_MIN_NCHANNELS", NULL, NULL },
+	{ "railyard+tuner", "NCCL_TUNER_PLUGIN", "none", "railyard" },
+	{ "railyard+tuner", "NCCL_MIN_NCHANNELS", NULL, "4" },
+	{ "railyard+tuner", "NCCL_MIN_NCHANNELS", "8", "8" },
+	{ "railyard+tuner", "NCCL_P2P_NET_CHUNKSIZE", NULL, "524288" },
+	{ "railyard+tuner@8,NCCL_MIN_NCHANNELS=2", "NCCL_MIN_NCHANNELS", NULL, "2" },
+	{ "socket", "NCCL_CONF_FILE", "/job.conf", "/dev/null" },
 	{ "socket", "NCCL_NET", "IB", "Socket" },
 	{ "socket", "NCCL_NET_PLUGIN", "railyard", "none" },
 	{ "n.so", "NCCL_NET", "Railyard", NULL },
@@ -96,7 +104,8 @@ START_TEST(the_environment_selects_the_network_whatever_was_inherited)
 	ck_assert_int_eq(inherited ? setenv(variable, inherited, 1) : unsetenv(variable), 0);
 	ck_assert(ry_network_parse(&network, environments[_i].spec));
 	memcpy(network.library, "/folder/n.so", sizeof("/folder/n.so"));
-	ck_assert(ry_network_set_environment(&network, &(struct ry_job){ .registered = true }));
+	ck_assert(
+		ry_network_set_environment(&network, &(struct ry_nccl_job){ .registered = true }));
 	ck_assert_pstr_eq(getenv(variable), environments[_i].wanted);
 }
 END_TEST

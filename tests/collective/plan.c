@@ -8,7 +8,7 @@
 #define SLOTS 2
 #define ITERATION 4092 /* The second slot's input wraps round to the start. */
 
-static struct ry_plan plan;
+static struct ry_collective_plan plan;
 static uint32_t output[SLOTS * SIZE];
 static bool written[SLOTS * SIZE];
 
@@ -57,7 +57,7 @@ static bool passes(struct ry_mismatch *mismatch)
 	size_t total = SLOTS * plan.slot;
 	for (size_t offset = 0; offset < total; offset += 1001) {
 		size_t count = total - offset < 1001 ? total - offset : 1001;
-		struct ry_window window = { ITERATION, offset, count, output + offset };
+		struct ry_output_window window = { ITERATION, offset, count, output + offset };
 		if (!ry_plan_check(&plan, &window, mismatch))
 			return false;
 	}

@@ -14,7 +14,7 @@ results() {
 
 results all-reduce all-reduce '{"railyard": [23, 100, 1000, 8000], "socket": [22, 141, 3000, 23900],
 	"aws-ofi-nccl": [20, 150, 2600, 21000], "socket-1x1": [25, 90, 1400, 16000],
-	"socket-2x2": [25, 90, 1600, 12400]}'
+	"socket-2x2": [25, 90, 1600, 12400], "railyard+tuner": [10, 50, 500, 4000]}'
 results overlap overlap '{"railyard": [1, 1, 100, 1000], "socket": [1, 1, 250, 660]}'
 "$TEST_SOURCE_DIR/scripts/bench-nccl" report "$scratch" >"$scratch/report"
 check "a missed target shows in the status" test $? = 3
@@ -35,7 +35,7 @@ ROWS
 
 if command -v gnuplot >/dev/null; then
 	check "the plot has every contender" \
-		test "$(grep -cE '<(text|tspan)[^>]*>(Railyard|NCCL Socket|aws-ofi-nccl)' "$scratch/bandwidth.svg")" = 4
+		test "$(grep -cE '<(text|tspan)[^>]*>(Railyard|NCCL Socket|aws-ofi-nccl)' "$scratch/bandwidth.svg")" = 5
 else
 	skip "the plot has every contender" "no gnuplot"
 fi

@@ -47,7 +47,7 @@ START_TEST(the_default_name_leads_here_only_once_nccl_has_chosen_the_plugin)
 	ck_assert_int_eq(chosen, _i);
 	void *table = dlsym(ry_plugin.library, "ncclNetPlugin_v11");
 	ry_communicator_close(context);
-	ry_net_unload(&ry_plugin);
+	ry_unload();
 	for (int round = 0; round < 2; round++) {
 		void *again = dlopen("libnccl-net.so", RTLD_NOW | RTLD_LOCAL | RTLD_NOLOAD);
 		ck_assert_ptr_eq(again ? dlsym(again, "ncclNetPlugin_v11") : NULL,

@@ -7,7 +7,7 @@ PATH=$TEST_SOURCE_DIR/scripts:$PATH
 with-rails true || exit 77
 
 unset FI_PROVIDER NCCL_NET "${!OFI_NCCL_@}"
-export NCCL_NET_PLUGIN=$ours NCCL_CONF_FILE=/dev/null
+export NCCL_NET_PLUGIN=$ours
 export ASAN_OPTIONS=${ASAN_OPTIONS:+$ASAN_OPTIONS:}verify_asan_link_order=0
 stand_in=$TEST_BUILD_DIR/tests/doctor/.libs/stand_in.so
 strict=LD_PRELOAD=$TEST_BUILD_DIR/tests/strict/.libs/libstrict.so

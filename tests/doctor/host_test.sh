@@ -43,6 +43,18 @@ case_of "NCCL's configuration file counts, below the environment" 1 '
 	finds("settings"; "warning"; "line 5 .*Windows") and finds("transfer"; "note"; "not checked")' \
 	NCCL_CONF_FILE="$scratch/nccl.conf"
 
+case_of "a folder for traces that can be made" 0 'finds("settings"; "ok"; "traces can be written in .*/new traces")' \
+	RAILYARD_TRACE_DIR="$scratch/new traces"
+check "and the check leaves nothing there" test ! -e "$scratch/new traces"
+case_of "a folder for traces without a parent" 0 \
+	'finds("settings"; "warning"; "no/traces .RAILYARD_TRACE_DIR.: No such file.* => .*parent")' \
+	RAILYARD_TRACE_DIR="$scratch/no/traces"
+case_of "a file in place of that folder" 0 'finds("settings"; "warning"; "RAILYARD_TRACE_DIR.: Not a directory")' \
+	RAILYARD_TRACE_DIR="$scratch/nccl.conf"
+before="mkdir '$scratch/read-only'; mount -t tmpfs -o ro none '$scratch/read-only'" \
+	case_of "that folder is read-only" 0 'finds("settings"; "warning"; "RAILYARD_TRACE_DIR.: Read-only")' \
+	RAILYARD_TRACE_DIR="$scratch/read-only"
+
 # An install that was moved, with the links that `make install` makes.
 moved="$scratch/moved here"
 mkdir -p "$moved"/{bin,lib/railyard} "$scratch/other"
@@ -76,6 +88,10 @@ case_of "NCCL_NET names a plugin that does not load" 1 \
 case_of "NCCL_NET rules Railyard out, though it is demanded" 1 \
 	'finds("plugin"; "failure"; "NCCL_NET=Socket rules out => export NCCL_NET=Railyard")' \
 	NCCL_NET=Socket RAILYARD_REQUIRE=tcp
+case_of "the tuner is found by NCCL's rule" 0 'finds("plugin"; "ok"; "tuner from .*libnccl-tuner-railyard.so")' \
+	NCCL_TUNER_PLUGIN=railyard "$(path "${ours%/*}")"
+case_of "a tuner that is not found" 0 'finds("plugin"; "warning"; "libnccl-tuner-absent.so is not on")' \
+	NCCL_TUNER_PLUGIN=absent
 case_of "a plugin that crashes" 1 'finds("plugin"; "failure"; "crashed while loading")' \
 	NCCL_NET_PLUGIN="$stand_in" STAND_IN_FAULT=crash RAILYARD_LANES=99
 options='--timeout 3' case_of "a driver that hangs" 1 'finds("gpu"; "failure"; "hung for 3 s")' \
@@ -103,6 +119,13 @@ rails=4 before="with-rails cut a1 down; $(unplug 2); ip address flush rail3" \
 	finds("rails"; "warning"; "rail2.* is down") and finds("rails"; "warning"; "rail3 .*no IP address")'
 rails='2 --layout switch --no-source-routes' case_of "rails that share a subnet, and so a wire" 0 \
 	'finds("rails"; "warning"; "rail1 shares a subnet with rail0.* => .*arp_ignore=1")'
+before='ip address add 10.88.0.1/24 dev rail0' case_of "of two addresses, the first is in use" 0 \
+	'[.rails[].address] == ["10.77.0.1"]'
+before='ip address add fd00::1/64 dev rail0 nodad' case_of "the address is that of the family in use" 0 \
+	'[.rails[].address] == ["fd00::1"]' NCCL_SOCKET_FAMILY=AF_INET6
+before='ip address add 10.99.0.1/32 dev lo' case_of "a routable address on lo reaches other hosts" 0 \
+	'[.rails[].address] == ["10.99.0.1"] and (finds("rails"; "warning"; "no other host") | not)' \
+	NCCL_SOCKET_IFNAME==lo
 before='ip link set lo down' options='--rail-timeout 1' case_of "a transfer that does not arrive" 1 \
 	'finds("transfer"; "failure"; "from rail0 to itself failed.* => Check that lo is up")'
 
@@ -113,6 +136,21 @@ fabric_nic() {
 }
 before=$(fabric_nic mlx5_0 ACTIVE) case_of "a fabric NIC that libfabric does not offer" 0 \
 	'finds("start"; "warning"; "does not offer: mlx5_0 => .*verbs")'
+
+before=$(fabric_nic mlx5_0 "'4: ACTIVE'")
+if ldconfig -p | grep -q libibverbs.so.1; then
+	options=--strict case_of "Railyard stands aside for NCCL's own transport" 0 '.rails == [] and
+		finds("start"; "note"; "stands aside.*mlx5_0.* => .*NCCL_NET=Railyard") and
+		finds("transfer"; "note"; "as Railyard stands aside")'
+	echo NCCL_NET=Railyard >"$scratch/asks.conf"
+	case_of "but not if nccl.conf asks for it" 0 'finds("start"; "ok"; "Railyard starts") and
+		finds("transfer"; "ok"; "rail0")' NCCL_CONF_FILE="$scratch/asks.conf"
+	check "and bench always asks" with-rails bash -ec "$before
+		railyard bench --sizes 8 --runs 1 --duration 2ms"
+else
+	skip "standing aside" "NCCL's own transport needs libibverbs"
+fi
+before=
 
 limited() {
 	echo "ulimit $*; set -- unshare --user \"\$@\""

@@ -5,51 +5,51 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "cli/doctor/meeting.h"
+#include "cli/doctor/session.h"
 #include "support/suite.h"
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof(*(array))))
 
-static struct ry_exam exam, other;
+static struct ry_doctor doctor, other;
 
 /* A digit for each rail: its rate in Gbit/s, or 0 if it is dead. */
 static const struct story {
 	const char *rates[RY_ENDS];
 	const char *wires; /* each rail's only partner; NULL for a switch */
 	bool is_rdma, has_no_standby, stumbles_once;
-	unsigned trials;
+	unsigned tests_run;
 	const char *blamed;
 } stories[] = {
-	{ { "9999", "9999" }, .trials = 4, .blamed = "" },
-	{ { "97", "89" }, .trials = 2, .blamed = "" },
-	{ { "99", "99" }, .stumbles_once = true, .trials = 3, .blamed = "" },
-	{ { "999", "999" }, "201", .trials = 6, .blamed = "" },
-	{ { "999", "919" }, .trials = 6, .blamed = "warning: r1 on b is slow|" },
-	{ { "599", "999" }, .trials = 8, .blamed = "warning: r0 on a is slow|" },
+	{ { "9999", "9999" }, .tests_run = 4, .blamed = "" },
+	{ { "97", "89" }, .tests_run = 2, .blamed = "" },
+	{ { "99", "99" }, .stumbles_once = true, .tests_run = 3, .blamed = "" },
+	{ { "999", "999" }, "201", .tests_run = 6, .blamed = "" },
+	{ { "999", "919" }, .tests_run = 6, .blamed = "warning: r1 on b is slow|" },
+	{ { "599", "999" }, .tests_run = 8, .blamed = "warning: r0 on a is slow|" },
 	{ { "91", "99" },
 	  "01",
-	  .trials = 5,
+	  .tests_run = 5,
 	  .blamed = "warning: the link from r1 here to r1 on b is slow|" },
-	{ { "909", "999" }, .trials = 6, .blamed = "warning: r1 on a is dead|" },
+	{ { "909", "999" }, .tests_run = 6, .blamed = "warning: r1 on a is dead|" },
 	{ { "99", "09" },
 	  .has_no_standby = true,
-	  .trials = 4,
+	  .tests_run = 4,
 	  .blamed = "failure: r0 on b is dead|" },
 	{ { "0", "9" },
-	  .trials = 1,
+	  .tests_run = 1,
 	  .blamed = "failure: the link from r0 here to r0 on b is dead|" },
 	{ { "9", "999" },
-	  .trials = 3,
+	  .tests_run = 3,
 	  .blamed = "warning: the hosts differ in their number of rails|" },
 	{ { "44", "44" },
 	  .is_rdma = true,
-	  .trials = 2,
+	  .tests_run = 2,
 	  .blamed =
 		  "warning: even the fastest rail has only 4000 Mbit/s out and 4000 in, on a link of 9000|" },
-	{ { "55", "55" }, .is_rdma = true, .trials = 2, .blamed = "" },
+	{ { "55", "55" }, .is_rdma = true, .tests_run = 2, .blamed = "" },
 };
 
-static unsigned trials;
+static unsigned tests_run;
 
 static void invent_host(struct ry_inventory *host, const struct story *story, enum ry_end end)
 {
@@ -66,7 +66,7 @@ static void invent_host(struct ry_inventory *host, const struct story *story, en
 	}
 }
 
-static bool try_path(void *context, struct ry_path *path)
+static bool try_path(void *context, struct ry_tested_path *path)
 {
 	const struct story *story = context;
 	int here = story->rates[RY_HERE][path->rails[RY_HERE]] - '0';
@@ -74,7 +74,7 @@ static bool try_path(void *context, struct ry_path *path)
 	int rate = here < there ? here : there;
 	if (story->wires && story->wires[path->rails[RY_HERE]] - '0' != (int)path->rails[RY_THERE])
 		rate = 0;
-	if (trials++ == 0 && story->stumbles_once)
+	if (tests_run++ == 0 && story->stumbles_once)
 		rate = 1;
 	path->state = rate ? RY_PATH_OK : RY_PATH_DEAD;
 	path->mbps_from[RY_HERE] = path->mbps_from[RY_THERE] = 1000.0F * (float)rate;
@@ -83,23 +83,23 @@ static bool try_path(void *context, struct ry_path *path)
 
 static void explore(const struct story *story)
 {
-	memset(&exam, 0, sizeof(exam));
-	trials = 0;
-	invent_host(&exam.here, story, RY_HERE);
-	invent_host(&exam.there, story, RY_THERE);
-	struct ry_path_survey survey = {
-		{ &exam.here, &exam.there }, &exam.paths, try_path, (void *)story
+	memset(&doctor, 0, sizeof(doctor));
+	tests_run = 0;
+	invent_host(&doctor.here, story, RY_HERE);
+	invent_host(&doctor.there, story, RY_THERE);
+	struct ry_path_search search = {
+		{ &doctor.here, &doctor.there }, &doctor.paths, try_path, (void *)story
 	};
-	ck_assert(ry_paths_explore(&survey));
-	ry_meeting_conclude(&exam);
+	ck_assert(ry_paths_explore(&search));
+	ry_session_conclude(&doctor);
 }
 
 START_TEST(only_the_rail_at_fault_is_blamed)
 {
 	explore(&stories[_i]);
 	char blamed[1000] = "";
-	for (size_t i = 0; i < exam.findings.count; i++) {
-		const struct ry_finding *finding = &exam.findings.list[i];
+	for (size_t i = 0; i < doctor.findings.count; i++) {
+		const struct ry_finding *finding = &doctor.findings.list[i];
 		size_t used = strlen(blamed);
 		if (finding->severity >= RY_WARNING)
 			(void)snprintf(blamed + used, sizeof(blamed) - used, "%s: %.*s|",
@@ -107,7 +107,7 @@ START_TEST(only_the_rail_at_fault_is_blamed)
 				       (int)strcspn(finding->message, ":;"), finding->message);
 	}
 	ck_assert_str_eq(blamed, stories[_i].blamed);
-	ck_assert_uint_eq(trials, stories[_i].trials);
+	ck_assert_uint_eq(tests_run, stories[_i].tests_run);
 }
 END_TEST
 
@@ -115,17 +115,17 @@ START_TEST(a_large_dead_fabric_is_not_tried_pair_by_pair)
 {
 	static const char dead[] = "00000000000000000000000000000000";
 	explore(&(struct story){ .rates = { dead, dead } });
-	ck_assert_uint_le(trials, 2 * 32 * 6);
-	ck_assert_uint_ge(exam.findings.tally[RY_FAILURE], 32);
+	ck_assert_uint_le(tests_run, 2 * 32 * 6);
+	ck_assert_uint_ge(doctor.findings.counts[RY_FAILURE], 32);
 }
 END_TEST
 
 START_TEST(paths_from_a_peer_are_turned_round_and_checked)
 {
 	explore(&(struct story){ .rates = { "9", "99" } });
-	other.here = exam.there;
-	other.there = exam.here;
-	struct ry_path *path = &exam.paths.list[1];
+	other.here = doctor.there;
+	other.there = doctor.here;
+	struct ry_tested_path *path = &doctor.paths.list[1];
 	path->mbps_from[RY_HERE] = 1;
 	path->rails[RY_HERE] += _i == 1;
 	path->state += _i == 2 ? RY_PATH_STATES : 0;
@@ -133,7 +133,7 @@ START_TEST(paths_from_a_peer_are_turned_round_and_checked)
 
 	int link[2];
 	ck_assert_int_eq(socketpair(AF_UNIX, SOCK_STREAM, 0, link), 0);
-	ck_assert_int_eq(ry_paths_send(&exam, link[0], RY_NO_DEADLINE), 0);
+	ck_assert_int_eq(ry_paths_send(&doctor, link[0], RY_NO_DEADLINE), 0);
 	ck_assert_int_eq(ry_paths_receive(&other, link[1], RY_NO_DEADLINE), _i ? -EPROTO : 0);
 	ck_assert_uint_eq(other.paths.count, _i ? 0 : 2);
 	ck_assert_uint_eq(other.paths.list[1].rails[RY_HERE], 1);
@@ -145,7 +145,7 @@ END_TEST
 
 START_TEST(an_inventory_out_of_range_is_refused)
 {
-	struct ry_inventory *host = &exam.here;
+	struct ry_inventory *host = &doctor.here;
 	invent_host(host, &stories[0], RY_HERE);
 	host->count += _i == 1 ? RY_INVENTORY_RAILS_MAX : 0;
 	host->rails[2].standby += _i == 2;

@@ -35,7 +35,8 @@ check "the manual has every JSON field" fields_are_documented
 patience=3 before='with-rails cut a0' via=b1 check_row \
 	"a dead rail does not hide behind its standby, and fails a demand" reports 1 '
 	paths == ["rail0 rail0 dead", "rail1 rail1 ok"] and
-	finds("peer"; "failure"; "rail0 here to rail0 on host-b is dead")' \
+	finds("peer"; "failure"; "rail0 here to rail0 on host-b is dead") and
+	(finds("peer"; "failure"; "MTU") | not)' \
 	meet --rate 500 env RAILYARD_REQUIRE=rails=2
 check_row "rails listed in another order pair by subnet" reports 0 \
 	'[paths[][:11]] == ["rail0 rail1", "rail1 rail0"] and all(.peer.paths[]; .in_mbps > 0)' \
@@ -44,6 +45,23 @@ check_row "traffic that takes another interface is not counted as the rail's" re
 	finds("peer"; "warning"; "not measured: host-. .*another interface => .*arp_ignore") and
 	all(.peer.paths[]; .rail == "rail0" or .state == "diverted")' \
 	meet --rate 500 --rails 2,1 --layout switch --no-source-routes
+# narrow MATCH: commands that make host b drop such packets unseen, as a switch would.
+narrow() {
+	echo "ip link set rail0 gso_max_segs 1 && with-rails on b ip link set rail0 gso_max_segs 1 &&
+		with-rails on b nft 'add table netdev narrow; add chain netdev narrow in {
+			type filter hook ingress device rail0 priority 0; }; add rule netdev narrow in $1 drop' || exit"
+}
+patience=2 before=$(narrow 'ip length > 4321') check_row \
+	"a network that drops large packets is an MTU mismatch, with the size that passes" reports 1 '
+	paths == ["rail0 rail0 dead"] and all($all[0, 1]; finds("peer"; "failure";
+		"MTU mismatch: .* 9000 here and 9000 there.* above 4321 bytes => .*ip link set rail0 mtu 4321"))' \
+	meet --rails 1 --mtu 9000
+patience=2 before=$(narrow 'ip length > 1500 drop; add rule netdev narrow in ip protocol udp') check_row \
+	"where UDP is barred, it is still suspected" reports 1 \
+	'finds("peer"; "failure"; "dead for large messages only.* => .*lower MTU")' meet --rails 1 --mtu 9000
+before='ip link set rail0 mtu 1500 || exit' check_row "the hosts differ in their MTU" reports 0 \
+	'paths == ["rail0 rail0 ok"] and finds("peer"; "warning"; "MTU is 1500 here and 9000 there")' \
+	meet --rails 1 --mtu 9000 --rate 500
 there=FI_PROVIDER=cxi check_row "the other host cannot start" reports 1 '
 	finds("peer"; "failure"; "host-b fails 1 of its own") and paths == [] and ($all[1].passed | not)' \
 	meet --rails 1

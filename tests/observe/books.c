@@ -1,6 +1,5 @@
 #include "observe/books.h"
 
-#include "cli/observe/dump.h"
 #include "cli/observe/output.h"
 #include "stats/trace.h"
 
@@ -43,17 +42,17 @@ void send_taking(struct ry_tally *tally, unsigned rail, uint32_t size, uint64_t 
 	ry_ledger_tick(tally->ledger, tally->ledger->page->now);
 }
 
-struct ry_survey survey_self(void)
+struct ry_snapshot snapshot_self(void)
 {
-	struct ry_survey survey;
-	ry_survey_take(&survey, &(struct ry_selection){ (pid_t[]){ getpid() }, 1 }, NULL);
-	return survey;
+	struct ry_snapshot snapshot;
+	ry_snapshot_take(&snapshot, &(struct ry_pid_list){ (pid_t[]){ getpid() }, 1 }, NULL);
+	return snapshot;
 }
 
-static void print_screen(const struct ry_survey *survey, FILE *out)
+static void print_screen(const struct ry_snapshot *snapshot, FILE *out)
 {
 	struct ry_screen screen = { .width = 120 };
-	ry_screen_draw(&screen, survey);
+	ry_screen_draw(&screen, snapshot);
 	for (size_t i = 0; i < screen.count; i++)
 		(void)fprintf(out, "%s\n", screen.lines[i].text);
 	ry_screen_clear(&screen);
@@ -73,7 +72,7 @@ static void print_dump(enum output output, FILE *out)
 
 char *print_self(enum output output)
 {
-	static void (*const printers[])(const struct ry_survey *,
+	static void (*const printers[])(const struct ry_snapshot *,
 					FILE *) = { ry_print_tables, ry_print_json,
 						    ry_print_prometheus, print_screen };
 	char *text = NULL;
@@ -81,9 +80,9 @@ char *print_self(enum output output)
 	FILE *out = open_memstream(&text, &size);
 	ck_assert_ptr_nonnull(out);
 	if (output < DUMP) {
-		struct ry_survey survey = survey_self();
-		printers[output](&survey, out);
-		ry_survey_free(&survey);
+		struct ry_snapshot snapshot = snapshot_self();
+		printers[output](&snapshot, out);
+		ry_snapshot_free(&snapshot);
 	} else {
 		print_dump(output, out);
 	}

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/system.h"
-#include "cli/observe/survey.h"
+#include "cli/observe/snapshot.h"
 #include "stats/bulk.h"
 #include "support/suite.h"
 
@@ -13,7 +13,7 @@ struct ry_tally meet(struct ry_ledger *ledger, const char *host, uint32_t pid);
 /* A message of one chunk that takes this long, by the ledger's clock. */
 void send_taking(struct ry_tally *tally, unsigned rail, uint32_t size, uint64_t time);
 
-struct ry_survey survey_self(void);
+struct ry_snapshot snapshot_self(void);
 
 /* Of this process: tables, JSON, Prometheus, top, dump, dump's JSON and the trace. Free each. */
 enum output {

@@ -64,6 +64,19 @@ top_follows_and_quits() {
 		tmux -S "$work/tmux" send-keys q && eventually top_shows 'top ended with 0'
 }
 
+# In a window of 5 lines, the peers are below the edge.
+top_scrolls_and_resizes() {
+	local tmux=(tmux -S) peer
+	start_ranks 1 sleep && start_top 80 "$a" || return
+	tmux+=("$work/tmux") peer="process $b\)"
+	eventually top_shows "$peer" && ! top_shows FAILOVER &&
+		"${tmux[@]}" resize-window -x 130 -y 5 && eventually top_shows FAILOVER &&
+		! top_shows "$peer" && "${tmux[@]}" send-keys NPage && eventually top_shows "$peer" &&
+		top_shows '^railyard top' && "${tmux[@]}" send-keys Up Up Up &&
+		eventually top_shows 'PID +RAIL' && "${tmux[@]}" send-keys C-c &&
+		eventually top_shows 'top ended with 0' && ! top_shows 'railyard top'
+}
+
 bad_command_lines_are_explained() {
 	exits_with 2 'dump takes one process id' "$railyard" dump &&
 		exits_with 2 'dump takes one process id' "$railyard" dump 1,2 &&
@@ -84,8 +97,9 @@ check "an error tells what waited, and leaves a trace" an_error_tells_what_waite
 check "a killed process leaves nothing to list" a_killed_process_leaves_nothing
 if has_top; then
 	check "top follows a process to its end, and quits" top_follows_and_quits
+	check "top scrolls, follows the window's size and restores the screen" top_scrolls_and_resizes
 else
-	skip "top follows a process to its end, and quits" "it needs tmux and ncurses"
+	skip "top" "it needs tmux"
 fi
 check "bad command lines are explained" bad_command_lines_are_explained
 finish

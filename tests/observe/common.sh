@@ -64,14 +64,14 @@ counters_are_exact() {
 }
 
 has_top() {
-	command -v tmux >/dev/null && grep -q 'define HAVE_NCURSES' "$TEST_BUILD_DIR/config.h"
+	command -v tmux >/dev/null
 }
 
 # start_top COLUMNS ARGUMENT...
 start_top() {
 	# shellcheck disable=SC2016
 	LC_ALL=C.UTF-8 tmux -u -f /dev/null -S "$work/tmux" new-session -d -x "$1" -y 24 \
-		sh -c '"$@"; echo "top ended with $?"; sleep 60' sh "$railyard" top "${@:2}"
+		sh -c 'trap : INT; "$@"; echo "top ended with $?"; sleep 60' sh "$railyard" top "${@:2}"
 }
 
 top_shows() {

@@ -13,13 +13,13 @@
 
 #define NOBODY 65534
 
-static enum ry_obstacle obstacle_of(pid_t pid)
+static enum ry_read_error obstacle_of(pid_t pid)
 {
 	struct ry_source source;
 	ry_source_read(pid, &source);
-	enum ry_obstacle obstacle = source.obstacle;
+	enum ry_read_error error = source.error;
 	ry_source_free(&source);
-	return obstacle;
+	return error;
 }
 
 static void expect_child_status(pid_t child, int expected)
@@ -39,9 +39,9 @@ START_TEST(only_the_user_can_read_it_and_nobody_can_shrink_it)
 	ck_assert_int_eq(file.st_nlink, 0);
 	ck_assert_int_lt(file.st_blocks * 512, 256 * RY_KIB);
 	ck_assert_int_eq(ftruncate(ledger->segment.fd, 0), -1);
-	ck_assert_int_eq(obstacle_of(getpid()), RY_OBSTACLE_NONE);
+	ck_assert_int_eq(obstacle_of(getpid()), RY_READ_OK);
 	ry_ledger_close(ledger);
-	ck_assert_int_eq(obstacle_of(getpid()), RY_OBSTACLE_NO_PAGE);
+	ck_assert_int_eq(obstacle_of(getpid()), RY_READ_NO_PAGE);
 }
 END_TEST
 
@@ -51,14 +51,14 @@ START_TEST(a_process_that_may_not_be_read_is_reported_so)
 	ck_assert_int_eq(prctl(PR_SET_DUMPABLE, 0), 0);
 	pid_t child = fork();
 	if (!child)
-		_exit(geteuid() == 0 && setuid(NOBODY) ? RY_OBSTACLE_DENIED + 100
+		_exit(geteuid() == 0 && setuid(NOBODY) ? RY_READ_DENIED + 100
 						       : (int)obstacle_of(getppid()));
 	int status;
 	ck_assert_int_eq(waitpid(child, &status, 0), child);
 	ck_assert_int_eq(prctl(PR_SET_DUMPABLE, 1), 0);
 	ry_ledger_close(ledger);
 	RY_SKIP_UNLESS(WEXITSTATUS(status) < 100, "there is no other user to become");
-	ck_assert_int_eq(WEXITSTATUS(status), RY_OBSTACLE_DENIED);
+	ck_assert_int_eq(WEXITSTATUS(status), RY_READ_DENIED);
 }
 END_TEST
 
@@ -72,7 +72,7 @@ START_TEST(a_child_neither_shows_nor_changes_its_parents_page)
 		ry_tally_eager_sent(&tally, 100);
 		_exit(fcntl(ledger->segment.fd, F_GETFD) < 0 ? (int)obstacle_of(getpid()) : 100);
 	}
-	expect_child_status(child, RY_OBSTACLE_NO_PAGE);
+	expect_child_status(child, RY_READ_NO_PAGE);
 	ck_assert_uint_eq(tally.sending->eager_bytes, 5);
 	ry_ledger_close(ledger);
 }
@@ -89,7 +89,7 @@ START_TEST(without_shared_memory_counting_goes_on_in_private)
 	struct ry_tally tally = meet(ledger, "there", 7);
 	send_taking(&tally, 0, 1000, RY_US);
 	ck_assert_uint_eq(tally.sending->bulk_bytes, 1000);
-	ck_assert_int_eq(obstacle_of(getpid()), RY_OBSTACLE_NO_PAGE);
+	ck_assert_int_eq(obstacle_of(getpid()), RY_READ_NO_PAGE);
 	ry_ledger_close(ledger);
 }
 END_TEST
@@ -109,12 +109,12 @@ START_TEST(totals_outlive_engines_and_pages_do_not_pile_up)
 	ck_assert_uint_eq(source.page_count, 2);
 	ck_assert_uint_eq(source.pages[0]->account_count + source.pages[1]->account_count, 3);
 	ry_source_free(&source);
-	struct ry_survey survey = survey_self();
-	ck_assert_uint_eq(survey.jobs->engines, 1);
-	ck_assert_uint_eq(survey.jobs->rails[1].row.sent.eager_bytes, 200);
-	ck_assert_int_eq(survey.jobs->peers->row.verdict, RY_VERDICT_GONE);
-	ck_assert_uint_eq(survey.finding_count, 0);
-	ry_survey_free(&survey);
+	struct ry_snapshot snapshot = snapshot_self();
+	ck_assert_uint_eq(snapshot.jobs->engines, 1);
+	ck_assert_uint_eq(snapshot.jobs->rails[1].row.sent.eager_bytes, 200);
+	ck_assert_int_eq(snapshot.jobs->peers->row.verdict, RY_VERDICT_GONE);
+	ck_assert_uint_eq(snapshot.finding_count, 0);
+	ry_snapshot_free(&snapshot);
 	ry_ledger_close(lasting);
 }
 END_TEST
@@ -126,12 +126,12 @@ START_TEST(peers_past_the_limit_share_one_account)
 		struct ry_tally tally = meet(ledger, "there", pid);
 		ry_tally_eager_received(&tally, 3);
 	}
-	struct ry_survey survey = survey_self();
-	ck_assert_uint_eq(survey.jobs->peer_count, RY_PAGE_PEERS);
-	ck_assert_str_eq(survey.jobs->peers->row.name, "other peers");
-	ck_assert_uint_eq(survey.jobs->peers->row.received.eager_messages, 10);
-	ck_assert_uint_eq(survey.jobs->rails->row.received.eager_bytes, 3 * (RY_PAGE_PEERS + 9));
-	ry_survey_free(&survey);
+	struct ry_snapshot snapshot = snapshot_self();
+	ck_assert_uint_eq(snapshot.jobs->peer_count, RY_PAGE_PEERS);
+	ck_assert_str_eq(snapshot.jobs->peers->row.name, "other peers");
+	ck_assert_uint_eq(snapshot.jobs->peers->row.received.eager_messages, 10);
+	ck_assert_uint_eq(snapshot.jobs->rails->row.received.eager_bytes, 3 * (RY_PAGE_PEERS + 9));
+	ry_snapshot_free(&snapshot);
 	ry_ledger_close(ledger);
 }
 END_TEST
@@ -161,15 +161,15 @@ END_TEST
 static const struct {
 	size_t offset;
 	uint32_t value;
-	enum ry_obstacle obstacle;
+	enum ry_read_error error;
 } damages[] = {
-	{ offsetof(struct ry_page, magic), 1, RY_OBSTACLE_DAMAGED },
-	{ offsetof(struct ry_page, version), RY_PAGE_VERSION + 1, RY_OBSTACLE_VERSION },
-	{ offsetof(struct ry_page, pid), 0, RY_OBSTACLE_NO_PAGE },
-	{ offsetof(struct ry_page, rail_count), 0, RY_OBSTACLE_DAMAGED },
-	{ offsetof(struct ry_page, rail_count), RY_PAGE_RAILS + 1, RY_OBSTACLE_DAMAGED },
-	{ offsetof(struct ry_page, account_count), 0, RY_OBSTACLE_DAMAGED },
-	{ offsetof(struct ry_page, account_count), UINT32_MAX, RY_OBSTACLE_DAMAGED },
+	{ offsetof(struct ry_page, magic), 1, RY_READ_DAMAGED },
+	{ offsetof(struct ry_page, version), RY_PAGE_VERSION + 1, RY_READ_VERSION },
+	{ offsetof(struct ry_page, pid), 0, RY_READ_NO_PAGE },
+	{ offsetof(struct ry_page, rail_count), 0, RY_READ_DAMAGED },
+	{ offsetof(struct ry_page, rail_count), RY_PAGE_RAILS + 1, RY_READ_DAMAGED },
+	{ offsetof(struct ry_page, account_count), 0, RY_READ_DAMAGED },
+	{ offsetof(struct ry_page, account_count), UINT32_MAX, RY_READ_DAMAGED },
 };
 
 START_TEST(a_page_that_makes_no_sense_is_refused)
@@ -177,7 +177,7 @@ START_TEST(a_page_that_makes_no_sense_is_refused)
 	struct ry_ledger *ledger = open_ledger("eth0", NULL);
 	struct ry_page sound = *ledger->page;
 	memcpy((char *)ledger->page + damages[_i].offset, &damages[_i].value, sizeof(uint32_t));
-	ck_assert_int_eq(obstacle_of(getpid()), damages[_i].obstacle);
+	ck_assert_int_eq(obstacle_of(getpid()), damages[_i].error);
 	*ledger->page = sound;
 	ry_ledger_close(ledger);
 }

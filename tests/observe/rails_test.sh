@@ -55,7 +55,7 @@ a_cut_rail_is_named() {
 		counters_are_exact
 }
 
-has_top || skip "top points at a throttled rail" "it needs tmux and ncurses"
+has_top || skip "top points at a throttled rail" "it needs tmux"
 check "a throttled rail is named, and the bytes are those sent" a_throttled_rail_is_named
 check "a cut rail is named until it is back, and repeats count once" a_cut_rail_is_named
 finish

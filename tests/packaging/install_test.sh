@@ -43,6 +43,22 @@ takes_over_nothing() {
 			<(find "$lib" -maxdepth 1 -name 'libnccl*' -printf '%f\n' | sort)
 }
 
+# offers_the_tuner LIB: to NCCL_TUNER_PLUGIN=railyard alone, with LIB or LIB/railyard on the path.
+offers_the_tuner() {
+	local folder
+	for folder in "$1" "$1/railyard"; do
+		nm -D --defined-only "$folder/libnccl-tuner-railyard.so" | grep ncclTunerPlugin_v5 &&
+			! nm -D "$folder"/libnccl-net*.so | grep ncclTunerPlugin &&
+			test ! -e "$folder/libnccl-tuner.so" || return
+	done
+}
+
+# A job must not come to need what only the command uses.
+libraries_need_nothing_more() {
+	readelf -d "$lib"/*.so >"$scratch/needs" && grep libfabric "$scratch/needs" &&
+		! grep -E 'NEEDED.*(jansson|xml|curses|tinfo)' "$scratch/needs"
+}
+
 uninstall_leaves_nothing() {
 	cp -a "$moved" "$scratch/again" && in_build uninstall DESTDIR="$scratch/again" &&
 		! find "$scratch/again" ! -type d | grep .
@@ -66,10 +82,11 @@ deb_is_complete() {
 	in_build deb || return
 	deb=$TEST_BUILD_DIR/railyard_${version#* }_$(dpkg --print-architecture).deb
 	dpkg-deb -f "$deb" Depends | grep 'libfabric1 (>= 1\.17.*libc6' &&
+		dpkg-deb -f "$deb" Depends | grep 'libjansson4.*libxml2' &&
 		dpkg-deb -R "$deb" "$scratch/deb" && cd "$scratch/deb" && md5sum --quiet -c DEBIAN/md5sums &&
 		ls -L usr/lib/railyard/libnccl-net{,-ofi}.so usr/share/man/man1/railyard.1.gz \
 			usr/share/bash-completion/completions/railyard usr/share/doc/railyard/copyright &&
-		exits_with 0 "^$version$" usr/bin/railyard --version
+		offers_the_tuner usr/lib && exits_with 0 "^$version$" usr/bin/railyard --version
 }
 
 check "make install" install_and_move
@@ -78,6 +95,8 @@ check "a moved program uses the plugin beside it" \
 check "nothing installed leads back to the build" names_no_build_folder
 check "make uninstall leaves no file" uninstall_leaves_nothing
 check "a plain install takes over nothing" takes_over_nothing
+check "it has the tuner, for those who ask" offers_the_tuner "$lib"
+check "its libraries need none of the command's" libraries_need_nothing_more
 for name in libnccl-net{,-ofi,-aws-ofi,-railyard}.so; do
 	LD_LIBRARY_PATH=$lib/railyard${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} \
 		check "lib/railyard answers to $name" \
@@ -88,11 +107,15 @@ check "make tarball" unpack_tarball
 ln -s "$unpacked/bin/railyard" "$scratch/link"
 check "the tarball runs its own plugin, even through a link" \
 	loads "$unpacked/lib/libnccl-net-railyard.so" "$scratch/link" "${quick_bench[@]}"
+check "it has the tuner" offers_the_tuner "$unpacked/lib"
 check "its launcher passes on arguments and status" \
 	exits_with 2 "'two words'" "$unpacked/bin/railyard" 'two words'
 check "without libfabric it tells its version" exits_with 0 "^$version$" without libfabric --version
 check "without libfabric it says how to bring one" \
-	exits_with 1 '^  apt-get install libfabric1$' without libfabric doctor
+	exits_with 1 '^  apt-get install libfabric1 ' without libfabric doctor
+for library in libfabric libhwloc libjansson libxml2; do
+	check "a missing $library is named" exits_with 1 "$library\.so\.[0-9]*X" without $library doctor
+done
 
 if [[ $(pkg-config --variable=prefix libfabric) == /usr ]] && command -v dpkg-shlibdeps >/dev/null; then
 	check "make deb" deb_is_complete

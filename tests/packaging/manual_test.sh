@@ -6,8 +6,7 @@ source "$TEST_SOURCE_DIR/tests/support/tap.sh"
 source "$TEST_SOURCE_DIR/packaging/completion/railyard"
 PATH=$TEST_BUILD_DIR:$PATH
 
-mapfile -t commands < <(railyard help | awk '/^  [a-z]/ && $1 != "help" { print $1 }')
-commands+=('bench nccl')
+mapfile -t commands < <(railyard help | sed -n '/^  help /d; s/^  \([a-z ]*[a-z]\)  .*/\1/p')
 
 words() {
 	tr -s ' \t' '\n' | sort -u
@@ -15,9 +14,9 @@ words() {
 
 # page_says_all PAGE HELP_FILE: rendered, it has every word of the help, save a few headings.
 page_says_all() {
-	mandoc -Tlint -Wwarning <"$1" | grep -v 'missing date' && return 1
+	mandoc -Tlint -Wwarning <"$1" | grep -v 'cannot parse date' && return 1
 	mandoc -Tascii -Owidth=1000 "$1" | sed 's/.\x08//g' | words >"$scratch/rendered"
-	! words <"$2" | comm -23 - "$scratch/rendered" | grep -vE '^([A-Z][a-z]+:)?$'
+	! words <"$2" | comm -23 - "$scratch/rendered" | grep -vE '^([A-Z][a-z]+:|or:)?$'
 }
 
 # offers WORD...: prints the completions of the last word.
@@ -46,7 +45,9 @@ roff_stays_text() {
 		.so is a suffix, and \fB no font.
 		'br is a word.
 	HELP
-	awk -f "$TEST_SOURCE_DIR/packaging/help-to-man.awk" "$scratch/help" >"$scratch/page" &&
+	printf '#!/bin/sh\ntest $* = --version && echo railyard 1 || cat "%s"\n' "$scratch/help" \
+		>"$scratch/railyard" && chmod +x "$scratch/railyard" &&
+		"$TEST_SOURCE_DIR/packaging/make-man-page" "$scratch/railyard" >"$scratch/page" &&
 		page_says_all "$scratch/page" "$scratch/help"
 }
 

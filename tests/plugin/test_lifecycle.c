@@ -68,7 +68,7 @@ START_TEST(a_failed_init_names_the_variable_and_may_be_finalized_and_retried)
 	ck_assert_int_eq(ry_logged(RY_LOGGED_WARN, bad_starts[_i].variable), 1);
 	ck_assert_int_eq(ry_logged(RY_LOGGED_ANY, "[[:cntrl:]]"), 0);
 	RY_OK(ry_net_finalize(&ry_plugin, context));
-	ry_net_unload(&ry_plugin);
+	ry_unload();
 	ry_expect_holdings(before);
 
 	ck_assert(!unsetenv(bad_starts[_i].variable));

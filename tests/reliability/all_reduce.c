@@ -14,7 +14,7 @@
 #define CUDA(call) succeed((int)cuda.call, #call)
 #define NCCL(call) succeed((int)nccl.call, #call)
 
-static struct ry_cuda cuda;
+static struct ry_bench_cuda cuda;
 static struct ry_nccl nccl;
 static __typeof__(ncclCommAbort) *abort_communicator;
 static FILE *nccl_log;
@@ -57,10 +57,8 @@ static void load_libraries(const struct ry_rank *rank)
 	nccl_log = fopen(text, "re");
 
 	struct ry_nccl_file file;
-	int descriptor = -1;
 	RY_EXPECT(nccl_log && ry_cuda_load(&cuda) && ry_nccl_find(ry_option("nccl", NULL), &file) &&
-			  ry_nccl_copy(file.path, &descriptor, 1) &&
-			  ry_nccl_load_copy(descriptor, &nccl),
+			  ry_nccl_load(file.path, &nccl),
 		  "cannot load CUDA and NCCL");
 	abort_communicator = dlsym(dlopen(file.path, RTLD_NOW | RTLD_NOLOAD), "ncclCommAbort");
 	RY_EXPECT(abort_communicator, "this NCCL cannot abort");

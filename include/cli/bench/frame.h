@@ -5,9 +5,37 @@
  * Each order gets one answer, or FAILED; until then the driver says BUSY now and then. */
 #pragma once
 
-#include <stdint.h>
+#include "cli/bench/socket.h"
+#include "cli/net_plugin.h"
 
-#include "cli/bench/workload.h"
+#define RY_BENCH_MAX_BYTES (UINT64_C(1) << 30)
+#define RY_BENCH_MAX_COMMS 1024
+#define RY_BENCH_MAX_IDLE_COMMS 100000
+#define RY_BENCH_MAX_DEPTH RY_NCCL_MAX_REQUESTS
+#define RY_BENCH_MAX_FUSED 8
+#define RY_BENCH_DEVICES_BYTES 256
+
+#define RY_BENCH_ERROR_BYTES RY_NET_ERROR_BYTES
+
+/* One message travels while the previous send is still being confirmed. */
+#define RY_PING_PONG_DEPTH 2
+
+/* What both sides must set up before any traffic. */
+struct ry_workload {
+	uint64_t comms, idle_comms, depth;
+	uint64_t largest_message;
+	uint64_t abi;
+	uint64_t timeout;
+	char devices[RY_BENCH_DEVICES_BYTES]; /* as given to --device; empty for the default */
+};
+
+/* The distance between the buffers of successive messages. */
+size_t ry_slot_bytes(size_t message_bytes);
+
+/* Checks every field, and that this host has memory for that many processes.
+ * 0, or -1 with `error`. */
+int ry_workload_check(const struct ry_workload *workload, size_t processes,
+		      char error[RY_BENCH_ERROR_BYTES]);
 
 #define RY_FRAME_VERSION 2
 #define RY_CONNECT_ROUND 128 /* comms set up at once, as in NCCL */
@@ -35,7 +63,7 @@ enum ry_frame_kind {
 };
 
 /* One connection per contender: 0 is the baseline, and the plugins count from 1. */
-struct ry_hello {
+struct ry_bench_hello {
 	uint64_t version, session, contender, plugins;
 };
 
@@ -55,7 +83,7 @@ struct ry_usage {
 	uint64_t sent_bytes, received_bytes; /* by the interface of only_rail, whoever used it */
 };
 
-enum ry_traffic {
+enum ry_traffic_kind {
 	RY_PING_PONG,
 	RY_STREAM,
 	RY_TRAFFIC_KINDS,
@@ -84,7 +112,7 @@ struct ry_timing {
 struct ry_frame {
 	enum ry_frame_kind kind;
 	union {
-		struct ry_hello hello;
+		struct ry_bench_hello hello;
 		char error[RY_BENCH_ERROR_BYTES];
 		struct ry_workload workload;
 		struct ry_identity identity;

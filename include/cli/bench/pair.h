@@ -4,10 +4,9 @@
 
 #include <sys/types.h>
 
-#include "cli/bench/options.h"
 #include "cli/bench/side.h"
 
-enum ry_role {
+enum ry_bench_role {
 	RY_SENDER,
 	RY_RECEIVER,
 	RY_ROLES,
@@ -30,24 +29,18 @@ struct ry_pair {
 	pid_t drivers[RY_ROLES]; /* 0 if on the other host */
 };
 
-/* `number` is 0 for the baseline. Even after a failure, hang up and reap. */
-int ry_pair_start(struct ry_pair *pair, const struct ry_bench_options *options, size_t number,
-		  uint64_t session);
-/* For one who fills the pair: its links start at -1, and a remote side's is a connected socket. */
-int ry_pair_start_driver(struct ry_pair *pair, enum ry_role role, struct ry_side_setup setup);
+/* The links of a new pair are -1; that of a remote side is then set to a connected socket.
+ * Even after a failure, hang up and reap. */
+int ry_pair_start_driver(struct ry_pair *pair, enum ry_bench_role role, struct ry_side_setup setup);
 void ry_pair_hang_up(struct ry_pair *pair);
 int ry_pair_reap(struct ry_pair *pair, uint64_t deadline);
-
-/* Sends the orders that are not NULL, then waits for an answer to each. */
-int ry_pair_ask(struct ry_pair *pair, const struct ry_frame *orders[RY_ROLES],
-		enum ry_frame_kind expected, struct ry_frame answers[RY_ROLES]);
-int ry_pair_ask_both(struct ry_pair *pair, const struct ry_frame *order,
-		     enum ry_frame_kind expected, struct ry_frame answers[RY_ROLES]);
 
 /* Opens the plugin, connects the comms and registers the buffers. */
 int ry_pair_prepare(struct ry_pair *pair, const struct ry_workload *workload);
 /* The same, without the time that it takes to measure the footprint. */
 int ry_pair_prepare_quickly(struct ry_pair *pair, const struct ry_workload *workload);
+
+int ry_pair_close(struct ry_pair *pair);
 
 int ry_pair_read_usage(struct ry_pair *pair, struct ry_usage usage[RY_ROLES]);
 /* With a fresh seed. The time is the sender's, and the CPU time that of both sides. */

@@ -2,10 +2,7 @@
  * Functions return 0, or -1 with the reason in `error`. */
 #pragma once
 
-#include <stdbool.h>
-
 #include "cli/bench/frame.h"
-#include "cli/bench/socket.h"
 
 /* What this host decides. Nothing here comes from the other one. */
 struct ry_side_setup {
@@ -20,7 +17,7 @@ struct ry_side_setup {
 	size_t drivers_on_host; /* which share its memory */
 };
 
-struct ry_comm {
+struct ry_bench_comm {
 	void *handle;
 	uint8_t *buffer;
 	size_t buffer_bytes;
@@ -29,7 +26,7 @@ struct ry_comm {
 };
 
 struct ry_comm_list {
-	struct ry_comm *comms;
+	struct ry_bench_comm *comms;
 	size_t count, capacity;
 };
 
@@ -67,4 +64,15 @@ int ry_side_check(struct ry_side *side, ry_nccl_result result, const char *call)
 
 /* For long work: tells the coordinator that we live, and fails if it has gone, or if nothing has
  * happened since `last_progress` for the timeout. */
-int ry_side_keep_watch(struct ry_side *side, uint64_t last_progress, const char *awaited);
+int ry_side_heartbeat(struct ry_side *side, uint64_t last_progress, const char *awaited);
+
+/* Whether this is a list of 1 to RY_BENCH_MAX_FUSED numbers or names, with commas between. */
+bool ry_is_device_list(const char *list);
+
+/* Sets side->device from such a list. With an empty one it takes the first device and those that
+ * belong with it, as far as the plugin can fuse them. 0, or -1 with the reason in side->error. */
+int ry_side_choose_device(struct ry_side *side, const char *list, char name[RY_NAME_BYTES]);
+
+/* The baseline, as a plugin. It listens on the local address and connects to the peer's; the ports
+ * are ignored. Any comm can both send and receive. */
+void ry_plain_tcp_load(struct ry_net_plugin *plugin, const struct ry_socket_ends *ends);

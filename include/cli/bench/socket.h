@@ -1,9 +1,13 @@
-/* socket.h: non-blocking TCP sockets. Functions return -errno on failure. */
+/* socket.h: non-blocking TCP sockets, and the hosts that users name. Errors are -errno. */
 #pragma once
 
 #include <netinet/in.h>
 #include <poll.h>
+#include <stdbool.h>
 #include <stdint.h>
+
+#include "base/system.h"
+#include "cli/arguments.h"
 
 #define RY_NO_DEADLINE UINT64_MAX
 #define RY_SOCKET_TEXT_BYTES 96
@@ -26,11 +30,11 @@ struct ry_socket_ends {
 int ry_socket_get_ends(int socket, struct ry_socket_ends *ends);
 
 /* These three return a descriptor. Listening on port 0 fills in the port that was chosen. */
-int ry_socket_listen(union ry_socket_address *address);
+int ry_socket_listen(union ry_socket_address *address, bool small_packets);
 int ry_socket_accept(int listener); /* -EAGAIN if nobody is waiting */
 int ry_socket_start_connect(const union ry_socket_address *address);
-/* 0 once connected; -EINPROGRESS if still trying at the deadline. */
-int ry_socket_finish_connect(int socket, uint64_t deadline);
+/* The same, but waits until it is connected. */
+int ry_socket_connect(const union ry_socket_address *address, uint64_t deadline);
 
 /* Makes an idle connection fail about this long after its peer's host vanishes. */
 void ry_socket_keep_alive(int socket, uint64_t timeout);
@@ -42,3 +46,45 @@ int ry_socket_wait(int socket, short events, uint64_t deadline);
 /* All of it: 0, -ETIMEDOUT at the deadline, -ECONNRESET when the other end has gone, or -errno. */
 int ry_socket_send(int socket, const void *data, size_t bytes, uint64_t deadline);
 int ry_socket_receive(int socket, void *data, size_t bytes, uint64_t deadline);
+
+#define RY_PORT_UNSET (-1)
+#define RY_BENCH_MAX_TIME (RY_SECOND * 24 * 3600)
+
+struct ry_host_port {
+	char name[256]; /* empty for every address of this host */
+	int port;
+};
+
+/* HOST, HOST:PORT, IPV6, [IPV6], [IPV6]:PORT, :PORT or PORT. 0 or -EINVAL. */
+int ry_host_parse(const char *text, struct ry_host_port *host);
+
+/* What --listen, --connect, --port and --timeout say, for a command that runs between two hosts. */
+struct ry_remote {
+	enum ry_remote_mode {
+		RY_ONE_HOST,
+		RY_LISTEN,
+		RY_CONNECT
+	} mode;
+	struct ry_host_port host;
+	bool has_port;
+	uint64_t port, timeout;
+	uint64_t listen_timeout; /* for the first caller */
+};
+
+/* Their target is that struct. */
+ry_option_reader ry_option_host, ry_option_port, ry_option_timeout;
+#define RY_REMOTE_OPTIONS(remote) \
+	{ "listen", remote, .read = ry_option_host, .value_is_optional = true }, \
+		{ "connect", remote, .read = ry_option_host }, \
+		{ "port", remote, .read = ry_option_port }, \
+	{ \
+		"timeout", remote, .read = ry_option_timeout \
+	}
+
+/* Call once the options are read. False after saying why. */
+bool ry_remote_finish(struct ry_remote *remote, int default_port);
+
+/* Both return a descriptor, or -1 after saying why. The first also prints its address. */
+int ry_remote_listen(const struct ry_remote *remote);
+/* Keeps trying, since the other side, a `railyard COMMAND --listen`, may start later. */
+int ry_remote_connect(const struct ry_remote *remote, const char *command);

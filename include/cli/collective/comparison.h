@@ -20,21 +20,20 @@ struct ry_contender {
 };
 
 struct ry_comparison {
-	struct ry_job job;
+	struct ry_nccl_job job;
 	int runs;
 	int abi;	  /* for plugins whose spec names none */
 	uint64_t timeout; /* nanoseconds without progress */
 	const char *nccl_wanted, *log_folder;
-	bool json, help;
+	bool json;
 	char gpu_name[128];
-	const char *nccl_path, *nccl_version;
+	const char *nccl_version;
 	size_t contender_count;
 	struct ry_contender contenders[RY_CONTENDERS_MAX];
 };
 
-/* Fills a zeroed comparison. Warns of what is wrong, and returns false. */
-bool ry_comparison_read_options(struct ry_comparison *comparison, int argc, char **argv);
-void ry_comparison_print_help(void);
+/* Fills a zeroed comparison. Returns as ry_read_options does. */
+int ry_comparison_read_options(struct ry_comparison *comparison, int argc, char **argv);
 
 /* Runs the job over one contender in a child, and records its samples or its error. */
 void ry_comparison_run(const struct ry_comparison *comparison, struct ry_contender *contender,
@@ -42,6 +41,3 @@ void ry_comparison_run(const struct ry_comparison *comparison, struct ry_contend
 
 void ry_comparison_print_tables(const struct ry_comparison *comparison, FILE *stream);
 void ry_comparison_print_json(const struct ry_comparison *comparison, FILE *stream);
-
-/* Checks the GPUs and NCCL, runs everything and reports. Returns the exit status. */
-int ry_comparison_carry_out(struct ry_comparison *comparison);

@@ -2,10 +2,12 @@
  * The child writes the outcome as it goes, so that a crash or a hang can be placed. */
 #pragma once
 
+#include <limits.h>
+
+#include "cli/arguments.h"
 #include "cli/collective/plan.h"
 
-#define RY_SIZES_MAX 32
-#define RY_CASES_MAX (RY_SIZES_MAX * RY_PATTERNS)
+#define RY_CASES_MAX (RY_SIZE_LIST_MAX * RY_PATTERNS)
 #define RY_MESSAGE_MAX 512
 
 /* Work queues that CUDA gives a context at most. Streams that share one can deadlock the ranks. */
@@ -14,17 +16,18 @@
 /* The first argument of a child; the second is the descriptor of its struct ry_exchange. */
 #define RY_CHILD_ARGUMENT "--as-child"
 
-struct ry_job {
+struct ry_nccl_job {
 	int ranks, gpus;
-	int nccl_files[RY_RANKS_MAX]; /* descriptors of one libnccl for each rank */
-	uint64_t duration;	      /* nanoseconds to time each case for */
-	bool registered;	      /* The buffers are registered with NCCL. */
-	bool graphs;		      /* Timed iterations are replays of CUDA graphs. */
+	char nccl_path[PATH_MAX];
+	int nccl_copies[RY_RANKS_MAX]; /* descriptors, from rank 1 on */
+	uint64_t duration;	       /* nanoseconds to time each case for */
+	bool registered;	       /* The buffers are registered with NCCL. */
+	bool graphs;		       /* Timed iterations are replays of CUDA graphs. */
 	size_t case_count;
 	struct ry_case cases[RY_CASES_MAX];
 };
 
-static inline bool ry_job_has(const struct ry_job *job, enum ry_pattern pattern)
+static inline bool ry_job_has(const struct ry_nccl_job *job, enum ry_pattern pattern)
 {
 	for (size_t i = 0; i < job->case_count; i++)
 		if (job->cases[i].pattern == pattern)
@@ -33,7 +36,7 @@ static inline bool ry_job_has(const struct ry_job *job, enum ry_pattern pattern)
 }
 
 /* Of each rank: one for compute, and for overlap one beside it for each communicator. */
-static inline int ry_job_streams(const struct ry_job *job)
+static inline int ry_job_streams(const struct ry_nccl_job *job)
 {
 	return ry_job_has(job, RY_OVERLAP) ? 1 + RY_OVERLAP_GROUPS : 1;
 }
@@ -64,7 +67,7 @@ struct ry_outcome {
 
 struct ry_exchange {
 	int parent; /* process id */
-	struct ry_job job;
+	struct ry_nccl_job job;
 	struct ry_outcome outcome;
 };
 

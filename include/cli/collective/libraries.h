@@ -28,7 +28,7 @@
 
 #define RY_POINTER_TO(function) __typeof__(function) *(function);
 
-struct ry_cuda {
+struct ry_bench_cuda {
 	RY_CUDA_CALLS(RY_POINTER_TO)
 };
 
@@ -37,8 +37,8 @@ struct ry_nccl {
 };
 
 /* Also initialises the driver, and so fails where there is no GPU. */
-bool ry_cuda_load(struct ry_cuda *cuda);
-const char *ry_cuda_error(const struct ry_cuda *cuda, CUresult error);
+bool ry_cuda_load(struct ry_bench_cuda *cuda);
+const char *ry_cuda_error(const struct ry_bench_cuda *cuda, CUresult error);
 
 struct ry_nccl_file {
 	char path[PATH_MAX];
@@ -48,7 +48,9 @@ struct ry_nccl_file {
 /* `wanted` is a library or its folder; with NULL, searches the loader's path and Python's. */
 bool ry_nccl_find(const char *wanted, struct ry_nccl_file *file);
 
-/* One descriptor for each rank, which children inherit and the loader takes for distinct libraries.
- * The copies are in memory, and go with the last process that holds them. */
-bool ry_nccl_copy(const char *path, int *descriptors, int ranks);
-bool ry_nccl_load_copy(int descriptor, struct ry_nccl *nccl);
+/* A descriptor that children inherit, and that the loader takes for a distinct library; or -1.
+ * The copy is in memory, and goes with the last process that holds it. */
+int ry_copy_library(const char *path);
+
+/* The library's handle, or NULL. */
+void *ry_nccl_load(const char *path, struct ry_nccl *nccl);

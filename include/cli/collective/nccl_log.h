@@ -14,7 +14,8 @@ bool ry_nccl_log_shows_network(const char *log, size_t communicators, char name[
 			       char problem[RY_MESSAGE_MAX]);
 
 struct ry_nccl_evidence {
-	int abi; /* of the plugin that NCCL loaded; 0 if there is none */
+	int abi;		      /* of the plugin that NCCL loaded; 0 if there is none */
+	char tuner[RY_NCCL_NAME_MAX]; /* that NCCL loaded; or empty */
 	size_t connections, gpudirect_connections; /* Each end counts. */
 	size_t user_registrations;		   /* of a buffer with a connection */
 };

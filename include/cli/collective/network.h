@@ -20,6 +20,7 @@ struct ry_network {
 	const char *spec; /* borrowed */
 	char label[RY_LABEL_MAX];
 	enum ry_network_kind kind;
+	bool has_tuner;
 	int abi; /* the only version that NCCL may see; 0 leaves it the choice */
 	char library[PATH_MAX];
 	char one_abi_library[PATH_MAX];
@@ -37,4 +38,4 @@ bool ry_network_find_library(struct ry_network *network);
 const char *ry_network_name(const struct ry_network *network);
 
 /* Makes this process's environment the one to run NCCL in. False if memory ran out. */
-bool ry_network_set_environment(const struct ry_network *network, const struct ry_job *job);
+bool ry_network_set_environment(const struct ry_network *network, const struct ry_nccl_job *job);

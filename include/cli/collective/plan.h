@@ -64,7 +64,7 @@ struct ry_span {
 	struct ry_sequence values; /* at iteration 0 */
 };
 
-struct ry_plan {
+struct ry_collective_plan {
 	enum ry_pattern pattern;
 	struct ry_step steps[RY_STEPS_MAX];
 	size_t step_count;
@@ -76,7 +76,7 @@ struct ry_plan {
 	double bytes_sent;  /* by this rank in one iteration, on an ideal ring */
 };
 
-void ry_plan_make(struct ry_plan *plan, const struct ry_case *work, int rank, int ranks);
+void ry_plan_make(struct ry_collective_plan *plan, const struct ry_case *work, int rank, int ranks);
 
 /* How much later than step.input this iteration reads. */
 size_t ry_input_shift(uint64_t iteration);
@@ -85,7 +85,7 @@ size_t ry_input_shift(uint64_t iteration);
 void ry_input_fill(int rank, size_t offset, uint32_t *values, size_t count);
 
 /* Part of the output of a batch whose first slot belongs to `iteration`. */
-struct ry_window {
+struct ry_output_window {
 	uint64_t iteration;
 	size_t offset, count;
 	const uint32_t *values;
@@ -98,5 +98,5 @@ struct ry_mismatch {
 };
 
 /* False, with the first wrong element described, unless all are right. */
-bool ry_plan_check(const struct ry_plan *plan, const struct ry_window *window,
+bool ry_plan_check(const struct ry_collective_plan *plan, const struct ry_output_window *window,
 		   struct ry_mismatch *mismatch);

@@ -7,9 +7,9 @@
  * Errors end the child on the spot: the other ranks are stuck in a collective by then. */
 #pragma once
 
+#include <pthread.h>
 #include <stdatomic.h>
 
-#include "cli/collective/events.h"
 #include "cli/collective/job.h"
 #include "cli/collective/libraries.h"
 
@@ -17,11 +17,6 @@
 #define RY_STAGING ((size_t)1 << 20)
 
 #define RY_BUFFERS 3 /* input, output and replay_input */
-
-struct ry_gpu {
-	CUcontext context;
-	struct ry_event_cache events;
-};
 
 /* One rank's view of the last batch, in nanoseconds. */
 struct ry_stopwatch {
@@ -34,14 +29,15 @@ struct ry_graphs {
 	CUgraphExec of_step[RY_STEPS_MAX];
 };
 
-struct ry_rank {
+struct ry_nccl_rank {
 	struct ry_team *team;
 	int index;
-	struct ry_gpu *gpu;
-	const struct ry_cuda *cuda;
+	CUcontext context;
+	const struct ry_bench_cuda *cuda;
 	struct ry_nccl nccl;
 	ncclComm_t comms[RY_GROUPS];		 /* NULL where no pattern needs one */
 	CUstream streams[1 + RY_OVERLAP_GROUPS]; /* compute, then one for each communicator */
+	CUevent event;
 	CUdeviceptr input, output;
 	CUdeviceptr replay_input; /* A graph cannot read from a later place each time. */
 	void *registrations[RY_GROUP_ALONE][RY_BUFFERS];
@@ -52,55 +48,41 @@ struct ry_rank {
 };
 
 struct ry_team {
-	const struct ry_job *job;
+	const struct ry_nccl_job *job;
 	struct ry_outcome *outcome;
-	struct ry_cuda cuda;
-	struct ry_gpu gpus[RY_RANKS_MAX];
-	struct ry_rank ranks[RY_RANKS_MAX];
+	struct ry_bench_cuda cuda;
+	struct ry_nccl_rank ranks[RY_RANKS_MAX];
 	ncclUniqueId ids[RY_GROUP_HALF];
 	pthread_barrier_t barrier;
 	_Atomic uint64_t arrivals; /* at the start of a batch, ever */
 };
 
-__attribute__((format(printf, 2, 3))) _Noreturn void ry_rank_fail(const struct ry_rank *rank,
+__attribute__((format(printf, 2, 3))) _Noreturn void ry_rank_fail(const struct ry_nccl_rank *rank,
 								  const char *format, ...);
-void ry_require_cuda(const struct ry_rank *rank, const char *call, CUresult result);
-void ry_require_nccl(const struct ry_rank *rank, const char *call, ncclResult_t result);
+void ry_require_cuda(const struct ry_nccl_rank *rank, const char *call, CUresult result);
+void ry_require_nccl(const struct ry_nccl_rank *rank, const char *call, ncclResult_t result);
 
 #define RY_CUDA(rank, call, ...) ry_require_cuda(rank, #call, (rank)->cuda->call(__VA_ARGS__))
 #define RY_NCCL(rank, call, ...) ry_require_nccl(rank, #call, (rank)->nccl.call(__VA_ARGS__))
 
 /* Waits for all ranks, and counts as progress. */
-void ry_rank_meet(const struct ry_rank *rank);
+void ry_rank_barrier(const struct ry_nccl_rank *rank);
 
-/* For one rank at a time, from the main thread. */
-void ry_rank_load(struct ry_rank *rank);
-
-/* For all ranks at once, each in a thread of its own, in this order. */
-void ry_rank_connect(struct ry_rank *rank);
-void ry_rank_measure(struct ry_rank *rank);
-void ry_rank_close(struct ry_rank *rank);
+/* For all ranks at once, each in a thread of its own. */
+void ry_rank_measure(struct ry_nccl_rank *rank);
 
 /* The most iterations in one batch, given room for this many elements of output. */
-size_t ry_batch_limit(const struct ry_plan *plan, size_t room);
+size_t ry_batch_limit(const struct ry_collective_plan *plan, size_t room);
 
 struct ry_iteration {
-	const struct ry_plan *plan;
+	const struct ry_collective_plan *plan;
 	CUdeviceptr input, output;	/* where its steps' offsets count from */
 	const struct ry_graphs *graphs; /* to launch in place of NCCL's calls, or NULL */
 };
 
 /* Queues one iteration. Once the compute stream has drained, all of it is done. */
-void ry_rank_enqueue(struct ry_rank *rank, const struct ry_iteration *iteration);
-
-/* NCCL's calls alone, for the steps whose bits are set. */
-void ry_rank_call_nccl(struct ry_rank *rank, const struct ry_iteration *iteration, unsigned steps,
-		       CUstream stream);
+void ry_rank_enqueue(struct ry_nccl_rank *rank, const struct ry_iteration *iteration);
 
 /* For all ranks at once, with the GPU idle and the pattern's connections made. */
-void ry_rank_capture(struct ry_rank *rank, const struct ry_iteration *iteration,
+void ry_rank_capture(struct ry_nccl_rank *rank, const struct ry_iteration *iteration,
 		     struct ry_graphs *graphs);
-
-/* Only when no collective will follow: at its next one NCCL would free the graphs' memory, which
- * waits for the whole GPU. */
-void ry_rank_destroy_graphs(struct ry_rank *rank);

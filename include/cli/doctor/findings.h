@@ -24,17 +24,36 @@ struct ry_finding {
 struct ry_findings {
 	const char *check; /* the one in progress */
 	size_t count;
-	size_t tally[RY_SEVERITIES]; /* of all, even those for which there was no room */
+	size_t counts[RY_SEVERITIES]; /* of all, even those for which there was no room */
 	struct ry_finding list[RY_FINDINGS_MAX];
 };
 
 /* Adds one to the check in progress. A warning or failure is followed by its fix. */
 __attribute__((format(printf, 3, 4))) void
-ry_find(struct ry_findings *findings, enum ry_severity severity, const char *format, ...);
-__attribute__((format(printf, 2, 3))) void ry_advise(struct ry_findings *findings,
-						     const char *format, ...);
+ry_finding_add(struct ry_findings *findings, enum ry_severity severity, const char *format, ...);
+__attribute__((format(printf, 2, 3))) void ry_finding_fix(struct ry_findings *findings,
+							  const char *format, ...);
 
 /* Adds one of Railyard's own messages, unless it is there already. These give a cause and then,
  * after a full stop or a semicolon, a remedy; `fix` stands in where there is none. */
-void ry_find_logged(struct ry_findings *findings, enum ry_severity severity, const char *message,
-		    const char *fix);
+void ry_finding_from_log(struct ry_findings *findings, enum ry_severity severity,
+			 const char *message, const char *fix);
+
+#define RY_CAPTURED_MAX 128
+
+/* Any thread may log; read the lines once they have stopped. */
+struct ry_captured_log {
+	_Atomic size_t count;
+	struct {
+		bool is_warning;
+		char text[RY_FINDING_TEXT_BYTES];
+	} lines[RY_CAPTURED_MAX];
+};
+
+/* Sends this program's log to the returned lines, which start empty, until ry_log_use(NULL). */
+const struct ry_captured_log *ry_capture_log(void);
+
+/* The logger that does so, for a plugin's init. */
+__attribute__((format(printf, 5, 6))) void ry_capturing_logger(int level, unsigned long subsystems,
+							       const char *file, int line,
+							       const char *format, ...);

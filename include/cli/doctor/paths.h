@@ -1,9 +1,48 @@
-/* paths.h: which rails of two hosts to try with each other, and what the results mean.
- * Pure: a trial is the caller's function. */
+/* paths.h: which rails of two hosts to test with each other, and what the results mean.
+ * It does no I/O: the test of a path is the caller's function. */
 #pragma once
 
+#include <stdint.h>
+
 #include "cli/doctor/findings.h"
-#include "cli/doctor/inventory.h"
+#include "ofi/nic.h"
+#include "topo/layout.h"
+
+#define RY_INVENTORY_RAILS_MAX 64
+#define RY_ADDRESS_TEXT_BYTES 64
+
+enum ry_link_state {
+	RY_LINK_UNKNOWN,
+	RY_LINK_UP,
+	RY_LINK_DOWN,
+	RY_LINK_STATES,
+};
+
+struct ry_rail_entry {
+	char name[RY_NIC_NAME_MAX], device[RY_DEVICE_NAME_MAX];
+	char address[RY_ADDRESS_TEXT_BYTES]; /* its IP address, or else its PCI address; or empty */
+	char subnet[RY_ADDRESS_TEXT_BYTES];  /* empty unless it is a network interface */
+	uint32_t speed_mbps;
+	uint32_t mtu;	 /* of the interface that has its IP address; or 0 */
+	uint32_t link;	 /* enum ry_link_state */
+	int32_t standby; /* of its device: another rail, or RY_NO_NIC */
+};
+
+/* A host's rails, as the plugin finds them. It travels to the other host as it is. */
+struct ry_inventory {
+	char host[RY_NIC_NAME_MAX], provider[RY_NIC_NAME_MAX];
+	uint32_t protocol_id, is_software, uses_sockets; /* as in struct ry_nic */
+	uint32_t required_rails;
+	uint32_t failures; /* among the host's own checks */
+	uint32_t count;	   /* 0 if the plugin does not start */
+	struct ry_rail_entry rails[RY_INVENTORY_RAILS_MAX];
+};
+
+/* Whether a job on this rail's device would go on, given which rails work. */
+bool ry_device_survives(const struct ry_inventory *inventory, unsigned rail, const bool *works);
+
+/* For one that came from outside: whether its numbers are in range and its texts end. */
+bool ry_inventory_is_valid(const struct ry_inventory *inventory);
 
 #define RY_PATHS_MAX 1024
 #define RY_PATH_ERROR_BYTES 400
@@ -15,7 +54,7 @@ enum ry_end {
 };
 
 /* Best first. */
-enum ry_path_state {
+enum ry_path_result {
 	RY_PATH_OK,
 	RY_PATH_SLOW,
 	RY_PATH_DIVERTED, /* The data arrived, but the kernel took it over another interface. */
@@ -25,38 +64,33 @@ enum ry_path_state {
 };
 
 /* It travels to the other host as it is. */
-struct ry_path {
+struct ry_tested_path {
 	uint32_t rails[RY_ENDS];
 	uint32_t state;
+	/* Of a dead path: whether small messages got across, and the largest packet that does (or
+	 * 0). */
+	uint32_t small_messages_arrive, mtu;
 	float latency_us, mbps_from[RY_ENDS]; /* NaN unless measured */
 	char error[RY_PATH_ERROR_BYTES];
 };
 
-struct ry_paths {
+struct ry_tested_paths {
 	uint32_t count;
-	struct ry_path list[RY_PATHS_MAX];
+	struct ry_tested_path list[RY_PATHS_MAX];
 };
 
-struct ry_path_survey {
+struct ry_path_search {
 	const struct ry_inventory *hosts[RY_ENDS];
-	struct ry_paths *paths;
-	/* Fills all but the rails, and never says slow. False if no more trials are possible. */
-	bool (*try_path)(void *context, struct ry_path *path);
+	struct ry_tested_paths *paths;
+	/* Fills all but the rails, and never says slow. False if no more tests are possible. */
+	bool (*try_path)(void *context, struct ry_tested_path *path);
 	void *context;
 };
 
 /* Finds each rail a partner that it reaches, and marks the slow paths. False if it was cut short.
  */
-bool ry_paths_explore(const struct ry_path_survey *survey);
+bool ry_paths_explore(const struct ry_path_search *search);
 
 /* Names the rails at fault. */
-void ry_paths_judge(const struct ry_inventory *hosts[RY_ENDS], const struct ry_paths *paths,
-		    struct ry_findings *findings);
-
-static inline bool ry_path_works(const struct ry_path *path)
-{
-	return path->state <= RY_PATH_SLOW;
-}
-
-/* The working path whose slower direction is fastest, or NULL. */
-const struct ry_path *ry_fastest_path(const struct ry_paths *paths);
+void ry_paths_report(const struct ry_inventory *hosts[RY_ENDS], const struct ry_tested_paths *paths,
+		     struct ry_findings *findings);

@@ -1,14 +1,14 @@
-/* output.h: the forms in which a survey is shown. */
+/* output.h: the forms in which a snapshot is shown. */
 #pragma once
 
-#include "cli/observe/survey.h"
+#include "cli/observe/snapshot.h"
 #include "cli/output.h"
 
 #define RY_NO_JOBS "No process on this host has a Railyard connection."
 
-void ry_print_tables(const struct ry_survey *survey, FILE *out);
-void ry_print_json(const struct ry_survey *survey, FILE *out);
-void ry_print_prometheus(const struct ry_survey *survey, FILE *out);
+void ry_print_tables(const struct ry_snapshot *snapshot, FILE *out);
+void ry_print_json(const struct ry_snapshot *snapshot, FILE *out);
+void ry_print_prometheus(const struct ry_snapshot *snapshot, FILE *out);
 
 enum ry_line_style {
 	RY_LINE_PLAIN,
@@ -31,5 +31,18 @@ struct ry_screen {
 	size_t count;
 };
 
-void ry_screen_draw(struct ry_screen *screen, const struct ry_survey *survey);
+void ry_screen_draw(struct ry_screen *screen, const struct ry_snapshot *snapshot);
 void ry_screen_clear(struct ry_screen *screen);
+
+/* Returns the exit status. */
+int ry_top_run(const struct ry_pid_list *selection, uint64_t interval);
+
+/* What each engine of a process waits for, and what it did last. */
+struct ry_dump {
+	struct ry_source source;
+	uint64_t now;	 /* on the monotonic clock, which the process shares */
+	double unix_now; /* the same moment, in seconds */
+};
+
+void ry_dump_print(const struct ry_dump *dump, FILE *out);
+void ry_dump_print_json(const struct ry_dump *dump, FILE *out);

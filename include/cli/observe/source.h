@@ -9,20 +9,20 @@
 #include "cli/output.h"
 #include "stats/page.h"
 
-enum ry_obstacle {
-	RY_OBSTACLE_NONE,
-	RY_OBSTACLE_ABSENT,  /* There is no such process. */
-	RY_OBSTACLE_NO_PAGE, /* It has no engine, or could not share its counters. */
-	RY_OBSTACLE_DENIED,
-	RY_OBSTACLE_VERSION,
-	RY_OBSTACLE_DAMAGED,
+enum ry_read_error {
+	RY_READ_OK,
+	RY_READ_ABSENT,	 /* There is no such process. */
+	RY_READ_NO_PAGE, /* It has no engine, or could not share its counters. */
+	RY_READ_DENIED,
+	RY_READ_VERSION,
+	RY_READ_DAMAGED,
 };
 
 struct ry_source {
 	pid_t pid; /* as we see it, which a container does not */
 	char command[RY_PAGE_TEXT];
 	bool stopped;
-	enum ry_obstacle obstacle; /* why there are no pages */
+	enum ry_read_error error; /* why there are no pages */
 	struct ry_page **pages;
 	size_t page_count;
 };
@@ -35,4 +35,4 @@ void ry_sources_visit(void (*visit)(const struct ry_source *source, void *argume
 		      void *argument);
 
 /* A sentence that names the process, the cause and the remedy. */
-void ry_obstacle_explain(enum ry_obstacle obstacle, pid_t pid, char *text, size_t size);
+void ry_read_error_explain(enum ry_read_error error, pid_t pid, char *text, size_t size);

@@ -1,11 +1,11 @@
-#include "cli/bench/devices.h"
-
+/* Chooses the plugin's devices that a side uses, and fuses several into one. */
 #include <net/if.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/parse.h"
 #include "base/text.h"
+#include "cli/bench/side.h"
 #include "nccl/preflight.h"
 
 #define BLANKS " \t\r\n"
@@ -66,12 +66,10 @@ static int find(struct ry_side *side, const char *item, int offered)
 		    (!properties.name[length] ||
 		     !strcmp(properties.name + length, RY_RDMA_NAME_SUFFIX)))
 			return device;
-		size_t used = strlen(names);
-		(void)snprintf(names + used, sizeof(names) - used, "%s%s", device ? ", " : ": ",
-			       properties.name);
+		ry_text_add(names, sizeof(names), ", ", "%s", properties.name);
 	}
-	return ry_side_fail(side, "there is no device %s: the plugin offers %d%s", item, offered,
-			    names);
+	return ry_side_fail(side, "there is no device %s: the plugin offers %d%s%s", item, offered,
+			    *names ? ": " : "", names);
 }
 
 static int take_listed(struct ry_side *side, const char *list, int offered,

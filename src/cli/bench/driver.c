@@ -1,5 +1,7 @@
+/* A driver: the child process that carries out the coordinator's orders on one side. */
 #include "cli/bench/driver.h"
 
+#include <dirent.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,10 +9,64 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/log.h"
-#include "cli/bench/usage.h"
+#include "cli/output.h"
+
+#define FIELDS_EACH_WAY 8
+
+static uint64_t count_entries(const char *path)
+{
+	DIR *folder = opendir(path);
+	if (!folder)
+		return 0;
+	uint64_t count = 0;
+	for (const struct dirent *entry; (entry = readdir(folder));)
+		count += entry->d_name[0] != '.';
+	closedir(folder);
+	return count;
+}
+
+static uint64_t resident_bytes(void)
+{
+	char line[256];
+	ry_read_line(line, sizeof(line), "/proc/self/statm");
+	return strtoull(line + strcspn(line, " "), NULL, 10) * (uint64_t)sysconf(_SC_PAGESIZE);
+}
+
+/* Unlike sysfs, this file always shows our own network namespace. */
+static void read_traffic(const char *interface, struct ry_usage *usage)
+{
+	FILE *file = fopen("/proc/self/net/dev", "re");
+	if (!file)
+		return;
+	size_t length = strcspn(interface, ":"); /* An alias has no counters of its own. */
+	for (char line[512]; fgets(line, sizeof(line), file);) {
+		char *at = line + strspn(line, " ");
+		if (strncmp(at, interface, length) != 0 || at[length] != ':')
+			continue;
+		usage->received_bytes = strtoull(at + length + 1, &at, 10);
+		for (int field = 0; field < FIELDS_EACH_WAY; field++)
+			usage->sent_bytes = strtoull(at, &at, 10);
+	}
+	(void)fclose(file);
+}
+
+/* What /proc does not tell is 0. */
+static struct ry_usage read_usage(const char *interface)
+{
+	struct ry_usage usage = { .cpu_time_before = ry_cpu_time(CLOCK_PROCESS_CPUTIME_ID) };
+	usage.resident_bytes = resident_bytes();
+	usage.descriptors = count_entries("/proc/self/fd");
+	usage.threads = count_entries("/proc/self/task");
+	if (interface)
+		read_traffic(interface, &usage);
+	usage.cpu_time_after = ry_cpu_time(CLOCK_PROCESS_CPUTIME_ID);
+	return usage;
+}
 
 #define REAP_PAUSE (2 * RY_MS)
 
@@ -34,7 +90,7 @@ static int carry_out(struct ry_side *side, struct ry_frame *order, struct ry_fra
 		return ry_side_register(side);
 	case RY_FRAME_GET_USAGE:
 		answer->kind = RY_FRAME_USAGE;
-		answer->usage = ry_read_usage(side->setup.only_rail);
+		answer->usage = read_usage(side->setup.only_rail);
 		return 0;
 	case RY_FRAME_PASS:
 		answer->kind = RY_FRAME_TIMING;

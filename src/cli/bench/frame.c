@@ -1,20 +1,21 @@
+/* Sends and receives frames, and checks what is in them. */
 #include "cli/bench/frame.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <string.h>
-
-#include "cli/bench/socket.h"
+#include <unistd.h>
 
 #define MAGIC "RAILYARD"
 
-struct header {
+struct frame_header {
 	char magic[sizeof(MAGIC) - 1];
 	uint32_t kind, bytes;
 };
 
 /* Every version must keep the first three kinds, so that it can refuse another in words. */
 static const uint32_t body_bytes[RY_FRAME_KINDS] = {
-	[RY_FRAME_HELLO] = sizeof(struct ry_hello),
+	[RY_FRAME_HELLO] = sizeof(struct ry_bench_hello),
 	[RY_FRAME_FAILED] = RY_BENCH_ERROR_BYTES,
 	[RY_FRAME_OPEN] = sizeof(struct ry_workload),
 	[RY_FRAME_IDENTITY] = sizeof(struct ry_identity),
@@ -28,7 +29,7 @@ static const uint32_t body_bytes[RY_FRAME_KINDS] = {
 
 int ry_frame_send(int link, const struct ry_frame *frame, uint64_t deadline)
 {
-	struct header header = { .kind = frame->kind, .bytes = body_bytes[frame->kind] };
+	struct frame_header header = { .kind = frame->kind, .bytes = body_bytes[frame->kind] };
 	memcpy(header.magic, MAGIC, sizeof(header.magic));
 	char wire[sizeof(header) + sizeof(*frame)];
 	memcpy(wire, &header, sizeof(header));
@@ -65,7 +66,7 @@ static bool body_is_valid(const struct ry_frame *frame)
 
 int ry_frame_receive(int link, struct ry_frame *frame, uint64_t deadline)
 {
-	struct header header;
+	struct frame_header header;
 	int error = ry_socket_receive(link, &header, sizeof(header), deadline);
 	if (error)
 		return error;
@@ -91,4 +92,46 @@ const char *ry_frame_trouble(int error)
 	default:
 		return "can no longer be reached";
 	}
+}
+
+#define SLOT_ALIGNMENT 128
+#define GIBIBYTE (1024.0 * 1024 * 1024)
+
+size_t ry_slot_bytes(size_t message_bytes)
+{
+	return message_bytes ? ((message_bytes - 1) / SLOT_ALIGNMENT + 1) * SLOT_ALIGNMENT
+			     : SLOT_ALIGNMENT;
+}
+
+static bool is_in_range(const struct ry_workload *workload)
+{
+	bool abi_is_known =
+		workload->abi >= RY_NET_ABI_OLDEST && workload->abi <= RY_NET_ABI_NEWEST;
+	return workload->comms >= 1 && workload->comms <= RY_BENCH_MAX_COMMS &&
+	       workload->idle_comms <= RY_BENCH_MAX_IDLE_COMMS && workload->depth >= 1 &&
+	       workload->depth <= RY_BENCH_MAX_DEPTH &&
+	       workload->largest_message <= RY_BENCH_MAX_BYTES &&
+	       memchr(workload->devices, 0, sizeof(workload->devices)) &&
+	       workload->timeout <= RY_BENCH_MAX_TIME &&
+	       (abi_is_known || workload->abi == RY_NET_ABI_HIGHEST_FOUND);
+}
+
+int ry_workload_check(const struct ry_workload *workload, size_t processes,
+		      char error[RY_BENCH_ERROR_BYTES])
+{
+	if (!is_in_range(workload)) {
+		(void)snprintf(error, RY_BENCH_ERROR_BYTES,
+			       "the options received are out of range");
+		return -1;
+	}
+	uint64_t slots = workload->comms * workload->depth + RY_PING_PONG_DEPTH;
+	double needed = (double)(processes * slots * ry_slot_bytes(workload->largest_message));
+	double present = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+	if (needed <= present * 0.75)
+		return 0;
+	(void)snprintf(
+		error, RY_BENCH_ERROR_BYTES,
+		"the buffers would take %.1f GiB of this host's %.1f GiB of memory; lower --depth, --comms or the largest size",
+		needed / GIBIBYTE, present / GIBIBYTE);
+	return -1;
 }

@@ -1,4 +1,4 @@
-/* A contender's processes, and the conversation with them. */
+/* The coordinator's end of a contender's two drivers: set-up, orders and answers. */
 #include "cli/bench/pair.h"
 
 #include <errno.h>
@@ -9,11 +9,12 @@
 
 #include "base/log.h"
 #include "cli/bench/driver.h"
+#include "cli/output.h"
 
 /* A driver that times out itself can say more than we can, so it goes first. */
 #define TIMEOUT_MARGIN (2 * RY_SECOND)
 
-int ry_pair_start_driver(struct ry_pair *pair, enum ry_role role, struct ry_side_setup setup)
+int ry_pair_start_driver(struct ry_pair *pair, enum ry_bench_role role, struct ry_side_setup setup)
 {
 	int link[2];
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, link)) {
@@ -26,52 +27,6 @@ int ry_pair_start_driver(struct ry_pair *pair, enum ry_role role, struct ry_side
 	pair->drivers[role] = ry_driver_start(&setup);
 	close(link[1]);
 	return pair->drivers[role] < 0 ? -1 : 0;
-}
-
-static int call_listener(struct ry_pair *pair, const struct ry_host_port *host,
-			 const struct ry_hello *hello, struct ry_socket_ends *ends)
-{
-	int link = pair->links[RY_RECEIVER] = ry_host_connect(host, pair->timeout, "bench");
-	if (link < 0)
-		return -1;
-	struct ry_frame frame = { .kind = RY_FRAME_HELLO, .hello = *hello };
-	uint64_t deadline = ry_now() + pair->timeout;
-	int error = ry_socket_get_ends(link, ends);
-	if (!error)
-		error = ry_frame_send(link, &frame, deadline);
-	if (!error)
-		error = ry_frame_receive(link, &frame, deadline);
-	if (!error && frame.kind == RY_FRAME_WELCOME)
-		return 0;
-	if (!error && frame.kind == RY_FRAME_FAILED)
-		RY_WARN("%s refuses: %s", host->name, frame.error);
-	else
-		RY_WARN("the program at %s, port %d, %s. Is it 'railyard bench --listen'?",
-			host->name, host->port, ry_frame_trouble(error ? error : -EPROTO));
-	return -1;
-}
-
-int ry_pair_start(struct ry_pair *pair, const struct ry_bench_options *options, size_t number,
-		  uint64_t session)
-{
-	*pair = (struct ry_pair){
-		.plugin = number ? options->plugins[number - 1] : NULL,
-		.timeout = options->workload.timeout,
-		.links = { -1, -1 },
-	};
-	struct sockaddr_in loopback = { .sin_family = AF_INET,
-					.sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
-	bool is_remote = options->mode == RY_BENCH_CONNECT;
-	size_t contenders = options->plugin_count + !options->skips_baseline;
-	struct ry_side_setup setup = {
-		.plugin = pair->plugin,
-		.ends = { .local.v4 = loopback, .peer.v4 = loopback },
-		.drivers_on_host = is_remote ? contenders : RY_ROLES * contenders,
-	};
-	struct ry_hello hello = { RY_FRAME_VERSION, session, number, options->plugin_count };
-	int error = is_remote ? call_listener(pair, &options->host, &hello, &setup.ends)
-			      : ry_pair_start_driver(pair, RY_RECEIVER, setup);
-	return error ? error : ry_pair_start_driver(pair, RY_SENDER, setup);
 }
 
 void ry_pair_hang_up(struct ry_pair *pair)
@@ -94,7 +49,7 @@ int ry_pair_reap(struct ry_pair *pair, uint64_t deadline)
 	return ended_well ? 0 : -1;
 }
 
-static int complain(const struct ry_pair *pair, int role, const char *joint, const char *trouble)
+static int fail(const struct ry_pair *pair, int role, const char *joint, const char *trouble)
 {
 	const char *side = role == RY_SENDER ? "sending" : "receiving";
 	if (!pair->drivers[role])
@@ -118,18 +73,18 @@ static void show_progress(const struct ry_pair *pair, const struct ry_progress *
 }
 
 /* 1 for the answer, 0 for a sign of life, or -1. */
-static int hear(const struct ry_pair *pair, int role, enum ry_frame_kind expected,
-		struct ry_frame *answer)
+static int receive_answer(const struct ry_pair *pair, int role, enum ry_frame_kind expected,
+			  struct ry_frame *answer)
 {
 	int error = ry_frame_receive(pair->links[role], answer, ry_now() + pair->timeout);
 	if (!error && answer->kind == RY_FRAME_FAILED)
-		return complain(pair, role, ": ", answer->error);
+		return fail(pair, role, ": ", answer->error);
 	if (!error && answer->kind == RY_FRAME_PROGRESS) {
 		show_progress(pair, &answer->progress);
 		return 0;
 	}
 	if (error || (answer->kind != expected && answer->kind != RY_FRAME_BUSY))
-		return complain(pair, role, ", ", ry_frame_trouble(error ? error : -EPROTO));
+		return fail(pair, role, ", ", ry_frame_trouble(error ? error : -EPROTO));
 	return answer->kind == expected;
 }
 
@@ -137,22 +92,22 @@ static int hear(const struct ry_pair *pair, int role, enum ry_frame_kind expecte
 static int await_answers(const struct ry_pair *pair, struct pollfd awaited[RY_ROLES],
 			 enum ry_frame_kind expected, struct ry_frame answers[RY_ROLES])
 {
-	uint64_t last_heard[RY_ROLES] = { ry_now(), ry_now() };
+	uint64_t last_frame[RY_ROLES] = { ry_now(), ry_now() };
 	while (awaited[RY_SENDER].fd >= 0 || awaited[RY_RECEIVER].fd >= 0) {
 		int quieter =
-			last_heard[RY_SENDER] < last_heard[RY_RECEIVER] ? RY_SENDER : RY_RECEIVER;
+			last_frame[RY_SENDER] < last_frame[RY_RECEIVER] ? RY_SENDER : RY_RECEIVER;
 		if (awaited[quieter].fd < 0)
 			quieter = !quieter;
 		if (ry_socket_wait_any(awaited, RY_ROLES,
-				       last_heard[quieter] + pair->timeout + TIMEOUT_MARGIN))
-			return complain(pair, quieter, ", ", ry_frame_trouble(-ETIMEDOUT));
+				       last_frame[quieter] + pair->timeout + TIMEOUT_MARGIN))
+			return fail(pair, quieter, ", ", ry_frame_trouble(-ETIMEDOUT));
 		for (int role = 0; role < RY_ROLES; role++) {
 			if (!awaited[role].revents)
 				continue;
-			int answered = hear(pair, role, expected, &answers[role]);
+			int answered = receive_answer(pair, role, expected, &answers[role]);
 			if (answered < 0)
 				return -1;
-			last_heard[role] = ry_now();
+			last_frame[role] = ry_now();
 			if (answered)
 				awaited[role].fd = -1;
 		}
@@ -160,8 +115,9 @@ static int await_answers(const struct ry_pair *pair, struct pollfd awaited[RY_RO
 	return 0;
 }
 
-int ry_pair_ask(struct ry_pair *pair, const struct ry_frame *orders[RY_ROLES],
-		enum ry_frame_kind expected, struct ry_frame answers[RY_ROLES])
+/* Sends the orders that are not NULL, then waits for an answer to each. */
+static int ask(struct ry_pair *pair, const struct ry_frame *orders[RY_ROLES],
+	       enum ry_frame_kind expected, struct ry_frame answers[RY_ROLES])
 {
 	struct pollfd awaited[RY_ROLES] = { { .fd = -1 }, { .fd = -1 } };
 	for (int role = 0; role < RY_ROLES; role++) {
@@ -170,16 +126,16 @@ int ry_pair_ask(struct ry_pair *pair, const struct ry_frame *orders[RY_ROLES],
 		int error =
 			ry_frame_send(pair->links[role], orders[role], ry_now() + pair->timeout);
 		if (error)
-			return complain(pair, role, ", ", ry_frame_trouble(error));
+			return fail(pair, role, ", ", ry_frame_trouble(error));
 		awaited[role] = (struct pollfd){ .fd = pair->links[role], .events = POLLIN };
 	}
 	return await_answers(pair, awaited, expected, answers);
 }
 
-int ry_pair_ask_both(struct ry_pair *pair, const struct ry_frame *order,
-		     enum ry_frame_kind expected, struct ry_frame answers[RY_ROLES])
+static int ask_both(struct ry_pair *pair, const struct ry_frame *order, enum ry_frame_kind expected,
+		    struct ry_frame answers[RY_ROLES])
 {
-	return ry_pair_ask(pair, (const struct ry_frame *[]){ order, order }, expected, answers);
+	return ask(pair, (const struct ry_frame *[]){ order, order }, expected, answers);
 }
 
 int ry_pair_run(struct ry_pair *pair, const struct ry_pass *pass, struct ry_timing *timing)
@@ -187,9 +143,124 @@ int ry_pair_run(struct ry_pair *pair, const struct ry_pass *pass, struct ry_timi
 	struct ry_frame order = { .kind = RY_FRAME_PASS, .pass = *pass };
 	struct ry_frame answers[RY_ROLES] = { 0 };
 	order.pass.seed = ry_random();
-	if (ry_pair_ask_both(pair, &order, RY_FRAME_TIMING, answers))
+	if (ask_both(pair, &order, RY_FRAME_TIMING, answers))
 		return -1;
 	*timing = answers[RY_SENDER].timing;
 	timing->cpu_time += answers[RY_RECEIVER].timing.cpu_time;
 	return 0;
+}
+
+/* Threads may spin for a moment after their last work; that is not the cost of idling. */
+#define SETTLE_TIME (50 * RY_MS)
+#define IDLE_TIME (200 * RY_MS)
+
+static int open_plugins(struct ry_pair *pair, const struct ry_workload *workload)
+{
+	struct ry_frame order = { .kind = RY_FRAME_OPEN, .workload = *workload }, answers[RY_ROLES];
+	if (ask_both(pair, &order, RY_FRAME_IDENTITY, answers))
+		return -1;
+	pair->identity = answers[RY_SENDER].identity;
+	const char *other_name = answers[RY_RECEIVER].identity.name;
+	/* Railyard's name follows NCCL_NET, which may differ between two doctors' hosts. */
+	if (pair->complaint || strcmp(pair->identity.name, other_name) == 0)
+		return 0;
+	RY_WARN("this side loaded '%s' where the listening side loaded '%s'; give both the same --plugin options",
+		pair->identity.name, other_name);
+	return -1;
+}
+
+/* Carries the handles across, as NCCL's bootstrap network does. */
+static int connect_comms(struct ry_pair *pair, enum ry_bench_role from, enum ry_bench_role to,
+			 uint64_t count)
+{
+	static const struct ry_frame accept = { .kind = RY_FRAME_ACCEPT };
+	while (count) {
+		uint64_t round = count < RY_CONNECT_ROUND ? count : RY_CONNECT_ROUND;
+		struct ry_frame listen = { .kind = RY_FRAME_LISTEN, .listeners = round };
+		struct ry_frame handles[RY_ROLES], answers[RY_ROLES];
+		const struct ry_frame *orders[RY_ROLES] = { NULL };
+		orders[to] = &listen;
+		if (ask(pair, orders, RY_FRAME_HANDLES, handles))
+			return -1;
+		orders[from] = &handles[to];
+		orders[to] = &accept;
+		if (ask(pair, orders, RY_FRAME_DONE, answers))
+			return -1;
+		count -= round;
+	}
+	return 0;
+}
+
+static int connect_all(struct ry_pair *pair, const struct ry_workload *workload)
+{
+	if (connect_comms(pair, RY_SENDER, RY_RECEIVER, workload->comms + workload->idle_comms))
+		return -1;
+	return connect_comms(pair, RY_RECEIVER, RY_SENDER, 1);
+}
+
+static int register_buffers(struct ry_pair *pair)
+{
+	static const struct ry_frame order = { .kind = RY_FRAME_REGISTER };
+	struct ry_frame answers[RY_ROLES];
+	return ask_both(pair, &order, RY_FRAME_DONE, answers);
+}
+
+int ry_pair_read_usage(struct ry_pair *pair, struct ry_usage usage[RY_ROLES])
+{
+	static const struct ry_frame order = { .kind = RY_FRAME_GET_USAGE };
+	struct ry_frame answers[RY_ROLES];
+	if (ask_both(pair, &order, RY_FRAME_USAGE, answers))
+		return -1;
+	for (int role = 0; role < RY_ROLES; role++)
+		usage[role] = answers[role].usage;
+	return 0;
+}
+
+static int64_t larger(uint64_t first, uint64_t second)
+{
+	return (int64_t)first > (int64_t)second ? (int64_t)first : (int64_t)second;
+}
+
+#define GROWTH(before, after, field) \
+	larger((after)[RY_SENDER].field - (before)[RY_SENDER].field, \
+	       (after)[RY_RECEIVER].field - (before)[RY_RECEIVER].field)
+
+int ry_pair_prepare(struct ry_pair *pair, const struct ry_workload *workload)
+{
+	struct ry_footprint *footprint = &pair->footprint;
+	struct ry_usage opened[RY_ROLES], connected[RY_ROLES], rested[RY_ROLES];
+	if (open_plugins(pair, workload) || ry_pair_read_usage(pair, opened))
+		return -1;
+
+	uint64_t start = ry_now();
+	if (connect_all(pair, workload))
+		return -1;
+	footprint->connect_seconds = (double)(ry_now() - start) / RY_SECOND;
+
+	ry_sleep(SETTLE_TIME);
+	if (ry_pair_read_usage(pair, connected))
+		return -1;
+	ry_sleep(IDLE_TIME);
+	if (ry_pair_read_usage(pair, rested))
+		return -1;
+	int64_t idle_cpu_time =
+		larger(rested[RY_SENDER].cpu_time_before - connected[RY_SENDER].cpu_time_after,
+		       rested[RY_RECEIVER].cpu_time_before - connected[RY_RECEIVER].cpu_time_after);
+	footprint->idle_cores = (double)idle_cpu_time / IDLE_TIME;
+	footprint->resident_bytes = GROWTH(opened, connected, resident_bytes);
+	footprint->descriptors = GROWTH(opened, connected, descriptors);
+	footprint->threads = GROWTH(opened, connected, threads);
+	return register_buffers(pair);
+}
+
+int ry_pair_prepare_quickly(struct ry_pair *pair, const struct ry_workload *workload)
+{
+	return open_plugins(pair, workload) || connect_all(pair, workload) ? -1
+									   : register_buffers(pair);
+}
+
+int ry_pair_close(struct ry_pair *pair)
+{
+	struct ry_frame answers[RY_ROLES];
+	return ask_both(pair, &(struct ry_frame){ .kind = RY_FRAME_CLOSE }, RY_FRAME_DONE, answers);
 }

@@ -1,3 +1,4 @@
+/* Writes and checks the contents of messages. */
 #include "cli/bench/payload.h"
 
 #include <string.h>
@@ -28,28 +29,28 @@ uint8_t ry_payload_byte(const struct ry_payload *payload, size_t offset)
 	return (uint8_t)(word_at(payload, offset) >> offset % WORD * 8);
 }
 
-struct range {
+struct byte_range {
 	size_t start, end;
 };
 
 /* Returns how many ranges the payload covers. Each starts on a word. */
-static size_t covered(const struct ry_payload *payload, struct range ranges[SPOT_CHECKS])
+static size_t covered(const struct ry_payload *payload, struct byte_range ranges[SPOT_CHECKS])
 {
 	size_t words = payload->bytes / WORD;
 	if (payload->covers_every_byte || words <= SPOT_CHECKS) {
-		ranges[0] = (struct range){ 0, payload->bytes };
+		ranges[0] = (struct byte_range){ 0, payload->bytes };
 		return 1;
 	}
 	size_t spot = payload->key % words * WORD;
-	ranges[0] = (struct range){ 0, WORD };
-	ranges[1] = (struct range){ spot, spot + WORD };
-	ranges[2] = (struct range){ (words - 1) * WORD, payload->bytes };
+	ranges[0] = (struct byte_range){ 0, WORD };
+	ranges[1] = (struct byte_range){ spot, spot + WORD };
+	ranges[2] = (struct byte_range){ (words - 1) * WORD, payload->bytes };
 	return SPOT_CHECKS;
 }
 
 static void write_flipped(const struct ry_payload *payload, uint8_t *message, uint64_t flip)
 {
-	struct range ranges[SPOT_CHECKS];
+	struct byte_range ranges[SPOT_CHECKS];
 	size_t count = covered(payload, ranges);
 	for (size_t i = 0; i < count; i++) {
 		size_t at = ranges[i].start;
@@ -74,7 +75,7 @@ void ry_payload_spoil(const struct ry_payload *payload, uint8_t *message)
 
 size_t ry_payload_find_wrong(const struct ry_payload *payload, const uint8_t *message)
 {
-	struct range ranges[SPOT_CHECKS];
+	struct byte_range ranges[SPOT_CHECKS];
 	size_t count = covered(payload, ranges);
 	for (size_t i = 0; i < count; i++) {
 		size_t at = ranges[i].start;

@@ -1,5 +1,5 @@
-#include "cli/bench/plain_tcp.h"
-
+/* The baseline. It has a plugin's calls, so that the same code drives and checks it.
+ * A comm is one socket with no framing: a receive must be exactly as large as its message. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,26 +7,27 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "cli/bench/side.h"
 
-struct request {
-	struct queue *queue;
+struct tcp_request {
+	struct tcp_queue *queue;
 	char *rest;
 	size_t left;
 	int size;
 };
 
 /* Requests finish in the order of posting. */
-struct queue {
+struct tcp_queue {
 	int socket;
 	bool sends;
 	uint64_t posted, finished;
-	struct request requests[RY_NCCL_MAX_REQUESTS];
+	struct tcp_request requests[RY_NCCL_MAX_REQUESTS];
 };
 
 /* A listener is one too. */
-struct comm {
+struct tcp_comm {
 	int socket;
-	struct queue out, in;
+	struct tcp_queue out, in;
 	char filler; /* stands for an empty message, which a stream cannot carry */
 };
 
@@ -42,7 +43,7 @@ static ry_nccl_result wrap_socket(int socket, const char *action, void **out)
 {
 	if (socket < 0)
 		return failure(action, socket);
-	struct comm *comm = calloc(1, sizeof(*comm));
+	struct tcp_comm *comm = calloc(1, sizeof(*comm));
 	if (!comm) {
 		close(socket);
 		return failure(action, -ENOMEM);
@@ -64,7 +65,7 @@ static ry_nccl_result tcp_listen(int device, void *handle, void **listener)
 	(void)device;
 	union ry_socket_address address = hosts.local;
 	ry_socket_set_port(&address, 0);
-	int socket = ry_socket_listen(&address);
+	int socket = ry_socket_listen(&address, false);
 	uint16_t port = ry_socket_port(&address);
 	memcpy(handle, &port, sizeof(port));
 	return wrap_socket(socket, "listen", listener);
@@ -88,7 +89,7 @@ static ry_nccl_result tcp_accept(void *listener, void **comm,
 {
 	(void)device_comm;
 	*comm = NULL;
-	int socket = ry_socket_accept(((struct comm *)listener)->socket);
+	int socket = ry_socket_accept(((struct tcp_comm *)listener)->socket);
 	return socket == -EAGAIN ? RY_NCCL_SUCCESS : wrap_socket(socket, "accept", comm);
 }
 
@@ -106,9 +107,9 @@ static ry_nccl_result tcp_dereg_mr(void *comm, void *region)
 }
 
 /* One system call, for the oldest unfinished request. */
-static ry_nccl_result progress(struct queue *queue)
+static ry_nccl_result progress(struct tcp_queue *queue)
 {
-	struct request *request = &queue->requests[queue->finished % RY_NCCL_MAX_REQUESTS];
+	struct tcp_request *request = &queue->requests[queue->finished % RY_NCCL_MAX_REQUESTS];
 	ssize_t moved = queue->sends
 				? send(queue->socket, request->rest, request->left, MSG_NOSIGNAL)
 				: recv(queue->socket, request->rest, request->left, 0);
@@ -122,10 +123,11 @@ static ry_nccl_result progress(struct queue *queue)
 	return RY_NCCL_SUCCESS;
 }
 
-static void *post(struct comm *comm, struct queue *queue, void *data, int size)
+static void *post(struct tcp_comm *comm, struct tcp_queue *queue, void *data, int size)
 {
-	struct request *request = &queue->requests[queue->posted++ % RY_NCCL_MAX_REQUESTS];
-	*request = (struct request){ queue, size ? data : &comm->filler, size ? size : 1, size };
+	struct tcp_request *request = &queue->requests[queue->posted++ % RY_NCCL_MAX_REQUESTS];
+	*request =
+		(struct tcp_request){ queue, size ? data : &comm->filler, size ? size : 1, size };
 	return request;
 }
 
@@ -133,7 +135,7 @@ static ry_nccl_result tcp_isend(void *object, void *data, int size, int tag, voi
 				void **request)
 {
 	(void)tag, (void)region;
-	struct comm *comm = object;
+	struct tcp_comm *comm = object;
 	*request = post(comm, &comm->out, data, size);
 	return progress(&comm->out);
 }
@@ -143,14 +145,14 @@ static ry_nccl_result tcp_irecv(void *object, int count, void **data, int *sizes
 				void **regions, void **request)
 {
 	(void)count, (void)tags, (void)regions;
-	struct comm *comm = object;
+	struct tcp_comm *comm = object;
 	*request = post(comm, &comm->in, data[0], sizes[0]);
 	return RY_NCCL_SUCCESS;
 }
 
 static ry_nccl_result tcp_test(void *object, int *done, int *sizes)
 {
-	struct request *request = object;
+	struct tcp_request *request = object;
 	ry_nccl_result result = request->left ? progress(request->queue) : RY_NCCL_SUCCESS;
 	*done = !request->left;
 	*sizes = request->size;
@@ -159,7 +161,7 @@ static ry_nccl_result tcp_test(void *object, int *done, int *sizes)
 
 static ry_nccl_result tcp_close(void *comm)
 {
-	close(((struct comm *)comm)->socket);
+	close(((struct tcp_comm *)comm)->socket);
 	free(comm);
 	return RY_NCCL_SUCCESS;
 }

@@ -1,5 +1,4 @@
-#include "cli/bench/report.h"
-
+/* A finished `railyard bench`, as tables and as JSON. */
 #include "config.h"
 
 #include <inttypes.h>
@@ -7,45 +6,44 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "base/parse.h"
+#include "cli/bench/bench.h"
 #include "cli/output.h"
 
 struct ratios {
 	double latency, rate;
 };
 
-static struct ratios ratios_to_tcp(const struct ry_contest *contest, size_t size, size_t contender)
+static struct ratios ratios_to_tcp(const struct ry_bench *bench, size_t size, size_t contender)
 {
-	if (contest->options->skips_baseline)
+	if (bench->options->skips_baseline)
 		return (struct ratios){ NAN, NAN };
-	const struct ry_figures *tcp = &contest->figures[size][0], *own = tcp + contender;
+	const struct ry_figures *tcp = &bench->figures[size][0], *own = tcp + contender;
 	return (struct ratios){ own->latency_us / tcp->latency_us,
 				own->messages_per_second / tcp->messages_per_second };
 }
 
 /* Two builds of one plugin have one name, so the later ones get a number. */
-static void add_label(struct ry_cli_table *table, const struct ry_contest *contest,
-		      size_t contender)
+static void add_label(struct ry_cli_table *table, const struct ry_bench *bench, size_t contender)
 {
-	const char *name = contest->contenders[contender].identity.name;
+	const char *name = bench->contenders[contender].identity.name;
 	size_t namesakes = 0;
 	for (size_t i = 0; i < contender; i++)
-		namesakes += strcmp(name, contest->contenders[i].identity.name) == 0;
+		namesakes += strcmp(name, bench->contenders[i].identity.name) == 0;
 	if (namesakes)
 		ry_table_cell(table, "%s #%zu", name, namesakes + 1);
 	else
 		ry_table_cell(table, "%s", name);
 }
 
-static void print_contenders(const struct ry_contest *contest)
+static void print_contenders(const struct ry_bench *bench)
 {
 	struct ry_cli_table table = { .alignment = "llrrrrrrl" };
 	RY_TABLE_CELLS(&table, "network", "device", "ABI", "connect ms", "KiB", "fds", "threads",
 		       "idle CPU %", "library");
-	for (size_t i = 0; i < contest->count; i++) {
-		const struct ry_pair *contender = &contest->contenders[i];
+	for (size_t i = 0; i < bench->count; i++) {
+		const struct ry_pair *contender = &bench->contenders[i];
 		const struct ry_footprint *footprint = &contender->footprint;
-		add_label(&table, contest, i);
+		add_label(&table, bench, i);
 		ry_table_cell(&table, "%s", contender->plugin ? contender->identity.device : "-");
 		ry_table_cell(&table, contender->plugin ? "v%" PRIu64 : "-",
 			      contender->identity.abi);
@@ -59,19 +57,18 @@ static void print_contenders(const struct ry_contest *contest)
 	ry_table_finish(&table, stdout);
 }
 
-static void print_figures(const struct ry_contest *contest)
+static void print_figures(const struct ry_bench *bench)
 {
 	struct ry_cli_table table = { .alignment = "rlrrrrrr" };
 	RY_TABLE_CELLS(&table, "size", "network", "latency us", "x TCP", "GB/s", "messages/s",
 		       "x TCP", "CPU s/GB");
-	for (size_t size = 0; size < contest->options->size_count; size++) {
-		char size_text[RY_FORMAT_MAX];
-		ry_format_size(contest->options->sizes[size], size_text, sizeof(size_text));
-		for (size_t i = 0; i < contest->count; i++) {
-			const struct ry_figures *figures = &contest->figures[size][i];
-			struct ratios ratios = ratios_to_tcp(contest, size, i);
-			ry_table_cell(&table, "%s", size_text);
-			add_label(&table, contest, i);
+	for (size_t size = 0; size < bench->options->sizes.count; size++) {
+		for (size_t i = 0; i < bench->count; i++) {
+			const struct ry_figures *figures = &bench->figures[size][i];
+			struct ratios ratios = ratios_to_tcp(bench, size, i);
+			ry_table_cell(&table, "%s",
+				      ry_say_size(bench->options->sizes.bytes[size]).text);
+			add_label(&table, bench, i);
 			ry_table_number(&table, figures->latency_us);
 			ry_table_number(&table, ratios.latency);
 			ry_table_number(&table, figures->gigabytes_per_second);
@@ -83,12 +80,12 @@ static void print_figures(const struct ry_contest *contest)
 	ry_table_finish(&table, stdout);
 }
 
-void ry_contest_print(const struct ry_contest *contest)
+void ry_bench_print(const struct ry_bench *bench)
 {
-	const struct ry_bench_options *options = contest->options;
-	struct ry_host_port host = options->host;
+	const struct ry_bench_options *options = bench->options;
+	struct ry_host_port host = options->remote.host;
 	ry_make_printable(host.name);
-	if (options->mode == RY_BENCH_CONNECT)
+	if (options->remote.mode == RY_CONNECT)
 		(void)printf("From this host to %s.", host.name);
 	else
 		(void)printf("Two processes on this host.");
@@ -96,18 +93,18 @@ void ry_contest_print(const struct ry_contest *contest)
 		     ". Runs: %" PRIu64 ".\n\n",
 		     options->workload.comms, options->workload.idle_comms, options->workload.depth,
 		     options->runs);
-	print_contenders(contest);
+	print_contenders(bench);
 	(void)putchar('\n');
-	print_figures(contest);
+	print_figures(bench);
 	(void)puts("\nFigures are medians, and latency is one way. All data checks passed.");
 }
 
-static json_t *figures_json(const struct ry_contest *contest, size_t size, size_t contender)
+static json_t *figures_json(const struct ry_bench *bench, size_t size, size_t contender)
 {
-	const struct ry_figures *figures = &contest->figures[size][contender];
-	struct ratios ratios = ratios_to_tcp(contest, size, contender);
+	const struct ry_figures *figures = &bench->figures[size][contender];
+	struct ratios ratios = ratios_to_tcp(bench, size, contender);
 	return RY_JSON_OBJECT(
-		{ "bytes", ry_json_count(contest->options->sizes[size]) },
+		{ "bytes", ry_json_count(bench->options->sizes.bytes[size]) },
 		{ "latency_us", ry_json_number(figures->latency_us) },
 		{ "latency_vs_tcp", ry_json_number(ratios.latency) },
 		{ "gb_per_s", ry_json_number(figures->gigabytes_per_second) },
@@ -116,9 +113,9 @@ static json_t *figures_json(const struct ry_contest *contest, size_t size, size_
 		{ "cpu_s_per_gb", ry_json_number(figures->cpu_seconds_per_gigabyte) });
 }
 
-static json_t *contender_json(const struct ry_contest *contest, size_t index)
+static json_t *contender_json(const struct ry_bench *bench, size_t index)
 {
-	const struct ry_pair *pair = &contest->contenders[index];
+	const struct ry_pair *pair = &bench->contenders[index];
 	const struct ry_footprint *footprint = &pair->footprint;
 	json_t *setup =
 		RY_JSON_OBJECT({ "connect_s", ry_json_number(footprint->connect_seconds) },
@@ -127,8 +124,8 @@ static json_t *contender_json(const struct ry_contest *contest, size_t index)
 			       { "threads", json_integer(footprint->threads) },
 			       { "idle_cores", ry_json_number(footprint->idle_cores) });
 	json_t *results = json_array();
-	for (size_t size = 0; size < contest->options->size_count; size++)
-		json_array_append_new(results, figures_json(contest, size, index));
+	for (size_t size = 0; size < bench->options->sizes.count; size++)
+		json_array_append_new(results, figures_json(bench, size, index));
 	return RY_JSON_OBJECT(
 		{ "name", ry_json_text(pair->identity.name) },
 		{ "library", ry_json_text(pair->plugin) },
@@ -137,13 +134,13 @@ static json_t *contender_json(const struct ry_contest *contest, size_t index)
 		{ "setup", setup }, { "results", results });
 }
 
-void ry_contest_print_json(const struct ry_contest *contest)
+void ry_bench_print_json(const struct ry_bench *bench)
 {
-	const struct ry_bench_options *options = contest->options;
-	const char *peer = options->mode == RY_BENCH_CONNECT ? options->host.name : NULL;
+	const struct ry_bench_options *options = bench->options;
+	const char *peer = options->remote.mode == RY_CONNECT ? options->remote.host.name : NULL;
 	json_t *networks = json_array();
-	for (size_t i = 0; i < contest->count; i++)
-		json_array_append_new(networks, contender_json(contest, i));
+	for (size_t i = 0; i < bench->count; i++)
+		json_array_append_new(networks, contender_json(bench, i));
 	json_t *all = RY_JSON_OBJECT(
 		{ "version", ry_json_text(PACKAGE_VERSION) }, { "peer", ry_json_text(peer) },
 		{ "comms", ry_json_count(options->workload.comms) },

@@ -1,10 +1,12 @@
-/* The process that runs every case over one network. */
+/* The process that runs every case over one network: it sets up its ranks, and ends them. */
 #include <glob.h>
 #include <signal.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -15,25 +17,218 @@
 #include "base/system.h"
 #include "cli/collective/rank.h"
 #include "cli/commands.h"
+#include "cli/output.h"
+
+/* Elements of output to make room for, unless a single iteration needs more. */
+#define OUTPUT_ROOM ((size_t)64 << 20)
+#define GPU_PAGE ((size_t)2 << 20)
+
+void ry_rank_fail(const struct ry_nccl_rank *rank, const char *format, ...)
+{
+	static pthread_mutex_t first_failure = PTHREAD_MUTEX_INITIALIZER;
+	pthread_mutex_lock(&first_failure);
+
+	char *error = rank->team->outcome->error;
+	int length = snprintf(error, RY_MESSAGE_MAX, "rank %d: ", rank->index);
+	va_list arguments;
+	va_start(arguments, format);
+	(void)vsnprintf(error + length, (size_t)(RY_MESSAGE_MAX - length), format, arguments);
+	va_end(arguments);
+	_exit(EXIT_FAILURE);
+}
+
+void ry_require_cuda(const struct ry_nccl_rank *rank, const char *call, CUresult result)
+{
+	if (result != CUDA_SUCCESS)
+		ry_rank_fail(rank, "%s failed: %s", call, ry_cuda_error(rank->cuda, result));
+}
+
+void ry_require_nccl(const struct ry_nccl_rank *rank, const char *call, ncclResult_t result)
+{
+	if (result != ncclSuccess)
+		ry_rank_fail(rank, "%s failed: %s", call, rank->nccl.ncclGetErrorString(result));
+}
+
+void ry_rank_barrier(const struct ry_nccl_rank *rank)
+{
+	pthread_barrier_wait(&rank->team->barrier);
+	rank->team->outcome->progress++;
+}
+
+static void join(struct ry_nccl_rank *rank, enum ry_group group, ncclUniqueId id, int size,
+		 int place)
+{
+	RY_NCCL(rank, ncclCommInitRank, &rank->comms[group], size, id, place);
+	rank->team->outcome->communicators++;
+	rank->team->outcome->progress++;
+}
+
+/* For a plugin that ranks in one process cannot share. Each rank copies the last one's. */
+static bool copy_plugin_if_asked(void)
+{
+	const char *plugin = getenv("NCCL_NET_PLUGIN");
+	if (!getenv("PLUGIN_PER_RANK") || !plugin)
+		return true;
+	char path[32];
+	int copy = ry_copy_library(plugin);
+	RY_PRINT(path, "/proc/self/fd/%d", copy);
+	return copy >= 0 && !setenv("NCCL_NET_PLUGIN", path, 1);
+}
+
+/* NCCL uses the network, and allows two ranks on one GPU, only between hosts. Each copy reads its
+ * host's name once, at its first communicator. The variable is set already, so this setenv only
+ * swaps a pointer under the threads of earlier ranks. */
+static void load_rank(struct ry_nccl_rank *rank)
+{
+	const struct ry_nccl_job *job = rank->team->job;
+	char host[32], copy[32];
+	RY_PRINT(host, "rank%d", rank->index);
+	RY_PRINT(copy, "/proc/self/fd/%d", job->nccl_copies[rank->index]);
+	/* Rank 0 loads the file itself, so that what it needs from $ORIGIN is there for the copies.
+	 */
+	if (setenv("NCCL_HOSTID", host, 1) || !copy_plugin_if_asked() ||
+	    !ry_nccl_load(rank->index ? copy : job->nccl_path, &rank->nccl))
+		ry_rank_fail(rank, "cannot load its copy of NCCL");
+
+	ncclUniqueId id;
+	RY_CUDA(rank, cuCtxSetCurrent, rank->context);
+	RY_NCCL(rank, ncclGetUniqueId, &id);
+	join(rank, RY_GROUP_ALONE, id, 1, 0);
+}
+
+/* NCCL registers a graph's buffers too, and a dma-buf can cover only whole pages of their own. */
+static CUdeviceptr allocate(struct ry_nccl_rank *rank, size_t count)
+{
+	size_t bytes = roundup(count * RY_ELEMENT, GPU_PAGE);
+	if (rank->team->job->registered) {
+		void *memory;
+		RY_NCCL(rank, ncclMemAlloc, &memory, bytes);
+		return (uintptr_t)memory;
+	}
+	CUdeviceptr address;
+	RY_CUDA(rank, cuMemAlloc, &address, bytes);
+	return address;
+}
+
+static void release(struct ry_nccl_rank *rank, CUdeviceptr address)
+{
+	if (address && rank->team->job->registered)
+		RY_NCCL(rank, ncclMemFree, (void *)(uintptr_t)address);
+	else if (address)
+		RY_CUDA(rank, cuMemFree, address);
+}
+
+/* The plugin hears of a buffer only when a collective first uses it over a connection. */
+static void register_buffers(struct ry_nccl_rank *rank, enum ry_group group)
+{
+	const CUdeviceptr buffers[RY_BUFFERS] = { rank->input, rank->output, rank->replay_input };
+	const size_t counts[RY_BUFFERS] = { rank->input_count, rank->output_count,
+					    rank->input_count };
+	for (int i = 0; i < RY_BUFFERS; i++)
+		if (buffers[i])
+			RY_NCCL(rank, ncclCommRegister, rank->comms[group],
+				(void *)(uintptr_t)buffers[i], counts[i] * RY_ELEMENT,
+				&rank->registrations[group][i]);
+}
+
+static void prepare_buffers(struct ry_nccl_rank *rank)
+{
+	const struct ry_nccl_job *job = rank->team->job;
+	for (size_t i = 0; i < job->case_count; i++) {
+		struct ry_collective_plan plan;
+		ry_plan_make(&plan, &job->cases[i], rank->index, job->ranks);
+		rank->input_count = MAX(rank->input_count, plan.input_count);
+		size_t output_count = plan.slot * ry_batch_limit(&plan, OUTPUT_ROOM);
+		rank->output_count = MAX(rank->output_count, output_count);
+	}
+	rank->input = allocate(rank, rank->input_count);
+	rank->output = allocate(rank, rank->output_count);
+	if (job->graphs)
+		rank->replay_input = allocate(rank, rank->input_count);
+	RY_CUDA(rank, cuMemAllocHost, (void **)&rank->staging, RY_STAGING * RY_ELEMENT);
+
+	for (size_t offset = 0; offset < rank->input_count; offset += RY_STAGING) {
+		size_t count = MIN(RY_STAGING, rank->input_count - offset);
+		ry_input_fill(rank->index, offset, rank->staging, count);
+		RY_CUDA(rank, cuMemcpyHtoDAsync, rank->input + offset * RY_ELEMENT, rank->staging,
+			count * RY_ELEMENT, rank->streams[0]);
+		RY_CUDA(rank, cuStreamSynchronize, rank->streams[0]);
+	}
+}
+
+static void join_all(struct ry_nccl_rank *rank)
+{
+	struct ry_team *team = rank->team;
+	int ranks = team->job->ranks;
+	bool overlap = ry_job_has(team->job, RY_OVERLAP);
+	for (unsigned group = 0; group < (overlap ? RY_GROUP_HALF : 1); group++) {
+		if (rank->index == 0)
+			RY_NCCL(rank, ncclGetUniqueId, &team->ids[group]);
+		ry_rank_barrier(rank);
+		join(rank, group, team->ids[group], ranks, rank->index);
+	}
+	if (!overlap)
+		return;
+	RY_NCCL(rank, ncclCommSplit, rank->comms[RY_GROUP_WORLD],
+		ry_group_leader(RY_GROUP_HALF, rank->index, ranks), rank->index,
+		&rank->comms[RY_GROUP_HALF], NULL);
+	team->outcome->communicators++;
+}
+
+static void connect_rank(struct ry_nccl_rank *rank)
+{
+	prepare_buffers(rank);
+	join_all(rank);
+	for (unsigned group = 0; rank->team->job->registered && group < RY_GROUP_ALONE; group++)
+		if (rank->comms[group])
+			register_buffers(rank, group);
+}
+
+/* Only when no collective will follow: at its next one NCCL would free the graphs' memory, which
+ * waits for the whole GPU. */
+static void destroy_graphs(struct ry_nccl_rank *rank)
+{
+	for (size_t i = 0; i < rank->team->job->case_count; i++)
+		for (size_t step = 0; step < RY_STEPS_MAX; step++)
+			if (rank->graphs[i].of_step[step])
+				RY_CUDA(rank, cuGraphExecDestroy, rank->graphs[i].of_step[step]);
+}
+
+static void close_rank(struct ry_nccl_rank *rank)
+{
+	destroy_graphs(rank); /* ncclCommDestroy waits until they are gone. */
+	for (unsigned group = 0; group < RY_GROUP_ALONE; group++)
+		for (int i = 0; i < RY_BUFFERS; i++)
+			if (rank->registrations[group][i])
+				RY_NCCL(rank, ncclCommDeregister, rank->comms[group],
+					rank->registrations[group][i]);
+	for (int group = RY_GROUPS - 1; group >= 0; group--) {
+		if (rank->comms[group])
+			RY_NCCL(rank, ncclCommDestroy, rank->comms[group]);
+		ry_rank_barrier(rank);
+	}
+	for (int i = 0; i < ry_job_streams(rank->team->job); i++)
+		RY_CUDA(rank, cuStreamDestroy, rank->streams[i]);
+	RY_CUDA(rank, cuEventDestroy, rank->event);
+	RY_CUDA(rank, cuMemFreeHost, rank->staging);
+	release(rank, rank->input);
+	release(rank, rank->output);
+	release(rank, rank->replay_input);
+}
 
 #define WATCH_INTERVAL (20 * RY_MS)
 #define WORKER_THREAD "railyard-work"
 
-_Static_assert(RY_CUDA_OUT_OF_MEMORY == CUDA_ERROR_OUT_OF_MEMORY &&
-		       RY_CUDA_NOT_READY == CUDA_ERROR_NOT_READY &&
-		       RY_CUDA_EVENT_DISABLE_TIMING == CU_EVENT_DISABLE_TIMING,
-	       "the event cache has CUDA's numbers");
-
 struct task {
-	struct ry_rank *rank;
-	void (*work)(struct ry_rank *rank);
+	struct ry_nccl_rank *rank;
+	void (*work)(struct ry_nccl_rank *rank);
 	pthread_t thread;
 };
 
 static void *run_task(void *argument)
 {
 	struct task *task = argument;
-	RY_CUDA(task->rank, cuCtxSetCurrent, task->rank->gpu->context);
+	RY_CUDA(task->rank, cuCtxSetCurrent, task->rank->context);
 	task->work(task->rank);
 	return NULL;
 }
@@ -44,7 +239,7 @@ static void watch_for_errors(const struct ry_team *team)
 	while (team->outcome->cases_done < team->job->case_count) {
 		ry_sleep(WATCH_INTERVAL);
 		for (int i = 0; i < team->job->ranks * RY_GROUPS; i++) {
-			const struct ry_rank *rank = &team->ranks[i / RY_GROUPS];
+			const struct ry_nccl_rank *rank = &team->ranks[i / RY_GROUPS];
 			ncclComm_t comm = rank->comms[i % RY_GROUPS];
 			ncclResult_t state = ncclSuccess;
 			if (comm)
@@ -55,7 +250,8 @@ static void watch_for_errors(const struct ry_team *team)
 	}
 }
 
-static void run_stage(struct ry_team *team, enum ry_stage stage, void (*work)(struct ry_rank *))
+static void run_stage(struct ry_team *team, enum ry_stage stage,
+		      void (*work)(struct ry_nccl_rank *))
 {
 	struct task tasks[RY_RANKS_MAX];
 	int ranks = team->job->ranks;
@@ -76,19 +272,13 @@ static void run_stage(struct ry_team *team, enum ry_stage stage, void (*work)(st
  * each a queue of its own, where no rank's kernel can wait behind another's. */
 static void place_rank(struct ry_team *team, int index)
 {
-	const struct ry_cuda *cuda = &team->cuda;
-	struct ry_rank *rank = &team->ranks[index];
-	struct ry_gpu *gpu = &team->gpus[index % team->job->gpus];
-	*rank = (struct ry_rank){ .team = team, .index = index, .gpu = gpu, .cuda = cuda };
-	if (!gpu->context) {
-		CUdevice device;
-		RY_CUDA(rank, cuDeviceGet, &device, index);
-		RY_CUDA(rank, cuDevicePrimaryCtxRetain, &gpu->context, device);
-		ry_event_cache_init(&gpu->events, (struct ry_event_driver){ cuda->cuEventCreate,
-									    cuda->cuEventQuery,
-									    cuda->cuEventDestroy });
-	}
-	RY_CUDA(rank, cuCtxSetCurrent, gpu->context);
+	struct ry_nccl_rank *rank = &team->ranks[index];
+	*rank = (struct ry_nccl_rank){ .team = team, .index = index, .cuda = &team->cuda };
+	CUdevice device;
+	RY_CUDA(rank, cuDeviceGet, &device, index % team->job->gpus);
+	RY_CUDA(rank, cuDevicePrimaryCtxRetain, &rank->context, device);
+	RY_CUDA(rank, cuCtxSetCurrent, rank->context);
+	RY_CUDA(rank, cuEventCreate, &rank->event, CU_EVENT_DISABLE_TIMING);
 	for (int i = 0; i < ry_job_streams(team->job); i++)
 		RY_CUDA(rank, cuStreamCreate, &rank->streams[i], CU_STREAM_NON_BLOCKING);
 	team->outcome->progress++;
@@ -141,13 +331,13 @@ int ry_collective_child(const char *descriptor)
 	for (int i = 0; i < team.job->ranks; i++)
 		place_rank(&team, i);
 	for (int i = 0; i < team.job->ranks; i++)
-		ry_rank_load(&team.ranks[i]);
+		load_rank(&team.ranks[i]);
 
-	run_stage(&team, RY_STAGE_CONNECTING, ry_rank_connect);
+	run_stage(&team, RY_STAGE_CONNECTING, connect_rank);
 	team.outcome->ready_at = ry_now();
 	run_stage(&team, RY_STAGE_MEASURING, ry_rank_measure);
 	team.outcome->workers = count_workers();
-	run_stage(&team, RY_STAGE_CLOSING, ry_rank_close);
+	run_stage(&team, RY_STAGE_CLOSING, close_rank);
 	team.outcome->stage = RY_STAGE_FINISHED;
 	return EXIT_SUCCESS;
 }

@@ -1,33 +1,110 @@
+/* `railyard bench nccl`: checks the GPUs and NCCL, runs every network, and reports. */
 #include "config.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
-#include "base/log.h"
 #include "cli/collective/comparison.h"
 #include "cli/commands.h"
 
 #if defined(HAVE_CUDA) && defined(HAVE_NCCL)
-#define CAN_RUN_NCCL 1
+#include "cli/collective/libraries.h"
+
+/* This makes no context, so the children have the GPUs to themselves. */
+static bool choose_gpus(struct ry_comparison *comparison)
+{
+	struct ry_nccl_job *job = &comparison->job;
+	struct ry_bench_cuda cuda;
+	CUdevice first;
+	int present = 0;
+	if (!ry_cuda_load(&cuda))
+		return false;
+	if (cuda.cuDeviceGetCount(&present) || present < 1 || cuda.cuDeviceGet(&first, 0) ||
+	    cuda.cuDeviceGetName(comparison->gpu_name, sizeof(comparison->gpu_name), first))
+		return RY_REFUSE(
+			"no GPU to run NCCL on. Check nvidia-smi and CUDA_VISIBLE_DEVICES.");
+	if (job->gpus == RY_ALL_GPUS)
+		job->gpus = MIN(present, job->ranks);
+	if (job->gpus > present)
+		return RY_REFUSE("--gpus asks for %d GPUs, but CUDA shows %d", job->gpus, present);
+	int most = RY_GPU_QUEUES / ry_job_streams(job);
+	if (job->ranks > most * job->gpus)
+		return RY_REFUSE(
+			"overlap can run at most %d ranks on a GPU; lower --ranks, raise --gpus or leave it out of --patterns",
+			most);
+	return true;
+}
+
+static bool find_files(struct ry_comparison *comparison)
+{
+	for (size_t i = 0; i < comparison->contender_count; i++)
+		if (!ry_network_find_library(&comparison->contenders[i].network))
+			return false;
+	const char *folder = comparison->log_folder;
+	if (!folder || mkdir(folder, 0777) == 0 || errno == EEXIST)
+		return true;
+	return RY_REFUSE("cannot create the log folder '%s': %m", folder);
+}
+
+/* Contenders take turns, so that a host's slow spell falls on all alike. */
+static bool run_all(struct ry_comparison *comparison)
+{
+	bool all_right = true;
+	for (int run = 0; run < comparison->runs; run++) {
+		for (size_t i = 0; i < comparison->contender_count; i++) {
+			struct ry_contender *contender = &comparison->contenders[i];
+			if (contender->error[0])
+				continue;
+			if (isatty(STDERR_FILENO))
+				RY_WARN("run %d of %d: %s", run + 1, comparison->runs,
+					contender->network.label);
+			ry_comparison_run(comparison, contender, run);
+			all_right &= !contender->error[0];
+		}
+	}
+	return all_right;
+}
+
+static int compare(struct ry_comparison *comparison)
+{
+	static struct ry_nccl_file nccl;
+	if (!choose_gpus(comparison) || !find_files(comparison) ||
+	    !ry_nccl_find(comparison->nccl_wanted, &nccl))
+		return EXIT_FAILURE;
+	struct ry_nccl_job *job = &comparison->job;
+	memcpy(job->nccl_path, nccl.path, sizeof(job->nccl_path));
+	for (int rank = 1; rank < job->ranks; rank++)
+		if ((job->nccl_copies[rank] = ry_copy_library(nccl.path)) < 0)
+			return EXIT_FAILURE;
+	comparison->nccl_version = nccl.version;
+
+	bool all_right = run_all(comparison);
+	if (comparison->json)
+		ry_comparison_print_json(comparison, stdout);
+	else
+		ry_comparison_print_tables(comparison, stdout);
+	return all_right ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+#else
+static int compare(struct ry_comparison *comparison)
+{
+	(void)comparison;
+	RY_WARN("this program was built without the headers of CUDA and NCCL, which 'bench nccl' needs; configure again with --with-cuda=DIR --with-nccl=DIR");
+	return EXIT_FAILURE;
+}
 #endif
 
 int ry_bench_nccl_main(int argc, char **argv)
 {
-#ifdef CAN_RUN_NCCL
+#if defined(HAVE_CUDA) && defined(HAVE_NCCL)
 	if (argc == 3 && strcmp(argv[1], RY_CHILD_ARGUMENT) == 0)
 		return ry_collective_child(argv[2]);
 #endif
 	static struct ry_comparison comparison;
-	if (!ry_comparison_read_options(&comparison, argc, argv))
-		return RY_EXIT_USAGE;
-	if (comparison.help) {
-		ry_comparison_print_help();
-		return EXIT_SUCCESS;
-	}
-#ifdef CAN_RUN_NCCL
-	return ry_comparison_carry_out(&comparison);
-#else
-	RY_WARN("this program was built without the headers of CUDA and NCCL, which 'bench nccl' needs; configure again with --with-cuda=DIR --with-nccl=DIR");
-	return EXIT_FAILURE;
-#endif
+	int status = ry_comparison_read_options(&comparison, argc, argv);
+	return status == RY_OPTIONS_READ ? compare(&comparison) : status;
 }

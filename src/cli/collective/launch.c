@@ -1,4 +1,4 @@
-/* Starts one child, watches it, and judges what it left behind. */
+/* Starts one child, watches it, and checks what it left behind. */
 #include <ctype.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -11,9 +11,9 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "base/parse.h"
 #include "base/system.h"
 #include "cli/collective/comparison.h"
+#include "cli/output.h"
 
 #define POLL_INTERVAL (20 * RY_MS)
 
@@ -40,9 +40,9 @@ static bool open_log(struct launch *launch)
 		for (char *at = name; *at; at++)
 			if (!isalnum((unsigned char)*at) && !strchr("-_.", *at))
 				*at = '_';
-		(void)snprintf(path, sizeof(path), "%s/%td-%s-run%d.log", folder,
-			       launch->contender - launch->comparison->contenders + 1, name,
-			       launch->run + 1);
+		RY_PRINT(path, "%s/%td-%s-run%d.log", folder,
+			 launch->contender - launch->comparison->contenders + 1, name,
+			 launch->run + 1);
 	}
 	launch->log_file = folder ? open(path, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)
 				  : memfd_create("nccl-log", MFD_CLOEXEC);
@@ -74,7 +74,7 @@ static bool open_exchange(struct launch *launch)
 static _Noreturn void become_child(const struct launch *launch)
 {
 	char descriptor[16];
-	(void)snprintf(descriptor, sizeof(descriptor), "%d", launch->exchange_file);
+	RY_PRINT(descriptor, "%d", launch->exchange_file);
 	if (dup2(launch->log_file, STDOUT_FILENO) >= 0 &&
 	    dup2(launch->log_file, STDERR_FILENO) >= 0 &&
 	    ry_network_set_environment(&launch->contender->network, &launch->comparison->job))
@@ -121,10 +121,8 @@ static void describe_stage(const struct ry_exchange *exchange, char *text, size_
 	size_t done = exchange->outcome.cases_done;
 	if (exchange->outcome.stage == RY_STAGE_MEASURING && done < exchange->job.case_count) {
 		const struct ry_case *work = &exchange->job.cases[done];
-		char size[RY_FORMAT_MAX];
-		ry_format_size(work->size, size, sizeof(size));
 		(void)snprintf(text, capacity, "in %s of %s", ry_pattern_names[work->pattern],
-			       size);
+			       ry_say_size(work->size).text);
 	} else {
 		(void)snprintf(text, capacity, "%s", stages[exchange->outcome.stage]);
 	}
@@ -134,13 +132,12 @@ static bool ended_well(const struct launch *launch)
 {
 	const struct ry_outcome *outcome = &launch->exchange->outcome;
 	char stage[80];
-	char timeout[RY_FORMAT_MAX];
 	describe_stage(launch->exchange, stage, sizeof(stage));
-	ry_format_duration(launch->comparison->timeout, timeout, sizeof(timeout));
 	if (outcome->error[0])
 		FAIL(launch, "%s, %.400s", stage, outcome->error);
 	else if (launch->hung)
-		FAIL(launch, "%s, it hung: no progress for %s (--timeout)", stage, timeout);
+		FAIL(launch, "%s, it hung: no progress for %s (--timeout)", stage,
+		     ry_say_duration(launch->comparison->timeout).text);
 	else if (WIFSIGNALED(launch->status))
 		FAIL(launch, "%s, it died: %s", stage, strsignal(WTERMSIG(launch->status)));
 	else if (launch->status || outcome->stage != RY_STAGE_FINISHED)
@@ -162,7 +159,7 @@ static char *read_log(int file)
 	return log;
 }
 
-static void judge(const struct launch *launch, const char *log)
+static void take_results(const struct launch *launch, const char *log)
 {
 	struct ry_contender *contender = launch->contender;
 	const struct ry_outcome *outcome = &launch->exchange->outcome;
@@ -175,6 +172,10 @@ static void judge(const struct launch *launch, const char *log)
 	    !ry_nccl_log_shows_network(log, outcome->communicators, contender->nccl_name,
 				       contender->error))
 		return;
+	if (contender->network.has_tuner && !contender->evidence.tuner[0]) {
+		FAIL(launch, "NCCL did not load libnccl-tuner-railyard.so");
+		return;
+	}
 	memcpy(contender->samples[launch->run], outcome->samples, sizeof(outcome->samples));
 	contender->workers = MAX(contender->workers, outcome->workers);
 	contender->start_seconds[launch->run] =
@@ -189,7 +190,7 @@ void ry_comparison_run(const struct ry_comparison *comparison, struct ry_contend
 	if (open_log(&launch) && open_exchange(&launch) && run_child(&launch)) {
 		log = read_log(launch.log_file);
 		if (log)
-			judge(&launch, log);
+			take_results(&launch, log);
 		else
 			FAIL(&launch, "cannot read NCCL's log: %m");
 	}

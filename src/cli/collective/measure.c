@@ -16,29 +16,22 @@
 #define WARM_UP_SHARE 4
 
 /* Sums over batches. Every rank comes to the same figures, and so to the same decisions. */
-struct tally {
+struct batch_totals {
 	uint64_t iterations, time;
 	int64_t cpu;
 };
 
-struct series {
-	struct ry_rank *rank;
-	struct ry_plan plan;
+struct case_series {
+	struct ry_nccl_rank *rank;
+	struct ry_collective_plan plan;
 	uint64_t iteration; /* the next one; it runs on from case to case */
-	struct tally tally;
+	struct batch_totals totals;
 	const struct ry_graphs *graphs; /* once this case is captured */
 };
 
-size_t ry_batch_limit(const struct ry_plan *plan, size_t room)
+size_t ry_batch_limit(const struct ry_collective_plan *plan, size_t room)
 {
 	return MAX(MIN(BATCH_STEPS / plan->step_count, room / plan->slot), 1);
-}
-
-static uint64_t cpu_time(clockid_t clock)
-{
-	struct timespec time;
-	clock_gettime(clock, &time);
-	return (uint64_t)time.tv_sec * RY_SECOND + (uint64_t)time.tv_nsec;
 }
 
 /* Threads wake from a barrier tens of microseconds apart, which would be counted as latency. */
@@ -50,14 +43,14 @@ static void start_together(struct ry_team *team)
 		sched_yield();
 }
 
-static CUdeviceptr input_of(const struct series *series, size_t slot)
+static CUdeviceptr input_of(const struct case_series *series, size_t slot)
 {
 	return series->rank->input + ry_input_shift(series->iteration + slot) * RY_ELEMENT;
 }
 
-static struct ry_iteration iteration_in(const struct series *series, size_t slot)
+static struct ry_iteration iteration_in(const struct case_series *series, size_t slot)
 {
-	const struct ry_rank *rank = series->rank;
+	const struct ry_nccl_rank *rank = series->rank;
 	return (struct ry_iteration){
 		.plan = &series->plan,
 		.input = series->graphs ? rank->replay_input : input_of(series, slot),
@@ -66,14 +59,14 @@ static struct ry_iteration iteration_in(const struct series *series, size_t slot
 	};
 }
 
-static void time_batch(struct series *series, size_t iterations)
+static void time_batch(struct case_series *series, size_t iterations)
 {
-	struct ry_rank *rank = series->rank;
+	struct ry_nccl_rank *rank = series->rank;
 	struct ry_stopwatch watch;
-	ry_rank_meet(rank);
+	ry_rank_barrier(rank);
 	start_together(rank->team);
-	watch.own_cpu = cpu_time(CLOCK_THREAD_CPUTIME_ID);
-	watch.process_cpu = cpu_time(CLOCK_PROCESS_CPUTIME_ID);
+	watch.own_cpu = ry_cpu_time(CLOCK_THREAD_CPUTIME_ID);
+	watch.process_cpu = ry_cpu_time(CLOCK_PROCESS_CPUTIME_ID);
 	watch.start = ry_now();
 
 	for (size_t slot = 0; slot < iterations; slot++) {
@@ -83,18 +76,19 @@ static void time_batch(struct series *series, size_t iterations)
 	RY_CUDA(rank, cuStreamSynchronize, rank->streams[0]);
 
 	watch.end = ry_now();
-	watch.own_cpu = cpu_time(CLOCK_THREAD_CPUTIME_ID) - watch.own_cpu;
-	ry_rank_meet(rank);
-	watch.process_cpu = cpu_time(CLOCK_PROCESS_CPUTIME_ID) - watch.process_cpu;
+	watch.own_cpu = ry_cpu_time(CLOCK_THREAD_CPUTIME_ID) - watch.own_cpu;
+	ry_rank_barrier(rank);
+	watch.process_cpu = ry_cpu_time(CLOCK_PROCESS_CPUTIME_ID) - watch.process_cpu;
 	rank->stopwatch = watch;
-	ry_rank_meet(rank);
+	ry_rank_barrier(rank);
 }
 
-static void check_batch(const struct series *series, size_t iterations)
+static void check_batch(const struct case_series *series, size_t iterations)
 {
-	const struct ry_rank *rank = series->rank;
+	const struct ry_nccl_rank *rank = series->rank;
 	size_t total = iterations * series->plan.slot;
-	struct ry_window window = { .iteration = series->iteration, .values = rank->staging };
+	struct ry_output_window window = { .iteration = series->iteration,
+					   .values = rank->staging };
 	for (; window.offset < total; window.offset += window.count) {
 		window.count = MIN(RY_STAGING, total - window.offset);
 		RY_CUDA(rank, cuMemcpyDtoHAsync, rank->staging,
@@ -113,9 +107,9 @@ static void check_batch(const struct series *series, size_t iterations)
 }
 
 /* Returns nanoseconds per iteration, from the first rank's start to the last rank's end. */
-static double run_batch(struct series *series, size_t iterations)
+static double run_batch(struct case_series *series, size_t iterations)
 {
-	struct ry_rank *rank = series->rank;
+	struct ry_nccl_rank *rank = series->rank;
 	RY_CUDA(rank, cuMemsetD32Async, rank->output, RY_POISON, iterations * series->plan.slot,
 		rank->streams[0]);
 	if (series->graphs)
@@ -129,22 +123,22 @@ static double run_batch(struct series *series, size_t iterations)
 	const struct ry_team *team = rank->team;
 	uint64_t start = UINT64_MAX;
 	uint64_t end = 0;
-	series->tally.cpu += (int64_t)team->ranks[0].stopwatch.process_cpu;
+	series->totals.cpu += (int64_t)team->ranks[0].stopwatch.process_cpu;
 	for (int i = 0; i < team->job->ranks; i++) {
 		const struct ry_stopwatch *watch = &team->ranks[i].stopwatch;
 		start = MIN(start, watch->start);
 		end = MAX(end, watch->end);
-		series->tally.cpu -= (int64_t)watch->own_cpu;
+		series->totals.cpu -= (int64_t)watch->own_cpu;
 	}
-	series->tally.iterations += iterations;
-	series->tally.time += end - start;
+	series->totals.iterations += iterations;
+	series->totals.time += end - start;
 	return (double)(end - start) / (double)iterations;
 }
 
-static void open_case(struct series *series, size_t index)
+static void open_case(struct case_series *series, size_t index)
 {
-	struct ry_rank *rank = series->rank;
-	const struct ry_job *job = rank->team->job;
+	struct ry_nccl_rank *rank = series->rank;
+	const struct ry_nccl_job *job = rank->team->job;
 	ry_plan_make(&series->plan, &job->cases[index], rank->index, job->ranks);
 	series->graphs = NULL;
 	run_batch(series, 1); /* It may connect, and so says nothing about speed. */
@@ -156,49 +150,47 @@ static void open_case(struct series *series, size_t index)
 }
 
 /* Returns how many iterations make a batch. Replays go singly, since all write the same slot. */
-static size_t warm_up(struct series *series, uint64_t duration)
+static size_t warm_up(struct case_series *series, uint64_t duration)
 {
-	series->tally = (struct tally){ 0 };
+	series->totals = (struct batch_totals){ 0 };
 	size_t limit =
 		series->graphs ? 1 : ry_batch_limit(&series->plan, series->rank->output_count);
 	size_t iterations = 1;
 	do {
 		double each = run_batch(series, iterations);
 		iterations = MIN((size_t)((double)BATCH_TIME / (each + 1)) + 1, limit);
-	} while (series->tally.time < duration);
-	series->tally = (struct tally){ 0 };
+	} while (series->totals.time < duration);
+	series->totals = (struct batch_totals){ 0 };
 	return iterations;
 }
 
-static struct ry_sample measure_case(struct series *series, uint64_t duration)
+static struct ry_sample measure_case(struct case_series *series, uint64_t duration)
 {
 	size_t iterations = warm_up(series, duration / WARM_UP_SHARE);
-	const struct tally *tally = &series->tally;
+	const struct batch_totals *totals = &series->totals;
 	double times[BATCHES_MAX];
 	size_t batches = 0;
-	while (batches < BATCHES_MIN || (tally->time < duration && batches < BATCHES_MAX))
+	while (batches < BATCHES_MIN || (totals->time < duration && batches < BATCHES_MAX))
 		times[batches++] = run_batch(series, iterations);
 	return (struct ry_sample){
 		.seconds = ry_median(times, batches) / RY_SECOND,
-		.cpu_seconds = (double)MAX(tally->cpu, 0) / (double)tally->iterations / RY_SECOND,
+		.cpu_seconds = (double)MAX(totals->cpu, 0) / (double)totals->iterations / RY_SECOND,
 	};
 }
 
-void ry_rank_measure(struct ry_rank *rank)
+void ry_rank_measure(struct ry_nccl_rank *rank)
 {
-	const struct ry_job *job = rank->team->job;
+	const struct ry_nccl_job *job = rank->team->job;
 	struct ry_outcome *outcome = rank->team->outcome;
-	struct series series = { .rank = rank };
+	struct case_series series = { .rank = rank };
 	for (size_t i = 0; i < job->case_count; i++) {
 		open_case(&series, i);
 		struct ry_sample sample = measure_case(&series, job->duration);
-		ry_require_cuda(rank, "emptying the event cache",
-				ry_event_cache_empty(&rank->gpu->events));
-		ry_rank_meet(rank); /* Another rank may yet find a wrong element in this case. */
+		ry_rank_barrier(rank); /* Another rank may yet find a wrong element in this case. */
 		if (rank->index == 0) {
 			outcome->samples[i] = sample;
 			outcome->cases_done = i + 1;
 		}
-		ry_rank_meet(rank);
+		ry_rank_barrier(rank);
 	}
 }

@@ -1,9 +1,11 @@
+/* Reads NCCL's log for evidence of what ran, and for why it failed. */
 #include "cli/collective/nccl_log.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/log.h"
+#include "cli/output.h"
 
 #define LINE_BYTES 1100 /* NCCL's own lines end at 1024. */
 #define WARNINGS_MAX 12
@@ -56,7 +58,7 @@ bool ry_nccl_log_shows_network(const char *log, size_t communicators, char name[
 	}
 	char line[LINE_BYTES];
 	char route[RY_NCCL_NAME_MAX + 8];
-	(void)snprintf(route, sizeof(route), "NET/%s/", name);
+	RY_PRINT(route, "NET/%s/", name);
 	size_t named = 0;
 	size_t connections = 0;
 	while (next_line(&log, line)) {
@@ -105,6 +107,10 @@ bool ry_nccl_log_read_evidence(const char *log, int abi, struct ry_nccl_evidence
 			evidence->abi = (int)strtol(version, NULL, 10);
 		if (version && abi && evidence->abi != abi)
 			break;
+		const char *tuner = after(line, "NCCL INFO TUNER/Plugin: Using ");
+		if (after(tuner, " (v"))
+			RY_PRINT(evidence->tuner, "%.*s", (int)(strstr(tuner, " (v") - tuner),
+				 tuner);
 		evidence->connections += route_in(line) != NULL;
 		evidence->gpudirect_connections += after(route_in(line), "/GDRDMA") != NULL;
 		evidence->user_registrations += after(line, " - NET register userbuff ") != NULL;
@@ -133,7 +139,8 @@ static const char *warning_in(const char *line)
 	if (after(info, "Loaded ") || after(info, "Failed to find nccl") ||
 	    after(info, "plugin IB"))
 		return NULL;
-	return after(info, "NET/Plugin: ") || after(info, "Failed to initialize NET") ||
+	return after(info, "NET/Plugin: ") || after(info, "TUNER/Plugin: Could not") ||
+			       after(info, "Failed to initialize NET") ||
 			       after(info, "is unsupported")
 		       ? info
 		       : NULL;

@@ -1,18 +1,18 @@
+/* Reads the spec of a network, and makes the environment that has NCCL use it. */
 #include "cli/collective/network.h"
 
 #include <ctype.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "base/log.h"
 #include "base/parse.h"
+#include "cli/arguments.h"
 #include "cli/collective/one_abi.h"
 #include "cli/net_plugin.h"
+#include "cli/output.h"
 
 #define SEPARATORS ", \t\n"
-#define COUNT(array) (sizeof(array) / sizeof(*(array)))
 
 static bool starts_setting(const char *text)
 {
@@ -45,11 +45,9 @@ bool ry_network_parse_abi(const char *text, int *abi)
 {
 	uint64_t value;
 	if (ry_parse_count(skip_v(text), &value) || value < RY_NET_ABI_OLDEST ||
-	    value > RY_NET_ABI_NEWEST) {
-		RY_WARN("an ABI version is a number from %d to %d, not '%s'", RY_NET_ABI_OLDEST,
-			RY_NET_ABI_NEWEST, text);
-		return false;
-	}
+	    value > RY_NET_ABI_NEWEST)
+		return RY_REFUSE("an ABI version is a number from %d to %d, not '%s'",
+				 RY_NET_ABI_OLDEST, RY_NET_ABI_NEWEST, text);
 	*abi = (int)value;
 	return true;
 }
@@ -68,24 +66,23 @@ static bool split_abi(struct ry_network *network, char *net)
 static bool parse_net(struct ry_network *network, const char *net)
 {
 	const char *name = strrchr(net, '/') ? strrchr(net, '/') + 1 : net;
-	if (ry_is_word(net, "railyard")) {
+	network->has_tuner = ry_is_word(net, "railyard+tuner");
+	if (network->has_tuner || ry_is_word(net, "railyard")) {
 		network->kind = RY_NETWORK_RAILYARD;
-		name = "railyard";
+		name = network->has_tuner ? "railyard+tuner" : "railyard";
 	} else if (ry_is_word(net, "socket") || ry_is_word(net, "sockets")) {
 		network->kind = RY_NETWORK_SOCKET;
 		name = "socket";
 	} else if (strchr(net, '/') || strstr(net, ".so")) {
 		network->kind = RY_NETWORK_PLUGIN;
-		(void)snprintf(network->library, sizeof(network->library), "%s", net);
+		RY_PRINT(network->library, "%s", net);
 	} else {
-		RY_WARN("--net '%s': '%s' is not railyard, socket or the path of a plugin. Write [LABEL=]NET[@ABI][,VAR=value]..., and give --net once for each network.",
+		RY_WARN("--net '%s': '%s' is not railyard, railyard+tuner, socket or the path of a plugin. Write [LABEL=]NET[@ABI][,VAR=value]..., and give --net once for each network.",
 			network->spec, net);
 		return false;
 	}
-	if (network->abi && network->kind == RY_NETWORK_SOCKET) {
-		RY_WARN("--net '%s': only a plugin has an ABI version", network->spec);
-		return false;
-	}
+	if (network->abi && network->kind == RY_NETWORK_SOCKET)
+		return RY_REFUSE("--net '%s': only a plugin has an ABI version", network->spec);
 	if (!network->label[0] && network->abi)
 		(void)snprintf(network->label, RY_LABEL_MAX, "%.40s@%d", name, network->abi);
 	else if (!network->label[0])
@@ -96,25 +93,21 @@ static bool parse_net(struct ry_network *network, const char *net)
 bool ry_network_parse(struct ry_network *network, const char *spec)
 {
 	*network = (struct ry_network){ .spec = spec };
-	if (strlen(spec) >= sizeof(network->text)) {
-		RY_WARN("--net '%.40s...' is too long", spec);
-		return false;
-	}
-	(void)snprintf(network->text, sizeof(network->text), "%s", spec + strspn(spec, SEPARATORS));
+	if (strlen(spec) >= sizeof(network->text))
+		return RY_REFUSE("--net '%.40s...' is too long", spec);
+	RY_PRINT(network->text, "%s", spec + strspn(spec, SEPARATORS));
 	char *net = network->text;
 	for (char *item = split_item(net); item; item = split_item(item)) {
-		if (network->setting_count == RY_NETWORK_SETTINGS_MAX) {
-			RY_WARN("--net takes at most %d settings", RY_NETWORK_SETTINGS_MAX);
-			return false;
-		}
+		if (network->setting_count == RY_NETWORK_SETTINGS_MAX)
+			return RY_REFUSE("--net takes at most %d settings",
+					 RY_NETWORK_SETTINGS_MAX);
 		network->settings[network->setting_count++] = item;
 	}
 	size_t length = strcspn(net, "=/");
 	if (net[length] == '=') {
-		if (length >= RY_LABEL_MAX) {
-			RY_WARN("--net '%s': a label has at most %d bytes", spec, RY_LABEL_MAX - 1);
-			return false;
-		}
+		if (length >= RY_LABEL_MAX)
+			return RY_REFUSE("--net '%s': a label has at most %d bytes", spec,
+					 RY_LABEL_MAX - 1);
 		memcpy(network->label, net, length);
 		net += length + 1;
 	}
@@ -129,9 +122,8 @@ static bool find_one_abi_library(char path[PATH_MAX])
 		if (access(path, R_OK) == 0)
 			return true;
 	}
-	RY_WARN("choosing an ABI version needs " RY_ONE_ABI_LIBRARY
-		" beside libnccl-net-railyard.so");
-	return false;
+	return RY_REFUSE("choosing an ABI version needs " RY_ONE_ABI_LIBRARY
+			 " beside libnccl-net-railyard.so");
 }
 
 bool ry_network_find_library(struct ry_network *network)
@@ -141,14 +133,12 @@ bool ry_network_find_library(struct ry_network *network)
 	char path[PATH_MAX];
 	if (network->kind == RY_NETWORK_PLUGIN) {
 		memcpy(path, network->library, sizeof(path));
-	} else if (!ry_net_find_own_library(path)) {
-		RY_WARN("cannot find libnccl-net-railyard.so beside this program; name it with --net PATH");
-		return false;
-	}
+	} else if (!ry_net_find_own_library(path))
+		return RY_REFUSE(
+			"cannot find libnccl-net-railyard.so beside this program; name it with --net PATH");
 	if (realpath(path, network->library))
 		return !network->abi || find_one_abi_library(network->one_abi_library);
-	RY_WARN("cannot use the plugin '%s': %m", path);
-	return false;
+	return RY_REFUSE("cannot use the plugin '%s': %m", path);
 }
 
 const char *ry_network_name(const struct ry_network *network)
@@ -186,16 +176,17 @@ static const struct variable required[] = {
 	/* NVLink between "hosts" would bypass the network. */
 	{ "NCCL_MNNVL_ENABLE", "0" },
 	{ "NCCL_HOSTID", "rank0" },
+	/* The user's file is in the environment already, and would bring back what is unset here.
+	 */
+	{ "NCCL_CONF_FILE", "/dev/null" },
 };
 
 static int search_first(const char *library)
 {
 	const char *others = getenv("LD_LIBRARY_PATH");
 	bool has_others = others && *others;
-	char *path;
-	if (asprintf(&path, "%.*s%s%s", (int)(strrchr(library, '/') - library), library,
-		     has_others ? ":" : "", has_others ? others : "") < 0)
-		return -1;
+	char *path = ry_format("%.*s%s%s", (int)(strrchr(library, '/') - library), library,
+			       has_others ? ":" : "", has_others ? others : "");
 	int error = setenv("LD_LIBRARY_PATH", path, 1);
 	free(path);
 	return error;
@@ -210,26 +201,31 @@ static int select_network(const struct ry_network *network)
 	const char *name = ry_network_name(network);
 	if (name ? setenv("NCCL_NET", name, 1) : unsetenv("NCCL_NET"))
 		return -1;
+	/* The tuner only takes channels away, so it goes with settings that suit large messages. */
+	if (network->has_tuner &&
+	    (setenv("NCCL_TUNER_PLUGIN", "railyard", 1) || setenv("NCCL_MIN_NCHANNELS", "4", 0) ||
+	     setenv("NCCL_P2P_NET_CHUNKSIZE", "524288", 0)))
+		return -1;
 	if (!network->abi)
 		return setenv("NCCL_NET_PLUGIN", name ? plugins[network->kind] : network->library,
 			      1);
 	char version[16];
-	(void)snprintf(version, sizeof(version), "%d", network->abi);
+	RY_PRINT(version, "%d", network->abi);
 	return setenv("NCCL_NET_PLUGIN", network->one_abi_library, 1) ||
 	       setenv(RY_ONE_ABI_PLUGIN, network->library, 1) ||
 	       setenv(RY_ONE_ABI_VERSION, version, 1);
 }
 
-bool ry_network_set_environment(const struct ry_network *network, const struct ry_job *job)
+bool ry_network_set_environment(const struct ry_network *network, const struct ry_nccl_job *job)
 {
 	/* A job script's NCCL_COMM_ID would send the ranks to that job's host. */
 	bool failed = unsetenv("NCCL_COMM_ID") || select_network(network);
-	for (size_t i = 0; i < COUNT(defaults); i++) {
+	for (size_t i = 0; i < RY_COUNT(defaults); i++) {
 		const char *value = getenv(defaults[i].name);
 		if (!value || !*value)
 			failed |= setenv(defaults[i].name, defaults[i].value, 1) != 0;
 	}
-	for (size_t i = 0; i < COUNT(required); i++)
+	for (size_t i = 0; i < RY_COUNT(required); i++)
 		failed |= setenv(required[i].name, required[i].value, 1) != 0;
 	/* REG prints a line for each use of a registered buffer, which takes time. */
 	bool registers = job->registered || job->graphs;

@@ -1,4 +1,4 @@
-/* Turns a plan into calls of NCCL and CUDA. */
+/* Turns a plan into calls of NCCL and CUDA, or captures those as graphs. */
 #include "cli/collective/rank.h"
 
 /* CUDA's driver takes addresses as integers, NCCL as pointers. */
@@ -7,7 +7,7 @@ static void *element(CUdeviceptr buffer, size_t index)
 	return (void *)(uintptr_t)(buffer + index * RY_ELEMENT);
 }
 
-static void all_reduce(struct ry_rank *rank, const struct ry_iteration *at,
+static void all_reduce(struct ry_nccl_rank *rank, const struct ry_iteration *at,
 		       const struct ry_step *step, CUstream stream)
 {
 	void *output = element(at->output, step->output);
@@ -16,7 +16,7 @@ static void all_reduce(struct ry_rank *rank, const struct ry_iteration *at,
 		rank->comms[step->group], stream);
 }
 
-static void all_gather(struct ry_rank *rank, const struct ry_iteration *at,
+static void all_gather(struct ry_nccl_rank *rank, const struct ry_iteration *at,
 		       const struct ry_step *step, CUstream stream)
 {
 	RY_NCCL(rank, ncclAllGather, element(at->input, step->input),
@@ -26,7 +26,7 @@ static void all_gather(struct ry_rank *rank, const struct ry_iteration *at,
 
 /* The first use connects, which waits for the GPU. That is safe only because every rank connects to
  * every other, and NCCL lets none launch until its peers have finished. */
-static void all_to_all(struct ry_rank *rank, const struct ry_iteration *at,
+static void all_to_all(struct ry_nccl_rank *rank, const struct ry_iteration *at,
 		       const struct ry_step *step, CUstream stream)
 {
 	ncclComm_t comm = rank->comms[step->group];
@@ -39,10 +39,11 @@ static void all_to_all(struct ry_rank *rank, const struct ry_iteration *at,
 	}
 }
 
-void ry_rank_call_nccl(struct ry_rank *rank, const struct ry_iteration *iteration, unsigned steps,
-		       CUstream stream)
+/* For the steps whose bits are set. */
+static void call_nccl(struct ry_nccl_rank *rank, const struct ry_iteration *iteration,
+		      unsigned steps, CUstream stream)
 {
-	const struct ry_plan *plan = iteration->plan;
+	const struct ry_collective_plan *plan = iteration->plan;
 	__typeof__(all_reduce) *call = all_reduce;
 	bool grouped = plan->pattern == RY_ALL_GATHER || plan->pattern == RY_ALL_TO_ALL;
 	if (grouped) {
@@ -56,11 +57,11 @@ void ry_rank_call_nccl(struct ry_rank *rank, const struct ry_iteration *iteratio
 		ry_require_nccl(rank, "ncclGroupEnd", rank->nccl.ncclGroupEnd());
 }
 
-static void run_steps(struct ry_rank *rank, const struct ry_iteration *iteration, unsigned steps,
-		      CUstream stream)
+static void run_steps(struct ry_nccl_rank *rank, const struct ry_iteration *iteration,
+		      unsigned steps, CUstream stream)
 {
 	if (!iteration->graphs) {
-		ry_rank_call_nccl(rank, iteration, steps, stream);
+		call_nccl(rank, iteration, steps, stream);
 		return;
 	}
 	for (size_t i = 0; i < iteration->plan->step_count; i++)
@@ -68,18 +69,16 @@ static void run_steps(struct ry_rank *rank, const struct ry_iteration *iteration
 			RY_CUDA(rank, cuGraphLaunch, iteration->graphs->of_step[i], stream);
 }
 
-static void make_wait(struct ry_rank *rank, CUstream waiter, CUstream awaited)
+/* A wait holds what the event recorded at that moment, so one event serves for all. */
+static void make_wait(struct ry_nccl_rank *rank, CUstream waiter, CUstream awaited)
 {
-	struct ry_event *event;
-	ry_require_cuda(rank, "taking an event", ry_event_take(&rank->gpu->events, &event));
-	RY_CUDA(rank, cuEventRecord, event->handle, awaited);
-	RY_CUDA(rank, cuStreamWaitEvent, waiter, event->handle, 0);
-	ry_event_give_back(&rank->gpu->events, event);
+	RY_CUDA(rank, cuEventRecord, rank->event, awaited);
+	RY_CUDA(rank, cuStreamWaitEvent, waiter, rank->event, 0);
 }
 
 /* A copy stands for the backward pass. Its bucket is reduced in place, so a reduction that ran
  * ahead of its event would sum the poison. */
-static void overlap(struct ry_rank *rank, const struct ry_iteration *at)
+static void overlap(struct ry_nccl_rank *rank, const struct ry_iteration *at)
 {
 	CUstream compute = rank->streams[0];
 	CUstream *sides = &rank->streams[1];
@@ -94,7 +93,7 @@ static void overlap(struct ry_rank *rank, const struct ry_iteration *at)
 		make_wait(rank, compute, sides[group]);
 }
 
-void ry_rank_enqueue(struct ry_rank *rank, const struct ry_iteration *iteration)
+void ry_rank_enqueue(struct ry_nccl_rank *rank, const struct ry_iteration *iteration)
 {
 	if (iteration->plan->pattern == RY_OVERLAP)
 		overlap(rank, iteration);
@@ -102,4 +101,51 @@ void ry_rank_enqueue(struct ry_rank *rank, const struct ry_iteration *iteration)
 		run_steps(rank, iteration, ~0U, rank->streams[0]);
 	if (iteration->plan->pattern == RY_BARRIER)
 		RY_CUDA(rank, cuStreamSynchronize, rank->streams[0]);
+}
+
+/* Each bucket of overlap goes alone; otherwise the steps of one communicator make one kernel. */
+static unsigned steps_with(const struct ry_collective_plan *plan, size_t step)
+{
+	unsigned steps = 1U << step;
+	for (size_t i = 0; plan->pattern != RY_OVERLAP && i < plan->step_count; i++)
+		if (plan->steps[i].group == plan->steps[step].group)
+			steps |= 1U << i;
+	return steps;
+}
+
+static CUgraphExec capture_steps(struct ry_nccl_rank *rank, const struct ry_iteration *iteration,
+				 unsigned steps)
+{
+	CUstream stream = rank->streams[0];
+	CUgraph graph;
+	CUgraphExec runnable;
+	/* The global mode would forbid calls in other ranks' threads, and in the plugin's. */
+	RY_CUDA(rank, cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_RELAXED);
+	call_nccl(rank, iteration, steps, stream);
+	RY_CUDA(rank, cuStreamEndCapture, stream, &graph);
+	RY_CUDA(rank, cuGraphInstantiateWithFlags, &runnable, graph, 0);
+	RY_CUDA(rank, cuGraphDestroy, graph);
+	/* Left to the first launch, this could wait for a peer's running kernel. */
+	RY_CUDA(rank, cuGraphUpload, runnable, stream);
+	return runnable;
+}
+
+/* The graphs have no branches. CUDA runs a branch on a work queue of its own choice, where it could
+ * wait for ever behind another rank's kernel. */
+void ry_rank_capture(struct ry_nccl_rank *rank, const struct ry_iteration *iteration,
+		     struct ry_graphs *graphs)
+{
+	unsigned captured = 0;
+	ry_rank_barrier(rank);
+	for (size_t i = 0; i < iteration->plan->step_count; i++) {
+		unsigned steps = steps_with(iteration->plan, i);
+		if (!(captured & steps))
+			graphs->of_step[i] = capture_steps(rank, iteration, steps);
+		captured |= steps;
+	}
+	/* NCCL uploads a kernel's work on a stream of its own. Waiting for the context is an error
+	 * while any rank still captures, and a deadlock once any has launched. */
+	ry_rank_barrier(rank);
+	ry_require_cuda(rank, "cuCtxSynchronize", rank->cuda->cuCtxSynchronize());
+	ry_rank_barrier(rank);
 }

@@ -1,3 +1,4 @@
+/* Plans the collectives of one iteration, and checks their output. */
 #include "cli/collective/plan.h"
 
 #include <sys/param.h>
@@ -39,7 +40,7 @@ void ry_input_fill(int rank, size_t offset, uint32_t *values, size_t count)
 }
 
 struct planner {
-	struct ry_plan *plan;
+	struct ry_collective_plan *plan;
 	int rank, ranks;
 };
 
@@ -50,8 +51,8 @@ static bool is_member(const struct planner *planner, enum ry_group group, int pe
 }
 
 /* The step reads and writes after what the steps before it do. */
-static const struct ry_step *add_step(struct ry_plan *plan, enum ry_group group, size_t count,
-				      size_t reads)
+static const struct ry_step *add_step(struct ry_collective_plan *plan, enum ry_group group,
+				      size_t count, size_t reads)
 {
 	plan->slot = roundup(plan->slot, ALIGNMENT);
 	struct ry_step *step = &plan->steps[plan->step_count++];
@@ -60,7 +61,7 @@ static const struct ry_step *add_step(struct ry_plan *plan, enum ry_group group,
 	return step;
 }
 
-static void expect(struct ry_plan *plan, size_t count, struct ry_sequence values)
+static void expect(struct ry_collective_plan *plan, size_t count, struct ry_sequence values)
 {
 	plan->spans[plan->span_count++] = (struct ry_span){ plan->slot, count, values };
 	plan->slot += count;
@@ -127,9 +128,9 @@ static void add_steps(const struct planner *planner, size_t count)
 	}
 }
 
-void ry_plan_make(struct ry_plan *plan, const struct ry_case *work, int rank, int ranks)
+void ry_plan_make(struct ry_collective_plan *plan, const struct ry_case *work, int rank, int ranks)
 {
-	*plan = (struct ry_plan){ .pattern = work->pattern };
+	*plan = (struct ry_collective_plan){ .pattern = work->pattern };
 	add_steps(&(struct planner){ plan, rank, ranks }, MAX(work->size / RY_ELEMENT, 1));
 	plan->slot = roundup(plan->slot, ALIGNMENT);
 	plan->input_count = plan->reads + ry_input_shift(SHIFTS - 1);
@@ -153,8 +154,9 @@ static size_t count_matching(const uint32_t *values, size_t count, struct ry_seq
 	return i;
 }
 
-static bool check_span(const struct ry_plan *plan, const struct ry_span *span, size_t slot,
-		       const struct ry_window *window, struct ry_mismatch *mismatch)
+static bool check_span(const struct ry_collective_plan *plan, const struct ry_span *span,
+		       size_t slot, const struct ry_output_window *window,
+		       struct ry_mismatch *mismatch)
 {
 	size_t start = slot * plan->slot + span->output;
 	size_t from = MAX(start, window->offset);
@@ -175,7 +177,7 @@ static bool check_span(const struct ry_plan *plan, const struct ry_span *span, s
 	return false;
 }
 
-bool ry_plan_check(const struct ry_plan *plan, const struct ry_window *window,
+bool ry_plan_check(const struct ry_collective_plan *plan, const struct ry_output_window *window,
 		   struct ry_mismatch *mismatch)
 {
 	size_t end = window->offset + window->count;

@@ -1,7 +1,7 @@
+/* A finished comparison, as tables and as JSON. */
 #include <math.h>
 #include <string.h>
 
-#include "base/parse.h"
 #include "cli/collective/comparison.h"
 #include "cli/output.h"
 
@@ -20,14 +20,14 @@ static const char *const titles[FIGURES] = {
 	"CPU seconds per GB sent",
 };
 
-static double figure_of_run(const struct ry_job *job, const struct ry_sample *samples, size_t index,
-			    enum figure figure)
+static double figure_of_run(const struct ry_nccl_job *job, const struct ry_sample *samples,
+			    size_t index, enum figure figure)
 {
 	if (figure == MICROSECONDS)
 		return samples[index].seconds * 1e6;
 	double gigabytes = 0;
 	for (int rank = 0; rank < job->ranks; rank++) {
-		struct ry_plan plan;
+		struct ry_collective_plan plan;
 		ry_plan_make(&plan, &job->cases[index], rank, job->ranks);
 		gigabytes += plan.bytes_sent / 1e9;
 	}
@@ -67,9 +67,7 @@ static void add_row(struct ry_cli_table *table, const struct ry_comparison *comp
 		    size_t index, enum figure figure)
 {
 	const struct ry_case *work = &comparison->job.cases[index];
-	char size[RY_FORMAT_MAX];
-	ry_format_size(work->size, size, sizeof(size));
-	RY_TABLE_CELLS(table, ry_pattern_names[work->pattern], size);
+	RY_TABLE_CELLS(table, ry_pattern_names[work->pattern], ry_say_size(work->size).text);
 	for (size_t i = 0; i < comparison->contender_count; i++) {
 		double value = median_of(comparison, i, index, figure);
 		double ratio = time_ratio(comparison, i, index);
@@ -96,22 +94,21 @@ static void print_figure(const struct ry_comparison *comparison, enum figure fig
 	ry_table_finish(&table, stream);
 }
 
-static void add_outcome(struct ry_cli_table *table, const struct ry_job *job,
+static void add_outcome(struct ry_cli_table *table, const struct ry_nccl_job *job,
 			const struct ry_contender *contender)
 {
 	const struct ry_nccl_evidence *evidence = &contender->evidence;
 	char abi[16] = "", gpudirect[80] = "", registered[80] = "";
 	if (evidence->abi)
-		(void)snprintf(abi, sizeof(abi), " v%d", evidence->abi);
+		RY_PRINT(abi, " v%d", evidence->abi);
 	if (evidence->gpudirect_connections)
-		(void)snprintf(gpudirect, sizeof(gpudirect),
-			       ", GPUDirect on %zu of %zu connections",
-			       evidence->gpudirect_connections, evidence->connections);
+		RY_PRINT(gpudirect, ", GPUDirect on %zu of %zu connections",
+			 evidence->gpudirect_connections, evidence->connections);
 	if (job->registered || evidence->user_registrations)
-		(void)snprintf(registered, sizeof(registered), ", %zu user-buffer registrations",
-			       evidence->user_registrations);
-	ry_table_cell(table, "every element right, over %s%s%s%s", contender->nccl_name, abi,
-		      gpudirect, registered);
+		RY_PRINT(registered, ", %zu user-buffer registrations",
+			 evidence->user_registrations);
+	ry_table_cell(table, "every element right, over %s%s%s%s%s%s", contender->nccl_name, abi,
+		      *evidence->tuner ? ", tuner " : "", evidence->tuner, gpudirect, registered);
 }
 
 static void print_contenders(const struct ry_comparison *comparison, FILE *stream)
@@ -134,7 +131,7 @@ void ry_comparison_print_tables(const struct ry_comparison *comparison, FILE *st
 {
 	(void)fprintf(stream, "NCCL %s, %d ranks on %d x %s, median of %d run%s%s%s\n\n",
 		      comparison->nccl_version, comparison->job.ranks, comparison->job.gpus,
-		      comparison->gpu_name, comparison->runs, comparison->runs == 1 ? "" : "s",
+		      comparison->gpu_name, comparison->runs, RY_PLURAL(comparison->runs),
 		      comparison->job.registered ? ", registered buffers" : "",
 		      comparison->job.graphs ? ", graph replay" : "");
 	print_contenders(comparison, stream);
@@ -147,7 +144,7 @@ void ry_comparison_print_tables(const struct ry_comparison *comparison, FILE *st
 
 static json_t *result_json(const struct ry_comparison *comparison, size_t contender, size_t index)
 {
-	const struct ry_job *job = &comparison->job;
+	const struct ry_nccl_job *job = &comparison->job;
 	json_t *times = json_array();
 	for (int run = 0; run < comparison->runs; run++) {
 		const struct ry_sample *samples = comparison->contenders[contender].samples[run];
@@ -182,6 +179,7 @@ static json_t *contender_json(const struct ry_comparison *comparison, size_t i)
 		{ "start_s", ry_json_number(start_seconds(comparison, contender)) },
 		{ "workers", json_integer(contender->workers) },
 		{ "abi", evidence->abi ? json_integer(evidence->abi) : json_null() },
+		{ "tuner", ry_json_text(*evidence->tuner ? evidence->tuner : NULL) },
 		{ "connections", ry_json_count(evidence->connections) },
 		{ "gpudirect_connections", ry_json_count(evidence->gpudirect_connections) },
 		{ "user_registrations", ry_json_count(evidence->user_registrations) },
@@ -190,13 +188,13 @@ static json_t *contender_json(const struct ry_comparison *comparison, size_t i)
 
 void ry_comparison_print_json(const struct ry_comparison *comparison, FILE *stream)
 {
-	const struct ry_job *job = &comparison->job;
+	const struct ry_nccl_job *job = &comparison->job;
 	json_t *networks = json_array();
 	for (size_t i = 0; i < comparison->contender_count; i++)
 		json_array_append_new(networks, contender_json(comparison, i));
 	json_t *all = RY_JSON_OBJECT(
 		{ "nccl_version", ry_json_text(comparison->nccl_version) },
-		{ "nccl_path", ry_json_text(comparison->nccl_path) },
+		{ "nccl_path", ry_json_text(job->nccl_path) },
 		{ "gpu", ry_json_text(comparison->gpu_name) }, { "gpus", json_integer(job->gpus) },
 		{ "ranks", json_integer(job->ranks) }, { "runs", json_integer(comparison->runs) },
 		{ "register", json_boolean(job->registered) },

@@ -1,18 +1,35 @@
-/* `railyard doctor`: the checks, in order. */
-#include <stdio.h>
+/* `railyard doctor`: its command line, and the checks in order. */
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/log.h"
-#include "base/parse.h"
 #include "cli/bench/driver.h"
 #include "cli/commands.h"
-#include "cli/doctor/exam.h"
+#include "cli/doctor/session.h"
+
+#define DEFAULT_PORT 7246
+
+static const char help[] =
+	"Usage: railyard doctor [OPTION]...\n"
+	"  or:  railyard doctor --listen [ADDRESS]\n"
+	"  or:  railyard doctor --connect HOST [OPTION]...\n\n"
+	"Checks that a job would run well with this environment, and gives the fix for each\n"
+	"finding. Between two hosts it also tests every rail, and marks a slow or dead one.\n"
+	"The exit status is 1 if a job would fail, or would not get what FI_PROVIDER or\n"
+	"RAILYARD_REQUIRE asks for.\n\n"
+	"  --listen [ADDRESS]   wait for one other host (default: on every address)\n"
+	"  --connect HOST       test the rails to that host; also HOST:PORT\n"
+	"  --port N             for --listen and --connect (default 7246)\n"
+	"  --timeout TIME       how long to wait for a check or for the other host\n"
+	"                       (default 60s; --listen waits for 10 minutes)\n"
+	"  --rail-timeout TIME  a rail that moves nothing for this long is dead (default 5s)\n"
+	"  --strict             exit with 1 after a warning too\n"
+	"  --json               print JSON instead of text\n\n"
+	"Example: NCCL_NET_PLUGIN=railyard RAILYARD_REQUIRE=efa,rails=4 railyard doctor\n";
 
 static const struct check {
 	const char *name;
-	void (*run)(struct ry_exam *exam);
+	void (*run)(struct ry_doctor *doctor);
 	const char *in_child; /* If set, it runs in one; this says what may crash or hang there. */
 	bool needs_start;
 } checks[] = {
@@ -26,112 +43,106 @@ static const struct check {
 	{ "transfer", ry_check_transfers, NULL, true },
 };
 
-static void run_in_child(struct ry_exam *exam, const struct check *check)
+static void run_in_child(struct ry_doctor *doctor, const struct check *check)
 {
 	pid_t child = ry_fork_helper();
 	if (child == 0) {
-		check->run(exam);
+		check->run(doctor);
 		_exit(EXIT_SUCCESS);
 	}
 	if (child < 0) {
-		ry_find(&exam->findings, RY_FAILURE, "cannot start a process for %s",
-			check->in_child);
-		ry_advise(&exam->findings,
-			  "Raise the limit on processes (ulimit -u), or free memory.");
+		ry_finding_add(&doctor->findings, RY_FAILURE, "cannot start a process for %s",
+			       check->in_child);
+		ry_finding_fix(&doctor->findings,
+			       "Raise the limit on processes (ulimit -u), or free memory.");
 		return;
 	}
-	uint64_t deadline = ry_now() + exam->options.timeout;
+	uint64_t deadline = ry_now() + doctor->options.remote.timeout;
 	if (ry_driver_reap(child, deadline))
 		return;
-	char waited[RY_FORMAT_MAX];
-	ry_format_duration(exam->options.timeout, waited, sizeof(waited));
 	if (ry_now() < deadline)
-		ry_find(&exam->findings, RY_FAILURE, "a process crashed while %s", check->in_child);
+		ry_finding_add(&doctor->findings, RY_FAILURE, "a process crashed while %s",
+			       check->in_child);
 	else
-		ry_find(&exam->findings, RY_FAILURE, "a process hung for %s while %s", waited,
-			check->in_child);
-	ry_advise(&exam->findings,
-		  "A job would do the same. See dmesg, and run this again with FI_LOG_LEVEL=info.");
+		ry_finding_add(&doctor->findings, RY_FAILURE, "a process hung for %s while %s",
+			       ry_say_duration(doctor->options.remote.timeout).text,
+			       check->in_child);
+	ry_finding_fix(
+		&doctor->findings,
+		"A job would do the same. See dmesg, and run this again with FI_LOG_LEVEL=info.");
 }
 
-static size_t show_progress(const struct ry_exam *exam, size_t shown)
+static size_t show_progress(const struct ry_doctor *doctor, size_t shown)
 {
-	return exam->options.json ? shown : ry_exam_print_findings(exam, shown);
+	return doctor->options.json ? shown : ry_doctor_print_findings(doctor, shown);
 }
 
 /* Returns how many findings it has shown. */
-static size_t check_this_host(struct ry_exam *exam)
+static size_t check_this_host(struct ry_doctor *doctor)
 {
 	size_t shown = 0;
-	(void)gethostname(exam->here.host, sizeof(exam->here.host) - 1);
-	for (size_t i = 0; i < sizeof(checks) / sizeof(*checks); i++) {
-		exam->findings.check = checks[i].name;
-		if (checks[i].needs_start && !exam->plugin_starts)
-			ry_find(&exam->findings, RY_NOTE,
-				"not checked, as Railyard does not start");
+	(void)gethostname(doctor->here.host, sizeof(doctor->here.host) - 1);
+	for (size_t i = 0; i < RY_COUNT(checks); i++) {
+		doctor->findings.check = checks[i].name;
+		if (checks[i].needs_start && !doctor->plugin_starts)
+			ry_finding_add(&doctor->findings, RY_NOTE, "not checked, as Railyard %s",
+				       doctor->stands_aside ? "stands aside" : "does not start");
 		else if (checks[i].in_child)
-			run_in_child(exam, &checks[i]);
+			run_in_child(doctor, &checks[i]);
 		else
-			checks[i].run(exam);
-		shown = show_progress(exam, shown);
+			checks[i].run(doctor);
+		shown = show_progress(doctor, shown);
 	}
-	exam->here.failures = (uint32_t)exam->findings.tally[RY_FAILURE];
+	doctor->here.failures = (uint32_t)doctor->findings.counts[RY_FAILURE];
 	return shown;
 }
 
-/* The port opens first, so that a visitor who comes early waits for us. */
-static int open_port(const struct ry_host_port *host)
+static int run(struct ry_doctor *doctor)
 {
-	union ry_socket_address address;
-	int listener = ry_host_listen(host, &address);
-	if (listener >= 0) {
-		char text[RY_SOCKET_TEXT_BYTES];
-		ry_socket_format(&address, text);
-		(void)fprintf(stderr, "Listening on %s\n", text);
-	}
-	return listener;
-}
-
-static int examine(struct ry_exam *exam)
-{
-	enum ry_doctor_mode mode = exam->options.mode;
-	int listener = mode == RY_DOCTOR_LISTEN ? open_port(&exam->options.host) : -1;
-	if (mode == RY_DOCTOR_LISTEN && listener < 0)
+	enum ry_remote_mode mode = doctor->options.remote.mode;
+	/* The port opens first, so that a client that comes early waits for us. */
+	int listener = mode == RY_LISTEN ? ry_remote_listen(&doctor->options.remote) : -1;
+	if (mode == RY_LISTEN && listener < 0)
 		return EXIT_FAILURE;
-	size_t shown = check_this_host(exam);
+	size_t shown = check_this_host(doctor);
 
-	exam->findings.check = "peer";
-	if (mode == RY_DOCTOR_CONNECT)
-		ry_visit_other_host(exam);
-	if (mode == RY_DOCTOR_LISTEN) {
-		ry_await_other_host(exam, listener);
+	doctor->findings.check = "peer";
+	if (mode == RY_CONNECT)
+		ry_session_connect(doctor);
+	if (mode == RY_LISTEN) {
+		ry_session_serve(doctor, listener);
 		close(listener);
 	}
-	show_progress(exam, shown);
-	if (exam->options.json)
-		ry_exam_print_json(exam);
-	else
-		ry_exam_print_summary(exam);
-	return ry_exam_passed(exam) ? EXIT_SUCCESS : EXIT_FAILURE;
+	show_progress(doctor, shown);
+	(doctor->options.json ? ry_doctor_print_json : ry_doctor_print_summary)(doctor);
+	return ry_doctor_passed(doctor) ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 int ry_doctor_main(int argc, char **argv)
 {
-	struct ry_doctor_options options;
-	if (!ry_doctor_read_options(&options, argc, argv))
+	struct ry_doctor_options options = { .remote.timeout = 60 * RY_SECOND,
+					     .rail_timeout = 5 * RY_SECOND };
+	const struct ry_option table[] = {
+		RY_REMOTE_OPTIONS(&options.remote),
+		{ "rail-timeout", &options.rail_timeout, ry_option_time,
+		  .most = RY_BENCH_MAX_TIME },
+		{ "strict", .target = &options.strict },
+		{ "json", .target = &options.json },
+		{ 0 },
+	};
+	int status = ry_read_options("doctor", argc, argv, table, help);
+	if (status != RY_OPTIONS_READ)
+		return status;
+	if (!ry_remote_finish(&options.remote, DEFAULT_PORT))
 		return RY_EXIT_USAGE;
-	if (options.help) {
-		(void)fputs(ry_doctor_help, stdout);
-		return EXIT_SUCCESS;
-	}
-	struct ry_exam *exam = mmap(NULL, sizeof(*exam), PROT_READ | PROT_WRITE,
-				    MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-	if (exam == MAP_FAILED) {
+	struct ry_doctor *doctor = mmap(NULL, sizeof(*doctor), PROT_READ | PROT_WRITE,
+					MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	if (doctor == MAP_FAILED) {
 		RY_WARN("out of memory");
 		return EXIT_FAILURE;
 	}
-	exam->options = options;
-	int status = examine(exam);
-	munmap(exam, sizeof(*exam));
+	doctor->options = options;
+	status = run(doctor);
+	munmap(doctor, sizeof(*doctor));
 	return status;
 }

@@ -1,6 +1,8 @@
+/* Collects findings, and makes them of Railyard's own log. */
 #include "cli/doctor/findings.h"
 
 #include <ctype.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -14,9 +16,10 @@ __attribute__((format(printf, 2, 0))) static void write_text(char text[RY_FINDIN
 	ry_make_printable(text);
 }
 
-void ry_find(struct ry_findings *findings, enum ry_severity severity, const char *format, ...)
+void ry_finding_add(struct ry_findings *findings, enum ry_severity severity, const char *format,
+		    ...)
 {
-	findings->tally[severity]++;
+	findings->counts[severity]++;
 	if (findings->count == RY_FINDINGS_MAX)
 		findings->count--; /* The last place goes to the latest, whose fix comes next. */
 	struct ry_finding *finding = &findings->list[findings->count];
@@ -28,7 +31,7 @@ void ry_find(struct ry_findings *findings, enum ry_severity severity, const char
 	findings->count++;
 }
 
-void ry_advise(struct ry_findings *findings, const char *format, ...)
+void ry_finding_fix(struct ry_findings *findings, const char *format, ...)
 {
 	va_list arguments;
 	va_start(arguments, format);
@@ -51,8 +54,8 @@ static size_t length_of_cause(const char *message)
 	return semicolon ? semicolon : at - (at && message[at - 1] == '.');
 }
 
-void ry_find_logged(struct ry_findings *findings, enum ry_severity severity, const char *message,
-		    const char *fix)
+void ry_finding_from_log(struct ry_findings *findings, enum ry_severity severity,
+			 const char *message, const char *fix)
 {
 	size_t length = length_of_cause(message);
 	for (size_t i = 0; i < findings->count; i++) {
@@ -61,10 +64,42 @@ void ry_find_logged(struct ry_findings *findings, enum ry_severity severity, con
 		    strncmp(known->message, message, length) == 0)
 			return;
 	}
-	ry_find(findings, severity, "%.*s", (int)length, message);
+	ry_finding_add(findings, severity, "%.*s", (int)length, message);
 	const char *remedy = message + length + strspn(message + length, ".; ");
 	if (!*remedy)
 		remedy = fix;
 	if (remedy)
-		ry_advise(findings, "%c%s", toupper((unsigned char)*remedy), remedy + 1);
+		ry_finding_fix(findings, "%c%s", toupper((unsigned char)*remedy), remedy + 1);
+}
+
+#define LOG_PREFIX "NET/Railyard: "
+
+static struct ry_captured_log captured;
+
+const struct ry_captured_log *ry_capture_log(void)
+{
+	captured.count = 0;
+	ry_log_use(ry_capturing_logger);
+	return &captured;
+}
+
+void ry_capturing_logger(int level, unsigned long subsystems, const char *file, int line,
+			 const char *format, ...)
+{
+	(void)subsystems, (void)file, (void)line;
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+	pthread_mutex_lock(&lock);
+	if (captured.count < RY_CAPTURED_MAX) {
+		char *text = captured.lines[captured.count].text;
+		va_list arguments;
+		va_start(arguments, format);
+		write_text(text, format, arguments);
+		va_end(arguments);
+		if (strncmp(text, LOG_PREFIX, strlen(LOG_PREFIX)) == 0)
+			memmove(text, text + strlen(LOG_PREFIX),
+				strlen(text) - strlen(LOG_PREFIX) + 1);
+		captured.lines[captured.count].is_warning = level == RY_LOG_WARN;
+		captured.count++;
+	}
+	pthread_mutex_unlock(&lock);
 }

@@ -1,18 +1,214 @@
-/* The rails and how they group into devices, by the plugin's own code. */
+/* Checks the rails that the plugin's own code finds, their links, and how they group into devices.
+ */
+#include <arpa/inet.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
 
-#include "base/log.h"
+#include "base/file.h"
+#include "base/parse.h"
 #include "base/text.h"
-#include "cli/doctor/exam.h"
-#include "cli/doctor/heard.h"
+#include "cli/doctor/doctor.h"
 #include "cli/topo/gather.h"
+#include "ofi/name_list.h"
+#include "ofi/steering.h"
+
+#define CHECK_THE_CABLE "Check its cable, its transceiver and the switch's port."
+
+static bool is_ip(const struct sockaddr *address)
+{
+	return address && (address->sa_family == AF_INET || address->sa_family == AF_INET6);
+}
+
+static const uint8_t *bytes_of(const struct sockaddr *address, int family)
+{
+	const union ry_socket_address *ip = (const void *)address;
+	return family == AF_INET ? (const uint8_t *)&ip->v4.sin_addr : ip->v6.sin6_addr.s6_addr;
+}
+
+/* The entry that has this IP address; or, for "", the interface's first. NULL for any interface. */
+static const struct ifaddrs *find_address(const struct ifaddrs *all, const char *name,
+					  const char *ip)
+{
+	for (char text[INET6_ADDRSTRLEN]; all; all = all->ifa_next) {
+		if (!is_ip(all->ifa_addr) || (name && strcmp(all->ifa_name, name) != 0))
+			continue;
+		int family = all->ifa_addr->sa_family;
+		if (!*ip || strcmp(ip, inet_ntop(family, bytes_of(all->ifa_addr, family), text,
+						 sizeof(text))) == 0)
+			break;
+	}
+	return all;
+}
+
+static void describe_subnet(struct ry_rail_entry *rail, const struct ifaddrs *entry)
+{
+	int family = entry->ifa_addr->sa_family, bits = 0;
+	uint8_t network[sizeof(struct in6_addr)] = { 0 };
+	size_t length = family == AF_INET ? sizeof(struct in_addr) : sizeof(struct in6_addr);
+	for (size_t i = 0; entry->ifa_netmask && i < length; i++) {
+		uint8_t mask = bytes_of(entry->ifa_netmask, family)[i];
+		network[i] = bytes_of(entry->ifa_addr, family)[i] & mask;
+		bits += __builtin_popcount(mask);
+	}
+	char text[INET6_ADDRSTRLEN] = "";
+	inet_ntop(family, network, text, sizeof(text));
+	RY_PRINT(rail->subnet, "%s/%d", text, bits);
+}
+
+static unsigned read_mtu(const char *interface)
+{
+	struct ifreq request = { 0 };
+	RY_PRINT(request.ifr_name, "%s", interface);
+	int any = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	if (any < 0)
+		return 0;
+	int error = ioctl(any, SIOCGIFMTU, &request);
+	close(any);
+	return error ? 0 : (unsigned)request.ifr_mtu;
+}
+
+static void describe_link(struct ry_rail_entry *rail, const struct ry_nic *nic,
+			  const struct ifaddrs *all)
+{
+	RY_PRINT(rail->address, "%s",
+		 !*nic->ip && nic->pci_path ? basename(nic->pci_path) : nic->ip);
+	const struct ifaddrs *entry =
+		*nic->ip ? find_address(all, nic->traits.sockets ? nic->name : NULL, nic->ip)
+			 : NULL;
+	rail->mtu = entry ? read_mtu(entry->ifa_name) : 0;
+	if (entry && nic->traits.sockets) {
+		rail->link = entry->ifa_flags & IFF_RUNNING ? RY_LINK_UP : RY_LINK_DOWN;
+		describe_subnet(rail, entry);
+	}
+	/* efa calls the domain of device rdmap0s0 "rdmap0s0-rdm". */
+	char state[32];
+	if (!nic->traits.sockets &&
+	    ry_read_line(state, sizeof(state), "/sys/class/infiniband/%.*s/ports/%u/state",
+			 (int)strcspn(nic->name, "-:"), nic->name, nic->port))
+		rail->link = strstr(state, "ACTIVE") ? RY_LINK_UP : RY_LINK_DOWN;
+}
+
+static bool is_a_rail(const struct ry_inventory *inventory, const char *interface)
+{
+	size_t length = strlen(interface);
+	for (unsigned i = 0; i < inventory->count; i++)
+		if (strncmp(inventory->rails[i].name, interface, length) == 0 &&
+		    strchr(":", inventory->rails[i].name[length]))
+			return true;
+	return false;
+}
+
+/* The user named it; or named none, and it is a real NIC with an address. */
+static bool is_expected(const char *interface, bool has_address)
+{
+	const char *text = getenv("RAILYARD_RAILS");
+	struct ry_name_list rails =
+		ry_name_list_parse(text && !ry_is_word(text, "auto") ? text : NULL);
+	struct ry_name_list names = ry_name_list_parse(getenv("NCCL_SOCKET_IFNAME"));
+	if (!ry_name_list_takes(&rails, interface, RY_ANY_PORT))
+		return false;
+	if (rails.entries && !rails.excludes)
+		return true;
+	if (!ry_name_list_takes(&names, interface, RY_ANY_PORT))
+		return false;
+	char path[PATH_MAX];
+	RY_PRINT(path, "/sys/class/net/%s/device", interface);
+	return (names.entries && !names.excludes) || (has_address && access(path, F_OK) == 0);
+}
+
+static void report_left_out(struct ry_findings *findings, const struct ifaddrs *link,
+			    bool has_address)
+{
+	const char *name = link->ifa_name;
+	if (!(link->ifa_flags & IFF_UP)) {
+		ry_finding_add(findings, RY_WARNING, "%s is left out, as it is switched off", name);
+		ry_finding_fix(findings, "ip link set %s up", name);
+	} else if (!(link->ifa_flags & IFF_RUNNING)) {
+		ry_finding_add(findings, RY_WARNING, "%s is left out, as its link is down", name);
+		ry_finding_fix(findings, CHECK_THE_CABLE);
+	} else if (!has_address) {
+		ry_finding_add(findings, RY_WARNING, "%s is left out, as it has no IP address",
+			       name);
+		ry_finding_fix(findings, "ip address add ADDRESS/BITS dev %s", name);
+	}
+}
+
+/* The plugin looks at this only when a job first connects. */
+static void check_steering(struct ry_doctor *doctor, const struct ifaddrs *all)
+{
+	const struct ry_captured_log *log = ry_capture_log();
+	for (unsigned i = 0; i < doctor->here.count; i++) {
+		const struct ifaddrs *entry = find_address(all, doctor->here.rails[i].name,
+							   doctor->here.rails[i].address);
+		if (!entry)
+			continue;
+		struct ry_interface interface =
+			ry_interface_in(all, entry->ifa_name, entry->ifa_addr);
+		ry_steering_decide(&interface, all);
+	}
+	for (size_t i = 0; i < log->count; i++)
+		ry_finding_from_log(&doctor->findings, RY_WARNING, log->lines[i].text,
+				    "Give each interface a subnet of its own.");
+}
+
+static void check_interfaces(struct ry_doctor *doctor, const struct ifaddrs *all)
+{
+	for (const struct ifaddrs *link = all; link; link = link->ifa_next) {
+		if (is_ip(link->ifa_addr) || is_a_rail(&doctor->here, link->ifa_name))
+			continue;
+		bool has_address = find_address(all, link->ifa_name, "");
+		if (is_expected(link->ifa_name, has_address))
+			report_left_out(&doctor->findings, link, has_address);
+	}
+	check_steering(doctor, all);
+}
+
+static void check_links(struct ry_doctor *doctor, const struct ifaddrs *all)
+{
+	const struct ry_inventory *here = &doctor->here;
+	struct ry_findings *findings = &doctor->findings;
+	const struct ry_rail_entry *fastest = NULL;
+	bool works[RY_INVENTORY_RAILS_MAX] = { false };
+	unsigned working = 0;
+	for (unsigned i = 0; i < here->count; i++) {
+		works[i] = here->rails[i].link != RY_LINK_DOWN;
+		working += works[i];
+		if (works[i] && (!fastest || here->rails[i].speed_mbps > fastest->speed_mbps))
+			fastest = &here->rails[i];
+	}
+	for (unsigned i = 0; i < here->count; i++) {
+		const struct ry_rail_entry *rail = &here->rails[i];
+		if (!works[i]) {
+			bool goes_on = ry_device_survives(here, i, works) &&
+				       working >= here->required_rails;
+			ry_finding_add(findings, goes_on ? RY_WARNING : RY_FAILURE,
+				       "the link of %s is down", rail->name);
+			ry_finding_fix(findings, CHECK_THE_CABLE);
+		} else if (fastest && rail->speed_mbps < fastest->speed_mbps) {
+			ry_finding_add(findings, RY_WARNING,
+				       "the link of %s runs at %u Mbit/s, and that of %s at %u",
+				       rail->name, rail->speed_mbps, fastest->name,
+				       fastest->speed_mbps);
+			ry_finding_fix(findings,
+				       CHECK_THE_CABLE
+				       " If it is not meant for jobs, set RAILYARD_RAILS=^=%s.",
+				       rail->name);
+		}
+	}
+	if (here->uses_sockets)
+		check_interfaces(doctor, all);
+}
 
 static void take_inventory(struct ry_inventory *inventory, const struct ry_nic_list *list,
-			   const struct ry_layout *layout)
+			   const struct ry_layout *layout, const struct ifaddrs *all)
 {
 	const struct ry_nic *first = &list->nics[0];
 	memcpy(inventory->provider, first->provider, sizeof(inventory->provider));
-	inventory->dialect = first->protocol_id;
+	inventory->protocol_id = first->protocol_id;
 	inventory->is_software = first->traits.software;
 	inventory->uses_sockets = first->traits.sockets;
 	for (unsigned i = 0; i < layout->device_count; i++) {
@@ -24,7 +220,7 @@ static void take_inventory(struct ry_inventory *inventory, const struct ry_nic_l
 			memcpy(rail->device, device->name, sizeof(rail->device));
 			rail->speed_mbps = nic->speed_mbps;
 			rail->standby = device->standby;
-			ry_describe_link(rail, nic);
+			describe_link(rail, nic, all);
 		}
 	}
 	inventory->count = list->count;
@@ -32,8 +228,10 @@ static void take_inventory(struct ry_inventory *inventory, const struct ry_nic_l
 
 static bool stays_on_this_host(const struct ry_inventory *inventory)
 {
+	const char *address = inventory->rails[0].address;
 	return strcmp(inventory->provider, "shm") == 0 ||
-	       (inventory->count == 1 && strcmp(inventory->rails[0].name, "lo") == 0);
+	       (inventory->count == 1 &&
+		(strncmp(address, "127.", 4) == 0 || strcmp(address, "::1") == 0));
 }
 
 static void report_rails(struct ry_findings *findings, const struct ry_inventory *inventory)
@@ -41,12 +239,12 @@ static void report_rails(struct ry_findings *findings, const struct ry_inventory
 	char names[RY_FINDING_TEXT_BYTES / 2] = "";
 	for (unsigned i = 0; i < inventory->count; i++)
 		ry_text_add(names, sizeof(names), ", ", "%s", inventory->rails[i].name);
-	ry_find(findings, RY_FINE, "provider %s has %u rail%s: %s", inventory->provider,
-		inventory->count, inventory->count == 1 ? "" : "s", names);
+	ry_finding_add(findings, RY_FINE, "provider %s has %u rail%s: %s", inventory->provider,
+		       inventory->count, RY_PLURAL(inventory->count), names);
 	if (!stays_on_this_host(inventory))
 		return;
-	ry_find(findings, RY_WARNING, "%s reaches no other host", names);
-	ry_advise(
+	ry_finding_add(findings, RY_WARNING, "%s reaches no other host", names);
+	ry_finding_fix(
 		findings,
 		"For a job on several hosts, bring up a NIC, and check that FI_PROVIDER, NCCL_SOCKET_IFNAME and RAILYARD_RAILS allow it.");
 }
@@ -60,15 +258,17 @@ static void report_devices(struct ry_findings *findings, const struct ry_layout 
 		with_standby += device->standby != RY_NO_NIC;
 		if (device->rail_count > 1 || device->standby != RY_NO_NIC)
 			continue;
-		ry_find(findings, RY_WARNING,
+		ry_finding_add(
+			findings, RY_WARNING,
 			"%s has no second rail and no standby, so a job stops if that link fails",
 			device->name);
-		ry_advise(
+		ry_finding_fix(
 			findings,
 			"Give this host a second NIC, and let NCCL_SOCKET_IFNAME, NCCL_IB_HCA and RAILYARD_RAILS allow both.");
 	}
 	if (striped + with_standby == layout->device_count)
-		ry_find(findings, RY_FINE,
+		ry_finding_add(
+			findings, RY_FINE,
 			"every device can lose a link: %u with several rails, %u with a standby",
 			striped, with_standby);
 }
@@ -82,24 +282,28 @@ static const char *remedy_for(const struct ry_topo_warning *warning)
 	return "See the layout with `railyard topo`; choose other NICs with RAILYARD_RAILS, or move the card.";
 }
 
-void ry_check_rails(struct ry_exam *exam)
+void ry_check_rails(struct ry_doctor *doctor)
 {
-	struct ry_findings *findings = &exam->findings;
+	struct ry_findings *findings = &doctor->findings;
 	struct ry_topo_gathered gathered = { 0 };
 	const struct ry_topo_report *report = &gathered.report;
-	ry_log_use(ry_hear); /* The plugin has said all this already. */
+	struct ifaddrs *all = NULL;
+	(void)getifaddrs(&all);
+	ry_capture_log(); /* The plugin has said all this already. */
 	if (ry_topo_gather_host(&gathered, NULL) || gathered.list.count > RY_INVENTORY_RAILS_MAX) {
-		ry_find(findings, RY_FAILURE, "the rails that the plugin found have gone");
-		ry_advise(findings, "Look for a link that comes and goes, and run this again.");
+		ry_finding_add(findings, RY_FAILURE, "the rails that the plugin found have gone");
+		ry_finding_fix(findings,
+			       "Look for a link that comes and goes, and run this again.");
 	} else {
-		take_inventory(&exam->here, &gathered.list, &report->layout);
-		report_rails(findings, &exam->here);
-		ry_check_links(exam);
+		take_inventory(&doctor->here, &gathered.list, &report->layout, all);
+		report_rails(findings, &doctor->here);
+		check_links(doctor, all);
 		findings->check = "devices";
 		report_devices(findings, &report->layout);
 		for (unsigned i = 0; i < report->warning_count; i++)
-			ry_find_logged(findings, RY_WARNING, report->warnings[i].text,
-				       remedy_for(&report->warnings[i]));
+			ry_finding_from_log(findings, RY_WARNING, report->warnings[i].text,
+					    remedy_for(&report->warnings[i]));
 	}
 	ry_topo_gathered_free(&gathered);
+	freeifaddrs(all);
 }

@@ -1,9 +1,9 @@
-/* The exam, as text and as JSON. */
+/* The doctor's findings, rails and paths, as text and as JSON. */
 #include "config.h"
 
 #include <stdio.h>
 
-#include "cli/doctor/exam.h"
+#include "cli/doctor/doctor.h"
 #include "cli/output.h"
 
 static const struct {
@@ -20,15 +20,15 @@ static const struct {
 
 static const char *const link_states[RY_LINK_STATES] = { "unknown", "up", "down" };
 
-bool ry_exam_passed(const struct ry_exam *exam)
+bool ry_doctor_passed(const struct ry_doctor *doctor)
 {
-	const size_t *tally = exam->findings.tally;
-	return !tally[RY_FAILURE] && !(exam->options.strict && tally[RY_WARNING]);
+	const size_t *counts = doctor->findings.counts;
+	return !counts[RY_FAILURE] && !(doctor->options.strict && counts[RY_WARNING]);
 }
 
-size_t ry_exam_print_findings(const struct ry_exam *exam, size_t first)
+size_t ry_doctor_print_findings(const struct ry_doctor *doctor, size_t first)
 {
-	const struct ry_findings *findings = &exam->findings;
+	const struct ry_findings *findings = &doctor->findings;
 	for (size_t i = first; i < findings->count; i++) {
 		const struct ry_finding *finding = &findings->list[i];
 		(void)printf("%-4s  %-9s  %s\n", severities[finding->severity].label,
@@ -64,15 +64,15 @@ static void print_rails(const struct ry_inventory *host)
 	ry_table_finish(&table, stdout);
 }
 
-static void print_paths(const struct ry_exam *exam)
+static void print_paths(const struct ry_doctor *doctor)
 {
 	struct ry_cli_table table = { .alignment = "llrrrl" };
-	RY_TABLE_CELLS(&table, exam->here.host, exam->there.host, "latency us", "Mbit/s out",
+	RY_TABLE_CELLS(&table, doctor->here.host, doctor->there.host, "latency us", "Mbit/s out",
 		       "Mbit/s in", "state");
-	for (unsigned i = 0; i < exam->paths.count; i++) {
-		const struct ry_path *path = &exam->paths.list[i];
-		RY_TABLE_CELLS(&table, exam->here.rails[path->rails[RY_HERE]].name,
-			       exam->there.rails[path->rails[RY_THERE]].name);
+	for (unsigned i = 0; i < doctor->paths.count; i++) {
+		const struct ry_tested_path *path = &doctor->paths.list[i];
+		RY_TABLE_CELLS(&table, doctor->here.rails[path->rails[RY_HERE]].name,
+			       doctor->there.rails[path->rails[RY_THERE]].name);
 		ry_table_number(&table, path->latency_us);
 		ry_table_number(&table, path->mbps_from[RY_HERE]);
 		ry_table_number(&table, path->mbps_from[RY_THERE]);
@@ -82,17 +82,17 @@ static void print_paths(const struct ry_exam *exam)
 	ry_table_finish(&table, stdout);
 }
 
-void ry_exam_print_summary(const struct ry_exam *exam)
+void ry_doctor_print_summary(const struct ry_doctor *doctor)
 {
-	if (exam->here.count)
-		print_rails(&exam->here);
-	if (exam->has_met && exam->paths.count)
-		print_paths(exam);
-	size_t failures = exam->findings.tally[RY_FAILURE],
-	       warnings = exam->findings.tally[RY_WARNING];
+	if (doctor->here.count)
+		print_rails(&doctor->here);
+	if (doctor->has_peer && doctor->paths.count)
+		print_paths(doctor);
+	size_t failures = doctor->findings.counts[RY_FAILURE],
+	       warnings = doctor->findings.counts[RY_WARNING];
 	(void)printf("\n%s: %zu failure%s, %zu warning%s.\n",
-		     ry_exam_passed(exam) ? "Passed" : "Failed", failures, failures == 1 ? "" : "s",
-		     warnings, warnings == 1 ? "" : "s");
+		     ry_doctor_passed(doctor) ? "Passed" : "Failed", failures, RY_PLURAL(failures),
+		     warnings, RY_PLURAL(warnings));
 }
 
 static const char *or_null(const char *text)
@@ -116,12 +116,12 @@ static json_t *rails_json(const struct ry_inventory *host)
 	return rails;
 }
 
-static json_t *peer_json(const struct ry_exam *exam)
+static json_t *peer_json(const struct ry_doctor *doctor)
 {
-	const struct ry_inventory *here = &exam->here, *there = &exam->there;
+	const struct ry_inventory *here = &doctor->here, *there = &doctor->there;
 	json_t *paths = json_array();
-	for (unsigned i = 0; i < exam->paths.count; i++) {
-		const struct ry_path *path = &exam->paths.list[i];
+	for (unsigned i = 0; i < doctor->paths.count; i++) {
+		const struct ry_tested_path *path = &doctor->paths.list[i];
 		json_t *entry = RY_JSON_OBJECT(
 			{ "rail", ry_json_text(here->rails[path->rails[RY_HERE]].name) },
 			{ "peer_rail", ry_json_text(there->rails[path->rails[RY_THERE]].name) },
@@ -137,11 +137,11 @@ static json_t *peer_json(const struct ry_exam *exam)
 			      { "rails", rails_json(there) }, { "paths", paths });
 }
 
-void ry_exam_print_json(const struct ry_exam *exam)
+void ry_doctor_print_json(const struct ry_doctor *doctor)
 {
 	json_t *findings = json_array();
-	for (size_t i = 0; i < exam->findings.count; i++) {
-		const struct ry_finding *finding = &exam->findings.list[i];
+	for (size_t i = 0; i < doctor->findings.count; i++) {
+		const struct ry_finding *finding = &doctor->findings.list[i];
 		json_t *entry = RY_JSON_OBJECT(
 			{ "check", ry_json_text(finding->check) },
 			{ "status", ry_json_text(severities[finding->severity].key) },
@@ -149,12 +149,12 @@ void ry_exam_print_json(const struct ry_exam *exam)
 			{ "fix", ry_json_text(or_null(finding->fix)) });
 		json_array_append_new(findings, entry);
 	}
-	json_t *all =
-		RY_JSON_OBJECT({ "version", ry_json_text(PACKAGE_VERSION) },
-			       { "passed", json_boolean(ry_exam_passed(exam)) },
-			       { "findings", findings }, { "host", ry_json_text(exam->here.host) },
-			       { "provider", ry_json_text(or_null(exam->here.provider)) },
-			       { "rails", rails_json(&exam->here) },
-			       { "peer", exam->has_met ? peer_json(exam) : json_null() });
+	json_t *all = RY_JSON_OBJECT(
+		{ "version", ry_json_text(PACKAGE_VERSION) },
+		{ "passed", json_boolean(ry_doctor_passed(doctor)) }, { "findings", findings },
+		{ "host", ry_json_text(doctor->here.host) },
+		{ "provider", ry_json_text(or_null(doctor->here.provider)) },
+		{ "rails", rails_json(&doctor->here) },
+		{ "peer", doctor->has_peer ? peer_json(doctor) : json_null() });
 	ry_json_finish(all, stdout);
 }

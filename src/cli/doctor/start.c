@@ -1,21 +1,143 @@
-/* libfabric, and the plugin's own init: what it warns of is what a job would be told. */
-#include <stdio.h>
+/* Starts libfabric, CUDA and the plugin as a job would, and reports what they say. */
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/log.h"
-#include "cli/doctor/exam.h"
-#include "cli/doctor/heard.h"
+#include "cli/doctor/doctor.h"
 #include "cli/net_plugin.h"
+#include "gpu/driver.h"
 #include "nccl/platform.h"
+#include "nccl/preflight.h"
 #include "ofi/nic.h"
+#include "topo/machine.h"
+
+#define OLDEST_CUDA 12000
+
+enum cuda_result {
+	STUB_LIBRARY = 34,
+	NO_DEVICE = 100,
+	SYSTEM_NOT_READY = 802,
+	DRIVER_MISMATCH = 803,
+};
+
+/* Declared here, so that a build without CUDA has them too. */
+struct basic_cuda {
+	int (*cuInit)(unsigned flags);
+	int (*cuDriverGetVersion)(int *version);
+	int (*cuGetErrorString)(int result, const char **text);
+	int (*cuDeviceGetCount)(int *count);
+	int (*cuDevicePrimaryCtxRetain)(void **context, int device);
+};
+
+static bool load(struct basic_cuda *driver, char reason[RY_GPU_REASON_MAX])
+{
+	static const char *const names[] = {
+		"cuInit",	    "cuDriverGetVersion",	"cuGetErrorString",
+		"cuDeviceGetCount", "cuDevicePrimaryCtxRetain", NULL
+	};
+	return ry_cuda_bind(driver, names, true, reason) == 0;
+}
+
+static void start_using_gpu(void)
+{
+	struct basic_cuda driver;
+	char reason[RY_GPU_REASON_MAX];
+	void *context;
+	if (load(&driver, reason) && !driver.cuInit(0))
+		driver.cuDevicePrimaryCtxRetain(&context, 0);
+}
+
+static unsigned count_gpus_on_bus(void)
+{
+	struct ry_machine machine;
+	char why[200];
+	unsigned count = 0;
+	if (ry_machine_probe(&machine, why, sizeof(why)))
+		return 0;
+	for (unsigned i = 0; i < machine.gpu_count; i++)
+		count += machine.parts[machine.gpus[i]].vendor == RY_VENDOR_NVIDIA;
+	ry_machine_free(&machine);
+	return count;
+}
+
+static const char *remedy_for(int result)
+{
+	if (result == NO_DEVICE && getenv("CUDA_VISIBLE_DEVICES"))
+		return "Correct or unset CUDA_VISIBLE_DEVICES.";
+	switch (result) {
+	case STUB_LIBRARY:
+		return "Take the CUDA toolkit's stubs folder off LD_LIBRARY_PATH.";
+	case SYSTEM_NOT_READY:
+		return "Start nvidia-fabricmanager, of the same version as the driver.";
+	case DRIVER_MISMATCH:
+		return "Install the libcuda of the loaded kernel driver, or reboot after an update.";
+	default:
+		return "Check nvidia-smi and dmesg; a container must be given its GPUs (--gpus all).";
+	}
+}
+
+/* No GPU is no fault, unless the PCI bus has one. */
+static void report_absence(struct ry_findings *findings, const char *cause, const char *remedy)
+{
+	unsigned on_bus = count_gpus_on_bus();
+	if (!on_bus) {
+		ry_finding_add(findings, RY_NOTE, "this host has no NVIDIA GPU");
+		return;
+	}
+	ry_finding_add(findings, RY_FAILURE,
+		       "the PCI bus has %u NVIDIA GPU%s, but CUDA has none: %s", on_bus,
+		       RY_PLURAL(on_bus), cause);
+	ry_finding_fix(findings, "%s", remedy);
+}
+
+static void report_refusal(struct ry_findings *findings, const struct basic_cuda *driver,
+			   int result)
+{
+	const char *text = NULL;
+	if (driver->cuGetErrorString(result, &text) || !text)
+		text = "unknown error";
+	if (result == NO_DEVICE || result == STUB_LIBRARY) {
+		report_absence(findings, text, remedy_for(result));
+		return;
+	}
+	ry_finding_add(findings, RY_FAILURE, "CUDA does not start: %s (error %d)", text, result);
+	ry_finding_fix(findings, "%s", remedy_for(result));
+}
+
+void ry_check_gpu(struct ry_doctor *doctor)
+{
+	struct ry_findings *findings = &doctor->findings;
+	struct basic_cuda driver;
+	char cause[RY_GPU_REASON_MAX];
+	if (!load(&driver, cause)) {
+		report_absence(
+			findings, cause,
+			"Install NVIDIA's driver; a container must be given its GPUs (--gpus all).");
+		return;
+	}
+	int count = 0, version = 0, result = driver.cuInit(0);
+	if (!result)
+		result = driver.cuDeviceGetCount(&count);
+	if (!result)
+		result = count ? driver.cuDriverGetVersion(&version) : NO_DEVICE;
+	if (result) {
+		report_refusal(findings, &driver, result);
+		return;
+	}
+	doctor->has_gpu = true;
+	ry_finding_add(findings, version < OLDEST_CUDA ? RY_WARNING : RY_FINE,
+		       "%d GPU%s, with a driver for CUDA %d.%d", count, RY_PLURAL(count),
+		       version / 1000, version % 1000 / 10);
+	if (version < OLDEST_CUDA)
+		ry_finding_fix(findings,
+			       "Install one for CUDA 12 or later, which GPUDirect needs.");
+}
 
 #define COMMUNICATOR_ID 1
 #define NO_GPUDIRECT "no GPUDirect on "
 #define SEE_MORE "Run this again with FI_LOG_LEVEL=info for libfabric's side of it."
 
 /* Lists what FI_PROVIDER could choose from. Whether a job gets any is for the start to say. */
-void ry_check_libfabric(struct ry_exam *exam)
+void ry_check_libfabric(struct ry_doctor *doctor)
 {
 	struct ry_platform platform;
 	unsigned major, minor;
@@ -26,27 +148,28 @@ void ry_check_libfabric(struct ry_exam *exam)
 	ry_fabric_version(&major, &minor);
 	int error = ry_usable_providers(providers, sizeof(providers));
 	if (!error) {
-		ry_find(&exam->findings, RY_FINE, "%u.%u from %s offers %s", major, minor,
-			ry_fabric_file(), providers);
+		ry_finding_add(&doctor->findings, RY_FINE, "%u.%u from %s offers %s", major, minor,
+			       ry_fabric_file(), providers);
 		return;
 	}
-	ry_find(&exam->findings, RY_WARNING, "%u.%u from %s offers no provider that will do", major,
-		minor, ry_fabric_file());
-	ry_advise(&exam->findings,
-		  "Bring up a network interface, or install your fabric's libfabric.");
+	ry_finding_add(&doctor->findings, RY_WARNING,
+		       "%u.%u from %s offers no provider that will do", major, minor,
+		       ry_fabric_file());
+	ry_finding_fix(&doctor->findings,
+		       "Bring up a network interface, or install your fabric's libfabric.");
 }
 
-static void report_failure(struct ry_findings *findings, const struct ry_heard *heard)
+static void report_failure(struct ry_findings *findings, const struct ry_captured_log *log)
 {
-	size_t last = heard->count;
-	for (size_t i = 0; i < heard->count; i++)
-		if (heard->lines[i].is_warning)
+	size_t last = log->count;
+	for (size_t i = 0; i < log->count; i++)
+		if (log->lines[i].is_warning)
 			last = i;
 	for (size_t i = 0; i < last; i++)
-		if (heard->lines[i].is_warning)
-			ry_find_logged(findings, RY_WARNING, heard->lines[i].text, SEE_MORE);
-	ry_find_logged(findings, RY_FAILURE,
-		       last < heard->count ? heard->lines[last].text : "init failed", SEE_MORE);
+		if (log->lines[i].is_warning)
+			ry_finding_from_log(findings, RY_WARNING, log->lines[i].text, SEE_MORE);
+	ry_finding_from_log(findings, RY_FAILURE,
+			    last < log->count ? log->lines[last].text : "init failed", SEE_MORE);
 }
 
 static bool is_about_gpudirect(const char *text)
@@ -65,70 +188,79 @@ static int count_gpudirect(const struct ry_net_plugin *plugin, int devices)
 	return count;
 }
 
-static void report_gpudirect(struct ry_exam *exam, const struct ry_heard *heard, int with,
+static void report_gpudirect(struct ry_doctor *doctor, const struct ry_captured_log *log, int with,
 			     int devices)
 {
-	struct ry_findings *findings = &exam->findings;
+	struct ry_findings *findings = &doctor->findings;
 	findings->check = "gpudirect";
-	exam->has_gpudirect = with == devices;
+	doctor->has_gpudirect = with == devices;
 	if (with)
-		ry_find(findings, RY_FINE, "GPU memory registers on %d of %d devices", with,
-			devices);
-	else if (!exam->has_gpu)
-		ry_find(findings, RY_NOTE, "not checked, as there is no GPU to use");
-	for (size_t i = 0; exam->has_gpu && i < heard->count; i++) {
+		ry_finding_add(findings, RY_FINE, "GPU memory registers on %d of %d devices", with,
+			       devices);
+	else if (!doctor->has_gpu)
+		ry_finding_add(findings, RY_NOTE, "not checked, as there is no GPU to use");
+	for (size_t i = 0; doctor->has_gpu && i < log->count; i++) {
 		char text[RY_FINDING_TEXT_BYTES];
-		memcpy(text, heard->lines[i].text, sizeof(text));
+		memcpy(text, log->lines[i].text, sizeof(text));
 		if (!is_about_gpudirect(text))
 			continue;
-		if (!heard->lines[i].is_warning) {
-			ry_find(findings, RY_NOTE, "%s", text);
+		if (!log->lines[i].is_warning) {
+			ry_finding_add(findings, RY_NOTE, "%s", text);
 			continue;
 		}
 		char *consequence = strstr(text, " GPU data passes"); /* It is no remedy. */
 		if (consequence)
 			*consequence = '\0';
-		ry_find_logged(findings, RY_WARNING, text, SEE_MORE);
+		ry_finding_from_log(findings, RY_WARNING, text, SEE_MORE);
 	}
 }
 
-static void try_init(struct ry_exam *exam, const struct ry_net_plugin *plugin)
+static void try_init(struct ry_doctor *doctor, const struct ry_net_plugin *plugin)
 {
-	struct ry_findings *findings = &exam->findings;
-	const struct ry_heard *heard = ry_start_hearing();
+	struct ry_findings *findings = &doctor->findings;
+	const struct ry_captured_log *log = ry_capture_log();
 	void *context = NULL;
 	int devices = 0;
-	if (ry_net_init(plugin, &context, COMMUNICATOR_ID, ry_hear) ||
+	if (ry_net_init(plugin, &context, COMMUNICATOR_ID, ry_capturing_logger) ||
 	    ry_net_devices(plugin, &devices) || devices < 1) {
-		report_failure(findings, heard);
+		report_failure(findings, log);
 		return;
 	}
 	int with_gpudirect = count_gpudirect(plugin, devices);
 	ry_net_finalize(plugin, context);
-	exam->plugin_starts = true;
+	doctor->plugin_starts = true;
 
-	ry_find(findings, RY_FINE, "Railyard starts, with %d device%s", devices,
-		devices == 1 ? "" : "s");
-	for (size_t i = 0; i < heard->count; i++)
-		if (heard->lines[i].is_warning && !is_about_gpudirect(heard->lines[i].text))
-			ry_find_logged(findings, RY_WARNING, heard->lines[i].text, SEE_MORE);
-	report_gpudirect(exam, heard, with_gpudirect, devices);
+	ry_finding_add(findings, RY_FINE, "Railyard starts, with %d device%s", devices,
+		       RY_PLURAL(devices));
+	for (size_t i = 0; i < log->count; i++)
+		if (log->lines[i].is_warning && !is_about_gpudirect(log->lines[i].text))
+			ry_finding_from_log(findings, RY_WARNING, log->lines[i].text, SEE_MORE);
+	report_gpudirect(doctor, log, with_gpudirect, devices);
 }
 
-void ry_check_start(struct ry_exam *exam)
+void ry_check_start(struct ry_doctor *doctor)
 {
 	struct ry_net_plugin plugin;
 	char error[RY_NET_ERROR_BYTES] = "cannot find libnccl-net-railyard.so";
-	if (!exam->settings_are_valid) {
-		ry_find(&exam->findings, RY_NOTE, "not tried, as a bad setting stops Railyard");
-	} else if (!*exam->library ||
-		   ry_net_load(&plugin, exam->library, RY_NET_ABI_HIGHEST_FOUND, error)) {
-		ry_find(&exam->findings, RY_FAILURE, "%s", error);
-		ry_advise(&exam->findings,
-			  "Install Railyard again, and keep its bin and lib folders together.");
+	char reason[RY_FINDING_MAX];
+	if (!doctor->settings_are_valid) {
+		ry_finding_add(&doctor->findings, RY_NOTE,
+			       "not tried, as a bad setting stops Railyard");
+	} else if (ry_defers_to_nccl("/sys", reason)) {
+		doctor->stands_aside = true;
+		/* What RAILYARD_REQUIRE asks for would then go unchecked. */
+		ry_finding_from_log(&doctor->findings, doctor->requirements ? RY_FAILURE : RY_NOTE,
+				    reason, NULL);
+	} else if (!*doctor->library ||
+		   ry_net_load(&plugin, doctor->library, RY_NET_ABI_HIGHEST_FOUND, error)) {
+		ry_finding_add(&doctor->findings, RY_FAILURE, "%s", error);
+		ry_finding_fix(
+			&doctor->findings,
+			"Install Railyard again, and keep its bin and lib folders together.");
 	} else {
-		if (exam->has_gpu) /* The plugin tries GPUDirect only in a process that uses one. */
-			ry_start_using_gpu();
-		try_init(exam, &plugin);
+		if (doctor->has_gpu) /* The plugin tries GPUDirect only in a process that uses one.
+				      */
+			start_using_gpu();
+		try_init(doctor, &plugin);
 	}
 }

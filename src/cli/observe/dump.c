@@ -1,100 +1,205 @@
-#include "cli/observe/dump.h"
+/* The waiting requests and last events of a process, as tables and as JSON. */
+#include "cli/observe/output.h"
 
-#include "base/log.h"
+#include <inttypes.h>
+#include <time.h>
+
+#include "base/numbers.h"
 #include "base/system.h"
-#include "cli/commands.h"
-#include "cli/observe/options.h"
+#include "cli/output.h"
 #include "stats/trace.h"
 #include "stats/waits.h"
 
-#include <stdlib.h>
-#include <time.h>
+#define LAST_EVENTS 10
+#define STALE (3 * RY_WAITS_PERIOD)
 
-#define PATIENCE (4 * RY_WAITS_PERIOD)
-
-static const char usage[] =
-	"Usage: railyard dump [OPTION]... PID\n"
-	"\n"
-	"Says which requests of a process wait, on which peer, for what and since when, and lists\n"
-	"its last events. The process is only read, so it may be running, hung or stopped.\n"
-	"\n"
-	"  --trace FILE  also write all its recorded events, for ui.perfetto.dev\n"
-	"  --json        print JSON instead of tables\n"
-	"\n"
-	"Example: railyard dump 4242 --trace hang.json\n";
-
-static bool is_as_of(const struct ry_source *source, uint64_t time)
+static double seconds_since(const struct ry_dump *dump, uint64_t time)
 {
-	for (size_t i = 0; i < source->page_count; i++)
-		if (source->pages[i]->open && source->pages[i]->waits.taken_at < time)
-			return false;
-	return true;
+	return dump->now > time ? (double)(dump->now - time) / RY_SECOND : 0;
 }
 
-/* Each engine renews its list by itself, unless the process is stopped or the engine is stuck. */
-static void take(pid_t pid, struct ry_dump *dump)
+static bool is_stale(const struct ry_dump *dump, const struct ry_page *page)
 {
-	uint64_t began = ry_now();
-	for (;;) {
-		ry_source_read(pid, &dump->source);
-		dump->now = ry_now();
-		if (dump->source.stopped || is_as_of(&dump->source, began) ||
-		    dump->now - began > PATIENCE)
-			break;
-		ry_source_free(&dump->source);
-		ry_sleep(RY_WAITS_PERIOD / 5);
-	}
-	struct timespec time;
-	clock_gettime(CLOCK_REALTIME, &time);
-	dump->unix_now = (double)time.tv_sec + (double)time.tv_nsec / RY_SECOND;
+	return dump->source.stopped || seconds_since(dump, page->now) > (double)STALE / RY_SECOND;
 }
 
-static bool write_trace(const struct ry_source *source, const char *path)
+static double seconds_waited(const struct ry_dump *dump, const struct ry_page *page,
+			     const struct ry_wait *wait)
 {
-	FILE *out = fopen(path, "we");
-	bool written = false;
-	if (out) {
-		ry_trace_write(out, (const struct ry_page *const *)source->pages,
-			       source->page_count);
-		written = !ferror(out);
-		written &= fclose(out) == 0;
-	}
-	if (!written)
-		RY_WARN("cannot write the trace to %s: %m", path);
-	return written;
+	return (double)wait->age / RY_SECOND + seconds_since(dump, page->waits.taken_at);
 }
 
-static int run(const struct ry_observe_options *options)
+static struct ry_words say_when(const struct ry_dump *dump, double seconds_ago, const char *format)
 {
-	if (options->selection.count != 1) {
-		RY_WARN("dump takes one process id; 'railyard stats' lists those that run Railyard.");
-		return RY_EXIT_USAGE;
-	}
-	struct ry_dump dump;
-	take(options->selection.pids[0], &dump);
-	if (dump.source.obstacle) {
-		char cause[RY_FINDING_MAX];
-		ry_obstacle_explain(dump.source.obstacle, dump.source.pid, cause, sizeof(cause));
-		RY_WARN("%s", cause);
-		return EXIT_FAILURE;
-	}
-	/* First, since a reader such as head may end us while we print. */
-	bool failed = options->trace && !write_trace(&dump.source, options->trace);
-	if (options->json)
-		ry_dump_print_json(&dump, stdout);
+	struct ry_words words = { "-" };
+	time_t then = (time_t)(dump->unix_now - seconds_ago);
+	struct tm local;
+	if (localtime_r(&then, &local))
+		(void)strftime(words.text, sizeof(words.text), format, &local);
+	return words;
+}
+
+static const char *presence_name(const struct ry_account *account)
+{
+	if (account->presence == RY_PRESENCE_SILENT)
+		return "silent";
+	return account->presence == RY_PRESENCE_ANSWERING ? "answering" : "gone";
+}
+
+static uint64_t first_event_shown(const struct ry_page *page)
+{
+	return page->event_count - ry_min(page->event_count, LAST_EVENTS);
+}
+
+static void add_wait(struct ry_cli_table *table, const struct ry_dump *dump,
+		     const struct ry_page *page, const struct ry_wait *wait)
+{
+	const struct ry_account *account = &page->accounts[wait->peer];
+	char peer[RY_PEER_NAME_MAX];
+	ry_account_describe(account, peer, sizeof(peer));
+	double waited = seconds_waited(dump, page, wait);
+	RY_TABLE_CELLS(table, say_when(dump, waited, "%H:%M:%S").text, ry_say_time(waited).text);
+	if (wait->behind)
+		ry_table_cell(table, "%s +%" PRIu32, ry_wait_request(wait->reason), wait->behind);
 	else
-		ry_dump_print(&dump, stdout);
-	ry_source_free(&dump.source);
-	return failed ? EXIT_FAILURE : EXIT_SUCCESS;
+		ry_table_cell(table, "%s", ry_wait_request(wait->reason));
+	ry_table_cell(table, "%" PRIu32, wait->comm);
+	if (ry_wait_has_message(wait->reason)) {
+		ry_table_cell(table, "%" PRIu32, wait->size);
+		ry_table_cell(table, "%" PRId32, wait->tag);
+	} else {
+		RY_TABLE_CELLS(table, "-", "-");
+	}
+	RY_TABLE_CELLS(table, peer, presence_name(account), ry_wait_object(wait->reason));
 }
 
-int ry_dump_main(int argc, char **argv)
+static void print_waits(const struct ry_dump *dump, const struct ry_page *page, FILE *out)
 {
-	static const struct option known[] = {
-		{ "trace", required_argument, NULL, RY_OBSERVE_TRACE },
-		{ "json", no_argument, NULL, RY_OBSERVE_JSON },
-		{ "help", no_argument, NULL, RY_OBSERVE_HELP },
-		{ 0 },
-	};
-	return ry_observe_main(argc, argv, known, usage, run);
+	struct ry_cli_table table = { .alignment = "lrlrrrlll" };
+	RY_TABLE_CELLS(&table, "SINCE", "WAITED", "REQUEST", "COMM", "BYTES", "TAG", "PEER",
+		       "IT IS", "WAITING FOR");
+	for (uint64_t i = 0; i < page->waits.count; i++)
+		add_wait(&table, dump, page, &page->waits.list[i]);
+	(void)fputc('\n', out);
+	ry_table_finish(&table, out);
+}
+
+static void print_events(const struct ry_dump *dump, const struct ry_page *page, FILE *out)
+{
+	struct ry_cli_table table = { .alignment = "rl" };
+	RY_TABLE_CELLS(&table, "AGO", "LAST EVENTS");
+	for (uint64_t i = first_event_shown(page); i < page->event_count; i++) {
+		const struct ry_event *event = &page->events[i % RY_PAGE_EVENTS];
+		char text[RY_ALERT_MAX];
+		ry_event_describe(page, event, text, sizeof(text));
+		RY_TABLE_CELLS(&table, ry_say_time(seconds_since(dump, event->ended)).text, text);
+	}
+	(void)fputc('\n', out);
+	ry_table_finish(&table, out);
+}
+
+static void print_staleness(const struct ry_dump *dump, const struct ry_page *page, FILE *out)
+{
+	(void)fprintf(out, "This is as of %s ago.\n",
+		      ry_say_time(seconds_since(dump, page->waits.taken_at)).text);
+	if (!dump->source.stopped)
+		(void)fputs(
+			"The engine no longer runs: a thread is stuck in it, or the process is frozen.\n",
+			out);
+	uint64_t pending = 0;
+	for (uint64_t i = 0; i < page->account_count; i++)
+		pending += page->accounts[i].pending;
+	if (pending != page->waits.total)
+		(void)fprintf(out, "By its last tick the number of requests was %" PRIu64 ".\n",
+			      pending);
+}
+
+static void print_engine(const struct ry_dump *dump, size_t index, FILE *out)
+{
+	const struct ry_page *page = dump->source.pages[index];
+	(void)fprintf(out, "\nEngine %zu on", index + 1);
+	for (unsigned i = 0; i < page->rail_count; i++)
+		(void)fprintf(out, "%s %s%s", i ? "," : "", page->rails[i].name,
+			      page->rails[i].standby ? " (standby)" : "");
+	uint64_t total = page->waits.total;
+	if (total)
+		(void)fprintf(out, ": %" PRIu64 " %s.\n", total,
+			      total == 1 ? "request waits" : "requests wait");
+	else
+		(void)fputs(": nothing waits.\n", out);
+	if (is_stale(dump, page))
+		print_staleness(dump, page, out);
+	if (page->waits.count)
+		print_waits(dump, page, out);
+	print_events(dump, page, out);
+}
+
+void ry_dump_print(const struct ry_dump *dump, FILE *out)
+{
+	const struct ry_source *source = &dump->source;
+	(void)fprintf(out, "Process %d (%s) on %s%s\n", source->pid, source->command,
+		      source->pages[0]->host,
+		      source->stopped ? " is stopped, so its peers wait for it." : "");
+	for (size_t i = 0; i < source->page_count; i++)
+		if (source->pages[i]->open)
+			print_engine(dump, i, out);
+}
+
+static json_t *wait_json(const struct ry_dump *dump, const struct ry_page *page,
+			 const struct ry_wait *wait)
+{
+	const struct ry_account *account = &page->accounts[wait->peer];
+	double waited = seconds_waited(dump, page, wait);
+	bool has_message = ry_wait_has_message(wait->reason);
+	json_t *peer = RY_JSON_OBJECT({ "host", ry_json_text(account->host) },
+				      { "pid", json_integer(account->pid) },
+				      { "address", ry_json_text(account->address) },
+				      { "state", ry_json_text(presence_name(account)) });
+	return RY_JSON_OBJECT(
+		{ "request", ry_json_text(ry_wait_request(wait->reason)) },
+		{ "waiting_for", ry_json_text(ry_wait_object(wait->reason)) },
+		{ "since", ry_json_text(say_when(dump, waited, "%Y-%m-%dT%H:%M:%S%z").text) },
+		{ "waited_seconds", ry_json_number(waited) }, { "comm", json_integer(wait->comm) },
+		{ "bytes", has_message ? json_integer(wait->size) : NULL },
+		{ "tag", has_message ? json_integer(wait->tag) : NULL },
+		{ "behind", json_integer(wait->behind) }, { "peer", peer });
+}
+
+static json_t *event_json(const struct ry_dump *dump, const struct ry_page *page, uint64_t index)
+{
+	const struct ry_event *event = &page->events[index % RY_PAGE_EVENTS];
+	char text[RY_ALERT_MAX];
+	ry_event_describe(page, event, text, sizeof(text));
+	return RY_JSON_OBJECT({ "seconds_ago", ry_json_number(seconds_since(dump, event->ended)) },
+			      { "text", ry_json_text(text) });
+}
+
+static json_t *engine_json(const struct ry_dump *dump, const struct ry_page *page)
+{
+	json_t *rails = json_array(), *waits = json_array(), *events = json_array();
+	for (unsigned i = 0; i < page->rail_count; i++)
+		json_array_append_new(rails, ry_json_text(page->rails[i].name));
+	for (uint64_t i = 0; i < page->waits.count; i++)
+		json_array_append_new(waits, wait_json(dump, page, &page->waits.list[i]));
+	for (uint64_t i = first_event_shown(page); i < page->event_count; i++)
+		json_array_append_new(events, event_json(dump, page, i));
+	return RY_JSON_OBJECT(
+		{ "rails", rails }, { "stale", json_boolean(is_stale(dump, page)) },
+		{ "as_of_seconds_ago", ry_json_number(seconds_since(dump, page->waits.taken_at)) },
+		{ "waiting", ry_json_count(page->waits.total) }, { "waits", waits },
+		{ "last_events", events });
+}
+
+void ry_dump_print_json(const struct ry_dump *dump, FILE *out)
+{
+	const struct ry_source *source = &dump->source;
+	json_t *engines = json_array();
+	for (size_t i = 0; i < source->page_count; i++)
+		if (source->pages[i]->open)
+			json_array_append_new(engines, engine_json(dump, source->pages[i]));
+	json_t *all = RY_JSON_OBJECT(
+		{ "pid", json_integer(source->pid) }, { "command", ry_json_text(source->command) },
+		{ "host", ry_json_text(source->pages[0]->host) },
+		{ "stopped", json_boolean(source->stopped) }, { "engines", engines });
+	ry_json_finish(all, out);
 }

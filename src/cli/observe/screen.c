@@ -6,7 +6,6 @@
 
 #include "base/numbers.h"
 #include "cli/observe/output.h"
-#include "cli/observe/units.h"
 #include "cli/output.h"
 
 #define MOST_FINDINGS 6
@@ -99,13 +98,14 @@ static void add_words(struct section *section, struct ry_words words)
 	ry_table_cell(&section->table, "%s", words.text);
 }
 
-static void add_start(struct section *section, const struct ry_job *job, const struct ry_row *row)
+static void add_start(struct section *section, const struct ry_process_row *job,
+		      const struct ry_row *row)
 {
 	begin_row(section, style_of(row->verdict));
 	ry_table_cell(&section->table, "%d", job->pid);
 	ry_table_cell(&section->table, "%s", row->name);
 	char health[16];
-	(void)snprintf(health, sizeof(health), "%s", ry_verdict_name(row->verdict));
+	RY_PRINT(health, "%s", ry_verdict_name(row->verdict));
 	for (char *letter = health; ry_is_trouble(row->verdict) && *letter; letter++)
 		*letter -= 'a' - 'A';
 	ry_table_cell(&section->table, "%s", health);
@@ -127,13 +127,13 @@ static void add_details(struct section *section, const struct ry_row *row)
 #define DETAILS_WIDTH 38
 
 /* Sets the scale, and returns how much room the bars have. */
-static int measure_rails(struct ry_screen *screen, const struct ry_survey *survey)
+static int measure_rails(struct ry_screen *screen, const struct ry_snapshot *snapshot)
 {
 	size_t longest_name = strlen("RAIL");
 	screen->full_bar *= SCALE_DECAY;
-	for (size_t i = 0; i < survey->job_count; i++) {
-		for (size_t j = 0; j < survey->jobs[i].rail_count; j++) {
-			const struct ry_row *row = &survey->jobs[i].rails[j].row;
+	for (size_t i = 0; i < snapshot->job_count; i++) {
+		for (size_t j = 0; j < snapshot->jobs[i].rail_count; j++) {
+			const struct ry_row *row = &snapshot->jobs[i].rails[j].row;
 			longest_name = ry_max(longest_name, strlen(row->name));
 			if (row->sending > screen->full_bar)
 				screen->full_bar = row->sending;
@@ -147,15 +147,15 @@ static int measure_rails(struct ry_screen *screen, const struct ry_survey *surve
 	return room < SHORTEST_BAR ? SHORTEST_BAR : (int)ry_min((uint64_t)room, LONGEST_BAR);
 }
 
-static void add_rails(struct ry_screen *screen, const struct ry_survey *survey)
+static void add_rails(struct ry_screen *screen, const struct ry_snapshot *snapshot)
 {
 	struct section section = { .wide = screen->width >= WIDE,
-				   .bar_width = measure_rails(screen, survey) };
+				   .bar_width = measure_rails(screen, snapshot) };
 	section.table.alignment = section.wide ? "rllrllrrrrr" : "rllrll";
 	add_headings(&section, (const char *[]){ "PID", "RAIL", "HEALTH", "WHILE BUSY", "      OUT",
 						 "       IN", DETAILS });
-	for (size_t i = 0; i < survey->job_count; i++) {
-		const struct ry_job *job = &survey->jobs[i];
+	for (size_t i = 0; i < snapshot->job_count; i++) {
+		const struct ry_process_row *job = &snapshot->jobs[i];
 		for (size_t j = 0; j < job->rail_count; j++) {
 			const struct ry_row *row = &job->rails[j].row;
 			add_start(&section, job, row);
@@ -167,10 +167,10 @@ static void add_rails(struct ry_screen *screen, const struct ry_survey *survey)
 	finish(&section, screen);
 }
 
-static void add_peers(struct ry_screen *screen, const struct ry_survey *survey)
+static void add_peers(struct ry_screen *screen, const struct ry_snapshot *snapshot)
 {
 	size_t count;
-	struct ry_ranked_peer *ranked = ry_rank_peers(survey->jobs, survey->job_count, &count);
+	struct ry_ranked_peer *ranked = ry_rank_peers(snapshot->jobs, snapshot->job_count, &count);
 	struct section section = { .wide = screen->width >= WIDE };
 	section.table.alignment = section.wide ? "rllrrrrrrrr" : "rllrrr";
 	add_headings(&section, (const char *[]){ "PID", "SLOWEST PEERS", "HEALTH", "WHILE BUSY",
@@ -190,19 +190,19 @@ static void add_peers(struct ry_screen *screen, const struct ry_survey *survey)
 	free(ranked);
 }
 
-static void add_title(struct ry_screen *screen, const struct ry_survey *survey)
+static void add_title(struct ry_screen *screen, const struct ry_snapshot *snapshot)
 {
 	double sending = 0, receiving = 0;
-	for (size_t i = 0; i < survey->job_count; i++) {
-		for (size_t j = 0; j < survey->jobs[i].peer_count; j++) {
-			const struct ry_row *row = &survey->jobs[i].peers[j].row;
+	for (size_t i = 0; i < snapshot->job_count; i++) {
+		for (size_t j = 0; j < snapshot->jobs[i].peer_count; j++) {
+			const struct ry_row *row = &snapshot->jobs[i].peers[j].row;
 			sending += isnan(row->sending) ? 0 : row->sending;
 			receiving += isnan(row->receiving) ? 0 : row->receiving;
 		}
 	}
 	add_line(screen, RY_LINE_TITLE, "railyard top: %zu process%s, %s out, %s in (q quits)",
-		 survey->job_count, survey->job_count == 1 ? "" : "es", ry_say_rate(sending).text,
-		 ry_say_rate(receiving).text);
+		 snapshot->job_count, snapshot->job_count == 1 ? "" : "es",
+		 ry_say_rate(sending).text, ry_say_rate(receiving).text);
 }
 
 void ry_screen_clear(struct ry_screen *screen)
@@ -214,22 +214,22 @@ void ry_screen_clear(struct ry_screen *screen)
 	screen->count = 0;
 }
 
-void ry_screen_draw(struct ry_screen *screen, const struct ry_survey *survey)
+void ry_screen_draw(struct ry_screen *screen, const struct ry_snapshot *snapshot)
 {
 	ry_screen_clear(screen);
-	add_title(screen, survey);
-	for (size_t i = 0; i < survey->finding_count && i < MOST_FINDINGS; i++)
+	add_title(screen, snapshot);
+	for (size_t i = 0; i < snapshot->finding_count && i < MOST_FINDINGS; i++)
 		add_line(screen,
-			 strcmp(survey->findings[i].kind, "slow") == 0 ? RY_LINE_WARNING
-								       : RY_LINE_ALARM,
-			 "! %s", survey->findings[i].text);
-	if (survey->finding_count > MOST_FINDINGS)
+			 strcmp(snapshot->findings[i].kind, "slow") == 0 ? RY_LINE_WARNING
+									 : RY_LINE_ALARM,
+			 "! %s", snapshot->findings[i].text);
+	if (snapshot->finding_count > MOST_FINDINGS)
 		add_line(screen, RY_LINE_WARNING, "! and %zu more, which 'railyard stats' lists",
-			 survey->finding_count - MOST_FINDINGS);
-	if (survey->job_count) {
-		add_rails(screen, survey);
-		add_peers(screen, survey);
-	} else if (!survey->finding_count) {
+			 snapshot->finding_count - MOST_FINDINGS);
+	if (snapshot->job_count) {
+		add_rails(screen, snapshot);
+		add_peers(screen, snapshot);
+	} else if (!snapshot->finding_count) {
 		add_line(screen, RY_LINE_QUIET, RY_NO_JOBS);
 	}
 }

@@ -1,3 +1,4 @@
+/* Finds the stats pages of processes through /proc, and makes checked copies. */
 #include "cli/observe/source.h"
 
 #include <dirent.h>
@@ -31,7 +32,7 @@ static void clean(char text[RY_PAGE_TEXT])
 	ry_make_plain(text);
 }
 
-static void make_sound(struct ry_page *page)
+static void sanitize(struct ry_page *page)
 {
 	clean(page->host);
 	clean(page->provider);
@@ -69,26 +70,26 @@ static bool read_head(int fd, struct ry_page *page)
 }
 
 /* Only the magic, the version and the pid keep their places in every version. */
-static enum ry_obstacle copy_page(int fd, uint32_t own_pid, struct ry_page **copy)
+static enum ry_read_error copy_page(int fd, uint32_t own_pid, struct ry_page **copy)
 {
 	struct ry_page *page = *copy = ry_resize(NULL, 1, sizeof(*page));
 	if (!read_at(fd, page, offsetof(struct ry_page, open), 0) || !page->magic)
-		return RY_OBSTACLE_NO_PAGE; /* It is being made. */
+		return RY_READ_NO_PAGE; /* It is being made. */
 	if (page->magic != RY_PAGE_MAGIC)
-		return RY_OBSTACLE_DAMAGED;
+		return RY_READ_DAMAGED;
 	if (page->pid != own_pid)
-		return RY_OBSTACLE_NO_PAGE; /* It was inherited. */
+		return RY_READ_NO_PAGE; /* It was inherited. */
 	if (page->version != RY_PAGE_VERSION)
-		return RY_OBSTACLE_VERSION;
+		return RY_READ_VERSION;
 	if (!read_head(fd, page) || !page->rail_count || page->rail_count > RY_PAGE_RAILS ||
 	    !page->account_count || page->account_count > RY_PAGE_PEERS)
-		return RY_OBSTACLE_DAMAGED;
+		return RY_READ_DAMAGED;
 	size_t accounts_size = page->account_count * sizeof(struct ry_account);
 	page = *copy = ry_resize(page, 1, sizeof(*page) + accounts_size);
 	if (!read_at(fd, page->accounts, accounts_size, sizeof(*page)))
-		return RY_OBSTACLE_DAMAGED;
-	make_sound(page);
-	return RY_OBSTACLE_NONE;
+		return RY_READ_DAMAGED;
+	sanitize(page);
+	return RY_READ_OK;
 }
 
 /* Returns the pid by which the process knows itself. */
@@ -97,7 +98,7 @@ static uint32_t read_status(struct ry_source *source)
 	ry_read_line(source->command, sizeof(source->command), "/proc/%d/comm", source->pid);
 	clean(source->command);
 	char line[256];
-	(void)snprintf(line, sizeof(line), "/proc/%d/status", source->pid);
+	RY_PRINT(line, "/proc/%d/status", source->pid);
 	FILE *status = fopen(line, "re");
 	uint32_t own_pid = (uint32_t)source->pid;
 	while (status && fgets(line, sizeof(line), status)) {
@@ -111,32 +112,32 @@ static uint32_t read_status(struct ry_source *source)
 	return own_pid;
 }
 
-static enum ry_obstacle take_if_page(struct ry_source *source, int folder, const char *name)
+static enum ry_read_error take_if_page(struct ry_source *source, int folder, const char *name)
 {
 	char link[sizeof(PAGE_LINK) + 1] = "";
 	if (readlinkat(folder, name, link, sizeof(link) - 1) < 0 && errno == EACCES)
-		return RY_OBSTACLE_DENIED;
+		return RY_READ_DENIED;
 	if (strcmp(link, PAGE_LINK) != 0)
-		return RY_OBSTACLE_NO_PAGE;
+		return RY_READ_NO_PAGE;
 	int fd = openat(folder, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
 	if (fd < 0)
-		return errno == EACCES ? RY_OBSTACLE_DENIED : RY_OBSTACLE_NO_PAGE;
+		return errno == EACCES ? RY_READ_DENIED : RY_READ_NO_PAGE;
 	struct ry_page *page;
-	enum ry_obstacle obstacle = copy_page(fd, read_status(source), &page);
+	enum ry_read_error error = copy_page(fd, read_status(source), &page);
 	close(fd);
-	if (obstacle) {
+	if (error) {
 		free(page);
-		return obstacle;
+		return error;
 	}
 	source->pages = ry_resize(source->pages, source->page_count + 1, sizeof(struct ry_page *));
 	source->pages[source->page_count++] = page;
-	return RY_OBSTACLE_NONE;
+	return RY_READ_OK;
 }
 
 static DIR *open_folder(pid_t pid, const char *name)
 {
 	char path[64];
-	(void)snprintf(path, sizeof(path), "/proc/%d/%s", pid, name);
+	RY_PRINT(path, "/proc/%d/%s", pid, name);
 	return opendir(path);
 }
 
@@ -157,20 +158,20 @@ static bool has_housekeeper(pid_t pid)
 
 void ry_source_read(pid_t pid, struct ry_source *source)
 {
-	*source = (struct ry_source){ .pid = pid, .obstacle = RY_OBSTACLE_NO_PAGE };
+	*source = (struct ry_source){ .pid = pid, .error = RY_READ_NO_PAGE };
 	DIR *descriptors = open_folder(pid, "fd");
 	if (!descriptors) {
-		source->obstacle = errno == EACCES ? RY_OBSTACLE_DENIED : RY_OBSTACLE_ABSENT;
+		source->error = errno == EACCES ? RY_READ_DENIED : RY_READ_ABSENT;
 		return;
 	}
 	for (const struct dirent *entry; (entry = readdir(descriptors));) {
-		enum ry_obstacle obstacle = take_if_page(source, dirfd(descriptors), entry->d_name);
-		if (obstacle > source->obstacle)
-			source->obstacle = obstacle;
+		enum ry_read_error error = take_if_page(source, dirfd(descriptors), entry->d_name);
+		if (error > source->error)
+			source->error = error;
 	}
 	closedir(descriptors);
 	if (source->page_count)
-		source->obstacle = RY_OBSTACLE_NONE;
+		source->error = RY_READ_OK;
 }
 
 void ry_source_free(struct ry_source *source)
@@ -194,28 +195,28 @@ void ry_sources_visit(void (*visit)(const struct ry_source *source, void *argume
 			continue;
 		struct ry_source source;
 		ry_source_read(pid, &source);
-		if (source.obstacle == RY_OBSTACLE_DENIED
+		if (source.error == RY_READ_DENIED
 			    ? has_housekeeper(pid)
-			    : source.page_count || source.obstacle > RY_OBSTACLE_DENIED)
+			    : source.page_count || source.error > RY_READ_DENIED)
 			visit(&source, argument);
 		ry_source_free(&source);
 	}
 	closedir(processes);
 }
 
-void ry_obstacle_explain(enum ry_obstacle obstacle, pid_t pid, char *text, size_t size)
+void ry_read_error_explain(enum ry_read_error error, pid_t pid, char *text, size_t size)
 {
 	static const char *const causes[] = {
-		[RY_OBSTACLE_NONE] = "can be read.",
-		[RY_OBSTACLE_ABSENT] = "does not exist. 'railyard stats' lists those that run "
-				       "Railyard.",
-		[RY_OBSTACLE_NO_PAGE] = "shows no counters: it has no Railyard connection, or its "
-					"log says why with NCCL_DEBUG=INFO.",
-		[RY_OBSTACLE_DENIED] = "cannot be read: it is another user's, or not dumpable. "
-				       "Try as that user, or as root.",
-		[RY_OBSTACLE_VERSION] = "runs another release of Railyard. Use the railyard "
-					"command that came with it.",
-		[RY_OBSTACLE_DAMAGED] = "has damaged counters.",
+		[RY_READ_OK] = "can be read.",
+		[RY_READ_ABSENT] = "does not exist. 'railyard stats' lists those that run "
+				   "Railyard.",
+		[RY_READ_NO_PAGE] = "shows no counters: it has no Railyard connection, or its "
+				    "log says why with NCCL_DEBUG=INFO.",
+		[RY_READ_DENIED] = "cannot be read: it is another user's, or not dumpable. "
+				   "Try as that user, or as root.",
+		[RY_READ_VERSION] = "runs another release of Railyard. Use the railyard "
+				    "command that came with it.",
+		[RY_READ_DAMAGED] = "has damaged counters.",
 	};
-	(void)snprintf(text, size, "process %d %s", pid, causes[obstacle]);
+	(void)snprintf(text, size, "process %d %s", pid, causes[error]);
 }

@@ -1,72 +1,160 @@
-#include "base/log.h"
-#include "base/system.h"
-#include "cli/commands.h"
-#include "cli/observe/options.h"
-#include "cli/observe/output.h"
-
+/* A snapshot as tables and as JSON, for `railyard stats`. */
 #include <stdlib.h>
-#include <string.h>
 
-#define DEFAULT_INTERVAL (500 * RY_MS)
+#include "base/system.h"
+#include "cli/observe/output.h"
+#include "cli/output.h"
 
-static const char usage[] =
-	"Usage: railyard stats [OPTION]... [PID]...\n"
-	"\n"
-	"Prints the counters of every Railyard process on this host, or of those named, by rail\n"
-	"and by peer. It points out rails that are slow or down, and peers that are slow or silent.\n"
-	"\n"
-	"  --interval TIME  measure the present rates over this long (default 500ms)\n"
-	"  --json           print JSON instead of tables\n"
-	"  --prometheus     print Prometheus's text format, at once\n"
-	"\n"
-	"Example: railyard stats --json | jq .findings\n";
-
-/* A process that was asked for by name and cannot be shown is an error. */
-static int complain_of_unreadable(const struct ry_survey *survey)
+static struct ry_cli_table begin_table(const char *subject)
 {
-	int status = EXIT_SUCCESS;
-	for (size_t i = 0; i < survey->finding_count; i++) {
-		if (strcmp(survey->findings[i].kind, "unreadable") == 0) {
-			RY_WARN("%s", survey->findings[i].text);
-			status = EXIT_FAILURE;
-		}
-	}
-	return status;
+	struct ry_cli_table table = { .alignment = "llrrrrrrrrrrrrr" };
+	RY_TABLE_CELLS(&table, subject, "HEALTH", "SENT", "RECEIVED", "OUT", "IN", "WHILE BUSY",
+		       "MESSAGES", "EAGER", "P50", "P99", "WAITED", "RETRIES", "FAILOVERS",
+		       "ERRORS");
+	return table;
 }
 
-static int run(const struct ry_observe_options *options)
+static void add_row(struct ry_cli_table *table, const struct ry_row *row)
 {
-	if (options->json && options->prometheus) {
-		RY_WARN("stats takes --json or --prometheus, not both");
-		return RY_EXIT_USAGE;
-	}
-	struct ry_survey survey;
-	ry_survey_take(&survey, &options->selection, NULL);
-	if (survey.job_count && !options->prometheus) {
-		struct ry_survey earlier = survey;
-		ry_sleep(options->interval ? options->interval : DEFAULT_INTERVAL);
-		ry_survey_take(&survey, &options->selection, &earlier);
-		ry_survey_free(&earlier);
-	}
-	if (options->prometheus)
-		ry_print_prometheus(&survey, stdout);
-	else if (options->json)
-		ry_print_json(&survey, stdout);
-	else if (survey.job_count || !options->selection.count)
-		ry_print_tables(&survey, stdout);
-	int status = options->selection.count ? complain_of_unreadable(&survey) : EXIT_SUCCESS;
-	ry_survey_free(&survey);
-	return status;
+	RY_TABLE_CELLS(
+		table, row->name, ry_verdict_name(row->verdict),
+		ry_say_bytes((double)ry_bytes_of(&row->sent)).text,
+		ry_say_bytes((double)ry_bytes_of(&row->received)).text,
+		ry_say_rate(row->sending).text, ry_say_rate(row->receiving).text,
+		ry_say_rate(ry_busy_speed(row)).text,
+		ry_say_count((double)(ry_messages_of(&row->sent) + ry_messages_of(&row->received)))
+			.text,
+		ry_say_share(ry_eager_share(row)).text,
+		ry_say_time(ry_quantile(&row->completion, 0.5)).text,
+		ry_say_time(ry_quantile(&row->completion, 0.99)).text,
+		ry_say_time((double)row->waiting_time / RY_SECOND).text,
+		ry_say_count((double)row->retries).text, ry_say_count((double)row->failovers).text,
+		ry_say_count((double)row->errors).text);
 }
 
-int ry_stats_main(int argc, char **argv)
+static void print_job(const struct ry_process_row *job, FILE *out)
 {
-	static const struct option known[] = {
-		{ "interval", required_argument, NULL, RY_OBSERVE_INTERVAL },
-		{ "json", no_argument, NULL, RY_OBSERVE_JSON },
-		{ "prometheus", no_argument, NULL, RY_OBSERVE_PROMETHEUS },
-		{ "help", no_argument, NULL, RY_OBSERVE_HELP },
-		{ 0 },
-	};
-	return ry_observe_main(argc, argv, known, usage, run);
+	(void)fprintf(out, "Process %d (%s) on %s: %u engine%s over %s\n\n", job->pid, job->command,
+		      job->host, job->engines, RY_PLURAL(job->engines), job->provider);
+	struct ry_cli_table table = begin_table("RAIL");
+	for (size_t i = 0; i < job->rail_count; i++)
+		add_row(&table, &job->rails[i].row);
+	ry_table_finish(&table, out);
+	uint64_t unplaced = ry_bytes_of(&job->received_on_unknown_rail);
+	if (unplaced)
+		(void)fprintf(out, "%s more arrived without telling on which rail.\n",
+			      ry_say_bytes((double)unplaced).text);
+	if (!job->peer_count)
+		return;
+
+	(void)fputc('\n', out);
+	size_t count;
+	struct ry_ranked_peer *ranked = ry_rank_peers(job, 1, &count);
+	table = begin_table("PEER");
+	for (size_t i = 0; i < count; i++)
+		add_row(&table, &ranked[i].peer->row);
+	ry_table_finish(&table, out);
+	free(ranked);
+}
+
+/* The findings come last, where a long listing leaves them in sight. */
+void ry_print_tables(const struct ry_snapshot *snapshot, FILE *out)
+{
+	if (!snapshot->job_count && !snapshot->finding_count)
+		(void)fputs(RY_NO_JOBS "\n", out);
+	for (size_t i = 0; i < snapshot->job_count; i++) {
+		print_job(&snapshot->jobs[i], out);
+		if (i + 1 < snapshot->job_count || snapshot->finding_count)
+			(void)fputc('\n', out);
+	}
+	for (size_t i = 0; i < snapshot->finding_count; i++)
+		(void)fprintf(out, "! %s\n", snapshot->findings[i].text);
+}
+
+static json_t *traffic_json(const struct ry_traffic *traffic, double rate)
+{
+	return RY_JSON_OBJECT({ "bytes", ry_json_count(ry_bytes_of(traffic)) },
+			      { "messages", ry_json_count(ry_messages_of(traffic)) },
+			      { "eager_bytes", ry_json_count(traffic->eager_bytes) },
+			      { "eager_messages", ry_json_count(traffic->eager_messages) },
+			      { "bytes_per_second", ry_json_number(rate) });
+}
+
+static json_t *histogram_json(const struct ry_histogram *histogram)
+{
+	json_t *buckets = json_array();
+	for (unsigned i = 0; i < RY_BUCKETS; i++)
+		if (histogram->buckets[i])
+			json_array_append_new(
+				buckets,
+				RY_JSON_OBJECT(
+					{ "up_to_seconds", ry_json_number(ry_bucket_limit(i)) },
+					{ "count", ry_json_count(histogram->buckets[i]) }));
+	return RY_JSON_OBJECT(
+		{ "total_seconds", ry_json_number((double)histogram->total_time / RY_SECOND) },
+		{ "p50_seconds", ry_json_number(ry_quantile(histogram, 0.5)) },
+		{ "p99_seconds", ry_json_number(ry_quantile(histogram, 0.99)) },
+		{ "buckets", buckets });
+}
+
+static json_t *row_json(const struct ry_row *row)
+{
+	return RY_JSON_OBJECT(
+		{ "name", ry_json_text(row->name) },
+		{ "health", ry_json_text(ry_verdict_name(row->verdict)) },
+		{ "sent", traffic_json(&row->sent, row->sending) },
+		{ "received", traffic_json(&row->received, row->receiving) },
+		{ "eager_share", ry_json_number(ry_eager_share(row)) },
+		{ "busy_bytes_per_second", ry_json_number(ry_busy_speed(row)) },
+		{ "completion", histogram_json(&row->completion) },
+		{ "waiting_seconds", ry_json_number((double)row->waiting_time / RY_SECOND) },
+		{ "retries", ry_json_count(row->retries) },
+		{ "failovers", ry_json_count(row->failovers) },
+		{ "errors", ry_json_count(row->errors) });
+}
+
+static json_t *job_json(const struct ry_process_row *job)
+{
+	json_t *rails = json_array(), *peers = json_array();
+	for (size_t i = 0; i < job->rail_count; i++) {
+		json_t *rail = row_json(&job->rails[i].row);
+		json_object_set_new(rail, "link_mbps", json_integer(job->rails[i].speed_mbps));
+		json_object_set_new(rail, "peers_up", json_integer(job->rails[i].peers_up));
+		json_object_set_new(rail, "peers_down", json_integer(job->rails[i].peers_down));
+		json_array_append_new(rails, rail);
+	}
+	for (size_t i = 0; i < job->peer_count; i++) {
+		json_t *peer = row_json(&job->peers[i].row);
+		json_object_set_new(peer, "host", ry_json_text(job->peers[i].host));
+		json_object_set_new(peer, "pid", json_integer(job->peers[i].pid));
+		json_object_set_new(peer, "address", ry_json_text(job->peers[i].address));
+		json_object_set_new(peer, "pending", ry_json_count(job->peers[i].pending));
+		json_array_append_new(peers, peer);
+	}
+	uint64_t unknown = ry_bytes_of(&job->received_on_unknown_rail);
+	return RY_JSON_OBJECT(
+		{ "pid", json_integer(job->pid) }, { "command", ry_json_text(job->command) },
+		{ "host", ry_json_text(job->host) }, { "provider", ry_json_text(job->provider) },
+		{ "stopped", json_boolean(job->stopped) },
+		{ "engines", json_integer(job->engines) }, { "rails", rails },
+		{ "bytes_received_on_unknown_rail", ry_json_count(unknown) }, { "peers", peers });
+}
+
+static json_t *finding_json(const struct ry_alert *finding)
+{
+	return RY_JSON_OBJECT({ "pid", json_integer(finding->pid) },
+			      { "subject", ry_json_text(finding->subject) },
+			      { "name", ry_json_text(finding->name[0] ? finding->name : NULL) },
+			      { "kind", ry_json_text(finding->kind) },
+			      { "text", ry_json_text(finding->text) });
+}
+
+void ry_print_json(const struct ry_snapshot *snapshot, FILE *out)
+{
+	json_t *processes = json_array(), *findings = json_array();
+	for (size_t i = 0; i < snapshot->job_count; i++)
+		json_array_append_new(processes, job_json(&snapshot->jobs[i]));
+	for (size_t i = 0; i < snapshot->finding_count; i++)
+		json_array_append_new(findings, finding_json(&snapshot->findings[i]));
+	ry_json_finish(RY_JSON_OBJECT({ "processes", processes }, { "findings", findings }), out);
 }

@@ -1,5 +1,6 @@
 #include "plugin/rig/library.h"
 
+#include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,6 +22,13 @@ const char *ry_built(const char *file, char path[PATH_MAX])
 	RY_EXPECT(build, "set TEST_BUILD_DIR to the folder in which Railyard was built");
 	(void)snprintf(path, PATH_MAX, "%s/%s", build, file);
 	return path;
+}
+
+void ry_unload(void)
+{
+	if (ry_plugin.library)
+		dlclose(ry_plugin.library);
+	memset(&ry_plugin, 0, sizeof(ry_plugin));
 }
 
 void ry_set(const char *variable, const char *value)
@@ -160,7 +168,7 @@ void *ry_region_open(void *comm, void *data, size_t size)
 void *ry_start_flush(void *comm, int count, void **data, int *sizes, void **regions)
 {
 	void *request = RY_STALE_POINTER;
-	RY_OK(ry_net_iflush(&ry_plugin, comm, count, data, sizes, regions, &request));
+	RY_OK(ry_plugin.table.v6.iflush(comm, count, data, sizes, regions, &request));
 	return written(request, "iflush");
 }
 

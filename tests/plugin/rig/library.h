@@ -14,6 +14,7 @@ const char *ry_built(const char *file, char path[PATH_MAX]);
 
 /* Unless the caller chose interfaces, the plugin gets only lo. */
 void ry_load(int abi);
+void ry_unload(void);
 void ry_set(const char *variable, const char *value);
 
 /* init and finalize, under one lock as in NCCL. */

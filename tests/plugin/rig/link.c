@@ -104,7 +104,7 @@ void ry_pair_close(const struct ry_pair *pair)
 	ry_link_close(&pair->link);
 	ry_communicator_close(pair->sending);
 	ry_communicator_close(pair->receiving);
-	ry_net_unload(&ry_plugin);
+	ry_unload();
 }
 
 static uint64_t id_of(struct ry_parcel message)

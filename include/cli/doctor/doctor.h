@@ -1,0 +1,62 @@
+/* doctor.h: one run of `railyard doctor`, and the checks of this host.
+ * Its state is in shared memory. Whatever loads a plugin, libfabric's providers or CUDA runs in a
+ * child, so that it may crash or hang, and so that each starts as freshly as a job does. */
+#pragma once
+
+#include <limits.h>
+
+#include "cli/bench/pair.h"
+#include "cli/doctor/paths.h"
+#include "cli/output.h"
+
+struct ry_doctor_options {
+	struct ry_remote remote;
+	uint64_t rail_timeout;
+	bool json, strict;
+};
+
+struct ry_doctor {
+	struct ry_doctor_options options;
+	struct ry_findings findings;
+	char library[PATH_MAX]; /* the Railyard that a job would get, or else this program's */
+	uint64_t requirements;	/* RAILYARD_REQUIRE */
+	bool settings_are_valid, stands_aside, plugin_starts, has_gpu, has_gpudirect;
+	struct ry_inventory here, there;
+	bool has_peer; /* `there` and `paths` are filled. */
+	struct ry_tested_paths paths;
+};
+
+/* In this order. The first also puts NCCL's configuration files into the environment. */
+void ry_check_settings(struct ry_doctor *doctor);
+void ry_check_plugin(struct ry_doctor *doctor);
+void ry_check_libfabric(struct ry_doctor *doctor);
+void ry_check_gpu(struct ry_doctor *doctor);
+void ry_check_start(struct ry_doctor *doctor);
+void ry_check_rails(struct ry_doctor *doctor);
+void ry_check_limits(struct ry_doctor *doctor);
+void ry_check_transfers(struct ry_doctor *doctor);
+
+bool ry_doctor_passed(const struct ry_doctor *doctor);
+/* Prints the findings from `first` on; returns the next. */
+size_t ry_doctor_print_findings(const struct ry_doctor *doctor, size_t first);
+void ry_doctor_print_summary(const struct ry_doctor *doctor);
+void ry_doctor_print_json(const struct ry_doctor *doctor);
+
+/* Checked traffic in one direction between two rails, with the parts of `railyard bench`. */
+struct ry_transfer_test {
+	/* Both sides run here unless `remote_link` is a socket, which the test closes. */
+	const char *rails[RY_ROLES];
+	int remote_link;
+	enum ry_bench_role remote_role;
+	bool crosses_interfaces; /* The counters of the two must show the traffic. */
+
+	enum ry_path_result state;
+	bool failed_at_large_message;
+	enum ry_bench_role diverted_at;
+	float latency_us, mbps; /* between hosts only */
+	char error[RY_BENCH_ERROR_BYTES];
+};
+
+void ry_transfer_test_run(const struct ry_doctor *doctor, struct ry_transfer_test *test);
+
+struct ry_side_setup ry_transfer_test_side(const struct ry_doctor *doctor, const char *rail);

@@ -1,0 +1,394 @@
+/* Chooses the pairs of rails to test, by subnet or else by position as the plugin does, and names
+ * the rails at fault. */
+#include "cli/doctor/paths.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "cli/output.h"
+
+#define ENDS(text) (memchr(text, '\0', sizeof(text)) != NULL)
+
+bool ry_device_survives(const struct ry_inventory *inventory, unsigned rail, const bool *works)
+{
+	const struct ry_rail_entry *entry = &inventory->rails[rail];
+	for (unsigned i = 0; i < inventory->count; i++)
+		if (works[i] && ((int)i == entry->standby ||
+				 strcmp(inventory->rails[i].device, entry->device) == 0))
+			return true;
+	return false;
+}
+
+bool ry_inventory_is_valid(const struct ry_inventory *inventory)
+{
+	if (!ENDS(inventory->host) || !ENDS(inventory->provider) ||
+	    inventory->count > RY_INVENTORY_RAILS_MAX)
+		return false;
+	for (unsigned i = 0; i < inventory->count; i++) {
+		const struct ry_rail_entry *rail = &inventory->rails[i];
+		if (!ENDS(rail->name) || !ENDS(rail->device) || !ENDS(rail->address) ||
+		    !ENDS(rail->subnet) || rail->link >= RY_LINK_STATES ||
+		    rail->standby < RY_NO_NIC || rail->standby >= (int32_t)inventory->count)
+			return false;
+	}
+	return true;
+}
+
+#define TRIES_PER_RAIL 6
+/* Where the CPUs set the pace, one measurement of a healthy rail may fall below this share of the
+ * fastest. So a slow path is measured again: once if it is far below, or else more often. */
+#define SLOW_SHARE 0.6F
+#define HOPELESS_SHARE 0.3F
+#define MOST_REPEATS 3
+
+static float slower_direction(const struct ry_tested_path *path)
+{
+	const float *mbps = path->mbps_from;
+	return mbps[RY_HERE] < mbps[RY_THERE] ? mbps[RY_HERE] : mbps[RY_THERE];
+}
+
+static bool path_works(const struct ry_tested_path *path)
+{
+	return path->state <= RY_PATH_SLOW;
+}
+
+/* The working path whose slower direction is fastest, or NULL. */
+static const struct ry_tested_path *fastest_path(const struct ry_tested_paths *paths)
+{
+	const struct ry_tested_path *fastest = NULL;
+	for (const struct ry_tested_path *path = paths->list; path < paths->list + paths->count;
+	     path++)
+		if (path_works(path) &&
+		    (!fastest || slower_direction(path) > slower_direction(fastest)))
+			fastest = path;
+	return fastest;
+}
+
+static bool is_paired(const struct ry_tested_paths *paths, enum ry_end end, unsigned rail)
+{
+	for (unsigned i = 0; i < paths->count; i++)
+		if (paths->list[i].rails[end] == rail && path_works(&paths->list[i]))
+			return true;
+	return false;
+}
+
+/* A rail that has neighbours on its subnet is tried with those alone. */
+static bool may_reach(const struct ry_path_search *search, enum ry_end end, unsigned rail,
+		      unsigned other)
+{
+	const struct ry_rail_entry *own = &search->hosts[end]->rails[rail];
+	const struct ry_inventory *far = search->hosts[!end];
+	if (own->link == RY_LINK_DOWN || far->rails[other].link == RY_LINK_DOWN)
+		return false;
+	for (unsigned i = 0; i < far->count; i++)
+		if (strcmp(own->subnet, far->rails[i].subnet) == 0)
+			return strcmp(own->subnet, far->rails[other].subnet) == 0;
+	return true;
+}
+
+/* 1 if it made a test, 0 if there was no need or no room, -1 if no more are possible. */
+static int try_once(const struct ry_path_search *search, enum ry_end end, unsigned rail,
+		    unsigned other)
+{
+	struct ry_tested_paths *paths = search->paths;
+	if (paths->count == RY_PATHS_MAX || !may_reach(search, end, rail, other))
+		return 0;
+	for (unsigned i = 0; i < paths->count; i++)
+		if (paths->list[i].rails[end] == rail && paths->list[i].rails[!end] == other)
+			return 0;
+	struct ry_tested_path *path = &paths->list[paths->count];
+	*path = (struct ry_tested_path){ 0 };
+	path->rails[end] = rail;
+	path->rails[!end] = other;
+	if (!search->try_path(search->context, path))
+		return -1;
+	paths->count++;
+	return 1;
+}
+
+/* Tries the unpaired rails of the other host first, and keeps two tries for those known to work. */
+static bool find_partner(const struct ry_path_search *search, enum ry_end end, unsigned rail)
+{
+	unsigned others = search->hosts[!end]->count;
+	if (!others)
+		return true;
+	int tries = 0;
+	for (unsigned step = 0; step < 2 * others && !is_paired(search->paths, end, rail); step++) {
+		unsigned other = (rail + step) % others;
+		bool wants_paired = step >= others;
+		if (is_paired(search->paths, !end, other) != wants_paired ||
+		    tries >= TRIES_PER_RAIL + 2 * wants_paired)
+			continue;
+		int tried = try_once(search, end, rail, other);
+		if (tried < 0)
+			return false;
+		tries += tried;
+	}
+	return true;
+}
+
+static bool falls_below(const struct ry_tested_paths *paths, const struct ry_tested_path *path,
+			float share)
+{
+	for (unsigned i = 0; path_works(path) && i < paths->count; i++)
+		for (int end = 0; path_works(&paths->list[i]) && end < RY_ENDS; end++)
+			if (path->mbps_from[end] < share * paths->list[i].mbps_from[end])
+				return true;
+	return false;
+}
+
+static bool measure_again(const struct ry_path_search *search, struct ry_tested_path *path)
+{
+	struct ry_tested_path again = *path;
+	if (!search->try_path(search->context, &again))
+		return false;
+	for (int end = 0; end < RY_ENDS; end++)
+		if (path->mbps_from[end] > again.mbps_from[end])
+			again.mbps_from[end] = path->mbps_from[end];
+	*path = again;
+	return true;
+}
+
+static bool confirm(const struct ry_path_search *search, struct ry_tested_path *path)
+{
+	for (int i = 0; i < MOST_REPEATS && falls_below(search->paths, path, SLOW_SHARE); i++) {
+		if (!measure_again(search, path))
+			return false;
+		if (falls_below(search->paths, path, HOPELESS_SHARE))
+			break;
+	}
+	return true;
+}
+
+/* Tries each end with a fast rail of the other host, to learn which of the two is at fault. */
+static bool cross_check(const struct ry_path_search *search, const struct ry_tested_path *slow)
+{
+	const struct ry_tested_path *fast = fastest_path(search->paths);
+	for (enum ry_end end = 0; fast && end < RY_ENDS; end++)
+		if (try_once(search, end, slow->rails[end], fast->rails[!end]) < 0)
+			return false;
+	return true;
+}
+
+bool ry_paths_explore(const struct ry_path_search *search)
+{
+	struct ry_tested_paths *paths = search->paths;
+	for (enum ry_end end = 0; end < RY_ENDS; end++)
+		for (unsigned rail = 0; rail < search->hosts[end]->count; rail++)
+			if (!find_partner(search, end, rail))
+				return false;
+
+	const struct ry_tested_path *last = paths->list + paths->count;
+	for (struct ry_tested_path *path = paths->list; path < last; path++) {
+		if (!confirm(search, path))
+			return false;
+		if (falls_below(paths, path, SLOW_SHARE) && !cross_check(search, path))
+			return false;
+	}
+	for (unsigned i = 0; i < paths->count; i++)
+		if (falls_below(paths, &paths->list[i], SLOW_SHARE))
+			paths->list[i].state = RY_PATH_SLOW;
+	return true;
+}
+
+#define NAME_BYTES (5 * RY_NIC_NAME_MAX)
+/* An RDMA NIC that gets less of its link's speed is slow, even if all the others are too. */
+#define LEAST_SHARE_OF_LINK 0.5F
+
+struct path_analysis {
+	const struct ry_inventory **hosts;
+	const struct ry_tested_paths *paths;
+	struct ry_findings *findings;
+	const struct ry_tested_path
+		*best[RY_ENDS][RY_INVENTORY_RAILS_MAX]; /* NULL if it was never tried */
+	bool works[RY_ENDS][RY_INVENTORY_RAILS_MAX], is_named[RY_ENDS][RY_INVENTORY_RAILS_MAX];
+	unsigned working[RY_ENDS];
+};
+
+/* A rail is judged by its best path, so that a healthy one is not blamed for its partner. */
+static void find_best_paths(struct path_analysis *analysis, enum ry_end end)
+{
+	const struct ry_tested_paths *paths = analysis->paths;
+	for (const struct ry_tested_path *path = paths->list; path < paths->list + paths->count;
+	     path++) {
+		const struct ry_tested_path **best = &analysis->best[end][path->rails[end]];
+		if (!*best || path->state < (*best)->state)
+			*best = path;
+	}
+	for (unsigned rail = 0; rail < analysis->hosts[end]->count; rail++) {
+		const struct ry_tested_path *best = analysis->best[end][rail];
+		analysis->works[end][rail] = best && best->state <= RY_PATH_DIVERTED;
+		analysis->working[end] += analysis->works[end][rail];
+	}
+}
+
+static void name_path(const struct path_analysis *analysis, const struct ry_tested_path *path,
+		      char name[NAME_BYTES])
+{
+	const struct ry_inventory *here = analysis->hosts[RY_HERE],
+				  *there = analysis->hosts[RY_THERE];
+	(void)snprintf(name, NAME_BYTES, "the link from %s here to %s on %s",
+		       here->rails[path->rails[RY_HERE]].name,
+		       there->rails[path->rails[RY_THERE]].name, there->host);
+}
+
+static bool job_goes_on(const struct path_analysis *analysis, enum ry_end end, unsigned rail)
+{
+	return ry_device_survives(analysis->hosts[end], rail, analysis->works[end]) &&
+	       analysis->working[end] >= analysis->hosts[end]->required_rails;
+}
+
+static void report_slow(const struct path_analysis *analysis, const char *name,
+			const struct ry_tested_path *path)
+{
+	const struct ry_tested_path *fastest = fastest_path(analysis->paths);
+	ry_finding_add(
+		analysis->findings, RY_WARNING,
+		"%s is slow: %.0f Mbit/s out and %.0f in, where the fastest has %.0f and %.0f",
+		name, path->mbps_from[RY_HERE], path->mbps_from[RY_THERE],
+		fastest->mbps_from[RY_HERE], fastest->mbps_from[RY_THERE]);
+	ry_finding_fix(
+		analysis->findings,
+		"Check the link's speed and error counters (ethtool), shaping (tc qdisc), the PCIe width (railyard topo), and other traffic on it.");
+}
+
+static unsigned mtu_at(const struct path_analysis *analysis, const struct ry_tested_path *path,
+		       enum ry_end end)
+{
+	return analysis->hosts[end]->rails[path->rails[end]].mtu;
+}
+
+static void report_dead(const struct path_analysis *analysis, const char *name,
+			const struct ry_tested_path *path, bool goes_on)
+{
+	unsigned here = path ? mtu_at(analysis, path, RY_HERE) : 0,
+		 there = path ? mtu_at(analysis, path, RY_THERE) : 0;
+	/* A job's keepalives are small and would pass, so a standby is no sure help. */
+	if (path && path->mtu && path->mtu < here && path->mtu < there) {
+		ry_finding_add(
+			analysis->findings, RY_FAILURE,
+			"%s has an MTU mismatch: the MTU is %u here and %u there, but the network drops packets above %u bytes",
+			name, here, there, path->mtu);
+		ry_finding_fix(
+			analysis->findings,
+			"Raise the MTU of the switches between the hosts, or on both hosts: ip link set %s mtu %u",
+			analysis->hosts[RY_HERE]->rails[path->rails[RY_HERE]].name, path->mtu);
+		return;
+	}
+	/* Where the probes came back whole, the MTU is ruled out. */
+	bool doubts_mtu = path && path->small_messages_arrive && !path->mtu;
+	ry_finding_add(analysis->findings, goes_on ? RY_WARNING : RY_FAILURE, "%s is dead%s; %s",
+		       name, doubts_mtu ? " for large messages only" : "",
+		       path ? path->error
+			    : "its link, or that of the only rail it could reach, is down");
+	ry_finding_fix(
+		analysis->findings, "%s%s",
+		doubts_mtu
+			? "Check that no switch between the hosts has a lower MTU than they have."
+			: "Check its cable and switch port, its address and routes, and any firewall or security group.",
+		goes_on ? " Until then, jobs use the other rails." : "");
+}
+
+static void compare_mtus(const struct path_analysis *analysis, const struct ry_tested_path *path)
+{
+	unsigned here = mtu_at(analysis, path, RY_HERE), there = mtu_at(analysis, path, RY_THERE);
+	if (!here || !there || here == there)
+		return;
+	char name[NAME_BYTES];
+	name_path(analysis, path, name);
+	ry_finding_add(analysis->findings, RY_WARNING,
+		       "%s has an MTU mismatch: the MTU is %u here and %u there", name, here,
+		       there);
+	ry_finding_fix(
+		analysis->findings,
+		"Give both ends the same (ip link set NAME mtu BYTES): the smaller holds for both.");
+}
+
+static void report_rail(struct path_analysis *analysis, enum ry_end end, unsigned rail)
+{
+	const struct ry_tested_path *path = analysis->best[end][rail];
+	unsigned partner = path ? path->rails[!end] : 0;
+	bool goes_on = job_goes_on(analysis, end, rail);
+	char name[NAME_BYTES];
+	RY_PRINT(name, "%s on %s", analysis->hosts[end]->rails[rail].name,
+		 analysis->hosts[end]->host);
+	/* If the partner has no better path either, the fault may be at either end or between. */
+	if (path && analysis->best[!end][partner]->state == path->state) {
+		name_path(analysis, path, name);
+		analysis->is_named[!end][partner] = true;
+		goes_on &= job_goes_on(analysis, !end, partner);
+	}
+	if (!path || path->state == RY_PATH_DEAD) {
+		report_dead(analysis, name, path, goes_on);
+	} else if (path->state == RY_PATH_SLOW) {
+		report_slow(analysis, name, path);
+	} else if (path->state == RY_PATH_DIVERTED) {
+		ry_finding_add(analysis->findings, RY_WARNING, "%s was not measured: %s", name,
+			       path->error);
+		ry_finding_fix(
+			analysis->findings,
+			"Give each interface a subnet of its own; or a routing table of its own (ip rule add from ADDRESS), with the sysctls arp_ignore=1 and arp_announce=2.");
+	}
+}
+
+static void report_corruption(const struct path_analysis *analysis,
+			      const struct ry_tested_path *path)
+{
+	char name[NAME_BYTES];
+	name_path(analysis, path, name);
+	ry_finding_add(analysis->findings, RY_FAILURE, "%s corrupts data; %s", name, path->error);
+	ry_finding_fix(
+		analysis->findings,
+		"Run no job on it: leave both NICs out with RAILYARD_RAILS, and have them and the hosts' memory checked.");
+}
+
+static void report_fastest(const struct path_analysis *analysis, const struct ry_tested_path *path)
+{
+	const struct ry_inventory *here = analysis->hosts[RY_HERE],
+				  *there = analysis->hosts[RY_THERE];
+	ry_finding_add(analysis->findings, RY_FINE,
+		       "%u of %u rails here and %u of %u on %s carry data intact",
+		       analysis->working[RY_HERE], here->count, analysis->working[RY_THERE],
+		       there->count, there->host);
+	if (here->count != there->count) {
+		ry_finding_add(analysis->findings, RY_WARNING,
+			       "the hosts differ in their number of rails");
+		ry_finding_fix(analysis->findings,
+			       "If they are built alike, see what the one with fewer left out.");
+	}
+	unsigned own = here->rails[path->rails[RY_HERE]].speed_mbps;
+	unsigned other = there->rails[path->rails[RY_THERE]].speed_mbps;
+	unsigned link = own < other ? own : other;
+	float least = LEAST_SHARE_OF_LINK * (float)link;
+	if (here->is_software ||
+	    (path->mbps_from[RY_HERE] >= least && path->mbps_from[RY_THERE] >= least))
+		return;
+	ry_finding_add(
+		analysis->findings, RY_WARNING,
+		"even the fastest rail has only %.0f Mbit/s out and %.0f in, on a link of %u",
+		path->mbps_from[RY_HERE], path->mbps_from[RY_THERE], link);
+	ry_finding_fix(
+		analysis->findings,
+		"Check the PCIe width (railyard topo), the switches between the hosts, and other traffic.");
+}
+
+void ry_paths_report(const struct ry_inventory *hosts[RY_ENDS], const struct ry_tested_paths *paths,
+		     struct ry_findings *findings)
+{
+	struct path_analysis analysis = { .hosts = hosts, .paths = paths, .findings = findings };
+	find_best_paths(&analysis, RY_HERE);
+	find_best_paths(&analysis, RY_THERE);
+	const struct ry_tested_path *fastest = fastest_path(paths);
+	if (fastest)
+		report_fastest(&analysis, fastest);
+	for (unsigned i = 0; i < paths->count; i++)
+		if (paths->list[i].state == RY_PATH_CORRUPT)
+			report_corruption(&analysis, &paths->list[i]);
+	for (unsigned rail = 0; rail < hosts[RY_HERE]->count; rail++)
+		if (analysis.works[RY_HERE][rail])
+			compare_mtus(&analysis, analysis.best[RY_HERE][rail]);
+	for (enum ry_end end = 0; end < RY_ENDS; end++)
+		for (unsigned rail = 0; rail < hosts[end]->count; rail++)
+			if (!analysis.is_named[end][rail])
+				report_rail(&analysis, end, rail);
+}

@@ -1,0 +1,215 @@
+/* The command lines of stats, dump and top. */
+#include "cli/commands.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "base/parse.h"
+#include "base/system.h"
+#include "cli/observe/output.h"
+#include "stats/trace.h"
+#include "stats/waits.h"
+
+#define LONGEST_INTERVAL (3600 * RY_SECOND)
+#define LONGEST_DUMP_WAIT (4 * RY_WAITS_PERIOD)
+
+static const char stats_help[] =
+	"Usage: railyard stats [OPTION]... [PID]...\n"
+	"\n"
+	"Prints the counters of every Railyard process on this host, or of those named, by rail\n"
+	"and by peer. It points out rails that are slow or down, and peers that are slow or silent.\n"
+	"\n"
+	"  --interval TIME  measure the present rates over this long (default 500ms)\n"
+	"  --json           print JSON instead of tables\n"
+	"  --prometheus     print Prometheus's text format, at once\n"
+	"\n"
+	"Example: railyard stats --json | jq .findings\n";
+
+static const char dump_help[] =
+	"Usage: railyard dump [OPTION]... PID\n"
+	"\n"
+	"Says which requests of a process wait, on which peer, for what and since when, and lists\n"
+	"its last events. The process is only read, so it may be running, hung or stopped.\n"
+	"\n"
+	"  --trace FILE  also write all its recorded events, for ui.perfetto.dev\n"
+	"  --json        print JSON instead of tables\n"
+	"\n"
+	"Example: railyard dump 4242 --trace hang.json\n";
+
+static const char top_help[] =
+	"Usage: railyard top [OPTION]... [PID]...\n"
+	"\n"
+	"Shows the rails and the slowest peers of every Railyard process on this host, or of those\n"
+	"named, as they change. The arrow and page keys scroll, and q quits.\n"
+	"\n"
+	"  --interval TIME  time between updates (default 1s)\n";
+
+static struct ry_pid_list selection;
+
+static bool add_pid(const char *text)
+{
+	uint64_t pid;
+	if (ry_parse_count(text, &pid) || !pid || pid > INT_MAX) {
+		RY_WARN("'%.64s' is not a process id; 'railyard stats' lists those that run Railyard.",
+			text);
+		return false;
+	}
+	for (size_t i = 0; i < selection.count; i++)
+		if (selection.pids[i] == (pid_t)pid)
+			return true;
+	selection.pids = ry_resize(selection.pids, selection.count + 1, sizeof(pid_t));
+	selection.pids[selection.count++] = (pid_t)pid;
+	return true;
+}
+
+/* An argument may be a list, as pgrep prints one and as ps -p takes one. */
+static bool read_pids(const struct ry_option *option, const char *text)
+{
+	(void)option;
+	static const char separators[] = ", \t\r\n";
+	if (!text[strspn(text, separators)])
+		return add_pid(text);
+	char *copy = ry_format("%s", text), *rest = copy;
+	bool is_good = true;
+	for (const char *item; is_good && (item = strsep(&rest, separators));)
+		is_good = !*item || add_pid(item);
+	free(copy);
+	return is_good;
+}
+
+/* A process that was asked for by name and cannot be shown is an error. */
+static int complain_of_unreadable(const struct ry_snapshot *snapshot)
+{
+	int status = EXIT_SUCCESS;
+	for (size_t i = 0; i < snapshot->finding_count; i++) {
+		if (strcmp(snapshot->findings[i].kind, "unreadable") == 0) {
+			RY_WARN("%s", snapshot->findings[i].text);
+			status = EXIT_FAILURE;
+		}
+	}
+	return status;
+}
+
+int ry_stats_main(int argc, char **argv)
+{
+	uint64_t interval = 500 * RY_MS;
+	bool json = false, prometheus = false;
+	const struct ry_option options[] = {
+		{ "interval", &interval, .read = ry_option_time, .most = LONGEST_INTERVAL },
+		{ "json", .target = &json },
+		{ "prometheus", .target = &prometheus },
+		{ "", .read = read_pids },
+		{ 0 },
+	};
+	int status = ry_read_options("stats", argc, argv, options, stats_help);
+	if (status != RY_OPTIONS_READ)
+		return status;
+	if (json && prometheus) {
+		RY_WARN("stats takes --json or --prometheus, not both");
+		return RY_EXIT_USAGE;
+	}
+	struct ry_snapshot snapshot;
+	ry_snapshot_take(&snapshot, &selection, NULL);
+	if (snapshot.job_count && !prometheus) {
+		struct ry_snapshot earlier = snapshot;
+		ry_sleep(interval);
+		ry_snapshot_take(&snapshot, &selection, &earlier);
+		ry_snapshot_free(&earlier);
+	}
+	if (prometheus)
+		ry_print_prometheus(&snapshot, stdout);
+	else if (json)
+		ry_print_json(&snapshot, stdout);
+	else if (snapshot.job_count || !selection.count)
+		ry_print_tables(&snapshot, stdout);
+	status = selection.count ? complain_of_unreadable(&snapshot) : EXIT_SUCCESS;
+	ry_snapshot_free(&snapshot);
+	return status;
+}
+
+static bool is_as_of(const struct ry_source *source, uint64_t time)
+{
+	for (size_t i = 0; i < source->page_count; i++)
+		if (source->pages[i]->open && source->pages[i]->waits.taken_at < time)
+			return false;
+	return true;
+}
+
+/* Each engine renews its list by itself, unless the process is stopped or the engine is stuck. */
+static void take_dump(pid_t pid, struct ry_dump *dump)
+{
+	uint64_t began = ry_now();
+	for (;;) {
+		ry_source_read(pid, &dump->source);
+		dump->now = ry_now();
+		if (dump->source.stopped || is_as_of(&dump->source, began) ||
+		    dump->now - began > LONGEST_DUMP_WAIT)
+			break;
+		ry_source_free(&dump->source);
+		ry_sleep(RY_WAITS_PERIOD / 5);
+	}
+	struct timespec time;
+	clock_gettime(CLOCK_REALTIME, &time);
+	dump->unix_now = (double)time.tv_sec + (double)time.tv_nsec / RY_SECOND;
+}
+
+static bool write_trace(const struct ry_source *source, const char *path)
+{
+	FILE *out = fopen(path, "we");
+	bool written = false;
+	if (out) {
+		ry_trace_write(out, (const struct ry_page *const *)source->pages,
+			       source->page_count);
+		written = !ferror(out);
+		written &= fclose(out) == 0;
+	}
+	if (!written)
+		RY_WARN("cannot write the trace to %s: %m", path);
+	return written;
+}
+
+int ry_dump_main(int argc, char **argv)
+{
+	const char *trace = NULL;
+	bool json = false;
+	const struct ry_option options[] = {
+		{ "trace", &trace, .read = ry_option_text },
+		{ "json", .target = &json },
+		{ "", .read = read_pids },
+		{ 0 },
+	};
+	int status = ry_read_options("dump", argc, argv, options, dump_help);
+	if (status != RY_OPTIONS_READ)
+		return status;
+	if (selection.count != 1) {
+		RY_WARN("dump takes one process id; 'railyard stats' lists those that run Railyard.");
+		return RY_EXIT_USAGE;
+	}
+	struct ry_dump dump;
+	take_dump(selection.pids[0], &dump);
+	if (dump.source.error) {
+		char cause[RY_ALERT_MAX];
+		ry_read_error_explain(dump.source.error, dump.source.pid, cause, sizeof(cause));
+		RY_WARN("%s", cause);
+		return EXIT_FAILURE;
+	}
+	/* First, since a reader such as head may end us while we print. */
+	bool failed = trace && !write_trace(&dump.source, trace);
+	(json ? ry_dump_print_json : ry_dump_print)(&dump, stdout);
+	ry_source_free(&dump.source);
+	return failed ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+int ry_top_main(int argc, char **argv)
+{
+	uint64_t interval = RY_SECOND;
+	const struct ry_option options[] = {
+		{ "interval", &interval, .read = ry_option_time, .most = LONGEST_INTERVAL },
+		{ "", .read = read_pids },
+		{ 0 },
+	};
+	int status = ry_read_options("top", argc, argv, options, top_help);
+	return status == RY_OPTIONS_READ ? ry_top_run(&selection, interval) : status;
+}

@@ -1,0 +1,253 @@
+/* Decides which rails and peers are in trouble. It compares speeds while busy: bytes would not do,
+ * since a slow rail and an idle one both carry few. */
+#include "base/numbers.h"
+#include "base/system.h"
+#include "cli/observe/snapshot.h"
+#include "cli/output.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define ENOUGH_BYTES (4 * RY_MIB)
+#define ENOUGH_TIME (100 * RY_MS)
+
+/* Peers share rails with each other, so their speeds differ more without anything being wrong. */
+#define SLOW_RAIL 0.6
+#define SLOW_PEER 0.4
+
+const char *ry_verdict_name(enum ry_verdict verdict)
+{
+	static const char *const names[RY_VERDICTS] = {
+		[RY_VERDICT_GONE] = "gone",	  [RY_VERDICT_IDLE] = "idle",
+		[RY_VERDICT_STANDBY] = "standby", [RY_VERDICT_OK] = "ok",
+		[RY_VERDICT_SLOW] = "slow",	  [RY_VERDICT_UNREACHABLE] = "unreachable",
+		[RY_VERDICT_DOWN] = "down",	  [RY_VERDICT_SILENT] = "silent",
+	};
+	return names[verdict];
+}
+
+double ry_busy_speed(const struct ry_row *row)
+{
+	if (!row->busy_time || (row->busy_bytes < ENOUGH_BYTES && row->busy_time < ENOUGH_TIME))
+		return NAN;
+	return (double)row->busy_bytes * RY_SECOND / (double)row->busy_time;
+}
+
+double ry_eager_share(const struct ry_row *row)
+{
+	double all = (double)ry_messages_of(&row->sent) + (double)ry_messages_of(&row->received);
+	double eager = (double)row->sent.eager_messages + (double)row->received.eager_messages;
+	return all > 0 ? eager / all : NAN;
+}
+
+double ry_bucket_limit(unsigned bucket)
+{
+	return bucket < RY_BUCKETS - 1 ? (double)RY_BIT(bucket) / 1e6 : INFINITY;
+}
+
+double ry_quantile(const struct ry_histogram *histogram, double share)
+{
+	double all = 0, below = 0;
+	for (unsigned i = 0; i < RY_BUCKETS; i++)
+		all += (double)histogram->buckets[i];
+	for (unsigned i = 0; i < RY_BUCKETS && all > 0; i++)
+		if ((below += (double)histogram->buckets[i]) >= share * all)
+			return ry_bucket_limit(i);
+	return NAN;
+}
+
+struct speeds {
+	double *values;
+	size_t count;
+};
+
+static void add_speed(struct speeds *speeds, const struct ry_row *row)
+{
+	double speed = ry_busy_speed(row);
+	if (isnan(speed))
+		return;
+	speeds->values = ry_resize(speeds->values, speeds->count + 1, sizeof(speed));
+	speeds->values[speeds->count++] = speed;
+}
+
+static int ascending(const void *left, const void *right)
+{
+	double a = *(const double *)left, b = *(const double *)right;
+	return (a > b) - (a < b);
+}
+
+/* The upper median, so that of two it is the faster. NaN if there is none. */
+static double take_typical(struct speeds *speeds)
+{
+	if (!speeds->count)
+		return NAN;
+	qsort(speeds->values, speeds->count, sizeof(double), ascending);
+	double typical = speeds->values[speeds->count / 2];
+	free(speeds->values);
+	return typical;
+}
+
+static void add_other_rails(struct speeds *speeds, const struct ry_process_row *job,
+			    const char *name)
+{
+	for (size_t i = 0; i < job->rail_count; i++)
+		if (job->rails[i].in_service && strcmp(job->rails[i].row.name, name) != 0)
+			add_speed(speeds, &job->rails[i].row);
+}
+
+/* Compares with the process's other rails; if it has only one, with those of other processes. */
+static double speed_of_other_rails(const struct ry_snapshot *snapshot,
+				   const struct ry_process_row *job, const char *name)
+{
+	struct speeds speeds = { 0 };
+	add_other_rails(&speeds, job, name);
+	if (!speeds.count)
+		for (size_t i = 0; i < snapshot->job_count; i++)
+			if (strcmp(snapshot->jobs[i].provider, job->provider) == 0)
+				add_other_rails(&speeds, &snapshot->jobs[i], name);
+	return take_typical(&speeds);
+}
+
+static enum ry_verdict verdict_on_rail(const struct ry_rail_row *rail)
+{
+	const struct ry_row *row = &rail->row;
+	if (rail->peers_down)
+		return RY_VERDICT_DOWN;
+	if (rail->in_service && rail->peers_unreachable && !rail->peers_up)
+		return RY_VERDICT_UNREACHABLE;
+	if (rail->in_service && ry_busy_speed(row) < SLOW_RAIL * row->expected_speed)
+		return RY_VERDICT_SLOW;
+	if (rail->on_standby && !rail->in_service)
+		return RY_VERDICT_STANDBY;
+	bool used = rail->peers_up || ry_messages_of(&row->sent) || ry_messages_of(&row->received);
+	return rail->in_service && used ? RY_VERDICT_OK : RY_VERDICT_IDLE;
+}
+
+static enum ry_verdict verdict_on_peer(const struct ry_peer_row *peer)
+{
+	if (peer->presence == RY_PRESENCE_GONE)
+		return RY_VERDICT_GONE;
+	if (peer->presence == RY_PRESENCE_SILENT)
+		return RY_VERDICT_SILENT;
+	return ry_busy_speed(&peer->row) < SLOW_PEER * peer->row.expected_speed ? RY_VERDICT_SLOW
+										: RY_VERDICT_OK;
+}
+
+static void report_rail(struct ry_snapshot *snapshot, pid_t pid, const struct ry_rail_row *rail)
+{
+	const struct ry_row *row = &rail->row;
+	char *text =
+		ry_snapshot_alert(snapshot, pid, "rail", ry_verdict_name(row->verdict), row->name)
+			->text;
+	if (row->verdict == RY_VERDICT_SLOW)
+		(void)snprintf(text, RY_ALERT_MAX,
+			       "%s is slow in process %d: %s while busy, against %s.", row->name,
+			       pid, ry_say_rate(ry_busy_speed(row)).text,
+			       ry_say_rate(row->expected_speed).text);
+	else if (row->verdict == RY_VERDICT_UNREACHABLE)
+		(void)snprintf(text, RY_ALERT_MAX, "%s reaches no peer of process %d.", row->name,
+			       pid);
+	else if (rail->peers_down + rail->peers_up == 1)
+		(void)snprintf(text, RY_ALERT_MAX, "%s is down between process %d and %s.",
+			       row->name, pid, rail->peer_down);
+	else
+		(void)snprintf(text, RY_ALERT_MAX,
+			       "%s is down for %u of %u peers of process %d, such as %s.",
+			       row->name, rail->peers_down, rail->peers_down + rail->peers_up, pid,
+			       rail->peer_down);
+}
+
+static void report_peer(struct ry_snapshot *snapshot, pid_t pid, const struct ry_row *row)
+{
+	char *text =
+		ry_snapshot_alert(snapshot, pid, "peer", ry_verdict_name(row->verdict), row->name)
+			->text;
+	if (row->verdict == RY_VERDICT_SLOW)
+		(void)snprintf(text, RY_ALERT_MAX,
+			       "%s is slow for process %d: %s while busy, against %s.", row->name,
+			       pid, ry_say_rate(ry_busy_speed(row)).text,
+			       ry_say_rate(row->expected_speed).text);
+	else
+		(void)snprintf(text, RY_ALERT_MAX, "%s does not answer process %d.", row->name,
+			       pid);
+}
+
+static void judge_rails(struct ry_snapshot *snapshot, struct ry_process_row *job)
+{
+	for (size_t i = 0; i < job->rail_count; i++) {
+		struct ry_rail_row *rail = &job->rails[i];
+		rail->row.expected_speed = speed_of_other_rails(snapshot, job, rail->row.name);
+		rail->row.verdict = verdict_on_rail(rail);
+		if (ry_is_trouble(rail->row.verdict))
+			report_rail(snapshot, job->pid, rail);
+	}
+}
+
+static void judge_peers(struct ry_snapshot *snapshot, struct ry_process_row *job)
+{
+	struct speeds speeds = { 0 };
+	for (size_t i = 0; i < job->peer_count; i++)
+		if (job->peers[i].presence == RY_PRESENCE_ANSWERING)
+			add_speed(&speeds, &job->peers[i].row);
+	double typical = take_typical(&speeds);
+	for (size_t i = 0; i < job->peer_count; i++) {
+		struct ry_peer_row *peer = &job->peers[i];
+		peer->row.expected_speed = typical;
+		peer->row.verdict = verdict_on_peer(peer);
+		if (ry_is_trouble(peer->row.verdict))
+			report_peer(snapshot, job->pid, &peer->row);
+	}
+}
+
+void ry_snapshot_judge(struct ry_snapshot *snapshot)
+{
+	for (size_t i = 0; i < snapshot->job_count; i++) {
+		const struct ry_process_row *job = &snapshot->jobs[i];
+		if (job->stopped)
+			(void)snprintf(
+				ry_snapshot_alert(snapshot, job->pid, "process", "stopped", "")
+					->text,
+				RY_ALERT_MAX, "process %d is stopped, so its peers wait for it.",
+				job->pid);
+	}
+	for (size_t i = 0; i < snapshot->job_count; i++)
+		judge_rails(snapshot, &snapshot->jobs[i]);
+	for (size_t i = 0; i < snapshot->job_count; i++)
+		judge_peers(snapshot, &snapshot->jobs[i]);
+}
+
+static double speed_or_infinity(const struct ry_row *row)
+{
+	double speed = ry_busy_speed(row);
+	return isnan(speed) ? INFINITY : speed;
+}
+
+static int slowest_first(const void *left, const void *right)
+{
+	const struct ry_ranked_peer *first = left, *second = right;
+	const struct ry_row *a = &first->peer->row, *b = &second->peer->row;
+	if (a->verdict != b->verdict)
+		return a->verdict > b->verdict ? -1 : 1;
+	if (speed_or_infinity(a) != speed_or_infinity(b))
+		return speed_or_infinity(a) < speed_or_infinity(b) ? -1 : 1;
+	if (a->waiting_time != b->waiting_time)
+		return a->waiting_time > b->waiting_time ? -1 : 1;
+	return first->job != second->job ? (first->job < second->job ? -1 : 1)
+					 : strverscmp(a->name, b->name);
+}
+
+struct ry_ranked_peer *ry_rank_peers(const struct ry_process_row *jobs, size_t job_count,
+				     size_t *count)
+{
+	struct ry_ranked_peer *ranked = ry_resize(NULL, 0, sizeof(*ranked));
+	*count = 0;
+	for (size_t i = 0; i < job_count; i++) {
+		ranked = ry_resize(ranked, *count + jobs[i].peer_count, sizeof(*ranked));
+		for (size_t j = 0; j < jobs[i].peer_count; j++)
+			ranked[(*count)++] = (struct ry_ranked_peer){ &jobs[i], &jobs[i].peers[j] };
+	}
+	qsort(ranked, *count, sizeof(*ranked), slowest_first);
+	return ranked;
+}

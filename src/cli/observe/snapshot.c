@@ -1,0 +1,279 @@
+/* Sums the counters of each process by rail and by peer, and turns two snapshots into rates. */
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "base/system.h"
+#include "cli/observe/snapshot.h"
+#include "stats/waits.h"
+
+#define COPY_TEXT(to, from) RY_PRINT(to, "%s", from)
+
+static void add_traffic(struct ry_traffic *sum, const struct ry_traffic *part)
+{
+	sum->eager_messages += part->eager_messages;
+	sum->eager_bytes += part->eager_bytes;
+	sum->bulk_messages += part->bulk_messages;
+	sum->bulk_bytes += part->bulk_bytes;
+}
+
+static void add_share(struct ry_row *row, const struct ry_share *share)
+{
+	add_traffic(&row->sent, &share->sent);
+	add_traffic(&row->received, &share->received);
+	row->waiting_time += share->waiting_time;
+	row->retries += share->retries;
+	row->failovers += share->failovers;
+	row->errors += share->errors;
+}
+
+static void add_timings(struct ry_row *row, const struct ry_histogram *completion,
+			const struct ry_speed *speed, uint64_t now)
+{
+	for (unsigned i = 0; i < RY_BUCKETS; i++)
+		row->completion.buckets[i] += completion->buckets[i];
+	row->completion.total_time += completion->total_time;
+	row->busy_bytes += speed->recent_bytes;
+	row->busy_time += speed->recent_time;
+	/* The engine adds the time under way only at its next tick, and may be stuck. */
+	if (speed->under_way && now > speed->counted_until)
+		row->busy_time += now - speed->counted_until;
+}
+
+static struct ry_rail_row *find_rail(const struct ry_process_row *job, const char *name)
+{
+	for (size_t i = 0; i < job->rail_count; i++)
+		if (strcmp(job->rails[i].row.name, name) == 0)
+			return &job->rails[i];
+	return NULL;
+}
+
+static void add_health(struct ry_rail_row *rail, const struct ry_account *account,
+		       const struct ry_share *share)
+{
+	unsigned best = RY_HEALTH_UNTRIED;
+	for (unsigned i = 0; i < RY_PAGE_RAILS; i++)
+		best = (unsigned)ry_max(best, share->health[i]);
+	rail->peers_up += best == RY_HEALTH_UP;
+	rail->peers_unreachable += best == RY_HEALTH_UNREACHABLE;
+	if ((best == RY_HEALTH_DOWN || best == RY_HEALTH_HELD_OFF) && !rail->peers_down++)
+		ry_account_describe(account, rail->peer_down, sizeof(rail->peer_down));
+}
+
+static void add_rail(struct ry_process_row *job, const struct ry_page *page, unsigned index)
+{
+	const struct ry_page_rail *part = &page->rails[index];
+	struct ry_rail_row *rail = find_rail(job, part->name);
+	if (!rail) {
+		job->rails = ry_resize(job->rails, job->rail_count + 1, sizeof(*rail));
+		rail = &job->rails[job->rail_count++];
+		*rail = (struct ry_rail_row){ .speed_mbps = part->speed_mbps };
+		COPY_TEXT(rail->row.name, part->name);
+	}
+	rail->in_service |= page->open && !part->standby;
+	rail->on_standby |= page->open && part->standby;
+	add_timings(&rail->row, &part->completion, &part->speed, page->now);
+	for (uint64_t i = 0; i < page->account_count; i++) {
+		const struct ry_account *account = &page->accounts[i];
+		add_share(&rail->row, &account->shares[index]);
+		if (account->presence != RY_PRESENCE_GONE)
+			add_health(rail, account, &account->shares[index]);
+	}
+}
+
+static void add_account(struct ry_peer_row *peer, const struct ry_account *account, uint64_t now)
+{
+	struct ry_row *row = &peer->row;
+	uint64_t bulk_sent = row->sent.bulk_messages, bulk_received = row->received.bulk_messages;
+	for (unsigned rail = 0; rail <= RY_UNKNOWN_RAIL; rail++)
+		add_share(row, &account->shares[rail]);
+	/* A message that was striped is in several shares. */
+	row->sent.bulk_messages = bulk_sent + account->bulk_sent;
+	row->received.bulk_messages = bulk_received + account->bulk_received;
+	add_timings(row, &account->completion, &account->speed, now);
+	peer->pending += account->pending;
+	if (account->presence > peer->presence && account->presence <= RY_PRESENCE_SILENT) {
+		peer->presence = account->presence;
+		COPY_TEXT(peer->address, account->address);
+	}
+}
+
+struct peer_entry {
+	char name[RY_PEER_NAME_MAX];
+	const struct ry_account *account;
+	uint64_t now;
+};
+
+/* For entries and rows alike, which start with their names. */
+static int by_name(const void *left, const void *right)
+{
+	return strverscmp(left, right);
+}
+
+static bool is_blank(const struct ry_account *account)
+{
+	static const struct ry_account blank;
+	return memcmp(account, &blank, sizeof(blank)) == 0;
+}
+
+static struct peer_entry *list_accounts(const struct ry_source *source, size_t *count)
+{
+	struct peer_entry *entries = NULL;
+	*count = 0;
+	for (size_t i = 0; i < source->page_count; i++) {
+		const struct ry_page *page = source->pages[i];
+		entries = ry_resize(entries, *count + page->account_count, sizeof(*entries));
+		for (uint64_t j = 0; j < page->account_count; j++) {
+			if (is_blank(&page->accounts[j]))
+				continue;
+			struct peer_entry *entry = &entries[(*count)++];
+			*entry = (struct peer_entry){ .account = &page->accounts[j],
+						      .now = page->now };
+			ry_account_describe(entry->account, entry->name, sizeof(entry->name));
+		}
+	}
+	if (*count)
+		qsort(entries, *count, sizeof(*entries), by_name);
+	return entries;
+}
+
+static void add_peers(struct ry_process_row *job, const struct ry_source *source)
+{
+	size_t count;
+	struct peer_entry *entries = list_accounts(source, &count);
+	job->peers = ry_resize(NULL, count, sizeof(*job->peers));
+	for (size_t i = 0; i < count; i++) {
+		const struct ry_account *account = entries[i].account;
+		if (!i || strcmp(entries[i - 1].name, entries[i].name) != 0) {
+			struct ry_peer_row *peer = &job->peers[job->peer_count++];
+			*peer = (struct ry_peer_row){ .pid = account->pid };
+			COPY_TEXT(peer->row.name, entries[i].name);
+			COPY_TEXT(peer->host, account->host);
+			COPY_TEXT(peer->address, account->address);
+		}
+		add_account(&job->peers[job->peer_count - 1], account, entries[i].now);
+		add_traffic(&job->received_on_unknown_rail,
+			    &account->shares[RY_UNKNOWN_RAIL].received);
+	}
+	free(entries);
+}
+
+struct ry_alert *ry_snapshot_alert(struct ry_snapshot *snapshot, pid_t pid, const char *subject,
+				   const char *kind, const char *name)
+{
+	snapshot->findings = ry_resize(snapshot->findings, snapshot->finding_count + 1,
+				       sizeof(*snapshot->findings));
+	struct ry_alert *finding = &snapshot->findings[snapshot->finding_count++];
+	*finding = (struct ry_alert){ .pid = pid, .subject = subject, .kind = kind };
+	COPY_TEXT(finding->name, name);
+	return finding;
+}
+
+void ry_snapshot_add(struct ry_snapshot *snapshot, const struct ry_source *source)
+{
+	if (!source->page_count) {
+		struct ry_alert *finding =
+			ry_snapshot_alert(snapshot, source->pid, "process", "unreadable", "");
+		ry_read_error_explain(source->error, source->pid, finding->text,
+				      sizeof(finding->text));
+		return;
+	}
+	snapshot->jobs =
+		ry_resize(snapshot->jobs, snapshot->job_count + 1, sizeof(*snapshot->jobs));
+	struct ry_process_row *job = &snapshot->jobs[snapshot->job_count++];
+	*job = (struct ry_process_row){ .pid = source->pid, .stopped = source->stopped };
+	COPY_TEXT(job->command, source->command);
+	COPY_TEXT(job->host, source->pages[0]->host);
+	COPY_TEXT(job->provider, source->pages[0]->provider);
+	for (size_t i = 0; i < source->page_count; i++) {
+		job->engines += source->pages[i]->open != 0;
+		for (unsigned rail = 0; rail < source->pages[i]->rail_count; rail++)
+			add_rail(job, source->pages[i], rail);
+	}
+	qsort(job->rails, job->rail_count, sizeof(*job->rails), by_name);
+	add_peers(job, source);
+}
+
+/* Counters start again once a process has closed its last engine. */
+static double growth(uint64_t now, uint64_t before)
+{
+	return (double)(now >= before ? now - before : now);
+}
+
+/* `rows` is an array of rail rows or of peer rows, in the order of their names. */
+static void compare_row(struct ry_row *row, const void *rows, size_t count, size_t row_size,
+			double seconds)
+{
+	static const struct ry_row nothing;
+	const struct ry_row *old = count ? bsearch(row, rows, count, row_size, by_name) : NULL;
+	if (!old)
+		old = &nothing;
+	row->sending = growth(ry_bytes_of(&row->sent), ry_bytes_of(&old->sent)) / seconds;
+	row->receiving = growth(ry_bytes_of(&row->received), ry_bytes_of(&old->received)) / seconds;
+	row->messages = (growth(ry_messages_of(&row->sent), ry_messages_of(&old->sent)) +
+			 growth(ry_messages_of(&row->received), ry_messages_of(&old->received))) /
+			seconds;
+	row->waiting = growth(row->waiting_time, old->waiting_time) / RY_SECOND / seconds;
+}
+
+static const struct ry_process_row *find_job(const struct ry_snapshot *snapshot, pid_t pid)
+{
+	for (size_t i = 0; snapshot && i < snapshot->job_count; i++)
+		if (snapshot->jobs[i].pid == pid)
+			return &snapshot->jobs[i];
+	return NULL;
+}
+
+void ry_snapshot_compare(struct ry_snapshot *snapshot, const struct ry_snapshot *earlier)
+{
+	static const struct ry_process_row unknown;
+	for (size_t i = 0; i < snapshot->job_count; i++) {
+		struct ry_process_row *job = &snapshot->jobs[i];
+		const struct ry_process_row *old = find_job(earlier, job->pid);
+		double seconds = NAN;
+		if (old)
+			seconds = (double)(snapshot->taken_at - earlier->taken_at) / RY_SECOND;
+		else
+			old = &unknown;
+		for (size_t j = 0; j < job->rail_count; j++)
+			compare_row(&job->rails[j].row, old->rails, old->rail_count,
+				    sizeof(*old->rails), seconds);
+		for (size_t j = 0; j < job->peer_count; j++)
+			compare_row(&job->peers[j].row, old->peers, old->peer_count,
+				    sizeof(*old->peers), seconds);
+	}
+}
+
+static void add_visited(const struct ry_source *source, void *snapshot)
+{
+	ry_snapshot_add(snapshot, source);
+}
+
+void ry_snapshot_take(struct ry_snapshot *snapshot, const struct ry_pid_list *selection,
+		      const struct ry_snapshot *earlier)
+{
+	*snapshot = (struct ry_snapshot){ .taken_at = ry_now() };
+	if (!selection->count)
+		ry_sources_visit(add_visited, snapshot);
+	for (size_t i = 0; i < selection->count; i++) {
+		struct ry_source source;
+		ry_source_read(selection->pids[i], &source);
+		ry_snapshot_add(snapshot, &source);
+		ry_source_free(&source);
+	}
+	ry_snapshot_compare(snapshot, earlier);
+	ry_snapshot_judge(snapshot);
+}
+
+void ry_snapshot_free(struct ry_snapshot *snapshot)
+{
+	for (size_t i = 0; i < snapshot->job_count; i++) {
+		free(snapshot->jobs[i].rails);
+		free(snapshot->jobs[i].peers);
+	}
+	free(snapshot->jobs);
+	free(snapshot->findings);
+	*snapshot = (struct ry_snapshot){ 0 };
+}
