@@ -28,7 +28,7 @@ void ry_gpu_sample_close(struct ry_gpu_sample *sample);
 
 struct ry_gpu_place {
 	int device;	   /* the ordinal */
-	uint64_t identity; /* Changes when other memory takes the address. */
+	uint64_t identity; /* Changes when other memory takes the address; 0 if that is unknown. */
 };
 
 /* -EFAULT unless the first and last page of the range, which is not empty, hold one GPU's own

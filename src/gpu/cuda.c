@@ -231,8 +231,9 @@ int ry_gpu_locate(const void *start, size_t length, struct ry_gpu_place *place)
 	if (!loaded || end <= from || !locate_in_page(from, end, &first) ||
 	    !locate_in_page(ry_max(from, last_page), end, &last) || first.device != last.device)
 		return -EFAULT;
-	/* A range may span several mappings, and an allocator grows and shrinks it at the end. */
-	*place = (struct ry_gpu_place){ first.device, first.identity ^ last.identity << 32 };
+	/* Between two allocations, others could be remapped unseen. */
+	*place = (struct ry_gpu_place){ first.device,
+					first.identity == last.identity ? first.identity : 0 };
 	return 0;
 }
 

@@ -85,6 +85,19 @@ START_TEST(only_whole_ranges_of_gpu_memory_are_located)
 }
 END_TEST
 
+START_TEST(a_range_over_several_allocations_has_no_identity)
+{
+	struct ry_gpu_place place = { .identity = 1 };
+	CUdeviceptr a, b;
+	use_gpu(0, true);
+	ck_assert(!ry_gpu_sample_open(&sample, false, reason) && !cuMemAlloc_v2(&a, 1 << 20) &&
+		  !cuMemAlloc_v2(&b, 1 << 20));
+	CUdeviceptr low = a < b ? a : b, high = a < b ? b : a;
+	ck_assert_int_eq(ry_gpu_locate((void *)low, high + 1 - low, &place), 0);
+	ck_assert_uint_eq(place.identity, 0);
+}
+END_TEST
+
 static const size_t sizes[] = { 4 << 20, 1, 1000, 4000, 1000000, (4 << 20) + 512, 40000000 };
 
 START_TEST(an_allocation_rounded_out_to_pages_is_located)
@@ -125,6 +138,7 @@ int main(void)
 	tcase_add_loop_test(tests, the_sample_is_on_the_gpu_in_use_and_leaves_no_trace, 0, 2);
 	tcase_add_test(tests, a_context_made_for_the_sample_ends_with_it);
 	tcase_add_test(tests, only_whole_ranges_of_gpu_memory_are_located);
+	tcase_add_test(tests, a_range_over_several_allocations_has_no_identity);
 	tcase_add_loop_test(tests, an_allocation_rounded_out_to_pages_is_located, 0,
 			    RY_ROWS(sizes));
 	tcase_add_loop_test(tests, order_and_flush_are_trusted_only_if_they_hold_on_every_gpu, 0,
