@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/numbers.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <glob.h>
 #include <stdio.h>
@@ -36,7 +37,6 @@ struct tree_builder {
 	struct ry_machine *machine;
 	struct pci_function *functions;
 	unsigned function_count;
-	unsigned capacity; /* of the machine's parts */
 };
 
 int ry_hwloc_init(hwloc_topology_t *topology, char *why, size_t size)
@@ -81,20 +81,19 @@ static struct ry_processor read_processor(hwloc_topology_t topology)
 	return processor;
 }
 
-static long read_number(const char *folder, const char *file, long otherwise)
+static long read_number(const char *folder, const char *file)
 {
 	char line[64];
-	char *end = line;
-	long number = ry_read_line(line, sizeof(line), "%s/%s", folder, file)
-			      ? strtol(line, &end, 10)
-			      : 0;
-	return end == line ? otherwise : number;
+	return ry_read_line(line, sizeof(line), "%s/%s", folder, file) &&
+			       isdigit((unsigned char)*line)
+		       ? strtol(line, NULL, 10)
+		       : -1;
 }
 
 /* A link that is not there has 0 or 255 lanes, and the speed "Unknown". */
 static unsigned read_up_to(const char *folder, const char *file, long most)
 {
-	long number = read_number(folder, file, 0);
+	long number = read_number(folder, file);
 	return number > 0 && number <= most ? (unsigned)number : 0;
 }
 
@@ -121,7 +120,7 @@ static void read_sysfs(struct ry_part *part, const char *sysfs)
 		return;
 
 	/* hwloc puts a whole bus on one node, but a virtual bus may span several. */
-	long node = read_number(folder, "numa_node", -1);
+	long node = read_number(folder, "numa_node");
 	if (node >= 0 && node <= INT_MAX)
 		part->numa_node = (int)node;
 
@@ -140,12 +139,6 @@ static bool is_compute_gpu(const struct hwloc_pcidev_attr_s *pci)
 	if (pci->vendor_id == RY_VENDOR_AMD)
 		return pci->class_id == CLASS_OTHER_DISPLAY || pci->class_id == CLASS_ACCELERATOR;
 	return pci->vendor_id == RY_VENDOR_NVIDIA && pci->class_id == CLASS_3D;
-}
-
-/* Workstation cards are VGA devices. Beside compute GPUs, such a card only drives a screen. */
-static bool is_workstation_gpu(const struct hwloc_pcidev_attr_s *pci)
-{
-	return pci->vendor_id == RY_VENDOR_NVIDIA && pci->class_id == CLASS_VGA;
 }
 
 static bool has_compute_gpu(hwloc_topology_t topology)
@@ -270,7 +263,11 @@ static void list_functions(struct tree_builder *builder)
 	for (hwloc_obj_t object = NULL;
 	     (object = hwloc_get_next_pcidev(builder->topology, object));) {
 		const struct hwloc_pcidev_attr_s *pci = &object->attr->pcidev;
-		bool gpu = compute ? is_compute_gpu(pci) : is_workstation_gpu(pci);
+		/* Workstation cards are VGA devices. Beside compute GPUs, they only drive a screen.
+		 */
+		bool gpu =
+			compute ? is_compute_gpu(pci)
+				: pci->vendor_id == RY_VENDOR_NVIDIA && pci->class_id == CLASS_VGA;
 		if (gpu || is_adapter(builder, object))
 			builder->functions[builder->function_count++] = (struct pci_function){
 				.object = object,
@@ -318,7 +315,7 @@ static int compare_places(const void *left, const void *right)
 	return (a->part.id > b->part.id) - (a->part.id < b->part.id);
 }
 
-/* Finds or adds a child. The caller has made room. */
+/* Finds or adds a child. */
 static int descend(struct ry_machine *machine, int parent, struct ry_part part)
 {
 	for (unsigned i = machine->count; i-- > (unsigned)(parent + 1);) {
@@ -375,44 +372,24 @@ static int descend_bridges(struct tree_builder *builder, int parent, hwloc_obj_t
 	return parent;
 }
 
-static bool make_room(struct tree_builder *builder)
-{
-	unsigned needed = builder->machine->count + RY_PART_ADAPTER + MOST_BRIDGES;
-	if (needed <= builder->capacity)
-		return true;
-	struct ry_part *parts = reallocarray(builder->machine->parts, 2 * needed, sizeof(*parts));
-	if (!parts)
-		return false;
-	builder->machine->parts = parts;
-	builder->capacity = 2 * needed;
-	return true;
-}
-
-static int build_tree(struct tree_builder *builder)
+static void build_tree(struct tree_builder *builder)
 {
 	struct ry_machine *machine = builder->machine;
-	if (!make_room(builder))
-		return -ENOMEM;
 	machine->parts[machine->count++] =
 		(struct ry_part){ .kind = RY_PART_MACHINE, .parent = RY_NO_PART, .numa_node = -1 };
-	qsort(builder->functions, builder->function_count, sizeof(struct pci_function),
+	qsort(builder->functions, builder->function_count, sizeof(*builder->functions),
 	      compare_places);
 	for (unsigned i = 0; i < builder->function_count; i++) {
 		const struct pci_function *function = &builder->functions[i];
 		int node = function->part.numa_node;
-		if (!make_room(builder))
-			return -ENOMEM;
-		int at = descend(machine, 0,
-				 (struct ry_part){ .kind = RY_PART_SOCKET,
-						   .id = function->socket,
-						   .numa_node = -1 });
-		at = descend(
-			machine, at,
-			(struct ry_part){ .kind = RY_PART_NUMA, .id = node, .numa_node = node });
-		(void)descend(machine, descend_bridges(builder, at, function->object),
+		struct ry_part socket = { .kind = RY_PART_SOCKET,
+					  .id = function->socket,
+					  .numa_node = -1 };
+		struct ry_part numa = { .kind = RY_PART_NUMA, .id = node, .numa_node = node };
+		int parent = descend(machine, descend(machine, 0, socket), numa);
+		(void)descend(machine, descend_bridges(builder, parent, function->object),
 			      function->part);
 	}
-	return 0;
 }
 
 static int list_gpus(struct ry_machine *machine)
@@ -444,15 +421,18 @@ int ry_machine_from_hwloc(struct ry_machine *machine, hwloc_topology_t topology,
 		.machine = machine,
 		.functions = calloc(most + 1, sizeof(struct pci_function)),
 	};
-	int error = -ENOMEM;
 	if (builder.functions) {
 		list_functions(&builder);
 		locate_functions(&builder);
-		error = build_tree(&builder);
+		/* At worst, each function has a path of its own from the root. */
+		machine->parts = calloc(1 + builder.function_count *
+							(size_t)(RY_PART_ADAPTER + MOST_BRIDGES),
+					sizeof(*machine->parts));
 	}
+	if (machine->parts)
+		build_tree(&builder);
 	free(builder.functions);
-	if (!error)
-		error = list_gpus(machine);
+	int error = machine->parts ? list_gpus(machine) : -ENOMEM;
 	if (error == -E2BIG)
 		(void)snprintf(why, size, "it has more than %d GPUs", RY_GPUS_MAX);
 	else if (error)

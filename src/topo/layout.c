@@ -14,7 +14,7 @@
 struct assignment {
 	struct ry_layout *layout;
 	unsigned *order; /* all NICs, by place */
-	bool *taken;	 /* by NIC */
+	unsigned *taken; /* by NIC */
 	unsigned *pool;	 /* those being assigned now */
 	uint64_t unserved;
 };
@@ -276,20 +276,6 @@ static void describe_device(const struct assignment *assignment, unsigned index)
 	device->plane_id = placed ? 0 : -1;
 }
 
-static void lay_out(struct assignment *assignment, const struct ry_topo_nic *nics)
-{
-	struct ry_layout *layout = assignment->layout;
-	for (unsigned i = 0; i < layout->nic_count; i++) {
-		layout->nics[i] = nics[i];
-		layout->nics[i].part = ry_machine_find_adapter(&layout->machine, nics[i].pci_path);
-		assignment->order[i] = i;
-	}
-	qsort_r(assignment->order, layout->nic_count, sizeof(unsigned), compare_places, layout);
-	form_devices(assignment);
-	for (unsigned i = 0; i < layout->device_count; i++)
-		describe_device(assignment, i);
-}
-
 int ry_layout_make(struct ry_layout *layout, struct ry_machine *machine,
 		   const struct ry_topo_nic *nics, unsigned count)
 {
@@ -301,23 +287,25 @@ int ry_layout_make(struct ry_layout *layout, struct ry_machine *machine,
 		.devices = calloc(room, sizeof(*layout->devices)),
 	};
 	*machine = (struct ry_machine){ 0 };
-	struct assignment assignment = {
-		.layout = layout,
-		.order = calloc(room, sizeof(unsigned)),
-		.taken = calloc(room, sizeof(bool)),
-		.pool = calloc(room, sizeof(unsigned)),
-		.unserved = ry_low_bits(layout->machine.gpu_count),
-	};
-	bool complete = layout->nics && layout->devices && assignment.order && assignment.taken &&
-			assignment.pool;
-	if (complete)
-		lay_out(&assignment, nics);
-	else
+	unsigned *lists = calloc(3 * room, sizeof(*lists));
+	if (!layout->nics || !layout->devices || !lists) {
+		free(lists);
 		ry_layout_free(layout);
-	free(assignment.order);
-	free(assignment.taken);
-	free(assignment.pool);
-	return complete ? 0 : -ENOMEM;
+		return -ENOMEM;
+	}
+	struct assignment assignment = { layout, lists, lists + room, lists + 2 * room,
+					 ry_low_bits(layout->machine.gpu_count) };
+	for (unsigned i = 0; i < count; i++) {
+		layout->nics[i] = nics[i];
+		layout->nics[i].part = ry_machine_find_adapter(&layout->machine, nics[i].pci_path);
+		assignment.order[i] = i;
+	}
+	qsort_r(assignment.order, count, sizeof(unsigned), compare_places, layout);
+	form_devices(&assignment);
+	for (unsigned i = 0; i < layout->device_count; i++)
+		describe_device(&assignment, i);
+	free(lists);
+	return 0;
 }
 
 int ry_layout_discover(struct ry_layout *layout, const struct ry_topo_nic *nics, unsigned count)

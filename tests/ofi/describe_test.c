@@ -1,7 +1,7 @@
-/* What is said of a NIC, from made-up offers and a made-up sysfs. */
+/* What is said of a NIC, from made-up fi_info and a made-up sysfs. */
 #include "devices/fake_sysfs.h"
 #include "ofi/describe.h"
-#include "ofi/offer.h"
+#include "ofi/fake_info.h"
 #include "ofi/rig.h"
 #include "support/suite.h"
 
@@ -42,12 +42,12 @@ static struct ry_nic describe(const char *word, struct fid_nic *hardware, uint32
 			      struct ry_nic *earlier)
 {
 	struct ry_nic nic = { 0 };
-	struct fi_info *offer = make_offers(word);
-	offer->nic = hardware;
-	ry_nic_describe(&nic, offer, version, sysfs,
+	struct fi_info *info = make_infos(word);
+	info->nic = hardware;
+	ry_nic_describe(&nic, info, version, sysfs,
 			&(struct ry_nic_list){ earlier, earlier != NULL });
-	offer->nic = NULL;
-	fi_freeinfo(offer);
+	info->nic = NULL;
+	fi_freeinfo(info);
 	return nic;
 }
 
@@ -60,7 +60,7 @@ static void expect_place(struct ry_nic *nic, const char *device)
 }
 
 static const struct {
-	const char *offer, *device;
+	const char *info, *device;
 	unsigned speed;
 	uint64_t guid; /* 0 for any */
 } places[] = {
@@ -81,7 +81,7 @@ START_TEST(sysfs_fills_in_for_a_provider_that_says_nothing)
 {
 	struct fid_nic empty = { 0 };
 	for (int with_empty = 0; with_empty < 2; with_empty++) {
-		struct ry_nic nic = describe(places[_i].offer, with_empty ? &empty : NULL, 0, NULL);
+		struct ry_nic nic = describe(places[_i].info, with_empty ? &empty : NULL, 0, NULL);
 		ck_assert_uint_eq(nic.speed_mbps, places[_i].speed);
 		ck_assert(nic.guid && (!places[_i].guid || nic.guid == places[_i].guid));
 		ck_assert_uint_eq(nic.port, strcmp(nic.name, "mlx4_0") ? 1 : 2);
@@ -113,7 +113,7 @@ START_TEST(ports_of_one_pci_function_differ_in_guid)
 END_TEST
 
 static const struct {
-	const char *offer;
+	const char *info;
 	uint32_t version;
 	bool software, immediate, resolves_writers;
 	size_t max_send;
@@ -131,7 +131,7 @@ static const struct {
 
 START_TEST(advertised_abilities_are_cut_to_what_works)
 {
-	struct ry_nic nic = describe(traits[_i].offer, NULL, traits[_i].version, NULL);
+	struct ry_nic nic = describe(traits[_i].info, NULL, traits[_i].version, NULL);
 	ck_assert_int_eq(nic.traits.software, traits[_i].software);
 	ck_assert_int_eq(nic.traits.immediate, traits[_i].immediate);
 	ck_assert_int_eq(nic.traits.resolves_writers, traits[_i].resolves_writers);

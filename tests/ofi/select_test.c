@@ -1,5 +1,5 @@
 /* Name lists, and the choice of NICs among made-up results of fi_getinfo. */
-#include "ofi/offer.h"
+#include "ofi/fake_info.h"
 #include "ofi/rig.h"
 #include "ofi/select.h"
 #include "support/suite.h"
@@ -109,7 +109,7 @@ static const struct {
 static void expect_chosen(const char *words, const struct ry_nic_filter *filter,
 			  const char *expected)
 {
-	struct fi_info *infos = make_offers(words);
+	struct fi_info *infos = make_infos(words);
 	struct ry_nic_selection selection;
 	ry_select_nics(ry_select_provider(infos), filter, &selection);
 
@@ -178,7 +178,7 @@ START_TEST(more_nics_than_fit_are_left_out)
 	char words[2048] = "cxi=cxi0";
 	for (int i = 1; i < RY_NICS_MAX + 5; i++)
 		(void)snprintf(words + strlen(words), 24, " cxi=cxi%d", i);
-	struct fi_info *infos = make_offers(words);
+	struct fi_info *infos = make_infos(words);
 	struct ry_nic_selection selection;
 	ry_select_nics(infos, &(struct ry_nic_filter){ 0 }, &selection);
 	ck_assert_uint_eq(selection.count, RY_NICS_MAX);

@@ -2,6 +2,7 @@
 #include "cli/topo/gather.h"
 
 #include "base/log.h"
+#include "cli/output.h"
 #include "nccl/platform.h"
 #include "nccl/preflight.h"
 #include "topo/catalog.h"
@@ -100,15 +101,6 @@ static const char *first_with_nics(struct ry_machine *machine, struct ry_topo_ni
 	return NULL;
 }
 
-static unsigned keep_wanted(struct ry_topo_nic *nics, unsigned count, const char *provider)
-{
-	unsigned kept = 0;
-	for (unsigned i = 0; i < count; i++)
-		if (ry_nic_is_wanted(nics[i].name, !strcmp(provider, "verbs")))
-			nics[kept++] = nics[i];
-	return kept;
-}
-
 static void check_rails(struct ry_topo_report *report, const struct ry_topo_nic *nics,
 			unsigned count)
 {
@@ -132,7 +124,10 @@ static unsigned find_nics(struct ry_topo_report *report, struct ry_machine *mach
 		report->provider = present ? present : "verbs";
 	unsigned found = ry_catalog_find(machine, report->provider, nics);
 	check_rails(report, nics, found);
-	unsigned count = keep_wanted(nics, found, report->provider);
+	unsigned count = 0;
+	for (unsigned i = 0; i < found; i++)
+		if (ry_nic_is_wanted(nics[i].name, !strcmp(report->provider, "verbs")))
+			nics[count++] = nics[i];
 	if (found && !count)
 		ry_topo_warn(
 			report, "no-nics", RY_NO_PART,
@@ -163,11 +158,8 @@ int ry_topo_gather_file(struct ry_topo_gathered *gathered, const char *path, con
 	report->source = basename(name);
 	report->provider = provider;
 	report->imported = true;
-	struct ry_topo_nic *nics = calloc(machine.count, sizeof(*nics));
-	error = nics ? ry_layout_make(&report->layout, &machine, nics,
-				      find_nics(report, &machine, nics))
-		     : -ENOMEM;
-	ry_machine_free(&machine);
+	struct ry_topo_nic *nics = ry_resize(NULL, machine.count, sizeof(*nics));
+	error = ry_layout_make(&report->layout, &machine, nics, find_nics(report, &machine, nics));
 	free(nics);
 	return finish(report, error);
 }

@@ -1,7 +1,7 @@
 /* The topology report as JSON. */
 #include "base/numbers.h"
 #include "cli/output.h"
-#include "cli/topo/labels.h"
+#include "cli/topo/report.h"
 #include "topo/nccl_file.h"
 
 static json_t *at_least(int64_t least, int64_t value)

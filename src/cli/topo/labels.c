@@ -1,8 +1,8 @@
 /* Walks the rows of the tree, and words their labels. */
-#include "cli/topo/labels.h"
+#include "cli/topo/report.h"
 
-#include "base/log.h"
 #include "base/numbers.h"
+#include "cli/output.h"
 #include "topo/nccl_file.h"
 
 #include <stdarg.h>
@@ -15,7 +15,7 @@ void ry_label_add(struct ry_label *label, const char *format, ...)
 	va_start(arguments, format);
 	(void)vsnprintf(label->text + used, sizeof(label->text) - used, format, arguments);
 	va_end(arguments);
-	ry_make_printable(label->text);
+	ry_make_plain(label->text);
 }
 
 static bool holds_nic(const struct ry_layout *layout, int part)

@@ -2,13 +2,11 @@
  * NICs line up in one column, and curves join them to their devices in the last. */
 #include "base/numbers.h"
 #include "cli/output.h"
-#include "cli/topo/labels.h"
+#include "cli/topo/report.h"
 
-#include <locale.h>
+#include <libxml/parser.h>
 #include <stdlib.h>
 #include <string.h>
-#include <wchar.h>
-#include <wctype.h>
 
 #define MARGIN 16
 #define HEADER 64
@@ -25,8 +23,6 @@
 #define DEVICE_WIDTH 260
 #define BRANCH_STUB 10
 #define CHARACTER_WIDTH 7 /* of the widest usual font */
-#define REPLACEMENT_CHARACTER 0xfffd
-#define ELLIPSIS 0x2026
 
 #define INK "#1f2328"
 #define GREY "#59636e"
@@ -67,33 +63,17 @@ struct drawing {
 	int bottom; /* of what has been placed so far */
 };
 
-/* Under a UTF-8 locale. What is not printable includes all that XML forbids. */
-static wchar_t take_character(const char **text)
-{
-	wchar_t character;
-	size_t length = mbrtowc(&character, *text, strlen(*text), &(mbstate_t){ 0 });
-	bool valid = length < (size_t)-2;
-	*text += valid ? length : 1;
-	return valid && iswprint((wint_t)character) ? character : REPLACEMENT_CHARACTER;
-}
-
-/* The output is ASCII, so that it survives being pasted. */
+/* Cuts the text to `most` columns. The output is ASCII, so that it survives being pasted. */
 static void write_escaped(FILE *stream, const char *text, size_t most)
 {
-	locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
-	locale_t before = uselocale(utf8);
-	for (size_t written = 0; *text && written < most; written++) {
-		wchar_t character = take_character(&text);
-		if (written + 1 == most && *text)
-			character = ELLIPSIS;
-		if (character > '~' || strchr("<>&\"", (int)character))
-			(void)fprintf(stream, "&#%u;", (unsigned)character);
-		else
-			(void)fputc((int)character, stream);
-	}
-	(void)uselocale(before);
-	if (utf8)
-		freelocale(utf8);
+	struct ry_label label = { "" };
+	ry_label_add(&label, "%s", text);
+	int columns = (int)ry_min(most, RY_LABEL_MAX);
+	bool cut = ry_fit_width(label.text, RY_LABEL_MAX) > columns;
+	(void)ry_fit_width(label.text, columns - cut);
+	xmlChar *escaped = xmlEncodeEntitiesReentrant(NULL, (xmlChar *)label.text);
+	(void)fprintf(stream, "%s%s", escaped ? (char *)escaped : "", cut ? "&#8230;" : "");
+	xmlFree(escaped);
 }
 
 static void svg_begin(FILE *stream, int width, int height, const char *title)
@@ -142,7 +122,6 @@ static void svg_curve(FILE *stream, struct box from, struct box to, struct pen p
 	finish_shape(stream, "none", pen);
 }
 
-/* More than `most` characters are cut short with an ellipsis. */
 static void svg_text(FILE *stream, int x, int baseline, struct pen pen, const char *text,
 		     size_t most)
 {

@@ -1,6 +1,6 @@
 /* The topology report as text. */
 #include "cli/output.h"
-#include "cli/topo/labels.h"
+#include "cli/topo/report.h"
 
 static struct ry_label role_of(const struct ry_layout *layout, struct ry_topo_row row)
 {

@@ -1,8 +1,7 @@
 /* Finds narrow links, and NICs and GPUs that are far from each other. */
-#include "base/log.h"
 #include "base/numbers.h"
 #include "cli/output.h"
-#include "cli/topo/labels.h"
+#include "cli/topo/report.h"
 
 #include <stdarg.h>
 
@@ -17,7 +16,7 @@ void ry_topo_warn(struct ry_topo_report *report, const char *kind, int part, con
 	va_start(arguments, format);
 	(void)vsnprintf(warning->text, sizeof(warning->text), format, arguments);
 	va_end(arguments);
-	ry_make_printable(warning->text);
+	ry_make_plain(warning->text);
 }
 
 static struct ry_label subject(const struct ry_layout *layout, struct ry_topo_row row)

@@ -1,7 +1,0 @@
-/* offer.h: made-up results of fi_getinfo, for hardware that the tests do not have. */
-#pragma once
-
-#include <rdma/fabric.h>
-
-/* One offer per word of the form "provider[/fabric]=domain[@address]"; free with fi_freeinfo. */
-struct fi_info *make_offers(const char *words);
