@@ -149,15 +149,20 @@ bool ry_filter_takes_device(const struct ry_nic_filter *filter, const char *name
 		ry_name_list_takes(&filter->hcas, name, port));
 }
 
+static enum interface_kind device_kind(const struct fi_info *info,
+				       const struct ry_nic_filter *filter)
+{
+	int port = filter->port_of ? filter->port_of(info) : RY_ANY_PORT;
+	bool verbs = starts_with(info->fabric_attr->prov_name, "verbs");
+	return ry_filter_takes_device(filter, name_of(info), port, verbs) ? KIND_WANTED
+									  : KIND_REFUSED;
+}
+
 static enum interface_kind interface_kind(const struct fi_info *info,
 					  const struct ry_nic_filter *filter)
 {
-	if (!ry_quirks_of(info)->ip_interfaces) {
-		int port = filter->port_of ? filter->port_of(info) : RY_ANY_PORT;
-		bool verbs = starts_with(info->fabric_attr->prov_name, "verbs");
-		return ry_filter_takes_device(filter, name_of(info), port, verbs) ? KIND_WANTED
-										  : KIND_REFUSED;
-	}
+	if (!ry_quirks_of(info)->ip_interfaces)
+		return device_kind(info, filter);
 	char name[RY_NIC_NAME_MAX] = "";
 	memcpy(name, name_of(info), strcspn(name_of(info), ":"));
 	if (!ry_name_list_takes(&filter->rails, name, RY_ANY_PORT) ||

@@ -113,6 +113,12 @@ bridge_on_a_nic() {
 	new_hosts && nic eno1 - && nic eno2 10.2.0.1/24 && bridge cni0 10.1.0.1/24 eno1 && rails "cni0 eno2"
 }
 
+# stacked TYPE...: a link on eno1, which has no address itself.
+stacked() {
+	new_hosts && nic eno1 - && nic eno2 10.2.0.1/24 && add a top 10.1.0.1/24 "$@" &&
+		{ [[ $* != *bond ]] || on a "link set eno1 down"$'\n'"link set eno1 master top"; } && rails "eno2 top"
+}
+
 veths_beside_a_nic() {
 	new_hosts && wire eth0 10.1.0.1/24 && wire eth1 10.2.0.1/24 && on a "route add default via 10.1.0.2" &&
 		rails "eth0 eth1" && nic net1 10.3.0.1/24 && rails "eth0 net1"
@@ -139,6 +145,8 @@ check "but not beside a NIC that has one" address_on_lo_beside_a_nic
 check_with dummy "the same goes for a dummy" address_on_a_dummy
 check "a host-only bridge is used only alone or by name" host_only_bridges
 check_with macvlan "a bridge on a NIC is a rail, whatever its name" bridge_on_a_nic
+check_with vlan "so is a VLAN" stacked link eno1 type vlan id 5
+check_with bond "and a bond" stacked type bond
 check_with macvlan "beside a NIC, a veth needs the default route" veths_beside_a_nic
 check_with macvlan "so does an overlay" overlay
 check "FI_TCP_IFACE limits the rails" three_wires eth1 FI_TCP_IFACE=eth1
