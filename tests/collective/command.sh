@@ -147,6 +147,9 @@ check "a missing NCCL is named" fails 'cannot load NCCL' --net socket --nccl "$s
 check "another library is not NCCL" fails 'is not NCCL' --net socket --nccl "$fakes/libfakecuda.so"
 check "too many GPUs are refused" fails 'CUDA shows 2' --net socket --ranks 4 --gpus 3
 check "too many ranks for overlap are refused" fails 'at most 6 ranks' --net socket --ranks 7
+check "kernels that cannot all be on the GPU at once are refused" fails '16 kernels of 9 channels would hang' \
+	--net socket,NCCL_MIN_NCHANNELS=9 --ranks 4
+check "those that can are not" bench --net socket,NCCL_MIN_NCHANNELS=8 --ranks 4 --patterns overlap
 FAKE_CUDA_NO_DEVICE=1 check "no GPU is said plainly" fails 'no GPU to run NCCL on' --net socket
 if PATH=$PATH:/sbin ldconfig -p | grep -q libnccl.so.2; then
 	skip "NCCL is found in a Python environment" "the loader has one, which comes first"

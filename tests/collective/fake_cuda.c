@@ -67,6 +67,14 @@ CUresult cuDeviceGet(CUdevice *device, int ordinal)
 	return ordinal < DEVICES ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
 }
 
+CUresult cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev)
+{
+	(void)dev;
+	*pi = 132;
+	return attrib == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT ? CUDA_SUCCESS
+								  : CUDA_ERROR_INVALID_VALUE;
+}
+
 CUresult cuDeviceGetName(char *name, int len, CUdevice dev)
 {
 	(void)snprintf(name, (size_t)len, "fake GPU %d", dev);

@@ -21,6 +21,12 @@ machine() {
 machine bare <<<$'socket 0\n  node 0'
 export HWLOC_XMLFILE=$scratch/bare.xml CUDA_VISIBLE_DEVICES=
 
+# fabric_nic NAME STATE: commands that put it in sysfs.
+fabric_nic() {
+	local port=/sys/class/infiniband/$1/ports/1
+	echo "mount -t tmpfs none /sys/class; mkdir -p $port; echo $2 >$port/state"
+}
+
 # reports STATUS FILTER COMMAND...: the command ends so, and the filter accepts the first JSON value
 # that it prints. `finds(CHECK; STATUS; PATTERN)` matches "MESSAGE => FIX".
 reports() {

@@ -129,11 +129,6 @@ before='ip address add 10.99.0.1/32 dev lo' case_of "a routable address on lo re
 before='ip link set lo down' options='--rail-timeout 1' case_of "a transfer that does not arrive" 1 \
 	'finds("transfer"; "failure"; "from rail0 to itself failed.* => Check that lo is up")'
 
-# fabric_nic NAME STATE: commands that put it in sysfs.
-fabric_nic() {
-	local port=/sys/class/infiniband/$1/ports/1
-	echo "mount -t tmpfs none /sys/class; mkdir -p $port; echo $2 >$port/state"
-}
 before=$(fabric_nic mlx5_0 ACTIVE) case_of "a fabric NIC that libfabric does not offer" 0 \
 	'finds("start"; "warning"; "does not offer: mlx5_0 => .*verbs")'
 

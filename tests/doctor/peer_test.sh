@@ -59,6 +59,16 @@ patience=2 before=$(narrow 'ip length > 4321') check_row \
 patience=2 before=$(narrow 'ip length > 1500 drop; add rule netdev narrow in ip protocol udp') check_row \
 	"where UDP is barred, it is still suspected" reports 1 \
 	'finds("peer"; "failure"; "dead for large messages only.* => .*lower MTU")' meet --rails 1 --mtu 9000
+patience=1 check_row "a rail that crawls is not blamed on its cable or its MTU" reports 1 \
+	'finds("peer"; "failure"; "too slow or lossy.*--rail-timeout.* => .*shaping")' meet --rails 1 --rate 1
+if ldconfig -p | grep -q libibverbs.so.1; then
+	before=$(fabric_nic mlx5_0 "'4: ACTIVE'") there=NCCL_NET=Railyard \
+		check_row "only one host stands aside for NCCL's transport" reports 1 \
+		'all($all[0, 1]; finds("peer"; "failure"; "Railyard on host-b but its own transport on host-a"))' \
+		meet --rails 1
+else
+	skip "only one host stands aside" "NCCL's own transport needs libibverbs"
+fi
 before='ip link set rail0 mtu 1500 || exit' check_row "the hosts differ in their MTU" reports 0 \
 	'paths == ["rail0 rail0 ok"] and finds("peer"; "warning"; "MTU is 1500 here and 9000 there")' \
 	meet --rails 1 --mtu 9000 --rate 500

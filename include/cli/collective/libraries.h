@@ -11,8 +11,8 @@
 /* clang-format off */
 #define RY_CUDA_CALLS(X) \
 	X(cuCtxSetCurrent) X(cuCtxSynchronize) X(cuDeviceGet) X(cuDeviceGetCount) \
-	X(cuDeviceGetName) X(cuDevicePrimaryCtxRetain) X(cuEventCreate) X(cuEventDestroy) \
-	X(cuEventQuery) X(cuEventRecord) X(cuGetErrorString) X(cuGraphDestroy) \
+	X(cuDeviceGetAttribute) X(cuDeviceGetName) X(cuDevicePrimaryCtxRetain) X(cuEventCreate) \
+	X(cuEventDestroy) X(cuEventQuery) X(cuEventRecord) X(cuGetErrorString) X(cuGraphDestroy) \
 	X(cuGraphExecDestroy) X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphUpload) \
 	X(cuInit) X(cuMemAlloc) X(cuMemAllocHost) X(cuMemFree) X(cuMemFreeHost) \
 	X(cuMemcpyDtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemcpyHtoDAsync) X(cuMemsetD32Async) \

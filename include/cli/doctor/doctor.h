@@ -20,7 +20,7 @@ struct ry_doctor {
 	struct ry_findings findings;
 	char library[PATH_MAX]; /* the Railyard that a job would get, or else this program's */
 	uint64_t requirements;	/* RAILYARD_REQUIRE */
-	bool settings_are_valid, stands_aside, plugin_starts, has_gpu, has_gpudirect;
+	bool settings_are_valid, plugin_starts, has_gpu, has_gpudirect;
 	struct ry_inventory here, there;
 	bool has_peer; /* `there` and `paths` are filled. */
 	struct ry_tested_paths paths;

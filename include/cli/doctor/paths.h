@@ -33,8 +33,9 @@ struct ry_inventory {
 	char host[RY_NIC_NAME_MAX], provider[RY_NIC_NAME_MAX];
 	uint32_t protocol_id, is_software, uses_sockets; /* as in struct ry_nic */
 	uint32_t required_rails;
-	uint32_t failures; /* among the host's own checks */
-	uint32_t count;	   /* 0 if the plugin does not start */
+	uint32_t stands_aside; /* for NCCL's own transport */
+	uint32_t failures;     /* among the host's own checks */
+	uint32_t count;	       /* 0 if the plugin does not start */
 	struct ry_rail_entry rails[RY_INVENTORY_RAILS_MAX];
 };
 

@@ -13,6 +13,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "base/nccl_variables.h"
 #include "base/parse.h"
 #include "base/system.h"
 #include "cli/collective/rank.h"
@@ -216,6 +217,7 @@ static void close_rank(struct ry_nccl_rank *rank)
 	release(rank, rank->replay_input);
 }
 
+#define MOST_CHANNELS 64 /* NCCL's limit */
 #define WATCH_INTERVAL (20 * RY_MS)
 #define WORKER_THREAD "railyard-work"
 
@@ -268,6 +270,22 @@ static void run_stage(struct ry_team *team, enum ry_stage stage,
 		pthread_join(tasks[i].thread, NULL);
 }
 
+/* Each channel of a kernel takes a multiprocessor, and waits there for its peers to get theirs. */
+static void require_room(const struct ry_nccl_rank *rank, CUdevice device)
+{
+	const struct ry_nccl_job *job = rank->team->job;
+	int processors, kernels = howmany(job->ranks, job->gpus) * MAX(ry_job_streams(job) - 1, 1);
+	int64_t channels =
+		MAX(ry_nccl_number("NCCL_MIN_NCHANNELS", 0), ry_nccl_number("NCCL_MIN_CTAS", 0));
+	RY_CUDA(rank, cuDeviceGetAttribute, &processors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
+		device);
+	if (MIN(channels, MOST_CHANNELS) * kernels > processors)
+		ry_rank_fail(
+			rank,
+			"%d kernels of %lld channels would hang on a GPU of %d multiprocessors; lower --ranks or NCCL_MIN_NCHANNELS",
+			kernels, (long long)channels, processors);
+}
+
 /* CUDA deals streams to its work queues in turn. Making all of ours before NCCL makes any gives
  * each a queue of its own, where no rank's kernel can wait behind another's. */
 static void place_rank(struct ry_team *team, int index)
@@ -276,6 +294,7 @@ static void place_rank(struct ry_team *team, int index)
 	*rank = (struct ry_nccl_rank){ .team = team, .index = index, .cuda = &team->cuda };
 	CUdevice device;
 	RY_CUDA(rank, cuDeviceGet, &device, index % team->job->gpus);
+	require_room(rank, device);
 	RY_CUDA(rank, cuDevicePrimaryCtxRetain, &rank->context, device);
 	RY_CUDA(rank, cuCtxSetCurrent, rank->context);
 	RY_CUDA(rank, cuEventCreate, &rank->event, CU_EVENT_DISABLE_TIMING);

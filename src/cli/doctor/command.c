@@ -86,7 +86,8 @@ static size_t check_this_host(struct ry_doctor *doctor)
 		doctor->findings.check = checks[i].name;
 		if (checks[i].needs_start && !doctor->plugin_starts)
 			ry_finding_add(&doctor->findings, RY_NOTE, "not checked, as Railyard %s",
-				       doctor->stands_aside ? "stands aside" : "does not start");
+				       doctor->here.stands_aside ? "stands aside"
+								 : "does not start");
 		else if (checks[i].in_child)
 			run_in_child(doctor, &checks[i]);
 		else

@@ -275,18 +275,21 @@ static void report_dead(const struct path_analysis *analysis, const char *name,
 			analysis->hosts[RY_HERE]->rails[path->rails[RY_HERE]].name, path->mtu);
 		return;
 	}
-	/* Where the probes came back whole, the MTU is ruled out. */
-	bool doubts_mtu = path && path->small_messages_arrive && !path->mtu;
-	ry_finding_add(analysis->findings, goes_on ? RY_WARNING : RY_FAILURE, "%s is dead%s; %s",
-		       name, doubts_mtu ? " for large messages only" : "",
-		       path ? path->error
-			    : "its link, or that of the only rail it could reach, is down");
-	ry_finding_fix(
-		analysis->findings, "%s%s",
-		doubts_mtu
-			? "Check that no switch between the hosts has a lower MTU than they have."
-			: "Check its cable and switch port, its address and routes, and any firewall or security group.",
-		goes_on ? " Until then, jobs use the other rails." : "");
+	const char *state = "dead";
+	const char *fix =
+		"Check its cable and switch port, its address and routes, and any firewall or security group.";
+	if (path && path->small_messages_arrive && path->mtu) {
+		state = "too slow or lossy to measure";
+		fix = "Check its speed and error counters (ethtool), and shaping (tc qdisc).";
+	} else if (path && path->small_messages_arrive) {
+		state = "dead for large messages only";
+		fix = "Check that no switch between the hosts has a lower MTU than they have.";
+	}
+	ry_finding_add(
+		analysis->findings, goes_on ? RY_WARNING : RY_FAILURE, "%s is %s; %s", name, state,
+		path ? path->error : "its link, or that of the only rail it could reach, is down");
+	ry_finding_fix(analysis->findings, "%s%s", fix,
+		       goes_on ? " Until then, jobs use the other rails." : "");
 }
 
 static void compare_mtus(const struct path_analysis *analysis, const struct ry_tested_path *path)

@@ -11,14 +11,16 @@
 /* The number changes with the structs that travel. */
 static const char magic[16] = "RYDOCTOR 2";
 
+enum request_kind {
+	START,
+	RECEIVE,
+	SEND,
+	ECHO
+};
+
 struct session_request {
 	uint64_t session;
-	enum request_kind {
-		START,
-		RECEIVE,
-		SEND,
-		ECHO
-	} kind;
+	enum request_kind kind;
 	uint32_t rail; /* the server's */
 };
 
@@ -114,6 +116,12 @@ void ry_session_conclude(struct ry_doctor *doctor)
 	if (hosts_can_talk(doctor)) {
 		ry_paths_report((const struct ry_inventory *[]){ here, there }, &doctor->paths,
 				findings);
+	} else if ((here->stands_aside && there->count) || (there->stands_aside && here->count)) {
+		ry_finding_add(findings, RY_FAILURE,
+			       "NCCL would use Railyard on %s but its own transport on %s",
+			       here->count ? here->host : there->host,
+			       here->count ? there->host : here->host);
+		ry_finding_fix(findings, "Give both hosts the same NCCL_NET: Railyard or IB.");
 	} else if (!here->count || !there->count) {
 		ry_finding_add(findings, RY_NOTE,
 			       "no rail was tried, as Railyard does not start on %s",
@@ -334,8 +342,7 @@ static bool try_path(void *context, struct ry_tested_path *path)
 		path->mtu = ry_measure_path_mtu(link, own, other, client->session);
 		close(link);
 	}
-	/* The server sends nothing more here, so input means that it has gone: no rail is to blame.
-	 */
+	/* The server sends nothing more here. Input means that it has gone, not the rail. */
 	if (ry_socket_wait(client->control, POLLIN, 0) == 0)
 		client->error = -ECONNRESET;
 	return !client->error;

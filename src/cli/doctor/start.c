@@ -247,7 +247,7 @@ void ry_check_start(struct ry_doctor *doctor)
 		ry_finding_add(&doctor->findings, RY_NOTE,
 			       "not tried, as a bad setting stops Railyard");
 	} else if (ry_defers_to_nccl("/sys", reason)) {
-		doctor->stands_aside = true;
+		doctor->here.stands_aside = true;
 		/* What RAILYARD_REQUIRE asks for would then go unchecked. */
 		ry_finding_from_log(&doctor->findings, doctor->requirements ? RY_FAILURE : RY_NOTE,
 				    reason, NULL);
