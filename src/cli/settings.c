@@ -26,7 +26,7 @@
 	"Yes is also true, on or 1, and no is also false, off or 0.\n" \
 	"Where a number may be 0, off means 0.\n"
 
-struct row {
+struct setting_row {
 	const char *name, *help;
 	bool valid;
 	char value[RY_SETTING_TEXT_MAX];
@@ -35,7 +35,7 @@ struct row {
 };
 
 /* False past the last setting. */
-static bool fill_row(struct row *row, size_t index)
+static bool fill_row(struct setting_row *row, size_t index)
 {
 	const struct ry_setting *setting = &ry_settings_table[index];
 	if (!setting->name)
@@ -62,7 +62,7 @@ static int check_environment(void)
 
 static int print_text(void)
 {
-	struct row row;
+	struct setting_row row;
 	for (size_t i = 0; fill_row(&row, i); i++)
 		printf("%s%s = %s (default: %s)\n    %s\n    Accepts %s.\n", i ? "\n" : "",
 		       row.name, row.valid ? row.value : "invalid", row.fallback, row.help,
@@ -73,7 +73,7 @@ static int print_text(void)
 static int print_json(void)
 {
 	json_t *list = json_array();
-	struct row row;
+	struct setting_row row;
 	for (size_t i = 0; fill_row(&row, i); i++)
 		json_array_append_new(
 			list,
@@ -94,7 +94,7 @@ static int print_markdown(void)
 	       "With `--json` it prints `{\"settings\": [...]}`, each with the strings `name`,\n"
 	       "`value` (null if bad), `default`, `accepts` and `help`.\n\n"
 	       "| Variable | Default | Accepts | Meaning |\n|---|---|---|---|\n");
-	struct row row;
+	struct setting_row row;
 	for (size_t i = 0; fill_row(&row, i); i++)
 		printf("| `%s` | %s | %s | %s |\n", row.name, row.fallback, row.accepted, row.help);
 	printf("\n## Writing values\n\n" SYNTAX
@@ -109,7 +109,7 @@ static int print_man_page(void)
 	       ".SH NAME\n"
 	       "railyard-settings \\- environment variables of the Railyard NCCL plugin\n"
 	       ".SH DESCRIPTION\n" INTRODUCTION ".PP\n" SYNTAX ".SH ENVIRONMENT\n");
-	struct row row;
+	struct setting_row row;
 	for (size_t i = 0; fill_row(&row, i); i++)
 		printf(".TP\n.B %s\n%s\nAccepts %s.\nThe default is %s.\n", row.name, row.help,
 		       row.accepted, row.fallback);
@@ -118,7 +118,7 @@ static int print_man_page(void)
 	return EXIT_SUCCESS;
 }
 
-static const struct format {
+static const struct output_format {
 	const char *option;
 	int (*print)(void);
 } formats[] = {
@@ -150,7 +150,7 @@ int ry_settings_main(int argc, char **argv)
 		return RY_EXIT_USAGE;
 	}
 	struct ry_spelling spelling = { .typed = argv[1] };
-	for (const struct format *format = formats; format->option; format++) {
+	for (const struct output_format *format = formats; format->option; format++) {
 		if (strcmp(argv[1], format->option) == 0)
 			return format->print();
 		ry_spelling_offer(&spelling, format->option);

@@ -84,6 +84,7 @@ static bool try_path(void *context, struct ry_tested_path *path)
 static void explore(const struct story *story)
 {
 	memset(&doctor, 0, sizeof(doctor));
+	ry_findings_use(&doctor.findings);
 	tests_run = 0;
 	invent_host(&doctor.here, story, RY_HERE);
 	invent_host(&doctor.there, story, RY_THERE);

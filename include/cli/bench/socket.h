@@ -20,8 +20,6 @@ union ry_socket_address {
 
 uint16_t ry_socket_port(const union ry_socket_address *address);
 void ry_socket_set_port(union ry_socket_address *address, uint16_t port);
-/* "192.0.2.1:7245" or "[2001:db8::1]:7245". */
-void ry_socket_format(const union ry_socket_address *address, char text[RY_SOCKET_TEXT_BYTES]);
 
 /* The two ends of a connected socket. */
 struct ry_socket_ends {
@@ -88,3 +86,7 @@ bool ry_remote_finish(struct ry_remote *remote, int default_port);
 int ry_remote_listen(const struct ry_remote *remote);
 /* Keeps trying, since the other side, a `railyard COMMAND --listen`, may start later. */
 int ry_remote_connect(const struct ry_remote *remote, const char *command);
+
+/* The next caller's link, its ends and its address as text; -ETIMEDOUT, or another -errno. */
+int ry_remote_accept(int listener, uint64_t deadline, struct ry_socket_ends *ends,
+		     char caller[RY_SOCKET_TEXT_BYTES]);

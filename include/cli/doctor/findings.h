@@ -28,16 +28,17 @@ struct ry_findings {
 	struct ry_finding list[RY_FINDINGS_MAX];
 };
 
+/* Where the calls below put their findings. */
+void ry_findings_use(struct ry_findings *list);
+
 /* Adds one to the check in progress. A warning or failure is followed by its fix. */
-__attribute__((format(printf, 3, 4))) void
-ry_finding_add(struct ry_findings *findings, enum ry_severity severity, const char *format, ...);
-__attribute__((format(printf, 2, 3))) void ry_finding_fix(struct ry_findings *findings,
-							  const char *format, ...);
+__attribute__((format(printf, 2, 3))) void ry_report(enum ry_severity severity, const char *format,
+						     ...);
+__attribute__((format(printf, 1, 2))) void ry_advise(const char *format, ...);
 
 /* Adds one of Railyard's own messages, unless it is there already. These give a cause and then,
  * after a full stop or a semicolon, a remedy; `fix` stands in where there is none. */
-void ry_finding_from_log(struct ry_findings *findings, enum ry_severity severity,
-			 const char *message, const char *fix);
+void ry_report_logged(enum ry_severity severity, const char *message, const char *fix);
 
 #define RY_CAPTURED_MAX 128
 

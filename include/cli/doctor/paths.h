@@ -93,5 +93,5 @@ struct ry_path_search {
 bool ry_paths_explore(const struct ry_path_search *search);
 
 /* Names the rails at fault. */
-void ry_paths_report(const struct ry_inventory *hosts[RY_ENDS], const struct ry_tested_paths *paths,
-		     struct ry_findings *findings);
+void ry_paths_report(const struct ry_inventory *hosts[RY_ENDS],
+		     const struct ry_tested_paths *paths);

@@ -40,7 +40,8 @@ static socklen_t length_of(const union ry_socket_address *address)
 	return address->any.sa_family == AF_INET ? sizeof(address->v4) : sizeof(address->v6);
 }
 
-void ry_socket_format(const union ry_socket_address *address, char text[RY_SOCKET_TEXT_BYTES])
+/* "192.0.2.1:7245" or "[2001:db8::1]:7245". */
+static void format_address(const union ry_socket_address *address, char text[RY_SOCKET_TEXT_BYTES])
 {
 	char host[RY_SOCKET_TEXT_BYTES - sizeof("[]:65535")] = "?";
 	getnameinfo(&address->any, length_of(address), host, sizeof(host), NULL, 0, NI_NUMERICHOST);
@@ -299,12 +300,29 @@ int ry_remote_listen(const struct ry_remote *remote)
 	while (tried < count && listener < 0 && listener != -EADDRINUSE)
 		listener = ry_socket_listen(&addresses[tried++], true);
 	char text[RY_SOCKET_TEXT_BYTES];
-	ry_socket_format(&addresses[tried - 1], text);
+	format_address(&addresses[tried - 1], text);
 	if (listener < 0)
 		RY_WARN("cannot listen on %s: %s", text, strerror(-listener));
 	else
 		(void)fprintf(stderr, "Listening on %s\n", text);
 	return listener < 0 ? -1 : listener;
+}
+
+int ry_remote_accept(int listener, uint64_t deadline, struct ry_socket_ends *ends,
+		     char caller[RY_SOCKET_TEXT_BYTES])
+{
+	while (ry_now() < deadline && !ry_socket_wait(listener, POLLIN, deadline)) {
+		int link = ry_socket_accept(listener);
+		if (link >= 0 && ry_socket_get_ends(link, ends) == 0) {
+			format_address(&ends->peer, caller);
+			return link;
+		}
+		if (link >= 0)
+			close(link);
+		else if (link != -EAGAIN)
+			return link;
+	}
+	return -ETIMEDOUT;
 }
 
 int ry_remote_connect(const struct ry_remote *remote, const char *command)

@@ -11,6 +11,8 @@
 #define WARNINGS_MAX 12
 #define LOADED "NCCL INFO NET/Plugin: Loaded net plugin "
 
+#define PROBLEM(...) ((void)snprintf(problem, RY_MESSAGE_MAX, __VA_ARGS__), false)
+
 static bool next_line(const char **log, char line[LINE_BYTES])
 {
 	if (!**log)
@@ -34,28 +36,15 @@ static const char *route_in(const char *line)
 	return after(after(line, "NCCL INFO Channel "), " via ");
 }
 
-static bool find_plugin_name(const char *log, char name[RY_NCCL_NAME_MAX])
-{
-	char line[LINE_BYTES];
-	while (next_line(&log, line)) {
-		const char *loaded = after(line, LOADED);
-		const char *version = loaded ? strstr(loaded, " (v") : NULL;
-		if (version) {
-			(void)snprintf(name, RY_NCCL_NAME_MAX, "%.*s", (int)(version - loaded),
-				       loaded);
-			return true;
-		}
-	}
-	return false;
-}
-
 bool ry_nccl_log_shows_network(const char *log, size_t communicators, char name[RY_NCCL_NAME_MAX],
 			       char problem[RY_MESSAGE_MAX])
 {
-	if (!name[0] && !find_plugin_name(log, name)) {
-		(void)snprintf(problem, RY_MESSAGE_MAX, "NCCL did not load the plugin");
-		return false;
-	}
+	const char *loaded = after(log, LOADED);
+	if (!name[0] && !after(loaded, " (v"))
+		return PROBLEM("NCCL did not load the plugin");
+	if (!name[0])
+		(void)snprintf(name, RY_NCCL_NAME_MAX, "%.*s",
+			       (int)(strstr(loaded, " (v") - loaded), loaded);
 	char line[LINE_BYTES];
 	char route[RY_NCCL_NAME_MAX + 8];
 	RY_PRINT(route, "NET/%s/", name);
@@ -65,25 +54,19 @@ bool ry_nccl_log_shows_network(const char *log, size_t communicators, char name[
 		const char *network = after(line, "NCCL INFO Using network ");
 		const char *via = route_in(line);
 		if ((network && strcmp(network, name) != 0) ||
-		    (via && strncmp(via, route, strlen(route)) != 0)) {
-			(void)snprintf(problem, RY_MESSAGE_MAX, "NCCL used %.200s instead of %s",
-				       network ? network : via, name);
-			return false;
-		}
+		    (via && strncmp(via, route, strlen(route)) != 0))
+			return PROBLEM("NCCL used %.200s instead of %s", network ? network : via,
+				       name);
 		named += network != NULL;
 		connections += via != NULL;
 	}
-	if (named >= communicators && connections)
-		return true;
-	(void)snprintf(
-		problem, RY_MESSAGE_MAX,
-		"NCCL's log shows %s on only %zu of %zu communicators, and on %zu connections",
-		name, named, communicators, connections);
-	return false;
+	return (named >= communicators && connections) ||
+	       PROBLEM("NCCL's log shows %s on only %zu of %zu communicators, and on %zu connections",
+		       name, named, communicators, connections);
 }
 
 /* NCCL and the loader both carry on after these. */
-static const char *setback_in(const char *line)
+static const char *fault_in(const char *line)
 {
 	if (after(after(line, "failed to NET register userbuff "), "GDR flag 1"))
 		return "the plugin refused to register a user buffer";
@@ -98,10 +81,8 @@ bool ry_nccl_log_read_evidence(const char *log, int abi, struct ry_nccl_evidence
 	char line[LINE_BYTES];
 	*evidence = (struct ry_nccl_evidence){ 0 };
 	while (next_line(&log, line)) {
-		if (setback_in(line)) {
-			(void)snprintf(problem, RY_MESSAGE_MAX, "%s", setback_in(line));
-			return false;
-		}
+		if (fault_in(line))
+			return PROBLEM("%s", fault_in(line));
 		const char *version = after(after(line, LOADED), " (v");
 		if (version)
 			evidence->abi = (int)strtol(version, NULL, 10);
@@ -117,12 +98,8 @@ bool ry_nccl_log_read_evidence(const char *log, int abi, struct ry_nccl_evidence
 	}
 	if (!abi || evidence->abi == abi)
 		return true;
-	if (evidence->abi)
-		(void)snprintf(problem, RY_MESSAGE_MAX, "NCCL loaded ABI v%d instead of v%d",
-			       evidence->abi, abi);
-	else
-		(void)snprintf(problem, RY_MESSAGE_MAX, "NCCL did not load ABI v%d", abi);
-	return false;
+	return evidence->abi ? PROBLEM("NCCL loaded ABI v%d instead of v%d", evidence->abi, abi)
+			     : PROBLEM("NCCL did not load ABI v%d", abi);
 }
 
 /* NCCL tells why a plugin did not load only at INFO. Lines that are not NCCL's come from the

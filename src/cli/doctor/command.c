@@ -51,25 +51,19 @@ static void run_in_child(struct ry_doctor *doctor, const struct check *check)
 		_exit(EXIT_SUCCESS);
 	}
 	if (child < 0) {
-		ry_finding_add(&doctor->findings, RY_FAILURE, "cannot start a process for %s",
-			       check->in_child);
-		ry_finding_fix(&doctor->findings,
-			       "Raise the limit on processes (ulimit -u), or free memory.");
+		ry_report(RY_FAILURE, "cannot start a process for %s", check->in_child);
+		ry_advise("Raise the limit on processes (ulimit -u), or free memory.");
 		return;
 	}
 	uint64_t deadline = ry_now() + doctor->options.remote.timeout;
 	if (ry_driver_reap(child, deadline))
 		return;
 	if (ry_now() < deadline)
-		ry_finding_add(&doctor->findings, RY_FAILURE, "a process crashed while %s",
-			       check->in_child);
+		ry_report(RY_FAILURE, "a process crashed while %s", check->in_child);
 	else
-		ry_finding_add(&doctor->findings, RY_FAILURE, "a process hung for %s while %s",
-			       ry_say_duration(doctor->options.remote.timeout).text,
-			       check->in_child);
-	ry_finding_fix(
-		&doctor->findings,
-		"A job would do the same. See dmesg, and run this again with FI_LOG_LEVEL=info.");
+		ry_report(RY_FAILURE, "a process hung for %s while %s",
+			  ry_say_duration(doctor->options.remote.timeout).text, check->in_child);
+	ry_advise("A job would do the same. See dmesg, and run this again with FI_LOG_LEVEL=info.");
 }
 
 static size_t show_progress(const struct ry_doctor *doctor, size_t shown)
@@ -85,9 +79,8 @@ static size_t check_this_host(struct ry_doctor *doctor)
 	for (size_t i = 0; i < RY_COUNT(checks); i++) {
 		doctor->findings.check = checks[i].name;
 		if (checks[i].needs_start && !doctor->plugin_starts)
-			ry_finding_add(&doctor->findings, RY_NOTE, "not checked, as Railyard %s",
-				       doctor->here.stands_aside ? "stands aside"
-								 : "does not start");
+			ry_report(RY_NOTE, "not checked, as Railyard %s",
+				  doctor->here.stands_aside ? "stands aside" : "does not start");
 		else if (checks[i].in_child)
 			run_in_child(doctor, &checks[i]);
 		else
@@ -143,6 +136,7 @@ int ry_doctor_main(int argc, char **argv)
 		return EXIT_FAILURE;
 	}
 	doctor->options = options;
+	ry_findings_use(&doctor->findings);
 	status = run(doctor);
 	munmap(doctor, sizeof(*doctor));
 	return status;

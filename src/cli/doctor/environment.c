@@ -23,7 +23,7 @@
 
 /* The plugin warns of unknown names that start with RAILYARD_. This finds the other misspellings.
  */
-static void check_spelling(struct ry_findings *findings, const char *entry)
+static void check_spelling(const char *entry)
 {
 	static const char *const others[] = { "NCCL_NET_PLUGIN",    "NCCL_SOCKET_IFNAME",
 					      "NCCL_SOCKET_FAMILY", "NCCL_IB_HCA",
@@ -38,11 +38,11 @@ static void check_spelling(struct ry_findings *findings, const char *entry)
 	if (spelling.distance > MOST_LETTERS_AMISS || strcmp(name, spelling.nearest) == 0 ||
 	    strncasecmp(name, PREFIX, strlen(PREFIX)) == 0)
 		return;
-	ry_finding_add(findings, RY_WARNING, "%s is not a setting and is ignored", name);
-	ry_finding_fix(findings, "Did you mean %s?", spelling.nearest);
+	ry_report(RY_WARNING, "%s is not a setting and is ignored", name);
+	ry_advise("Did you mean %s?", spelling.nearest);
 }
 
-static void list_settings(struct ry_findings *findings)
+static void list_settings(void)
 {
 	char list[RY_FINDING_TEXT_BYTES] = "";
 	for (const struct ry_setting *setting = ry_settings_table; setting->name; setting++) {
@@ -50,12 +50,12 @@ static void list_settings(struct ry_findings *findings)
 		if (*text)
 			ry_text_add(list, sizeof(list), " ", "%s=%s", setting->name, text);
 	}
-	ry_finding_add(findings, RY_FINE, "%s", *list ? list : "no RAILYARD_* setting is set");
+	ry_report(RY_FINE, "%s", *list ? list : "no RAILYARD_* setting is set");
 }
 
 /* The plugin writes a trace only at an error, when it is too late to correct the folder. It makes
  * the last part of the path, and no more. */
-static void check_trace_folder(struct ry_findings *findings)
+static void check_trace_folder(void)
 {
 	char folder[PATH_MAX];
 	if (!ry_setting_text("RAILYARD_TRACE_DIR", environ, folder, sizeof(folder)))
@@ -74,24 +74,21 @@ static void check_trace_folder(struct ry_findings *findings)
 		rmdir(folder);
 	free(path);
 	if (!error) {
-		ry_finding_add(findings, RY_FINE, "traces can be written in %s", folder);
+		ry_report(RY_FINE, "traces can be written in %s", folder);
 		return;
 	}
-	ry_finding_add(findings, RY_WARNING,
-		       "no trace can be written in %s (RAILYARD_TRACE_DIR): %s", folder,
-		       strerror(error));
-	ry_finding_fix(findings,
-		       "Name a folder that the job's user can write to; its parent must exist.");
+	ry_report(RY_WARNING, "no trace can be written in %s (RAILYARD_TRACE_DIR): %s", folder,
+		  strerror(error));
+	ry_advise("Name a folder that the job's user can write to; its parent must exist.");
 }
 
 void ry_check_settings(struct ry_doctor *doctor)
 {
-	struct ry_findings *findings = &doctor->findings;
 	const struct ry_captured_log *log = ry_capture_log();
 	ry_load_nccl_conf();
 	for (size_t i = 0; i < log->count; i++)
-		ry_finding_from_log(findings, log->lines[i].is_warning ? RY_WARNING : RY_NOTE,
-				    log->lines[i].text, NULL);
+		ry_report_logged(log->lines[i].is_warning ? RY_WARNING : RY_NOTE,
+				 log->lines[i].text, NULL);
 
 	struct ry_settings settings;
 	ry_capture_log();
@@ -101,8 +98,8 @@ void ry_check_settings(struct ry_doctor *doctor)
 	doctor->requirements = settings.require;
 	doctor->here.required_rails = ry_required_rails(doctor->requirements);
 	if (doctor->settings_are_valid) {
-		list_settings(findings);
-		check_trace_folder(findings);
+		list_settings();
+		check_trace_folder();
 	}
 
 	/* Bad values come first in the log, one line for each. */
@@ -112,15 +109,14 @@ void ry_check_settings(struct ry_doctor *doctor)
 		bad_values += ry_setting_find(setting, environ, &value) != 0;
 	for (size_t i = 0; i < log->count; i++) {
 		if (log->lines[i].is_warning)
-			ry_finding_from_log(
-				findings, i < bad_values ? RY_FAILURE : RY_WARNING,
-				log->lines[i].text,
+			ry_report_logged(
+				i < bad_values ? RY_FAILURE : RY_WARNING, log->lines[i].text,
 				"Correct or unset it; `railyard settings` lists them all.");
 		else
-			ry_finding_add(findings, RY_NOTE, "%s", log->lines[i].text);
+			ry_report(RY_NOTE, "%s", log->lines[i].text);
 	}
 	for (char **entry = environ; *entry; entry++)
-		check_spelling(findings, *entry);
+		check_spelling(*entry);
 }
 
 /* NCCL's buffers take 9 MiB for each connection, and the smallest ring has two each way. */
@@ -144,48 +140,41 @@ static bool may_lock_without_limit(void)
 
 static void check_locked_memory(struct ry_doctor *doctor, rlim_t limit)
 {
-	struct ry_findings *findings = &doctor->findings;
 	struct ry_words size = ry_say_size(limit);
 	if (limit == RLIM_INFINITY || may_lock_without_limit()) {
-		ry_finding_add(findings, RY_FINE, "locked memory is unlimited");
+		ry_report(RY_FINE, "locked memory is unlimited");
 		return;
 	}
 	if (doctor->here.count && doctor->here.is_software) {
-		ry_finding_add(findings, RY_FINE,
-			       "locked memory is limited to %s, but provider %s locks none",
-			       size.text, doctor->here.provider);
+		ry_report(RY_FINE, "locked memory is limited to %s, but provider %s locks none",
+			  size.text, doctor->here.provider);
 		return;
 	}
 	if (!doctor->here.count)
-		ry_finding_add(findings, RY_NOTE,
-			       "locked memory is limited to %s, which can stop an RDMA NIC",
-			       size.text);
+		ry_report(RY_NOTE, "locked memory is limited to %s, which can stop an RDMA NIC",
+			  size.text);
 	else
-		ry_finding_add(
-			findings,
+		ry_report(
 			limit < LEAST_LOCKED && !doctor->has_gpudirect ? RY_FAILURE : RY_WARNING,
 			"locked memory is limited to %s, and provider %s locks 9 MiB or more for each of NCCL's connections",
 			size.text, doctor->here.provider);
-	ry_finding_fix(
-		findings,
+	ry_advise(
 		"ulimit -l unlimited; or, for Docker, --ulimit memlock=-1; for a service or slurmd, LimitMEMLOCK=infinity.");
 }
 
-static void check_descriptors(struct ry_doctor *doctor, uint64_t limit)
+static void check_descriptors(const struct ry_doctor *doctor, uint64_t limit)
 {
 	uint64_t wanted =
 		doctor->here.uses_sockets ? DESCRIPTORS_FOR_SOCKETS : DESCRIPTORS_FOR_RDMA;
 	if (limit >= wanted) {
-		ry_finding_add(&doctor->findings, RY_FINE, "a job may open %" PRIu64 " descriptors",
-			       limit);
+		ry_report(RY_FINE, "a job may open %" PRIu64 " descriptors", limit);
 		return;
 	}
 	bool is_fatal = limit < LEAST_DESCRIPTORS;
-	ry_finding_add(&doctor->findings, is_fatal ? RY_FAILURE : RY_WARNING,
-		       "a job may open only %" PRIu64 " descriptors, too few for %s", limit,
-		       is_fatal ? "CUDA and NCCL" : "many peers");
-	ry_finding_fix(
-		&doctor->findings,
+	ry_report(is_fatal ? RY_FAILURE : RY_WARNING,
+		  "a job may open only %" PRIu64 " descriptors, too few for %s", limit,
+		  is_fatal ? "CUDA and NCCL" : "many peers");
+	ry_advise(
 		"Raise the hard limit (ulimit -Hn) to 65536: for Docker, --ulimit nofile=65536; for a service or slurmd, LimitNOFILE=65536.");
 }
 

@@ -16,8 +16,14 @@ __attribute__((format(printf, 2, 0))) static void write_text(char text[RY_FINDIN
 	ry_make_printable(text);
 }
 
-void ry_finding_add(struct ry_findings *findings, enum ry_severity severity, const char *format,
-		    ...)
+static struct ry_findings *findings;
+
+void ry_findings_use(struct ry_findings *list)
+{
+	findings = list;
+}
+
+void ry_report(enum ry_severity severity, const char *format, ...)
 {
 	findings->counts[severity]++;
 	if (findings->count == RY_FINDINGS_MAX)
@@ -31,7 +37,7 @@ void ry_finding_add(struct ry_findings *findings, enum ry_severity severity, con
 	findings->count++;
 }
 
-void ry_finding_fix(struct ry_findings *findings, const char *format, ...)
+void ry_advise(const char *format, ...)
 {
 	va_list arguments;
 	va_start(arguments, format);
@@ -54,8 +60,7 @@ static size_t length_of_cause(const char *message)
 	return semicolon ? semicolon : at - (at && message[at - 1] == '.');
 }
 
-void ry_finding_from_log(struct ry_findings *findings, enum ry_severity severity,
-			 const char *message, const char *fix)
+void ry_report_logged(enum ry_severity severity, const char *message, const char *fix)
 {
 	size_t length = length_of_cause(message);
 	for (size_t i = 0; i < findings->count; i++) {
@@ -64,12 +69,12 @@ void ry_finding_from_log(struct ry_findings *findings, enum ry_severity severity
 		    strncmp(known->message, message, length) == 0)
 			return;
 	}
-	ry_finding_add(findings, severity, "%.*s", (int)length, message);
+	ry_report(severity, "%.*s", (int)length, message);
 	const char *remedy = message + length + strspn(message + length, ".; ");
 	if (!*remedy)
 		remedy = fix;
 	if (remedy)
-		ry_finding_fix(findings, "%c%s", toupper((unsigned char)*remedy), remedy + 1);
+		ry_advise("%c%s", toupper((unsigned char)*remedy), remedy + 1);
 }
 
 #define LOG_PREFIX "NET/Railyard: "

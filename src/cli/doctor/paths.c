@@ -198,7 +198,6 @@ bool ry_paths_explore(const struct ry_path_search *search)
 struct path_analysis {
 	const struct ry_inventory **hosts;
 	const struct ry_tested_paths *paths;
-	struct ry_findings *findings;
 	const struct ry_tested_path
 		*best[RY_ENDS][RY_INVENTORY_RAILS_MAX]; /* NULL if it was never tried */
 	bool works[RY_ENDS][RY_INVENTORY_RAILS_MAX], is_named[RY_ENDS][RY_INVENTORY_RAILS_MAX];
@@ -242,13 +241,11 @@ static void report_slow(const struct path_analysis *analysis, const char *name,
 			const struct ry_tested_path *path)
 {
 	const struct ry_tested_path *fastest = fastest_path(analysis->paths);
-	ry_finding_add(
-		analysis->findings, RY_WARNING,
-		"%s is slow: %.0f Mbit/s out and %.0f in, where the fastest has %.0f and %.0f",
-		name, path->mbps_from[RY_HERE], path->mbps_from[RY_THERE],
-		fastest->mbps_from[RY_HERE], fastest->mbps_from[RY_THERE]);
-	ry_finding_fix(
-		analysis->findings,
+	ry_report(RY_WARNING,
+		  "%s is slow: %.0f Mbit/s out and %.0f in, where the fastest has %.0f and %.0f",
+		  name, path->mbps_from[RY_HERE], path->mbps_from[RY_THERE],
+		  fastest->mbps_from[RY_HERE], fastest->mbps_from[RY_THERE]);
+	ry_advise(
 		"Check the link's speed and error counters (ethtool), shaping (tc qdisc), the PCIe width (railyard topo), and other traffic on it.");
 }
 
@@ -265,12 +262,11 @@ static void report_dead(const struct path_analysis *analysis, const char *name,
 		 there = path ? mtu_at(analysis, path, RY_THERE) : 0;
 	/* A job's keepalives are small and would pass, so a standby is no sure help. */
 	if (path && path->mtu && path->mtu < here && path->mtu < there) {
-		ry_finding_add(
-			analysis->findings, RY_FAILURE,
+		ry_report(
+			RY_FAILURE,
 			"%s has an MTU mismatch: the MTU is %u here and %u there, but the network drops packets above %u bytes",
 			name, here, there, path->mtu);
-		ry_finding_fix(
-			analysis->findings,
+		ry_advise(
 			"Raise the MTU of the switches between the hosts, or on both hosts: ip link set %s mtu %u",
 			analysis->hosts[RY_HERE]->rails[path->rails[RY_HERE]].name, path->mtu);
 		return;
@@ -285,11 +281,10 @@ static void report_dead(const struct path_analysis *analysis, const char *name,
 		state = "dead for large messages only";
 		fix = "Check that no switch between the hosts has a lower MTU than they have.";
 	}
-	ry_finding_add(
-		analysis->findings, goes_on ? RY_WARNING : RY_FAILURE, "%s is %s; %s", name, state,
-		path ? path->error : "its link, or that of the only rail it could reach, is down");
-	ry_finding_fix(analysis->findings, "%s%s", fix,
-		       goes_on ? " Until then, jobs use the other rails." : "");
+	ry_report(goes_on ? RY_WARNING : RY_FAILURE, "%s is %s; %s", name, state,
+		  path ? path->error
+		       : "its link, or that of the only rail it could reach, is down");
+	ry_advise("%s%s", fix, goes_on ? " Until then, jobs use the other rails." : "");
 }
 
 static void compare_mtus(const struct path_analysis *analysis, const struct ry_tested_path *path)
@@ -299,11 +294,9 @@ static void compare_mtus(const struct path_analysis *analysis, const struct ry_t
 		return;
 	char name[NAME_BYTES];
 	name_path(analysis, path, name);
-	ry_finding_add(analysis->findings, RY_WARNING,
-		       "%s has an MTU mismatch: the MTU is %u here and %u there", name, here,
-		       there);
-	ry_finding_fix(
-		analysis->findings,
+	ry_report(RY_WARNING, "%s has an MTU mismatch: the MTU is %u here and %u there", name, here,
+		  there);
+	ry_advise(
 		"Give both ends the same (ip link set NAME mtu BYTES): the smaller holds for both.");
 }
 
@@ -326,10 +319,8 @@ static void report_rail(struct path_analysis *analysis, enum ry_end end, unsigne
 	} else if (path->state == RY_PATH_SLOW) {
 		report_slow(analysis, name, path);
 	} else if (path->state == RY_PATH_DIVERTED) {
-		ry_finding_add(analysis->findings, RY_WARNING, "%s was not measured: %s", name,
-			       path->error);
-		ry_finding_fix(
-			analysis->findings,
+		ry_report(RY_WARNING, "%s was not measured: %s", name, path->error);
+		ry_advise(
 			"Give each interface a subnet of its own; or a routing table of its own (ip rule add from ADDRESS), with the sysctls arp_ignore=1 and arp_announce=2.");
 	}
 }
@@ -339,9 +330,8 @@ static void report_corruption(const struct path_analysis *analysis,
 {
 	char name[NAME_BYTES];
 	name_path(analysis, path, name);
-	ry_finding_add(analysis->findings, RY_FAILURE, "%s corrupts data; %s", name, path->error);
-	ry_finding_fix(
-		analysis->findings,
+	ry_report(RY_FAILURE, "%s corrupts data; %s", name, path->error);
+	ry_advise(
 		"Run no job on it: leave both NICs out with RAILYARD_RAILS, and have them and the hosts' memory checked.");
 }
 
@@ -349,15 +339,12 @@ static void report_fastest(const struct path_analysis *analysis, const struct ry
 {
 	const struct ry_inventory *here = analysis->hosts[RY_HERE],
 				  *there = analysis->hosts[RY_THERE];
-	ry_finding_add(analysis->findings, RY_FINE,
-		       "%u of %u rails here and %u of %u on %s carry data intact",
-		       analysis->working[RY_HERE], here->count, analysis->working[RY_THERE],
-		       there->count, there->host);
+	ry_report(RY_FINE, "%u of %u rails here and %u of %u on %s carry data intact",
+		  analysis->working[RY_HERE], here->count, analysis->working[RY_THERE],
+		  there->count, there->host);
 	if (here->count != there->count) {
-		ry_finding_add(analysis->findings, RY_WARNING,
-			       "the hosts differ in their number of rails");
-		ry_finding_fix(analysis->findings,
-			       "If they are built alike, see what the one with fewer left out.");
+		ry_report(RY_WARNING, "the hosts differ in their number of rails");
+		ry_advise("If they are built alike, see what the one with fewer left out.");
 	}
 	unsigned own = here->rails[path->rails[RY_HERE]].speed_mbps;
 	unsigned other = there->rails[path->rails[RY_THERE]].speed_mbps;
@@ -366,19 +353,16 @@ static void report_fastest(const struct path_analysis *analysis, const struct ry
 	if (here->is_software ||
 	    (path->mbps_from[RY_HERE] >= least && path->mbps_from[RY_THERE] >= least))
 		return;
-	ry_finding_add(
-		analysis->findings, RY_WARNING,
-		"even the fastest rail has only %.0f Mbit/s out and %.0f in, on a link of %u",
-		path->mbps_from[RY_HERE], path->mbps_from[RY_THERE], link);
-	ry_finding_fix(
-		analysis->findings,
+	ry_report(RY_WARNING,
+		  "even the fastest rail has only %.0f Mbit/s out and %.0f in, on a link of %u",
+		  path->mbps_from[RY_HERE], path->mbps_from[RY_THERE], link);
+	ry_advise(
 		"Check the PCIe width (railyard topo), the switches between the hosts, and other traffic.");
 }
 
-void ry_paths_report(const struct ry_inventory *hosts[RY_ENDS], const struct ry_tested_paths *paths,
-		     struct ry_findings *findings)
+void ry_paths_report(const struct ry_inventory *hosts[RY_ENDS], const struct ry_tested_paths *paths)
 {
-	struct path_analysis analysis = { .hosts = hosts, .paths = paths, .findings = findings };
+	struct path_analysis analysis = { .hosts = hosts, .paths = paths };
 	find_best_paths(&analysis, RY_HERE);
 	find_best_paths(&analysis, RY_THERE);
 	const struct ry_tested_path *fastest = fastest_path(paths);

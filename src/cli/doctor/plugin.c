@@ -105,22 +105,20 @@ static void go_through_list(struct plugin_search *search)
 	}
 }
 
-static void advise(struct ry_doctor *doctor, const struct plugin_search *search)
+static void advise(const struct ry_doctor *doctor, const struct plugin_search *search)
 {
 	if (search->railyard_is_barred) {
-		ry_finding_fix(&doctor->findings, "export NCCL_NET=Railyard");
+		ry_advise("export NCCL_NET=Railyard");
 		return;
 	}
 	char *slash = strrchr(doctor->library, '/');
 	bool is_on_path = dlopen(OWN_LIBRARY, RTLD_NOW | RTLD_LOCAL);
 	if (is_on_path || !slash) {
-		ry_finding_fix(&doctor->findings,
-			       "%sexport NCCL_NET_PLUGIN=railyard NCCL_NET=Railyard",
-			       is_on_path ? "" : "Put " OWN_LIBRARY " on LD_LIBRARY_PATH; then ");
+		ry_advise("%sexport NCCL_NET_PLUGIN=railyard NCCL_NET=Railyard",
+			  is_on_path ? "" : "Put " OWN_LIBRARY " on LD_LIBRARY_PATH; then ");
 		return;
 	}
-	ry_finding_fix(
-		&doctor->findings,
+	ry_advise(
 		"export NCCL_NET_PLUGIN=railyard NCCL_NET=Railyard LD_LIBRARY_PATH=\"%.*s:$LD_LIBRARY_PATH\"",
 		(int)(slash - doctor->library), doctor->library);
 }
@@ -130,12 +128,10 @@ static void report_railyard(struct ry_doctor *doctor, const struct plugin_search
 	char path[PATH_MAX];
 	if (!realpath(search->file, path))
 		RY_PRINT(path, "%s", search->file);
-	ry_finding_add(&doctor->findings, RY_FINE, "NCCL would load Railyard from %s",
-		       search->file);
+	ry_report(RY_FINE, "NCCL would load Railyard from %s", search->file);
 	if (*doctor->library && strcmp(path, doctor->library) != 0)
-		ry_finding_add(&doctor->findings, RY_NOTE,
-			       "that is the one tested here, though this program came with %s",
-			       doctor->library);
+		ry_report(RY_NOTE, "that is the one tested here, though this program came with %s",
+			  doctor->library);
 	memcpy(doctor->library, path, sizeof(path));
 }
 
@@ -148,26 +144,24 @@ static bool is_set(const char *variable)
 static void report_other(struct ry_doctor *doctor, const struct plugin_search *search,
 			 bool demands_something)
 {
-	struct ry_findings *findings = &doctor->findings;
 	const char *net = search->net, *problems = search->problems;
 	/* With no NCCL_NET_PLUGIN, this is likely a shell in which no job is meant to start. */
 	bool misses_demand =
 		search->listed && (demands_something || (!search->name && is_set("FI_PROVIDER")));
 	enum ry_severity severity = misses_demand ? RY_FAILURE : RY_WARNING;
 	if (search->name)
-		ry_finding_add(findings, severity, "NCCL would load %s from %s, not Railyard",
-			       search->name, search->file);
+		ry_report(severity, "NCCL would load %s from %s, not Railyard", search->name,
+			  search->file);
 	else if (net && strcasecmp(net, "IB") != 0 && strcasecmp(net, "Socket") != 0)
-		ry_finding_add(findings, RY_FAILURE,
-			       "NCCL would find no network called '%s' (NCCL_NET): %s", net,
-			       problems);
+		ry_report(RY_FAILURE, "NCCL would find no network called '%s' (NCCL_NET): %s", net,
+			  problems);
 	else
-		ry_finding_add(findings, severity,
-			       "NCCL would use its own transports, not Railyard: %s", problems);
+		ry_report(severity, "NCCL would use its own transports, not Railyard: %s",
+			  problems);
 	advise(doctor, search);
 }
 
-static void check_tuner(struct ry_findings *findings)
+static void check_tuner(void)
 {
 	const char *name = getenv("NCCL_TUNER_PLUGIN");
 	if (!name || !*name || strcasecmp(name, "none") == 0)
@@ -176,14 +170,12 @@ static void check_tuner(struct ry_findings *findings)
 	void *library = open_as_nccl_does(&search, "tuner", name);
 	struct link_map *loaded;
 	if (library && dlinfo(library, RTLD_DI_LINKMAP, &loaded) == 0) {
-		ry_finding_add(findings, RY_FINE, "NCCL would load the tuner from %s",
-			       loaded->l_name);
+		ry_report(RY_FINE, "NCCL would load the tuner from %s", loaded->l_name);
 		return;
 	}
-	ry_finding_add(findings, RY_WARNING,
-		       "NCCL would not load the tuner that NCCL_TUNER_PLUGIN names: %s",
-		       search.problems);
-	ry_finding_fix(findings, "Put its folder on LD_LIBRARY_PATH, or unset that variable.");
+	ry_report(RY_WARNING, "NCCL would not load the tuner that NCCL_TUNER_PLUGIN names: %s",
+		  search.problems);
+	ry_advise("Put its folder on LD_LIBRARY_PATH, or unset that variable.");
 }
 
 void ry_check_plugin(struct ry_doctor *doctor)
@@ -197,5 +189,5 @@ void ry_check_plugin(struct ry_doctor *doctor)
 		report_railyard(doctor, &search);
 	else
 		report_other(doctor, &search, doctor->requirements != 0);
-	check_tuner(&doctor->findings);
+	check_tuner();
 }

@@ -120,20 +120,18 @@ static bool is_expected(const char *interface, bool has_address)
 	return (names.entries && !names.excludes) || (has_address && access(path, F_OK) == 0);
 }
 
-static void report_left_out(struct ry_findings *findings, const struct ifaddrs *link,
-			    bool has_address)
+static void report_left_out(const struct ifaddrs *link, bool has_address)
 {
 	const char *name = link->ifa_name;
 	if (!(link->ifa_flags & IFF_UP)) {
-		ry_finding_add(findings, RY_WARNING, "%s is left out, as it is switched off", name);
-		ry_finding_fix(findings, "ip link set %s up", name);
+		ry_report(RY_WARNING, "%s is left out, as it is switched off", name);
+		ry_advise("ip link set %s up", name);
 	} else if (!(link->ifa_flags & IFF_RUNNING)) {
-		ry_finding_add(findings, RY_WARNING, "%s is left out, as its link is down", name);
-		ry_finding_fix(findings, CHECK_THE_CABLE);
+		ry_report(RY_WARNING, "%s is left out, as its link is down", name);
+		ry_advise(CHECK_THE_CABLE);
 	} else if (!has_address) {
-		ry_finding_add(findings, RY_WARNING, "%s is left out, as it has no IP address",
-			       name);
-		ry_finding_fix(findings, "ip address add ADDRESS/BITS dev %s", name);
+		ry_report(RY_WARNING, "%s is left out, as it has no IP address", name);
+		ry_advise("ip address add ADDRESS/BITS dev %s", name);
 	}
 }
 
@@ -151,8 +149,8 @@ static void check_steering(struct ry_doctor *doctor, const struct ifaddrs *all)
 		ry_steering_decide(&interface, all);
 	}
 	for (size_t i = 0; i < log->count; i++)
-		ry_finding_from_log(&doctor->findings, RY_WARNING, log->lines[i].text,
-				    "Give each interface a subnet of its own.");
+		ry_report_logged(RY_WARNING, log->lines[i].text,
+				 "Give each interface a subnet of its own.");
 }
 
 static void check_interfaces(struct ry_doctor *doctor, const struct ifaddrs *all)
@@ -162,7 +160,7 @@ static void check_interfaces(struct ry_doctor *doctor, const struct ifaddrs *all
 			continue;
 		bool has_address = find_address(all, link->ifa_name, "");
 		if (is_expected(link->ifa_name, has_address))
-			report_left_out(&doctor->findings, link, has_address);
+			report_left_out(link, has_address);
 	}
 	check_steering(doctor, all);
 }
@@ -170,7 +168,6 @@ static void check_interfaces(struct ry_doctor *doctor, const struct ifaddrs *all
 static void check_links(struct ry_doctor *doctor, const struct ifaddrs *all)
 {
 	const struct ry_inventory *here = &doctor->here;
-	struct ry_findings *findings = &doctor->findings;
 	const struct ry_rail_entry *fastest = NULL;
 	bool works[RY_INVENTORY_RAILS_MAX] = { false };
 	unsigned working = 0;
@@ -185,18 +182,16 @@ static void check_links(struct ry_doctor *doctor, const struct ifaddrs *all)
 		if (!works[i]) {
 			bool goes_on = ry_device_survives(here, i, works) &&
 				       working >= here->required_rails;
-			ry_finding_add(findings, goes_on ? RY_WARNING : RY_FAILURE,
-				       "the link of %s is down", rail->name);
-			ry_finding_fix(findings, CHECK_THE_CABLE);
+			ry_report(goes_on ? RY_WARNING : RY_FAILURE, "the link of %s is down",
+				  rail->name);
+			ry_advise(CHECK_THE_CABLE);
 		} else if (fastest && rail->speed_mbps < fastest->speed_mbps) {
-			ry_finding_add(findings, RY_WARNING,
-				       "the link of %s runs at %u Mbit/s, and that of %s at %u",
-				       rail->name, rail->speed_mbps, fastest->name,
-				       fastest->speed_mbps);
-			ry_finding_fix(findings,
-				       CHECK_THE_CABLE
-				       " If it is not meant for jobs, set RAILYARD_RAILS=^=%s.",
-				       rail->name);
+			ry_report(RY_WARNING,
+				  "the link of %s runs at %u Mbit/s, and that of %s at %u",
+				  rail->name, rail->speed_mbps, fastest->name, fastest->speed_mbps);
+			ry_advise(CHECK_THE_CABLE
+				  " If it is not meant for jobs, set RAILYARD_RAILS=^=%s.",
+				  rail->name);
 		}
 	}
 	if (here->uses_sockets)
@@ -234,22 +229,21 @@ static bool stays_on_this_host(const struct ry_inventory *inventory)
 		(strncmp(address, "127.", 4) == 0 || strcmp(address, "::1") == 0));
 }
 
-static void report_rails(struct ry_findings *findings, const struct ry_inventory *inventory)
+static void report_rails(const struct ry_inventory *inventory)
 {
 	char names[RY_FINDING_TEXT_BYTES / 2] = "";
 	for (unsigned i = 0; i < inventory->count; i++)
 		ry_text_add(names, sizeof(names), ", ", "%s", inventory->rails[i].name);
-	ry_finding_add(findings, RY_FINE, "provider %s has %u rail%s: %s", inventory->provider,
-		       inventory->count, RY_PLURAL(inventory->count), names);
+	ry_report(RY_FINE, "provider %s has %u rail%s: %s", inventory->provider, inventory->count,
+		  RY_PLURAL(inventory->count), names);
 	if (!stays_on_this_host(inventory))
 		return;
-	ry_finding_add(findings, RY_WARNING, "%s reaches no other host", names);
-	ry_finding_fix(
-		findings,
+	ry_report(RY_WARNING, "%s reaches no other host", names);
+	ry_advise(
 		"For a job on several hosts, bring up a NIC, and check that FI_PROVIDER, NCCL_SOCKET_IFNAME and RAILYARD_RAILS allow it.");
 }
 
-static void report_devices(struct ry_findings *findings, const struct ry_layout *layout)
+static void report_devices(const struct ry_layout *layout)
 {
 	unsigned striped = 0, with_standby = 0;
 	for (unsigned i = 0; i < layout->device_count; i++) {
@@ -258,19 +252,16 @@ static void report_devices(struct ry_findings *findings, const struct ry_layout 
 		with_standby += device->standby != RY_NO_NIC;
 		if (device->rail_count > 1 || device->standby != RY_NO_NIC)
 			continue;
-		ry_finding_add(
-			findings, RY_WARNING,
-			"%s has no second rail and no standby, so a job stops if that link fails",
-			device->name);
-		ry_finding_fix(
-			findings,
+		ry_report(RY_WARNING,
+			  "%s has no second rail and no standby, so a job stops if that link fails",
+			  device->name);
+		ry_advise(
 			"Give this host a second NIC, and let NCCL_SOCKET_IFNAME, NCCL_IB_HCA and RAILYARD_RAILS allow both.");
 	}
 	if (striped + with_standby == layout->device_count)
-		ry_finding_add(
-			findings, RY_FINE,
-			"every device can lose a link: %u with several rails, %u with a standby",
-			striped, with_standby);
+		ry_report(RY_FINE,
+			  "every device can lose a link: %u with several rails, %u with a standby",
+			  striped, with_standby);
 }
 
 static const char *remedy_for(const struct ry_topo_warning *warning)
@@ -284,25 +275,23 @@ static const char *remedy_for(const struct ry_topo_warning *warning)
 
 void ry_check_rails(struct ry_doctor *doctor)
 {
-	struct ry_findings *findings = &doctor->findings;
 	struct ry_topo_gathered gathered = { 0 };
 	const struct ry_topo_report *report = &gathered.report;
 	struct ifaddrs *all = NULL;
 	(void)getifaddrs(&all);
 	ry_capture_log(); /* The plugin has said all this already. */
 	if (ry_topo_gather_host(&gathered, NULL) || gathered.list.count > RY_INVENTORY_RAILS_MAX) {
-		ry_finding_add(findings, RY_FAILURE, "the rails that the plugin found have gone");
-		ry_finding_fix(findings,
-			       "Look for a link that comes and goes, and run this again.");
+		ry_report(RY_FAILURE, "the rails that the plugin found have gone");
+		ry_advise("Look for a link that comes and goes, and run this again.");
 	} else {
 		take_inventory(&doctor->here, &gathered.list, &report->layout, all);
-		report_rails(findings, &doctor->here);
+		report_rails(&doctor->here);
 		check_links(doctor, all);
-		findings->check = "devices";
-		report_devices(findings, &report->layout);
+		doctor->findings.check = "devices";
+		report_devices(&report->layout);
 		for (unsigned i = 0; i < report->warning_count; i++)
-			ry_finding_from_log(findings, RY_WARNING, report->warnings[i].text,
-					    remedy_for(&report->warnings[i]));
+			ry_report_logged(RY_WARNING, report->warnings[i].text,
+					 remedy_for(&report->warnings[i]));
 	}
 	ry_topo_gathered_free(&gathered);
 	freeifaddrs(all);

@@ -9,7 +9,7 @@
 #include "cli/bench/driver.h"
 
 /* The number changes with the structs that travel. */
-static const char magic[16] = "RYDOCTOR 2";
+static const char magic[16] = { 'R', 'Y', 'D', 'O', 'C', 'T', 'O', 'R', 2, RY_FRAME_VERSION };
 
 enum request_kind {
 	START,
@@ -26,21 +26,15 @@ struct session_request {
 
 static int send_marked(int link, const void *data, size_t bytes, uint64_t deadline)
 {
-	const uint64_t frame_version = RY_FRAME_VERSION;
 	int error = ry_socket_send(link, magic, sizeof(magic), deadline);
-	if (!error)
-		error = ry_socket_send(link, &frame_version, sizeof(frame_version), deadline);
 	return error ? error : ry_socket_send(link, data, bytes, deadline);
 }
 
 static int receive_marked(int link, void *data, size_t bytes, uint64_t deadline)
 {
 	char mark[sizeof(magic)];
-	uint64_t frame_version = 0;
 	int error = ry_socket_receive(link, mark, sizeof(mark), deadline);
-	if (!error && memcmp(mark, magic, sizeof(magic)) == 0)
-		error = ry_socket_receive(link, &frame_version, sizeof(frame_version), deadline);
-	if (!error && frame_version != RY_FRAME_VERSION)
+	if (!error && memcmp(mark, magic, sizeof(magic)) != 0)
 		error = -EPROTO;
 	return error ? error : ry_socket_receive(link, data, bytes, deadline);
 }
@@ -105,34 +99,29 @@ static bool hosts_can_talk(const struct ry_doctor *doctor)
 
 void ry_session_conclude(struct ry_doctor *doctor)
 {
-	struct ry_findings *findings = &doctor->findings;
 	const struct ry_inventory *here = &doctor->here, *there = &doctor->there;
 	doctor->has_peer = true;
 	if (there->failures) {
-		ry_finding_add(findings, RY_FAILURE, "%s fails %u of its own checks", there->host,
-			       there->failures);
-		ry_finding_fix(findings, "See what railyard doctor printed there.");
+		ry_report(RY_FAILURE, "%s fails %u of its own checks", there->host,
+			  there->failures);
+		ry_advise("See what railyard doctor printed there.");
 	}
 	if (hosts_can_talk(doctor)) {
-		ry_paths_report((const struct ry_inventory *[]){ here, there }, &doctor->paths,
-				findings);
+		ry_paths_report((const struct ry_inventory *[]){ here, there }, &doctor->paths);
 	} else if ((here->stands_aside && there->count) || (there->stands_aside && here->count)) {
-		ry_finding_add(findings, RY_FAILURE,
-			       "NCCL would use Railyard on %s but its own transport on %s",
-			       here->count ? here->host : there->host,
-			       here->count ? there->host : here->host);
-		ry_finding_fix(findings, "Give both hosts the same NCCL_NET: Railyard or IB.");
+		ry_report(RY_FAILURE, "NCCL would use Railyard on %s but its own transport on %s",
+			  here->count ? here->host : there->host,
+			  here->count ? there->host : here->host);
+		ry_advise("Give both hosts the same NCCL_NET: Railyard or IB.");
 	} else if (!here->count || !there->count) {
-		ry_finding_add(findings, RY_NOTE,
-			       "no rail was tried, as Railyard does not start on %s",
-			       here->count ? there->host : here->host);
+		ry_report(RY_NOTE, "no rail was tried, as Railyard does not start on %s",
+			  here->count ? there->host : here->host);
 	} else {
-		ry_finding_add(
-			findings, RY_FAILURE,
+		ry_report(
+			RY_FAILURE,
 			"provider %s here cannot talk to provider %s on %s: they differ in protocol or kind of address",
 			here->provider, there->provider, there->host);
-		ry_finding_fix(findings,
-			       "Give both hosts the same FI_PROVIDER and NCCL_SOCKET_FAMILY.");
+		ry_advise("Give both hosts the same FI_PROVIDER and NCCL_SOCKET_FAMILY.");
 	}
 }
 
@@ -152,36 +141,24 @@ struct session_server {
 	pid_t driver;
 };
 
-/* The next caller's link; -EAGAIN for a stranger, or another -errno. */
-static int accept_request(const struct session_server *server, struct session_request *request)
+/* The link of the next caller who belongs to this test; -ETIMEDOUT, or another -errno. */
+static int accept_request(const struct session_server *server, struct session_request *request,
+			  uint64_t deadline)
 {
-	int link = ry_socket_accept(server->listener);
-	if (link < 0)
-		return link;
-	int error = receive_marked(link, request, sizeof(*request), ry_now() + REQUEST_WAIT);
-	if (!error && (server->session ? request->session == server->session &&
-						 request->rail < server->doctor->here.count
-				       : request->session && request->kind == START))
-		return link;
 	struct ry_socket_ends ends;
-	char caller[RY_SOCKET_TEXT_BYTES] = "a caller";
-	if (ry_socket_get_ends(link, &ends) == 0)
-		ry_socket_format(&ends.peer, caller);
-	RY_WARN("ignoring %s, which %s", caller,
-		error ? describe_error(error) : "is no part of this test");
-	close(link);
-	return -EAGAIN;
-}
-
-static int await_client(struct session_server *server, uint64_t deadline)
-{
-	struct session_request request = { 0 };
-	int link = -EAGAIN;
-	while (link == -EAGAIN)
-		link = ry_now() > deadline || ry_socket_wait(server->listener, POLLIN, deadline)
-			       ? -ETIMEDOUT
-			       : accept_request(server, &request);
-	server->session = request.session;
+	char caller[RY_SOCKET_TEXT_BYTES];
+	int link;
+	while ((link = ry_remote_accept(server->listener, deadline, &ends, caller)) >= 0) {
+		int error =
+			receive_marked(link, request, sizeof(*request), ry_now() + REQUEST_WAIT);
+		if (!error && (server->session ? request->session == server->session &&
+							 request->rail < server->doctor->here.count
+					       : request->session && request->kind == START))
+			break;
+		RY_WARN("ignoring %s, which %s", caller,
+			error ? describe_error(error) : "is no part of this test");
+		close(link);
+	}
 	return link;
 }
 
@@ -196,9 +173,9 @@ static int serve_request(struct session_server *server)
 {
 	const struct ry_doctor *doctor = server->doctor;
 	struct session_request request = { 0 };
-	int link = accept_request(server, &request);
+	int link = accept_request(server, &request, ry_now() + REQUEST_WAIT);
 	if (link < 0)
-		return link == -EAGAIN ? 0 : link;
+		return link == -ETIMEDOUT ? 0 : link;
 	const struct ry_rail_entry *rail = &doctor->here.rails[request.rail];
 	if (request.kind == ECHO) {
 		ry_echo_mtu_probes(link, rail, server->session,
@@ -239,7 +216,9 @@ void ry_session_serve(struct ry_doctor *doctor, int listener)
 {
 	struct session_server server = { .doctor = doctor, .listener = listener };
 	uint64_t wait = doctor->options.remote.listen_timeout;
-	int control = await_client(&server, ry_now() + wait);
+	struct session_request request = { 0 };
+	int control = accept_request(&server, &request, ry_now() + wait);
+	server.session = request.session;
 	int error = control < 0 ? control : serve(&server, control);
 	if (control >= 0)
 		close(control);
@@ -248,17 +227,13 @@ void ry_session_serve(struct ry_doctor *doctor, int listener)
 		return;
 	}
 	if (control == -ETIMEDOUT)
-		ry_finding_add(&doctor->findings, RY_FAILURE, "no other host called within %s",
-			       ry_say_duration(wait).text);
+		ry_report(RY_FAILURE, "no other host called within %s", ry_say_duration(wait).text);
 	else if (control < 0)
-		ry_finding_add(&doctor->findings, RY_FAILURE, "cannot accept a call: %s",
-			       strerror(-control));
+		ry_report(RY_FAILURE, "cannot accept a call: %s", strerror(-control));
 	else
-		ry_finding_add(&doctor->findings, RY_FAILURE, "the other host %s",
-			       describe_error(error));
-	ry_finding_fix(&doctor->findings,
-		       "Start this again, then 'railyard doctor --connect %s' there.",
-		       doctor->here.host);
+		ry_report(RY_FAILURE, "the other host %s", describe_error(error));
+	ry_advise("Start this again, then 'railyard doctor --connect %s' there.",
+		  doctor->here.host);
 }
 
 struct session_client {
@@ -379,8 +354,8 @@ void ry_session_connect(struct ry_doctor *doctor)
 	client.control = ry_remote_connect(&doctor->options.remote, "doctor");
 	ry_log_use(NULL);
 	if (client.control < 0) {
-		ry_finding_from_log(&doctor->findings, RY_FAILURE, log->lines[0].text,
-				    "Check the name, or give an address.");
+		ry_report_logged(RY_FAILURE, log->lines[0].text,
+				 "Check the name, or give an address.");
 		return;
 	}
 	int error = direct_session(&client);
@@ -389,9 +364,8 @@ void ry_session_connect(struct ry_doctor *doctor)
 		ry_session_conclude(doctor);
 		return;
 	}
-	ry_finding_add(&doctor->findings, RY_FAILURE, "the program at %s, port %d, %s", host->name,
-		       host->port, describe_error(error));
-	ry_finding_fix(
-		&doctor->findings,
+	ry_report(RY_FAILURE, "the program at %s, port %d, %s", host->name, host->port,
+		  describe_error(error));
+	ry_advise(
 		"Start 'railyard doctor --listen' there, of the same version; each serves one test.");
 }

@@ -76,41 +76,38 @@ static const char *remedy_for(int result)
 }
 
 /* No GPU is no fault, unless the PCI bus has one. */
-static void report_absence(struct ry_findings *findings, const char *cause, const char *remedy)
+static void report_absence(const char *cause, const char *remedy)
 {
 	unsigned on_bus = count_gpus_on_bus();
 	if (!on_bus) {
-		ry_finding_add(findings, RY_NOTE, "this host has no NVIDIA GPU");
+		ry_report(RY_NOTE, "this host has no NVIDIA GPU");
 		return;
 	}
-	ry_finding_add(findings, RY_FAILURE,
-		       "the PCI bus has %u NVIDIA GPU%s, but CUDA has none: %s", on_bus,
-		       RY_PLURAL(on_bus), cause);
-	ry_finding_fix(findings, "%s", remedy);
+	ry_report(RY_FAILURE, "the PCI bus has %u NVIDIA GPU%s, but CUDA has none: %s", on_bus,
+		  RY_PLURAL(on_bus), cause);
+	ry_advise("%s", remedy);
 }
 
-static void report_refusal(struct ry_findings *findings, const struct basic_cuda *driver,
-			   int result)
+static void report_refusal(const struct basic_cuda *driver, int result)
 {
 	const char *text = NULL;
 	if (driver->cuGetErrorString(result, &text) || !text)
 		text = "unknown error";
 	if (result == NO_DEVICE || result == STUB_LIBRARY) {
-		report_absence(findings, text, remedy_for(result));
+		report_absence(text, remedy_for(result));
 		return;
 	}
-	ry_finding_add(findings, RY_FAILURE, "CUDA does not start: %s (error %d)", text, result);
-	ry_finding_fix(findings, "%s", remedy_for(result));
+	ry_report(RY_FAILURE, "CUDA does not start: %s (error %d)", text, result);
+	ry_advise("%s", remedy_for(result));
 }
 
 void ry_check_gpu(struct ry_doctor *doctor)
 {
-	struct ry_findings *findings = &doctor->findings;
 	struct basic_cuda driver;
 	char cause[RY_GPU_REASON_MAX];
 	if (!load(&driver, cause)) {
 		report_absence(
-			findings, cause,
+			cause,
 			"Install NVIDIA's driver; a container must be given its GPUs (--gpus all).");
 		return;
 	}
@@ -120,16 +117,15 @@ void ry_check_gpu(struct ry_doctor *doctor)
 	if (!result)
 		result = count ? driver.cuDriverGetVersion(&version) : NO_DEVICE;
 	if (result) {
-		report_refusal(findings, &driver, result);
+		report_refusal(&driver, result);
 		return;
 	}
 	doctor->has_gpu = true;
-	ry_finding_add(findings, version < OLDEST_CUDA ? RY_WARNING : RY_FINE,
-		       "%d GPU%s, with a driver for CUDA %d.%d", count, RY_PLURAL(count),
-		       version / 1000, version % 1000 / 10);
+	ry_report(version < OLDEST_CUDA ? RY_WARNING : RY_FINE,
+		  "%d GPU%s, with a driver for CUDA %d.%d", count, RY_PLURAL(count), version / 1000,
+		  version % 1000 / 10);
 	if (version < OLDEST_CUDA)
-		ry_finding_fix(findings,
-			       "Install one for CUDA 12 or later, which GPUDirect needs.");
+		ry_advise("Install one for CUDA 12 or later, which GPUDirect needs.");
 }
 
 #define COMMUNICATOR_ID 1
@@ -139,6 +135,7 @@ void ry_check_gpu(struct ry_doctor *doctor)
 /* Lists what FI_PROVIDER could choose from. Whether a job gets any is for the start to say. */
 void ry_check_libfabric(struct ry_doctor *doctor)
 {
+	(void)doctor;
 	struct ry_platform platform;
 	unsigned major, minor;
 	char providers[400];
@@ -148,18 +145,16 @@ void ry_check_libfabric(struct ry_doctor *doctor)
 	ry_fabric_version(&major, &minor);
 	int error = ry_usable_providers(providers, sizeof(providers));
 	if (!error) {
-		ry_finding_add(&doctor->findings, RY_FINE, "%u.%u from %s offers %s", major, minor,
-			       ry_fabric_file(), providers);
+		ry_report(RY_FINE, "%u.%u from %s offers %s", major, minor, ry_fabric_file(),
+			  providers);
 		return;
 	}
-	ry_finding_add(&doctor->findings, RY_WARNING,
-		       "%u.%u from %s offers no provider that will do", major, minor,
-		       ry_fabric_file());
-	ry_finding_fix(&doctor->findings,
-		       "Bring up a network interface, or install your fabric's libfabric.");
+	ry_report(RY_WARNING, "%u.%u from %s offers no provider that will do", major, minor,
+		  ry_fabric_file());
+	ry_advise("Bring up a network interface, or install your fabric's libfabric.");
 }
 
-static void report_failure(struct ry_findings *findings, const struct ry_captured_log *log)
+static void report_failure(const struct ry_captured_log *log)
 {
 	size_t last = log->count;
 	for (size_t i = 0; i < log->count; i++)
@@ -167,9 +162,9 @@ static void report_failure(struct ry_findings *findings, const struct ry_capture
 			last = i;
 	for (size_t i = 0; i < last; i++)
 		if (log->lines[i].is_warning)
-			ry_finding_from_log(findings, RY_WARNING, log->lines[i].text, SEE_MORE);
-	ry_finding_from_log(findings, RY_FAILURE,
-			    last < log->count ? log->lines[last].text : "init failed", SEE_MORE);
+			ry_report_logged(RY_WARNING, log->lines[i].text, SEE_MORE);
+	ry_report_logged(RY_FAILURE, last < log->count ? log->lines[last].text : "init failed",
+			 SEE_MORE);
 }
 
 static bool is_about_gpudirect(const char *text)
@@ -191,50 +186,46 @@ static int count_gpudirect(const struct ry_net_plugin *plugin, int devices)
 static void report_gpudirect(struct ry_doctor *doctor, const struct ry_captured_log *log, int with,
 			     int devices)
 {
-	struct ry_findings *findings = &doctor->findings;
-	findings->check = "gpudirect";
+	doctor->findings.check = "gpudirect";
 	doctor->has_gpudirect = with == devices;
 	if (with)
-		ry_finding_add(findings, RY_FINE, "GPU memory registers on %d of %d devices", with,
-			       devices);
+		ry_report(RY_FINE, "GPU memory registers on %d of %d devices", with, devices);
 	else if (!doctor->has_gpu)
-		ry_finding_add(findings, RY_NOTE, "not checked, as there is no GPU to use");
+		ry_report(RY_NOTE, "not checked, as there is no GPU to use");
 	for (size_t i = 0; doctor->has_gpu && i < log->count; i++) {
 		char text[RY_FINDING_TEXT_BYTES];
 		memcpy(text, log->lines[i].text, sizeof(text));
 		if (!is_about_gpudirect(text))
 			continue;
 		if (!log->lines[i].is_warning) {
-			ry_finding_add(findings, RY_NOTE, "%s", text);
+			ry_report(RY_NOTE, "%s", text);
 			continue;
 		}
 		char *consequence = strstr(text, " GPU data passes"); /* It is no remedy. */
 		if (consequence)
 			*consequence = '\0';
-		ry_finding_from_log(findings, RY_WARNING, text, SEE_MORE);
+		ry_report_logged(RY_WARNING, text, SEE_MORE);
 	}
 }
 
 static void try_init(struct ry_doctor *doctor, const struct ry_net_plugin *plugin)
 {
-	struct ry_findings *findings = &doctor->findings;
 	const struct ry_captured_log *log = ry_capture_log();
 	void *context = NULL;
 	int devices = 0;
 	if (ry_net_init(plugin, &context, COMMUNICATOR_ID, ry_capturing_logger) ||
 	    ry_net_devices(plugin, &devices) || devices < 1) {
-		report_failure(findings, log);
+		report_failure(log);
 		return;
 	}
 	int with_gpudirect = count_gpudirect(plugin, devices);
 	ry_net_finalize(plugin, context);
 	doctor->plugin_starts = true;
 
-	ry_finding_add(findings, RY_FINE, "Railyard starts, with %d device%s", devices,
-		       RY_PLURAL(devices));
+	ry_report(RY_FINE, "Railyard starts, with %d device%s", devices, RY_PLURAL(devices));
 	for (size_t i = 0; i < log->count; i++)
 		if (log->lines[i].is_warning && !is_about_gpudirect(log->lines[i].text))
-			ry_finding_from_log(findings, RY_WARNING, log->lines[i].text, SEE_MORE);
+			ry_report_logged(RY_WARNING, log->lines[i].text, SEE_MORE);
 	report_gpudirect(doctor, log, with_gpudirect, devices);
 }
 
@@ -244,19 +235,15 @@ void ry_check_start(struct ry_doctor *doctor)
 	char error[RY_NET_ERROR_BYTES] = "cannot find libnccl-net-railyard.so";
 	char reason[RY_FINDING_MAX];
 	if (!doctor->settings_are_valid) {
-		ry_finding_add(&doctor->findings, RY_NOTE,
-			       "not tried, as a bad setting stops Railyard");
+		ry_report(RY_NOTE, "not tried, as a bad setting stops Railyard");
 	} else if (ry_defers_to_nccl("/sys", reason)) {
 		doctor->here.stands_aside = true;
 		/* What RAILYARD_REQUIRE asks for would then go unchecked. */
-		ry_finding_from_log(&doctor->findings, doctor->requirements ? RY_FAILURE : RY_NOTE,
-				    reason, NULL);
+		ry_report_logged(doctor->requirements ? RY_FAILURE : RY_NOTE, reason, NULL);
 	} else if (!*doctor->library ||
 		   ry_net_load(&plugin, doctor->library, RY_NET_ABI_HIGHEST_FOUND, error)) {
-		ry_finding_add(&doctor->findings, RY_FAILURE, "%s", error);
-		ry_finding_fix(
-			&doctor->findings,
-			"Install Railyard again, and keep its bin and lib folders together.");
+		ry_report(RY_FAILURE, "%s", error);
+		ry_advise("Install Railyard again, and keep its bin and lib folders together.");
 	} else {
 		if (doctor->has_gpu) /* The plugin tries GPUDirect only in a process that uses one.
 				      */

@@ -129,13 +129,11 @@ void ry_transfer_test_run(const struct ry_doctor *doctor, struct ry_transfer_tes
 
 void ry_check_transfers(struct ry_doctor *doctor)
 {
-	struct ry_findings *findings = &doctor->findings;
 	char passed[RY_FINDING_TEXT_BYTES / 2] = "";
 	for (unsigned i = 0; i < doctor->here.count; i++) {
 		const char *name = doctor->here.rails[i].name;
 		if (doctor->here.rails[i].link == RY_LINK_DOWN) {
-			ry_finding_add(findings, RY_NOTE, "not tried on %s, as its link is down",
-				       name);
+			ry_report(RY_NOTE, "not tried on %s, as its link is down", name);
 			continue;
 		}
 		struct ry_transfer_test test = { .rails = { name, name }, .remote_link = -1 };
@@ -144,16 +142,14 @@ void ry_check_transfers(struct ry_doctor *doctor)
 			ry_text_add(passed, sizeof(passed), ", ", "%s", name);
 			continue;
 		}
-		ry_finding_add(findings, RY_FAILURE, "a transfer from %s to itself failed: %s",
-			       name, test.error);
-		ry_finding_fix(
-			findings, "%s To run without it, set RAILYARD_RAILS=^=%s.",
+		ry_report(RY_FAILURE, "a transfer from %s to itself failed: %s", name, test.error);
+		ry_advise(
+			"%s To run without it, set RAILYARD_RAILS=^=%s.",
 			doctor->here.uses_sockets
 				? "Check that lo is up, and that no firewall stops this host from reaching its own address."
 				: "Check the limits above, dmesg, and that a firewall or security group lets the NIC reach itself.",
 			name);
 	}
 	if (*passed)
-		ry_finding_add(findings, RY_FINE, "every byte arrived intact, from and to %s",
-			       passed);
+		ry_report(RY_FINE, "every byte arrived intact, from and to %s", passed);
 }

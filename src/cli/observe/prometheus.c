@@ -4,9 +4,39 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdarg.h>
 #include <string.h>
 
-struct metric;
+enum metric_form {
+	BYTES,
+	MESSAGES,
+	COMPLETION,
+	WAITING,
+	COUNTER,
+	SPEED,
+	HEALTH
+};
+
+#define FIELD(name) offsetof(struct ry_row, name)
+
+static const struct metric {
+	const char *name, *type, *help;
+	enum metric_form form;
+	size_t field; /* in a row, for the forms that several metrics share */
+} metrics[] = {
+	{ "sent_bytes_total", "counter", "Bytes of messages sent", BYTES, FIELD(sent) },
+	{ "received_bytes_total", "counter", "Bytes of messages received", BYTES, FIELD(received) },
+	{ "sent_messages_total", "counter", "Messages sent", MESSAGES, FIELD(sent) },
+	{ "received_messages_total", "counter", "Messages received", MESSAGES, FIELD(received) },
+	{ "completion_seconds", "histogram", "Time to deliver bulk data", COMPLETION, 0 },
+	{ "waiting_seconds_total", "counter", "Time spent waiting for the peer", WAITING, 0 },
+	{ "retries_total", "counter", "Packets resent and writes in doubt", COUNTER,
+	  FIELD(retries) },
+	{ "failovers_total", "counter", "Paths that went down", COUNTER, FIELD(failovers) },
+	{ "errors_total", "counter", "Connections that failed", COUNTER, FIELD(errors) },
+	{ "busy_bytes_per_second", "gauge", "Recent speed while sending large messages", SPEED, 0 },
+	{ "health", "gauge", "1 for the present state", HEALTH, 0 },
+};
 
 /* One metric of one rail or peer. */
 struct time_series {
@@ -15,12 +45,6 @@ struct time_series {
 	const char *subject;
 	pid_t pid;
 	const struct ry_row *row;
-};
-
-struct metric {
-	const char *name, *type, *help;
-	void (*put)(const struct time_series *series);
-	size_t field; /* in a row, for those that share a function */
 };
 
 static void put_label(FILE *out, const char *name, const char *value)
@@ -34,109 +58,60 @@ static void put_label(FILE *out, const char *name, const char *value)
 	(void)fputc('"', out);
 }
 
-/* Up to its value. `label` may be NULL. */
-static void begin_sample(const struct time_series *series, const char *suffix, const char *label,
-			 const char *value)
+/* `format` gives any further labels, the closing brace and the value. */
+__attribute__((format(printf, 3, 4))) static void put(const struct time_series *series,
+						      const char *suffix, const char *format, ...)
 {
 	(void)fprintf(series->out, "railyard_%s_%s%s{pid=\"%d\"", series->subject,
 		      series->metric->name, suffix, series->pid);
 	put_label(series->out, series->subject, series->row->name);
-	if (label)
-		put_label(series->out, label, value);
-	(void)fputs("} ", series->out);
+	va_list arguments;
+	va_start(arguments, format);
+	(void)vfprintf(series->out, format, arguments);
+	va_end(arguments);
 }
 
-static void put_count(const struct time_series *series, const char *suffix, const char *label,
-		      const char *value, uint64_t count)
-{
-	begin_sample(series, suffix, label, value);
-	(void)fprintf(series->out, "%" PRIu64 "\n", count);
-}
+#define COUNT "} %" PRIu64 "\n"
+#define SECONDS(time) "} %" PRIu64 ".%09" PRIu64 "\n", (time) / RY_SECOND, (time) % RY_SECOND
 
-static void put_seconds(const struct time_series *series, const char *suffix, uint64_t time)
+static void put_series(const struct time_series *series)
 {
-	begin_sample(series, suffix, NULL, NULL);
-	(void)fprintf(series->out, "%" PRIu64 ".%09" PRIu64 "\n", time / RY_SECOND,
-		      time % RY_SECOND);
-}
-
-static const void *field_of(const struct time_series *series)
-{
-	return (const char *)series->row + series->metric->field;
-}
-
-static void put_bytes(const struct time_series *series)
-{
-	const struct ry_traffic *traffic = field_of(series);
-	put_count(series, "", "protocol", "eager", traffic->eager_bytes);
-	put_count(series, "", "protocol", "bulk", traffic->bulk_bytes);
-}
-
-static void put_messages(const struct time_series *series)
-{
-	const struct ry_traffic *traffic = field_of(series);
-	put_count(series, "", "protocol", "eager", traffic->eager_messages);
-	put_count(series, "", "protocol", "bulk", traffic->bulk_messages);
-}
-
-static void put_counter(const struct time_series *series)
-{
-	put_count(series, "", NULL, NULL, *(const uint64_t *)field_of(series));
-}
-
-static void put_waiting(const struct time_series *series)
-{
-	put_seconds(series, "", series->row->waiting_time);
-}
-
-static void put_speed(const struct time_series *series)
-{
-	double speed = ry_busy_speed(series->row);
-	if (isnan(speed))
-		return;
-	begin_sample(series, "", NULL, NULL);
-	(void)fprintf(series->out, "%.0f\n", speed);
-}
-
-static void put_health(const struct time_series *series)
-{
-	put_count(series, "", "state", ry_verdict_name(series->row->verdict), 1);
-}
-
-static void put_histogram(const struct time_series *series)
-{
-	const struct ry_histogram *histogram = &series->row->completion;
+	const struct ry_row *row = series->row;
+	const void *field = (const char *)row + series->metric->field;
+	const struct ry_traffic *traffic = field;
+	bool in_bytes = series->metric->form == BYTES;
 	uint64_t count = 0;
-	for (unsigned i = 0; i < RY_BUCKETS; i++) {
-		char limit[32] = "+Inf";
-		if (i < RY_BUCKETS - 1)
-			RY_PRINT(limit, "%.9g", ry_bucket_limit(i));
-		count += histogram->buckets[i];
-		put_count(series, "_bucket", "le", limit, count);
+	switch (series->metric->form) {
+	case BYTES:
+	case MESSAGES:
+		put(series, "", ",protocol=\"eager\"" COUNT,
+		    in_bytes ? traffic->eager_bytes : traffic->eager_messages);
+		put(series, "", ",protocol=\"bulk\"" COUNT,
+		    in_bytes ? traffic->bulk_bytes : traffic->bulk_messages);
+		break;
+	case COMPLETION:
+		for (unsigned i = 0; i < RY_BUCKETS - 1; i++)
+			put(series, "_bucket", ",le=\"%.9g\"" COUNT, ry_bucket_limit(i),
+			    count += row->completion.buckets[i]);
+		count += row->completion.buckets[RY_BUCKETS - 1];
+		put(series, "_bucket", ",le=\"+Inf\"" COUNT, count);
+		put(series, "_sum", SECONDS(row->completion.total_time));
+		put(series, "_count", COUNT, count);
+		break;
+	case WAITING:
+		put(series, "", SECONDS(row->waiting_time));
+		break;
+	case COUNTER:
+		put(series, "", COUNT, *(const uint64_t *)field);
+		break;
+	case SPEED:
+		if (!isnan(ry_busy_speed(row)))
+			put(series, "", "} %.0f\n", ry_busy_speed(row));
+		break;
+	case HEALTH:
+		put(series, "", ",state=\"%s\"} 1\n", ry_verdict_name(row->verdict));
 	}
-	put_seconds(series, "_sum", histogram->total_time);
-	put_count(series, "_count", NULL, NULL, count);
 }
-
-#define FIELD(name) offsetof(struct ry_row, name)
-
-static const struct metric metrics[] = {
-	{ "sent_bytes_total", "counter", "Bytes of messages sent", put_bytes, FIELD(sent) },
-	{ "received_bytes_total", "counter", "Bytes of messages received", put_bytes,
-	  FIELD(received) },
-	{ "sent_messages_total", "counter", "Messages sent", put_messages, FIELD(sent) },
-	{ "received_messages_total", "counter", "Messages received", put_messages,
-	  FIELD(received) },
-	{ "completion_seconds", "histogram", "Time to deliver bulk data", put_histogram, 0 },
-	{ "waiting_seconds_total", "counter", "Time spent waiting for the peer", put_waiting, 0 },
-	{ "retries_total", "counter", "Packets resent and writes in doubt", put_counter,
-	  FIELD(retries) },
-	{ "failovers_total", "counter", "Paths that went down", put_counter, FIELD(failovers) },
-	{ "errors_total", "counter", "Connections that failed", put_counter, FIELD(errors) },
-	{ "busy_bytes_per_second", "gauge", "Recent speed while sending large messages", put_speed,
-	  0 },
-	{ "health", "gauge", "1 for the present state", put_health, 0 },
-};
 
 static void put_metric(const struct ry_snapshot *snapshot, struct time_series series)
 {
@@ -150,7 +125,7 @@ static void put_metric(const struct ry_snapshot *snapshot, struct time_series se
 		series.pid = job->pid;
 		for (size_t j = 0; j < (by_rail ? job->rail_count : job->peer_count); j++) {
 			series.row = by_rail ? &job->rails[j].row : &job->peers[j].row;
-			metric->put(&series);
+			put_series(&series);
 		}
 	}
 }

@@ -93,11 +93,6 @@ static void add_bar(struct section *section, const struct ry_screen *screen, dou
 	ry_table_cell(&section->table, "%*s %s", RATE_WIDTH, ry_say_rate(rate).text, bar);
 }
 
-static void add_words(struct section *section, struct ry_words words)
-{
-	ry_table_cell(&section->table, "%s", words.text);
-}
-
 static void add_start(struct section *section, const struct ry_process_row *job,
 		      const struct ry_row *row)
 {
@@ -109,18 +104,17 @@ static void add_start(struct section *section, const struct ry_process_row *job,
 	for (char *letter = health; ry_is_trouble(row->verdict) && *letter; letter++)
 		*letter -= 'a' - 'A';
 	ry_table_cell(&section->table, "%s", health);
-	add_words(section, ry_say_rate(ry_busy_speed(row)));
+	RY_TABLE_CELLS(&section->table, ry_say_rate(ry_busy_speed(row)).text);
 }
 
 static void add_details(struct section *section, const struct ry_row *row)
 {
-	if (!section->wide)
-		return;
-	add_words(section, ry_say_count(row->messages));
-	add_words(section, ry_say_share(ry_eager_share(row)));
-	add_words(section, ry_say_count((double)row->retries));
-	add_words(section, ry_say_count((double)row->failovers));
-	add_words(section, ry_say_count((double)row->errors));
+	if (section->wide)
+		RY_TABLE_CELLS(&section->table, ry_say_count(row->messages).text,
+			       ry_say_share(ry_eager_share(row)).text,
+			       ry_say_count((double)row->retries).text,
+			       ry_say_count((double)row->failovers).text,
+			       ry_say_count((double)row->errors).text);
 }
 
 #define DETAILS "MSG/S", "EAGER", "RETRY", "FAILOVER", "ERROR", NULL
@@ -178,9 +172,11 @@ static void add_peers(struct ry_screen *screen, const struct ry_snapshot *snapsh
 	for (size_t i = 0; i < count && i < MOST_PEERS; i++) {
 		const struct ry_row *row = &ranked[i].peer->row;
 		add_start(&section, ranked[i].job, row);
-		add_words(&section, ry_say_time(ry_quantile(&row->completion, 0.99)));
+		RY_TABLE_CELLS(&section.table,
+			       ry_say_time(ry_quantile(&row->completion, 0.99)).text);
 		/* Several engines may wait for one peer at once. */
-		add_words(&section, ry_say_share(row->waiting > 1 ? 1 : row->waiting));
+		RY_TABLE_CELLS(&section.table,
+			       ry_say_share(row->waiting > 1 ? 1 : row->waiting).text);
 		add_details(&section, row);
 	}
 	finish(&section, screen);
