@@ -38,7 +38,7 @@ struct meeting {
 struct ncclComm {
 	struct meeting *meeting;
 	int rank, size, calls, graphs;
-	struct region {
+	struct fake_region {
 		const char *start, *end;
 		bool used;
 	} regions[REGIONS];
@@ -189,7 +189,7 @@ ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId commId,
 ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *newcomm,
 			   ncclConfig_t *config)
 {
-	struct wish {
+	struct split_request {
 		int color;
 		ncclUniqueId id;
 	} mine = { .color = color };
@@ -199,7 +199,7 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *newc
 	int size = 0;
 	int rank = 0;
 	for (int peer = 0; peer < comm->size; peer++) {
-		const struct wish *wish = wishes[peer];
+		const struct split_request *wish = wishes[peer];
 		if (wish->color != color)
 			continue;
 		id = wish->id;
@@ -241,23 +241,23 @@ ncclResult_t ncclMemFree(void *ptr)
 
 ncclResult_t ncclCommRegister(ncclComm_t comm, void *buff, size_t size, void **handle)
 {
-	struct region *region = comm->regions;
+	struct fake_region *region = comm->regions;
 	while (region->start)
 		region++;
-	*region = (struct region){ buff, (char *)buff + size, false };
+	*region = (struct fake_region){ buff, (char *)buff + size, false };
 	*handle = region;
 	return ncclSuccess;
 }
 
 ncclResult_t ncclCommDeregister(ncclComm_t comm, void *handle)
 {
-	*(struct region *)handle = (struct region){ 0 };
+	*(struct fake_region *)handle = (struct fake_region){ 0 };
 	return comm ? ncclSuccess : ncclInvalidUsage;
 }
 
 static void use_buffer(const struct call *call, const void *buffer)
 {
-	for (struct region *region = call->comm->regions; region->start; region++) {
+	for (struct fake_region *region = call->comm->regions; region->start; region++) {
 		if (region->used || (const char *)buffer < region->start ||
 		    (const char *)buffer + call->count * 4 > region->end)
 			continue;

@@ -42,8 +42,8 @@ static void perform(const struct ry_step *step, uint64_t iteration, size_t slot)
 
 static void produce(enum ry_pattern pattern, uint64_t iteration)
 {
-	ry_plan_make(&plan, &(struct ry_case){ pattern, pattern == RY_BARRIER ? 4 : SIZE }, RANK,
-		     RANKS);
+	ry_plan_make(&plan, &(struct ry_nccl_case){ pattern, pattern == RY_BARRIER ? 4 : SIZE },
+		     RANK, RANKS);
 	memset(output, 0, sizeof(output));
 	memset(written, 0, sizeof(written));
 	for (size_t slot = 0; slot < SLOTS; slot++)
@@ -113,7 +113,7 @@ START_TEST(bytes_sent_follow_the_bus_bandwidth_of_each_collective)
 {
 	/* Overlap has six buckets among four ranks and two between two. */
 	static const double share[RY_PATTERNS] = { 1.5, 1.5, 0.75, 0.75, (6 * 1.5 + 2 * 1.0) / 8 };
-	ry_plan_make(&plan, &(struct ry_case){ _i, 1 << 20 }, RANK, RANKS);
+	ry_plan_make(&plan, &(struct ry_nccl_case){ _i, 1 << 20 }, RANK, RANKS);
 	ck_assert_double_eq(plan.bytes_sent, share[_i] * (1 << 20));
 }
 END_TEST

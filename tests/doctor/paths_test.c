@@ -13,7 +13,7 @@
 static struct ry_doctor doctor, other;
 
 /* A digit for each rail: its rate in Gbit/s, or 0 if it is dead. */
-static const struct story {
+static const struct path_story {
 	const char *rates[RY_ENDS];
 	const char *wires; /* each rail's only partner; NULL for a switch */
 	bool is_rdma, has_no_standby, stumbles_once;
@@ -51,7 +51,8 @@ static const struct story {
 
 static unsigned tests_run;
 
-static void invent_host(struct ry_inventory *host, const struct story *story, enum ry_end end)
+static void invent_host(struct ry_inventory *host, const struct path_story *story,
+			enum ry_path_end end)
 {
 	*host = (struct ry_inventory){ .host = { end == RY_HERE ? 'a' : 'b' },
 				       .is_software = !story->is_rdma,
@@ -68,7 +69,7 @@ static void invent_host(struct ry_inventory *host, const struct story *story, en
 
 static bool try_path(void *context, struct ry_tested_path *path)
 {
-	const struct story *story = context;
+	const struct path_story *story = context;
 	int here = story->rates[RY_HERE][path->rails[RY_HERE]] - '0';
 	int there = story->rates[RY_THERE][path->rails[RY_THERE]] - '0';
 	int rate = here < there ? here : there;
@@ -81,7 +82,7 @@ static bool try_path(void *context, struct ry_tested_path *path)
 	return true;
 }
 
-static void explore(const struct story *story)
+static void explore(const struct path_story *story)
 {
 	memset(&doctor, 0, sizeof(doctor));
 	ry_findings_use(&doctor.findings);
@@ -115,7 +116,7 @@ END_TEST
 START_TEST(a_large_dead_fabric_is_not_tried_pair_by_pair)
 {
 	static const char dead[] = "00000000000000000000000000000000";
-	explore(&(struct story){ .rates = { dead, dead } });
+	explore(&(struct path_story){ .rates = { dead, dead } });
 	ck_assert_uint_le(tests_run, 2 * 32 * 6);
 	ck_assert_uint_ge(doctor.findings.counts[RY_FAILURE], 32);
 }
@@ -123,7 +124,7 @@ END_TEST
 
 START_TEST(paths_from_a_peer_are_turned_round_and_checked)
 {
-	explore(&(struct story){ .rates = { "9", "99" } });
+	explore(&(struct path_story){ .rates = { "9", "99" } });
 	other.here = doctor.there;
 	other.there = doctor.here;
 	struct ry_tested_path *path = &doctor.paths.list[1];

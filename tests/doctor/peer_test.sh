@@ -56,6 +56,11 @@ patience=2 before=$(narrow 'ip length > 4321') check_row \
 	paths == ["rail0 rail0 dead"] and all($all[0, 1]; finds("peer"; "failure";
 		"MTU mismatch: .* 9000 here and 9000 there.* above 4321 bytes => .*ip link set rail0 mtu 4321"))' \
 	meet --rails 1 --mtu 9000
+over_ipv6='export NCCL_SOCKET_FAMILY=AF_INET6; ip address add fd00::1/64 dev rail0 nodad
+	with-rails on b ip address add fd00::2/64 dev rail0 nodad;'
+patience=2 before="$over_ipv6 $(narrow 'meta length > 1500')" check_row "so it is over IPv6" reports 1 \
+	'.rails[0].address == "fd00::1" and finds("peer"; "failure"; "MTU mismatch: .* above 1500 bytes")' \
+	meet --rails 1 --mtu 9000
 patience=2 before=$(narrow 'ip length > 1500 drop; add rule netdev narrow in ip protocol udp') check_row \
 	"where UDP is barred, it is still suspected" reports 1 \
 	'finds("peer"; "failure"; "dead for large messages only.* => .*lower MTU")' meet --rails 1 --mtu 9000

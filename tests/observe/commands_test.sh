@@ -77,6 +77,16 @@ top_scrolls_and_resizes() {
 		eventually top_shows 'top ended with 0' && ! top_shows 'railyard top'
 }
 
+top_can_be_suspended() {
+	start_ranks 1 sleep && start_top 80 "$a" && eventually top_shows 'PID +RAIL' || return
+	local shell top
+	shell=$(tmux -S "$work/tmux" display-message -p '#{pane_pid}')
+	read -r top <"/proc/$shell/task/$shell/children"
+	kill -TSTP "$top" && eventually grep '^State:.T' "/proc/$top/status" &&
+		eventually eval '! top_shows RAIL' && kill -CONT "$top" && eventually top_shows 'PID +RAIL' &&
+		tmux -S "$work/tmux" send-keys q && eventually top_shows 'top ended with 0'
+}
+
 bad_command_lines_are_explained() {
 	exits_with 2 'dump takes one process id' "$railyard" dump &&
 		exits_with 2 'dump takes one process id' "$railyard" dump 1,2 &&
@@ -98,6 +108,7 @@ check "a killed process leaves nothing to list" a_killed_process_leaves_nothing
 if has_top; then
 	check "top follows a process to its end, and quits" top_follows_and_quits
 	check "top scrolls, follows the window's size and restores the screen" top_scrolls_and_resizes
+	check "top gives the screen back while it is suspended" top_can_be_suspended
 else
 	skip "top" "it needs tmux"
 fi

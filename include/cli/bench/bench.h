@@ -27,7 +27,7 @@ struct ry_figures {
 /* The baseline, if any, is the first contender. */
 struct ry_bench {
 	const struct ry_bench_options *options;
-	struct ry_pair contenders[RY_BENCH_MAX_CONTENDERS];
+	struct ry_driver_pair contenders[RY_BENCH_MAX_CONTENDERS];
 	size_t count;
 	struct ry_figures figures[RY_SIZE_LIST_MAX][RY_BENCH_MAX_CONTENDERS];
 };

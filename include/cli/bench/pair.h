@@ -19,7 +19,7 @@ struct ry_footprint {
 	double idle_cores;
 };
 
-struct ry_pair {
+struct ry_driver_pair {
 	const char *plugin; /* NULL for the baseline */
 	char *complaint;    /* If set, RY_BENCH_ERROR_BYTES that take what went wrong, unprinted. */
 	struct ry_identity identity;
@@ -31,17 +31,18 @@ struct ry_pair {
 
 /* The links of a new pair are -1; that of a remote side is then set to a connected socket.
  * Even after a failure, hang up and reap. */
-int ry_pair_start_driver(struct ry_pair *pair, enum ry_bench_role role, struct ry_side_setup setup);
-void ry_pair_hang_up(struct ry_pair *pair);
-int ry_pair_reap(struct ry_pair *pair, uint64_t deadline);
+int ry_pair_start_driver(struct ry_driver_pair *pair, enum ry_bench_role role,
+			 struct ry_side_setup setup);
+void ry_pair_hang_up(struct ry_driver_pair *pair);
+int ry_pair_reap(struct ry_driver_pair *pair, uint64_t deadline);
 
 /* Opens the plugin, connects the comms and registers the buffers. */
-int ry_pair_prepare(struct ry_pair *pair, const struct ry_workload *workload);
+int ry_pair_prepare(struct ry_driver_pair *pair, const struct ry_workload *workload);
 /* The same, without the time that it takes to measure the footprint. */
-int ry_pair_prepare_quickly(struct ry_pair *pair, const struct ry_workload *workload);
+int ry_pair_prepare_quickly(struct ry_driver_pair *pair, const struct ry_workload *workload);
 
-int ry_pair_close(struct ry_pair *pair);
+int ry_pair_close(struct ry_driver_pair *pair);
 
-int ry_pair_read_usage(struct ry_pair *pair, struct ry_usage usage[RY_ROLES]);
+int ry_pair_read_usage(struct ry_driver_pair *pair, struct ry_usage usage[RY_ROLES]);
 /* With a fresh seed. The time is the sender's, and the CPU time that of both sides. */
-int ry_pair_run(struct ry_pair *pair, const struct ry_pass *pass, struct ry_timing *timing);
+int ry_pair_run(struct ry_driver_pair *pair, const struct ry_pass *pass, struct ry_timing *timing);

@@ -24,7 +24,7 @@ struct ry_nccl_job {
 	bool registered;	       /* The buffers are registered with NCCL. */
 	bool graphs;		       /* Timed iterations are replays of CUDA graphs. */
 	size_t case_count;
-	struct ry_case cases[RY_CASES_MAX];
+	struct ry_nccl_case cases[RY_CASES_MAX];
 };
 
 static inline bool ry_job_has(const struct ry_nccl_job *job, enum ry_pattern pattern)

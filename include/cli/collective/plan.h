@@ -43,7 +43,7 @@ enum ry_group {
 /* The same for all ranks that share a communicator: the lowest of them. */
 int ry_group_leader(enum ry_group group, int rank, int ranks);
 
-struct ry_case {
+struct ry_nccl_case {
 	enum ry_pattern pattern;
 	uint64_t size; /* bytes of output per rank, before rounding to whole elements */
 };
@@ -76,7 +76,8 @@ struct ry_collective_plan {
 	double bytes_sent;  /* by this rank in one iteration, on an ideal ring */
 };
 
-void ry_plan_make(struct ry_collective_plan *plan, const struct ry_case *work, int rank, int ranks);
+void ry_plan_make(struct ry_collective_plan *plan, const struct ry_nccl_case *work, int rank,
+		  int ranks);
 
 /* How much later than step.input this iteration reads. */
 size_t ry_input_shift(uint64_t iteration);

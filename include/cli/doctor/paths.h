@@ -48,7 +48,7 @@ bool ry_inventory_is_valid(const struct ry_inventory *inventory);
 #define RY_PATHS_MAX 1024
 #define RY_PATH_ERROR_BYTES 400
 
-enum ry_end {
+enum ry_path_end {
 	RY_HERE,
 	RY_THERE,
 	RY_ENDS,

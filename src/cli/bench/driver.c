@@ -109,7 +109,7 @@ static void report_failure(const struct ry_side *side)
 	struct ry_frame failed = { .kind = RY_FRAME_FAILED };
 	memcpy(failed.error, side->error, sizeof(failed.error));
 	uint64_t deadline = ry_now() + RY_DRIVER_GRACE;
-	/* Closing at once would fail our peer too, and its complaint might be heard first. */
+	/* Closing at once would fail our peer too, and its error might arrive first. */
 	if (ry_frame_send(side->setup.link, &failed, deadline) == 0)
 		ry_socket_wait(side->setup.link, POLLIN, deadline);
 }

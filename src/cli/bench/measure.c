@@ -19,7 +19,7 @@
 
 /* One contender's runs of one kind of traffic at one size. */
 struct bench_series {
-	struct ry_pair *contender;
+	struct ry_driver_pair *contender;
 	struct ry_pass pass;
 	uint64_t least_count;
 	double seconds[RY_BENCH_MAX_RUNS], cpu_seconds[RY_BENCH_MAX_RUNS]; /* per count */
@@ -113,7 +113,7 @@ static int compare(struct ry_bench *bench, struct bench_series *all, size_t size
 	return 0;
 }
 
-static int call_listener(struct ry_pair *pair, const struct ry_remote *remote,
+static int call_listener(struct ry_driver_pair *pair, const struct ry_remote *remote,
 			 const struct ry_bench_hello *hello, struct ry_socket_ends *ends)
 {
 	int link = pair->links[RY_RECEIVER] = ry_remote_connect(remote, "bench");
@@ -138,10 +138,10 @@ static int call_listener(struct ry_pair *pair, const struct ry_remote *remote,
 }
 
 /* `number` is 0 for the baseline. */
-static int start_pair(struct ry_pair *pair, const struct ry_bench_options *options, size_t number,
-		      uint64_t session)
+static int start_pair(struct ry_driver_pair *pair, const struct ry_bench_options *options,
+		      size_t number, uint64_t session)
 {
-	*pair = (struct ry_pair){
+	*pair = (struct ry_driver_pair){
 		.plugin = number ? options->plugins[number - 1] : NULL,
 		.timeout = options->workload.timeout,
 		.links = { -1, -1 },

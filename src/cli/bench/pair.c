@@ -14,7 +14,8 @@
 /* A driver that times out itself can say more than we can, so it goes first. */
 #define TIMEOUT_MARGIN (2 * RY_SECOND)
 
-int ry_pair_start_driver(struct ry_pair *pair, enum ry_bench_role role, struct ry_side_setup setup)
+int ry_pair_start_driver(struct ry_driver_pair *pair, enum ry_bench_role role,
+			 struct ry_side_setup setup)
 {
 	int link[2];
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, link)) {
@@ -29,7 +30,7 @@ int ry_pair_start_driver(struct ry_pair *pair, enum ry_bench_role role, struct r
 	return pair->drivers[role] < 0 ? -1 : 0;
 }
 
-void ry_pair_hang_up(struct ry_pair *pair)
+void ry_pair_hang_up(struct ry_driver_pair *pair)
 {
 	for (int role = 0; role < RY_ROLES; role++) {
 		if (pair->links[role] < 0)
@@ -40,7 +41,7 @@ void ry_pair_hang_up(struct ry_pair *pair)
 	}
 }
 
-int ry_pair_reap(struct ry_pair *pair, uint64_t deadline)
+int ry_pair_reap(struct ry_driver_pair *pair, uint64_t deadline)
 {
 	bool ended_well = true;
 	for (int role = 0; role < RY_ROLES; role++)
@@ -49,7 +50,7 @@ int ry_pair_reap(struct ry_pair *pair, uint64_t deadline)
 	return ended_well ? 0 : -1;
 }
 
-static int fail(const struct ry_pair *pair, int role, const char *joint, const char *trouble)
+static int fail(const struct ry_driver_pair *pair, int role, const char *joint, const char *trouble)
 {
 	const char *side = role == RY_SENDER ? "sending" : "receiving";
 	if (!pair->drivers[role])
@@ -63,7 +64,7 @@ static int fail(const struct ry_pair *pair, int role, const char *joint, const c
 	return -1;
 }
 
-static void show_progress(const struct ry_pair *pair, const struct ry_progress *progress)
+static void show_progress(const struct ry_driver_pair *pair, const struct ry_progress *progress)
 {
 	char name[RY_NAME_BYTES];
 	memcpy(name, pair->identity.name, sizeof(name));
@@ -73,7 +74,7 @@ static void show_progress(const struct ry_pair *pair, const struct ry_progress *
 }
 
 /* 1 for the answer, 0 for a sign of life, or -1. */
-static int receive_answer(const struct ry_pair *pair, int role, enum ry_frame_kind expected,
+static int receive_answer(const struct ry_driver_pair *pair, int role, enum ry_frame_kind expected,
 			  struct ry_frame *answer)
 {
 	int error = ry_frame_receive(pair->links[role], answer, ry_now() + pair->timeout);
@@ -89,7 +90,7 @@ static int receive_answer(const struct ry_pair *pair, int role, enum ry_frame_ki
 }
 
 /* A link that is not awaited has a descriptor of -1. */
-static int await_answers(const struct ry_pair *pair, struct pollfd awaited[RY_ROLES],
+static int await_answers(const struct ry_driver_pair *pair, struct pollfd awaited[RY_ROLES],
 			 enum ry_frame_kind expected, struct ry_frame answers[RY_ROLES])
 {
 	uint64_t last_frame[RY_ROLES] = { ry_now(), ry_now() };
@@ -116,7 +117,7 @@ static int await_answers(const struct ry_pair *pair, struct pollfd awaited[RY_RO
 }
 
 /* Sends the orders that are not NULL, then waits for an answer to each. */
-static int ask(struct ry_pair *pair, const struct ry_frame *orders[RY_ROLES],
+static int ask(struct ry_driver_pair *pair, const struct ry_frame *orders[RY_ROLES],
 	       enum ry_frame_kind expected, struct ry_frame answers[RY_ROLES])
 {
 	struct pollfd awaited[RY_ROLES] = { { .fd = -1 }, { .fd = -1 } };
@@ -132,13 +133,13 @@ static int ask(struct ry_pair *pair, const struct ry_frame *orders[RY_ROLES],
 	return await_answers(pair, awaited, expected, answers);
 }
 
-static int ask_both(struct ry_pair *pair, const struct ry_frame *order, enum ry_frame_kind expected,
-		    struct ry_frame answers[RY_ROLES])
+static int ask_both(struct ry_driver_pair *pair, const struct ry_frame *order,
+		    enum ry_frame_kind expected, struct ry_frame answers[RY_ROLES])
 {
 	return ask(pair, (const struct ry_frame *[]){ order, order }, expected, answers);
 }
 
-int ry_pair_run(struct ry_pair *pair, const struct ry_pass *pass, struct ry_timing *timing)
+int ry_pair_run(struct ry_driver_pair *pair, const struct ry_pass *pass, struct ry_timing *timing)
 {
 	struct ry_frame order = { .kind = RY_FRAME_PASS, .pass = *pass };
 	struct ry_frame answers[RY_ROLES] = { 0 };
@@ -154,7 +155,7 @@ int ry_pair_run(struct ry_pair *pair, const struct ry_pass *pass, struct ry_timi
 #define SETTLE_TIME (50 * RY_MS)
 #define IDLE_TIME (200 * RY_MS)
 
-static int open_plugins(struct ry_pair *pair, const struct ry_workload *workload)
+static int open_plugins(struct ry_driver_pair *pair, const struct ry_workload *workload)
 {
 	struct ry_frame order = { .kind = RY_FRAME_OPEN, .workload = *workload }, answers[RY_ROLES];
 	if (ask_both(pair, &order, RY_FRAME_IDENTITY, answers))
@@ -170,8 +171,8 @@ static int open_plugins(struct ry_pair *pair, const struct ry_workload *workload
 }
 
 /* Carries the handles across, as NCCL's bootstrap network does. */
-static int connect_comms(struct ry_pair *pair, enum ry_bench_role from, enum ry_bench_role to,
-			 uint64_t count)
+static int connect_comms(struct ry_driver_pair *pair, enum ry_bench_role from,
+			 enum ry_bench_role to, uint64_t count)
 {
 	static const struct ry_frame accept = { .kind = RY_FRAME_ACCEPT };
 	while (count) {
@@ -191,21 +192,21 @@ static int connect_comms(struct ry_pair *pair, enum ry_bench_role from, enum ry_
 	return 0;
 }
 
-static int connect_all(struct ry_pair *pair, const struct ry_workload *workload)
+static int connect_all(struct ry_driver_pair *pair, const struct ry_workload *workload)
 {
 	if (connect_comms(pair, RY_SENDER, RY_RECEIVER, workload->comms + workload->idle_comms))
 		return -1;
 	return connect_comms(pair, RY_RECEIVER, RY_SENDER, 1);
 }
 
-static int register_buffers(struct ry_pair *pair)
+static int register_buffers(struct ry_driver_pair *pair)
 {
 	static const struct ry_frame order = { .kind = RY_FRAME_REGISTER };
 	struct ry_frame answers[RY_ROLES];
 	return ask_both(pair, &order, RY_FRAME_DONE, answers);
 }
 
-int ry_pair_read_usage(struct ry_pair *pair, struct ry_usage usage[RY_ROLES])
+int ry_pair_read_usage(struct ry_driver_pair *pair, struct ry_usage usage[RY_ROLES])
 {
 	static const struct ry_frame order = { .kind = RY_FRAME_GET_USAGE };
 	struct ry_frame answers[RY_ROLES];
@@ -225,7 +226,7 @@ static int64_t larger(uint64_t first, uint64_t second)
 	larger((after)[RY_SENDER].field - (before)[RY_SENDER].field, \
 	       (after)[RY_RECEIVER].field - (before)[RY_RECEIVER].field)
 
-int ry_pair_prepare(struct ry_pair *pair, const struct ry_workload *workload)
+int ry_pair_prepare(struct ry_driver_pair *pair, const struct ry_workload *workload)
 {
 	struct ry_footprint *footprint = &pair->footprint;
 	struct ry_usage opened[RY_ROLES], connected[RY_ROLES], rested[RY_ROLES];
@@ -253,13 +254,13 @@ int ry_pair_prepare(struct ry_pair *pair, const struct ry_workload *workload)
 	return register_buffers(pair);
 }
 
-int ry_pair_prepare_quickly(struct ry_pair *pair, const struct ry_workload *workload)
+int ry_pair_prepare_quickly(struct ry_driver_pair *pair, const struct ry_workload *workload)
 {
 	return open_plugins(pair, workload) || connect_all(pair, workload) ? -1
 									   : register_buffers(pair);
 }
 
-int ry_pair_close(struct ry_pair *pair)
+int ry_pair_close(struct ry_driver_pair *pair)
 {
 	struct ry_frame answers[RY_ROLES];
 	return ask_both(pair, &(struct ry_frame){ .kind = RY_FRAME_CLOSE }, RY_FRAME_DONE, answers);

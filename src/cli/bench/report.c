@@ -41,7 +41,7 @@ static void print_contenders(const struct ry_bench *bench)
 	RY_TABLE_CELLS(&table, "network", "device", "ABI", "connect ms", "KiB", "fds", "threads",
 		       "idle CPU %", "library");
 	for (size_t i = 0; i < bench->count; i++) {
-		const struct ry_pair *contender = &bench->contenders[i];
+		const struct ry_driver_pair *contender = &bench->contenders[i];
 		const struct ry_footprint *footprint = &contender->footprint;
 		add_label(&table, bench, i);
 		ry_table_cell(&table, "%s", contender->plugin ? contender->identity.device : "-");
@@ -115,7 +115,7 @@ static json_t *figures_json(const struct ry_bench *bench, size_t size, size_t co
 
 static json_t *contender_json(const struct ry_bench *bench, size_t index)
 {
-	const struct ry_pair *pair = &bench->contenders[index];
+	const struct ry_driver_pair *pair = &bench->contenders[index];
 	const struct ry_footprint *footprint = &pair->footprint;
 	json_t *setup =
 		RY_JSON_OBJECT({ "connect_s", ry_json_number(footprint->connect_seconds) },

@@ -119,7 +119,8 @@ static void release(struct ry_nccl_rank *rank, CUdeviceptr address)
 		RY_CUDA(rank, cuMemFree, address);
 }
 
-/* The plugin hears of a buffer only when a collective first uses it over a connection. */
+/* NCCL registers a buffer with the plugin only when a collective first uses it over a connection.
+ */
 static void register_buffers(struct ry_nccl_rank *rank, enum ry_group group)
 {
 	const CUdeviceptr buffers[RY_BUFFERS] = { rank->input, rank->output, rank->replay_input };

@@ -120,7 +120,7 @@ static void describe_stage(const struct ry_exchange *exchange, char *text, size_
 	};
 	size_t done = exchange->outcome.cases_done;
 	if (exchange->outcome.stage == RY_STAGE_MEASURING && done < exchange->job.case_count) {
-		const struct ry_case *work = &exchange->job.cases[done];
+		const struct ry_nccl_case *work = &exchange->job.cases[done];
 		(void)snprintf(text, capacity, "in %s of %s", ry_pattern_names[work->pattern],
 			       ry_say_size(work->size).text);
 	} else {

@@ -39,12 +39,12 @@ static const char *route_in(const char *line)
 bool ry_nccl_log_shows_network(const char *log, size_t communicators, char name[RY_NCCL_NAME_MAX],
 			       char problem[RY_MESSAGE_MAX])
 {
-	const char *loaded = after(log, LOADED);
-	if (!name[0] && !after(loaded, " (v"))
+	const char *loaded = strstr(log, LOADED);
+	const char *end = loaded ? strstr(loaded += strlen(LOADED), " (v") : NULL;
+	if (!name[0] && !end)
 		return PROBLEM("NCCL did not load the plugin");
 	if (!name[0])
-		(void)snprintf(name, RY_NCCL_NAME_MAX, "%.*s",
-			       (int)(strstr(loaded, " (v") - loaded), loaded);
+		(void)snprintf(name, RY_NCCL_NAME_MAX, "%.*s", (int)(end - loaded), loaded);
 	char line[LINE_BYTES];
 	char route[RY_NCCL_NAME_MAX + 8];
 	RY_PRINT(route, "NET/%s/", name);

@@ -108,8 +108,8 @@ static void list_cases(struct ry_nccl_job *job, const bool *patterns,
 		for (size_t i = 0;
 		     (wants_all || patterns[pattern]) && i < (is_barrier ? 1 : sizes->count); i++)
 			job->cases[job->case_count++] =
-				(struct ry_case){ pattern,
-						  is_barrier ? RY_ELEMENT : sizes->bytes[i] };
+				(struct ry_nccl_case){ pattern,
+						       is_barrier ? RY_ELEMENT : sizes->bytes[i] };
 	}
 }
 

@@ -128,7 +128,8 @@ static void add_steps(const struct planner *planner, size_t count)
 	}
 }
 
-void ry_plan_make(struct ry_collective_plan *plan, const struct ry_case *work, int rank, int ranks)
+void ry_plan_make(struct ry_collective_plan *plan, const struct ry_nccl_case *work, int rank,
+		  int ranks)
 {
 	*plan = (struct ry_collective_plan){ .pattern = work->pattern };
 	add_steps(&(struct planner){ plan, rank, ranks }, MAX(work->size / RY_ELEMENT, 1));

@@ -66,7 +66,7 @@ static double start_seconds(const struct ry_comparison *comparison,
 static void add_row(struct ry_cli_table *table, const struct ry_comparison *comparison,
 		    size_t index, enum figure figure)
 {
-	const struct ry_case *work = &comparison->job.cases[index];
+	const struct ry_nccl_case *work = &comparison->job.cases[index];
 	RY_TABLE_CELLS(table, ry_pattern_names[work->pattern], ry_say_size(work->size).text);
 	for (size_t i = 0; i < comparison->contender_count; i++) {
 		double value = median_of(comparison, i, index, figure);

@@ -41,7 +41,8 @@ static int open_probe_socket(const struct ry_rail_entry *rail, union ry_socket_a
 	if (udp < 0)
 		return -1;
 	bool is_v4 = address->any.sa_family == AF_INET;
-	int mode = is_v4 ? IP_PMTUDISC_PROBE : IPV6_PMTUDISC_PROBE;
+	_Static_assert(IP_PMTUDISC_PROBE == IPV6_PMTUDISC_PROBE, "one mode serves both families");
+	int mode = IP_PMTUDISC_PROBE;
 	if (setsockopt(udp, is_v4 ? IPPROTO_IP : IPPROTO_IPV6,
 		       is_v4 ? IP_MTU_DISCOVER : IPV6_MTU_DISCOVER, &mode, sizeof(mode)) ||
 	    bind(udp, &address->any, sizeof(*address)) ||

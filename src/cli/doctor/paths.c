@@ -64,7 +64,7 @@ static const struct ry_tested_path *fastest_path(const struct ry_tested_paths *p
 	return fastest;
 }
 
-static bool is_paired(const struct ry_tested_paths *paths, enum ry_end end, unsigned rail)
+static bool is_paired(const struct ry_tested_paths *paths, enum ry_path_end end, unsigned rail)
 {
 	for (unsigned i = 0; i < paths->count; i++)
 		if (paths->list[i].rails[end] == rail && path_works(&paths->list[i]))
@@ -73,7 +73,7 @@ static bool is_paired(const struct ry_tested_paths *paths, enum ry_end end, unsi
 }
 
 /* A rail that has neighbours on its subnet is tried with those alone. */
-static bool may_reach(const struct ry_path_search *search, enum ry_end end, unsigned rail,
+static bool may_reach(const struct ry_path_search *search, enum ry_path_end end, unsigned rail,
 		      unsigned other)
 {
 	const struct ry_rail_entry *own = &search->hosts[end]->rails[rail];
@@ -87,7 +87,7 @@ static bool may_reach(const struct ry_path_search *search, enum ry_end end, unsi
 }
 
 /* 1 if it made a test, 0 if there was no need or no room, -1 if no more are possible. */
-static int try_once(const struct ry_path_search *search, enum ry_end end, unsigned rail,
+static int try_once(const struct ry_path_search *search, enum ry_path_end end, unsigned rail,
 		    unsigned other)
 {
 	struct ry_tested_paths *paths = search->paths;
@@ -107,7 +107,7 @@ static int try_once(const struct ry_path_search *search, enum ry_end end, unsign
 }
 
 /* Tries the unpaired rails of the other host first, and keeps two tries for those known to work. */
-static bool find_partner(const struct ry_path_search *search, enum ry_end end, unsigned rail)
+static bool find_partner(const struct ry_path_search *search, enum ry_path_end end, unsigned rail)
 {
 	unsigned others = search->hosts[!end]->count;
 	if (!others)
@@ -164,7 +164,7 @@ static bool confirm(const struct ry_path_search *search, struct ry_tested_path *
 static bool cross_check(const struct ry_path_search *search, const struct ry_tested_path *slow)
 {
 	const struct ry_tested_path *fast = fastest_path(search->paths);
-	for (enum ry_end end = 0; fast && end < RY_ENDS; end++)
+	for (enum ry_path_end end = 0; fast && end < RY_ENDS; end++)
 		if (try_once(search, end, slow->rails[end], fast->rails[!end]) < 0)
 			return false;
 	return true;
@@ -173,7 +173,7 @@ static bool cross_check(const struct ry_path_search *search, const struct ry_tes
 bool ry_paths_explore(const struct ry_path_search *search)
 {
 	struct ry_tested_paths *paths = search->paths;
-	for (enum ry_end end = 0; end < RY_ENDS; end++)
+	for (enum ry_path_end end = 0; end < RY_ENDS; end++)
 		for (unsigned rail = 0; rail < search->hosts[end]->count; rail++)
 			if (!find_partner(search, end, rail))
 				return false;
@@ -205,7 +205,7 @@ struct path_analysis {
 };
 
 /* A rail is judged by its best path, so that a healthy one is not blamed for its partner. */
-static void find_best_paths(struct path_analysis *analysis, enum ry_end end)
+static void find_best_paths(struct path_analysis *analysis, enum ry_path_end end)
 {
 	const struct ry_tested_paths *paths = analysis->paths;
 	for (const struct ry_tested_path *path = paths->list; path < paths->list + paths->count;
@@ -231,7 +231,7 @@ static void name_path(const struct path_analysis *analysis, const struct ry_test
 		       there->rails[path->rails[RY_THERE]].name, there->host);
 }
 
-static bool job_goes_on(const struct path_analysis *analysis, enum ry_end end, unsigned rail)
+static bool job_goes_on(const struct path_analysis *analysis, enum ry_path_end end, unsigned rail)
 {
 	return ry_device_survives(analysis->hosts[end], rail, analysis->works[end]) &&
 	       analysis->working[end] >= analysis->hosts[end]->required_rails;
@@ -250,7 +250,7 @@ static void report_slow(const struct path_analysis *analysis, const char *name,
 }
 
 static unsigned mtu_at(const struct path_analysis *analysis, const struct ry_tested_path *path,
-		       enum ry_end end)
+		       enum ry_path_end end)
 {
 	return analysis->hosts[end]->rails[path->rails[end]].mtu;
 }
@@ -300,7 +300,7 @@ static void compare_mtus(const struct path_analysis *analysis, const struct ry_t
 		"Give both ends the same (ip link set NAME mtu BYTES): the smaller holds for both.");
 }
 
-static void report_rail(struct path_analysis *analysis, enum ry_end end, unsigned rail)
+static void report_rail(struct path_analysis *analysis, enum ry_path_end end, unsigned rail)
 {
 	const struct ry_tested_path *path = analysis->best[end][rail];
 	unsigned partner = path ? path->rails[!end] : 0;
@@ -374,7 +374,7 @@ void ry_paths_report(const struct ry_inventory *hosts[RY_ENDS], const struct ry_
 	for (unsigned rail = 0; rail < hosts[RY_HERE]->count; rail++)
 		if (analysis.works[RY_HERE][rail])
 			compare_mtus(&analysis, analysis.best[RY_HERE][rail]);
-	for (enum ry_end end = 0; end < RY_ENDS; end++)
+	for (enum ry_path_end end = 0; end < RY_ENDS; end++)
 		for (unsigned rail = 0; rail < hosts[end]->count; rail++)
 			if (!analysis.is_named[end][rail])
 				report_rail(&analysis, end, rail);

@@ -263,7 +263,7 @@ static int ask_server(const struct session_client *client, enum request_kind kin
 }
 
 static void record(const struct ry_doctor *doctor, const struct ry_transfer_test *test,
-		   enum ry_end from, struct ry_tested_path *path)
+		   enum ry_path_end from, struct ry_tested_path *path)
 {
 	const struct ry_inventory *hosts[RY_ENDS] = { &doctor->here, &doctor->there };
 	path->state = test->state;
@@ -274,7 +274,7 @@ static void record(const struct ry_doctor *doctor, const struct ry_transfer_test
 			path->latency_us = test->latency_us;
 	} else if (test->state == RY_PATH_DIVERTED) {
 		bool at_sender = test->diverted_at == RY_SENDER;
-		enum ry_end end = at_sender ? from : !from;
+		enum ry_path_end end = at_sender ? from : !from;
 		RY_PRINT(path->error, "%s %s the traffic of %s through another interface",
 			 hosts[end]->host, at_sender ? "sends" : "receives",
 			 hosts[end]->rails[path->rails[end]].name);
@@ -295,7 +295,7 @@ static bool try_path(void *context, struct ry_tested_path *path)
 
 	path->state = RY_PATH_OK;
 	path->latency_us = path->mbps_from[RY_HERE] = path->mbps_from[RY_THERE] = NAN;
-	for (enum ry_end from = 0; from < RY_ENDS && path->state == RY_PATH_OK; from++) {
+	for (enum ry_path_end from = 0; from < RY_ENDS && path->state == RY_PATH_OK; from++) {
 		struct ry_transfer_test test = {
 			.rails = { own->name, own->name },
 			.remote_link = ask_server(client, from == RY_THERE ? SEND : RECEIVE,

@@ -25,7 +25,8 @@ struct ry_side_setup ry_transfer_test_side(const struct ry_doctor *doctor, const
 }
 
 /* The best of a few passes, since other work on the hosts can only make a rail seem slower. */
-static int time_stream(struct ry_pair *pair, struct ry_transfer_test *test, uint64_t *bytes_sent)
+static int time_stream(struct ry_driver_pair *pair, struct ry_transfer_test *test,
+		       uint64_t *bytes_sent)
 {
 	struct ry_pass pass = { RY_STREAM, MESSAGE_BYTES, .count = 1 };
 	test->mbps = 0;
@@ -46,7 +47,7 @@ static int time_stream(struct ry_pair *pair, struct ry_transfer_test *test, uint
 	return 0;
 }
 
-static int time_round_trips(struct ry_pair *pair, struct ry_transfer_test *test)
+static int time_round_trips(struct ry_driver_pair *pair, struct ry_transfer_test *test)
 {
 	const struct ry_pass pass = { RY_PING_PONG, SMALL_BYTES, .count = ROUND_TRIPS };
 	uint64_t best = UINT64_MAX;
@@ -61,7 +62,8 @@ static int time_round_trips(struct ry_pair *pair, struct ry_transfer_test *test)
 }
 
 /* Linux routes by destination, so a socket with one interface's address may use another's wire. */
-static int measure(struct ry_pair *pair, struct ry_transfer_test *test, bool counts_on_interfaces)
+static int measure(struct ry_driver_pair *pair, struct ry_transfer_test *test,
+		   bool counts_on_interfaces)
 {
 	struct ry_usage before[RY_ROLES], after[RY_ROLES];
 	uint64_t bytes = 0;
@@ -83,7 +85,7 @@ static int measure(struct ry_pair *pair, struct ry_transfer_test *test, bool cou
 	return 0;
 }
 
-static int run_passes(const struct ry_doctor *doctor, struct ry_pair *pair,
+static int run_passes(const struct ry_doctor *doctor, struct ry_driver_pair *pair,
 		      struct ry_transfer_test *test)
 {
 	static const struct ry_pass checked[] = {
@@ -106,10 +108,10 @@ static int run_passes(const struct ry_doctor *doctor, struct ry_pair *pair,
 
 void ry_transfer_test_run(const struct ry_doctor *doctor, struct ry_transfer_test *test)
 {
-	struct ry_pair pair = { .plugin = doctor->library,
-				.complaint = test->error,
-				.timeout = doctor->options.remote.timeout,
-				.links = { -1, -1 } };
+	struct ry_driver_pair pair = { .plugin = doctor->library,
+				       .complaint = test->error,
+				       .timeout = doctor->options.remote.timeout,
+				       .links = { -1, -1 } };
 	test->state = RY_PATH_OK;
 	test->latency_us = test->mbps = NAN;
 	RY_PRINT(test->error, "cannot start a process");
