@@ -4,6 +4,3 @@
 /* Runs the job in a thread of its own, and waits for it for up to 50 ms: not at all if an earlier
  * one is overdue, and to its end if no thread will start. */
 void ry_closer_run(void (*job)(void *), void *argument);
-
-/* Waits until all jobs are done. */
-void ry_closers_wait(void);

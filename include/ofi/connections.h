@@ -1,19 +1,39 @@
-/* connections.h: ends the TCP connections that would hold up a provider, which waits for the
- * kernel however long that takes. The provider sees an error on the socket and closes it itself.
- * Threads: any. */
+/* connections.h: looks after the TCP connections of one endpoint. It sets the socket options that
+ * libfabric does not, and resets connections for which libfabric would wait as long as the kernel
+ * does. The provider then sees an error on the socket, closes it and connects again.
+ * Threads: as for the endpoint, and never during a call into libfabric on it. */
 #pragma once
 
 #include "ofi/sockets.h"
 
-/* The providers read a connection's greeting in this many calls: its header, and the rest. */
-#define RY_GREETING_READS 2
+struct ry_connections {
+	const struct ry_interface *interface;
+	int tos;       /* the IP header's byte; 0 for the default */
+	bool abortive; /* Closing a socket drops what it has not yet sent. */
+	bool polled;   /* The owner sets it whenever it drives the provider. */
+	atomic_uint dropped;
 
-/* Resets those to the host that wait to send again. Returns whether there were any. */
-bool ry_connections_unstick(struct ry_sockets *sockets, const union ry_ip_address *host);
+	struct ry_socket_set set;
+	struct ry_list handshakes; /* accepted, and not yet taken on by the provider */
+	bool has_handshakes;
+	uint64_t check_at, route_check_at;
+	int listener; /* libfabric's; -1 if it was not found */
+	int sink;     /* See ry_subnet_bind_listener; negative until the listener is bound. */
+};
 
-/* For when a new connection from the host arrives. The provider turns it down while it takes an
- * older one to be alive, and never finds out that an idle one is dead. */
-void ry_connections_question(struct ry_sockets *sockets, const union ry_ip_address *host);
+/* For an endpoint that listens on the address. Set the first three fields beforehand. */
+int ry_connections_open(struct ry_connections *connections, const union ry_ip_address *address);
+/* Call one before libfabric closes the endpoint, and the other after. */
+void ry_connections_prepare_close(struct ry_connections *connections);
+void ry_connections_close(struct ry_connections *connections);
 
-/* Resets accepted connections that have said nothing for seconds. */
-void ry_connections_drop_mute(struct ry_sockets *sockets);
+/* Call after the provider has refused a post to the peer: that is when it opens a socket. */
+void ry_connections_on_refusal(struct ry_connections *connections, const union ry_ip_address *peer);
+void ry_connections_tick(struct ry_connections *connections, uint64_t now);
+
+/* Binds the listener to its interface, if the routes have come to need that. */
+void ry_connections_check_route(struct ry_connections *connections);
+
+/* Resets those to the host that wait to retransmit. Returns whether there were any. */
+bool ry_connections_reset_stalled(struct ry_connections *connections,
+				  const union ry_ip_address *host);

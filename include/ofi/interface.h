@@ -1,4 +1,5 @@
-/* interface.h: the kernel's network interface behind an endpoint that runs over sockets.
+/* interface.h: IP addresses, and the kernel's interface and routes behind an endpoint that runs
+ * over sockets.
  * Threads: any. */
 #pragma once
 
@@ -18,8 +19,13 @@ struct ry_interface {
 	char name[IF_NAMESIZE];
 	union ry_ip_address address; /* without a port */
 	union ry_ip_address mask;
-	unsigned index; /* 0 if it was not found */
-	bool steered;	/* See steering.h. */
+	unsigned index;	    /* 0 if it was not found */
+	bool binds_sockets; /* See subnet.h. */
+};
+
+struct ry_kernel_route {
+	unsigned interface; /* its index; 0 if there is no route */
+	bool local;	    /* The destination is this host. */
 };
 
 /* Picks the interface of that name and address from the host's. */
@@ -30,9 +36,23 @@ struct ry_interface ry_interface_in(const struct ifaddrs *all, const char *name,
 bool ry_interface_has_neighbour(const struct ry_interface *interface,
 				const union ry_ip_address *address);
 
+/* These three ask the kernel's routing tables; nothing is sent. */
+struct ry_kernel_route ry_route_find(const union ry_ip_address *from,
+				     const union ry_ip_address *to);
+/* Whether the tables hold a route by that interface, even if another is preferred. */
+bool ry_route_exists(const union ry_ip_address *to, unsigned interface);
+/* The interface that has this address of the host; 0 if none. */
+unsigned ry_route_owner(const union ry_ip_address *address);
+
 /* AF_UNSPEC unless it is an IP address. Takes NULL. */
 union ry_ip_address ry_ip_from(const struct sockaddr *address);
 bool ry_ip_same_host(const union ry_ip_address *a, const union ry_ip_address *b);
+
+/* Port included. IPv6 has it in the same place as IPv4. */
+static inline bool ry_ip_equal(const union ry_ip_address *a, const union ry_ip_address *b)
+{
+	return ry_ip_same_host(a, b) && a->v4.sin_port == b->v4.sin_port;
+}
 
 static inline socklen_t ry_ip_length(const union ry_ip_address *address)
 {
@@ -48,4 +68,16 @@ static inline const uint8_t *ry_ip_host(const union ry_ip_address *address)
 static inline size_t ry_ip_host_length(const union ry_ip_address *address)
 {
 	return address->any.sa_family == AF_INET ? sizeof(struct in_addr) : sizeof(struct in6_addr);
+}
+
+static inline void ry_set_socket_option(int socket, int level, int name, int value)
+{
+	setsockopt(socket, level, name, &value, sizeof(value));
+}
+
+/* Closing it then sends a reset, and drops what was not yet sent. */
+static inline void ry_make_close_abortive(int socket)
+{
+	const struct linger none = { .l_onoff = 1 };
+	setsockopt(socket, SOL_SOCKET, SO_LINGER, &none, sizeof(none));
 }

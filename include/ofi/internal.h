@@ -1,33 +1,22 @@
-/* internal.h: the objects behind nic.h and endpoint.h, for this layer's files only. */
+/* internal.h: the object behind endpoint.h, for this layer's files only. */
 #pragma once
 
 #include "base/list.h"
-#include "ofi/compat.h"
-#include "ofi/descriptors.h"
+#include "ofi/connections.h"
 #include "ofi/endpoint.h"
-#include "ofi/quirks.h"
-#include "ofi/sockets.h"
+#include "ofi/fabric.h"
 
 #include <rdma/fi_endpoint.h>
-
-struct ry_fabric {
-	struct fi_info *info;
-	struct fi_info *gpu_info; /* What lanes open with instead; NULL without GPUDirect. */
-	const struct ry_quirks *quirks;
-	struct fid_fabric *fid; /* Open while there are users. Both are under endpoint.c's lock. */
-	unsigned users;
-	struct ry_interface interface; /* Looked up by the first endpoint, under that lock. */
-	struct ry_endpoint *retired;   /* Never polled again, and closed with the last user. */
-};
 
 struct ry_endpoint {
 	struct fid_ep *ep;
 	struct fid_cq *cq;
-	struct ry_landing *landing; /* NULL unless immediates use up receives */
+	struct ry_cq_receives *cq_receives; /* NULL unless immediates use up receives */
+	struct ry_connections *connections; /* NULL unless it runs over TCP */
 	enum ry_role role;
 	bool quiet;
-	bool software; /* as in its traits, but nearer */
-	uint64_t shortage_seen_at, check_at;
+	bool polled; /* since the last tick */
+	uint64_t shortage_seen_at;
 	struct ry_list reads; /* those in flight */
 
 	const struct ry_nic *nic;
@@ -39,7 +28,6 @@ struct ry_endpoint {
 	int wait_fd;
 	struct ry_mr *registrations;
 	struct ry_address address;
-	struct ry_sockets sockets;
 	struct ry_endpoint *next_retired;
 };
 
@@ -59,16 +47,10 @@ static inline bool ry_takes_gpu_memory(const struct ry_endpoint *endpoint)
 	return endpoint->role != RY_ROLE_CONTROL && endpoint->nic->fabric->gpu_info;
 }
 
-/* Opens the completion queue, with a wait descriptor if that is wanted and to be had. Returns
- * libfabric's result. */
-int ry_queue_open(struct ry_endpoint *endpoint, bool waitable);
-
 /* Receives for an RY_ROLE_IN endpoint under FI_RX_CQ_DATA, where each immediate uses one up.
  * Opening returns 0, or -errno after a warning. Free them after the endpoint has closed. */
-int ry_landing_open(struct ry_endpoint *endpoint);
-void ry_landing_reclaim(struct ry_landing *landing, void *context); /* Takes any pointer. */
-void ry_landing_refill(struct ry_endpoint *endpoint);
-void ry_landing_free(struct ry_landing *landing); /* Takes NULL. */
+int ry_cq_receives_open(struct ry_endpoint *endpoint);
+void ry_cq_receives_free(struct ry_cq_receives *receives); /* Takes NULL. */
 
 /* As ry_endpoint_register, with libfabric's access bits. */
 int ry_register_for(struct ry_endpoint *endpoint, uint64_t access, const struct ry_memory *memory,

@@ -4,8 +4,8 @@
 
 #include <stdint.h>
 
-/* If errno names a shortage, warns; at most once a minute. */
-void ry_shortage_report(void);
+/* Warns if that errno names a shortage; at most once a minute. */
+void ry_shortage_report(int error);
 
 /* For when errno may be stale: clears it, and believes it if it soon comes back. */
 void ry_shortage_suspect(uint64_t *seen_at);

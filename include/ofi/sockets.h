@@ -1,57 +1,81 @@
-/* sockets.h: the record of which sockets are Railyard's, and of the endpoint that each serves.
- * Owns:    the records, which stay where they are for the life of the process.
- * Threads: any. A provider may accept in a thread of its own, so the lists have a lock. */
+/* sockets.h: finds the TCP sockets that libfabric opens for our endpoints.
+ * libfabric does not report them, so they are recognised by address: an accepted socket has the
+ * endpoint's own, and an outgoing one leads to a peer that the endpoint is connecting to. Other
+ * descriptors of the process are only queried, never changed. A forked child loses all that are
+ * ours. Owns:    one table for the process, indexed by descriptor. Threads: any, with
+ * ry_sockets_lock held unless stated. Any thread may find or forget a socket, but only one that has
+ * the endpoint to itself may change it: libfabric closes sockets in any call on the endpoint, and
+ * the application may then get their numbers. */
 #pragma once
 
 #include "base/list.h"
-#include "ofi/hunch.h"
+#include "base/map.h"
 #include "ofi/interface.h"
 
 #include <stdatomic.h>
-#include <stdint.h>
 #include <sys/types.h>
 
-/* One endpoint's. */
-struct ry_sockets {
-	struct ry_sockets **bracket; /* see descriptors.h */
-	struct ry_hunch hunch;
-	struct ry_list members;
-	const struct ry_interface *interface;
-	_Atomic int listener; /* -1 if unknown */
-	atomic_uint strays;
-	bool running;  /* The endpoint has opened. */
-	bool tcp;      /* If not, it has no members, and its sockets are only kept from children. */
-	bool abortive; /* Closing a socket drops what it has not yet sent. */
+#define RY_HOST_BUCKETS 64
+
+enum ry_socket_kind {
+	RY_SOCKET_LISTENER,
+	RY_SOCKET_ACCEPTED,
+	RY_SOCKET_OUTGOING,
+	RY_SOCKET_PLAIN, /* opened by Railyard itself, and in no set */
 };
 
 struct ry_socket {
-	struct ry_list link;
-	struct ry_sockets *_Atomic owner;
-	_Atomic ino_t inode; /* 0 while the descriptor is not ours */
+	struct ry_list host_link;
+	struct ry_list queue_link; /* in the set's `found`, then free for the set's owner */
+	struct ry_socket_set *set;
+	struct ry_destination *destination; /* of an outgoing one */
+	union ry_ip_address peer;	    /* AF_UNSPEC if it has none */
+	ino_t inode;
 	int fd;
-	int epoll; /* what watches it, or -1 */
-	struct epoll_event interest;
-	bool accepted;
-	bool stray;	       /* unless it goes on to complete its greeting */
-	_Atomic uint8_t reads; /* by the provider; it stops counting after the greeting */
-	uint64_t accepted_at, questioned_at;
-	union ry_ip_address peer; /* AF_UNSPEC if it has none */
+	enum ry_socket_kind kind;
+	/* For the set's owner; they start at 0. */
+	uint64_t adopted_at, verified_at;
+	unsigned checks, checks_since_end;
 };
 
-/* Takes a failed call's -1, and no owner. Returns fd. */
-int ry_socket_adopt(int fd, struct ry_sockets *owner);
-/* NULL unless the socket has an owner. Takes no lock. */
-struct ry_socket *ry_socket_find(int fd);
-void ry_socket_set_peer(struct ry_socket *socket, const struct sockaddr *peer, bool accepted);
-/* Takes any descriptor. */
-int ry_socket_close(int fd);
+/* One endpoint's sockets. */
+struct ry_socket_set {
+	struct ry_list link;
+	union ry_ip_address address;	       /* on which it listens */
+	struct ry_list hosts[RY_HOST_BUCKETS]; /* all members, by the peer's host */
+	struct ry_list found;		       /* those that the owner has yet to adopt */
+	atomic_bool has_found;		       /* A hint, to be read without the lock. */
+	struct ry_map destinations;
+	struct ry_list destination_list;
+};
 
-/* Visits the connections to that host, or all sockets if it is NULL, with the lock held. Returns
- * whether any visit gave true. */
-bool ry_sockets_visit(struct ry_sockets *sockets, const union ry_ip_address *host,
-		      bool (*visit)(struct ry_socket *));
-/* For after the provider has closed the endpoint. */
-void ry_sockets_close_rest(struct ry_sockets *sockets);
+void ry_sockets_lock(void);
+void ry_sockets_unlock(void);
 
-/* From here on, a forked child lets go of all adopted sockets. */
-void ry_sockets_watch_forks(void);
+int ry_socket_set_open(struct ry_socket_set *set, const union ry_ip_address *address);
+/* Call before libfabric closes the endpoint, whose address may then go to anyone. */
+void ry_socket_set_freeze(struct ry_socket_set *set);
+/* Call afterwards. Closes the accepted sockets that libfabric left open. */
+void ry_socket_set_close(struct ry_socket_set *set);
+
+/* A list by host_link that holds the connections to that host, among others. */
+struct ry_list *ry_socket_set_bucket(struct ry_socket_set *set, const union ry_ip_address *host);
+
+/* Looks for the socket with which the endpoint connects to the peer. False if there is none. */
+bool ry_socket_set_expect(struct ry_socket_set *set, const union ry_ip_address *peer);
+
+/* Looks where new descriptors appear, and at a few of the rest. Does nothing if any thread did so
+ * in the last 10 ms, and its cost does not grow with the number of sockets. Without the lock. */
+void ry_sockets_scan(uint64_t now);
+/* The errno with which the last scan failed to get a descriptor, or 0. Without the lock. */
+int ry_sockets_shortage(void);
+
+/* Whether the descriptor is still that socket. If not, the record is freed. */
+bool ry_socket_verify(struct ry_socket *socket);
+/* A descriptor that stays that socket whoever closes the original, or -1. */
+int ry_socket_pin(const struct ry_socket *socket);
+void ry_socket_unpin(const struct ry_socket *socket, int pinned);
+
+/* A non-blocking TCP socket that no child inherits, or -errno. Both without the lock. */
+int ry_plain_socket_open(int family);
+void ry_plain_socket_close(int fd); /* Takes a negative one. */

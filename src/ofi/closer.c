@@ -1,3 +1,4 @@
+/* Detached threads for slow closes, and the wait for them at exit. */
 #include "ofi/closer.h"
 
 #include "base/system.h"
@@ -6,8 +7,8 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-#define PATIENCE (50 * RY_MS)
-#define PATIENCE_AT_EXIT (5 * RY_SECOND)
+#define TIMEOUT (50 * RY_MS)
+#define TIMEOUT_AT_EXIT (5 * RY_SECOND)
 
 struct closer {
 	void (*job)(void *);
@@ -25,9 +26,9 @@ static void *run(void *argument)
 	return NULL;
 }
 
-static void wait_for_all(uint64_t patience)
+static void wait_for_all(uint64_t timeout)
 {
-	for (uint64_t began = ry_now(); running && ry_now() - began < patience;)
+	for (uint64_t began = ry_now(); running && ry_now() - began < timeout;)
 		ry_sleep(100 * RY_US);
 }
 
@@ -53,13 +54,8 @@ void ry_closer_run(void (*job)(void *), void *argument)
 		job(argument);
 		running--;
 	} else if (alone) {
-		wait_for_all(PATIENCE);
+		wait_for_all(TIMEOUT);
 	}
-}
-
-void ry_closers_wait(void)
-{
-	wait_for_all(UINT64_MAX);
 }
 
 static void forget_in_child(void)
@@ -75,5 +71,5 @@ __attribute__((constructor)) static void watch_forks(void)
 /* After our other destructors, and before libfabric's unloads the provider. */
 __attribute__((destructor(200))) static void wait_at_exit(void)
 {
-	wait_for_all(PATIENCE_AT_EXIT);
+	wait_for_all(TIMEOUT_AT_EXIT);
 }

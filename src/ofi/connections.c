@@ -1,99 +1,283 @@
+/* Socket options, resets and stray connections of one TCP endpoint. */
 #include "ofi/connections.h"
 
 #include "base/system.h"
+#include "ofi/shortage.h"
+#include "ofi/subnet.h"
 
+#include <fcntl.h>
 #include <netinet/tcp.h>
-#include <sys/socket.h>
+#include <poll.h>
+#include <unistd.h>
 
-/* A peer that was suspended for longer before its greeting just connects again. */
-#define GREETING_PATIENCE (5 * RY_SECOND)
+#define CHECK_INTERVAL (100 * RY_MS)
+/* A peer that was suspended for longer before its handshake just connects again. */
+#define HANDSHAKE_TIMEOUT (5 * RY_SECOND)
+/* A provider that was polled before each of this many checks has seen all that had arrived. */
+#define ENOUGH_CHECKS 4
 /* Up to here, waiting for the kernel costs less than losing what the connection holds. */
 #define SHORT_WAIT_US 500000
-#define QUESTION_INTERVAL (200 * RY_MS)
+#define VERIFY_INTERVAL (200 * RY_MS)
 #define KEEPALIVE_INTERVAL_MAX 32767
 
-static bool reset(const struct ry_socket *socket)
-{
-	static const struct sockaddr nobody = { .sa_family = AF_UNSPEC };
-	if (connect(socket->fd, &nobody, sizeof(nobody)))
-		return false;
-	shutdown(socket->fd, SHUT_RDWR); /* Providers notice an end only by reading. */
-	return true;
-}
-
-static struct tcp_info state_of(const struct ry_socket *socket)
+static struct tcp_info state_of(int fd)
 {
 	struct tcp_info state = { 0 };
-	socklen_t length = sizeof(state);
-	getsockopt(socket->fd, IPPROTO_TCP, TCP_INFO, &state, &length);
+	getsockopt(fd, IPPROTO_TCP, TCP_INFO, &state, &(socklen_t){ sizeof(state) });
 	return state;
 }
 
-/* The kernel probes instead of retransmitting when the window is shut or the link is down. A live
- * peer whose window is shut leaves the second probe unanswered, because it comes so soon. */
-static bool probes_in_vain(const struct tcp_info *state)
+static bool disconnect(int fd)
+{
+	static const struct sockaddr nobody = { .sa_family = AF_UNSPEC };
+	return !connect(fd, &nobody, sizeof(nobody));
+}
+
+/* Providers notice an end only by reading, hence the shutdown. Where the kernel cannot disconnect,
+ * that alone makes them close the socket. */
+static bool reset(int fd)
+{
+	bool disconnected = disconnect(fd);
+	return !shutdown(fd, SHUT_RDWR) || disconnected;
+}
+
+/* The kernel sends window probes instead of retransmitting when the window is shut or the link is
+ * down. A live peer whose window is shut ignores the second, because it comes so soon. */
+static bool window_probes_fail(const struct tcp_info *state)
 {
 	return state->tcpi_probes && state->tcpi_probes + state->tcpi_backoff > 3 &&
 	       state->tcpi_backoff;
 }
 
-static bool reset_if_waiting(struct ry_socket *socket)
+static bool reset_if_stalled(struct ry_socket *socket, int fd)
 {
-	struct tcp_info state = state_of(socket);
+	(void)socket;
+	struct tcp_info state = state_of(fd);
 	return state.tcpi_state != TCP_CLOSE &&
-	       (state.tcpi_retransmits || probes_in_vain(&state)) && reset(socket);
+	       (state.tcpi_retransmits || window_probes_fail(&state)) && reset(fd);
 }
 
-bool ry_connections_unstick(struct ry_sockets *sockets, const union ry_ip_address *host)
-{
-	return ry_sockets_visit(sockets, host, reset_if_waiting);
-}
-
-static void set_option(const struct ry_socket *socket, int level, int name, int value)
-{
-	setsockopt(socket->fd, level, name, &value, sizeof(value));
-}
-
-/* One keep-alive, once the connection has been idle for a second. If the other end is gone and its
- * reset was lost, its kernel now sends another. */
-static void ask_if_alive(const struct ry_socket *socket)
-{
-	set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, KEEPALIVE_INTERVAL_MAX);
-	set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
-	set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, 1);
-}
-
-static bool question(struct ry_socket *socket)
+/* A provider rejects a peer's new connection while it has an older one, and never finds out that an
+ * idle one is dead. One keepalive, after a second's idleness, makes the peer's kernel say so. */
+static bool verify_alive(struct ry_socket *socket, int fd)
 {
 	uint64_t now = ry_now();
-	if (now - socket->questioned_at < QUESTION_INTERVAL)
+	if (now - socket->verified_at < VERIFY_INTERVAL)
 		return false;
-	socket->questioned_at = now;
-	struct tcp_info state = state_of(socket);
-	if (probes_in_vain(&state) || (state.tcpi_retransmits && state.tcpi_rto > SHORT_WAIT_US))
-		return reset_if_waiting(socket);
-	if (state.tcpi_state == TCP_ESTABLISHED)
-		ask_if_alive(socket);
+	socket->verified_at = now;
+	struct tcp_info state = state_of(fd);
+	if (window_probes_fail(&state) ||
+	    (state.tcpi_retransmits && state.tcpi_rto > SHORT_WAIT_US))
+		return reset_if_stalled(socket, fd);
+	if (state.tcpi_state == TCP_ESTABLISHED) {
+		ry_set_socket_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, KEEPALIVE_INTERVAL_MAX);
+		ry_set_socket_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+		ry_set_socket_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, 1);
+	}
 	return false;
 }
 
-void ry_connections_question(struct ry_sockets *sockets, const union ry_ip_address *host)
+/* Leaves out handshakes, of which a host may have thousands. Returns whether any visit gave true.
+ */
+static bool visit_host(struct ry_connections *connections, const union ry_ip_address *host,
+		       bool (*visit)(struct ry_socket *, int fd))
 {
-	ry_sockets_visit(sockets, host, question);
+	bool any = false;
+	struct ry_list *bucket = ry_socket_set_bucket(&connections->set, host);
+	RY_LIST_EACH (socket, bucket, struct ry_socket, host_link) {
+		if (!ry_ip_same_host(&socket->peer, host) || ry_list_linked(&socket->queue_link))
+			continue;
+		int fd = ry_socket_pin(socket);
+		if (fd < 0)
+			continue;
+		any |= visit(socket, fd);
+		ry_socket_unpin(socket, fd);
+	}
+	return any;
 }
 
-static bool reset_if_mute(struct ry_socket *socket)
+/* Accepted sockets inherit these from the listener. */
+static void set_options(const struct ry_connections *connections, int fd)
 {
-	char byte;
-	if (!socket->accepted || socket->reads ||
-	    ry_now() - socket->accepted_at < GREETING_PATIENCE ||
-	    recv(socket->fd, &byte, 1, MSG_PEEK | MSG_DONTWAIT) >= 0)
-		return false;
-	socket->stray = true;
-	return reset(socket);
+	if (connections->abortive)
+		ry_make_close_abortive(fd);
+	if (connections->tos && connections->set.address.any.sa_family == AF_INET)
+		ry_set_socket_option(fd, IPPROTO_IP, IP_TOS, connections->tos);
+	else if (connections->tos)
+		ry_set_socket_option(fd, IPPROTO_IPV6, IPV6_TCLASS, connections->tos);
 }
 
-void ry_connections_drop_mute(struct ry_sockets *sockets)
+/* libfabric has sent the first SYN by the kernel's route. While that is unanswered the provider has
+ * written nothing, and the socket can start again without waiting a second to retransmit. */
+static void bind_outgoing(const struct ry_interface *interface, int fd,
+			  const union ry_ip_address *peer)
 {
-	ry_sockets_visit(sockets, NULL, reset_if_mute);
+	enum ry_binding binding = ry_subnet_binding(interface, peer);
+	if (binding == RY_BINDING_NONE)
+		return;
+	bool restart = state_of(fd).tcpi_state == TCP_SYN_SENT && disconnect(fd);
+	ry_subnet_bind(interface, fd, peer, binding);
+	if (restart)
+		(void)connect(fd, &peer->any, ry_ip_length(peer));
+}
+
+/* The providers make an accepted socket non-blocking when they take it on. */
+static bool is_in_handshake(int fd)
+{
+	return !(fcntl(fd, F_GETFL) & O_NONBLOCK);
+}
+
+static void adopt(struct ry_connections *connections, struct ry_socket *socket, int fd)
+{
+	fcntl(socket->fd, F_SETFD, FD_CLOEXEC);
+	set_options(connections, fd);
+	if (socket->kind == RY_SOCKET_OUTGOING) {
+		bind_outgoing(connections->interface, fd, &socket->peer);
+	} else if (socket->kind == RY_SOCKET_LISTENER) {
+		/* Providers read a handshake from a blocking socket, so half of one would hang
+		 * them. */
+		const struct timeval shortest = { .tv_usec = 1 };
+		setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &shortest, sizeof(shortest));
+		connections->listener = socket->fd;
+	} else if (is_in_handshake(fd)) {
+		socket->adopted_at = ry_now();
+		ry_list_append(&connections->handshakes, &socket->queue_link);
+		connections->has_handshakes = true;
+		connections->check_at = 0;
+	}
+}
+
+static void adopt_found(struct ry_connections *connections)
+{
+	connections->set.has_found = false;
+	RY_LIST_EACH (socket, &connections->set.found, struct ry_socket, queue_link) {
+		ry_list_remove(&socket->queue_link);
+		int fd = ry_socket_pin(socket);
+		if (fd < 0)
+			continue;
+		adopt(connections, socket, fd);
+		ry_socket_unpin(socket, fd);
+	}
+}
+
+/* After part of a handshake a provider may stop watching the socket, and never close it. */
+static void drop_if_stray(struct ry_connections *connections, struct ry_socket *socket, int fd,
+			  uint64_t now)
+{
+	struct pollfd request = { .fd = fd, .events = POLLIN | POLLRDHUP };
+	if (poll(&request, 1, 0) < 0)
+		return;
+	socket->checks++;
+	if (request.revents & (POLLRDHUP | POLLHUP)) {
+		if (++socket->checks_since_end < ENOUGH_CHECKS)
+			return;
+		connections->dropped += socket->adopted_at != 0;
+		close(socket->fd);
+	} else if (socket->checks >= ENOUGH_CHECKS && socket->adopted_at &&
+		   now > socket->adopted_at + HANDSHAKE_TIMEOUT &&
+		   (!request.revents || socket->checks > HANDSHAKE_TIMEOUT / CHECK_INTERVAL)) {
+		connections->dropped++;
+		socket->adopted_at = 0; /* Count it once. */
+		reset(fd);
+	}
+}
+
+/* A peer that gets no answer keeps a probe open, which shows here as a silent handshake. */
+static void check_handshakes(struct ry_connections *connections, uint64_t now)
+{
+	const union ry_ip_address *verified = NULL;
+	bool polled = connections->polled;
+	connections->polled = false;
+	RY_LIST_EACH (socket, &connections->handshakes, struct ry_socket, queue_link) {
+		int fd = ry_socket_verify(socket) ? ry_socket_pin(socket) : -1;
+		if (fd < 0)
+			continue;
+		if (!verified || !ry_ip_same_host(verified, &socket->peer))
+			visit_host(connections, verified = &socket->peer, verify_alive);
+		if (!is_in_handshake(fd))
+			ry_list_remove(&socket->queue_link);
+		else if (polled)
+			drop_if_stray(connections, socket, fd, now);
+		ry_socket_unpin(socket, fd);
+	}
+	connections->has_handshakes = !ry_list_empty(&connections->handshakes);
+}
+
+void ry_connections_check_route(struct ry_connections *connections)
+{
+	if (connections->sink < 0 && connections->listener >= 0)
+		connections->sink =
+			ry_subnet_bind_listener(connections->interface, connections->listener);
+}
+
+void ry_connections_tick(struct ry_connections *connections, uint64_t now)
+{
+	ry_sockets_scan(now);
+	if (connections->set.has_found ||
+	    (connections->has_handshakes && now >= connections->check_at)) {
+		ry_sockets_lock();
+		adopt_found(connections);
+		if (connections->has_handshakes && now >= connections->check_at) {
+			connections->check_at = now + CHECK_INTERVAL;
+			check_handshakes(connections, now);
+		}
+		ry_sockets_unlock();
+	}
+	int shortage = ry_sockets_shortage();
+	if (shortage && poll(&(struct pollfd){ connections->listener, POLLIN, 0 }, 1, 0) > 0)
+		ry_shortage_report(shortage);
+	if (connections->interface->binds_sockets && now >= connections->route_check_at) {
+		connections->route_check_at = now + RY_SECOND;
+		ry_connections_check_route(connections);
+	}
+}
+
+void ry_connections_on_refusal(struct ry_connections *connections, const union ry_ip_address *peer)
+{
+	ry_sockets_lock();
+	bool connecting = ry_socket_set_expect(&connections->set, peer);
+	adopt_found(connections);
+	ry_sockets_unlock();
+	if (!connecting)
+		ry_shortage_report(ry_sockets_shortage());
+}
+
+bool ry_connections_reset_stalled(struct ry_connections *connections,
+				  const union ry_ip_address *host)
+{
+	ry_sockets_lock();
+	adopt_found(connections);
+	bool any = visit_host(connections, host, reset_if_stalled);
+	ry_sockets_unlock();
+	return any;
+}
+
+int ry_connections_open(struct ry_connections *connections, const union ry_ip_address *address)
+{
+	connections->listener = connections->sink = -1;
+	ry_list_init(&connections->handshakes);
+	ry_sockets_lock();
+	int error = ry_socket_set_open(&connections->set, address);
+	if (!error)
+		adopt_found(connections);
+	ry_sockets_unlock();
+	if (!error)
+		ry_connections_check_route(connections);
+	return error;
+}
+
+void ry_connections_prepare_close(struct ry_connections *connections)
+{
+	ry_plain_socket_close(connections->sink);
+	ry_sockets_lock();
+	ry_socket_set_freeze(&connections->set);
+	adopt_found(connections);
+	ry_sockets_unlock();
+}
+
+void ry_connections_close(struct ry_connections *connections)
+{
+	ry_sockets_lock();
+	ry_socket_set_close(&connections->set);
+	ry_sockets_unlock();
 }

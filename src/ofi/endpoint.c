@@ -1,8 +1,10 @@
+/* Opens and closes an endpoint with its domain and queues, and lets a thread sleep on it. */
 #include "base/log.h"
 #include "base/system.h"
+#include "ofi/cloexec.h"
 #include "ofi/closer.h"
 #include "ofi/internal.h"
-#include "ofi/steering.h"
+#include "ofi/subnet.h"
 
 #include <inttypes.h>
 #include <pthread.h>
@@ -12,12 +14,27 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-/* Before 2.1, tcp edits tables that all its endpoints share while it opens one. */
-static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
+/* Hardware does not protect a queue from overrun, and arriving writes are not ours to count. */
+#define HARDWARE_QUEUE_MIN 8192
+
+/* Only for providers whose domains corrupt each other if two open or close at once. */
+static pthread_mutex_t serial = PTHREAD_MUTEX_INITIALIZER;
+
+static void begin_serial(const struct ry_fabric *fabric)
+{
+	if (fabric->quirks->shares_domain_state)
+		pthread_mutex_lock(&serial);
+}
+
+static void end_serial(const struct ry_fabric *fabric)
+{
+	if (fabric->quirks->shares_domain_state)
+		pthread_mutex_unlock(&serial);
+}
 
 static void unlock_in_child(void)
 {
-	pthread_mutex_init(&opening, NULL);
+	pthread_mutex_init(&serial, NULL);
 }
 
 __attribute__((constructor)) static void watch_forks(void)
@@ -83,31 +100,45 @@ static int copy_info(struct ry_endpoint *endpoint, const struct ry_endpoint_opti
 
 static int find_interface(struct ry_fabric *fabric)
 {
-	if (!fabric->quirks->ip_interfaces || fabric->interface.address.any.sa_family)
-		return 0;
-	struct ifaddrs *all;
-	if (getifaddrs(&all))
-		return -errno;
-	fabric->interface =
-		ry_interface_in(all, fabric->info->domain_attr->name, fabric->info->src_addr);
-	ry_steering_decide(&fabric->interface, all);
-	freeifaddrs(all);
-	return 0;
+	int result = 0;
+	pthread_mutex_lock(&fabric->lock);
+	if (fabric->quirks->ip_interfaces && !fabric->interface.address.any.sa_family) {
+		struct ifaddrs *all;
+		if (getifaddrs(&all)) {
+			result = -errno;
+		} else {
+			fabric->interface = ry_interface_in(all, fabric->info->domain_attr->name,
+							    fabric->info->src_addr);
+			ry_subnet_check(&fabric->interface, all);
+			freeifaddrs(all);
+		}
+	}
+	pthread_mutex_unlock(&fabric->lock);
+	return result;
 }
 
-static void prepare_sockets(struct ry_endpoint *endpoint, bool waitable)
+static int track_connections(struct ry_endpoint *endpoint, int traffic_class)
 {
 	const struct ry_fabric *fabric = endpoint->nic->fabric;
 	enum ry_rank rank = fabric->quirks->rank;
-	struct ry_sockets *sockets = &endpoint->sockets;
-	ry_list_init(&sockets->members);
-	sockets->interface = &fabric->interface;
-	sockets->listener = -1;
-	sockets->tcp = rank == RY_RANK_NATIVE_TCP || rank == RY_RANK_LAYERED_TCP;
-	sockets->hunch.wanted =
-		rank == RY_RANK_NATIVE_TCP && endpoint->role == RY_ROLE_CONTROL && !waitable;
-	/* The others may end on an answer that the peer still needs. */
-	sockets->abortive = endpoint->role == RY_ROLE_OUT;
+	union ry_ip_address address;
+	if ((rank != RY_RANK_NATIVE_TCP && rank != RY_RANK_LAYERED_TCP) ||
+	    !ry_endpoint_ip(endpoint, &endpoint->address, &address))
+		return 0;
+	struct ry_connections *connections = ry_allocate(sizeof(*connections));
+	if (!connections)
+		return -FI_ENOMEM;
+	connections->interface = &fabric->interface;
+	/* As on RoCE in NCCL's own transport, the class is the IP header's byte. */
+	connections->tos = traffic_class > 0 && traffic_class <= UINT8_MAX ? traffic_class : 0;
+	/* The other roles may end on a reply that the peer still needs. */
+	connections->abortive = endpoint->role == RY_ROLE_OUT;
+	int error = ry_connections_open(connections, &address);
+	if (error)
+		free(connections);
+	else
+		endpoint->connections = connections;
+	return error;
 }
 
 /* Without FI_MR_LOCAL the provider would make registrations of its own. */
@@ -132,12 +163,14 @@ static int join_fabric(struct ry_endpoint *endpoint)
 	struct ry_fabric *fabric = endpoint->nic->fabric;
 	if (is_revocable(fabric))
 		return open_own_fabric(endpoint);
+	pthread_mutex_lock(&fabric->lock);
 	int result = fabric->users ? 0 : fi_fabric(fabric->info->fabric_attr, &fabric->fid, NULL);
-	if (result)
-		return result;
-	fabric->users++;
-	endpoint->fabric = fabric->fid;
-	return 0;
+	if (!result) {
+		fabric->users++;
+		endpoint->fabric = fabric->fid;
+	}
+	pthread_mutex_unlock(&fabric->lock);
+	return result;
 }
 
 static int open_domain(struct ry_endpoint *endpoint)
@@ -159,6 +192,58 @@ static int open_address_vector(struct ry_endpoint *endpoint)
 	if (!result)
 		endpoint->av = av;
 	return result;
+}
+
+static int open_queue(struct ry_endpoint *endpoint, enum fi_wait_obj wait_object)
+{
+	struct fi_cq_attr attributes = { .format = FI_CQ_FORMAT_DATA,
+					 .wait_obj = wait_object,
+					 .wait_set = endpoint->wait_set };
+	if (!endpoint->nic->traits.software) {
+		size_t posted = endpoint->info->tx_attr->size + endpoint->info->rx_attr->size;
+		attributes.size = posted > HARDWARE_QUEUE_MIN ? posted : HARDWARE_QUEUE_MIN;
+	}
+	struct fid_cq *cq;
+	int result = fi_cq_open(endpoint->domain, &attributes, &cq, NULL);
+	if (!result)
+		endpoint->cq = cq;
+	return result;
+}
+
+/* Native tcp's fi_trywait does nothing in 1.17, so the descriptor stays readable from the first
+ * completion on. Polling a wait set clears it. Wait sets are deprecated from 2.0. */
+static bool needs_wait_set(const struct ry_endpoint *endpoint)
+{
+	return endpoint->nic->fabric->quirks->rank == RY_RANK_NATIVE_TCP &&
+	       fi_version() < FI_VERSION(2, 0);
+}
+
+static int open_queue_in_wait_set(struct ry_endpoint *endpoint)
+{
+	struct fi_wait_attr attributes = { .wait_obj = FI_WAIT_FD };
+	struct fid_wait *wait_set;
+	int result = fi_wait_open(endpoint->fabric, &attributes, &wait_set);
+	if (result)
+		return result;
+	endpoint->wait_set = wait_set;
+	return open_queue(endpoint, FI_WAIT_SET);
+}
+
+/* With a wait descriptor, if that is wanted and to be had. */
+static int open_completion_queue(struct ry_endpoint *endpoint, bool waitable)
+{
+	if (!waitable || !endpoint->nic->fabric->quirks->waitable)
+		return open_queue(endpoint, FI_WAIT_NONE);
+	int result = needs_wait_set(endpoint) ? open_queue_in_wait_set(endpoint)
+					      : open_queue(endpoint, FI_WAIT_FD);
+	if (result == -FI_ENOSYS || result == -FI_EINVAL)
+		return open_queue(endpoint, FI_WAIT_NONE);
+	if (result)
+		return result;
+	struct fid *owner = endpoint->wait_set ? &endpoint->wait_set->fid : &endpoint->cq->fid;
+	if (fi_control(owner, FI_GETWAIT, &endpoint->wait_fd))
+		endpoint->wait_fd = -1;
+	return 0;
 }
 
 static int name_at_random(struct fid_ep *ep)
@@ -207,7 +292,7 @@ static int assemble(struct ry_endpoint *endpoint, const struct ry_endpoint_optio
 		error = check(endpoint, "open an address vector", open_address_vector(endpoint));
 	if (!error)
 		error = check(endpoint, "open a completion queue",
-			      ry_queue_open(endpoint, options->waitable));
+			      open_completion_queue(endpoint, options->waitable));
 	return error ? error : check(endpoint, "open an endpoint", create(endpoint));
 }
 
@@ -221,9 +306,12 @@ static int start(struct ry_endpoint *endpoint, const struct ry_endpoint_options 
 		error = check(endpoint, "open an endpoint", fi_enable(endpoint->ep));
 	if (!error)
 		error = check(endpoint, "get an endpoint's address", learn_address(endpoint));
+	if (!error)
+		error = check(endpoint, "open an endpoint",
+			      track_connections(endpoint, options->traffic_class));
 	if (!error && endpoint->role == RY_ROLE_IN &&
 	    (endpoint->info->mode | endpoint->info->rx_attr->mode) & FI_RX_CQ_DATA)
-		error = ry_landing_open(endpoint);
+		error = ry_cq_receives_open(endpoint);
 	return error;
 }
 
@@ -241,18 +329,18 @@ static int open_by(int (*steps)(struct ry_endpoint *, const struct ry_endpoint_o
 	endpoint->role = options->role;
 	endpoint->quiet = options->quiet;
 	endpoint->wait_fd = -1;
-	endpoint->software = nic->traits.software;
-	prepare_sockets(endpoint, options->waitable);
 	ry_list_init(&endpoint->reads);
 
-	pthread_mutex_lock(&opening);
-	int error = (int)RY_OURS(endpoint, steps(endpoint, options));
-	pthread_mutex_unlock(&opening);
+	struct ry_cloexec before;
+	begin_serial(nic->fabric);
+	ry_cloexec_begin(&before);
+	int error = steps(endpoint, options);
+	ry_cloexec_end(&before);
+	end_serial(nic->fabric);
 	if (error) {
 		ry_endpoint_close(endpoint);
 		return error;
 	}
-	endpoint->sockets.running = true;
 	*out = endpoint;
 	return 0;
 }
@@ -277,6 +365,8 @@ static void deregister_all(struct ry_endpoint *endpoint)
 
 static void close_domain(struct ry_endpoint *endpoint)
 {
+	if (endpoint->connections)
+		ry_connections_prepare_close(endpoint->connections);
 	/* An endpoint refuses to close while registrations are bound to it. Unbound ones go after
 	 * it, since its operations may still point at them. */
 	if (endpoint->ep && endpoint->info->domain_attr->mr_mode & FI_MR_ENDPOINT)
@@ -292,52 +382,50 @@ static void close_domain(struct ry_endpoint *endpoint)
 		fi_close(&endpoint->av->fid);
 	if (endpoint->domain)
 		fi_close(&endpoint->domain->fid);
-	ry_sockets_close_rest(&endpoint->sockets); /* Providers forget those not yet greeted. */
+	if (endpoint->connections)
+		ry_connections_close(endpoint->connections);
 }
 
 static void release(struct ry_endpoint *endpoint)
 {
-	ry_landing_free(endpoint->landing);
+	ry_cq_receives_free(endpoint->cq_receives);
+	free(endpoint->connections);
 	fi_freeinfo(endpoint->info);
 	free(endpoint);
 }
 
-static void leave_fabric(struct ry_fabric *fabric)
+/* `retiring` is an endpoint that must stay open until the last user leaves, or NULL. */
+static void leave_fabric(struct ry_fabric *fabric, struct ry_endpoint *retiring)
 {
-	if (--fabric->users)
+	pthread_mutex_lock(&fabric->lock);
+	if (retiring) {
+		retiring->next_retired = fabric->retired;
+		fabric->retired = retiring;
+	}
+	struct fid_fabric *unused = --fabric->users ? NULL : fabric->fid;
+	struct ry_endpoint *retired = fabric->retired;
+	if (unused)
+		fabric->retired = NULL;
+	pthread_mutex_unlock(&fabric->lock);
+	if (!unused)
 		return;
-	while (fabric->retired) {
-		struct ry_endpoint *endpoint = fabric->retired;
-		fabric->retired = endpoint->next_retired;
+	while (retired) {
+		struct ry_endpoint *endpoint = retired;
+		retired = endpoint->next_retired;
 		close_domain(endpoint);
 		release(endpoint);
 	}
-	fi_close(&fabric->fid->fid);
-}
-
-static void retire(struct ry_endpoint *endpoint)
-{
-	struct ry_fabric *fabric = endpoint->nic->fabric;
-	deregister_all(endpoint);
-	pthread_mutex_lock(&opening);
-	endpoint->next_retired = fabric->retired;
-	fabric->retired = endpoint;
-	leave_fabric(fabric);
-	pthread_mutex_unlock(&opening);
+	fi_close(&unused->fid);
 }
 
 static void close_now(struct ry_endpoint *endpoint)
 {
 	struct ry_fabric *fabric = endpoint->nic->fabric;
-	/* Closing can take seconds, so it holds up other threads only where it must. */
-	if (!fabric->quirks->shares_domain_state)
-		close_domain(endpoint);
-	pthread_mutex_lock(&opening);
-	if (fabric->quirks->shares_domain_state)
-		close_domain(endpoint);
+	begin_serial(fabric);
+	close_domain(endpoint);
 	if (endpoint->fabric)
-		leave_fabric(fabric);
-	pthread_mutex_unlock(&opening);
+		leave_fabric(fabric, NULL);
+	end_serial(fabric);
 	release(endpoint);
 }
 
@@ -354,11 +442,27 @@ void ry_endpoint_close(struct ry_endpoint *endpoint)
 	if (!endpoint)
 		return;
 	if (endpoint->nic->fabric->quirks->lends_mapping && endpoint->ep) {
-		retire(endpoint);
+		deregister_all(endpoint);
+		leave_fabric(endpoint->nic->fabric, endpoint);
 	} else if (endpoint->fabric && is_revocable(endpoint->nic->fabric)) {
 		deregister_all(endpoint);
 		ry_closer_run(close_alone, endpoint);
 	} else {
 		close_now(endpoint);
 	}
+}
+
+int ry_endpoint_wait_fd(const struct ry_endpoint *endpoint)
+{
+	return endpoint->wait_fd;
+}
+
+bool ry_endpoint_may_sleep(struct ry_endpoint *endpoint)
+{
+	if (endpoint->wait_fd < 0)
+		return true;
+	if (endpoint->wait_set)
+		return fi_wait(endpoint->wait_set, 0) == -FI_ETIMEDOUT;
+	struct fid *queue = &endpoint->cq->fid;
+	return fi_trywait(endpoint->fabric, &queue, 1) == FI_SUCCESS;
 }

@@ -7,8 +7,8 @@
 #include "base/system.h"
 #include "base/text.h"
 #include "ofi/describe.h"
+#include "ofi/fabric.h"
 #include "ofi/getinfo.h"
-#include "ofi/internal.h"
 #include "ofi/select.h"
 
 #include <stdio.h>
@@ -235,7 +235,6 @@ int ry_nics_discover(struct ry_nic_list *list)
 		warn_of_no_provider(error);
 		return error;
 	}
-	ry_descriptors_watch();
 	struct ry_netdevs netdevs;
 	ry_netdevs_read(&netdevs);
 	ry_use_routable_loopback(infos, netdevs.addresses);

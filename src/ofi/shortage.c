@@ -1,3 +1,4 @@
+/* Warnings for limits that libfabric runs into without saying so. */
 #include "ofi/shortage.h"
 
 #include "base/log.h"
@@ -42,12 +43,10 @@ static void warn(int error)
 			(unsigned long long)limit.rlim_cur);
 }
 
-void ry_shortage_report(void)
+void ry_shortage_report(int error)
 {
-	int error = errno;
 	if (is_shortage(error) && is_time_to_warn())
 		warn(error);
-	errno = error;
 }
 
 void ry_shortage_suspect(uint64_t *seen_at)
@@ -56,7 +55,7 @@ void ry_shortage_suspect(uint64_t *seen_at)
 		return;
 	uint64_t now = ry_now();
 	if (*seen_at && now - *seen_at < RY_SECOND)
-		ry_shortage_report();
+		ry_shortage_report(errno);
 	*seen_at = now;
 	errno = 0;
 }

@@ -1,9 +1,12 @@
 /* The hot path: posting operations and collecting their completions. */
+#include "base/log.h"
 #include "base/speed.h"
+#include "base/system.h"
 #include "ofi/internal.h"
 #include "ofi/shortage.h"
 
 #include <rdma/fi_rma.h>
+#include <stdlib.h>
 
 /* What a ry_op holds. Under FI_ASYNC_IOV the provider may read any of it until completion. */
 struct posted_rma {
@@ -17,19 +20,81 @@ struct posted_rma {
 
 _Static_assert(sizeof(struct posted_rma) <= sizeof(struct ry_op), "the scratch is too small");
 
-/* Only software providers open descriptors on the way. */
-#define CALL(endpoint, call) ((endpoint)->software ? RY_OURS(endpoint, call) : (call))
+#define RECEIVES_MAX 256
+#define BUFFER_BYTES 64
 
-RY_RARE static int refusal(struct ry_endpoint *endpoint, ssize_t result)
+/* Under FI_RX_CQ_DATA, the immediate of each arriving write uses up a posted receive. */
+struct ry_cq_receives {
+	struct fi_context2 contexts[RECEIVES_MAX];
+	struct fi_context2 *unposted[RECEIVES_MAX];
+	unsigned unposted_count;
+	unsigned count;
+	void *buffer; /* No write touches it, but a receive needs a registered one. */
+	struct ry_mr mr;
+};
+
+/* Takes any pointer. */
+static void reclaim_receive(struct ry_cq_receives *receives, void *context)
 {
-	if (!endpoint->software)
+	uintptr_t offset = (uintptr_t)context - (uintptr_t)receives->contexts;
+	if (offset < sizeof(receives->contexts) && receives->unposted_count < receives->count)
+		receives->unposted[receives->unposted_count++] = context;
+}
+
+static void repost_receives(struct ry_endpoint *endpoint)
+{
+	struct ry_cq_receives *receives = endpoint->cq_receives;
+	while (receives->unposted_count &&
+	       !fi_recv(endpoint->ep, receives->buffer, BUFFER_BYTES, receives->mr.descriptor,
+			FI_ADDR_UNSPEC, receives->unposted[receives->unposted_count - 1]))
+		receives->unposted_count--;
+}
+
+int ry_cq_receives_open(struct ry_endpoint *endpoint)
+{
+	struct ry_cq_receives *receives = endpoint->cq_receives = ry_allocate(sizeof(*receives));
+	if (receives)
+		receives->buffer = ry_map_pages(BUFFER_BYTES);
+	if (!receives || !receives->buffer) {
+		if (!endpoint->quiet)
+			RY_WARN("out of memory for the receives of an endpoint on %s",
+				endpoint->nic->name);
+		return -ENOMEM;
+	}
+	struct ry_memory memory = { .start = receives->buffer, .length = BUFFER_BYTES };
+	int error = ry_register_for(endpoint, FI_RECV, &memory, ry_random(), &receives->mr);
+	if (error)
+		return error;
+
+	size_t allowed = endpoint->nic->traits.max_receives;
+	receives->count = allowed < RECEIVES_MAX ? (unsigned)allowed : RECEIVES_MAX;
+	for (unsigned i = 0; i < receives->count; i++)
+		reclaim_receive(receives, &receives->contexts[i]);
+	repost_receives(endpoint);
+	return 0;
+}
+
+void ry_cq_receives_free(struct ry_cq_receives *receives)
+{
+	if (receives)
+		ry_unmap_pages(receives->buffer, BUFFER_BYTES);
+	free(receives);
+}
+
+RY_RARE static int refusal(struct ry_endpoint *endpoint, uint64_t target, ssize_t result)
+{
+	union ry_ip_address peer = { .v6 = { 0 } };
+	if (!endpoint->connections)
 		ry_shortage_suspect(&endpoint->shortage_seen_at);
+	else if (target != FI_ADDR_UNSPEC &&
+		 !fi_av_lookup(endpoint->av, target, &peer, &(size_t){ sizeof(peer) }))
+		ry_connections_on_refusal(endpoint->connections, &peer);
 	return ry_errno_result(result);
 }
 
-static int outcome(struct ry_endpoint *endpoint, ssize_t result)
+static int outcome(struct ry_endpoint *endpoint, uint64_t target, ssize_t result)
 {
-	return result ? refusal(endpoint, result) : 0;
+	return result ? refusal(endpoint, target, result) : 0;
 }
 
 int ry_endpoint_inject(struct ry_endpoint *endpoint, const void *data, size_t length,
@@ -38,21 +103,21 @@ int ry_endpoint_inject(struct ry_endpoint *endpoint, const void *data, size_t le
 	/* Providers only assert this, and then overrun their buffer. */
 	if (length > endpoint->nic->traits.max_inject)
 		return -EMSGSIZE;
-	return outcome(endpoint, CALL(endpoint, fi_inject(endpoint->ep, data, length, target)));
+	return outcome(endpoint, target, fi_inject(endpoint->ep, data, length, target));
 }
 
 int ry_endpoint_send(struct ry_endpoint *endpoint, const void *data, size_t length,
 		     void *descriptor, uint64_t target, struct ry_op *op)
 {
-	return outcome(endpoint,
-		       CALL(endpoint, fi_send(endpoint->ep, data, length, descriptor, target, op)));
+	return outcome(endpoint, target,
+		       fi_send(endpoint->ep, data, length, descriptor, target, op));
 }
 
 int ry_endpoint_receive(struct ry_endpoint *endpoint, void *buffer, size_t length, void *descriptor,
 			struct ry_op *op)
 {
-	return outcome(endpoint, CALL(endpoint, fi_recv(endpoint->ep, buffer, length, descriptor,
-							FI_ADDR_UNSPEC, op)));
+	return outcome(endpoint, FI_ADDR_UNSPEC,
+		       fi_recv(endpoint->ep, buffer, length, descriptor, FI_ADDR_UNSPEC, op));
 }
 
 static const struct fi_msg_rma *describe(struct ry_op *op, const struct ry_write *transfer)
@@ -76,14 +141,14 @@ static const struct fi_msg_rma *describe(struct ry_op *op, const struct ry_write
 int ry_endpoint_write(struct ry_endpoint *endpoint, const struct ry_write *write, struct ry_op *op)
 {
 	if (write->with_immediate && endpoint->nic->fabric->quirks->writedata_variable)
-		return outcome(endpoint,
+		return outcome(endpoint, write->target,
 			       fi_writedata(endpoint->ep, write->source, write->length,
 					    write->descriptor, write->immediate, write->target,
 					    write->remote_address, write->key, op));
 	uint64_t flags = FI_COMPLETION | FI_DELIVERY_COMPLETE |
 			 (write->with_immediate ? FI_REMOTE_CQ_DATA : 0);
-	return outcome(endpoint,
-		       CALL(endpoint, fi_writemsg(endpoint->ep, describe(op, write), flags)));
+	return outcome(endpoint, write->target,
+		       fi_writemsg(endpoint->ep, describe(op, write), flags));
 }
 
 RY_APART int ry_endpoint_read(struct ry_endpoint *endpoint, const struct ry_read *read,
@@ -95,14 +160,13 @@ RY_APART int ry_endpoint_read(struct ry_endpoint *endpoint, const struct ry_read
 				     .target = read->target,
 				     .remote_address = read->remote_address,
 				     .key = read->key };
-	ssize_t result =
-		CALL(endpoint, fi_readmsg(endpoint->ep, describe(op, &reversed), FI_COMPLETION));
+	ssize_t result = fi_readmsg(endpoint->ep, describe(op, &reversed), FI_COMPLETION);
 	if (!result)
 		ry_list_append(&endpoint->reads, &((struct posted_rma *)op)->link);
 	return ry_errno_result(result);
 }
 
-/* Whether the context is a ry_op of ours. On an incoming lane it may also be a landing's receive,
+/* Whether the context is a ry_op of ours. On an incoming lane it may also be a receive for CQ data,
  * or mean nothing after a peer's write was cut short; and verbs reports errors without flags. */
 static bool retire(struct ry_endpoint *endpoint, uint64_t flags, void *context)
 {
@@ -125,8 +189,8 @@ RY_RARE static int take_error(struct ry_endpoint *endpoint, struct ry_completion
 	ssize_t result = fi_cq_readerr(endpoint->cq, &padded.known, 0);
 	if (result <= 0)
 		return result == -FI_EAGAIN ? 0 : ry_errno_result(result);
-	if (endpoint->landing)
-		ry_landing_reclaim(endpoint->landing, entry->op_context);
+	if (endpoint->cq_receives)
+		reclaim_receive(endpoint->cq_receives, entry->op_context);
 	if (!retire(endpoint, entry->flags, entry->op_context))
 		return 0;
 	int error = -ry_errno_result(entry->err > 0 ? -entry->err : entry->err);
@@ -168,24 +232,24 @@ RY_APART RY_FLAT static int digest(struct ry_endpoint *endpoint,
 	return (int)(next - completions);
 }
 
-RY_APART static int poll_with_chores(struct ry_endpoint *endpoint,
-				     struct ry_completion *completions)
+RY_APART static int poll_and_repost(struct ry_endpoint *endpoint, struct ry_completion *completions)
 {
 	struct fi_cq_data_entry entries[RY_POLL_MAX];
-	ssize_t found = CALL(endpoint, fi_cq_read(endpoint->cq, entries, RY_POLL_MAX));
+	ssize_t found = fi_cq_read(endpoint->cq, entries, RY_POLL_MAX);
 	int stored = found == -FI_EAGAIN ? 0 : digest(endpoint, entries, found, completions);
-	if (endpoint->landing && stored >= 0) {
+	if (stored >= 0) {
 		for (ssize_t i = 0; i < found; i++)
-			ry_landing_reclaim(endpoint->landing, entries[i].op_context);
-		ry_landing_refill(endpoint);
+			reclaim_receive(endpoint->cq_receives, entries[i].op_context);
+		repost_receives(endpoint);
 	}
 	return stored;
 }
 
 int ry_endpoint_poll(struct ry_endpoint *endpoint, struct ry_completion completions[RY_POLL_MAX])
 {
-	if (endpoint->software || endpoint->landing)
-		return poll_with_chores(endpoint, completions);
+	if (endpoint->cq_receives)
+		return poll_and_repost(endpoint, completions);
+	endpoint->polled = true;
 	struct fi_cq_data_entry entries[RY_POLL_MAX];
 	ssize_t found = fi_cq_read(endpoint->cq, entries, RY_POLL_MAX);
 	return found == -FI_EAGAIN ? 0 : digest(endpoint, entries, found, completions);

@@ -1,12 +1,12 @@
 /* Endpoints on emulated hardware. The strict provider ends the process at any breach of its rules.
  */
 #include "base/system.h"
-#include "ofi/closer.h"
 #include "ofi/rig.h"
 #include "strict/provider/counters.h"
 #include "support/suite.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -95,19 +95,25 @@ static const struct {
 	bool waits;
 } closings[] = { { EFA, false }, { CXI, true } };
 
-START_TEST(closing_waits_only_where_the_buffers_would_stay_in_use)
+static void hold_a_write(struct rig *rig, struct rig_transfer *transfer, int personality,
+			 const char *close_ms)
 {
-	struct rig rig;
-	struct rig_transfer transfer;
 	char path[32];
 	int control = memfd_create("control", MFD_CLOEXEC);
 	(void)snprintf(path, sizeof(path), "/proc/self/fd/%d", control);
 	setenv("STRICT_CONTROL", path, 1);
-	setenv("STRICT_CLOSE_MS", "700", 1);
+	setenv("STRICT_CLOSE_MS", close_ms, 1);
 	ck_assert_int_gt(dprintf(control, "0 hold\n"), 0);
-	open_emulated(&rig, closings[_i].personality, RY_ROLE_OUT);
-	rig_prepare(&rig, &transfer, 20000);
-	rig_post_write(&rig, &transfer);
+	open_emulated(rig, personality, RY_ROLE_OUT);
+	rig_prepare(rig, transfer, 20000);
+	rig_post_write(rig, transfer);
+}
+
+START_TEST(closing_waits_only_where_the_buffers_would_stay_in_use)
+{
+	struct rig rig;
+	struct rig_transfer transfer;
+	hold_a_write(&rig, &transfer, closings[_i].personality, "700");
 
 	uint64_t began = ry_now();
 	rig_close_side(&rig.from);
@@ -117,8 +123,31 @@ START_TEST(closing_waits_only_where_the_buffers_would_stay_in_use)
 	memset(&transfer.op, 0, sizeof(transfer.op));
 	rig_close(&rig);
 	rig_release(&transfer);
-	ry_closers_wait();
+	while (strict_counted(STRICT_closed_endpoints) < 2)
+		ry_sleep(RY_MS);
 	ck_assert_uint_eq(strict_counted(STRICT_closed_endpoints), 2);
+}
+END_TEST
+
+static void *close_sender(void *rig)
+{
+	rig_close_side(&((struct rig *)rig)->from);
+	return NULL;
+}
+
+START_TEST(a_slow_close_holds_up_no_other_endpoint)
+{
+	struct rig rig;
+	struct rig_transfer transfer;
+	pthread_t closer;
+	hold_a_write(&rig, &transfer, CXI, "3000");
+	ck_assert_int_eq(pthread_create(&closer, NULL, close_sender, &rig), 0);
+	ry_sleep(100 * RY_MS);
+	ry_endpoint_close(rig_endpoint(&rig, RY_ROLE_CONTROL, false));
+	ck_assert_int_eq(pthread_tryjoin_np(closer, NULL), EBUSY);
+	pthread_join(closer, NULL);
+	rig_close(&rig);
+	rig_release(&transfer);
 }
 END_TEST
 
@@ -131,6 +160,8 @@ int main(void)
 	tcase_add_loop_test(tests, messages_keep_the_rules, 0, COUNT(personalities));
 	tcase_add_loop_test(tests, closing_waits_only_where_the_buffers_would_stay_in_use, 0,
 			    COUNT(closings));
+	tcase_add_test(tests, a_slow_close_holds_up_no_other_endpoint);
+	tcase_set_timeout(tests, 30);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);
 }

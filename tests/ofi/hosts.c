@@ -82,13 +82,13 @@ static void turn_round(struct rig *rig)
 	aim(rig);
 }
 
-static enum ry_tcp_probe_result knock(struct rig *rig)
+static enum ry_tcp_probe_result probe(struct rig *rig)
 {
 	rig_visit(&rig->from);
-	return rig_knock(rig->from.endpoint, ry_endpoint_address(rig->to.endpoint));
+	return rig_probe(rig->from.endpoint, ry_endpoint_address(rig->to.endpoint));
 }
 
-static bool unstick(struct rig *rig)
+static bool reset_stalled(struct rig *rig)
 {
 	return ry_endpoint_reset_stalled(rig->from.endpoint, ry_endpoint_address(rig->to.endpoint));
 }
@@ -116,7 +116,7 @@ static size_t write_a_mebibyte(int rail, int far_host, int far_rail)
 	join(&rig, rail, far_host, far_rail, RY_ROLE_OUT);
 	ck_assert(
 		ry_endpoint_shares_subnet(rig.from.endpoint, ry_endpoint_address(rig.to.endpoint)));
-	ck_assert_int_eq(knock(&rig), RY_TCP_PROBE_CONNECTED);
+	ck_assert_int_eq(probe(&rig), RY_TCP_PROBE_CONNECTED);
 	size_t before = bytes_received(&rig.to, far_rail);
 	rig_prepare(&rig, &transfer, MIB);
 	rig_visit(&rig.from);
@@ -155,7 +155,7 @@ START_TEST(the_first_rail_keeps_to_itself_after_it_was_down)
 	struct rig rig;
 	join(&rig, 0, B, 0, RY_ROLE_CONTROL);
 	run("with-rails cut 0 down; with-rails restore 0; with-rails cut 1");
-	ck_assert_int_eq(knock(&rig), RY_TCP_PROBE_CONNECTED);
+	ck_assert_int_eq(probe(&rig), RY_TCP_PROBE_CONNECTED);
 	turn_round(&rig);
 	rig_exchange(&rig);
 	rig_close(&rig);
@@ -163,13 +163,22 @@ START_TEST(the_first_rail_keeps_to_itself_after_it_was_down)
 }
 END_TEST
 
-START_TEST(rails_that_cannot_be_steered_work_and_name_the_setting)
+START_TEST(rails_that_cannot_be_bound_work_and_name_the_setting)
 {
 	write_a_mebibyte(1, B, 0);
 	rig_expect_one_warning("rail1 shares a subnet with rail0");
 	rig_expect_one_warning(getenv("EXPECTED_SETTING"));
 	for (int pair = 0; pair < RAILS * RAILS; pair++)
 		write_a_mebibyte(pair / RAILS, B, pair % RAILS);
+}
+END_TEST
+
+START_TEST(rails_that_would_mislead_arp_are_not_bound)
+{
+	for (int pair = 0; pair < RAILS * RAILS; pair++)
+		write_a_mebibyte(pair / RAILS, B, pair % RAILS);
+	ck_assert_uint_eq(rig_warning_count(), 2); /* one for each host */
+	rig_expect_last_warning(getenv("EXPECTED_SETTING"));
 }
 END_TEST
 
@@ -192,14 +201,14 @@ static void sit_out(struct rig *rig)
 		rig_poll(rig);
 }
 
-enum plight {
+enum stall {
 	RETRANSMITTING,
 	CONNECTING,
 	LINK_DOWN,
 	RESET_LOST,
 	PEER_RETRANSMITTING,
 	PEER_CONNECTING,
-	PLIGHTS
+	STALLS
 };
 
 START_TEST(traffic_resumes_at_once_after_an_outage)
@@ -212,27 +221,30 @@ START_TEST(traffic_resumes_at_once_after_an_outage)
 	 * address. */
 	if (_i == RESET_LOST || _i == PEER_CONNECTING)
 		turn_round(&rig);
-	ck_assert_int_eq(knock(&rig), RY_TCP_PROBE_CONNECTED); /* Now ARP has its answers. */
+	ck_assert_int_eq(probe(&rig), RY_TCP_PROBE_CONNECTED); /* Now ARP has its answers. */
 	run(_i == LINK_DOWN ? "with-rails cut 0 down" : "with-rails cut 0 drop");
 	rig_visit(&rig.from);
 	(void)ry_endpoint_inject(rig.from.endpoint, "lost", 4, rig.target);
 	sit_out(&rig);
 	if (_i == RESET_LOST)
-		ck_assert(unstick(&rig));
+		ck_assert(reset_stalled(&rig));
 	if (_i >= PEER_RETRANSMITTING)
 		turn_round(&rig);
 	run("with-rails restore 0");
 
-	ck_assert_int_eq(knock(&rig), RY_TCP_PROBE_CONNECTED); /* It may wait a second for ARP. */
+	ck_assert_int_eq(probe(&rig), RY_TCP_PROBE_CONNECTED); /* It may wait a second for ARP. */
+	int kept_open = ry_tcp_probe_start(rig.from.endpoint, ry_endpoint_address(rig.to.endpoint));
 	uint64_t start = ry_now();
-	bool stuck = unstick(&rig);
+	bool stuck = reset_stalled(&rig);
 	ck_assert(stuck || (_i != RETRANSMITTING && _i != LINK_DOWN));
 	for (int round = 0; round < 4; round++, ry_sleep(15 * RY_MS))
 		rig_poll(&rig); /* rxm looks at its connections every 10 ms. */
 	rig_exchange(&rig);
-	(void)printf("# plight %d: resumed after %llu ms\n", _i,
+	(void)printf("# stall %d: resumed after %llu ms\n", _i,
 		     (unsigned long long)((ry_now() - start) / RY_MS));
 	ck_assert_uint_lt(ry_now() - start, RY_SECOND);
+	ry_tcp_probe_end(kept_open);
+	rig_poll_a_while(&rig);
 	rig_close(&rig);
 }
 END_TEST
@@ -273,19 +285,21 @@ int main(int count, char **arguments)
 		return ry_skip_program("it runs inside with-rails, and takes the name of a case");
 	setenv("CK_RUN_CASE", arguments[1], 1);
 	setenv("FI_OFI_RXM_MSG_RX_SIZE", "128", 0);
-	int plight = count > 2 ? (int)strtol(arguments[2], NULL, 10) % PLIGHTS : 0;
+	int stall = count > 2 ? (int)strtol(arguments[2], NULL, 10) % STALLS : 0;
 	Suite *suite = suite_create("ofi between two hosts");
-	TCase *tests = add_case(suite, "steered");
+	TCase *tests = add_case(suite, "bound");
 	tcase_add_test(tests, rails_of_one_host_reach_each_other);
 	tcase_add_test(tests, each_rail_works_without_the_other);
 	tests = add_case(suite, "returned");
 	tcase_add_test(tests, the_first_rail_keeps_to_itself_after_it_was_down);
-	tests = add_case(suite, "unsteered");
-	tcase_add_test(tests, rails_that_cannot_be_steered_work_and_name_the_setting);
+	tests = add_case(suite, "unbound");
+	tcase_add_test(tests, rails_that_cannot_be_bound_work_and_name_the_setting);
+	tests = add_case(suite, "half-set");
+	tcase_add_test(tests, rails_that_would_mislead_arp_are_not_bound);
 	tests = add_case(suite, "subnets");
 	tcase_add_test(tests, other_subnets_are_told_apart);
 	tcase_add_test(tests, a_closed_lane_delivers_nothing_more);
 	tests = add_case(suite, "outage");
-	tcase_add_loop_test(tests, traffic_resumes_at_once_after_an_outage, plight, plight + 1);
+	tcase_add_loop_test(tests, traffic_resumes_at_once_after_an_outage, stall, stall + 1);
 	return ry_run_suite(suite);
 }

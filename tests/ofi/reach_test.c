@@ -1,4 +1,4 @@
-/* Knocks, stray connections and shortages, on loopback. */
+/* Probes, stray connections and shortages, on loopback. */
 #include "base/system.h"
 #include "ofi/internal.h"
 #include "ofi/reach.h"
@@ -27,14 +27,14 @@ static void settle_at(unsigned descriptors)
 		rig_poll(&rig);
 }
 
-START_TEST(a_knock_tells_an_open_endpoint_from_a_closed_one)
+START_TEST(a_probe_tells_an_open_endpoint_from_a_closed_one)
 {
 	rig_open(&rig, _i, RY_ROLE_CONTROL, true);
 	rig_exchange(&rig);
 	unsigned descriptors = rig_open_descriptors();
 	struct ry_address address = *far_end();
 	for (int i = 0; i < 20; i++) {
-		ck_assert_int_eq(rig_knock(rig.from.endpoint, &address), RY_TCP_PROBE_CONNECTED);
+		ck_assert_int_eq(rig_probe(rig.from.endpoint, &address), RY_TCP_PROBE_CONNECTED);
 		if (i % 2)
 			rig_poll(&rig);
 	}
@@ -43,7 +43,7 @@ START_TEST(a_knock_tells_an_open_endpoint_from_a_closed_one)
 	rig_exchange(&rig);
 	ck_assert_uint_eq(ry_endpoint_take_dropped(rig.to.endpoint), 0);
 	rig_close_side(&rig.to);
-	ck_assert_int_eq(rig_knock(rig.from.endpoint, &address), RY_TCP_PROBE_REFUSED);
+	ck_assert_int_eq(rig_probe(rig.from.endpoint, &address), RY_TCP_PROBE_REFUSED);
 
 	ck_assert(ry_endpoint_shares_subnet(rig.from.endpoint, &address));
 	address.length--;
@@ -53,16 +53,16 @@ START_TEST(a_knock_tells_an_open_endpoint_from_a_closed_one)
 }
 END_TEST
 
-START_TEST(a_child_does_not_inherit_a_knock)
+START_TEST(a_child_does_not_inherit_a_probe)
 {
 	rig_open(&rig, RIG_NATIVE_TCP, RY_ROLE_CONTROL, false);
-	int knock = ry_tcp_probe_start(rig.from.endpoint, far_end()), status, type;
-	ck_assert_int_eq(fcntl(knock, F_GETFD), FD_CLOEXEC);
+	int probe = ry_tcp_probe_start(rig.from.endpoint, far_end()), status, type;
+	ck_assert_int_eq(fcntl(probe, F_GETFD), FD_CLOEXEC);
 	if (!fork())
-		_exit(!getsockopt(knock, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){ sizeof(type) }));
+		_exit(!getsockopt(probe, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){ sizeof(type) }));
 	wait(&status);
 	ck_assert_int_eq(status, 0);
-	ry_tcp_probe_end(knock);
+	ry_tcp_probe_end(probe);
 	rig_close(&rig);
 }
 END_TEST
@@ -77,68 +77,112 @@ static int connect_stray(void)
 }
 
 /* Starts with libfabric's 32-byte request to connect, which here announces 8 more. */
-static const char greeting[40] = { 3, 0, 0, 8 };
+static const char handshake[40] = { 3, 0, 0, 8 };
 static const char web_request[] = "GET / HTTP/1.1\r\nHost: localhost\r\nAccept: */*\r\n\r\n";
 
 static const struct {
 	const char *bytes;
 	size_t length;
-} babble[] = {
+} junk[] = {
 	{ "", 0 },
-	{ greeting, 3 },
-	{ greeting, 32 },
-	{ greeting, 34 },
+	{ handshake, 3 },
+	{ handshake, 32 },
+	{ handshake, 34 },
 	{ web_request, sizeof(web_request) },
 };
-
-START_TEST(a_stray_connection_is_dropped)
-{
-	rig_open(&rig, _i, RY_ROLE_CONTROL, true);
-	rig_exchange(&rig);
-	unsigned descriptors = rig_open_descriptors();
-	for (int i = 0; i < RY_ROWS(babble); i++) {
-		int stray = connect_stray();
-		ck_assert_int_eq(write(stray, babble[i].bytes, babble[i].length), babble[i].length);
-		if (!babble[i].length)
-			shutdown(stray, SHUT_WR);
-		while (!poll(&(struct pollfd){ stray, POLLIN, 0 }, 1, 1))
-			rig_poll(&rig);
-		close(stray);
-	}
-	settle_at(descriptors);
-	ck_assert_uint_eq(ry_endpoint_take_dropped(rig.to.endpoint), RY_ROWS(babble));
-	rig_exchange(&rig);
-	rig_close(&rig);
-}
-END_TEST
-
-START_TEST(a_mute_connection_makes_way_after_five_seconds)
-{
-	rig_open(&rig, RIG_NATIVE_TCP, RY_ROLE_CONTROL, false);
-	struct pollfd stray = { connect_stray(), POLLIN, 0 };
-	rig_exchange(&rig);
-	ck_assert_int_eq(poll(&stray, 1, 5100), 0);
-	unsigned descriptors = rig_open_descriptors();
-	ck_assert_int_eq(rig_knock(rig.from.endpoint, far_end()), RY_TCP_PROBE_CONNECTED);
-	settle_at(descriptors - 1);
-	ck_assert_int_eq(poll(&stray, 1, 0), 1);
-	ck_assert_uint_eq(ry_endpoint_take_dropped(rig.to.endpoint), 1);
-	close(stray.fd);
-	rig_exchange(&rig);
-	rig_close(&rig);
-}
-END_TEST
 
 __attribute__((weak)) void __lsan_disable(void);
 __attribute__((weak)) void __lsan_enable(void);
 
-/* libfabric loses its own small record of such a connection. */
+/* libfabric loses its own small record of a handshake that it abandons. */
 static void overlook_leaks(bool overlook)
 {
 	void (*call)(void) = overlook ? __lsan_disable : __lsan_enable;
 	if (call)
 		call();
 }
+
+static void poll_until_ended(int stray)
+{
+	while (!poll(&(struct pollfd){ stray, POLLIN, 0 }, 1, 1))
+		rig_poll(&rig);
+	close(stray);
+}
+
+START_TEST(a_stray_connection_is_dropped)
+{
+	rig_open(&rig, _i, RY_ROLE_CONTROL, true);
+	rig_exchange(&rig);
+	unsigned descriptors = rig_open_descriptors();
+	int strays[RY_ROWS(junk)];
+	overlook_leaks(true);
+	for (int i = 0; i < RY_ROWS(junk); i++) {
+		strays[i] = connect_stray();
+		ck_assert_int_eq(write(strays[i], junk[i].bytes, junk[i].length), junk[i].length);
+		if (!junk[i].length)
+			shutdown(strays[i], SHUT_WR);
+	}
+	rig_poll_a_while(&rig);
+	rig_exchange(&rig);
+	for (int i = 0; i < RY_ROWS(junk); i++)
+		poll_until_ended(strays[i]);
+	overlook_leaks(false);
+	settle_at(descriptors);
+	/* Those that the provider closes itself go uncounted. */
+	ck_assert_uint_le(ry_endpoint_take_dropped(rig.to.endpoint), RY_ROWS(junk) - 2);
+	rig_exchange(&rig);
+	rig_close(&rig);
+}
+END_TEST
+
+START_TEST(a_silent_connection_is_dropped_after_five_seconds)
+{
+	rig_open(&rig, RIG_NATIVE_TCP, RY_ROLE_CONTROL, false);
+	rig_exchange(&rig);
+	unsigned descriptors = rig_open_descriptors();
+	uint64_t start = ry_now();
+	poll_until_ended(connect_stray());
+	ck_assert_uint_ge(ry_now() - start, 5 * RY_SECOND);
+	settle_at(descriptors);
+	ck_assert_uint_eq(ry_endpoint_take_dropped(rig.to.endpoint), 1);
+	rig_exchange(&rig);
+	rig_close(&rig);
+}
+END_TEST
+
+START_TEST(a_probe_that_is_kept_open_fails_when_the_endpoint_closes)
+{
+	rig_open(&rig, _i, RY_ROLE_CONTROL, false);
+	int probe = ry_tcp_probe_start(rig.from.endpoint, far_end());
+	overlook_leaks(true);
+	rig_poll_a_while(&rig);
+	overlook_leaks(false);
+	ck_assert_int_eq(ry_tcp_probe_check(probe), RY_TCP_PROBE_CONNECTED);
+	rig_close_side(&rig.to);
+	rig_poll_a_while(&rig);
+	ck_assert_int_eq(ry_tcp_probe_check(probe), RY_TCP_PROBE_FAILED);
+	ry_tcp_probe_end(probe);
+	rig_close(&rig);
+}
+END_TEST
+
+START_TEST(the_traffic_class_is_the_type_of_service_of_every_socket)
+{
+	const struct ry_endpoint_options options = { .role = RY_ROLE_CONTROL,
+						     .traffic_class = 104 };
+	rig_discover(&rig, _i);
+	ck_assert_int_eq(ry_endpoint_open(rig.nic, &options, &rig.from.endpoint), 0);
+	ck_assert_int_eq(ry_endpoint_open(rig.nic, &options, &rig.to.endpoint), 0);
+	ck_assert_int_eq(ry_endpoint_resolve(rig.from.endpoint, far_end(), &rig.target), 0);
+	rig_exchange(&rig);
+	int marked = 0;
+	for (int fd = 0, tos; fd < 1024; fd++)
+		marked += !getsockopt(fd, IPPROTO_IP, IP_TOS, &tos, &(socklen_t){ sizeof(tos) }) &&
+			  tos == 104;
+	ck_assert_int_eq(marked, 4); /* two listeners, and both ends of the connection */
+	rig_close(&rig);
+}
+END_TEST
 
 START_TEST(closing_leaves_no_connection_in_the_making)
 {
@@ -204,7 +248,6 @@ START_TEST(a_talkative_peer_does_not_drown_another)
 	rig_exchange(&other);
 	for (int i = 0; i < 10; i++)
 		rig_exchange(&rig);
-	ck_assert_uint_gt(rig.to.endpoint->sockets.hunch.streak, 1);
 
 	struct ry_op receive;
 	char byte;
@@ -217,8 +260,6 @@ START_TEST(a_talkative_peer_does_not_drown_another)
 	for (int i = 0; i < 10; i++)
 		rig_exchange(&rig);
 	rig_close_side(&rig.from);
-	while (rig.to.endpoint->sockets.hunch.socket)
-		rig_poll_side(&rig.to);
 	rig_exchange(&other);
 	rig_close_side(&other.from);
 	rig_close(&rig);
@@ -231,11 +272,15 @@ int main(void)
 	Suite *suite = suite_create("ofi reach");
 	TCase *tests = tcase_create("reach");
 	tcase_set_timeout(tests, 30);
-	tcase_add_loop_test(tests, a_knock_tells_an_open_endpoint_from_a_closed_one, 0,
+	tcase_add_loop_test(tests, a_probe_tells_an_open_endpoint_from_a_closed_one, 0,
 			    RIG_SOCKET_PROVIDERS);
-	tcase_add_test(tests, a_child_does_not_inherit_a_knock);
+	tcase_add_test(tests, a_child_does_not_inherit_a_probe);
 	tcase_add_loop_test(tests, a_stray_connection_is_dropped, 0, RIG_SOCKET_PROVIDERS);
-	tcase_add_test(tests, a_mute_connection_makes_way_after_five_seconds);
+	tcase_add_test(tests, a_silent_connection_is_dropped_after_five_seconds);
+	tcase_add_loop_test(tests, a_probe_that_is_kept_open_fails_when_the_endpoint_closes, 0,
+			    RIG_SOCKET_PROVIDERS);
+	tcase_add_loop_test(tests, the_traffic_class_is_the_type_of_service_of_every_socket, 0,
+			    RIG_SOCKET_PROVIDERS);
 	tcase_add_loop_test(tests, closing_leaves_no_connection_in_the_making, 0,
 			    RIG_SOCKET_PROVIDERS);
 	tcase_add_loop_test(tests, running_out_of_descriptors_in_a_connection_is_one_warning, 0,

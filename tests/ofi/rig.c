@@ -91,6 +91,7 @@ void rig_poll_side(struct rig_side *side)
 	if (count < 0)
 		ck_abort_msg("polling failed: %s", strerror(-count));
 	side->event_count += (unsigned)count;
+	ry_endpoint_tick(side->endpoint, ry_now());
 }
 
 void rig_poll(struct rig *rig)
@@ -172,14 +173,14 @@ void rig_exchange(struct rig *rig)
 	rig->from.event_count = rig->to.event_count = 0;
 }
 
-enum ry_tcp_probe_result rig_knock(const struct ry_endpoint *from, const struct ry_address *to)
+enum ry_tcp_probe_result rig_probe(const struct ry_endpoint *from, const struct ry_address *to)
 {
-	int knock = ry_tcp_probe_start(from, to);
-	ck_assert_int_ge(knock, 0);
+	int probe = ry_tcp_probe_start(from, to);
+	ck_assert_int_ge(probe, 0);
 	enum ry_tcp_probe_result answer;
-	while ((answer = ry_tcp_probe_check(knock)) == RY_TCP_PROBE_PENDING)
+	while ((answer = ry_tcp_probe_check(probe)) == RY_TCP_PROBE_PENDING)
 		ry_sleep(RY_MS);
-	ry_tcp_probe_end(knock);
+	ry_tcp_probe_end(probe);
 	return answer;
 }
 
@@ -216,8 +217,13 @@ unsigned rig_warning_count(void)
 	return warning_count;
 }
 
+void rig_expect_last_warning(const char *part)
+{
+	ck_assert_msg(strstr(last_warning, part), "no \"%s\" in: %s", part, last_warning);
+}
+
 void rig_expect_one_warning(const char *part)
 {
 	ck_assert_uint_eq(warning_count, 1);
-	ck_assert_msg(strstr(last_warning, part), "no \"%s\" in: %s", part, last_warning);
+	rig_expect_last_warning(part);
 }

@@ -49,7 +49,7 @@ void rig_close_side(struct rig_side *side);
 /* Moves this thread into the side's network, where new sockets are then made. */
 void rig_visit(const struct rig_side *side);
 
-/* Polls once, keeping the completions. Skips a closed side. */
+/* Polls and ticks once, keeping the completions. Skips a closed side. */
 void rig_poll_side(struct rig_side *side);
 void rig_poll(struct rig *rig);
 void rig_poll_until(struct rig *rig, unsigned from_events, unsigned to_events);
@@ -61,7 +61,7 @@ void rig_release(struct rig_transfer *transfer); /* after the endpoints closed *
 
 /* Gets one message across, and forgets all completions. */
 void rig_exchange(struct rig *rig);
-enum ry_tcp_probe_result rig_knock(const struct ry_endpoint *from, const struct ry_address *to);
+enum ry_tcp_probe_result rig_probe(const struct ry_endpoint *from, const struct ry_address *to);
 unsigned rig_open_descriptors(void);
 
 /* Repeats a post for as long as it asks for that. */
@@ -76,6 +76,7 @@ unsigned rig_open_descriptors(void);
 /* From here on, collects warnings instead of printing them. */
 void rig_capture_warnings(void);
 unsigned rig_warning_count(void);
+void rig_expect_last_warning(const char *part);
 void rig_expect_one_warning(const char *part);
 
 /* Enters a network of the test's own if the system allows, and names lo either way. */

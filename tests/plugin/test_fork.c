@@ -105,6 +105,7 @@ START_TEST(no_descriptor_survives_exec)
 	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, LINK_BYTES);
 	ry_transfer_each_kind(&pair.link);
 	ck_assert_int_gt(ry_holdings_now().descriptors, before);
+	ry_nap(0.5); /* Accepted sockets are found by the timers. */
 	for (int fd = 0; fd < DESCRIPTORS; fd++)
 		if (survives_exec(fd) && !inherited[fd])
 			expect_not_the_plugins(fd);

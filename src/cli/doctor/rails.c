@@ -14,7 +14,7 @@
 #include "cli/doctor/doctor.h"
 #include "cli/topo/gather.h"
 #include "ofi/name_list.h"
-#include "ofi/steering.h"
+#include "ofi/subnet.h"
 
 #define CHECK_THE_CABLE "Check its cable, its transceiver and the switch's port."
 
@@ -136,7 +136,7 @@ static void report_left_out(const struct ifaddrs *link, bool has_address)
 }
 
 /* The plugin looks at this only when a job first connects. */
-static void check_steering(struct ry_doctor *doctor, const struct ifaddrs *all)
+static void check_shared_subnets(struct ry_doctor *doctor, const struct ifaddrs *all)
 {
 	const struct ry_captured_log *log = ry_capture_log();
 	for (unsigned i = 0; i < doctor->here.count; i++) {
@@ -146,7 +146,7 @@ static void check_steering(struct ry_doctor *doctor, const struct ifaddrs *all)
 			continue;
 		struct ry_interface interface =
 			ry_interface_in(all, entry->ifa_name, entry->ifa_addr);
-		ry_steering_decide(&interface, all);
+		ry_subnet_check(&interface, all);
 	}
 	for (size_t i = 0; i < log->count; i++)
 		ry_report_logged(RY_WARNING, log->lines[i].text,
@@ -162,7 +162,7 @@ static void check_interfaces(struct ry_doctor *doctor, const struct ifaddrs *all
 		if (is_expected(link->ifa_name, has_address))
 			report_left_out(link, has_address);
 	}
-	check_steering(doctor, all);
+	check_shared_subnets(doctor, all);
 }
 
 static void check_links(struct ry_doctor *doctor, const struct ifaddrs *all)
