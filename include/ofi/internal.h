@@ -26,6 +26,7 @@ struct ry_endpoint {
 	struct fid_av *av;
 	struct fid_wait *wait_set;
 	int wait_fd;
+	int segment; /* shm's file, on which it holds a lock; or -1 */
 	struct ry_mr *registrations;
 	struct ry_address address;
 	struct ry_endpoint *next_retired;
@@ -51,6 +52,10 @@ static inline bool ry_takes_gpu_memory(const struct ry_endpoint *endpoint)
  * Opening returns 0, or -errno after a warning. Free them after the endpoint has closed. */
 int ry_cq_receives_open(struct ry_endpoint *endpoint);
 void ry_cq_receives_free(struct ry_cq_receives *receives); /* Takes NULL. */
+
+/* For shm: one before fi_enable, which returns libfabric's result, and the other after. */
+int ry_segment_name(struct ry_endpoint *endpoint);
+void ry_segment_lock_and_remove_orphans(struct ry_endpoint *endpoint);
 
 /* As ry_endpoint_register, with libfabric's access bits. */
 int ry_register_for(struct ry_endpoint *endpoint, uint64_t access, const struct ry_memory *memory,

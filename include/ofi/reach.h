@@ -36,5 +36,6 @@ bool ry_endpoint_reset_stalled(struct ry_endpoint *endpoint, const struct ry_add
 /* Looks after the endpoint's sockets. Call it every 2 to 20 ms, with ry_now(). */
 void ry_endpoint_tick(struct ry_endpoint *endpoint, uint64_t now);
 
-/* How many connections that came from no peer were dropped since the last call. Any thread. */
+/* How many stray connections the ticks have dropped since the last call. Those that the provider
+ * closes itself are not counted. Any thread. */
 unsigned ry_endpoint_take_dropped(struct ry_endpoint *endpoint);

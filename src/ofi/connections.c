@@ -99,6 +99,9 @@ static bool visit_host(struct ry_connections *connections, const union ry_ip_add
 /* Accepted sockets inherit these from the listener. */
 static void set_options(const struct ry_connections *connections, int fd)
 {
+	/* Providers read a handshake from a blocking socket, so half of one would hang them. */
+	const struct timeval shortest = { .tv_usec = 1 };
+	setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &shortest, sizeof(shortest));
 	if (connections->abortive)
 		ry_make_close_abortive(fd);
 	if (connections->tos && connections->set.address.any.sa_family == AF_INET)
@@ -134,10 +137,6 @@ static void adopt(struct ry_connections *connections, struct ry_socket *socket, 
 	if (socket->kind == RY_SOCKET_OUTGOING) {
 		bind_outgoing(connections->interface, fd, &socket->peer);
 	} else if (socket->kind == RY_SOCKET_LISTENER) {
-		/* Providers read a handshake from a blocking socket, so half of one would hang
-		 * them. */
-		const struct timeval shortest = { .tv_usec = 1 };
-		setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &shortest, sizeof(shortest));
 		connections->listener = socket->fd;
 	} else if (is_in_handshake(fd)) {
 		socket->adopted_at = ry_now();

@@ -6,15 +6,14 @@
 #include "ofi/internal.h"
 #include "ofi/subnet.h"
 
-#include <inttypes.h>
 #include <pthread.h>
 #include <rdma/fi_cm.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-/* Hardware does not protect a queue from overrun, and arriving writes are not ours to count. */
+/* Hardware does not protect a completion queue from overrun, and we cannot limit arriving writes.
+ */
 #define HARDWARE_QUEUE_MIN 8192
 
 /* Only for providers whose domains corrupt each other if two open or close at once. */
@@ -74,7 +73,7 @@ static int check(const struct ry_endpoint *endpoint, const char *step, int resul
 	return ry_errno_result(result);
 }
 
-/* NCCL leaves the meaning of its number to the network. Here it counts libfabric's labels. */
+/* NCCL leaves the meaning of its traffic class to the plugin. It indexes libfabric's labels. */
 static uint32_t traffic_label(const struct ry_quirks *quirks, int traffic_class)
 {
 	if (traffic_class < 0 || traffic_class > FI_TC_NETWORK_CTRL - FI_TC_BEST_EFFORT ||
@@ -141,7 +140,8 @@ static int track_connections(struct ry_endpoint *endpoint, int traffic_class)
 	return error;
 }
 
-/* Without FI_MR_LOCAL the provider would make registrations of its own. */
+/* Whether deregistering ends all access to buffers, so that the close can finish in the background.
+ * Without FI_MR_LOCAL the provider would make registrations of its own. */
 static bool is_revocable(const struct ry_fabric *fabric)
 {
 	uint32_t since = fabric->quirks->revocable_since;
@@ -246,14 +246,6 @@ static int open_completion_queue(struct ry_endpoint *endpoint, bool waitable)
 	return 0;
 }
 
-static int name_at_random(struct fid_ep *ep)
-{
-	char name[RY_ADDRESS_MAX];
-	int length = snprintf(name, sizeof(name), "fi_ns://railyard-%d-%016" PRIx64, getpid(),
-			      ry_random());
-	return fi_setname(&ep->fid, name, (size_t)length + 1);
-}
-
 static int create(struct ry_endpoint *endpoint)
 {
 	struct fid_ep *ep;
@@ -262,7 +254,7 @@ static int create(struct ry_endpoint *endpoint)
 		return result;
 	endpoint->ep = ep;
 	if (endpoint->nic->fabric->quirks->named_by_pid)
-		result = name_at_random(ep);
+		result = ry_segment_name(endpoint);
 	if (!result)
 		result = fi_ep_bind(ep, &endpoint->av->fid, 0);
 	if (!result)
@@ -309,6 +301,8 @@ static int start(struct ry_endpoint *endpoint, const struct ry_endpoint_options 
 	if (!error)
 		error = check(endpoint, "open an endpoint",
 			      track_connections(endpoint, options->traffic_class));
+	if (!error && endpoint->nic->fabric->quirks->named_by_pid)
+		ry_segment_lock_and_remove_orphans(endpoint);
 	if (!error && endpoint->role == RY_ROLE_IN &&
 	    (endpoint->info->mode | endpoint->info->rx_attr->mode) & FI_RX_CQ_DATA)
 		error = ry_cq_receives_open(endpoint);
@@ -328,7 +322,7 @@ static int open_by(int (*steps)(struct ry_endpoint *, const struct ry_endpoint_o
 	endpoint->nic = nic;
 	endpoint->role = options->role;
 	endpoint->quiet = options->quiet;
-	endpoint->wait_fd = -1;
+	endpoint->wait_fd = endpoint->segment = -1;
 	ry_list_init(&endpoint->reads);
 
 	struct ry_cloexec before;
@@ -390,6 +384,8 @@ static void release(struct ry_endpoint *endpoint)
 {
 	ry_cq_receives_free(endpoint->cq_receives);
 	free(endpoint->connections);
+	if (endpoint->segment >= 0)
+		close(endpoint->segment);
 	fi_freeinfo(endpoint->info);
 	free(endpoint);
 }

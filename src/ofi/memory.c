@@ -11,7 +11,7 @@
 
 #define KEY_ATTEMPTS 64
 
-/* Over all endpoints; each pins, and counts against the limit, for itself. */
+/* The sum over all endpoints: each registration counts against the limit on locked memory. */
 static atomic_size_t registered_bytes;
 
 static uint64_t cut_key(const struct ry_endpoint *endpoint, uint64_t key)

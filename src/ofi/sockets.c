@@ -132,9 +132,9 @@ static bool matches(struct ry_socket *socket, struct ry_socket_set *first)
 	bool fits = first && belongs_to(first, &local, socket);
 	for (struct ry_list *link = sets.next; !fits && link != &sets; link = link->next)
 		fits = belongs_to(RY_OWNER(link, struct ry_socket_set, link), &local, socket);
-	/* libfabric sets SO_REUSEADDR on every socket, which an ordinary client does not. */
+	/* libfabric sets SO_REUSEADDR when it connects, which an ordinary client does not. */
 	return fits && option_of(socket->fd, SO_TYPE) == SOCK_STREAM &&
-	       option_of(socket->fd, SO_REUSEADDR);
+	       (socket->kind != RY_SOCKET_OUTGOING || option_of(socket->fd, SO_REUSEADDR));
 }
 
 /* The number may change hands between two queries, so they are repeated between two fstats. Those

@@ -168,7 +168,7 @@ RY_APART int ry_endpoint_read(struct ry_endpoint *endpoint, const struct ry_read
 
 /* Whether the context is a ry_op of ours. On an incoming lane it may also be a receive for CQ data,
  * or mean nothing after a peer's write was cut short; and verbs reports errors without flags. */
-static bool retire(struct ry_endpoint *endpoint, uint64_t flags, void *context)
+static bool complete_op(struct ry_endpoint *endpoint, uint64_t flags, void *context)
 {
 	if (endpoint->role != RY_ROLE_IN)
 		return context && !(flags & FI_REMOTE_WRITE);
@@ -191,7 +191,7 @@ RY_RARE static int take_error(struct ry_endpoint *endpoint, struct ry_completion
 		return result == -FI_EAGAIN ? 0 : ry_errno_result(result);
 	if (endpoint->cq_receives)
 		reclaim_receive(endpoint->cq_receives, entry->op_context);
-	if (!retire(endpoint, entry->flags, entry->op_context))
+	if (!complete_op(endpoint, entry->flags, entry->op_context))
 		return 0;
 	int error = -ry_errno_result(entry->err > 0 ? -entry->err : entry->err);
 	*completion =
@@ -213,13 +213,13 @@ static bool translate(struct ry_endpoint *endpoint, const struct fi_cq_data_entr
 	}
 	completion->op = context;
 	completion->value = flags & FI_RECV ? (uint32_t)entry->len : 0;
-	return retire(endpoint, flags, context);
+	return complete_op(endpoint, flags, context);
 }
 
-/* Takes whatever a read of the queue gave. */
-RY_APART RY_FLAT static int digest(struct ry_endpoint *endpoint,
-				   const struct fi_cq_data_entry *entries, ssize_t found,
-				   struct ry_completion *completions)
+/* `found` is the result of fi_cq_read. Returns how many completions it stored, or -errno. */
+RY_APART RY_FLAT static int translate_all(struct ry_endpoint *endpoint,
+					  const struct fi_cq_data_entry *entries, ssize_t found,
+					  struct ry_completion *completions)
 {
 	if (found == -FI_EAVAIL)
 		return take_error(endpoint, completions);
@@ -236,7 +236,7 @@ RY_APART static int poll_and_repost(struct ry_endpoint *endpoint, struct ry_comp
 {
 	struct fi_cq_data_entry entries[RY_POLL_MAX];
 	ssize_t found = fi_cq_read(endpoint->cq, entries, RY_POLL_MAX);
-	int stored = found == -FI_EAGAIN ? 0 : digest(endpoint, entries, found, completions);
+	int stored = found == -FI_EAGAIN ? 0 : translate_all(endpoint, entries, found, completions);
 	if (stored >= 0) {
 		for (ssize_t i = 0; i < found; i++)
 			reclaim_receive(endpoint->cq_receives, entries[i].op_context);
@@ -252,5 +252,5 @@ int ry_endpoint_poll(struct ry_endpoint *endpoint, struct ry_completion completi
 	endpoint->polled = true;
 	struct fi_cq_data_entry entries[RY_POLL_MAX];
 	ssize_t found = fi_cq_read(endpoint->cq, entries, RY_POLL_MAX);
-	return found == -FI_EAGAIN ? 0 : digest(endpoint, entries, found, completions);
+	return found == -FI_EAGAIN ? 0 : translate_all(endpoint, entries, found, completions);
 }

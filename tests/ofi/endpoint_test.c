@@ -6,14 +6,18 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <netinet/in.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 #include <unistd.h>
+#include <utime.h>
 
 static unsigned count_entries(const char *path)
 {
@@ -285,6 +289,36 @@ START_TEST(threads_open_and_close_on_one_nic_at_once)
 }
 END_TEST
 
+static void age_segments(pid_t owner, size_t expected)
+{
+	char pattern[64];
+	glob_t found = { 0 };
+	(void)snprintf(pattern, sizeof(pattern), "/dev/shm/railyard-shm-%d-*", owner);
+	(void)glob(pattern, 0, NULL, &found);
+	ck_assert_uint_eq(found.gl_pathc, expected);
+	for (size_t i = 0; i < found.gl_pathc; i++)
+		ck_assert_int_eq(utime(found.gl_pathv[i], &(struct utimbuf){ 1, 1 }), 0);
+	globfree(&found);
+}
+
+START_TEST(segments_of_a_killed_process_are_removed_and_live_ones_kept)
+{
+	struct rig rig;
+	pid_t child = fork();
+	rig_open(&rig, RIG_SHM, RY_ROLE_CONTROL, false);
+	if (!child)
+		(void)raise(SIGKILL);
+	ck_assert_int_eq(waitpid(child, NULL, 0), child);
+	age_segments(child, 2);
+	age_segments(getpid(), 2);
+	ry_endpoint_close(rig_endpoint(&rig, RY_ROLE_CONTROL, false));
+	age_segments(child, 0);
+	age_segments(getpid(), 3); /* A closed one stays until the last closes. */
+	rig_close(&rig);
+	age_segments(getpid(), 0);
+}
+END_TEST
+
 START_TEST(segments_left_under_our_process_id_do_not_block_shm)
 {
 	char names[4][32];
@@ -323,6 +357,7 @@ int main(void)
 	tcase_add_loop_test(tests, endpoints_start_no_threads, 0, RIG_PROVIDERS);
 	tcase_add_test(tests, running_out_of_descriptors_at_any_step_is_one_warning);
 	tcase_add_loop_test(tests, threads_open_and_close_on_one_nic_at_once, 0, RIG_PROVIDERS);
+	tcase_add_test(tests, segments_of_a_killed_process_are_removed_and_live_ones_kept);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);
 }

@@ -128,8 +128,9 @@ START_TEST(a_stray_connection_is_dropped)
 		poll_until_ended(strays[i]);
 	overlook_leaks(false);
 	settle_at(descriptors);
-	/* Those that the provider closes itself go uncounted. */
-	ck_assert_uint_le(ry_endpoint_take_dropped(rig.to.endpoint), RY_ROWS(junk) - 2);
+	/* The provider closes the empty one and the web request itself, and those go uncounted. */
+	unsigned dropped = ry_endpoint_take_dropped(rig.to.endpoint);
+	ck_assert(dropped >= 1 && dropped <= RY_ROWS(junk) - 2);
 	rig_exchange(&rig);
 	rig_close(&rig);
 }
@@ -137,7 +138,7 @@ END_TEST
 
 START_TEST(a_silent_connection_is_dropped_after_five_seconds)
 {
-	rig_open(&rig, RIG_NATIVE_TCP, RY_ROLE_CONTROL, false);
+	rig_open(&rig, _i, RY_ROLE_CONTROL, false);
 	rig_exchange(&rig);
 	unsigned descriptors = rig_open_descriptors();
 	uint64_t start = ry_now();
@@ -276,7 +277,8 @@ int main(void)
 			    RIG_SOCKET_PROVIDERS);
 	tcase_add_test(tests, a_child_does_not_inherit_a_probe);
 	tcase_add_loop_test(tests, a_stray_connection_is_dropped, 0, RIG_SOCKET_PROVIDERS);
-	tcase_add_test(tests, a_silent_connection_is_dropped_after_five_seconds);
+	tcase_add_loop_test(tests, a_silent_connection_is_dropped_after_five_seconds, 0,
+			    RIG_SOCKET_PROVIDERS);
 	tcase_add_loop_test(tests, a_probe_that_is_kept_open_fails_when_the_endpoint_closes, 0,
 			    RIG_SOCKET_PROVIDERS);
 	tcase_add_loop_test(tests, the_traffic_class_is_the_type_of_service_of_every_socket, 0,
