@@ -64,8 +64,8 @@ struct ry_list *ry_socket_set_bucket(struct ry_socket_set *set, const union ry_i
 /* Looks for the socket with which the endpoint connects to the peer. False if there is none. */
 bool ry_socket_set_expect(struct ry_socket_set *set, const union ry_ip_address *peer);
 
-/* Looks where new descriptors appear, and at a few of the rest. Does nothing if any thread did so
- * in the last 10 ms, and its cost does not grow with the number of sockets. Without the lock. */
+/* Looks where new descriptors appear, and at a few of the rest, every 10 to 50 ms for the whole
+ * process. Its system calls do not grow with the number of sockets. Without the lock. */
 void ry_sockets_scan(uint64_t now);
 /* The errno with which the last scan failed to get a descriptor, or 0. Without the lock. */
 int ry_sockets_shortage(void);

@@ -15,11 +15,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define SCAN_INTERVAL (10 * RY_MS)
-/* The sweep queries one descriptor in this time; more often for a second after any change. */
-#define SWEEP_STEP RY_MS
-#define SWEEP_STEP_AFTER_CHANGE (100 * RY_US)
-#define SWEEP_BATCH_MAX 256
+/* Scans are frequent for a second after a socket has come or gone. */
+#define SCAN_INTERVAL_BUSY (10 * RY_MS)
+#define SCAN_INTERVAL_QUIET (50 * RY_MS)
+/* Descriptors that a scan sweeps: many until it has been round once since the last change. */
+#define SWEEP_BUSY 64
+#define SWEEP_QUIET 16
 /* How far past the highest open descriptor a search goes. */
 #define MARGIN 128
 /* Searches of the whole table for an outgoing socket take at most this fraction of the time. */
@@ -40,17 +41,20 @@ static struct ry_list sets = { &sets, &sets };
 static struct ry_socket foreign; /* marks a descriptor that is open and not ours */
 static struct {
 	struct ry_socket **slots; /* NULL where the number was free when last seen */
-	int size, top, cursor;
+	int size, top;
+	int cursor, unswept; /* of the sweep */
 	unsigned records;
 	bool changed;
 	uint64_t changed_at, search_at;
 } table;
-static _Atomic uint64_t scanned_at;
-static atomic_int shortage;
+static _Atomic uint64_t scan_at;
+static atomic_int shortage, waiting;
 
 void ry_sockets_lock(void)
 {
+	waiting++;
 	pthread_mutex_lock(&lock);
+	waiting--;
 }
 
 void ry_sockets_unlock(void)
@@ -246,21 +250,20 @@ static void scan_all(struct ry_socket_set *first)
 {
 	for (int fd = 0; fd < table.top + MARGIN; fd++) {
 		examine(fd, first);
-		if (fd % SWEEP_BATCH_MAX == SWEEP_BATCH_MAX - 1) {
+		if (fd % SWEEP_BUSY == SWEEP_BUSY - 1 && waiting) {
 			ry_sockets_unlock();
+			ry_sleep(20 * RY_US);
 			ry_sockets_lock();
 		}
 	}
 }
 
-static void sweep(uint64_t now, uint64_t elapsed)
+static void sweep(void)
 {
-	if (table.changed)
-		table.changed_at = now;
-	table.changed = false;
-	uint64_t due = elapsed /
-		       (now - table.changed_at < RY_SECOND ? SWEEP_STEP_AFTER_CHANGE : SWEEP_STEP);
-	for (int i = 0; (uint64_t)i < due && i < SWEEP_BATCH_MAX && i < table.top + MARGIN; i++) {
+	int count = table.unswept > 0 ? SWEEP_BUSY : SWEEP_QUIET;
+	if (table.unswept > 0)
+		table.unswept -= count;
+	while (count--) {
 		if (table.cursor >= table.top + MARGIN)
 			table.cursor = 0;
 		examine(table.cursor++, NULL);
@@ -269,12 +272,18 @@ static void sweep(uint64_t now, uint64_t elapsed)
 
 void ry_sockets_scan(uint64_t now)
 {
-	uint64_t last = atomic_load_explicit(&scanned_at, memory_order_relaxed);
-	if (now < last + SCAN_INTERVAL || pthread_mutex_trylock(&lock))
+	if (now < atomic_load_explicit(&scan_at, memory_order_relaxed) ||
+	    pthread_mutex_trylock(&lock))
 		return;
-	scanned_at = now;
 	scan_gaps(NULL);
-	sweep(now, now - last);
+	sweep();
+	if (table.changed) {
+		table.changed = false;
+		table.changed_at = now;
+		table.unswept = table.top + MARGIN;
+	}
+	bool busy = table.unswept > 0 || now < table.changed_at + RY_SECOND;
+	scan_at = now + (busy ? SCAN_INTERVAL_BUSY : SCAN_INTERVAL_QUIET);
 	ry_sockets_unlock();
 }
 
@@ -363,6 +372,7 @@ int ry_socket_set_open(struct ry_socket_set *set, const union ry_ip_address *add
 	ry_list_init(&set->found);
 	ry_list_init(&set->destination_list);
 	ry_list_append(&sets, &set->link);
+	scan_at = 0;
 	scan_gaps(set);
 	if (!set->has_found)
 		scan_all(set);
@@ -436,6 +446,7 @@ static void drop_in_child(void)
 		close(blank);
 	while (!ry_list_empty(&sets))
 		ry_list_remove(sets.next);
+	waiting = 0;
 	ry_sockets_unlock();
 	errno = saved_errno;
 }
