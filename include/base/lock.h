@@ -27,6 +27,11 @@ static inline bool ry_try_lock(struct ry_lock *lock)
 	return atomic_compare_exchange_strong(&lock->next_ticket, &ticket, ticket + 1);
 }
 
+static inline bool ry_lock_is_held(const struct ry_lock *lock)
+{
+	return lock->next_ticket != lock->serving;
+}
+
 /* For the holder: whether another thread is waiting. */
 static inline bool ry_lock_contended(struct ry_lock *lock)
 {

@@ -4,6 +4,8 @@
  * Threads: has no lock. */
 #pragma once
 
+#include "base/assert.h"
+
 #include <stddef.h>
 
 struct ry_slab {
@@ -16,6 +18,7 @@ struct ry_pool {
 	void *returned; /* linked through each object's first word */
 	size_t object_size;
 	size_t promised, capacity;
+	size_t taken; /* counted only for assertions */
 	struct ry_slab *slabs;
 	int numa_node; /* where its pages should be; -1 at first */
 };
@@ -39,10 +42,16 @@ void ry_unpromise_all(const struct ry_promise *promises, size_t count);
 const struct ry_slab *ry_pool_slab_of(const struct ry_pool *pool, const void *object);
 void *ry_pool_take_untouched(struct ry_pool *pool);
 
+static inline size_t ry_pool_count(struct ry_pool *pool, int change)
+{
+	return pool->taken += (size_t)change;
+}
+
 /* Cannot fail within the promises made. The object is not cleared. */
 __attribute__((returns_nonnull)) static inline void *ry_pool_take(struct ry_pool *pool)
 {
 	void **object = pool->returned;
+	RY_ASSERT(ry_pool_count(pool, 1) <= pool->promised);
 	if (!object)
 		return ry_pool_take_untouched(pool);
 	pool->returned = *object;
@@ -51,6 +60,7 @@ __attribute__((returns_nonnull)) static inline void *ry_pool_take(struct ry_pool
 
 static inline void ry_pool_give(struct ry_pool *pool, void *object)
 {
+	RY_ASSERT(ry_pool_count(pool, -1) < pool->capacity);
 	*(void **)object = pool->returned;
 	pool->returned = object;
 }

@@ -1,69 +1,20 @@
 /* engine.h: the endpoints, buffers and lock of one device, and all that NCCL asks of them.
  * Owns:    its listeners, comms, requests and regions. Borrows the NICs.
- * Threads: any; each call takes the engine's lock, and none but ry_engine_leave waits for a peer.
- * Errors:  0 or -errno, logged where the cause is known. -EDOM is a bad argument, -EPROTO a
- *          mismatch between the ends, -EREMOTEIO a failure of the peer or the network. */
+ * Threads: any; each call takes the engine's lock, but holds it through no slow call of
+ * libfabric's. None but ry_engine_leave waits for a peer. Errors:  0 or -errno, logged where the
+ * cause is known. -EDOM is a bad argument, -EPROTO a mismatch between the ends, -EREMOTEIO a
+ * failure of the peer or the network. */
 #pragma once
 
-#include "base/host.h"
-#include "base/settings.h"
+#include "engine/config.h"
 #include "ofi/endpoint.h"
-#include "proto/wire.h"
-
-/* What this rank told NCCL about LL128. Ranks that disagree would run different protocols. */
-enum ry_ll128 {
-	RY_LL128_NO_SAY,
-	RY_LL128_ALLOWED,
-	RY_LL128_RULED_OUT,
-};
-
-struct ry_engine_config {
-	const struct ry_nic *nics[RY_MAX_RAILS];
-	unsigned rail_count; /* the standby included */
-	bool has_standby;    /* The last rail is used only while no other reaches a peer. */
-	struct ry_settings settings;
-	struct ry_host host;
-	unsigned process_ranks;
-	int traffic_class;
-	enum ry_ll128 ll128;
-};
-
-static inline unsigned ry_regular_rails(const struct ry_engine_config *config)
-{
-	return config->rail_count - config->has_standby;
-}
-
-/* What an engine with some config does, once every "auto" is decided. */
-struct ry_plan {
-	unsigned lanes_per_rail; /* in each direction */
-	unsigned endpoints_per_rail;
-	uint32_t eager_limit;
-	uint32_t eager_accepted; /* 0 where eager data could not safely reach a GPU */
-	uint32_t packet_size;
-	uint32_t smallest_chunk;
-	unsigned receives_high, receives_low;
-	unsigned workers;
-	bool keeps_first_lane; /* for NCCL's thread to drive, whatever workers there are */
-	bool batch;
-	bool immediate;
-};
-
-struct ry_counters {
-	uint64_t eager_sends, bulk_sends;
-	uint64_t bulk_bytes[RY_MAX_RAILS];
-	uint64_t dropped_packets, resent_packets;
-	uint64_t fences, retries, failovers;
-	uint64_t registrations, dmabuf_registrations;
-	uint64_t flushes, eager_copies_to_gpu;
-};
+#include "stats/page.h"
 
 struct ry_engine;
 struct ry_listener;
 struct ry_comm;
 struct ry_region;
 struct ry_request;
-
-void ry_plan_make(const struct ry_engine_config *config, struct ry_plan *plan);
 
 int ry_engine_open(const struct ry_engine_config *config, struct ry_engine **out);
 
@@ -76,13 +27,17 @@ bool ry_engine_prepare_exit(struct ry_engine *engine);
 void ry_engine_leave(struct ry_engine *engine, uint64_t began);
 void ry_engine_close(struct ry_engine *engine); /* Takes NULL. */
 
-/* Does what NCCL is not there to do. Returns whether it wants the next visit soon. */
-bool ry_engine_attend(struct ry_engine *engine);
+/* Polls and runs the timers, unless NCCL is doing so. Returns whether to come back soon. */
+bool ry_engine_visit(struct ry_engine *engine);
 
 /* Closes what `owner` left open. */
 void ry_engine_evict(struct ry_engine *engine, const void *owner);
-bool ry_engine_vacant(struct ry_engine *engine);
+bool ry_engine_in_use(struct ry_engine *engine);
+/* Since this engine opened. */
 void ry_engine_counters(struct ry_engine *engine, struct ry_counters *counters);
+
+/* In the child of a fork, where none of the engines' threads exist. */
+void ry_engines_forget(void);
 
 /* Connecting. A NULL comm means "ask again". */
 int ry_listen(struct ry_engine *engine, const void *owner, void *bytes, struct ry_listener **out);

@@ -18,3 +18,4 @@ ry_nccl_test_fn ry_nccl_test;
 ry_nccl_close_fn ry_nccl_close_comm;
 ry_nccl_close_fn ry_nccl_close_listen;
 ry_nccl_close_fn ry_nccl_finalize;
+ry_nccl_close_fn ry_nccl_finalize_v11;

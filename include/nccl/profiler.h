@@ -32,3 +32,6 @@ int ry_profiler_test(void *request, int *done, int *sizes);
 
 /* Drops the comm's events without a word, since NCCL may have ended its profiler by now. */
 void ry_profiler_forget(const void *comm);
+
+/* In the child of a fork, where a thread that no longer exists may have held the lock. */
+void ry_profiler_forget_threads(void);

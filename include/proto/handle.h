@@ -7,7 +7,7 @@
 
 struct ry_handle {
 	uint8_t version;
-	uint32_t dialect; /* which provider and address format */
+	uint32_t protocol_id; /* which provider and address format */
 	uint64_t engine, listener;
 	uint8_t shape;
 	unsigned address_count; /* Only as many as fit travel; the hello brings the rest. */

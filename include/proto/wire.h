@@ -4,12 +4,14 @@
 
 #include "base/address.h"
 #include "base/host.h"
+#include "base/nccl_variables.h"
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
-#define RY_WIRE_VERSION 2
+#define RY_WIRE_VERSION 3
 
 /* Counters start just short of their wrap, so that every run exercises it. */
 #define RY_FIRST_NUMBER (UINT32_MAX - 99)
@@ -23,7 +25,7 @@
 #define RY_MIN_PACKET 4096	 /* Everyone takes this much, so it is safe before the hello. */
 #define RY_TAG_CLASSES 8
 
-/* A write's immediate is the low bits of its grant's slot, above the index of its chunk. */
+/* A write's immediate is the low bits of its slot, above the index of its chunk. */
 #define RY_CHUNK_BITS 6
 #define RY_MAX_CHUNKS (1U << RY_CHUNK_BITS)
 #define RY_CHUNK_ALIGNMENT 128 /* LL128 must never see part of a line. */
@@ -76,8 +78,8 @@ enum ry_record_type {
 	RY_RECORD_ACCEPT,
 	RY_RECORD_CLOSE,
 	RY_RECORD_EAGER,
-	RY_RECORD_ASK,
-	RY_RECORD_GRANT,
+	RY_RECORD_RTS,
+	RY_RECORD_CTS,
 	RY_RECORD_CREDIT,
 	RY_RECORD_DELIVERED,
 	RY_RECORD_RETRY,
@@ -109,6 +111,7 @@ struct ry_hello {
 	uint8_t lanes_per_rail;
 	uint16_t reserved;
 	char host[RY_HOST_NAME_MAX];
+	uint16_t variables[RY_SHARED_VARIABLES]; /* hashes of NCCL's */
 };
 
 enum ry_endpoint_kind {
@@ -147,12 +150,12 @@ struct ry_accept {
 
 /* The kind of an RY_RECORD_CLOSE, which has no other fields. */
 enum ry_close_kind {
-	RY_CLOSE_ORDERLY, /* Every message that was granted has been delivered. */
+	RY_CLOSE_ORDERLY, /* Every message that had a CTS has been delivered. */
 	RY_CLOSE_ABORTED,
 	RY_CLOSE_OVERSIZE,
 	RY_CLOSE_NO_LISTENER,
 	RY_CLOSE_NO_ROOM,
-	RY_CLOSE_LL128_CONFLICT,
+	RY_CLOSE_CONFLICT,
 	RY_CLOSE_KINDS,
 };
 
@@ -162,21 +165,23 @@ struct ry_eager {
 	uint8_t payload[];
 };
 
-struct ry_ask {
+/* Request to send. */
+struct ry_rts {
 	struct ry_record record;
 	int32_t tag;
 	uint32_t size;
 	uint32_t chunk_size;
 };
 
-enum ry_grant_kind {
-	RY_GRANT_AHEAD,	  /* For a message not seen yet; position is the next one expected. */
-	RY_GRANT_ANSWER,  /* For the ask at that position. */
-	RY_GRANT_RENEWAL, /* New keys for the slot, after a fence. */
-	RY_GRANT_RETRY,	  /* Likewise, and the chunks in doubt may now be repeated. */
+enum ry_cts_kind {
+	RY_CTS_AHEAD,	/* For a message not seen yet; position is the next one expected. */
+	RY_CTS_ANSWER,	/* For the RTS at that position. */
+	RY_CTS_RENEWAL, /* New keys for the slot, after a reset. */
+	RY_CTS_RETRY,	/* Likewise, and the chunks in doubt may now be repeated. */
 };
 
-struct ry_grant_record {
+/* Clear to send. */
+struct ry_cts {
 	struct ry_record record;
 	uint32_t slot;
 	int32_t tag;
@@ -213,9 +218,16 @@ static inline size_t ry_padded(size_t length)
 	return (length + 7) & ~(size_t)7;
 }
 
-static inline unsigned ry_grant_key_count(const struct ry_grant_record *grant)
+static inline unsigned ry_cts_key_count(const struct ry_cts *cts)
 {
-	return (grant->record.length - sizeof(*grant)) / sizeof(grant->keys[0]);
+	return (cts->record.length - sizeof(*cts)) / sizeof(cts->keys[0]);
+}
+
+static inline struct ry_address ry_endpoint_record_address(const struct ry_endpoint_record *record)
+{
+	struct ry_address address = { .length = record->record.length - sizeof(*record) };
+	memcpy(address.bytes, record->address, address.length);
+	return address;
 }
 
 /* Whether a comes before b, on a counter that wraps. */

@@ -7,7 +7,7 @@
 
 #define RY_PAGE_NAME "railyard-stats" /* of its memfd */
 #define RY_PAGE_MAGIC UINT64_C(0x647261796c696172)
-#define RY_PAGE_VERSION 1
+#define RY_PAGE_VERSION 2
 
 #define RY_PAGE_RAILS 8
 #define RY_UNKNOWN_RAIL RY_PAGE_RAILS /* A write without immediate data does not tell its rail. */
@@ -138,6 +138,14 @@ struct ry_waits {
 	struct ry_wait list[RY_PAGE_WAITS];
 };
 
+/* What belongs to no one peer. */
+struct ry_counters {
+	uint64_t dropped_packets, resent_packets;
+	uint64_t resets, retries;
+	uint64_t registrations;
+	uint64_t flushes, eager_copies_to_gpu;
+};
+
 struct ry_page {
 	uint64_t magic; /* set last */
 	uint32_t version;
@@ -149,6 +157,7 @@ struct ry_page {
 	char host[RY_PAGE_TEXT];
 	char provider[RY_PAGE_TEXT];
 	struct ry_page_rail rails[RY_PAGE_RAILS];
+	struct ry_counters counters;
 	struct ry_waits waits;
 	uint64_t event_count;
 	struct ry_event events[RY_PAGE_EVENTS];

@@ -1,11 +1,21 @@
+/* Waiting for a ticket lock. */
 #include "base/lock.h"
 
 #include "base/system.h"
 
 #include <sched.h>
 
-#define SPINS 2000
+#define SPINS 200
 #define YIELDS 2000
+
+static void relax(void)
+{
+#if defined(__x86_64__)
+	__builtin_ia32_pause();
+#elif defined(__aarch64__)
+	__asm__ volatile("yield");
+#endif
+}
 
 void ry_lock_wait(struct ry_lock *lock, unsigned ticket)
 {
@@ -15,5 +25,7 @@ void ry_lock_wait(struct ry_lock *lock, unsigned ticket)
 			ry_sleep(50 * RY_US);
 		else if (tries++ >= SPINS)
 			sched_yield();
+		else
+			relax();
 	}
 }

@@ -245,7 +245,7 @@ RY_EXPORTED struct ry_nccl_net_v11 ncclNetPlugin_v11 = {
 	.isend = ry_nccl_isend,
 	.irecv = ry_nccl_irecv,
 	.make_virtual_device = fuse_v9,
-	.finalize = ry_nccl_finalize,
+	.finalize = ry_nccl_finalize_v11,
 };
 
 RY_EXPORTED struct ry_nccl_net_v12 ncclNetPlugin_v12 = {

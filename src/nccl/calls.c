@@ -1,10 +1,11 @@
+/* Turns NCCL's calls into the engine's, and its errors into NCCL's. */
 #include "nccl/calls.h"
 
 #include "base/log.h"
 #include "base/speed.h"
+#include "nccl/engine_cache.h"
 #include "nccl/plugin.h"
 #include "nccl/profiler.h"
-#include "nccl/tenancy.h"
 #include "stats/ledger.h"
 
 #include <errno.h>
@@ -59,7 +60,7 @@ ry_nccl_result ry_nccl_listen(void *context, int device, void *handle, void **li
 		return ry_to_nccl(error);
 	error = ry_listen(engine, ry_plugin_owner(context), handle,
 			  (struct ry_listener **)listener);
-	ry_tenancy_exit(engine);
+	ry_engine_cache_put(engine);
 	return ry_to_nccl(error);
 }
 
@@ -74,7 +75,7 @@ ry_nccl_result ry_nccl_connect(void *context, int device, int traffic_class, voi
 	if (error)
 		return ry_to_nccl(error);
 	error = ry_connect(engine, ry_plugin_owner(context), handle, (struct ry_comm **)comm);
-	ry_tenancy_exit(engine);
+	ry_engine_cache_put(engine);
 	return ry_to_nccl(error);
 }
 
@@ -147,10 +148,10 @@ ry_nccl_result ry_nccl_close_comm(void *comm)
 {
 	if (comm) {
 		struct ry_engine *engine = ry_comm_engine(comm);
-		ry_tenancy_reenter(engine);
+		ry_engine_cache_hold(engine);
 		ry_profiler_forget(comm);
 		ry_comm_close(comm);
-		ry_tenancy_exit(engine);
+		ry_engine_cache_put(engine);
 	}
 	return RY_NCCL_SUCCESS;
 }
@@ -159,15 +160,21 @@ ry_nccl_result ry_nccl_close_listen(void *listener)
 {
 	if (listener) {
 		struct ry_engine *engine = ry_listener_engine(listener);
-		ry_tenancy_reenter(engine);
+		ry_engine_cache_hold(engine);
 		ry_listener_close(listener);
-		ry_tenancy_exit(engine);
+		ry_engine_cache_put(engine);
 	}
 	return RY_NCCL_SUCCESS;
 }
 
 ry_nccl_result ry_nccl_finalize(void *context)
 {
-	ry_plugin_finalize(context);
+	ry_plugin_finalize(context, false);
+	return RY_NCCL_SUCCESS;
+}
+
+ry_nccl_result ry_nccl_finalize_v11(void *context)
+{
+	ry_plugin_finalize(context, true);
 	return RY_NCCL_SUCCESS;
 }

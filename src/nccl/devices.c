@@ -3,11 +3,11 @@
 
 #include "base/environment.h"
 #include "base/log.h"
-#include "engine/selftest.h"
 #include "nccl/device.h"
 #include "nccl/memory.h"
 #include "nccl/preflight.h"
 #include "nccl/protocols.h"
+#include "nccl/selftest.h"
 #include "topo/nccl_file.h"
 
 #include <errno.h>

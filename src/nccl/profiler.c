@@ -149,3 +149,11 @@ void ry_profiler_forget(const void *comm)
 	ry_list_init(&spares);
 	ry_unlock(&lock);
 }
+
+void ry_profiler_forget_threads(void)
+{
+	static struct ry_list *volatile inherited[2];
+	lock = (struct ry_lock){ 0 };
+	ry_list_disown(&in_flight, &inherited[0]);
+	ry_list_disown(&spares, &inherited[1]);
+}

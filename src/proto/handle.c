@@ -11,7 +11,7 @@ struct layout {
 	uint8_t shape;
 	uint16_t checksum;
 	uint64_t engine, listener;
-	uint32_t dialect;
+	uint32_t protocol_id;
 	uint32_t pid;
 	uint8_t address_count, address_length;
 	/* Each address, without its trailing zeros, follows its length. Then the host's name. */
@@ -66,7 +66,7 @@ void ry_handle_encode(const struct ry_handle *handle, void *bytes)
 		.shape = handle->shape,
 		.engine = handle->engine,
 		.listener = handle->listener,
-		.dialect = handle->dialect,
+		.protocol_id = handle->protocol_id,
 		.pid = handle->pid,
 		.address_length = handle->addresses[0].length,
 	};
@@ -101,7 +101,7 @@ enum ry_handle_verdict ry_handle_decode(const void *bytes, struct ry_handle *han
 		return RY_HANDLE_FOREIGN;
 	*handle = (struct ry_handle){
 		.version = layout.version,
-		.dialect = layout.dialect,
+		.protocol_id = layout.protocol_id,
 		.engine = layout.engine,
 		.listener = layout.listener,
 		.shape = layout.shape,

@@ -6,14 +6,14 @@
 
 _Static_assert(sizeof(struct ry_header) == 32, "wire layout");
 _Static_assert(sizeof(struct ry_record) == 12, "wire layout");
-_Static_assert(sizeof(struct ry_hello) == 104, "wire layout");
+_Static_assert(sizeof(struct ry_hello) == 120, "wire layout");
 _Static_assert(sizeof(struct ry_endpoint_record) == 20, "wire layout");
 _Static_assert(sizeof(struct ry_path_record) == 16, "wire layout");
 _Static_assert(sizeof(struct ry_connect) == 24, "wire layout");
 _Static_assert(sizeof(struct ry_accept) == 16, "wire layout");
 _Static_assert(sizeof(struct ry_eager) == 16, "wire layout");
-_Static_assert(sizeof(struct ry_ask) == 24, "wire layout");
-_Static_assert(sizeof(struct ry_grant_record) == 48, "wire layout");
+_Static_assert(sizeof(struct ry_rts) == 24, "wire layout");
+_Static_assert(sizeof(struct ry_cts) == 48, "wire layout");
 _Static_assert(sizeof(struct ry_credit_record) == 32, "wire layout");
 _Static_assert(sizeof(struct ry_delivered) == 16, "wire layout");
 _Static_assert(sizeof(struct ry_retry) == 24, "wire layout");
@@ -27,8 +27,8 @@ static const uint32_t shortest[RY_RECORD_TYPES] = {
 	[RY_RECORD_ACCEPT] = sizeof(struct ry_accept),
 	[RY_RECORD_CLOSE] = sizeof(struct ry_record),
 	[RY_RECORD_EAGER] = sizeof(struct ry_eager),
-	[RY_RECORD_ASK] = sizeof(struct ry_ask),
-	[RY_RECORD_GRANT] = sizeof(struct ry_grant_record) + sizeof(uint64_t),
+	[RY_RECORD_RTS] = sizeof(struct ry_rts),
+	[RY_RECORD_CTS] = sizeof(struct ry_cts) + sizeof(uint64_t),
 	[RY_RECORD_CREDIT] = sizeof(struct ry_credit_record),
 	[RY_RECORD_DELIVERED] = sizeof(struct ry_delivered),
 	[RY_RECORD_RETRY] = sizeof(struct ry_retry),
@@ -55,18 +55,18 @@ static bool path_in_range(const struct ry_path_record *path)
 	       path->peer_rail < RY_MAX_RAILS;
 }
 
-static bool ask_in_range(const struct ry_ask *ask)
+static bool rts_in_range(const struct ry_rts *rts)
 {
-	return ask->size <= RY_MAX_MESSAGE && ask->chunk_size &&
-	       ask->chunk_size % RY_CHUNK_ALIGNMENT == 0 &&
-	       ask->size <= (uint64_t)ask->chunk_size * RY_MAX_CHUNKS;
+	return rts->size <= RY_MAX_MESSAGE && rts->chunk_size &&
+	       rts->chunk_size % RY_CHUNK_ALIGNMENT == 0 &&
+	       rts->size <= (uint64_t)rts->chunk_size * RY_MAX_CHUNKS;
 }
 
-static bool grant_in_range(const struct ry_grant_record *grant)
+static bool cts_in_range(const struct ry_cts *cts)
 {
-	return grant->record.kind <= RY_GRANT_RETRY && grant->slot &&
-	       grant->record.length % sizeof(grant->keys[0]) == 0 &&
-	       ry_grant_key_count(grant) <= RY_MAX_LANES;
+	return cts->record.kind <= RY_CTS_RETRY && cts->slot &&
+	       cts->record.length % sizeof(cts->keys[0]) == 0 &&
+	       ry_cts_key_count(cts) <= RY_MAX_LANES;
 }
 
 static bool record_in_range(const struct ry_record *record)
@@ -84,10 +84,10 @@ static bool record_in_range(const struct ry_record *record)
 		return endpoint_in_range(body);
 	case RY_RECORD_PATH:
 		return path_in_range(body);
-	case RY_RECORD_ASK:
-		return ask_in_range(body);
-	case RY_RECORD_GRANT:
-		return grant_in_range(body);
+	case RY_RECORD_RTS:
+		return rts_in_range(body);
+	case RY_RECORD_CTS:
+		return cts_in_range(body);
 	default:
 		return true;
 	}

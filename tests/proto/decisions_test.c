@@ -3,7 +3,7 @@
 #include "proto/channel.h"
 #include "proto/credit.h"
 #include "proto/match.h"
-#include "proto/staffing.h"
+#include "proto/workers.h"
 #include "proto/stripe.h"
 #include "support/suite.h"
 
@@ -121,7 +121,7 @@ START_TEST(a_slow_path_is_forecast_to_finish_later_until_it_has_rested)
 END_TEST
 
 static const struct {
-	struct ry_census census;
+	struct ry_cpu_budget budget;
 	unsigned workers;
 } hosts[] = {
 	{ { 2, 2, 0, 1, 0 }, 0 },      /* nothing to spare */
@@ -135,7 +135,7 @@ static const struct {
 
 START_TEST(workers_take_only_the_cores_that_the_job_leaves)
 {
-	ck_assert_uint_eq(ry_workers_per_rank(&hosts[_i].census), hosts[_i].workers);
+	ck_assert_uint_eq(ry_workers_per_rank(&hosts[_i].budget), hosts[_i].workers);
 }
 END_TEST
 

@@ -10,7 +10,7 @@ struct packet {
 	union {
 		struct ry_record record;
 		struct ry_hello hello;
-		struct ry_ask ask;
+		struct ry_rts ask;
 		uint32_t words[64];
 	};
 };
@@ -43,17 +43,17 @@ static const struct {
 	{ RY_RECORD_EAGER, 0, 15, { 0 }, false },
 	{ 0, 0, 16, { 0 }, false },
 	{ RY_RECORD_TYPES, 0, 16, { 0 }, false },
-	{ RY_RECORD_ASK, 0, 24, { 7, 8192, 128 }, true },
-	{ RY_RECORD_ASK, 0, 24, { 7, 8193, 128 }, false },
-	{ RY_RECORD_ASK, 0, 24, { 7, 100, 0 }, false },
-	{ RY_RECORD_ASK, 0, 24, { 7, 100, 64 }, false },
-	{ RY_RECORD_ASK, 0, 24, { 7, 1U << 31, 1U << 30 }, false },
-	{ RY_RECORD_GRANT, RY_GRANT_RETRY, 56, { 1 }, true },
-	{ RY_RECORD_GRANT, RY_GRANT_RETRY + 1, 56, { 1 }, false },
-	{ RY_RECORD_GRANT, 0, 56, { 0 }, false },
-	{ RY_RECORD_GRANT, 0, 48, { 1 }, false },
-	{ RY_RECORD_GRANT, 0, 48 + 8 * RY_MAX_LANES, { 1 }, true },
-	{ RY_RECORD_GRANT, 0, 56 + 8 * RY_MAX_LANES, { 1 }, false },
+	{ RY_RECORD_RTS, 0, 24, { 7, 8192, 128 }, true },
+	{ RY_RECORD_RTS, 0, 24, { 7, 8193, 128 }, false },
+	{ RY_RECORD_RTS, 0, 24, { 7, 100, 0 }, false },
+	{ RY_RECORD_RTS, 0, 24, { 7, 100, 64 }, false },
+	{ RY_RECORD_RTS, 0, 24, { 7, 1U << 31, 1U << 30 }, false },
+	{ RY_RECORD_CTS, RY_CTS_RETRY, 56, { 1 }, true },
+	{ RY_RECORD_CTS, RY_CTS_RETRY + 1, 56, { 1 }, false },
+	{ RY_RECORD_CTS, 0, 56, { 0 }, false },
+	{ RY_RECORD_CTS, 0, 48, { 1 }, false },
+	{ RY_RECORD_CTS, 0, 48 + 8 * RY_MAX_LANES, { 1 }, true },
+	{ RY_RECORD_CTS, 0, 56 + 8 * RY_MAX_LANES, { 1 }, false },
 	{ RY_RECORD_ENDPOINT, RY_ENDPOINT_IN, 20 + RY_ADDRESS_MAX, { RY_MAX_LANES - 1 }, true },
 	{ RY_RECORD_ENDPOINT, RY_ENDPOINT_IN, 21 + RY_ADDRESS_MAX, { 0 }, false },
 	{ RY_RECORD_ENDPOINT, RY_ENDPOINT_IN, 20, { 0 }, true },
@@ -146,7 +146,7 @@ START_TEST(a_handle_carries_as_many_addresses_as_fit)
 	ry_handle_encode(&sent, bytes + 1);
 	ck_assert_int_eq(ry_handle_decode(bytes + 1, &received), RY_HANDLE_GOOD);
 	ck_assert(received.engine == sent.engine && received.listener == sent.listener);
-	ck_assert(received.dialect == sent.dialect && received.shape == sent.shape);
+	ck_assert(received.protocol_id == sent.protocol_id && received.shape == sent.shape);
 	ck_assert(received.pid == sent.pid && strlen(received.host) >= 12);
 	ck_assert_mem_eq(received.host, sent.host, strlen(received.host));
 	ck_assert_uint_eq(received.address_count, fitting[_i][2]);

@@ -261,10 +261,10 @@ START_TEST(a_rail_that_fails_under_all_peers_at_once_stalls_them_briefly)
 	exchange(links);
 	ry_engine_counters(sim_hosts[0]->engine, &counters);
 	printf("a rail fails under %u peers: %.3f s, %" PRIu64 " fences, %" PRIu64 " packets\n",
-	       peer_count, (double)(sim.now - began) / RY_SECOND, counters.fences,
+	       peer_count, (double)(sim.now - began) / RY_SECOND, counters.resets,
 	       sim_totals.packets - packets);
 	ck_assert_uint_le(sim.now - began, RY_SECOND / 2);
-	ck_assert_uint_le(counters.fences, 20);
+	ck_assert_uint_le(counters.resets, 20);
 	ck_assert_uint_le(sim_hosts[0]->warnings, peer_count);
 	end_crowd(links);
 }

@@ -21,6 +21,12 @@ static void keep_promise(uint64_t *record, uint64_t took, uint64_t limit, const 
 	*record = ry_max(*record, took);
 }
 
+static void set_timeouts(uint64_t seconds)
+{
+	sim_set_timeout(ours, seconds);
+	sim_set_timeout(theirs, seconds);
+}
+
 static void add_hosts(unsigned fewest_rails, unsigned most_rails)
 {
 	/* A long run of refusals is how a dead rail looks. */
@@ -217,7 +223,7 @@ void sim_tell_standby(void)
 	}
 	ensure_striping();
 	bool refuses = host->rails[1].refuses_memory = sim_chance(200);
-	ours->config.settings.peer_timeout = theirs->config.settings.peer_timeout = 3;
+	set_timeouts(3);
 	add_streams(true);
 	if (sim_chance(800))
 		warm_up();
@@ -253,7 +259,7 @@ void sim_tell_only_rail(void)
 	bool never = sim_chance(200);
 	uint64_t longest = (never ? 100 : 29) * RY_SECOND;
 	if (never)
-		ours->config.settings.peer_timeout = theirs->config.settings.peer_timeout = 0;
+		set_timeouts(0);
 	add_streams(sim_chance(500));
 	if (sim_chance(800))
 		warm_up();
@@ -299,7 +305,7 @@ void sim_tell_deadline(void)
 	sim_wire_at_random(1);
 	bool kills = sim_chance(500), knocks = kills && sim_net.tcp;
 	uint64_t seconds = knocks ? 30 * sim_below(2) : sim_between(2, 3);
-	ours->config.settings.peer_timeout = theirs->config.settings.peer_timeout = seconds;
+	set_timeouts(seconds);
 	/* A sender of small messages waits for nothing until its window is full. */
 	ensure_striping();
 	add_streams(true);
@@ -383,7 +389,7 @@ void sim_tell_patience(void)
 	sim_traits.max_receives = 32;
 	add_hosts(2, RY_MAX_RAILS);
 	sim_wire_at_random(1);
-	ours->config.settings.peer_timeout = theirs->config.settings.peer_timeout = 3;
+	set_timeouts(3);
 	if (sim_chance(300)) {
 		ours->longest_nap = 100 * RY_MS;
 		sim_net.refusal = 0; /* A few refusals in a row would then be a dead rail's. */

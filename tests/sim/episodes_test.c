@@ -179,7 +179,7 @@ START_TEST(a_hundred_aborts_in_a_row_share_their_fences)
 		ry_comm_close(links[i].receiver);
 	struct ry_counters counters;
 	ry_engine_counters(ours, &counters);
-	ck_assert(counters.fences >= 1 && counters.fences <= 3);
+	ck_assert(counters.resets >= 1 && counters.resets <= 3);
 	sim_end_world();
 }
 END_TEST
@@ -231,7 +231,7 @@ START_TEST(a_read_that_is_only_refused_needs_no_fence)
 	struct ry_counters counters;
 	ry_engine_counters(sim_hosts[0]->engine, &counters);
 	ck_assert_uint_eq(counters.eager_copies_to_gpu, 1);
-	ck_assert_uint_eq(counters.fences, 0);
+	ck_assert_uint_eq(counters.resets, 0);
 	sim_end_world();
 }
 END_TEST

@@ -223,7 +223,7 @@ static void keep_house(void *event)
 		return;
 	}
 	sim_caller = host;
-	bool alert = host->state == SIM_RUNNING && ry_engine_attend(host->engine);
+	bool alert = host->state == SIM_RUNNING && ry_engine_visit(host->engine);
 	sim_caller = interrupted;
 	uint64_t nap = host->longest_nap ? sim_below(host->longest_nap) : 0;
 	sim_schedule(&keeper->event, sim.now + nap + (alert ? ALERT_PERIOD : IDLE_PERIOD),
@@ -273,7 +273,7 @@ static void end_engine(struct sim_host *host, bool orderly)
 	if (orderly)
 		ry_engine_leave(engine, sim.now);
 	ry_engine_counters(engine, &counters);
-	sim_totals.fences += counters.fences;
+	sim_totals.fences += counters.resets;
 	sim_totals.retries += counters.retries;
 	sim_totals.resent_packets += counters.resent_packets;
 	sim_totals.dropped_packets += counters.dropped_packets;
@@ -298,6 +298,7 @@ void sim_end_world(void)
 	for (unsigned i = 0; i < sim_host_count; i++)
 		if (sim_hosts[i]->engine)
 			sim_close_engine(sim_hosts[i]);
+	SIM_REQUIRE(sim_tasks_are_done());
 	sim_network_end();
 	sim_agenda_clear();
 	SIM_REQUIRE(sim.mappings == 0 && sim_slabs_out() == 0);

@@ -32,3 +32,11 @@ void sim_start_engines(void);
 void sim_close_engine(struct sim_host *host);
 /* Its flows must have been told. */
 void sim_kill_engine(struct sim_host *host);
+bool sim_tasks_are_done(void);
+
+/* As a user would, with RAILYARD_PEER_TIMEOUT. */
+static inline void sim_set_timeout(struct sim_host *host, uint64_t seconds)
+{
+	host->config.settings.peer_timeout = seconds;
+	host->config.settings.peer_timeout_is_set = true;
+}

@@ -52,6 +52,8 @@ struct sim_host {
 	struct ry_engine_config config;
 	struct ry_engine *engine;
 	uint64_t longest_nap; /* A busy CPU delays its housekeeper by up to this. */
+	uint64_t slow_calls;  /* how long it takes to open or close an endpoint again */
+	bool lacks_threads;   /* No control thread will start. */
 	/* What it has logged. */
 	unsigned warnings, rails_down, rails_back, rails_useless;
 	char last_warning[400];

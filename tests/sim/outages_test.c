@@ -48,7 +48,8 @@ START_TEST(rails_that_fail_in_opposite_directions_hang_nothing)
 	sim_make_world(_i);
 	sim_net.tcp = sim_traits.sockets = sim_traits.software = sim_traits.immediate = false;
 	add_hosts(2 + _i % 2, 2);
-	ours->config.settings.peer_timeout = theirs->config.settings.peer_timeout = 3;
+	sim_set_timeout(ours, 3);
+	sim_set_timeout(theirs, 3);
 	struct sim_flow *flow = start_stream(ours, theirs, BULK);
 	sim_run_for(sim_below(RY_SECOND / 10));
 	sim_cut(&theirs->rails[0], (struct sim_outage){ .outbound = true, .barrier = SIM_DROPS });
@@ -213,7 +214,7 @@ START_TEST(a_pause_of_the_receiver_fences_no_read_from_self)
 	}
 	ry_engine_counters(ours->engine, &counters);
 	ck_assert_uint_gt(counters.eager_copies_to_gpu, 0);
-	ck_assert_uint_eq(counters.fences, 0);
+	ck_assert_uint_eq(counters.resets, 0);
 	sim_finish_intact();
 	sim_end_job();
 }

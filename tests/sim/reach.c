@@ -6,11 +6,12 @@
 #include <errno.h>
 
 #define MAX_KNOCKS 1024
+#define KEEPALIVE (4 * RY_SECOND)
 #define FIRST_SYN_RETRY RY_SECOND
 
 static struct knock {
 	const struct sim_rail *from; /* NULL if unused */
-	uint64_t to, next_try, pause;
+	uint64_t to, next_try, pause, heard_at;
 	enum ry_tcp_probe_result answer;
 } knocks[MAX_KNOCKS];
 static unsigned open_knocks;
@@ -76,6 +77,12 @@ enum ry_tcp_probe_result ry_tcp_probe_check(int knock)
 		SIM_TRACE("knock %s > " SIM_NAME ": answer %d", found->from->nic.name,
 			  SIM_NAME_PARTS(found->to), found->answer);
 	}
+	if (found->answer != RY_TCP_PROBE_CONNECTED)
+		return found->answer;
+	if (answer_to(found) == RY_TCP_PROBE_CONNECTED)
+		found->heard_at = sim.now;
+	else if (answer_to(found) == RY_TCP_PROBE_REFUSED || sim.now - found->heard_at > KEEPALIVE)
+		found->answer = RY_TCP_PROBE_FAILED;
 	return found->answer;
 }
 

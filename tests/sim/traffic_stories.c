@@ -146,7 +146,7 @@ void sim_tell_scarcity(void)
 {
 	make_chaos();
 	for (unsigned i = 0; i < sim_host_count; i++)
-		sim_hosts[i]->config.settings.peer_timeout = 5;
+		sim_set_timeout(sim_hosts[i], 5);
 	sim_start_engines();
 	plan_outages();
 	for (int i = 0; i < 2; i++)
@@ -163,7 +163,7 @@ void sim_tell_death(void)
 	make_chaos();
 	bool has_outages = sim_chance(300);
 	for (unsigned i = 0; i < sim_host_count; i++)
-		sim_hosts[i]->config.settings.peer_timeout = has_outages || sim_net.loss ? 10 : 3;
+		sim_set_timeout(sim_hosts[i], has_outages || sim_net.loss ? 10 : 3);
 	add_traffic();
 	uint64_t calm_at = has_outages ? plan_outages() : sim.now;
 	sim_run_for(sim_below(30 * RY_MS));

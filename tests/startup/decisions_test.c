@@ -1,5 +1,5 @@
 /* What start-up decides from traits and variables alone. */
-#include "engine/selftest.h"
+#include "nccl/selftest.h"
 #include "nccl/protocols.h"
 #include "ofi/rig.h"
 #include "support/suite.h"

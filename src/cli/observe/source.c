@@ -18,7 +18,7 @@
 #include "stats/waits.h"
 
 #define PAGE_LINK "/memfd:" RY_PAGE_NAME " (deleted)"
-#define HOUSEKEEPER "railyard-house"
+#define PROGRESS_THREAD "railyard-poll"
 #define TRIES_FOR_WHOLE_WAITS 5
 
 static bool read_at(int fd, void *bytes, size_t size, size_t offset)
@@ -145,15 +145,15 @@ static DIR *open_folder(pid_t pid, const char *name)
 static bool has_housekeeper(pid_t pid)
 {
 	DIR *threads = open_folder(pid, "task");
-	char name[sizeof(HOUSEKEEPER) + 1] = "";
+	char name[sizeof(PROGRESS_THREAD) + 1] = "";
 	for (const struct dirent *thread; threads && (thread = readdir(threads));) {
 		ry_read_line(name, sizeof(name), "/proc/%d/task/%s/comm", pid, thread->d_name);
-		if (strcmp(name, HOUSEKEEPER) == 0)
+		if (strcmp(name, PROGRESS_THREAD) == 0)
 			break;
 	}
 	if (threads)
 		closedir(threads);
-	return strcmp(name, HOUSEKEEPER) == 0;
+	return strcmp(name, PROGRESS_THREAD) == 0;
 }
 
 void ry_source_read(pid_t pid, struct ry_source *source)

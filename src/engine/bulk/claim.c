@@ -1,0 +1,68 @@
+/* Lends a lane's endpoint to a thread that has a slow call to make, without the engine's lock. */
+#include "engine/bulk/private.h"
+#include "engine/bulk/worker.h"
+
+#include <string.h>
+
+static void trade_locks(struct ry_lock *held, struct ry_lock *wanted)
+{
+	ry_unlock(held);
+	ry_lock(wanted);
+}
+
+void ry_lane_claim(struct ry_lane *lane)
+{
+	RY_ASSERT_LOCKED(lane->bulk->core);
+	RY_ASSERT(!lane->claimed && lane->endpoint);
+	lane->claimed = true;
+	trade_locks(&lane->bulk->core->lock, &lane->lock);
+}
+
+/* If the provider refuses an address, that writer's writes fail, and its deadline tells. */
+static void admit_all_writers(struct ry_lane *lane)
+{
+	struct ry_core *core = lane->bulk->core;
+	RY_LIST_EACH (peer, &core->peers, struct ry_peer, link) {
+		struct ry_peer_lane writers[RY_MAX_LANES];
+		uint64_t unused;
+		if (peer->state != RY_PEER_INTRODUCED)
+			continue;
+		memcpy(writers, peer->bulk->out_lanes, sizeof(writers));
+		trade_locks(&core->lock, &lane->lock);
+		for (unsigned i = 0; i < RY_MAX_LANES; i++)
+			if (writers[i].address.length)
+				(void)ry_endpoint_resolve(lane->endpoint, &writers[i].address,
+							  &unused);
+		trade_locks(&lane->lock, &core->lock);
+	}
+}
+
+void ry_lane_unclaim(struct ry_lane *lane)
+{
+	struct ry_bulk *bulk = lane->bulk;
+	trade_locks(&lane->lock, &bulk->core->lock);
+	while (lane->writer_news) {
+		lane->writer_news = false;
+		admit_all_writers(lane);
+	}
+	bulk->missed_writers &= ~RY_BIT(lane->number);
+	lane->claimed = false;
+	if (lane->worker)
+		ry_worker_rescan(lane->worker);
+}
+
+void ry_lanes_admit_writer(struct ry_bulk *bulk, const struct ry_address *writer)
+{
+	if (!ry_core_traits(bulk->core)->resolves_writers || !writer->length)
+		return;
+	for (struct ry_lane *lane = bulk->in_lanes; lane < bulk->out_lanes; lane++) {
+		uint64_t unused;
+		if (ry_lane_is_usable(lane)) {
+			(void)ry_lane_resolve(lane, writer, &unused);
+			continue;
+		}
+		lane->writer_news = true;
+		if (lane->state == RY_LANE_OPEN)
+			bulk->missed_writers |= RY_BIT(lane->number);
+	}
+}

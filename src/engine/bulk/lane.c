@@ -1,0 +1,204 @@
+/* Drives one lane: posts its writes or reads, and collects their completions. */
+#include "engine/bulk/lane.h"
+
+#include "base/numbers.h"
+#include "base/speed.h"
+#include "base/system.h"
+#include "engine/bulk/worker.h"
+#include "proto/wire.h"
+
+/* A refused operation goes back to the engine, which may know a better route or a newer address. */
+#define RETURN_REFUSED_AFTER (50 * RY_MS)
+
+void ry_lane_init(struct ry_lane *lane, unsigned number, unsigned rail, bool outgoing,
+		  size_t max_write)
+{
+	lane->max_write = max_write / RY_CHUNK_ALIGNMENT * RY_CHUNK_ALIGNMENT;
+	lane->number = number;
+	lane->rail = rail;
+	lane->outgoing = outgoing;
+	ry_list_init(&lane->ops);
+	ry_list_init(&lane->queue);
+}
+
+bool ry_lane_resolve(struct ry_lane *lane, const struct ry_address *address, uint64_t *target)
+{
+	RY_ASSERT(ry_lane_is_usable(lane));
+	ry_lock(&lane->lock);
+	int error = ry_endpoint_resolve(lane->endpoint, address, target);
+	ry_unlock(&lane->lock);
+	return !error;
+}
+
+static void push(_Atomic(struct ry_lane_op *) *stack, struct ry_lane_op *op)
+{
+	op->next = atomic_load_explicit(stack, memory_order_relaxed);
+	while (!atomic_compare_exchange_weak(stack, &op->next, op))
+		;
+}
+
+/* The pause grows with the wait, because on tcp each try at a dead peer opens a socket. */
+static void put_off(struct ry_lane_op *op, uint64_t now)
+{
+	if (!op->refused_since)
+		op->refused_since = now;
+	if (!op->return_at)
+		op->return_at = now + RETURN_REFUSED_AFTER;
+	op->retry_at = now + (now - op->refused_since) / 4;
+}
+
+static bool at_last_piece(const struct ry_lane *lane, const struct ry_lane_op *op)
+{
+	return !lane->outgoing || op->write.length - op->written <= lane->max_write;
+}
+
+/* Pieces go one after another, so the immediate of the last speaks for all. */
+static int post(struct ry_lane *lane, struct ry_lane_op *op)
+{
+	if (!lane->outgoing)
+		return ry_endpoint_read(lane->endpoint, &op->read, &op->op);
+	if (op->write.length <= lane->max_write)
+		return ry_endpoint_write(lane->endpoint, &op->write, &op->op);
+	struct ry_write piece = op->write;
+	piece.source = (const char *)piece.source + op->written;
+	piece.remote_address += op->written;
+	piece.length = ry_min(piece.length - op->written, lane->max_write);
+	piece.with_immediate &= at_last_piece(lane, op);
+	return ry_endpoint_write(lane->endpoint, &piece, &op->op);
+}
+
+/* Any failure to post counts as "not now": a route that stays that way meets the deadline. */
+RY_APART static bool post_queued(struct ry_lane *lane)
+{
+	bool posted = false, refused = false;
+	uint64_t now = 0, refused_target = 0;
+	RY_LIST_EACH (op, &lane->queue, struct ry_lane_op, queue_link) {
+		if (op->return_at) {
+			now = now ? now : ry_now();
+			if (now >= op->return_at) {
+				ry_list_remove(&op->queue_link);
+				push(&lane->returned, op);
+				continue;
+			}
+			if (now < op->retry_at)
+				continue;
+		}
+		uint64_t target = lane->outgoing ? op->write.target : op->read.target;
+		if ((refused && target == refused_target) || post(lane, op)) {
+			refused = true;
+			refused_target = target;
+			now = now ? now : ry_now();
+			put_off(op, now);
+			continue;
+		}
+		op->fate = RY_OP_IN_DOUBT;
+		ry_list_remove(&op->queue_link);
+		posted = true;
+		/* A post copies for a long time, so a worker polls between two. */
+		if (lane->worker)
+			break;
+	}
+	return posted;
+}
+
+void ry_lane_submit(struct ry_lane *lane, struct ry_lane_op *op)
+{
+	RY_ASSERT(lane->state == RY_LANE_OPEN);
+	op->fate = RY_OP_UNSENT;
+	op->return_at = op->written = 0;
+	ry_list_append(&lane->ops, &op->link);
+	if (lane->worker || lane->claimed) {
+		push(&lane->submitted, op);
+		if (lane->worker)
+			ry_worker_wake(lane->worker);
+	} else if (!ry_list_empty(&lane->queue)) {
+		ry_list_append(&lane->queue, &op->queue_link);
+		post_queued(lane);
+	} else if (post(lane, op)) {
+		ry_list_append(&lane->queue, &op->queue_link);
+		put_off(op, ry_now());
+	} else {
+		op->fate = RY_OP_IN_DOUBT;
+	}
+}
+
+static void queue_submitted(struct ry_lane *lane)
+{
+	struct ry_list *successor = &lane->queue;
+	for (struct ry_lane_op *op = ry_lane_take_stack(&lane->submitted); op; op = op->next) {
+		ry_list_append(successor, &op->queue_link);
+		successor = &op->queue_link;
+	}
+}
+
+static bool arrivals_have_room(const struct ry_lane *lane)
+{
+	return atomic_load_explicit(&lane->arrivals_added, memory_order_relaxed) -
+		       atomic_load_explicit(&lane->arrivals_taken, memory_order_acquire) <=
+	       RY_ARRIVALS - RY_POLL_MAX;
+}
+
+static void complete(struct ry_lane *lane, struct ry_lane_op *op, int error)
+{
+	if (!error && !at_last_piece(lane, op)) {
+		op->written += lane->max_write;
+		op->fate = RY_OP_UNSENT;
+		op->refused_since = op->return_at = 0;
+		ry_list_append(lane->queue.next, &op->queue_link);
+		return;
+	}
+	if (!error)
+		op->fate = RY_OP_DELIVERED;
+	push(&lane->returned, op);
+}
+
+static bool poll_endpoint(struct ry_lane *lane)
+{
+	struct ry_completion completions[RY_POLL_MAX];
+	int count = ry_endpoint_poll(lane->endpoint, completions);
+	if (count < 0)
+		lane->broken = true;
+	for (int i = 0; i < count; i++) {
+		if (completions[i].op) {
+			complete(lane, RY_OWNER(completions[i].op, struct ry_lane_op, op),
+				 completions[i].error);
+		} else if (!lane->outgoing) {
+			unsigned added =
+				atomic_load_explicit(&lane->arrivals_added, memory_order_relaxed);
+			lane->arrivals[added % RY_ARRIVALS] = completions[i].value;
+			atomic_store_explicit(&lane->arrivals_added, added + 1,
+					      memory_order_release);
+		}
+	}
+	return count > 0;
+}
+
+bool ry_lane_drive(struct ry_lane *lane)
+{
+	if (!lane->endpoint)
+		return false;
+	queue_submitted(lane);
+	bool posted = !ry_list_empty(&lane->queue) && post_queued(lane);
+	return (arrivals_have_room(lane) && poll_endpoint(lane)) || posted;
+}
+
+bool ry_lane_needs_polling(const struct ry_lane *lane)
+{
+	return !ry_list_empty(&lane->queue) || !arrivals_have_room(lane);
+}
+
+struct ry_endpoint *ry_lane_swap_endpoint(struct ry_lane *lane, struct ry_endpoint *endpoint)
+{
+	struct ry_endpoint *old = lane->endpoint;
+	RY_ASSERT(!lane->claimed);
+	ry_lock(&lane->lock);
+	lane->endpoint = endpoint;
+	lane->submitted = NULL;
+	lane->returned = NULL;
+	lane->broken = false;
+	ry_list_init(&lane->queue);
+	ry_unlock(&lane->lock);
+	if (lane->worker)
+		ry_worker_rescan(lane->worker);
+	return old;
+}

@@ -1,0 +1,218 @@
+/* Registers ranges of memory on the lanes. Only exact ranges are shared, and only while someone
+ * holds them. GPU ranges must also be of the same allocation, since an address may come back after
+ * one is unmapped. */
+#include "engine/bulk/private.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static bool lacks_registration(const struct ry_region *region, const struct ry_lane *lane)
+{
+	if (!region->memory.length || region->lanes & RY_BIT(lane->number))
+		return false;
+	if (!lane->outgoing)
+		return region->wanted & RY_FOR_RECEIVING;
+	return region->wanted & RY_FOR_SENDING &&
+	       (ry_core_traits(region->bulk->core)->local_mr || ry_region_on_gpu(region));
+}
+
+static void update_key(struct ry_region *region)
+{
+	bool first = true;
+	region->one_key = true;
+	RY_EACH_BIT (number, region->lanes & ry_incoming_lanes(region->bulk)) {
+		if (first)
+			region->key = region->mrs[number].key;
+		region->one_key &= region->mrs[number].key == region->key;
+		first = false;
+	}
+}
+
+void ry_regions_update_keys(const struct ry_lane *lane)
+{
+	RY_LIST_EACH (region, &lane->bulk->regions, struct ry_region, link) {
+		if (lane->state != RY_LANE_OPEN)
+			region->lanes &= ~RY_BIT(lane->number);
+		update_key(region);
+	}
+}
+
+static int register_on(struct ry_region *region, struct ry_lane *lane, uint64_t wanted_key)
+{
+	ry_lane_claim(lane);
+	int error = ry_endpoint_register(lane->endpoint, &region->memory, wanted_key,
+					 &region->mrs[lane->number]);
+	ry_lane_unclaim(lane);
+	if (error)
+		return error;
+	region->lanes |= RY_BIT(lane->number);
+	region->bulk->core->counters->registrations++;
+	update_key(region);
+	return 0;
+}
+
+/* The list may change during each registration, so the search starts again every time. To keep that
+ * short, the head of the list moves to just behind the region in hand. */
+int ry_regions_register_on(struct ry_lane *lane)
+{
+	struct ry_list *regions = &lane->bulk->regions;
+	for (;;) {
+		while (lane->claimed)
+			ry_core_pause(lane->bulk->core);
+		struct ry_region *region = RY_LIST_FIRST(regions, struct ry_region, link);
+		while (region && !lacks_registration(region, lane))
+			region = RY_LIST_ITEM(regions, region->link.next, struct ry_region, link);
+		if (!region)
+			return 0;
+		ry_list_unlink(regions);
+		ry_list_append(region->link.next, regions);
+		int error = register_on(region, lane, ry_random());
+		if (error)
+			return error;
+	}
+}
+
+/* A lane that is not open yet finds the region by itself. */
+static int register_on_open_lanes(struct ry_region *region)
+{
+	struct ry_bulk *bulk = region->bulk;
+	uint64_t key = ry_random();
+	uint32_t refusing = 0;
+	RY_EACH_LANE(lane, bulk)
+	{
+		while (lane->state == RY_LANE_OPEN && lane->claimed &&
+		       lacks_registration(region, lane))
+			ry_core_pause(bulk->core);
+		if (lane->state != RY_LANE_OPEN || !lacks_registration(region, lane))
+			continue;
+		int error = register_on(region, lane, key);
+		if (error && !ry_lane_on_standby(lane))
+			return error;
+		if (error)
+			refusing |= RY_BIT(lane->number);
+	}
+	/* A standby that cannot take the memory is no reason to fail, but must not be used. */
+	ry_lanes_reset(bulk, refusing);
+	return 0;
+}
+
+int ry_region_register(struct ry_region *region, enum ry_direction direction)
+{
+	struct ry_core *core = region->bulk->core;
+	while (region->wanted != region->ready && !(region->ready & direction))
+		ry_core_pause(core);
+	if (region->ready & direction)
+		return 0;
+	/* Pinning is costly, so a NIC gets only the direction asked for. */
+	bool both = ry_core_traits(core)->software && !ry_region_on_gpu(region);
+	region->wanted |= both ? RY_FOR_SENDING | RY_FOR_RECEIVING : direction;
+	int error = register_on_open_lanes(region);
+	if (error)
+		region->wanted = region->ready;
+	else
+		region->ready = region->wanted;
+	return error;
+}
+
+static bool same_memory(const struct ry_memory *a, const struct ry_memory *b)
+{
+	if (a->start != b->start || a->length != b->length)
+		return false;
+	if (a->kind == RY_MEMORY_HOST || b->kind == RY_MEMORY_HOST)
+		return a->kind == b->kind;
+	return a->identity && a->identity == b->identity && a->device == b->device;
+}
+
+int ry_region_get(struct ry_bulk *bulk, const struct ry_memory *memory, struct ry_region **out)
+{
+	uint64_t key = (uintptr_t)memory->start ^
+		       (memory->length + memory->identity) * UINT64_C(0xff51afd7ed558ccd);
+	struct ry_region *region = ry_map_find(&bulk->regions_by_range, key);
+	if (region && same_memory(&region->memory, memory)) {
+		region->references++;
+		*out = region;
+		return 0;
+	}
+	region = ry_allocate(sizeof(*region) + 2 * sizeof(struct ry_mr) * bulk->lane_count);
+	if (!region)
+		return -ENOMEM;
+	region->by_range.key = key;
+	region->bulk = bulk;
+	region->memory = *memory;
+	region->references = 1;
+	/* NCCL closes its descriptor at once, and a lane that reopens needs one again. */
+	if (memory->kind == RY_MEMORY_DMABUF &&
+	    (region->memory.dmabuf_fd = fcntl(memory->dmabuf_fd, F_DUPFD_CLOEXEC, 0)) < 0) {
+		int error = errno == EBADF ? -EBADF : -EMFILE;
+		free(region);
+		return error;
+	}
+	ry_map_add(&bulk->regions_by_range, &region->by_range);
+	ry_list_append(&bulk->regions, &region->link);
+	*out = region;
+	return 0;
+}
+
+void ry_region_put(struct ry_region *region)
+{
+	struct ry_bulk *bulk = region->bulk;
+	if (--region->references)
+		return;
+	RY_ASSERT(!region->uses);
+	ry_map_remove(&bulk->regions_by_range, &region->by_range);
+	ry_list_remove(&region->link);
+	RY_EACH_LANE(lane, bulk)
+	{
+		/* A closing lane may still touch the memory, and has yet to clear its entry. */
+		while (lane->claimed || lane->state == RY_LANE_CLOSING)
+			ry_core_pause(bulk->core);
+		if (!region->mrs[lane->number].handle)
+			continue;
+		ry_lane_claim(lane);
+		ry_endpoint_deregister(lane->endpoint, &region->mrs[lane->number]);
+		ry_lane_unclaim(lane);
+	}
+	if (region->memory.kind == RY_MEMORY_DMABUF)
+		close(region->memory.dmabuf_fd);
+	free(region);
+}
+
+bool ry_region_is_shared(const struct ry_region *region)
+{
+	return region->references > 1;
+}
+
+bool ry_region_serves(const struct ry_region *region, const struct ry_bulk *bulk,
+		      enum ry_direction direction)
+{
+	return region && region->bulk == bulk && region->ready & direction;
+}
+
+bool ry_region_on_gpu(const struct ry_region *region)
+{
+	return region && region->memory.kind != RY_MEMORY_HOST;
+}
+
+const struct ry_memory *ry_region_memory(const struct ry_region *region)
+{
+	return &region->memory;
+}
+
+struct ry_region *ry_region_use(struct ry_region *region)
+{
+	region->uses++;
+	return region;
+}
+
+void ry_region_let_go(struct ry_region **region)
+{
+	if (*region)
+		(*region)->uses--;
+	*region = NULL;
+}
+
+bool ry_region_in_use(const struct ry_region *region)
+{
+	return region->uses;
+}

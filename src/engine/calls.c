@@ -1,0 +1,209 @@
+/* The calls that NCCL makes on listeners, comms and requests. Each takes the engine's lock, asks
+ * the message part, and polls or flushes as that calls for. */
+#include "engine/private.h"
+
+static struct ry_engine *enter(struct ry_core *core)
+{
+	ry_lock(&core->lock);
+	return ry_engine_of(core);
+}
+
+static void leave(struct ry_engine *engine)
+{
+	ry_unlock(&engine->core.lock);
+}
+
+static void flush_and_leave(struct ry_engine *engine)
+{
+	ry_engine_flush(engine);
+	leave(engine);
+}
+
+struct ry_engine *ry_listener_engine(const struct ry_listener *listener)
+{
+	return ry_engine_of(ry_listener_core(listener));
+}
+
+struct ry_engine *ry_comm_engine(const struct ry_comm *comm)
+{
+	return ry_engine_of(ry_comm_core(comm));
+}
+
+int ry_listen(struct ry_engine *engine, const void *owner, void *bytes, struct ry_listener **out)
+{
+	enter(&engine->core);
+	int error = ry_listener_new(engine->messages, owner, bytes, out);
+	leave(engine);
+	return error;
+}
+
+int ry_accept(struct ry_listener *listener, struct ry_comm **out)
+{
+	struct ry_engine *engine = enter(ry_listener_core(listener));
+	if (!ry_listener_was_reached(listener))
+		ry_engine_progress(engine);
+	int error = ry_listener_take_comm(listener, out);
+	leave(engine);
+	return error;
+}
+
+void ry_listener_close(struct ry_listener *listener)
+{
+	struct ry_engine *engine = enter(ry_listener_core(listener));
+	ry_listener_end(listener);
+	flush_and_leave(engine);
+}
+
+static int begin_connecting(struct ry_engine *engine, const void *owner,
+			    const struct ry_handle *handle, struct ry_comm **out)
+{
+	struct ry_peer *peer;
+	int error = ry_engine_get_peer(engine, handle->engine, handle->shape, &peer);
+	if (error)
+		return ry_messages_explain_no_room(engine->messages, error);
+	error = ry_link_learn_handle(peer, handle);
+	return error ? error : ry_connect_begin(engine->messages, peer, owner, handle, out);
+}
+
+int ry_connect(struct ry_engine *engine, const void *owner, const void *bytes, struct ry_comm **out)
+{
+	struct ry_handle handle;
+	*out = NULL;
+	int error = ry_connect_read_handle(&engine->core, bytes, &handle);
+	if (error)
+		return error;
+	enter(&engine->core);
+	struct ry_comm *comm = ry_connect_find(engine->messages, &handle);
+	if (!comm && engine->core.stage == RY_STAGE_RUNNING)
+		error = begin_connecting(engine, owner, &handle, &comm);
+	if (comm) {
+		ry_engine_progress(engine);
+		error = ry_connect_check(comm, out);
+	}
+	leave(engine);
+	return error;
+}
+
+void ry_comm_close(struct ry_comm *comm)
+{
+	struct ry_engine *engine = enter(ry_comm_core(comm));
+	ry_comm_end(comm);
+	flush_and_leave(engine);
+}
+
+int ry_register(struct ry_comm *comm, const struct ry_memory *memory, struct ry_region **out)
+{
+	struct ry_engine *engine = enter(ry_comm_core(comm));
+	int error = ry_comm_register(comm, memory, out);
+	leave(engine);
+	return error;
+}
+
+void ry_deregister(struct ry_comm *comm, struct ry_region *region)
+{
+	struct ry_engine *engine = enter(ry_comm_core(comm));
+	ry_comm_deregister(comm, region);
+	flush_and_leave(engine);
+}
+
+RY_RARE static struct ry_request *poll_and_send(struct ry_comm *comm, const void *data,
+						uint32_t size, int32_t tag,
+						struct ry_region *region)
+{
+	ry_engine_progress(ry_comm_engine(comm));
+	return ry_send_post(comm, data, size, tag, region, true);
+}
+
+int ry_send(struct ry_comm *comm, const void *data, size_t size, int tag, struct ry_region *region,
+	    struct ry_request **out)
+{
+	struct ry_engine *engine = enter(ry_comm_core(comm));
+	struct ry_request *request = NULL;
+	int error = ry_send_check(comm, data, size, region);
+	if (!error) {
+		request = ry_send_post(comm, data, size, tag, region, false);
+		if (!request)
+			request = poll_and_send(comm, data, size, tag, region);
+		if (!request)
+			error = ry_send_decline(comm);
+		else if (ry_comm_is_prompt(comm))
+			ry_engine_flush(engine);
+	}
+	leave(engine);
+	*out = request;
+	return error;
+}
+
+RY_RARE static int decline_receive(struct ry_comm *comm)
+{
+	ry_engine_progress(ry_comm_engine(comm));
+	return ry_comm_error(comm);
+}
+
+static int receive_group(struct ry_comm *comm, int count, void *const *data, const size_t *sizes,
+			 const int *tags, void *const *regions, struct ry_request **out)
+{
+	struct ry_engine *engine = enter(ry_comm_core(comm));
+	struct ry_request *request = NULL;
+	int error = ry_receive_check(comm, count, data, sizes, regions);
+	if (!error) {
+		request = ry_receive_post(comm, count, data, sizes, tags, regions);
+		if (!request)
+			error = decline_receive(comm);
+		else if (ry_comm_is_prompt(comm))
+			ry_engine_flush(engine);
+	}
+	leave(engine);
+	*out = request;
+	return error;
+}
+
+RY_APART RY_FLAT static int receive_several(struct ry_comm *comm, int count, void *const *data,
+					    const size_t *sizes, const int *tags,
+					    void *const *regions, struct ry_request **out)
+{
+	return receive_group(comm, count, data, sizes, tags, regions, out);
+}
+
+/* Most groups are of one, for which the compiler can drop the loops. */
+int ry_receive(struct ry_comm *comm, int count, void *const *data, const size_t *sizes,
+	       const int *tags, void *const *regions, struct ry_request **out)
+{
+	return count == 1 ? receive_group(comm, 1, data, sizes, tags, regions, out)
+			  : receive_several(comm, count, data, sizes, tags, regions, out);
+}
+
+int ry_flush(struct ry_comm *comm, int count, void *const *data, const int *sizes,
+	     void *const *regions, struct ry_request **out)
+{
+	struct ry_engine *engine = enter(ry_comm_core(comm));
+	*out = NULL;
+	int error = ry_flush_post(comm, count, data, sizes, regions, out);
+	leave(engine);
+	return error;
+}
+
+static bool may_report(struct ry_engine *engine, const struct ry_request *request)
+{
+	enum ry_batch_state batch = ry_request_batch(request);
+	if (batch == RY_BATCH_NONE)
+		ry_engine_flush(engine);
+	return batch != RY_BATCH_GROWING;
+}
+
+int ry_test(struct ry_request *request, int *done, int *sizes)
+{
+	struct ry_engine *engine = enter(ry_comm_core(ry_request_comm(request)));
+	int error = 0;
+	if (ry_request_is_done(request)
+		    ? may_report(engine, request)
+		    : ry_engine_progress(engine) && ry_request_is_done(request)) {
+		*done = 1;
+		ry_request_retire(request, sizes);
+	} else {
+		*done = 0;
+		error = ry_comm_error(ry_request_comm(request));
+	}
+	leave(engine);
+	return error;
+}

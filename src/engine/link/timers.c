@@ -1,0 +1,248 @@
+/* The timers of each peer: acknowledgements, resending, keepalives and deadlines. */
+#include "engine/link/private.h"
+
+/* Keepalives grow rarer with the number of peers, so that together they cost the same. Those of a
+ * peer that we wait for have a limit, which keeps its deadline. */
+#define KEEPALIVE_PER_PEER (20 * RY_MS)
+#define AWAITED_KEEPALIVE_LEAST (200 * RY_MS)
+#define AWAITED_KEEPALIVE_MOST (1250 * RY_MS)
+#define IDLE_KEEPALIVE_LEAST RY_SECOND
+#define IDLE_KEEPALIVE_MOST (60 * RY_SECOND)
+
+/* A link that returns just before the timeout needs this long to show it. */
+#define GRACE (500 * RY_MS)
+
+/* The host is asked every second. It counts as answering until it has missed a few. */
+#define HOST_ANSWER_LASTS (3 * RY_SECOND)
+
+void ry_link_count_waits(struct ry_peer *peer, int change)
+{
+	struct ry_link *link = ry_link_of(peer);
+	RY_ASSERT(change >= 0 || link->waits >= (unsigned)-change);
+	link->waits += change;
+	if (change > 0)
+		ry_link_activate(link);
+}
+
+unsigned ry_link_waits(const struct ry_peer *peer)
+{
+	return ry_link_of(peer)->waits;
+}
+
+void ry_link_count_transfers(struct ry_peer *peer, int change)
+{
+	RY_ASSERT(change >= 0 || ry_link_of(peer)->transfers);
+	ry_link_of(peer)->transfers += change;
+}
+
+void ry_link_on_declined_send(struct ry_peer *peer)
+{
+	ry_link_of(peer)->send_declined = true;
+	ry_link_activate(ry_link_of(peer));
+}
+
+bool ry_link_has_declined_send(const struct ry_peer *peer, uint64_t *age)
+{
+	const struct ry_link *link = ry_link_of(peer);
+	*age = ry_link_clock(link) - link->heard_at;
+	return link->send_declined && link->heard_at;
+}
+
+struct ry_peer *ry_links_next_active(const struct ry_links *links, const struct ry_peer *peer)
+{
+	const struct ry_list *after = peer ? &ry_link_of(peer)->active_link : &links->active;
+	struct ry_link *next =
+		RY_LIST_ITEM(&links->active, after->next, struct ry_link, active_link);
+	return next ? &next->peer : NULL;
+}
+
+/* Whether an answer from the peer's host puts its deadline off. If the peer itself has never
+ * answered, whatever listens at its address may be something else. */
+static bool host_excuses_silence(const struct ry_link *link)
+{
+	return !link->peer.core->config.settings.peer_timeout_is_set && link->silent_since &&
+	       link->host_heard_at > link->silent_since &&
+	       (link->peer.state != RY_PEER_NEW ||
+		ry_link_clock(link) - link->silent_since < RY_LONGEST_DOUBTFUL_PAUSE);
+}
+
+bool ry_link_is_paused(const struct ry_peer *peer)
+{
+	const struct ry_link *link = ry_link_of(peer);
+	return host_excuses_silence(link) &&
+	       ry_link_clock(link) - link->host_heard_at < HOST_ANSWER_LASTS;
+}
+
+static void give_up(struct ry_link *link, enum ry_link_event why)
+{
+	if (link->liveness < RY_LOST)
+		link->liveness = RY_LOST;
+	if (ry_link_awaited(link) || why == RY_LINK_REFUSED)
+		ry_link_raise(link, why);
+	link->send_declined = link->refused = false;
+	/* What is asked of it from now on gets a whole timeout of its own. */
+	link->silent_since = 0;
+	link->delivered_at = link->stuck_since = ry_link_clock(link);
+}
+
+static void on_long_silence(struct ry_link *link, uint64_t timeout)
+{
+	if (!host_excuses_silence(link) ||
+	    ry_link_clock(link) - link->host_heard_at > timeout + GRACE) {
+		give_up(link, RY_LINK_SILENT);
+	} else if (link->liveness == RY_ALIVE && ry_link_awaited(link) &&
+		   ry_link_is_paused(&link->peer)) {
+		link->liveness = RY_PAUSED;
+		ry_report_paused(link);
+	}
+}
+
+static void check_deadlines(struct ry_link *link)
+{
+	uint64_t clock = ry_link_clock(link), timeout = ry_core_timeout(link->peer.core);
+	uint64_t silence = link->silent_since ? clock - link->silent_since : 0;
+	if (link->refused) {
+		give_up(link, RY_LINK_REFUSED);
+	} else if (timeout && silence > timeout + GRACE) {
+		on_long_silence(link, timeout);
+	} else if (!timeout || silence > GRACE) {
+		return;
+	} else if (clock - link->stuck_since > timeout + RY_SECOND) {
+		give_up(link, RY_LINK_PACKETS_STALLED);
+	} else if (clock - link->delivered_at > timeout + RY_SECOND) {
+		ry_link_raise(link, RY_LINK_WRITES_STALLED);
+		link->delivered_at = clock;
+	}
+}
+
+static void on_heard(struct ry_link *link)
+{
+	uint64_t clock = ry_link_clock(link);
+	/* The silence does not count as a stall too, but a stall from before it still does. */
+	if (link->silent_since && clock - link->silent_since > GRACE) {
+		uint64_t silence = clock - link->silent_since;
+		link->stuck_since = ry_min(link->stuck_since + silence, clock);
+		link->delivered_at = ry_min(link->delivered_at + silence, clock);
+	}
+	if (link->liveness == RY_PAUSED)
+		ry_report_resumed(link);
+	link->liveness = RY_ALIVE;
+	link->send_declined = link->refused = false;
+}
+
+static void note_progress(struct ry_link *link)
+{
+	uint64_t clock = ry_link_clock(link);
+	bool fresh = !link->heard_at;
+	if (link->heard)
+		on_heard(link);
+	if (link->heard || fresh)
+		link->heard_at = clock;
+	if (link->heard || !ry_link_waiting(link))
+		link->silent_since = 0;
+	if (link->acked || link->channel.acked == link->channel.opened || fresh)
+		link->acked_at = link->stuck_since = clock;
+	if (!ry_link_awaited(link))
+		link->stuck_since = clock;
+	if (link->write_delivered || !link->transfers || fresh)
+		link->delivered_at = clock;
+	link->acked = link->write_delivered = false;
+}
+
+/* Silence counts from the first probe, and for each new wait afresh. */
+static void probe_if_quiet(struct ry_link *link)
+{
+	uint64_t clock = ry_link_clock(link);
+	uint64_t interval = ry_clamp(link->links->peer_count * KEEPALIVE_PER_PEER,
+				     AWAITED_KEEPALIVE_LEAST, AWAITED_KEEPALIVE_MOST);
+	bool quiet = ry_link_awaited(link) && clock - link->heard_at >= interval;
+	if (quiet && !link->silent_since)
+		ry_probe_working_paths(link);
+	bool late = !link->heard && clock - link->acked_at > RY_LATE;
+	if ((quiet || late) && (!link->silent_since || ry_link_awaited(link) > link->was_awaited))
+		link->silent_since = clock;
+	link->was_awaited = ry_link_awaited(link);
+}
+
+/* Returns whether the peer needs further ticks. */
+static bool tick(struct ry_link *link)
+{
+	if (ry_link_departed(link))
+		return false;
+	struct ry_channel *channel = &link->channel;
+	uint64_t clock = ry_link_clock(link);
+	note_progress(link);
+	probe_if_quiet(link);
+	bool probing = ry_probes_tick(link);
+	link->heard = false;
+	check_deadlines(link);
+	if (ry_channel_resend_due(channel, clock)) {
+		ry_paths_rotate(link);
+		ry_tx_resend(link);
+	}
+	ry_tx_write_off(link);
+	if (ry_channel_ack_due(channel))
+		link->pending_ack = true;
+	bool unposted = link->unsent || link->resending || link->pending_ack || link->pending_above;
+	if ((unposted && clock >= link->post_again_at) || link->paths.pending_echoes)
+		ry_peer_flush_soon(&link->peer);
+	return probing || ry_link_waiting(link) || channel->ack_waited ||
+	       (unposted && !link->refusals) || link->paths.pending_echoes || link->pending_above;
+}
+
+/* The longer a peer is idle, the rarer: a thousand others may be asking it too. */
+static bool keepalive_due(struct ry_link *link)
+{
+	uint64_t clock = ry_link_clock(link);
+	uint32_t packets = link->channel.opened + link->channel.expected;
+	if (packets != link->idle_packets || !link->idle_since) {
+		link->idle_packets = packets;
+		link->idle_since = link->keepalive_at = clock;
+	}
+	if (clock < link->keepalive_at)
+		return false;
+	link->keepalive_at = clock + ry_min(3 * (clock - link->idle_since), IDLE_KEEPALIVE_MOST);
+	return true;
+}
+
+/* Probes idle peers in turn, so that a killed one or a dead rail is known before it is needed. */
+static void send_keepalives(struct ry_links *links)
+{
+	uint64_t clock = links->core->clock;
+	if (!links->peer_count || links->core->stage != RY_STAGE_RUNNING)
+		return;
+	uint64_t step = ry_max(IDLE_KEEPALIVE_LEAST / links->peer_count, KEEPALIVE_PER_PEER);
+	links->keepalive_at = ry_max(links->keepalive_at, clock - ry_min(clock, 4 * step));
+	for (; clock - links->keepalive_at >= step; links->keepalive_at += step) {
+		struct ry_link *link =
+			RY_OWNER(links->keepalives.next, struct ry_link, keepalive_link);
+		ry_list_remove(&link->keepalive_link);
+		ry_list_append(&links->keepalives, &link->keepalive_link);
+		if (ry_list_linked(&link->active_link) || !link->users ||
+		    link->liveness >= RY_LOST || !keepalive_due(link))
+			continue;
+		ry_probe_working_paths(link);
+		ry_link_activate(link);
+	}
+}
+
+void ry_link_count_users(struct ry_peer *peer, int change)
+{
+	ry_link_of(peer)->users += change;
+}
+
+void ry_timers_tick(struct ry_links *links, uint64_t elapsed)
+{
+	send_keepalives(links);
+	RY_LIST_EACH (link, &links->active, struct ry_link, active_link) {
+		ry_report_tick(link, elapsed);
+		if (tick(link)) {
+			links->core->tick_soon |= link->unsent && link->liveness == RY_ALIVE;
+		} else {
+			/* The clocks start afresh when there is next something to wait for. */
+			link->heard_at = 0;
+			ry_probes_end(link);
+			ry_list_remove(&link->active_link);
+		}
+	}
+}

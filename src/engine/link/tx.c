@@ -1,0 +1,393 @@
+/* The sending half of the channel to one peer: filling packets, posting them, and resending. */
+#include "engine/link/private.h"
+
+#include <string.h>
+
+/* On tcp each refused post to a dead peer opens a socket. After this many, only ticks retry. */
+#define QUICK_RETRIES 200
+#define LONGEST_PAUSE (250 * RY_MS)
+#define SPARES_PER_PATH 8
+#define ECHO_TRIES 16
+#define STUCK_AFTER (200 * RY_MS)
+
+/* From here on probes ask for completions, which show whether the peer's NIC answers. */
+#define ASK_NIC_AFTER RY_SECOND
+
+static struct ry_packet *start_packet(struct ry_link *link, struct ry_packet *packet)
+{
+	packet->header.length = sizeof(packet->header);
+	packet->header.number = link->channel.opened++;
+	ry_list_append(&link->unacked, &packet->link);
+	if (!link->unsent)
+		link->unsent = packet;
+	link->open = packet;
+	ry_peer_flush_soon(&link->peer);
+	ry_link_activate(link);
+	return packet;
+}
+
+RY_APART RY_FLAT static struct ry_packet *open_packet(struct ry_link *link)
+{
+	bool window_open = !ry_link_departed(link) && ry_channel_has_room(&link->channel);
+	struct ry_packet *packet = window_open ? ry_packet_numbered(link) : NULL;
+	if (packet)
+		return start_packet(link, packet);
+	link->short_of_room = true;
+	return NULL;
+}
+
+/* The peer drops a packet past its window until the earlier ones are in, and then it is resent. */
+void ry_tx_force_room(struct ry_link *link)
+{
+	if (open_packet(link))
+		return;
+	struct ry_packet *packet = ry_packet_extra(link);
+	if (packet)
+		start_packet(link, packet);
+}
+
+void *ry_link_add_record(struct ry_peer *peer, enum ry_record_type type, uint32_t comm,
+			 size_t length)
+{
+	struct ry_link *link = ry_link_of(peer);
+	size_t padded = ry_padded(length);
+	struct ry_packet *packet = link->open;
+	RY_ASSERT_LOCKED(peer->core);
+	if (!packet || RY_UNLIKELY(packet->header.length + padded > link->max_packet)) {
+		packet = open_packet(link);
+		if (!packet)
+			return NULL;
+	}
+	RY_ASSERT(packet->header.length + padded <= link->max_packet);
+	char *start = ry_packet_bytes(packet) + packet->header.length;
+	packet->header.length += padded;
+	*(uint64_t *)(void *)(start + padded - sizeof(uint64_t)) = 0;
+	struct ry_record *record = (void *)start;
+	*record = (struct ry_record){ .type = type, .length = length, .comm = comm };
+	return record;
+}
+
+uint32_t ry_link_last_packet(const struct ry_peer *peer)
+{
+	return ry_link_of(peer)->channel.opened - 1;
+}
+
+void ry_link_need_ack(struct ry_peer *peer)
+{
+	ry_link_of(peer)->needs_ack = ry_link_last_packet(peer);
+}
+
+bool ry_link_has_posted(const struct ry_peer *peer, uint32_t packet)
+{
+	return ry_before(packet, ry_link_of(peer)->channel.sent);
+}
+
+/* Tests against the window, so that it holds for a number from long before the counter wrapped. */
+bool ry_link_has_ack(const struct ry_peer *peer, uint32_t packet)
+{
+	const struct ry_channel *channel = &ry_link_of(peer)->channel;
+	return packet - channel->acked >= channel->opened - channel->acked;
+}
+
+void ry_link_want_flush(struct ry_peer *peer, bool urgent)
+{
+	ry_link_of(peer)->pending_above = true;
+	ry_link_activate(ry_link_of(peer));
+	if (urgent)
+		ry_peer_flush_soon(peer);
+}
+
+RY_RARE int ry_path_resolve(struct ry_link *link, struct ry_path *path)
+{
+	const struct ry_address *address = &link->paths.addresses[path->peer_rail];
+	const struct ry_rail *rail = &link->links->rails[path->rail];
+	if (!address->length)
+		return -ENOENT;
+	if (rail->state == RY_RAIL_BROKEN)
+		return -EAGAIN;
+	int error = path->resolved ? 0 : ry_endpoint_resolve(rail->control, address, &path->target);
+	path->resolved = !error;
+	return error;
+}
+
+static void fill_header(const struct ry_link *link, const struct ry_path *path,
+			struct ry_header *header, uint8_t flags)
+{
+	const struct ry_core *core = link->peer.core;
+	header->version = RY_WIRE_VERSION;
+	header->flags = flags;
+	header->from_rail = path->rail;
+	header->shape = core->shape;
+	header->ack = link->channel.expected;
+	header->to = link->peer.by_token.key;
+	header->from = core->token;
+}
+
+/* The answer to a goodbye needs a completion, or we might close before it has left. */
+static bool may_inject(const struct ry_link *link, size_t length)
+{
+	return length <= ry_core_traits(link->peer.core)->max_inject && !ry_link_departed(link);
+}
+
+/* Injects unless there is a `packet`. Any failure counts as "not now": the probes find out a path
+ * that stays that way. */
+static bool post(struct ry_link *link, struct ry_path *path, struct ry_header *header,
+		 struct ry_packet *packet, uint8_t flags)
+{
+	if (!path->resolved && ry_path_resolve(link, path))
+		return false;
+	struct ry_endpoint *control = link->links->rails[path->rail].control;
+	fill_header(link, path, header, flags);
+	if (!packet)
+		return !ry_endpoint_inject(control, header, header->length, path->target);
+	if (ry_endpoint_send(control, header, header->length,
+			     ry_packet_descriptor(link->links, packet, path->rail), path->target,
+			     &packet->op))
+		return false;
+	packet->posted = true;
+	packet->path = path;
+	return true;
+}
+
+static bool post_packet(struct ry_link *link, struct ry_path *path, struct ry_packet *packet,
+			uint8_t flags)
+{
+	return post(link, path, &packet->header,
+		    may_inject(link, packet->header.length) ? NULL : packet, flags);
+}
+
+static void retire(struct ry_link *link, struct ry_packet *packet)
+{
+	if (packet->posted) {
+		packet->retired = true;
+		ry_list_append(&link->in_transit, &packet->link);
+	} else {
+		ry_packet_free(link->links, packet);
+	}
+}
+
+RY_RARE static bool post_copy(struct ry_link *link, struct ry_path *path,
+			      const struct ry_header *original, uint8_t flags)
+{
+	struct ry_packet *copy =
+		path->unfinished_spares < SPARES_PER_PATH ? ry_packet_spare(link->links) : NULL;
+	if (!copy)
+		return false;
+	memcpy(ry_packet_bytes(copy), original, original->length);
+	copy->copy = true;
+	bool left = post(link, path, &copy->header, copy, flags);
+	path->unfinished_spares += copy->posted;
+	retire(link, copy);
+	return left;
+}
+
+static bool post_bare_header(struct ry_link *link, struct ry_path *path, uint8_t flags)
+{
+	struct ry_header header = { .length = sizeof(header) };
+	return may_inject(link, sizeof(header)) ? post(link, path, &header, NULL, flags)
+						: post_copy(link, path, &header, flags);
+}
+
+bool ry_tx_signal(struct ry_link *link, struct ry_path *path, uint8_t flags)
+{
+	if (!(flags & RY_HEADER_PROBE))
+		return post_bare_header(link, path, flags);
+	if (link->greeted) {
+		struct ry_header header = { .length = sizeof(header) };
+		bool asks_nic =
+			!ry_core_traits(link->peer.core)->software &&
+			ry_health_silence(&path->health, ry_link_clock(link)) > ASK_NIC_AFTER;
+		return (asks_nic && post_copy(link, path, &header, flags)) ||
+		       post_bare_header(link, path, flags);
+	}
+	/* Until it has our hello, the peer would not know where to answer. */
+	struct ry_packet *first = RY_LIST_FIRST(&link->unacked, struct ry_packet, link);
+	if (!first)
+		return false;
+	if (link->open == first)
+		link->open = NULL;
+	return post_copy(link, path, &first->header, flags);
+}
+
+static void note_posted(struct ry_link *link)
+{
+	ry_channel_ack_left(&link->channel);
+	link->pending_ack = false;
+	link->refusals = 0;
+	link->post_again_at = 0;
+}
+
+RY_APART static bool post_ack(struct ry_link *link)
+{
+	if (!post_bare_header(link, link->paths.control, 0))
+		return false;
+	note_posted(link);
+	return true;
+}
+
+/* The peer probes again if this fails. */
+RY_RARE static void post_echoes(struct ry_link *link)
+{
+	RY_EACH_BIT (pair, link->paths.pending_echoes) {
+		struct ry_path *path = ry_path_of(link, pair);
+		if (ry_tx_signal(link, path, RY_HEADER_ECHO) || ++path->echo_tries >= ECHO_TRIES) {
+			link->paths.pending_echoes &= ~RY_BIT(pair);
+			path->echo_tries = 0;
+		}
+	}
+}
+
+static bool post_unsent(struct ry_link *link)
+{
+	while (link->unsent) {
+		struct ry_packet *packet = link->unsent;
+		bool ack_now = ry_channel_needs_ack(&link->channel, packet->header.number) ||
+			       ry_packets_scarce(link->links) ||
+			       link->peer.core->stage != RY_STAGE_RUNNING;
+		struct ry_path *path = link->paths.control;
+		ry_links_use_rail(link->links, path->rail);
+		if (!post_packet(link, path, packet, ack_now ? RY_HEADER_ACK_NOW : 0))
+			return false;
+		note_posted(link);
+		link->channel.sent++;
+		link->unsent =
+			RY_LIST_ITEM(&link->unacked, packet->link.next, struct ry_packet, link);
+	}
+	link->open = NULL;
+	return true;
+}
+
+RY_RARE static bool continue_resending(struct ry_link *link)
+{
+	struct ry_path *path = link->paths.control;
+	RY_LIST_EACH (packet, &link->unacked, struct ry_packet, link) {
+		if (packet == link->unsent)
+			break;
+		if (ry_before(packet->header.number, link->resend_from) ||
+		    (packet->posted && packet->path == path))
+			continue;
+		if (!(packet->posted ? post_copy(link, path, &packet->header, RY_HEADER_ACK_NOW)
+				     : post_packet(link, path, packet, RY_HEADER_ACK_NOW)))
+			return false;
+		link->resend_from = packet->header.number + 1;
+		link->peer.core->counters->resent_packets++;
+		ry_tally_retry(&link->peer.tally, path->rail);
+	}
+	link->resending = false;
+	return true;
+}
+
+/* Returns whether to try again at the very next poll. */
+RY_RARE static bool note_refusal(struct ry_link *link)
+{
+	uint64_t clock = ry_link_clock(link);
+	if (!link->refusals++)
+		link->refused_since = clock;
+	if (link->refusals < QUICK_RETRIES)
+		return true;
+	if (ry_link_departed(link))
+		link->pending_ack = false;
+	link->post_again_at = clock + ry_min((clock - link->refused_since) / 8, LONGEST_PAUSE);
+	return false;
+}
+
+RY_RARE static void add_goodbye(struct ry_link *link)
+{
+	link->pending_goodbye =
+		!ry_link_add_record(&link->peer, RY_RECORD_GOODBYE, 0, sizeof(struct ry_record));
+}
+
+void ry_link_flush(struct ry_peer *peer, bool complete)
+{
+	struct ry_link *link = ry_link_of(peer);
+	link->pending_above = !complete;
+	if (link->pending_goodbye && complete)
+		add_goodbye(link);
+	bool flushed = (!link->resending || continue_resending(link)) && post_unsent(link) &&
+		       (!link->pending_ack || post_ack(link));
+	if (link->paths.pending_echoes)
+		post_echoes(link);
+	if (flushed || !note_refusal(link))
+		ry_list_remove(&peer->flush_link);
+}
+
+void ry_tx_on_ack(struct ry_link *link, uint32_t ack)
+{
+	uint32_t freed = ry_channel_take_ack(&link->channel, ack);
+	if (!freed)
+		return;
+	link->heard = link->acked = link->greeted = true;
+	for (; freed; freed--) {
+		RY_ASSERT(!ry_list_empty(&link->unacked));
+		struct ry_packet *packet = RY_OWNER(link->unacked.next, struct ry_packet, link);
+		ry_list_unlink(&packet->link);
+		retire(link, packet);
+	}
+	if (link->short_of_room) {
+		link->short_of_room = false;
+		ry_peer_flush_soon(&link->peer);
+	}
+}
+
+/* A failed send needs no handling of its own: the packet is resent unless it is acknowledged. */
+void ry_tx_on_sent(struct ry_links *links, struct ry_packet *packet, int error)
+{
+	struct ry_path *path = packet->path;
+	RY_ASSERT(packet->posted);
+	packet->posted = false;
+	if (packet->copy) {
+		path->unfinished_spares--;
+		if (path->health.asked_at)
+			path->nic_answer = error ? RY_NIC_FAILED : RY_NIC_ACKNOWLEDGED;
+	}
+	if (packet->retired) {
+		ry_list_remove(&packet->link);
+		ry_packet_free(links, packet);
+	}
+}
+
+void ry_tx_resend(struct ry_link *link)
+{
+	link->resending = true;
+	link->resend_from = link->channel.acked;
+	ry_peer_flush_soon(&link->peer);
+}
+
+void ry_tx_on_new_path(struct ry_link *link)
+{
+	link->refusals = 0;
+	link->post_again_at = 0;
+	link->channel.resend_at = link->channel.resend_delay = 0;
+	ry_tx_resend(link);
+}
+
+/* That includes a guessed path that is no longer probed. */
+static bool may_keep_packets(const struct ry_path *path, uint64_t clock)
+{
+	const struct ry_path_health *health = &path->health;
+	return health->state == RY_PATH_DOWN || path->outage ||
+	       (health->state == RY_PATH_UNTRIED && !health->asked_at) ||
+	       ry_health_silence(health, clock) > STUCK_AFTER;
+}
+
+void ry_tx_write_off(struct ry_link *link)
+{
+	RY_LIST_EACH (packet, &link->in_transit, struct ry_packet, link) {
+		if (may_keep_packets(packet->path, ry_link_clock(link)) &&
+		    ry_packet_write_off(link->links, packet)) {
+			ry_list_remove(&packet->link);
+			if (link->short_of_room)
+				ry_peer_flush_soon(&link->peer);
+		}
+	}
+}
+
+void ry_tx_discard(struct ry_link *link)
+{
+	RY_LIST_EACH (packet, &link->unacked, struct ry_packet, link) {
+		ry_list_remove(&packet->link);
+		retire(link, packet);
+	}
+	link->unsent = link->open = NULL;
+	link->channel.acked = link->channel.sent = link->channel.opened;
+}

@@ -1,0 +1,211 @@
+/* Listeners, the handshake, and closing a comm for its user. */
+#include "base/log.h"
+#include "engine/message/private.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static void end_connecting(struct ry_comm *comm)
+{
+	if (!comm->sends || !ry_sender(comm)->connecting)
+		return;
+	ry_sender(comm)->connecting = false;
+	ry_link_count_waits(comm->peer, -1);
+	ry_map_remove(&comm->messages->connects_by_token, &ry_sender(comm)->by_listener);
+}
+
+void ry_comm_end(struct ry_comm *comm)
+{
+	ry_comm_hang_up(comm, RY_FAULT_ABORTED);
+	if (comm->unfinished)
+		ry_bulk_await_resets(comm->messages->bulk);
+	ry_comm_deregister_all(comm);
+	end_connecting(comm);
+	ry_list_remove(&comm->user_link);
+	ry_tally_comm(&comm->peer->tally, comm->id, comm->sends, false);
+	ry_comm_want_flush(comm, true);
+}
+
+int ry_messages_explain_no_room(const struct ry_messages *messages, int error)
+{
+	const char *device = messages->core->config.nics[0]->name;
+	if (error == -EMLINK)
+		RY_WARN("cannot open another connection on %s: the limit is %u.", device,
+			RY_TABLE_CAPACITY);
+	else
+		RY_WARN("cannot open another connection on %s: %s. Check ulimit -v and ulimit -l.",
+			device, strerror(-error));
+	return -ENOMEM;
+}
+
+int ry_listener_new(struct ry_messages *messages, const void *owner, void *handle,
+		    struct ry_listener **out)
+{
+	struct ry_listener *listener = ry_allocate(sizeof(*listener));
+	if (!listener)
+		return ry_messages_explain_no_room(messages, -ENOMEM);
+	listener->by_token.key = ry_random();
+	listener->messages = messages;
+	listener->owner = owner;
+	ry_map_add(&messages->listeners_by_token, &listener->by_token);
+	ry_list_append(&messages->listeners, &listener->link);
+	struct ry_handle fields = { .listener = listener->by_token.key };
+	ry_links_fill_handle(messages->links, &fields);
+	ry_handle_encode(&fields, handle);
+	*out = listener;
+	return 0;
+}
+
+struct ry_core *ry_listener_core(const struct ry_listener *listener)
+{
+	return listener->messages->core;
+}
+
+/* A comm that was never collected has neither requests nor registrations, so this keeps the lock.
+ */
+void ry_listener_end(struct ry_listener *listener)
+{
+	if (listener->comm)
+		ry_comm_end(listener->comm);
+	ry_map_remove(&listener->messages->listeners_by_token, &listener->by_token);
+	ry_list_remove(&listener->link);
+	free(listener);
+}
+
+bool ry_listener_was_reached(const struct ry_listener *listener)
+{
+	return listener->reached;
+}
+
+int ry_listener_take_comm(struct ry_listener *listener, struct ry_comm **out)
+{
+	*out = NULL;
+	if (listener->error)
+		return ry_messages_explain_no_room(listener->messages, listener->error);
+	if (listener->comm && listener->comm->handshake == RY_HANDSHAKE_REFUSED)
+		return ry_comm_error(listener->comm);
+	*out = listener->comm;
+	listener->comm = NULL;
+	return 0;
+}
+
+/* With no comm to remember it, a refusal that finds no room is left to the other end's deadline. */
+static void refuse(struct ry_peer *peer, uint32_t remote_id, enum ry_close_kind kind)
+{
+	if (ry_link_add_pending(peer))
+		ry_add_close_record(peer, remote_id, kind);
+}
+
+RY_RARE void ry_connect_on_request(struct ry_messages *messages, struct ry_peer *peer,
+				   const struct ry_connect *request)
+{
+	struct ry_listener *listener =
+		ry_map_find(&messages->listeners_by_token, request->listener);
+	if (!listener || listener->reached || messages->core->stage != RY_STAGE_RUNNING) {
+		refuse(peer, request->send_comm, RY_CLOSE_NO_LISTENER);
+		return;
+	}
+	listener->reached = true;
+	listener->error = ry_comm_new(messages, peer, false, listener->owner, &listener->comm);
+	if (listener->error) {
+		refuse(peer, request->send_comm, RY_CLOSE_NO_ROOM);
+	} else if (ry_peer_conflicts(peer)) {
+		/* The comm stays only to tell accept why. */
+		listener->comm->handshake = RY_HANDSHAKE_REFUSED;
+		ry_comm_fail(listener->comm, (struct ry_fault){ .kind = RY_FAULT_CONFLICT });
+		refuse(peer, request->send_comm, RY_CLOSE_CONFLICT);
+	} else {
+		listener->comm->remote_id = request->send_comm;
+	}
+}
+
+RY_RARE void ry_connect_on_accept(struct ry_comm *comm, const struct ry_accept *accept)
+{
+	if (!comm->sends || comm->handshake != RY_HANDSHAKE_SENT || !accept->receive_comm) {
+		ry_comm_reject(comm, &accept->record);
+		return;
+	}
+	comm->handshake = RY_HANDSHAKE_DONE;
+	comm->remote_id = accept->receive_comm;
+	ry_sender(comm)->eager_limit =
+		ry_min(ry_min(comm->core->plan.eager_limit, comm->peer->hello.max_eager),
+		       ry_link_longest_record(comm->peer) - sizeof(struct ry_eager));
+	if (comm->state == RY_COMM_CLOSING)
+		ry_comm_want_flush(comm, true);
+}
+
+int ry_connect_read_handle(const struct ry_core *core, const void *bytes, struct ry_handle *handle)
+{
+	const struct ry_nic *nic = core->config.nics[0];
+	enum ry_handle_verdict verdict = ry_handle_decode(bytes, handle);
+	if (verdict == RY_HANDLE_FOREIGN)
+		RY_WARN("cannot connect: the peer's handle is not Railyard's, so that rank uses another "
+			"network plugin. Set NCCL_NET=Railyard on every rank to find which.");
+	else if (verdict == RY_HANDLE_OTHER_VERSION)
+		RY_WARN("cannot connect: the peer speaks wire version %u, and this rank version %u. "
+			"Install the same Railyard release on every host.",
+			handle->version, RY_WIRE_VERSION);
+	else if (verdict == RY_HANDLE_DAMAGED)
+		RY_WARN("cannot connect: the peer's handle was damaged on its way here.");
+	else if (handle->protocol_id != nic->protocol_id)
+		RY_WARN("cannot connect: this rank uses the %s provider on %s, and the peer another "
+			"provider or address family. Compare the ranks' start lines (NCCL_DEBUG=INFO), "
+			"and set FI_PROVIDER and NCCL_SOCKET_FAMILY alike on all.",
+			nic->provider, nic->name);
+	else
+		return 0;
+	return -EPROTO;
+}
+
+/* A pending connect is found by its listener's token, so the handle is never written to. */
+struct ry_comm *ry_connect_find(struct ry_messages *messages, const struct ry_handle *handle)
+{
+	struct ry_map_node *node = ry_map_find(&messages->connects_by_token, handle->listener);
+	return node ? &RY_OWNER(node, struct ry_send_comm, by_listener)->comm : NULL;
+}
+
+/* A second later than the link's, which knows more about the cause. */
+static void set_deadline(struct ry_send_comm *sender)
+{
+	const struct ry_core *core = sender->comm.core;
+	uint64_t timeout = ry_core_timeout(core);
+	sender->connect_deadline = timeout ? core->clock + timeout + RY_SECOND : UINT64_MAX;
+}
+
+int ry_connect_begin(struct ry_messages *messages, struct ry_peer *peer, const void *owner,
+		     const struct ry_handle *handle, struct ry_comm **out)
+{
+	int error = ry_comm_new(messages, peer, true, owner, out);
+	if (error)
+		return ry_messages_explain_no_room(messages, error);
+	struct ry_send_comm *sender = ry_sender(*out);
+	sender->connecting = true;
+	sender->connecting_since = messages->core->clock;
+	sender->by_listener.key = handle->listener;
+	set_deadline(sender);
+	ry_map_add(&messages->connects_by_token, &sender->by_listener);
+	ry_link_count_waits(peer, 1);
+	if (peer->state == RY_PEER_DEPARTED)
+		ry_comm_on_close(*out, RY_CLOSE_NO_LISTENER);
+	return 0;
+}
+
+int ry_connect_check(struct ry_comm *comm, struct ry_comm **out)
+{
+	if (comm->handshake == RY_HANDSHAKE_DONE) {
+		end_connecting(comm);
+		*out = comm;
+		return 0;
+	}
+	/* Whichever rail answers first will do, without waiting for a tick. */
+	ry_link_seek_path(comm->peer);
+	if (ry_link_is_paused(comm->peer))
+		set_deadline(ry_sender(comm));
+	if (comm->core->clock > ry_sender(comm)->connect_deadline)
+		ry_comm_fail(comm, (struct ry_fault){ .kind = RY_FAULT_PEER_LOST,
+						      .details = { RY_LINK_SILENT } });
+	int error = ry_comm_error(comm);
+	if (error)
+		ry_comm_end(comm);
+	return error;
+}

@@ -1,0 +1,181 @@
+/* What a receiver tells its sender: where to write (CTS), what has arrived, and what credit for
+ * eager messages it has again. */
+#include "engine/message/private.h"
+
+#include <string.h>
+
+/* Credit and positions go back with other traffic once there is this much, and alone at 4 times. */
+#define WORTH_TELLING 32
+#define MUST_TELL (4 * WORTH_TELLING)
+
+static bool has_cts(const struct ry_buffer *buffer)
+{
+	return buffer->slot.id || ry_list_linked(&buffer->cts_link);
+}
+
+void ry_cts_send(struct ry_buffer *buffer)
+{
+	struct ry_receive_comm *receiver = ry_receiver_of(buffer);
+	ry_list_append_once(&receiver->pending_cts, &buffer->cts_link);
+	ry_comm_want_flush(&receiver->comm, true);
+}
+
+/* The sender pairs these with its messages by counting, so they go in posting order with no gaps.
+ */
+void ry_cts_send_ahead(struct ry_receive_comm *receiver)
+{
+	if (receiver->comm.fault.kind || !ry_bulk_has_spare_slots(receiver->comm.messages->bulk))
+		return;
+	struct ry_list *list = &receiver->unmatched, *link = list->prev;
+	while (link != list && !has_cts(RY_OWNER(link, struct ry_buffer, match.link)))
+		link = link->prev;
+	for (link = link->next; link != list; link = link->next)
+		ry_cts_send(RY_OWNER(link, struct ry_buffer, match.link));
+}
+
+void ry_cts_renew(struct ry_receive_comm *receiver)
+{
+	if (receiver->comm.fault.kind)
+		return;
+	RY_LIST_EACH (receive, &receiver->comm.unfinished_requests, struct ry_receive, request.link)
+		RY_EACH_BUFFER (buffer, receive)
+			if (buffer->slot.id)
+				ry_cts_send(buffer);
+}
+
+/* An honest sender has one doubt per send, so the array has room. */
+RY_RARE static void confirm(struct ry_receive_comm *receiver, uint32_t slot)
+{
+	if (receiver->confirmation_count < RY_MAX_SENDS)
+		receiver->confirmations[receiver->confirmation_count++] = slot;
+	ry_comm_want_flush(&receiver->comm, true);
+}
+
+void ry_cts_withdraw(struct ry_buffer *buffer)
+{
+	ry_list_remove(&buffer->cts_link);
+	if (!buffer->slot.id)
+		return;
+	if (buffer->retry_asked && !ry_receiver_of(buffer)->comm.fault.kind)
+		confirm(ry_receiver_of(buffer), buffer->slot.id);
+	ry_slot_close(&buffer->slot);
+}
+
+void ry_buffer_finish(struct ry_buffer *buffer)
+{
+	if (has_cts(buffer))
+		ry_cts_withdraw(buffer);
+	buffer->state = RY_BUFFER_LOCAL;
+	ry_region_let_go(&buffer->region);
+	if (!--buffer->receive->unfilled)
+		ry_request_finish(&buffer->receive->request);
+}
+
+struct ry_buffer *ry_buffer_in_slot(struct ry_receive_comm *receiver, uint32_t slot)
+{
+	struct ry_slot *found = ry_slot_find(receiver->comm.messages->bulk, slot);
+	if (!found)
+		return NULL;
+	struct ry_buffer *buffer = RY_OWNER(found, struct ry_buffer, slot);
+	return ry_receiver_of(buffer) == receiver && buffer->state == RY_BUFFER_AWAITING_CHUNKS
+		       ? buffer
+		       : NULL;
+}
+
+RY_RARE void ry_replies_on_retry(struct ry_receive_comm *receiver, const struct ry_retry *retry)
+{
+	struct ry_buffer *buffer = ry_buffer_in_slot(receiver, retry->slot);
+	if (!buffer) {
+		confirm(receiver, retry->slot);
+		return;
+	}
+	buffer->retry_asked = true;
+	ry_cts_send(buffer);
+	ry_bulk_end_writes(receiver->comm.messages->bulk, retry->lanes, retry->epoch);
+}
+
+static unsigned untold(const struct ry_receive_comm *receiver)
+{
+	return ry_max(receiver->returnable.total, receiver->read - receiver->told_read);
+}
+
+void ry_replies_tell_credit(struct ry_receive_comm *receiver)
+{
+	if (untold(receiver) >= WORTH_TELLING)
+		ry_comm_want_flush(&receiver->comm, untold(receiver) >= MUST_TELL);
+}
+
+void ry_replies_return_credit(struct ry_receive_comm *receiver, int32_t tag, uint32_t size)
+{
+	ry_credit_add(&receiver->returnable, tag, size);
+	ry_replies_tell_credit(receiver);
+}
+
+static enum ry_cts_kind kind_of_cts(const struct ry_buffer *buffer)
+{
+	if (buffer->slot.id)
+		return buffer->retry_asked ? RY_CTS_RETRY : RY_CTS_RENEWAL;
+	return buffer->state == RY_BUFFER_UNMATCHED ? RY_CTS_AHEAD : RY_CTS_ANSWER;
+}
+
+static bool add_cts(struct ry_receive_comm *receiver, struct ry_buffer *buffer)
+{
+	struct ry_comm *comm = &receiver->comm;
+	if (!ry_slot_is_ready(comm->messages->bulk, &buffer->slot, buffer->retry_asked))
+		return false;
+	size_t keys = ry_slot_key_count(buffer->region);
+	struct ry_cts *cts = ry_link_add_record(comm->peer, RY_RECORD_CTS, comm->remote_id,
+						sizeof(*cts) + keys * sizeof(cts->keys[0]));
+	if (!cts)
+		return false;
+	cts->record.kind = kind_of_cts(buffer);
+	if (cts->record.kind == RY_CTS_AHEAD)
+		buffer->position = receiver->told_read = receiver->read;
+	buffer->retry_asked = false;
+	cts->tag = buffer->match.tag;
+	cts->position = buffer->position;
+	cts->capacity = buffer->capacity;
+	ry_slot_describe(&buffer->slot, comm->peer, buffer->region, buffer->data, cts);
+	return true;
+}
+
+static bool add_confirmations(struct ry_receive_comm *receiver)
+{
+	struct ry_comm *comm = &receiver->comm;
+	while (receiver->confirmation_count) {
+		struct ry_delivered *confirmation = ry_link_add_record(
+			comm->peer, RY_RECORD_DELIVERED, comm->remote_id, sizeof(*confirmation));
+		if (!confirmation)
+			return false;
+		confirmation->slot = receiver->confirmations[--receiver->confirmation_count];
+	}
+	return true;
+}
+
+static bool add_credit(struct ry_receive_comm *receiver)
+{
+	struct ry_comm *comm = &receiver->comm;
+	struct ry_credit_record *credit =
+		ry_link_add_record(comm->peer, RY_RECORD_CREDIT, comm->remote_id, sizeof(*credit));
+	if (!credit)
+		return false;
+	credit->position = receiver->told_read = receiver->read;
+	memcpy(credit->returned, receiver->returnable.by_class, sizeof(credit->returned));
+	receiver->returnable = (struct ry_credit){ 0 };
+	return true;
+}
+
+bool ry_replies_add_pending(struct ry_receive_comm *receiver)
+{
+	if (!add_confirmations(receiver))
+		return false;
+	/* One for a retry may wait seconds for a lane to close, and is not counted in the order. */
+	RY_LIST_EACH (buffer, &receiver->pending_cts, struct ry_buffer, cts_link) {
+		if (add_cts(receiver, buffer))
+			ry_list_remove(&buffer->cts_link);
+		else if (!buffer->retry_asked)
+			break;
+	}
+	return (untold(receiver) < WORTH_TELLING || add_credit(receiver)) &&
+	       ry_list_empty(&receiver->pending_cts);
+}

@@ -1,0 +1,372 @@
+/* Tries at start-up what the NICs claim to do: writes with immediates, GPU memory, and loopback
+ * reads. */
+#include "nccl/selftest.h"
+
+#include "base/log.h"
+#include "base/numbers.h"
+#include "base/system.h"
+#include "gpu/gpu.h"
+#include "ofi/endpoint.h"
+#include "proto/wire.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+/* Too long for any provider's inline path, which real chunks do not take either. */
+#define BYTES 4096
+#define IMMEDIATE UINT32_C(0xa5c3e187)
+
+/* Patience counts naps rather than time, so a process that is not scheduled loses none. */
+#define NAP (500 * RY_US)
+#define NAPS_FOR_TRANSFER 4000
+#define NAPS_FOR_IMMEDIATE 500
+
+/* A passing fault must not decide for the whole job. */
+#define ATTEMPTS 4
+
+struct loop_side {
+	struct ry_endpoint *endpoint;
+	uint8_t *bytes;
+	struct ry_mr mr;
+};
+
+/* A read has one endpoint, on both sides. */
+struct loop {
+	const struct ry_nic *nic;
+	struct loop_side source, destination;
+	bool reads;
+	uint64_t target;
+	struct ry_op op;
+	unsigned failures;
+	bool posted, completed, arrived;
+};
+
+static int open_lane(const struct loop *loop, enum ry_role role, struct ry_endpoint **out)
+{
+	const struct ry_endpoint_options options = { .role = role, .traffic_class = -1 };
+	return ry_endpoint_open(loop->nic, &options, out);
+}
+
+static int add_buffer(struct loop_side *side)
+{
+	side->bytes = ry_map_pages(BYTES);
+	struct ry_memory memory = { .start = side->bytes, .length = BYTES };
+	return side->bytes ? ry_endpoint_register(side->endpoint, &memory, ry_random(), &side->mr)
+			   : -ENOMEM;
+}
+
+static int introduce(struct ry_endpoint *whom, struct ry_endpoint *to, uint64_t *target)
+{
+	return ry_endpoint_resolve(to, ry_endpoint_address(whom), target);
+}
+
+static int open_loop(struct loop *loop)
+{
+	struct loop_side *source = &loop->source, *destination = &loop->destination;
+	uint64_t writer;
+	int error = open_lane(loop, RY_ROLE_IN, &destination->endpoint);
+	if (!error && loop->reads)
+		source->endpoint = destination->endpoint;
+	else if (!error)
+		error = open_lane(loop, RY_ROLE_OUT, &source->endpoint);
+	if (!error)
+		error = introduce(destination->endpoint, source->endpoint, &loop->target);
+	if (!error && !loop->reads && loop->nic->traits.resolves_writers)
+		error = introduce(source->endpoint, destination->endpoint, &writer);
+	if (!error)
+		error = add_buffer(source);
+	for (unsigned i = 0; !error && i < BYTES; i++)
+		source->bytes[i] = (uint8_t)(i % 251 + 1);
+	return error ? error : add_buffer(destination);
+}
+
+static void close_loop(struct loop *loop)
+{
+	if (!loop->reads)
+		ry_endpoint_close(loop->source.endpoint);
+	ry_endpoint_close(loop->destination.endpoint);
+	ry_unmap_pages(loop->source.bytes, BYTES);
+	ry_unmap_pages(loop->destination.bytes, BYTES);
+}
+
+static int post(struct loop *loop)
+{
+	const struct loop_side *local = loop->reads ? &loop->destination : &loop->source;
+	const struct loop_side *remote = loop->reads ? &loop->source : &loop->destination;
+	uint64_t address = loop->nic->traits.virtual_addresses ? (uintptr_t)remote->bytes : 0;
+	const struct ry_read read = { local->bytes, local->mr.descriptor, BYTES, loop->target,
+				      address,	    remote->mr.key };
+	const struct ry_write write = { local->bytes, local->mr.descriptor, BYTES,     loop->target,
+					address,      remote->mr.key,	    IMMEDIATE, true };
+	int error = loop->reads ? ry_endpoint_read(local->endpoint, &read, &loop->op)
+				: ry_endpoint_write(local->endpoint, &write, &loop->op);
+	loop->posted = !error;
+	return error == -EAGAIN ? 0 : error;
+}
+
+static int collect(struct loop *loop, const struct loop_side *side)
+{
+	struct ry_completion completions[RY_POLL_MAX];
+	int count = ry_endpoint_poll(side->endpoint, completions);
+	for (int i = 0; i < count; i++) {
+		if (completions[i].error && ++loop->failures == ATTEMPTS)
+			return -completions[i].error;
+		if (completions[i].error)
+			loop->posted = false;
+		else if (completions[i].op)
+			loop->completed = true;
+		else if (completions[i].value == IMMEDIATE)
+			loop->arrived = true;
+	}
+	return count < 0 ? count : 0;
+}
+
+static int drive_until(struct loop *loop, const bool *done, unsigned naps, int otherwise)
+{
+	for (unsigned nap = 0; !*done; nap++) {
+		if (nap == naps)
+			return otherwise;
+		int error = loop->posted ? 0 : post(loop);
+		if (!error)
+			error = collect(loop, &loop->destination);
+		if (!error)
+			error = collect(loop, &loop->source);
+		if (error)
+			return error;
+		if (!*done)
+			ry_sleep(NAP);
+	}
+	return 0;
+}
+
+/* One small transfer in host memory from a NIC to itself. Returns 0; -ETIMEDOUT; -EBADMSG if wrong
+ * bytes arrived; -ENOMSG if they came without their immediate; or the provider's error. */
+static int run_loop(const struct ry_nic *nic, bool reads)
+{
+	struct loop loop = { .nic = nic, .reads = reads };
+	int error = open_loop(&loop);
+	if (!error)
+		error = drive_until(&loop, &loop.completed, NAPS_FOR_TRANSFER, -ETIMEDOUT);
+	if (!error && !reads)
+		error = drive_until(&loop, &loop.arrived, NAPS_FOR_IMMEDIATE, -ENOMSG);
+	if (!error && memcmp(loop.source.bytes, loop.destination.bytes, BYTES) != 0)
+		error = -EBADMSG;
+	close_loop(&loop);
+	return error;
+}
+
+static const char *explain_loop(int error)
+{
+	switch (-error) {
+	case ETIMEDOUT:
+		return "it did not complete in 2 s";
+	case ENOMSG:
+		return "the immediate never arrived";
+	case EBADMSG:
+		return "wrong bytes arrived";
+	default:
+		return strerror(-error);
+	}
+}
+
+static int check_limits(const struct ry_nic *nic)
+{
+	size_t limit = ry_min(nic->traits.max_send, nic->traits.max_write);
+	if (limit >= RY_MIN_PACKET)
+		return 0;
+	RY_WARN("cannot use %s: provider %s moves at most %zu bytes at once, and %d are needed. "
+		"Choose another with FI_PROVIDER.",
+		nic->name, nic->provider, limit, RY_MIN_PACKET);
+	return -EMSGSIZE;
+}
+
+/* NCCL falls back to another network only if init fails, so it must not pass with no NIC that
+ * opens. Sockets are spared the cost. */
+static const struct ry_nic *first_that_opens(const struct ry_nic_list *list)
+{
+	const struct ry_endpoint_options options = { .role = RY_ROLE_IN, .traffic_class = -1 };
+	for (const struct ry_nic *nic = list->nics; nic < list->nics + list->count; nic++) {
+		struct ry_endpoint *endpoint = NULL;
+		if (nic->traits.sockets || !ry_endpoint_open(nic, &options, &endpoint)) {
+			ry_endpoint_close(endpoint);
+			return nic;
+		}
+	}
+	return NULL;
+}
+
+static bool immediates_work(const struct ry_nic *nic, bool forced)
+{
+	const struct ry_traits *traits = &nic->traits;
+	if (forced && !traits->may_try_immediate)
+		RY_WARN("ignoring RAILYARD_BULK=immediate: on provider %s a write cannot safely carry "
+			"immediate data. Using notices.",
+			nic->provider);
+	if (!(forced ? traits->may_try_immediate : traits->immediate))
+		return false;
+	/* Where no device or driver has a say, the release of libfabric settles the matter. */
+	if (traits->immediate && traits->sockets)
+		return true;
+	int error = run_loop(nic, false);
+	if (error)
+		ry_log(forced ? RY_LOG_WARN : RY_LOG_INFO, __FILE__, __LINE__,
+		       "%sa write with immediate data from %s (provider %s) to itself failed: %s. "
+		       "Using notices.",
+		       forced ? "ignoring RAILYARD_BULK=immediate: " : "", nic->name, nic->provider,
+		       explain_loop(error));
+	return !error;
+}
+
+int ry_selftest_bulk(struct ry_nic_list *list, const struct ry_settings *settings)
+{
+	for (unsigned i = 0; i < list->count; i++) {
+		int error = check_limits(&list->nics[i]);
+		if (error)
+			return error;
+	}
+	/* All NICs have one provider, and a host may have 32 of them: one speaks for all. */
+	const struct ry_nic *nic = first_that_opens(list);
+	if (!nic)
+		return -ENODEV;
+	bool immediate = settings->bulk != RY_BULK_NOTICE &&
+			 immediates_work(nic, settings->bulk == RY_BULK_IMMEDIATE);
+	for (unsigned i = 0; i < list->count; i++)
+		list->nics[i].traits.immediate =
+			immediate && list->nics[i].traits.may_try_immediate;
+	return 0;
+}
+
+struct gpu_test {
+	struct ry_gpu_sample sample;
+	bool self_read;
+	unsigned failures;
+	const char *failed_nic; /* the first, which `reason` is about */
+	char reason[400];
+};
+
+static int try_kind(struct ry_endpoint *endpoint, const struct ry_gpu_sample *sample,
+		    enum ry_memory_kind kind)
+{
+	struct ry_memory memory = { .start = sample->start,
+				    .length = sample->length,
+				    .kind = kind,
+				    .device = sample->device,
+				    .dmabuf_fd = sample->dmabuf_fd };
+	struct ry_mr mr = { 0 };
+	int error = ry_endpoint_try_register(endpoint, &memory, &mr);
+	ry_endpoint_deregister(endpoint, &mr);
+	return error;
+}
+
+static const char *try_registrations(struct ry_nic *nic, const struct ry_gpu_sample *sample,
+				     char *text, size_t size)
+{
+	const struct ry_endpoint_options options = { .role = RY_ROLE_IN, .traffic_class = -1 };
+	struct ry_endpoint *endpoint;
+	if (ry_endpoint_open(nic, &options, &endpoint))
+		return "an endpoint for GPU memory does not open";
+	const char *untried = NULL;
+	if (!nic->traits.dmabuf)
+		untried = "needs a newer libfabric";
+	else if (sample->dmabuf_fd < 0)
+		untried = "CUDA exports none";
+	int peer_error = try_kind(endpoint, sample, RY_MEMORY_GPU);
+	int dmabuf_error = untried ? -ENOSYS : try_kind(endpoint, sample, RY_MEMORY_DMABUF);
+	ry_endpoint_close(endpoint);
+	nic->traits.gpu_memory = !peer_error;
+	nic->traits.dmabuf = !dmabuf_error;
+	if (!peer_error || !dmabuf_error)
+		return NULL;
+	(void)snprintf(
+		text, size,
+		"GPU memory registers neither as peer memory (%s) nor as a dma-buf (%s); load "
+		"nvidia-peermem, or use NVIDIA's open kernel driver on Linux 5.12 or later",
+		strerror(-peer_error), untried ? untried : strerror(-dmabuf_error));
+	return text;
+}
+
+/* One failure settles it for all NICs, which bounds the time spent waiting. */
+static void try_reading(struct gpu_test *test, const struct ry_nic *nic)
+{
+	int error = test->self_read ? run_loop(nic, true) : 0;
+	if (!error)
+		return;
+	test->self_read = false;
+	RY_INFO("a read by %s (provider %s) from itself failed: %s. Eager messages are off, and CUDA "
+		"does the flushing.",
+		nic->name, nic->provider, explain_loop(error));
+}
+
+static void give_up_on(struct gpu_test *test, struct ry_nic *nic, const char *reason)
+{
+	ry_nic_disable_gpu(nic);
+	if (test->failures++)
+		return;
+	test->failed_nic = nic->name;
+	(void)snprintf(test->reason, sizeof(test->reason), "%s", reason);
+}
+
+static void try_nics(struct gpu_test *test, struct ry_nic_list *list)
+{
+	char text[sizeof(test->reason)];
+	for (struct ry_nic *nic = list->nics; nic < list->nics + list->count; nic++) {
+		const char *obstacle = ry_nic_enable_gpu(nic);
+		if (!obstacle)
+			obstacle = try_registrations(nic, &test->sample, text, sizeof(text));
+		if (obstacle)
+			give_up_on(test, nic, obstacle);
+		else
+			try_reading(test, nic);
+	}
+	for (struct ry_nic *nic = list->nics; nic < list->nics + list->count; nic++) {
+		if (!ry_reaches_gpu(&nic->traits))
+			continue;
+		nic->traits.self_read = test->self_read;
+		nic->traits.gpu_orders_writes = test->sample.orders_writes;
+		if (!test->self_read && !test->sample.can_flush)
+			give_up_on(
+				test, nic,
+				"neither a read by the NIC from itself nor CUDA can flush writes to "
+				"this GPU; check that the NIC can reach its own address");
+	}
+}
+
+/* Where nothing is amiss, as on tcp or without a GPU, this is no warning. */
+static int report(const char *where, const char *reason, bool amiss, bool required)
+{
+	if (required) {
+		RY_WARN("cannot start: RAILYARD_REQUIRE asks for gpudirect, which is not available on %s: %s.",
+			where, reason);
+		return -ENODEV;
+	}
+	ry_log(amiss ? RY_LOG_WARN : RY_LOG_INFO, __FILE__, __LINE__,
+	       "no GPUDirect on %s: %s. GPU data passes through host memory%s.", where, reason,
+	       amiss ? ", which costs bandwidth and latency" : "");
+	return 0;
+}
+
+/* NCCL cannot recover from a refused registration, so only what has worked is advertised. No byte
+ * moves to or from the GPU here: it may be beyond the reach of a NIC that NCCL would not pair it
+ * with. */
+int ry_selftest_gpu(struct ry_nic_list *list, const struct ry_settings *settings)
+{
+	bool required = settings->require & RY_REQUIRE_GPUDIRECT;
+	const char *provider = list->nics[0].provider;
+	const char *objection = ry_nic_gpu_objection(&list->nics[0]);
+	if (objection)
+		return report(provider, objection, false, required);
+
+	struct gpu_test test = { .self_read = true };
+	int error = ry_gpu_sample_open(&test.sample, required, test.reason);
+	if (error)
+		return report(provider, test.reason, error != -ENODEV, required);
+	try_nics(&test, list);
+	ry_gpu_sample_close(&test.sample);
+	if (!test.failures)
+		return 0;
+	char where[3 * RY_NIC_NAME_MAX];
+	(void)snprintf(where, sizeof(where), "%s (provider %s; %u of %u NICs lack it)",
+		       test.failed_nic, provider, test.failures, list->count);
+	return report(where, test.reason, true, required);
+}
