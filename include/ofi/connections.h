@@ -23,8 +23,9 @@ struct ry_connections {
 
 /* For an endpoint that listens on the address. Set the first three fields beforehand. */
 int ry_connections_open(struct ry_connections *connections, const union ry_ip_address *address);
-/* Call one before libfabric closes the endpoint, and the other after. */
-void ry_connections_prepare_close(struct ry_connections *connections);
+/* Call one before libfabric closes the endpoint, and the other after. If the first returns true, it
+ * has ended handshakes, whose memory the provider frees only if it is driven once more. */
+bool ry_connections_prepare_close(struct ry_connections *connections);
 void ry_connections_close(struct ry_connections *connections);
 
 /* Call after the provider has refused a post to the peer: that is when it opens a socket. */

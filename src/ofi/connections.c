@@ -265,13 +265,22 @@ int ry_connections_open(struct ry_connections *connections, const union ry_ip_ad
 	return error;
 }
 
-void ry_connections_prepare_close(struct ry_connections *connections)
+bool ry_connections_prepare_close(struct ry_connections *connections)
 {
 	ry_plain_socket_close(connections->sink);
 	ry_sockets_lock();
 	ry_socket_set_freeze(&connections->set);
 	adopt_found(connections);
+	bool any = false;
+	RY_LIST_EACH (socket, &connections->handshakes, struct ry_socket, queue_link) {
+		int fd = ry_socket_pin(socket);
+		if (fd < 0)
+			continue;
+		any |= is_in_handshake(fd) && reset(fd);
+		ry_socket_unpin(socket, fd);
+	}
 	ry_sockets_unlock();
+	return any && !shutdown(connections->listener, SHUT_RD); /* It must accept no more. */
 }
 
 void ry_connections_close(struct ry_connections *connections)

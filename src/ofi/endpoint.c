@@ -359,8 +359,8 @@ static void deregister_all(struct ry_endpoint *endpoint)
 
 static void close_domain(struct ry_endpoint *endpoint)
 {
-	if (endpoint->connections)
-		ry_connections_prepare_close(endpoint->connections);
+	if (endpoint->connections && ry_connections_prepare_close(endpoint->connections))
+		(void)fi_cq_read(endpoint->cq, NULL, 0);
 	/* An endpoint refuses to close while registrations are bound to it. Unbound ones go after
 	 * it, since its operations may still point at them. */
 	if (endpoint->ep && endpoint->info->domain_attr->mr_mode & FI_MR_ENDPOINT)

@@ -97,9 +97,11 @@ __attribute__((weak)) void __lsan_enable(void);
 /* libfabric loses its own small record of a handshake that it abandons. */
 static void overlook_leaks(bool overlook)
 {
+	static bool overlooking;
 	void (*call)(void) = overlook ? __lsan_disable : __lsan_enable;
-	if (call)
+	if (call && overlook != overlooking)
 		call();
+	overlooking = overlook;
 }
 
 static void poll_until_ended(int stray)
@@ -155,7 +157,7 @@ START_TEST(a_probe_that_is_kept_open_fails_when_the_endpoint_closes)
 {
 	rig_open(&rig, _i, RY_ROLE_CONTROL, false);
 	int probe = ry_tcp_probe_start(rig.from.endpoint, far_end());
-	overlook_leaks(true);
+	overlook_leaks(_i == RIG_LAYERED_TCP);
 	rig_poll_a_while(&rig);
 	overlook_leaks(false);
 	ck_assert_int_eq(ry_tcp_probe_check(probe), RY_TCP_PROBE_CONNECTED);
@@ -192,7 +194,7 @@ START_TEST(closing_leaves_no_connection_in_the_making)
 	unsigned descriptors = rig_open_descriptors();
 	rig.to.endpoint = rig_endpoint(&rig, RY_ROLE_IN, true);
 	int stray = connect_stray();
-	overlook_leaks(true);
+	overlook_leaks(_i == RIG_LAYERED_TCP);
 	rig_poll_a_while(&rig);
 	overlook_leaks(false);
 	rig_close_side(&rig.to);
