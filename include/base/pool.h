@@ -1,7 +1,6 @@
-/* pool.h: objects of one size, promised at set-up so that the data path never allocates.
- * A promise costs address space only: pages are touched when first used, and the object given back
- * last is taken first.
- * Threads: has no lock. */
+/* pool.h: objects of one size, reserved at set-up so that the data path never allocates.
+ * A reservation costs address space only: pages are touched when first used, and the object given
+ * back last is taken first. Threads: has no lock. */
 #pragma once
 
 #include "base/assert.h"
@@ -17,7 +16,7 @@ struct ry_slab {
 struct ry_pool {
 	void *returned; /* linked through each object's first word */
 	size_t object_size;
-	size_t promised, capacity;
+	size_t reserved, capacity;
 	size_t taken; /* counted only for assertions */
 	struct ry_slab *slabs;
 	int numa_node; /* where its pages should be; -1 at first */
@@ -27,17 +26,17 @@ void ry_pool_init(struct ry_pool *pool, size_t object_size);
 void ry_pool_destroy(struct ry_pool *pool);
 
 /* Makes room for `count` more objects to be out at once. Returns 0 or -ENOMEM. */
-int ry_pool_promise(struct ry_pool *pool, size_t count);
-void ry_pool_unpromise(struct ry_pool *pool, size_t count);
+int ry_pool_reserve(struct ry_pool *pool, size_t count);
+void ry_pool_unreserve(struct ry_pool *pool, size_t count);
 
-struct ry_promise {
+struct ry_reservation {
 	struct ry_pool *pool;
 	size_t count;
 };
 
 /* All or nothing. */
-int ry_promise_all(const struct ry_promise *promises, size_t count);
-void ry_unpromise_all(const struct ry_promise *promises, size_t count);
+int ry_reserve_all(const struct ry_reservation *reservations, size_t count);
+void ry_unreserve_all(const struct ry_reservation *reservations, size_t count);
 
 const struct ry_slab *ry_pool_slab_of(const struct ry_pool *pool, const void *object);
 void *ry_pool_take_untouched(struct ry_pool *pool);
@@ -47,11 +46,11 @@ static inline size_t ry_pool_count(struct ry_pool *pool, int change)
 	return pool->taken += (size_t)change;
 }
 
-/* Cannot fail within the promises made. The object is not cleared. */
+/* Cannot fail within the reservations made. The object is not cleared. */
 __attribute__((returns_nonnull)) static inline void *ry_pool_take(struct ry_pool *pool)
 {
 	void **object = pool->returned;
-	RY_ASSERT(ry_pool_count(pool, 1) <= pool->promised);
+	RY_ASSERT(ry_pool_count(pool, 1) <= pool->reserved);
 	if (!object)
 		return ry_pool_take_untouched(pool);
 	pool->returned = *object;

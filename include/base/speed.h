@@ -4,11 +4,11 @@
 
 /* Takes in all that it calls, up to the two kinds below; from other files too, if they are among
  * those that src/nccl/module.am has optimised together. */
-#define RY_FLAT __attribute__((flatten))
+#define RY_FLATTEN __attribute__((flatten))
 
 /* Kept out of its callers, so that their usual course has fewer registers to save. */
-#define RY_APART __attribute__((noinline))
-#define RY_RARE __attribute__((cold, noinline))
+#define RY_NOINLINE __attribute__((noinline))
+#define RY_COLD __attribute__((cold, noinline))
 
 #define RY_LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define RY_UNLIKELY(condition) __builtin_expect(!!(condition), 0)

@@ -100,7 +100,7 @@ struct ry_slot {
 	uint32_t epoch;
 	uint64_t expected, arrived; /* a bit per chunk */
 	uint8_t rails;		    /* that have written to it */
-	struct ry_receive_tally tally;
+	struct ry_receive_stats stats;
 };
 
 static inline void ry_slot_init(struct ry_slot *slot)
@@ -163,7 +163,7 @@ struct ry_transfer {
 	unsigned in_flight;
 	uint32_t doubted_lanes, doubted_epoch;
 	bool confirmed, target_closed;
-	struct ry_send_tally tally;
+	struct ry_send_stats stats;
 };
 
 void ry_target_read(struct ry_target *target, const struct ry_cts *record);

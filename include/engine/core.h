@@ -10,7 +10,7 @@
 #include "base/map.h"
 #include "base/task.h"
 #include "engine/config.h"
-#include "stats/tally.h"
+#include "stats/peer.h"
 
 #include <errno.h>
 
@@ -26,7 +26,7 @@ struct ry_core {
 	bool exiting;	 /* The process is, so faults are not reported. */
 	bool progressed; /* Something completed since the last tick. */
 	bool tick_soon;
-	uint8_t shape;
+	uint8_t rail_config;
 	/* So many more polls may look at one control endpoint alone. Whoever gives another queue
 	 * something to report sets this to 0. */
 	int plain_polls;
@@ -43,7 +43,7 @@ struct ry_core {
 	unsigned active_jobs;
 	struct ry_list threadless_jobs;
 
-	struct ry_ledger *ledger;
+	struct ry_stats *stats;
 	struct ry_counters *counters;
 	struct ry_engine_plan plan;
 	struct ry_engine_config config;
@@ -65,12 +65,12 @@ struct ry_peer {
 	struct ry_map_node by_token;
 	struct ry_core *core;
 	enum ry_peer_state state;
-	uint8_t shape;
+	uint8_t rail_config;
 	bool multipath; /* One of the two ends has several rails. */
 	struct ry_list flush_link;
 	struct ry_bulk_peer *bulk;
 	struct ry_message_peer *message;
-	struct ry_tally tally;
+	struct ry_peer_stats stats;
 	struct ry_list link;
 	struct ry_hello hello; /* While it is new, only the host and process from a handle. */
 };

@@ -25,7 +25,7 @@ void ry_links_tick(struct ry_links *links, uint64_t now, uint64_t elapsed);
 
 /* Peers. Nobody knows a new one until it is started; only until then can it be discarded. */
 
-int ry_link_new(struct ry_links *links, uint64_t token, uint8_t shape, struct ry_peer **out);
+int ry_link_new(struct ry_links *links, uint64_t token, uint8_t rail_config, struct ry_peer **out);
 void ry_link_start(struct ry_peer *peer);
 void ry_link_discard(struct ry_peer *peer);
 

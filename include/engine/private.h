@@ -24,7 +24,7 @@ static inline struct ry_engine *ry_engine_of(struct ry_core *core)
 }
 
 /* Finds or makes the peer with this token. */
-int ry_engine_get_peer(struct ry_engine *engine, uint64_t token, uint8_t shape,
+int ry_engine_get_peer(struct ry_engine *engine, uint64_t token, uint8_t rail_config,
 		       struct ry_peer **out);
 
 /* Sends what is due. */

@@ -44,7 +44,8 @@ struct ry_quirks {
 	uint32_t
 		immediate_since; /* The first libfabric whose write-with-data is safe; 0 if none. */
 	/* If set, closing may wait for a peer, and from this release on it touches neither buffers
-	 * nor contexts. Ending the registrations is then a fence in itself. */
+	 * nor contexts. Ending the registrations then stops late writes, with no need to reopen the
+	 * endpoint. */
 	uint32_t revocable_since;
 	unsigned max_endpoints;
 	unsigned traffic_classes; /* Bit n: the label FI_TC_BEST_EFFORT + n has an effect. */

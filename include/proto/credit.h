@@ -1,5 +1,5 @@
-/* credit.h: the bound on eager data that a receiver may have to park for one comm.
- * Both ends keep the same account. Tags share it by class, and no class may take more than half, so
+/* credit.h: the bound on eager data that a receiver may have to hold as unexpected, for one comm.
+ * Both ends keep the same count. Tags share it by class, and no class may take more than half, so
  * a tag that runs far ahead leaves the fast path open to the others. */
 #pragma once
 
@@ -26,11 +26,11 @@ static inline bool ry_credit_allows(const struct ry_credit *spent, int32_t tag, 
 	       spent->by_class[(uint32_t)tag % RY_TAG_CLASSES] + cost <= RY_CREDIT_PER_CLASS;
 }
 
-static inline void ry_credit_add(struct ry_credit *account, int32_t tag, uint32_t size)
+static inline void ry_credit_add(struct ry_credit *spent, int32_t tag, uint32_t size)
 {
 	unsigned cost = ry_credit_cost(size);
-	account->by_class[(uint32_t)tag % RY_TAG_CLASSES] += cost;
-	account->total += cost;
+	spent->by_class[(uint32_t)tag % RY_TAG_CLASSES] += cost;
+	spent->total += cost;
 }
 
 /* False if more comes back than was spent. */

@@ -9,7 +9,7 @@ struct ry_handle {
 	uint8_t version;
 	uint32_t protocol_id; /* which provider and address format */
 	uint64_t engine, listener;
-	uint8_t shape;
+	uint8_t rail_config;
 	unsigned address_count; /* Only as many as fit travel; the hello brings the rest. */
 	struct ry_address addresses[RY_MAX_RAILS];
 	uint32_t pid;

@@ -1,5 +1,5 @@
 /* health.h: whether a path works. Only a round trip counts, since a link can fail one way.
- * Silence alone condemns nothing: the peer may be stopped, or short of CPU. It takes witnesses,
+ * Silence alone condemns nothing: the peer may be stopped, or short of CPU. It takes other_answers,
  * which are answers over other paths meanwhile. */
 #pragma once
 
@@ -22,14 +22,14 @@ enum ry_path_state {
 
 struct ry_path_health {
 	enum ry_path_state state;
-	uint8_t witnesses, failed_writes, flaps;
+	uint8_t other_answers, failed_writes, flaps;
 	uint64_t asked_at; /* the first probe since its last answer, or 0 */
-	uint64_t suspected_at, witnessed_at;
+	uint64_t suspected_at, other_answered_at;
 	uint64_t changed_at;
 	uint64_t lag, lagged_at; /* how far its late answers have trailed those of other paths */
 };
 
-static inline void ry_health_ask(struct ry_path_health *health, uint64_t now)
+static inline void ry_health_on_probe(struct ry_path_health *health, uint64_t now)
 {
 	if (!health->asked_at)
 		health->asked_at = now;
@@ -45,15 +45,15 @@ void ry_health_on_lag(struct ry_path_health *health);
 
 static inline void ry_health_on_delivery(struct ry_path_health *health)
 {
-	if (health->witnesses)
+	if (health->other_answers)
 		ry_health_on_lag(health);
 	health->asked_at = 0;
-	health->witnesses = health->failed_writes = 0;
+	health->other_answers = health->failed_writes = 0;
 }
 
 /* With no other path up, there is no point in holding this one off. */
 void ry_health_on_answer(struct ry_path_health *health, bool others_up, uint64_t now);
-void ry_health_on_witness(struct ry_path_health *health, uint64_t now);
+void ry_health_on_other_answer(struct ry_path_health *health, uint64_t now);
 
 /* Whether new work should avoid the path; and whether to give up on the work that it has. */
 bool ry_health_doubtful(const struct ry_path_health *health);

@@ -1,7 +1,7 @@
 /* match.h: the k-th message with a tag fills the k-th buffer with that tag.
  *
  * The channel keeps order, so the receiver just pairs oldest with oldest. The sender must reach the
- * same verdict for a grant that was sent ahead and crossed its messages on the way. Such a grant
+ * same verdict for a CTS that was sent ahead and crossed its messages on the way. Such a CTS
  * says how far the receiver had read, and the sender keeps the tags of its messages from there on.
  * Neither end keeps anything per tag, so tags may be any numbers at all. */
 #pragma once
@@ -33,7 +33,7 @@ static inline struct ry_tagged *ry_match_take(struct ry_list *queue, int32_t tag
 struct ry_history {
 	uint32_t read, next; /* The receiver may not have seen these yet. */
 	int32_t tags[RY_HISTORY];
-	bool granted[RY_HISTORY];
+	bool has_cts[RY_HISTORY];
 };
 
 static inline bool ry_history_has_room(const struct ry_history *history)
@@ -42,15 +42,15 @@ static inline bool ry_history_has_room(const struct ry_history *history)
 }
 
 /* Returns the message's position. */
-static inline uint32_t ry_history_add(struct ry_history *history, int32_t tag, bool granted)
+static inline uint32_t ry_history_add(struct ry_history *history, int32_t tag, bool has_cts)
 {
 	history->tags[history->next % RY_HISTORY] = tag;
-	history->granted[history->next % RY_HISTORY] = granted;
+	history->has_cts[history->next % RY_HISTORY] = has_cts;
 	return history->next++;
 }
 
 /* Notes how far the receiver has read; false if it cannot have. */
 bool ry_history_advance(struct ry_history *history, uint32_t read);
 
-/* Finds the message that a grant sent ahead is for; false if it has not been sent yet. */
+/* Finds the message that a CTS sent ahead is for; false if it has not been sent yet. */
 bool ry_history_claim(struct ry_history *history, int32_t tag, uint32_t *position);

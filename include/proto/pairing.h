@@ -34,7 +34,7 @@ uint8_t ry_rails_in(uint64_t pairs);
 uint8_t ry_peer_rails_in(uint64_t pairs);
 
 /* `neighbours` are the pairs that share a subnet. */
-void ry_pairing_make(struct ry_pairing *pairing, uint8_t our_shape, uint8_t peer_shape,
+void ry_pairing_make(struct ry_pairing *pairing, uint8_t our_config, uint8_t peer_config,
 		     uint64_t neighbours);
 
 static inline uint64_t ry_regular_pairs(const struct ry_pairing *pairing)

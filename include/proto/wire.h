@@ -37,24 +37,24 @@ enum ry_header_flags {
 	RY_HEADER_UNHEARD = 8, /* Earlier probes got no echo. */
 };
 
-/* An engine's shape is its number of rails, and whether the last is a standby. */
-#define RY_SHAPE_STANDBY 0x80
+/* An engine's rail config is its number of rails, and whether the last is a standby. */
+#define RY_RAIL_CONFIG_STANDBY 0x80
 
-static inline unsigned ry_shape_rails(uint8_t shape)
+static inline unsigned ry_rail_count(uint8_t rail_config)
 {
-	return shape & ~RY_SHAPE_STANDBY;
+	return rail_config & ~RY_RAIL_CONFIG_STANDBY;
 }
 
-/* As a mask of rails. */
-static inline uint8_t ry_shape_standby(uint8_t shape)
+/* The standby rail as a mask of rails; 0 without one. */
+static inline uint8_t ry_standby_mask(uint8_t rail_config)
 {
-	return shape & RY_SHAPE_STANDBY ? 1U << ry_shape_rails(shape) >> 1 : 0;
+	return rail_config & RY_RAIL_CONFIG_STANDBY ? 1U << ry_rail_count(rail_config) >> 1 : 0;
 }
 
-static inline bool ry_shape_valid(uint8_t shape)
+static inline bool ry_rail_config_valid(uint8_t rail_config)
 {
-	return ry_shape_rails(shape) > (shape & RY_SHAPE_STANDBY ? 1 : 0) &&
-	       ry_shape_rails(shape) <= RY_MAX_RAILS;
+	return ry_rail_count(rail_config) > (rail_config & RY_RAIL_CONFIG_STANDBY ? 1 : 0) &&
+	       ry_rail_count(rail_config) <= RY_MAX_RAILS;
 }
 
 /* A packet with no records is not numbered: it only acknowledges, probes or echoes. */
@@ -62,7 +62,7 @@ struct ry_header {
 	uint8_t version;
 	uint8_t flags;
 	uint8_t from_rail;
-	uint8_t shape;
+	uint8_t rail_config;
 	uint32_t length;
 	uint32_t number;
 	uint32_t ack;	   /* the number that the sender expects next */

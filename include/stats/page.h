@@ -12,7 +12,7 @@
 #define RY_PAGE_RAILS 8
 #define RY_UNKNOWN_RAIL RY_PAGE_RAILS /* A write without immediate data does not tell its rail. */
 #define RY_PAGE_PEERS 16384
-#define RY_OTHER_PEERS 0 /* the account of those that have none of their own */
+#define RY_OTHER_PEERS 0 /* the entry for all peers that have none of their own */
 #define RY_PAGE_EVENTS 4096
 #define RY_PAGE_WAITS 512
 #define RY_PAGE_TEXT 64
@@ -48,7 +48,7 @@ enum ry_health {
 
 /* What passed between one of our rails and one peer. Totals by rail or by peer are sums of these.
  */
-struct ry_share {
+struct ry_rail_counters {
 	struct ry_traffic sent, received;
 	uint64_t waiting_time, retries, failovers, errors;
 	uint8_t health[RY_PAGE_RAILS]; /* by the peer's rail */
@@ -60,7 +60,7 @@ enum ry_presence {
 	RY_PRESENCE_SILENT,
 };
 
-struct ry_account {
+struct ry_peer_counters {
 	char host[RY_PAGE_TEXT]; /* empty until the peer has said hello */
 	char address[RY_PAGE_TEXT];
 	uint32_t pid;
@@ -69,7 +69,7 @@ struct ry_account {
 	uint64_t bulk_sent, bulk_received; /* messages */
 	struct ry_speed speed;
 	struct ry_histogram completion; /* of bulk sends, from posting to delivery */
-	struct ry_share shares[RY_PAGE_RAILS + 1];
+	struct ry_rail_counters rails[RY_PAGE_RAILS + 1];
 };
 
 struct ry_page_rail {
@@ -93,7 +93,7 @@ enum ry_event_kind {
 	RY_EVENT_CHUNK,	      /* value: bytes; detail: whether it was delivered */
 	RY_EVENT_RECEIVE,     /* value: bytes; detail: tag */
 	RY_EVENT_RETRY,
-	RY_EVENT_FENCE, /* value: mask of incoming lanes; detail: of outgoing ones */
+	RY_EVENT_RESET, /* value: mask of incoming lanes; detail: of outgoing ones */
 	RY_EVENT_PATH,	/* value: its health; detail: the peer's rail */
 	RY_EVENT_ERROR, /* value: the comm's id */
 	RY_EVENT_KINDS,
@@ -103,14 +103,14 @@ struct ry_event {
 	uint64_t ended, duration;
 	uint32_t value;
 	int32_t detail;
-	uint32_t peer; /* the index of its account */
+	uint32_t peer; /* an index into the page's peers */
 	uint8_t kind, rail;
 	uint16_t reserved;
 };
 
 enum ry_wait_reason {
 	RY_WAIT_ACCEPT, /* a connect */
-	RY_WAIT_GRANT,	/* sends */
+	RY_WAIT_CTS,	/* sends */
 	RY_WAIT_DELIVERY,
 	RY_WAIT_RETRY,
 	RY_WAIT_MESSAGE, /* receives */
@@ -152,7 +152,7 @@ struct ry_page {
 	uint32_t pid;  /* in the writer's namespace */
 	uint32_t open; /* whether an engine is using it */
 	uint32_t rail_count;
-	uint64_t account_count;
+	uint64_t peer_count;
 	uint64_t now; /* as of the last tick, or later */
 	char host[RY_PAGE_TEXT];
 	char provider[RY_PAGE_TEXT];
@@ -161,5 +161,5 @@ struct ry_page {
 	struct ry_waits waits;
 	uint64_t event_count;
 	struct ry_event events[RY_PAGE_EVENTS];
-	struct ry_account accounts[];
+	struct ry_peer_counters peers[];
 };

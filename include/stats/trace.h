@@ -2,7 +2,7 @@
  * The pages must be sound: their texts ended, and their counts and indices in range. */
 #pragma once
 
-#include "stats/ledger.h"
+#include "stats/stats.h"
 
 #include <stdio.h>
 
@@ -23,4 +23,4 @@ void ry_trace_write(FILE *out, const struct ry_page *const *pages, size_t count)
 
 /* Writes a new file in the folder, the first time that an engine asks. Gives a sentence about the
  * outcome, after a space; or nothing. */
-void ry_trace_save(struct ry_ledger *ledger, const char *folder, char *text, size_t size);
+void ry_trace_save(struct ry_stats *stats, const char *folder, char *text, size_t size);

@@ -46,39 +46,39 @@ static int add_slab(struct ry_pool *pool, size_t count)
 	return 0;
 }
 
-int ry_pool_promise(struct ry_pool *pool, size_t count)
+int ry_pool_reserve(struct ry_pool *pool, size_t count)
 {
-	if (pool->promised + count > pool->capacity) {
+	if (pool->reserved + count > pool->capacity) {
 		/* Growing by half keeps the slabs few. */
 		int error = add_slab(pool, ry_max(count, pool->capacity / 2));
 		if (error)
 			return error;
 	}
-	pool->promised += count;
+	pool->reserved += count;
 	return 0;
 }
 
-void ry_pool_unpromise(struct ry_pool *pool, size_t count)
+void ry_pool_unreserve(struct ry_pool *pool, size_t count)
 {
-	pool->promised -= count;
+	pool->reserved -= count;
 }
 
-int ry_promise_all(const struct ry_promise *promises, size_t count)
+int ry_reserve_all(const struct ry_reservation *reservations, size_t count)
 {
 	for (size_t i = 0; i < count; i++) {
-		int error = ry_pool_promise(promises[i].pool, promises[i].count);
+		int error = ry_pool_reserve(reservations[i].pool, reservations[i].count);
 		if (error) {
-			ry_unpromise_all(promises, i);
+			ry_unreserve_all(reservations, i);
 			return error;
 		}
 	}
 	return 0;
 }
 
-void ry_unpromise_all(const struct ry_promise *promises, size_t count)
+void ry_unreserve_all(const struct ry_reservation *reservations, size_t count)
 {
 	for (size_t i = 0; i < count; i++)
-		ry_pool_unpromise(promises[i].pool, promises[i].count);
+		ry_pool_unreserve(reservations[i].pool, reservations[i].count);
 }
 
 const struct ry_slab *ry_pool_slab_of(const struct ry_pool *pool, const void *object)
@@ -90,7 +90,7 @@ const struct ry_slab *ry_pool_slab_of(const struct ry_pool *pool, const void *ob
 	return slab;
 }
 
-RY_RARE void *ry_pool_take_untouched(struct ry_pool *pool)
+RY_COLD void *ry_pool_take_untouched(struct ry_pool *pool)
 {
 	for (struct ry_slab *slab = pool->slabs; slab; slab = slab->next) {
 		if (slab->untouched < slab->end) {
@@ -98,5 +98,5 @@ RY_RARE void *ry_pool_take_untouched(struct ry_pool *pool)
 			return slab->untouched - pool->object_size;
 		}
 	}
-	abort(); /* The caller took more than it was promised. */
+	abort(); /* The caller took more than it reserved. */
 }

@@ -58,7 +58,7 @@ static int begin_connecting(struct ry_engine *engine, const void *owner,
 			    const struct ry_handle *handle, struct ry_comm **out)
 {
 	struct ry_peer *peer;
-	int error = ry_engine_get_peer(engine, handle->engine, handle->shape, &peer);
+	int error = ry_engine_get_peer(engine, handle->engine, handle->rail_config, &peer);
 	if (error)
 		return ry_messages_explain_no_room(engine->messages, error);
 	error = ry_link_learn_handle(peer, handle);
@@ -106,7 +106,7 @@ void ry_deregister(struct ry_comm *comm, struct ry_region *region)
 	flush_and_leave(engine);
 }
 
-RY_RARE static struct ry_request *poll_and_send(struct ry_comm *comm, const void *data,
+RY_COLD static struct ry_request *poll_and_send(struct ry_comm *comm, const void *data,
 						uint32_t size, int32_t tag,
 						struct ry_region *region)
 {
@@ -134,7 +134,7 @@ int ry_send(struct ry_comm *comm, const void *data, size_t size, int tag, struct
 	return error;
 }
 
-RY_RARE static int decline_receive(struct ry_comm *comm)
+RY_COLD static int decline_receive(struct ry_comm *comm)
 {
 	ry_engine_progress(ry_comm_engine(comm));
 	return ry_comm_error(comm);
@@ -158,9 +158,10 @@ static int receive_group(struct ry_comm *comm, int count, void *const *data, con
 	return error;
 }
 
-RY_APART RY_FLAT static int receive_several(struct ry_comm *comm, int count, void *const *data,
-					    const size_t *sizes, const int *tags,
-					    void *const *regions, struct ry_request **out)
+RY_NOINLINE RY_FLATTEN static int receive_several(struct ry_comm *comm, int count,
+						  void *const *data, const size_t *sizes,
+						  const int *tags, void *const *regions,
+						  struct ry_request **out)
 {
 	return receive_group(comm, count, data, sizes, tags, regions, out);
 }

@@ -13,25 +13,25 @@
 #define JOB_PATIENCE_AT_EXIT (5 * RY_SECOND)
 
 _Static_assert(RY_MAX_RAILS == RY_PAGE_RAILS, "the page has a row for each rail");
-_Static_assert(RY_MAX_CHUNKS == sizeof((struct ry_receive_tally){ 0 }.rail_of_chunk),
+_Static_assert(RY_MAX_CHUNKS == sizeof((struct ry_receive_stats){ 0 }.rail_of_chunk),
 	       "each chunk's rail is noted");
 
 static int open_stats(struct ry_engine *engine)
 {
 	struct ry_core *core = &engine->core;
 	const struct ry_engine_config *config = &core->config;
-	struct ry_ledger_config wanted = { .host = config->host.name,
-					   .provider = config->nics[0]->provider,
-					   .rail_count = config->rail_count };
+	struct ry_stats_config wanted = { .host = config->host.name,
+					  .provider = config->nics[0]->provider,
+					  .rail_count = config->rail_count };
 	for (unsigned i = 0; i < config->rail_count; i++) {
 		wanted.rails[i].name = config->nics[i]->name;
 		wanted.rails[i].speed_mbps = config->nics[i]->speed_mbps;
 		wanted.rails[i].standby = i >= ry_regular_rails(config);
 	}
-	int error = ry_ledger_open(&wanted, &core->ledger);
+	int error = ry_stats_open(&wanted, &core->stats);
 	if (error)
 		return error;
-	core->counters = &core->ledger->page->counters;
+	core->counters = &core->stats->page->counters;
 	engine->counters_at_open = *core->counters;
 	return 0;
 }
@@ -45,7 +45,8 @@ static int open_parts(struct ry_engine *engine)
 	if (error)
 		return error;
 	ry_engine_plan_make(&core->config, &core->plan);
-	core->shape = core->config.rail_count | (core->config.has_standby ? RY_SHAPE_STANDBY : 0);
+	core->rail_config =
+		core->config.rail_count | (core->config.has_standby ? RY_RAIL_CONFIG_STANDBY : 0);
 	error = open_stats(engine);
 	if (!error)
 		error = ry_links_post_receives(engine->links);
@@ -114,7 +115,7 @@ void ry_engine_close(struct ry_engine *engine)
 		ry_bulk_free_peer(peer);
 	ry_links_close(engine->links);
 	ry_map_destroy(&core->peers_by_token);
-	ry_ledger_close(core->ledger);
+	ry_stats_close(core->stats);
 	free(engine);
 }
 

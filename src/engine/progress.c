@@ -13,12 +13,12 @@
 #define POLLS_PER_SWEEP 16
 #define PLAIN_POLLS 127
 
-int ry_engine_get_peer(struct ry_engine *engine, uint64_t token, uint8_t shape,
+int ry_engine_get_peer(struct ry_engine *engine, uint64_t token, uint8_t rail_config,
 		       struct ry_peer **out)
 {
 	struct ry_peer *peer = ry_map_find(&engine->core.peers_by_token, token);
 	if (!peer) {
-		int error = ry_link_new(engine->links, token, shape, &peer);
+		int error = ry_link_new(engine->links, token, rail_config, &peer);
 		if (error)
 			return error;
 		if (ry_bulk_add_peer(engine->bulk, peer) || ry_messages_add_peer(peer)) {
@@ -32,13 +32,13 @@ int ry_engine_get_peer(struct ry_engine *engine, uint64_t token, uint8_t shape,
 	return 0;
 }
 
-RY_RARE static void route_link_events(struct ry_peer *peer, const struct ry_link_events *events)
+RY_COLD static void route_link_events(struct ry_peer *peer, const struct ry_link_events *events)
 {
 	ry_messages_on_link_events(peer, events);
 	ry_bulk_on_link_events(peer, events);
 }
 
-RY_APART RY_FLAT static void poll_lanes(struct ry_engine *engine, enum ry_lane_choice choice)
+RY_NOINLINE RY_FLATTEN static void poll_lanes(struct ry_engine *engine, enum ry_lane_choice choice)
 {
 	ry_bulk_poll(engine->bulk, choice);
 	for (struct ry_bulk_event *event; (event = ry_bulk_take_event(engine->bulk));)
@@ -46,7 +46,7 @@ RY_APART RY_FLAT static void poll_lanes(struct ry_engine *engine, enum ry_lane_c
 }
 
 /* The lower parts' records go first: a CTS means nothing without the lanes that it speaks of. */
-RY_APART RY_FLAT static void flush_peers(struct ry_engine *engine)
+RY_NOINLINE RY_FLATTEN static void flush_peers(struct ry_engine *engine)
 {
 	if (engine->core.stage == RY_STAGE_LEFT)
 		return;
@@ -66,7 +66,7 @@ void ry_engine_flush(struct ry_engine *engine)
 		flush_peers(engine);
 }
 
-RY_RARE static void route_rare_record(struct ry_engine *engine, struct ry_peer *peer,
+RY_COLD static void route_rare_record(struct ry_engine *engine, struct ry_peer *peer,
 				      const struct ry_record *record)
 {
 	if (peer->state != RY_PEER_INTRODUCED && record->type != RY_RECORD_HELLO)
@@ -98,12 +98,14 @@ static void route_records(struct ry_engine *engine, struct ry_peer *peer,
 	}
 }
 
-RY_RARE static struct ry_peer *meet(struct ry_engine *engine, const struct ry_header *header)
+RY_COLD static struct ry_peer *meet(struct ry_engine *engine, const struct ry_header *header)
 {
 	struct ry_peer *peer;
-	bool opens_a_channel = header->length > sizeof(*header) && ry_shape_valid(header->shape) &&
+	bool opens_a_channel = header->length > sizeof(*header) &&
+			       ry_rail_config_valid(header->rail_config) &&
 			       header->number - RY_FIRST_NUMBER < RY_CHANNEL_WINDOW;
-	return opens_a_channel && !ry_engine_get_peer(engine, header->from, header->shape, &peer)
+	return opens_a_channel &&
+			       !ry_engine_get_peer(engine, header->from, header->rail_config, &peer)
 		       ? peer
 		       : NULL;
 }
@@ -113,11 +115,12 @@ static struct ry_peer *find_sender(struct ry_engine *engine, const struct ry_hea
 	struct ry_peer *peer = ry_map_find(&engine->core.peers_by_token, header->from);
 	if (!peer)
 		return meet(engine, header);
-	return peer->shape == header->shape ? peer : NULL;
+	return peer->rail_config == header->rail_config ? peer : NULL;
 }
 
-RY_APART RY_FLAT static void take_completions(struct ry_engine *engine, struct ry_rail *rail,
-					      const struct ry_completion *completions, int count)
+RY_NOINLINE RY_FLATTEN static void take_completions(struct ry_engine *engine, struct ry_rail *rail,
+						    const struct ry_completion *completions,
+						    int count)
 {
 	if (RY_UNLIKELY(count < 0)) {
 		ry_rail_replace(rail);
@@ -156,7 +159,7 @@ static void plan_polls(struct ry_engine *engine)
 	engine->core.plain_polls = engine->plain_rail ? PLAIN_POLLS : 0;
 }
 
-RY_APART RY_FLAT static void poll_queues(struct ry_engine *engine, bool all_lanes)
+RY_NOINLINE RY_FLATTEN static void poll_queues(struct ry_engine *engine, bool all_lanes)
 {
 	bool sweep = all_lanes || ++engine->polls % POLLS_PER_SWEEP == 0 ||
 		     (engine->plain_rail && !ry_bulk_is_busy(engine->bulk));
@@ -186,7 +189,7 @@ static bool tick(struct ry_engine *engine)
 	if (core->progressed)
 		core->progressed_at = core->clock;
 	core->progressed = core->tick_soon = false;
-	ry_ledger_tick(core->ledger, now);
+	ry_stats_tick(core->stats, now);
 	ry_messages_tick(engine->messages);
 	ry_links_tick(engine->links, now, elapsed);
 	bool moving = ry_bulk_tick(engine->bulk, now);
@@ -196,7 +199,7 @@ static bool tick(struct ry_engine *engine)
 	       core->clock - core->progressed_at < STAY_ALERT;
 }
 
-RY_RARE static void poll_and_tick(struct ry_engine *engine)
+RY_COLD static void poll_and_tick(struct ry_engine *engine)
 {
 	poll_queues(engine, true);
 	tick(engine);

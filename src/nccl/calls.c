@@ -6,11 +6,11 @@
 #include "nccl/engine_cache.h"
 #include "nccl/plugin.h"
 #include "nccl/profiler.h"
-#include "stats/ledger.h"
+#include "stats/stats.h"
 
 #include <errno.h>
 
-RY_RARE static ry_nccl_result failure(int error)
+RY_COLD static ry_nccl_result failure(int error)
 {
 	switch (-error) {
 	case EDOM:
@@ -44,7 +44,7 @@ ry_nccl_result ry_nccl_devices(int *count)
 /* Whoever connects through NCCL's ABI is a job, which others may want to watch. */
 static int enter_engine(void *context, int device, int traffic_class, struct ry_engine **engine)
 {
-	ry_ledgers_publish();
+	ry_stats_publish();
 	ry_profiler_detect();
 	return ry_plugin_engine(context, device, traffic_class, engine);
 }
@@ -87,7 +87,7 @@ ry_nccl_result ry_nccl_accept(void *listener, void **comm)
 	return ry_to_nccl(ry_accept(listener, (struct ry_comm **)comm));
 }
 
-RY_RARE static ry_nccl_result isend_rarely(void *comm, void *data, size_t size, int tag,
+RY_COLD static ry_nccl_result isend_rarely(void *comm, void *data, size_t size, int tag,
 					   void *region, void *profile, void **request)
 {
 	*request = NULL;
@@ -99,15 +99,15 @@ RY_RARE static ry_nccl_result isend_rarely(void *comm, void *data, size_t size, 
 	return ry_to_nccl(error);
 }
 
-RY_FLAT ry_nccl_result ry_nccl_isend(void *comm, void *data, size_t size, int tag, void *region,
-				     void *profile, void **request)
+RY_FLATTEN ry_nccl_result ry_nccl_isend(void *comm, void *data, size_t size, int tag, void *region,
+					void *profile, void **request)
 {
 	if (ry_profiled_or_null(comm))
 		return isend_rarely(comm, data, size, tag, region, profile, request);
 	return ry_to_nccl(ry_send(comm, data, size, tag, region, (struct ry_request **)request));
 }
 
-RY_RARE static ry_nccl_result irecv_rarely(void *comm, int count, void **data, size_t *sizes,
+RY_COLD static ry_nccl_result irecv_rarely(void *comm, int count, void **data, size_t *sizes,
 					   int *tags, void **regions, void **profiles,
 					   void **request)
 {
@@ -120,8 +120,8 @@ RY_RARE static ry_nccl_result irecv_rarely(void *comm, int count, void **data, s
 	return ry_to_nccl(error);
 }
 
-RY_FLAT ry_nccl_result ry_nccl_irecv(void *comm, int count, void **data, size_t *sizes, int *tags,
-				     void **regions, void **profiles, void **request)
+RY_FLATTEN ry_nccl_result ry_nccl_irecv(void *comm, int count, void **data, size_t *sizes,
+					int *tags, void **regions, void **profiles, void **request)
 {
 	if (ry_profiled_or_null(comm))
 		return irecv_rarely(comm, count, data, sizes, tags, regions, profiles, request);
@@ -129,7 +129,7 @@ RY_FLAT ry_nccl_result ry_nccl_irecv(void *comm, int count, void **data, size_t 
 		ry_receive(comm, count, data, sizes, tags, regions, (struct ry_request **)request));
 }
 
-RY_RARE static ry_nccl_result test_rarely(void *request, int *done, int *sizes)
+RY_COLD static ry_nccl_result test_rarely(void *request, int *done, int *sizes)
 {
 	*done = 0;
 	if (!request)
@@ -137,7 +137,7 @@ RY_RARE static ry_nccl_result test_rarely(void *request, int *done, int *sizes)
 	return ry_to_nccl(ry_profiler_test(request, done, sizes));
 }
 
-RY_FLAT ry_nccl_result ry_nccl_test(void *request, int *done, int *sizes)
+RY_FLATTEN ry_nccl_result ry_nccl_test(void *request, int *done, int *sizes)
 {
 	if (ry_profiled_or_null(request))
 		return test_rarely(request, done, sizes);

@@ -14,7 +14,7 @@ enum wish {
 	NEVER,
 	LEFT_TO_NCCL, /* which takes it only over GPUDirect */
 	ALLOWED,      /* by a list such as ^LL, which overrides NCCL's own caution */
-	DEMANDED,
+	REQUIRED,
 };
 
 /* In "LL,Simple", up to a semicolon. NCCL trims no spaces. */
@@ -32,10 +32,10 @@ static bool names(const char *list, const char *protocol)
 static enum wish wish_of_list(const char *list)
 {
 	if (*list != '^')
-		return names(list, "LL128") ? DEMANDED : NEVER;
+		return names(list, "LL128") ? REQUIRED : NEVER;
 	if (names(list + 1, "LL128"))
 		return NEVER;
-	return names(list + 1, "LL") && names(list + 1, "Simple") ? DEMANDED : ALLOWED;
+	return names(list + 1, "LL") && names(list + 1, "Simple") ? REQUIRED : ALLOWED;
 }
 
 /* Entries are joined by semicolons. The first may be for all collectives; any other names one, as
@@ -94,7 +94,7 @@ int ry_ll128_restrict(enum ry_write_order order)
 	enum wish most = order == RY_ORDER_LOST_IN_GPU_MEMORY ? NEVER : LEFT_TO_NCCL;
 	if (order == RY_ORDER_KEPT || wish <= most)
 		return ry_environment_override("NCCL_PROTO", NULL);
-	return wish == DEMANDED ? -EDOM : narrow(users ? users : "");
+	return wish == REQUIRED ? -EDOM : narrow(users ? users : "");
 }
 
 bool ry_ll128_is_off(void)

@@ -81,7 +81,7 @@ void ry_cq_receives_free(struct ry_cq_receives *receives)
 	free(receives);
 }
 
-RY_RARE static int refusal(struct ry_endpoint *endpoint, uint64_t target, ssize_t result)
+RY_COLD static int refusal(struct ry_endpoint *endpoint, uint64_t target, ssize_t result)
 {
 	union ry_ip_address peer = { .v6 = { 0 } };
 	if (!endpoint->connections)
@@ -151,8 +151,8 @@ int ry_endpoint_write(struct ry_endpoint *endpoint, const struct ry_write *write
 		       fi_writemsg(endpoint->ep, describe(op, write), flags));
 }
 
-RY_APART int ry_endpoint_read(struct ry_endpoint *endpoint, const struct ry_read *read,
-			      struct ry_op *op)
+RY_NOINLINE int ry_endpoint_read(struct ry_endpoint *endpoint, const struct ry_read *read,
+				 struct ry_op *op)
 {
 	struct ry_write reversed = { .source = read->destination,
 				     .descriptor = read->descriptor,
@@ -182,7 +182,7 @@ static bool complete_op(struct ry_endpoint *endpoint, uint64_t flags, void *cont
 }
 
 /* Returns how many completions it stored, or -errno. */
-RY_RARE static int take_error(struct ry_endpoint *endpoint, struct ry_completion *completion)
+RY_COLD static int take_error(struct ry_endpoint *endpoint, struct ry_completion *completion)
 {
 	struct ry_padded_cq_error padded = { 0 };
 	const struct fi_cq_err_entry *entry = &padded.known;
@@ -217,9 +217,9 @@ static bool translate(struct ry_endpoint *endpoint, const struct fi_cq_data_entr
 }
 
 /* `found` is the result of fi_cq_read. Returns how many completions it stored, or -errno. */
-RY_APART RY_FLAT static int translate_all(struct ry_endpoint *endpoint,
-					  const struct fi_cq_data_entry *entries, ssize_t found,
-					  struct ry_completion *completions)
+RY_NOINLINE RY_FLATTEN static int translate_all(struct ry_endpoint *endpoint,
+						const struct fi_cq_data_entry *entries,
+						ssize_t found, struct ry_completion *completions)
 {
 	if (found == -FI_EAVAIL)
 		return take_error(endpoint, completions);
@@ -232,7 +232,8 @@ RY_APART RY_FLAT static int translate_all(struct ry_endpoint *endpoint,
 	return (int)(next - completions);
 }
 
-RY_APART static int poll_and_repost(struct ry_endpoint *endpoint, struct ry_completion *completions)
+RY_NOINLINE static int poll_and_repost(struct ry_endpoint *endpoint,
+				       struct ry_completion *completions)
 {
 	struct fi_cq_data_entry entries[RY_POLL_MAX];
 	ssize_t found = fi_cq_read(endpoint->cq, entries, RY_POLL_MAX);

@@ -8,7 +8,7 @@
 struct layout {
 	char magic[4];
 	uint8_t version;
-	uint8_t shape;
+	uint8_t rail_config;
 	uint16_t checksum;
 	uint64_t engine, listener;
 	uint32_t protocol_id;
@@ -63,7 +63,7 @@ void ry_handle_encode(const struct ry_handle *handle, void *bytes)
 {
 	struct layout layout = {
 		.version = handle->version,
-		.shape = handle->shape,
+		.rail_config = handle->rail_config,
 		.engine = handle->engine,
 		.listener = handle->listener,
 		.protocol_id = handle->protocol_id,
@@ -78,7 +78,7 @@ void ry_handle_encode(const struct ry_handle *handle, void *bytes)
 
 static bool read_tail(const struct layout *layout, struct ry_handle *handle)
 {
-	if (!layout->address_count || layout->address_count > ry_shape_rails(layout->shape) ||
+	if (!layout->address_count || layout->address_count > ry_rail_count(layout->rail_config) ||
 	    !layout->address_length || layout->address_length > RY_ADDRESS_MAX)
 		return false;
 	const uint8_t *at = layout->tail, *end = at + sizeof(layout->tail);
@@ -104,11 +104,12 @@ enum ry_handle_verdict ry_handle_decode(const void *bytes, struct ry_handle *han
 		.protocol_id = layout.protocol_id,
 		.engine = layout.engine,
 		.listener = layout.listener,
-		.shape = layout.shape,
+		.rail_config = layout.rail_config,
 		.pid = layout.pid,
 	};
 	if (layout.version != RY_WIRE_VERSION)
 		return RY_HANDLE_OTHER_VERSION;
-	bool sound = layout.checksum == checksum(layout) && ry_shape_valid(layout.shape);
+	bool sound =
+		layout.checksum == checksum(layout) && ry_rail_config_valid(layout.rail_config);
 	return sound && read_tail(&layout, handle) ? RY_HANDLE_GOOD : RY_HANDLE_DAMAGED;
 }

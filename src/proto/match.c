@@ -13,8 +13,8 @@ bool ry_history_advance(struct ry_history *history, uint32_t read)
 bool ry_history_claim(struct ry_history *history, int32_t tag, uint32_t *position)
 {
 	for (uint32_t at = history->read; at != history->next; at++) {
-		if (history->tags[at % RY_HISTORY] == tag && !history->granted[at % RY_HISTORY]) {
-			history->granted[at % RY_HISTORY] = true;
+		if (history->tags[at % RY_HISTORY] == tag && !history->has_cts[at % RY_HISTORY]) {
+			history->has_cts[at % RY_HISTORY] = true;
 			*position = at;
 			return true;
 		}

@@ -75,12 +75,12 @@ static uint64_t best_kind(const struct ry_pairing *pairing, uint64_t pairs)
 	return pairs;
 }
 
-void ry_pairing_make(struct ry_pairing *pairing, uint8_t our_shape, uint8_t peer_shape,
+void ry_pairing_make(struct ry_pairing *pairing, uint8_t our_config, uint8_t peer_config,
 		     uint64_t neighbours)
 {
-	uint8_t ours = ry_shape_standby(our_shape), theirs = ry_shape_standby(peer_shape);
-	pairing->all = ry_pairs_between(ry_low_bits(ry_shape_rails(our_shape)),
-					ry_low_bits(ry_shape_rails(peer_shape)));
+	uint8_t ours = ry_standby_mask(our_config), theirs = ry_standby_mask(peer_config);
+	pairing->all = ry_pairs_between(ry_low_bits(ry_rail_count(our_config)),
+					ry_low_bits(ry_rail_count(peer_config)));
 	/* The kernel would send any other pair's packets through the NIC that is a neighbour. */
 	pairing->likely = pairing->all & (neighbours | untouched_by(neighbours));
 	pairing->standby =

@@ -34,7 +34,7 @@ static const uint32_t shortest[RY_RECORD_TYPES] = {
 	[RY_RECORD_RETRY] = sizeof(struct ry_retry),
 };
 
-RY_RARE static bool hello_in_range(const struct ry_hello *hello)
+RY_COLD static bool hello_in_range(const struct ry_hello *hello)
 {
 	return hello->rails >= 1 && hello->rails <= RY_MAX_RAILS && hello->lanes_per_rail >= 1 &&
 	       hello->rails * hello->lanes_per_rail <= RY_MAX_LANES &&
@@ -98,7 +98,7 @@ bool ry_packet_well_formed(const void *packet, size_t length)
 	const struct ry_header *header = packet;
 	if (length < sizeof(*header) || header->version != RY_WIRE_VERSION ||
 	    header->length != length || length != ry_padded(length) ||
-	    header->from_rail >= ry_shape_rails(header->shape))
+	    header->from_rail >= ry_rail_count(header->rail_config))
 		return false;
 	for (size_t left = length - sizeof(*header); left;) {
 		const struct ry_record *record =

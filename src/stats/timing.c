@@ -1,16 +1,16 @@
-/* A ledger's clock, and what runs on it. */
+/* The page's clock, the choice of messages to time, and the ageing of speeds. */
 #include "base/numbers.h"
 #include "base/system.h"
-#include "stats/ledger.h"
+#include "stats/stats.h"
 
 #define ALLOWANCE 128
 #define ALLOWANCE_PERIOD (250 * RY_MS)
 #define MESSAGES_PER_SAMPLE 61 /* a prime, so as not to keep step with a collective */
 #define SPEED_MEMORY (500 * RY_MS)
 
-uint64_t ry_ledger_clock(struct ry_ledger *ledger)
+uint64_t ry_stats_clock(struct ry_stats *stats)
 {
-	return ledger->page->now = ry_max(ledger->page->now, ry_now());
+	return stats->page->now = ry_max(stats->page->now, ry_now());
 }
 
 unsigned ry_sampler_take(struct ry_sampler *sampler)
@@ -41,18 +41,18 @@ void ry_speed_age(struct ry_speed *speed, uint64_t now)
 	}
 }
 
-uint64_t ry_ledger_tick(struct ry_ledger *ledger, uint64_t now)
+uint64_t ry_stats_tick(struct ry_stats *stats, uint64_t now)
 {
-	struct ry_page *page = ledger->page;
-	uint64_t elapsed = now - ledger->ticked_at;
-	ledger->ticked_at = now;
+	struct ry_page *page = stats->page;
+	uint64_t elapsed = now - stats->ticked_at;
+	stats->ticked_at = now;
 	page->now = ry_max(page->now, now);
 	for (unsigned i = 0; i < page->rail_count; i++)
 		ry_speed_age(&page->rails[i].speed, now);
-	if (now - ledger->allowed_at >= ALLOWANCE_PERIOD) {
-		ledger->allowed_at = now;
-		renew_allowance(&ledger->sends);
-		renew_allowance(&ledger->receives);
+	if (now - stats->allowed_at >= ALLOWANCE_PERIOD) {
+		stats->allowed_at = now;
+		renew_allowance(&stats->sends);
+		renew_allowance(&stats->receives);
 	}
 	return elapsed;
 }

@@ -36,7 +36,7 @@ static const char *const event_names[RY_EVENT_KINDS] = {
 	[RY_EVENT_CHUNK] = "write",
 	[RY_EVENT_RECEIVE] = "received",
 	[RY_EVENT_RETRY] = "retry",
-	[RY_EVENT_FENCE] = "fence",
+	[RY_EVENT_RESET] = "fence",
 	[RY_EVENT_PATH] = "path changed",
 	[RY_EVENT_ERROR] = "error",
 };
@@ -56,7 +56,7 @@ void ry_event_describe(const struct ry_page *page, const struct ry_event *event,
 {
 	char peer[2 * RY_PAGE_TEXT] = "a peer not named yet";
 	if (event->peer != RY_OTHER_PEERS)
-		ry_account_describe(&page->accounts[event->peer], peer, sizeof(peer));
+		ry_peer_counters_describe(&page->peers[event->peer], peer, sizeof(peer));
 	const char *rail = page->rails[event->rail].name, *name = event_names[event->kind];
 	unsigned value = event->value;
 	int detail = event->detail;
@@ -87,7 +87,7 @@ void ry_event_describe(const struct ry_page *page, const struct ry_event *event,
 	case RY_EVENT_RETRY:
 		(void)snprintf(text, size, "retry on %s to %s", rail, peer);
 		break;
-	case RY_EVENT_FENCE:
+	case RY_EVENT_RESET:
 		(void)snprintf(text, size, "fenced lanes: %#x in, %#x out", value,
 			       (unsigned)detail);
 		break;
@@ -156,7 +156,7 @@ static void put_event(struct trace *trace, const struct ry_event *event)
 	char what[LONGEST_TEXT], peer[2 * RY_PAGE_TEXT], name[LONGEST_TEXT];
 	ry_event_describe(trace->page, event, what, sizeof(what));
 	if (event->kind == RY_EVENT_SEND) {
-		ry_account_describe(&trace->page->accounts[event->peer], peer, sizeof(peer));
+		ry_peer_counters_describe(&trace->page->peers[event->peer], peer, sizeof(peer));
 		(void)snprintf(name, sizeof(name), "send to %s", peer);
 		put_slice(trace, name, what, event->ended, event->duration);
 	} else if (event->kind == RY_EVENT_CHUNK) {
@@ -174,7 +174,7 @@ static void put_wait(struct trace *trace, const struct ry_wait *wait)
 {
 	char what[LONGEST_TEXT], peer[2 * RY_PAGE_TEXT], name[LONGEST_TEXT];
 	ry_wait_describe(trace->page, wait, what, sizeof(what));
-	ry_account_describe(&trace->page->accounts[wait->peer], peer, sizeof(peer));
+	ry_peer_counters_describe(&trace->page->peers[wait->peer], peer, sizeof(peer));
 	(void)snprintf(name, sizeof(name), "waiting: %s with %s", ry_wait_request(wait->reason),
 		       peer);
 	put_slice(trace, name, what, trace->page->waits.taken_at, wait->age);
@@ -229,13 +229,13 @@ static int write_new_file(char *path, const struct ry_page *page)
 	return error;
 }
 
-void ry_trace_save(struct ry_ledger *ledger, const char *folder, char *text, size_t size)
+void ry_trace_save(struct ry_stats *stats, const char *folder, char *text, size_t size)
 {
 	text[0] = '\0';
-	if (ledger->traced)
+	if (stats->traced)
 		return;
-	ledger->traced = true;
-	const struct ry_page *page = ledger->page;
+	stats->traced = true;
+	const struct ry_page *page = stats->page;
 	char path[PATH_MAX];
 	(void)snprintf(path, sizeof(path), "%s/railyard-%.*s-%" PRIu32 "-XXXXXX.json", folder,
 		       (int)strcspn(page->host, "/."), page->host, page->pid);

@@ -13,7 +13,7 @@ static const struct {
 	bool has_message;
 } words[RY_WAIT_REASONS + 1] = {
 	[RY_WAIT_ACCEPT] = { "connect", "the peer to answer", false },
-	[RY_WAIT_GRANT] = { "send", "the peer to post its receive", true },
+	[RY_WAIT_CTS] = { "send", "the peer to post its receive", true },
 	[RY_WAIT_DELIVERY] = { "send", "the network to deliver its data", true },
 	[RY_WAIT_RETRY] = { "send", "the peer to allow a retry", true },
 	[RY_WAIT_MESSAGE] = { "receive", "the peer to send", true },
@@ -44,11 +44,11 @@ bool ry_wait_has_message(uint32_t reason)
 	return words[known(reason)].has_message;
 }
 
-void ry_waits_begin(struct ry_ledger *ledger)
+void ry_waits_begin(struct ry_stats *stats)
 {
-	struct ry_waits *waits = &ledger->page->waits;
+	struct ry_waits *waits = &stats->page->waits;
 	__atomic_add_fetch(&waits->edition, 1, __ATOMIC_SEQ_CST);
-	waits->taken_at = ledger->page->now;
+	waits->taken_at = stats->page->now;
 	waits->count = waits->total = 0;
 }
 
@@ -61,23 +61,23 @@ static uint64_t find_youngest(const struct ry_waits *waits)
 	return youngest;
 }
 
-void ry_waits_add(struct ry_ledger *ledger, const struct ry_wait *wait)
+void ry_waits_add(struct ry_stats *stats, const struct ry_wait *wait)
 {
-	struct ry_waits *waits = &ledger->page->waits;
+	struct ry_waits *waits = &stats->page->waits;
 	waits->total += 1 + wait->behind;
 	if (waits->count < RY_PAGE_WAITS)
 		waits->list[waits->count++] = *wait;
-	else if (wait->age > waits->list[ledger->youngest_wait].age + RY_WAITS_PERIOD)
-		waits->list[ledger->youngest_wait] = *wait;
+	else if (wait->age > waits->list[stats->youngest_wait].age + RY_WAITS_PERIOD)
+		waits->list[stats->youngest_wait] = *wait;
 	else
 		return;
 	if (waits->count == RY_PAGE_WAITS)
-		ledger->youngest_wait = find_youngest(waits);
+		stats->youngest_wait = find_youngest(waits);
 }
 
-void ry_waits_end(struct ry_ledger *ledger)
+void ry_waits_end(struct ry_stats *stats)
 {
-	__atomic_add_fetch(&ledger->page->waits.edition, 1, __ATOMIC_SEQ_CST);
+	__atomic_add_fetch(&stats->page->waits.edition, 1, __ATOMIC_SEQ_CST);
 }
 
 static int oldest_first(const void *left, const void *right)
@@ -95,12 +95,13 @@ void ry_waits_sort(struct ry_waits *waits)
 	qsort(waits->list, waits->count, sizeof(waits->list[0]), oldest_first);
 }
 
-void ry_account_describe(const struct ry_account *account, char *text, size_t size)
+void ry_peer_counters_describe(const struct ry_peer_counters *counters, char *text, size_t size)
 {
-	if (account->host[0])
-		(void)snprintf(text, size, "%s (process %" PRIu32 ")", account->host, account->pid);
-	else if (account->address[0])
-		(void)snprintf(text, size, "the peer at %s", account->address);
+	if (counters->host[0])
+		(void)snprintf(text, size, "%s (process %" PRIu32 ")", counters->host,
+			       counters->pid);
+	else if (counters->address[0])
+		(void)snprintf(text, size, "the peer at %s", counters->address);
 	else
 		(void)snprintf(text, size, "other peers");
 }
@@ -109,7 +110,7 @@ void ry_wait_describe(const struct ry_page *page, const struct ry_wait *wait, ch
 		      size_t size)
 {
 	char peer[2 * RY_PAGE_TEXT], message[RY_PAGE_TEXT] = "";
-	ry_account_describe(&page->accounts[wait->peer], peer, sizeof(peer));
+	ry_peer_counters_describe(&page->peers[wait->peer], peer, sizeof(peer));
 	if (ry_wait_has_message(wait->reason))
 		(void)snprintf(message, sizeof(message), " (%" PRIu32 " bytes, tag %" PRId32 ")",
 			       wait->size, wait->tag);

@@ -23,11 +23,11 @@ ncclResult_t ncclGroupEnd(void);   /* NOLINT(readability-redundant-declaration) 
 #define RANKS 8
 #define GROUP_CALLS 4
 #define REGIONS 4
-#define MEETINGS 8
+#define MAX_RENDEZVOUS 8
 #define CALLS_BEFORE_FAULT 3
 
 /* What the ranks of one communicator share. Its address is the unique id. */
-struct meeting {
+struct rendezvous {
 	pthread_mutex_t lock;
 	pthread_cond_t arrival;
 	unsigned long arrivals;
@@ -36,7 +36,7 @@ struct meeting {
 };
 
 struct ncclComm {
-	struct meeting *meeting;
+	struct rendezvous *rendezvous;
 	int rank, size, calls, graphs;
 	struct fake_region {
 		const char *start, *end;
@@ -76,20 +76,20 @@ static bool has_fault(ncclComm_t comm, const char *name)
 
 static void meet(ncclComm_t comm)
 {
-	struct meeting *meeting = comm->meeting;
-	pthread_mutex_lock(&meeting->lock);
-	unsigned long all_here = (meeting->arrivals++ / comm->size + 1) * comm->size;
-	pthread_cond_broadcast(&meeting->arrival);
-	while (meeting->arrivals < all_here)
-		pthread_cond_wait(&meeting->arrival, &meeting->lock);
-	pthread_mutex_unlock(&meeting->lock);
+	struct rendezvous *rendezvous = comm->rendezvous;
+	pthread_mutex_lock(&rendezvous->lock);
+	unsigned long all_here = (rendezvous->arrivals++ / comm->size + 1) * comm->size;
+	pthread_cond_broadcast(&rendezvous->arrival);
+	while (rendezvous->arrivals < all_here)
+		pthread_cond_wait(&rendezvous->arrival, &rendezvous->lock);
+	pthread_mutex_unlock(&rendezvous->lock);
 }
 
 static const void *const *exchange(ncclComm_t comm, const void *offer)
 {
-	comm->meeting->offers[comm->rank] = offer;
+	comm->rendezvous->offers[comm->rank] = offer;
 	meet(comm);
-	return comm->meeting->offers;
+	return comm->rendezvous->offers;
 }
 
 static ncclResult_t finish(ncclComm_t comm, uint32_t *last_element)
@@ -123,12 +123,12 @@ const char *ncclGetErrorString(ncclResult_t result)
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId *uniqueId)
 {
-	static struct meeting meetings[MEETINGS];
+	static struct rendezvous all_rendezvous[MAX_RENDEZVOUS];
 	static size_t used;
-	struct meeting *meeting = &meetings[used++];
-	pthread_mutex_init(&meeting->lock, NULL);
-	pthread_cond_init(&meeting->arrival, NULL);
-	memcpy(uniqueId, (const void *)&meeting, sizeof(void *));
+	struct rendezvous *rendezvous = &all_rendezvous[used++];
+	pthread_mutex_init(&rendezvous->lock, NULL);
+	pthread_cond_init(&rendezvous->arrival, NULL);
+	memcpy(uniqueId, (const void *)&rendezvous, sizeof(void *));
 	return ncclSuccess;
 }
 
@@ -163,25 +163,25 @@ static void load_tuner(void)
 
 ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank)
 {
-	struct meeting *meeting;
-	memcpy((void *)&meeting, &commId, sizeof(void *));
+	struct rendezvous *rendezvous;
+	memcpy((void *)&rendezvous, &commId, sizeof(void *));
 	*comm = calloc(1, sizeof(**comm));
 	if (!*comm)
 		return ncclSystemError;
-	**comm = (struct ncclComm){ .meeting = meeting, .rank = rank, .size = nranks };
+	**comm = (struct ncclComm){ .rendezvous = rendezvous, .rank = rank, .size = nranks };
 	if (!host[0]) {
 		(void)snprintf(host, sizeof(host), "%s", getenv("NCCL_HOSTID"));
 		load_plugin();
 		load_tuner();
 	}
-	memcpy(meeting->hosts[rank], host, sizeof(host));
+	memcpy(rendezvous->hosts[rank], host, sizeof(host));
 	meet(*comm);
 
 	const char *net = has_fault(*comm, "fallback") ? "IB" : getenv("NCCL_NET");
 	(void)printf("NCCL INFO Using network %s\n", net ? net : "Socket");
 	for (int peer = 0; peer < rank; peer++)
 		(void)printf("NCCL INFO Channel 00/0 : %d[0] -> %d[0] [send] via %s/%s/0\n", rank,
-			     peer, strcmp(meeting->hosts[peer], host) == 0 ? "SHM" : "NET",
+			     peer, strcmp(rendezvous->hosts[peer], host) == 0 ? "SHM" : "NET",
 			     net ? net : "Socket");
 	return ncclSuccess;
 }

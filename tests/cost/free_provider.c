@@ -261,7 +261,7 @@ static int close_nic(struct fid *fid)
 	return 0;
 }
 
-/* These last for ever, so all copies of an offer share them. */
+/* These last for ever, so all copies of an fi_info share them. */
 static struct fid_nic *describe_nic(int nic)
 {
 	static struct fi_ops operations = { .size = sizeof(operations),
@@ -276,22 +276,22 @@ static struct fid_nic *describe_nic(int nic)
 }
 
 /* As verbs, it wants local registrations and picks the keys, which is the dearer case. */
-static struct fi_info *make_offer(int nic)
+static struct fi_info *make_info(int nic)
 {
-	struct fi_info *offer = fi_allocinfo();
-	if (!offer || asprintf(&offer->domain_attr->name, "free%d", nic) < 0)
+	struct fi_info *info = fi_allocinfo();
+	if (!info || asprintf(&info->domain_attr->name, "free%d", nic) < 0)
 		abort();
-	offer->caps = FI_MSG | FI_RMA | FI_SEND | FI_RECV | FI_WRITE | FI_REMOTE_WRITE;
-	offer->fabric_attr->prov_name = strdup("verbs;ofi_rxm");
-	offer->fabric_attr->name = strdup("free");
-	offer->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_PROV_KEY;
-	offer->domain_attr->cq_data_size = sizeof(uint32_t);
-	offer->ep_attr->type = FI_EP_RDM;
-	offer->ep_attr->max_msg_size = 1 << 30;
-	offer->tx_attr->inject_size = 192;
-	offer->rx_attr->size = QUEUE / 2;
-	offer->nic = describe_nic(nic);
-	return offer;
+	info->caps = FI_MSG | FI_RMA | FI_SEND | FI_RECV | FI_WRITE | FI_REMOTE_WRITE;
+	info->fabric_attr->prov_name = strdup("verbs;ofi_rxm");
+	info->fabric_attr->name = strdup("free");
+	info->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_PROV_KEY;
+	info->domain_attr->cq_data_size = sizeof(uint32_t);
+	info->ep_attr->type = FI_EP_RDM;
+	info->ep_attr->max_msg_size = 1 << 30;
+	info->tx_attr->inject_size = 192;
+	info->rx_attr->size = QUEUE / 2;
+	info->nic = describe_nic(nic);
+	return info;
 }
 
 EXPORTED int fi_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
@@ -301,6 +301,6 @@ EXPORTED int fi_getinfo(uint32_t version, const char *node, const char *service,
 	if (hints->caps & FI_HMEM)
 		return -FI_ENODATA;
 	for (int nic = 0; nic < NICS; nic++, info = &(*info)->next)
-		*info = make_offer(nic);
+		*info = make_info(nic);
 	return 0;
 }

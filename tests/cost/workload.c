@@ -23,7 +23,7 @@
 #define MUST(call) ((call) == RY_NCCL_SUCCESS ? (void)0 : fail(#call))
 
 /* The two ends belong to different communicators, and so to different engines. */
-struct link {
+struct workload_link {
 	struct end {
 		void *context, *comm, *region;
 		char *memory;
@@ -39,7 +39,7 @@ __attribute__((noreturn)) static void fail(const char *what)
 	_Exit(EXIT_FAILURE);
 }
 
-/* Timers cost by the millisecond and not by the message, so the housekeeper is kept asleep. */
+/* Timers cost by the millisecond and not by the message, so the progress thread is kept asleep. */
 __attribute__((visibility("default"))) int
 pthread_cond_timedwait(pthread_cond_t *cond, pthread_mutex_t *mutex, const struct timespec *abstime)
 {
@@ -61,9 +61,9 @@ static void register_end(struct end *end)
 			 &end->region));
 }
 
-static struct link join(int rails, int first)
+static struct workload_link join(int rails, int first)
 {
-	struct link link = { 0 };
+	struct workload_link link = { 0 };
 	char handle[128];
 	void *listener;
 	int device = first, devices;
@@ -119,7 +119,7 @@ static int reap(void **requests, int finished, int count, size_t size)
 	return finished;
 }
 
-static void move(struct link *link, size_t size, int depth)
+static void move(struct workload_link *link, size_t size, int depth)
 {
 	void *sends[NCCL_DEPTH], *receives[NCCL_DEPTH];
 	for (int i = 0; i < depth; i++)
@@ -134,7 +134,7 @@ static void move(struct link *link, size_t size, int depth)
 	}
 }
 
-static void count_messages(const char *dump, struct link *link, size_t size, int depth)
+static void count_messages(const char *dump, struct workload_link *link, size_t size, int depth)
 {
 	for (int round = 0; round < 2; round++) { /* The first warms up. */
 		CALLGRIND_ZERO_STATS;
@@ -144,7 +144,7 @@ static void count_messages(const char *dump, struct link *link, size_t size, int
 	CALLGRIND_DUMP_STATS_AT(dump);
 }
 
-static void count_empty_tests(const char *dump, struct link *link)
+static void count_empty_tests(const char *dump, struct workload_link *link)
 {
 	void *receive = post_receive(&link->receiver, 0, SMALL);
 	for (int round = 0; round < 2; round++) {
@@ -164,7 +164,7 @@ int main(int argc, char **argv)
 	char error[RY_NET_ERROR_BYTES] = "naming one library";
 	if (argc != 2 || ry_net_load(&plugin, argv[1], RY_NET_ABI_NEWEST, error))
 		fail(error);
-	struct link one = join(1, 0), four = join(4, 0), four_slow = join(4, 4);
+	struct workload_link one = join(1, 0), four = join(4, 0), four_slow = join(4, 4);
 	CALLGRIND_START_INSTRUMENTATION;
 	count_messages(DUMP("eager", REPEATS), &one, SMALL, NCCL_DEPTH);
 	count_messages(DUMP("eager-alone", REPEATS), &one, SMALL, 1);

@@ -54,7 +54,7 @@ START_TEST(only_the_members_carry_data)
 	void *context = start(RY_NET_ABI_NEWEST, "3");
 	uint64_t from_the_self_test = strict_counted_on(0, STRICT_writes);
 	int device = _i ? ry_fuse(GROUP(1, 2)) : ry_fuse(GROUP(1));
-	struct ry_link link = ry_link_between(context, device, device);
+	struct ry_connection link = ry_link_between(context, device, device);
 	RY_AWAIT((ry_transfer_each_kind(&link), has_written(1) && has_written(2) == _i));
 	ck_assert_uint_eq(strict_counted_on(0, STRICT_writes), from_the_self_test);
 	ry_link_close(&link);
@@ -66,7 +66,7 @@ START_TEST(eight_rails_talk_to_one)
 {
 	void *context = start(RY_NET_ABI_NEWEST, "9");
 	int wide = ry_fuse(GROUP(0, 1, 2, 3, 4, 5, 6, 7));
-	struct ry_link link = ry_link_between(context, _i ? wide : 8, _i ? 8 : wide);
+	struct ry_connection link = ry_link_between(context, _i ? wide : 8, _i ? 8 : wide);
 	ry_transfer_each_kind(&link);
 	ry_link_close(&link);
 	ry_communicator_close(context);
@@ -125,7 +125,7 @@ START_TEST(fused_devices_last_as_long_as_nccl_remembers_them)
 	context = ry_communicator_open();
 	if (_i) {
 		ck_assert_ptr_eq(ry_properties_of(device).name, name);
-		struct ry_link link = ry_link_between(context, device, device);
+		struct ry_connection link = ry_link_between(context, device, device);
 		ry_transfer_each_kind(&link);
 		ry_link_close(&link);
 	}
@@ -144,7 +144,7 @@ START_TEST(a_reload_forgets_fused_devices_even_while_an_engine_lives)
 	ry_communicator_open();
 	ck_assert_int_eq(ry_device_count(), 4);
 	ck_assert_int_eq(ry_fuse(GROUP(2, 3)), 4);
-	struct ry_link link = ry_link_between(NULL, 4, 4);
+	struct ry_connection link = ry_link_between(NULL, 4, 4);
 	ry_transfer_each_kind(&link);
 	ck_assert(!has_written(1) && (has_written(2) || has_written(3)));
 	ry_link_close(&link);

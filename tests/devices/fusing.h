@@ -29,7 +29,7 @@ static inline struct ry_nccl_properties_v12 ry_properties_of(int device)
 	return properties;
 }
 
-static inline struct ry_link ry_link_between(void *context, int from, int to)
+static inline struct ry_connection ry_link_between(void *context, int from, int to)
 {
 	char handle[RY_NCCL_HANDLE_BYTES];
 	void *listener = ry_listener_open(context, to, handle);

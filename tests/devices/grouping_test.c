@@ -54,7 +54,7 @@ START_TEST(each_gpu_gets_a_device_of_its_two_nics)
 	ck_assert_int_eq(ry_logged(RY_LOGGED_INFO, "standby"), 1);
 	ry_expect_logged(RY_LOGGED_INFO, "device 2 is cxi4 .PCI 5717:05:00.0, NUMA node 1., with");
 
-	struct ry_link link = ry_link_between(context, 1, 1);
+	struct ry_connection link = ry_link_between(context, 1, 1);
 	RY_AWAIT((ry_transfer_each_kind(&link),
 		  strict_counted_on(2, STRICT_writes) && strict_counted_on(3, STRICT_writes)));
 	ck_assert_uint_eq(strict_counted_on(1, STRICT_writes), 0);

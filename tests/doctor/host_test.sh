@@ -85,7 +85,7 @@ case_of "another plugin comes first" 0 'finds("plugin"; "warning"; "load Other f
 case_of "NCCL_NET names a plugin that does not load" 1 \
 	'finds("plugin"; "failure"; "no network called .Railyard.*text.so does not load.*absent.so is not on")' \
 	NCCL_NET_PLUGIN="$scratch/text.so,absent" NCCL_NET=Railyard
-case_of "NCCL_NET rules Railyard out, though it is demanded" 1 \
+case_of "NCCL_NET rules Railyard out, though it is required" 1 \
 	'finds("plugin"; "failure"; "NCCL_NET=Socket rules out => export NCCL_NET=Railyard")' \
 	NCCL_NET=Socket RAILYARD_REQUIRE=tcp
 case_of "the tuner is found by NCCL's rule" 0 'finds("plugin"; "ok"; "tuner from .*libnccl-tuner-railyard.so")' \
@@ -99,15 +99,15 @@ options='--timeout 3' case_of "a driver that hangs" 1 'finds("gpu"; "failure"; "
 
 case_of "FI_PROVIDER names one that is absent" 1 \
 	'finds("start"; "failure"; "FI_PROVIDER=.cxi. => Correct") and finds("libfabric"; "ok"; "tcp")' FI_PROVIDER=cxi
-case_of "a demanded provider is absent" 1 'finds("start"; "failure"; "asks for provider efa")' \
+case_of "a required provider is absent" 1 'finds("start"; "failure"; "asks for provider efa")' \
 	RAILYARD_REQUIRE=efa
-case_of "demanded GPUDirect is absent" 1 'finds("start"; "failure"; "asks for gpudirect")' \
+case_of "required GPUDirect is absent" 1 'finds("start"; "failure"; "asks for gpudirect")' \
 	RAILYARD_REQUIRE=gpudirect
 # unplug N: commands that pull the far end, and wait until the kernel has noticed.
 unplug() {
 	echo "with-rails cut b$1 down; while ip link show rail$1 | grep -q 'state UP'; do sleep 0.1; done"
 }
-rails=2 before=$(unplug 1) case_of "a demanded rail has no link" 1 \
+rails=2 before=$(unplug 1) case_of "a required rail has no link" 1 \
 	'any(troubles[]; .status == "failure" and (.message | test("asks for 2 rails|link of rail1")))' \
 	RAILYARD_REQUIRE=rails=2
 case_of "no interface matches" 1 'finds("start"; "failure"; "NCCL_SOCKET_IFNAME=eth9 => .*rail0")' \

@@ -33,7 +33,7 @@ check "a throttled rail is marked at both ends" reports 0 '
 check "the manual has every JSON field" fields_are_documented
 
 patience=3 before='with-rails cut a0' via=b1 check_row \
-	"a dead rail does not hide behind its standby, and fails a demand" reports 1 '
+	"a dead rail does not hide behind its standby, and fails a requirement" reports 1 '
 	paths == ["rail0 rail0 dead", "rail1 rail1 ok"] and
 	finds("peer"; "failure"; "rail0 here to rail0 on host-b is dead") and
 	(finds("peer"; "failure"; "MTU") | not)' \

@@ -44,8 +44,10 @@ static void require_round_trip(const uint8_t *bytes)
 	uint8_t encoded[RY_HANDLE_BYTES];
 	if (ry_handle_decode(bytes, &handle) != RY_HANDLE_GOOD)
 		return;
-	SIM_REQUIRE(ry_shape_valid(handle.shape) && memchr(handle.host, 0, sizeof(handle.host)));
-	SIM_REQUIRE(handle.address_count && handle.address_count <= ry_shape_rails(handle.shape));
+	SIM_REQUIRE(ry_rail_config_valid(handle.rail_config) &&
+		    memchr(handle.host, 0, sizeof(handle.host)));
+	SIM_REQUIRE(handle.address_count &&
+		    handle.address_count <= ry_rail_count(handle.rail_config));
 	ry_handle_encode(&handle, encoded);
 	SIM_REQUIRE(ry_handle_decode(encoded, &again) == RY_HANDLE_GOOD);
 	SIM_REQUIRE(again.engine == handle.engine && again.listener == handle.listener);

@@ -53,7 +53,7 @@ START_TEST(every_flush_may_be_in_flight_beside_every_receive)
 		COUNT = RY_NCCL_MAX_REQUESTS
 	};
 	struct ry_pair pair = host_to_gpu("efa-direct", ry_room_for(2 * COUNT, RY_SMALL));
-	const struct ry_link *link = &pair.link;
+	const struct ry_connection *link = &pair.link;
 	void *flushes[COUNT], *receives[COUNT];
 	for (int i = 0; i < COUNT; i++)
 		ry_transfer(link, ry_nth(i, RY_SMALL));
@@ -121,8 +121,8 @@ START_TEST(an_abort_ends_copies_and_flushes_in_flight_and_spares_other_comms)
 {
 	bool by_close = ry_choose(&_i, 2);
 	struct ry_pair pair = host_to_gpu(ry_choose(&_i, 2) ? "cxi" : "efa-direct", RY_LINK_BYTES);
-	struct ry_link doomed = ry_link_open(pair.sending, pair.receiving, RY_LINK_BYTES);
-	const struct ry_link *links[] = { &pair.link, &doomed };
+	struct ry_connection doomed = ry_link_open(pair.sending, pair.receiving, RY_LINK_BYTES);
+	const struct ry_connection *links[] = { &pair.link, &doomed };
 	void *receives[2][QUEUED];
 	ry_transfer_each_kind(&doomed);
 	for (int i = 0; i < 2 * QUEUED; i++) {
@@ -131,7 +131,7 @@ START_TEST(an_abort_ends_copies_and_flushes_in_flight_and_spares_other_comms)
 	}
 	struct ry_parcel last = ry_nth(QUEUED, RY_KIB);
 	last.tag = 1;
-	ry_transfer(&doomed, last); /* All the others are now parked. */
+	ry_transfer(&doomed, last); /* All the others now wait in the unexpected queue. */
 	uint64_t closed = strict_counted(STRICT_closed_endpoints);
 	for (int i = 0; i < 2 * QUEUED; i++)
 		receives[i % 2][i / 2] = ry_post(&links[i % 2]->receiver, ry_nth(i / 2, RY_KIB));

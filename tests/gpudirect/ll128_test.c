@@ -36,7 +36,7 @@ START_TEST(ll128_is_ruled_out_unless_order_holds)
 }
 END_TEST
 
-static const char *const demands[][2] = {
+static const char *const ll128_requests[][2] = {
 	{ "cxi", "ll,ll128" },
 	{ "efa-direct", "^LL128;allreduce:LL128" },
 	{ "efa-direct", "^LL,Simple" },
@@ -45,13 +45,13 @@ static const char *const demands[][2] = {
 START_TEST(asking_for_ll128_without_order_is_refused)
 {
 	void *context = NULL;
-	ry_emulate(demands[_i][0], "both");
+	ry_emulate(ll128_requests[_i][0], "both");
 	ry_set("STRICT_ORDERED_128", "0");
-	ry_set("NCCL_PROTO", demands[_i][1]);
+	ry_set("NCCL_PROTO", ll128_requests[_i][1]);
 	ry_load(RY_NET_ABI_NEWEST);
 	ck_assert_int_ne(ry_net_init(&ry_plugin, &context, 1, ry_keep_log), RY_NCCL_SUCCESS);
 	ry_expect_logged(RY_LOGGED_WARN, "NCCL_PROTO=.* asks for LL128");
-	ck_assert_pstr_eq(getenv("NCCL_PROTO"), demands[_i][1]);
+	ck_assert_pstr_eq(getenv("NCCL_PROTO"), ll128_requests[_i][1]);
 }
 END_TEST
 
@@ -60,7 +60,7 @@ START_TEST(with_ll128_only_ordered_writes_fill_gpu_memory)
 {
 	bool ll128 = _i;
 	void *context = start("efa-direct", true, ll128 ? NULL : "^LL128");
-	struct ry_link link = ry_link_open(context, context, RY_LINK_BYTES);
+	struct ry_connection link = ry_link_open(context, context, RY_LINK_BYTES);
 	ry_move_buffer(&link.sender, ry_blank_map(RY_LINK_BYTES));
 	ry_transfer_each_kind(&link);
 	ck_assert_uint_eq(strict_counted(STRICT_reads_into_gpu), !ll128);
@@ -128,7 +128,7 @@ int main(void)
 {
 	const struct ry_case cases[] = {
 		{ ll128_is_ruled_out_unless_order_holds, RY_COUNT(policies) },
-		{ asking_for_ll128_without_order_is_refused, RY_COUNT(demands) },
+		{ asking_for_ll128_without_order_is_refused, RY_COUNT(ll128_requests) },
 		{ with_ll128_only_ordered_writes_fill_gpu_memory, 2 },
 		{ ends_that_disagree_are_both_refused_with_both_choices_named, 2 },
 		{ the_advice_in_that_refusal_works, 1 },

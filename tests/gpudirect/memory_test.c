@@ -63,7 +63,7 @@ START_TEST(a_range_may_start_inside_a_page_of_its_dmabuf)
 {
 	ry_emulate(_i ? "cxi" : "efa-direct", "dmabuf");
 	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, 2 * RY_LINK_BYTES);
-	struct ry_link part = pair.link;
+	struct ry_connection part = pair.link;
 	part.sender.region =
 		ry_region_open(part.sender.comm, part.sender.memory += 4097, RY_LINK_BYTES);
 	part.receiver.region =
@@ -121,7 +121,8 @@ START_TEST(new_pages_at_an_old_address_are_never_served_stale)
 {
 	bool old_is_held = ry_choose(&_i, 2);
 	struct ry_pair pair = pair_for(&_i);
-	struct ry_link other = ry_link_open(pair.sending, pair.receiving, RY_KIB), old = other;
+	struct ry_connection other = ry_link_open(pair.sending, pair.receiving, RY_KIB),
+			     old = other;
 	if (old_is_held) {
 		old.sender.region =
 			ry_region_open(old.sender.comm, pair.link.sender.memory, RY_LINK_BYTES);

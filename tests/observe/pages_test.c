@@ -1,5 +1,5 @@
 /* The life of a page: who can read it, what it survives, and what a reader makes of a bad one. */
-#include "observe/books.h"
+#include "observe/fixture.h"
 #include "stats/waits.h"
 
 #include <fcntl.h>
@@ -32,22 +32,22 @@ static void expect_child_status(pid_t child, int expected)
 
 START_TEST(only_the_user_can_read_it_and_nobody_can_shrink_it)
 {
-	struct ry_ledger *ledger = open_ledger("eth0", NULL);
+	struct ry_stats *stats = open_stats("eth0", NULL);
 	struct stat file;
-	ck_assert_int_eq(fstat(ledger->segment.fd, &file), 0);
+	ck_assert_int_eq(fstat(stats->segment.fd, &file), 0);
 	ck_assert_int_eq(file.st_mode & 0777, 0400);
 	ck_assert_int_eq(file.st_nlink, 0);
 	ck_assert_int_lt(file.st_blocks * 512, 256 * RY_KIB);
-	ck_assert_int_eq(ftruncate(ledger->segment.fd, 0), -1);
+	ck_assert_int_eq(ftruncate(stats->segment.fd, 0), -1);
 	ck_assert_int_eq(obstacle_of(getpid()), RY_READ_OK);
-	ry_ledger_close(ledger);
+	ry_stats_close(stats);
 	ck_assert_int_eq(obstacle_of(getpid()), RY_READ_NO_PAGE);
 }
 END_TEST
 
 START_TEST(a_process_that_may_not_be_read_is_reported_so)
 {
-	struct ry_ledger *ledger = open_ledger("eth0", NULL);
+	struct ry_stats *stats = open_stats("eth0", NULL);
 	ck_assert_int_eq(prctl(PR_SET_DUMPABLE, 0), 0);
 	pid_t child = fork();
 	if (!child)
@@ -56,7 +56,7 @@ START_TEST(a_process_that_may_not_be_read_is_reported_so)
 	int status;
 	ck_assert_int_eq(waitpid(child, &status, 0), child);
 	ck_assert_int_eq(prctl(PR_SET_DUMPABLE, 1), 0);
-	ry_ledger_close(ledger);
+	ry_stats_close(stats);
 	RY_SKIP_UNLESS(WEXITSTATUS(status) < 100, "there is no other user to become");
 	ck_assert_int_eq(WEXITSTATUS(status), RY_READ_DENIED);
 }
@@ -64,17 +64,17 @@ END_TEST
 
 START_TEST(a_child_neither_shows_nor_changes_its_parents_page)
 {
-	struct ry_ledger *ledger = open_ledger("eth0", NULL);
-	struct ry_tally tally = meet(ledger, "there", 7);
-	ry_tally_eager_sent(&tally, 5);
+	struct ry_stats *stats = open_stats("eth0", NULL);
+	struct ry_peer_stats peer_stats = meet(stats, "there", 7);
+	ry_stats_eager_sent(&peer_stats, 5);
 	pid_t child = fork();
 	if (!child) {
-		ry_tally_eager_sent(&tally, 100);
-		_exit(fcntl(ledger->segment.fd, F_GETFD) < 0 ? (int)obstacle_of(getpid()) : 100);
+		ry_stats_eager_sent(&peer_stats, 100);
+		_exit(fcntl(stats->segment.fd, F_GETFD) < 0 ? (int)obstacle_of(getpid()) : 100);
 	}
 	expect_child_status(child, RY_READ_NO_PAGE);
-	ck_assert_uint_eq(tally.sending->eager_bytes, 5);
-	ry_ledger_close(ledger);
+	ck_assert_uint_eq(peer_stats.sending->eager_bytes, 5);
+	ry_stats_close(stats);
 }
 END_TEST
 
@@ -84,30 +84,30 @@ START_TEST(without_shared_memory_counting_goes_on_in_private)
 	struct rlimit old;
 	ck_assert_int_eq(getrlimit(resource, &old), 0);
 	ck_assert(!setrlimit(resource, &(struct rlimit){ _i ? RY_MIB : 0, old.rlim_max }));
-	struct ry_ledger *ledger = open_ledger("eth0", NULL);
+	struct ry_stats *stats = open_stats("eth0", NULL);
 	ck_assert_int_eq(setrlimit(resource, &old), 0);
-	struct ry_tally tally = meet(ledger, "there", 7);
-	send_taking(&tally, 0, 1000, RY_US);
-	ck_assert_uint_eq(tally.sending->bulk_bytes, 1000);
+	struct ry_peer_stats peer_stats = meet(stats, "there", 7);
+	send_taking(&peer_stats, 0, 1000, RY_US);
+	ck_assert_uint_eq(peer_stats.sending->bulk_bytes, 1000);
 	ck_assert_int_eq(obstacle_of(getpid()), RY_READ_NO_PAGE);
-	ry_ledger_close(ledger);
+	ry_stats_close(stats);
 }
 END_TEST
 
 START_TEST(totals_outlive_engines_and_pages_do_not_pile_up)
 {
-	struct ry_ledger *lasting = open_ledger("eth0", NULL);
+	struct ry_stats *lasting = open_stats("eth0", NULL);
 	for (int i = 0; i < 20; i++) {
-		struct ry_ledger *ledger = open_ledger("eth1", NULL);
-		struct ry_tally tally = meet(ledger, "there", 7);
-		ry_tally_path(&tally, 0, 0, RY_HEALTH_DOWN);
-		ry_tally_eager_sent(&tally, 10);
-		ry_ledger_close(ledger);
+		struct ry_stats *stats = open_stats("eth1", NULL);
+		struct ry_peer_stats peer_stats = meet(stats, "there", 7);
+		ry_stats_path(&peer_stats, 0, 0, RY_HEALTH_DOWN);
+		ry_stats_eager_sent(&peer_stats, 10);
+		ry_stats_close(stats);
 	}
 	struct ry_source source;
 	ry_source_read(getpid(), &source);
 	ck_assert_uint_eq(source.page_count, 2);
-	ck_assert_uint_eq(source.pages[0]->account_count + source.pages[1]->account_count, 3);
+	ck_assert_uint_eq(source.pages[0]->peer_count + source.pages[1]->peer_count, 3);
 	ry_source_free(&source);
 	struct ry_snapshot snapshot = snapshot_self();
 	ck_assert_uint_eq(snapshot.jobs->engines, 1);
@@ -115,16 +115,16 @@ START_TEST(totals_outlive_engines_and_pages_do_not_pile_up)
 	ck_assert_int_eq(snapshot.jobs->peers->row.verdict, RY_VERDICT_GONE);
 	ck_assert_uint_eq(snapshot.finding_count, 0);
 	ry_snapshot_free(&snapshot);
-	ry_ledger_close(lasting);
+	ry_stats_close(lasting);
 }
 END_TEST
 
-START_TEST(peers_past_the_limit_share_one_account)
+START_TEST(peers_past_the_limit_share_one_entry)
 {
-	struct ry_ledger *ledger = open_ledger("eth0", NULL);
+	struct ry_stats *stats = open_stats("eth0", NULL);
 	for (uint32_t pid = 1; pid < RY_PAGE_PEERS + 10; pid++) {
-		struct ry_tally tally = meet(ledger, "there", pid);
-		ry_tally_eager_received(&tally, 3);
+		struct ry_peer_stats peer_stats = meet(stats, "there", pid);
+		ry_stats_eager_received(&peer_stats, 3);
 	}
 	struct ry_snapshot snapshot = snapshot_self();
 	ck_assert_uint_eq(snapshot.jobs->peer_count, RY_PAGE_PEERS);
@@ -132,29 +132,29 @@ START_TEST(peers_past_the_limit_share_one_account)
 	ck_assert_uint_eq(snapshot.jobs->peers->row.received.eager_messages, 10);
 	ck_assert_uint_eq(snapshot.jobs->rails->row.received.eager_bytes, 3 * (RY_PAGE_PEERS + 9));
 	ry_snapshot_free(&snapshot);
-	ry_ledger_close(ledger);
+	ry_stats_close(stats);
 }
 END_TEST
 
 START_TEST(a_full_list_keeps_the_oldest_waits)
 {
-	struct ry_ledger *ledger = open_ledger("eth0", NULL);
+	struct ry_stats *stats = open_stats("eth0", NULL);
 	const uint64_t count = 3 * RY_PAGE_WAITS;
-	ry_waits_begin(ledger);
+	ry_waits_begin(stats);
 	for (uint64_t i = 0; i < count; i++)
-		ry_waits_add(ledger, &(struct ry_wait){ .age = i * 7 % count * RY_SECOND });
-	ry_waits_end(ledger);
-	struct ry_waits *waits = &ledger->page->waits;
+		ry_waits_add(stats, &(struct ry_wait){ .age = i * 7 % count * RY_SECOND });
+	ry_waits_end(stats);
+	struct ry_waits *waits = &stats->page->waits;
 	ry_waits_sort(waits);
 	ck_assert_uint_eq(waits->total, count);
 	for (uint64_t i = 0; i < RY_PAGE_WAITS; i++)
 		ck_assert_uint_eq(waits->list[i].age / RY_SECOND, count - 1 - i);
 	char text[500];
-	ry_waits_summarize(ledger->page, 1, text, sizeof(text));
+	ry_waits_summarize(stats->page, 1, text, sizeof(text));
 	ck_assert_ptr_nonnull(strstr(text, "; and 1533 more."));
-	ry_waits_summarize(ledger->page, 1, text, 20);
+	ry_waits_summarize(stats->page, 1, text, 20);
 	ck_assert_uint_lt(strlen(text), 20);
-	ry_ledger_close(ledger);
+	ry_stats_close(stats);
 }
 END_TEST
 
@@ -168,18 +168,18 @@ static const struct {
 	{ offsetof(struct ry_page, pid), 0, RY_READ_NO_PAGE },
 	{ offsetof(struct ry_page, rail_count), 0, RY_READ_DAMAGED },
 	{ offsetof(struct ry_page, rail_count), RY_PAGE_RAILS + 1, RY_READ_DAMAGED },
-	{ offsetof(struct ry_page, account_count), 0, RY_READ_DAMAGED },
-	{ offsetof(struct ry_page, account_count), UINT32_MAX, RY_READ_DAMAGED },
+	{ offsetof(struct ry_page, peer_count), 0, RY_READ_DAMAGED },
+	{ offsetof(struct ry_page, peer_count), UINT32_MAX, RY_READ_DAMAGED },
 };
 
 START_TEST(a_page_that_makes_no_sense_is_refused)
 {
-	struct ry_ledger *ledger = open_ledger("eth0", NULL);
-	struct ry_page sound = *ledger->page;
-	memcpy((char *)ledger->page + damages[_i].offset, &damages[_i].value, sizeof(uint32_t));
+	struct ry_stats *stats = open_stats("eth0", NULL);
+	struct ry_page sound = *stats->page;
+	memcpy((char *)stats->page + damages[_i].offset, &damages[_i].value, sizeof(uint32_t));
 	ck_assert_int_eq(obstacle_of(getpid()), damages[_i].error);
-	*ledger->page = sound;
-	ry_ledger_close(ledger);
+	*stats->page = sound;
+	ry_stats_close(stats);
 }
 END_TEST
 
@@ -194,11 +194,11 @@ static void scribble(unsigned char *at, const unsigned char *end, unsigned seed)
 
 START_TEST(any_contents_give_output_that_only_shows)
 {
-	struct ry_ledger *ledger = open_ledger("eth0", "eth1");
-	struct ry_page *page = ledger->page;
+	struct ry_stats *stats = open_stats("eth0", "eth1");
+	struct ry_page *page = stats->page;
 	for (uint32_t pid = 1; pid < 8; pid++)
-		meet(ledger, "there", pid);
-	scribble((unsigned char *)&page->now, (unsigned char *)&page->accounts[8], (unsigned)_i);
+		meet(stats, "there", pid);
+	scribble((unsigned char *)&page->now, (unsigned char *)&page->peers[8], (unsigned)_i);
 	for (enum output output = TABLES; output < OUTPUTS; output++) {
 		char *text = print_self(output);
 		ck_assert_uint_gt(strlen(text), 100);
@@ -207,7 +207,7 @@ START_TEST(any_contents_give_output_that_only_shows)
 				ck_abort_msg("output %d has the byte %d", output, *at);
 		free(text);
 	}
-	ry_ledger_close(ledger);
+	ry_stats_close(stats);
 }
 END_TEST
 
@@ -220,7 +220,7 @@ int main(void)
 	tcase_add_test(cases, a_child_neither_shows_nor_changes_its_parents_page);
 	tcase_add_loop_test(cases, without_shared_memory_counting_goes_on_in_private, 0, 2);
 	tcase_add_test(cases, totals_outlive_engines_and_pages_do_not_pile_up);
-	tcase_add_test(cases, peers_past_the_limit_share_one_account);
+	tcase_add_test(cases, peers_past_the_limit_share_one_entry);
 	tcase_add_test(cases, a_full_list_keeps_the_oldest_waits);
 	tcase_add_loop_test(cases, a_page_that_makes_no_sense_is_refused, 0, RY_ROWS(damages));
 	tcase_add_loop_test(cases, any_contents_give_output_that_only_shows, 0, 8);

@@ -4,7 +4,7 @@
 #define EVENTS 16
 
 /* As a profiler knows it from NCCL's socket transport. */
-struct socket_event {
+struct nccl_socket_event {
 	uint8_t type;
 	struct {
 		int fd, op;
@@ -14,7 +14,7 @@ struct socket_event {
 
 static struct event {
 	void *parent;
-	struct socket_event details;
+	struct nccl_socket_event details;
 	int stops;
 } events[EVENTS];
 static int calls, started;
@@ -28,7 +28,7 @@ static ry_nccl_result profile(void **handle, int type, void *parent, int64_t id,
 		((struct event *)*handle)->stops++;
 	} else if (wanted) {
 		ck_assert(type == 0 && id == 0x20001 && started < EVENTS);
-		events[started] = (struct event){ parent, *(struct socket_event *)details, 0 };
+		events[started] = (struct event){ parent, *(struct nccl_socket_event *)details, 0 };
 		*handle = &events[started++];
 	}
 	return RY_NCCL_SUCCESS;
@@ -69,7 +69,7 @@ static void *post_group(const struct ry_end *end)
 	return request;
 }
 
-static void transfer_group(const struct ry_link *link)
+static void transfer_group(const struct ry_connection *link)
 {
 	void *receive = post_group(&link->receiver);
 	ry_expect_pending(receive);

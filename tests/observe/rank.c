@@ -54,7 +54,7 @@ static void join(void *context, int device)
 	await_file(other, ".handle");
 	FILE *file = fopen(path_of(other, ".handle", path), "re");
 	RY_EXPECT(file && fread(handle, sizeof(handle), 1, file) && !fclose(file), "no handle");
-	struct ry_link link =
+	struct ry_connection link =
 		ry_link_join(context, device, handle, listener, ry_room_for(MESSAGES, RY_LARGE));
 	out = link.sender;
 	in = link.receiver;

@@ -1,6 +1,6 @@
 /* From what an engine counts to what the commands say. */
 #include "cli/output.h"
-#include "observe/books.h"
+#include "observe/fixture.h"
 #include "stats/trace.h"
 #include "stats/waits.h"
 
@@ -9,14 +9,14 @@
 #include <string.h>
 #include <unistd.h>
 
-static struct ry_ledger *ledger;
+static struct ry_stats *stats;
 static struct ry_snapshot snapshot;
 
 static void clean_up(void)
 {
 	ry_snapshot_free(&snapshot);
-	ry_ledger_close(ledger);
-	ledger = NULL;
+	ry_stats_close(stats);
+	stats = NULL;
 }
 
 static void expect_printed(enum output output, const char *part)
@@ -26,26 +26,27 @@ static void expect_printed(enum output output, const char *part)
 	free(text);
 }
 
-static void stream(struct ry_tally *tally, unsigned rail, int count, uint64_t time_each)
+static void stream(struct ry_peer_stats *peer_stats, unsigned rail, int count, uint64_t time_each)
 {
 	for (int i = 0; i < count; i++)
-		send_taking(tally, rail, RY_MIB, time_each);
+		send_taking(peer_stats, rail, RY_MIB, time_each);
 }
 
 START_TEST(a_striped_message_is_one_for_its_peer_and_chunks_for_its_rails)
 {
-	ledger = open_ledger("eth0", "eth1");
-	struct ry_tally tally = meet(ledger, "there", 7);
-	struct ry_send_tally send;
-	ry_tally_send_began(&tally, &send, 1000, 0);
-	ry_tally_chunk_ended(&tally, &send, 0, 384, true, 0, 0);
-	ry_tally_chunk_ended(&tally, &send, 0, 384, true, 0, 0);
-	ry_tally_chunk_ended(&tally, &send, 1, 232, false, 0, 0); /* It landed all the same. */
-	ry_tally_retry(&tally, 1);
-	ry_tally_send_ended(&tally, &send);
-	struct ry_receive_tally receive = { 384, { 1, 0, 1 } };
-	ry_tally_bulk_received(&tally, &receive, 0x7, 1000, 0);
-	ry_tally_bulk_received(&tally, &receive, 0x22, 1000, 0); /* with a chunk past its end */
+	stats = open_stats("eth0", "eth1");
+	struct ry_peer_stats peer_stats = meet(stats, "there", 7);
+	struct ry_send_stats send;
+	ry_stats_send_began(&peer_stats, &send, 1000, 0);
+	ry_stats_chunk_ended(&peer_stats, &send, 0, 384, true, 0, 0);
+	ry_stats_chunk_ended(&peer_stats, &send, 0, 384, true, 0, 0);
+	ry_stats_chunk_ended(&peer_stats, &send, 1, 232, false, 0, 0); /* It landed all the same. */
+	ry_stats_retry(&peer_stats, 1);
+	ry_stats_send_ended(&peer_stats, &send);
+	struct ry_receive_stats receive = { 384, { 1, 0, 1 } };
+	ry_stats_bulk_received(&peer_stats, &receive, 0x7, 1000, 0);
+	ry_stats_bulk_received(&peer_stats, &receive, 0x22, 1000,
+			       0); /* with a chunk past its end */
 
 	snapshot = snapshot_self();
 	const struct ry_row *eth0 = &snapshot.jobs->rails[0].row,
@@ -63,10 +64,11 @@ END_TEST
 
 START_TEST(beside_a_standby_untold_bytes_go_to_the_channels_rail)
 {
-	ledger = open_ledger("eth0", "spare");
-	struct ry_tally tally = meet(ledger, "there", 7);
-	ry_tally_receive_on(&tally, _i);
-	ry_tally_bulk_received(&tally, &(struct ry_receive_tally){ .chunk_size = 384 }, 0, 1000, 0);
+	stats = open_stats("eth0", "spare");
+	struct ry_peer_stats peer_stats = meet(stats, "there", 7);
+	ry_stats_receive_on(&peer_stats, _i);
+	ry_stats_bulk_received(&peer_stats, &(struct ry_receive_stats){ .chunk_size = 384 }, 0,
+			       1000, 0);
 	snapshot = snapshot_self();
 	ck_assert_uint_eq(snapshot.jobs->rails[_i].row.received.bulk_bytes, 1000);
 }
@@ -74,16 +76,16 @@ END_TEST
 
 START_TEST(samples_stand_for_the_rest)
 {
-	ledger = open_ledger("eth0", NULL);
-	struct ry_tally tally = meet(ledger, "there", 7);
+	stats = open_stats("eth0", NULL);
+	struct ry_peer_stats peer_stats = meet(stats, "there", 7);
 	for (int i = 0; i < 610; i++) {
 		/* After a pause the next one is timed, and stands for those that were skipped. */
 		if (i == 609)
-			ry_ledger_tick(ledger, ledger->page->now + RY_SECOND);
-		send_taking(&tally, 0, 20000, 16 * RY_US);
+			ry_stats_tick(stats, stats->page->now + RY_SECOND);
+		send_taking(&peer_stats, 0, 20000, 16 * RY_US);
 	}
-	ck_assert_uint_lt(ledger->page->event_count, 610);
-	stream(&tally, 0, 10, 1025 * RY_US);
+	ck_assert_uint_lt(stats->page->event_count, 610);
+	stream(&peer_stats, 0, 10, 1025 * RY_US);
 	snapshot = snapshot_self();
 	const struct ry_histogram *histogram = &snapshot.jobs->peers->row.completion;
 	ck_assert(histogram->buckets[4] == 610 && histogram->buckets[11] == 10);
@@ -113,12 +115,12 @@ static const struct {
 
 START_TEST(a_rail_is_judged_by_its_speed_while_busy)
 {
-	ledger = open_ledger("eth0", second_rails[_i].name);
-	struct ry_tally tally = meet(ledger, "there", 7);
-	stream(&tally, 0, 200, RY_MS);
+	stats = open_stats("eth0", second_rails[_i].name);
+	struct ry_peer_stats peer_stats = meet(stats, "there", 7);
+	stream(&peer_stats, 0, 200, RY_MS);
 	for (int i = 0; i < second_rails[_i].messages; i++) {
-		send_taking(&tally, 1, second_rails[_i].size, second_rails[_i].time_each);
-		ledger->page->now += RY_SECOND;
+		send_taking(&peer_stats, 1, second_rails[_i].size, second_rails[_i].time_each);
+		stats->page->now += RY_SECOND;
 	}
 	snapshot = snapshot_self();
 	ck_assert_int_eq(snapshot.jobs->rails[0].row.verdict, RY_VERDICT_OK);
@@ -129,12 +131,12 @@ END_TEST
 
 START_TEST(a_rail_that_recovers_is_forgiven)
 {
-	ledger = open_ledger("eth0", "eth1");
-	struct ry_tally tally = meet(ledger, "there", 7);
-	stream(&tally, 0, 100, RY_MS);
-	stream(&tally, 1, 10000, 10 * RY_MS);
+	stats = open_stats("eth0", "eth1");
+	struct ry_peer_stats peer_stats = meet(stats, "there", 7);
+	stream(&peer_stats, 0, 100, RY_MS);
+	stream(&peer_stats, 1, 10000, 10 * RY_MS);
 	expect_printed(TABLES, "839 Mb/s while busy, against 8.39 Gb/s.");
-	stream(&tally, 1, 500, RY_MS);
+	stream(&peer_stats, 1, 500, RY_MS);
 	snapshot = snapshot_self();
 	ck_assert_uint_eq(snapshot.finding_count, 0);
 }
@@ -143,10 +145,10 @@ END_TEST
 START_TEST(a_lone_rail_is_compared_with_those_of_other_processes)
 {
 	for (int i = 0; i < 3; i++) {
-		ry_ledger_close(ledger);
-		ledger = open_ledger((char[]){ 'n', (char)('0' + i), '\0' }, NULL);
-		struct ry_tally tally = meet(ledger, "there", 7);
-		stream(&tally, 0, 8, i == 1 ? 5 * RY_MS : RY_MS);
+		ry_stats_close(stats);
+		stats = open_stats((char[]){ 'n', (char)('0' + i), '\0' }, NULL);
+		struct ry_peer_stats peer_stats = meet(stats, "there", 7);
+		stream(&peer_stats, 0, 8, i == 1 ? 5 * RY_MS : RY_MS);
 		struct ry_source source;
 		ry_source_read(getpid(), &source);
 		ry_snapshot_add(&snapshot, &source);
@@ -160,12 +162,12 @@ END_TEST
 
 START_TEST(the_peers_in_trouble_come_first)
 {
-	ledger = open_ledger("eth0", NULL);
+	stats = open_stats("eth0", NULL);
 	for (uint32_t pid = 1; pid <= 30; pid++) {
-		struct ry_tally tally = meet(ledger, "there", pid);
-		stream(&tally, 0, 8, pid == 17 ? 10 * RY_MS : RY_MS + pid);
+		struct ry_peer_stats peer_stats = meet(stats, "there", pid);
+		stream(&peer_stats, 0, 8, pid == 17 ? 10 * RY_MS : RY_MS + pid);
 		if (pid == 5)
-			ry_tally_tick(&tally, RY_PRESENCE_SILENT, 1, RY_MS);
+			ry_peer_stats_tick(&peer_stats, RY_PRESENCE_SILENT, 1, RY_MS);
 	}
 	snapshot = snapshot_self();
 	size_t count;
@@ -182,32 +184,32 @@ END_TEST
 
 START_TEST(a_rail_is_as_healthy_as_its_best_path_to_each_peer)
 {
-	ledger = open_ledger("eth0", "eth1");
-	struct ry_tally one = meet(ledger, "one", 1), two = meet(ledger, "two", 2);
-	ry_tally_path(&one, 0, 0, RY_HEALTH_DOWN);
-	ry_tally_path(&one, 0, 1, RY_HEALTH_UP);
-	ry_tally_path(&one, 1, 1, RY_HEALTH_UNREACHABLE);
+	stats = open_stats("eth0", "eth1");
+	struct ry_peer_stats one = meet(stats, "one", 1), two = meet(stats, "two", 2);
+	ry_stats_path(&one, 0, 0, RY_HEALTH_DOWN);
+	ry_stats_path(&one, 0, 1, RY_HEALTH_UP);
+	ry_stats_path(&one, 1, 1, RY_HEALTH_UNREACHABLE);
 	expect_printed(TABLES, "\neth0  ok ");
 	expect_printed(TABLES, "! eth1 reaches no peer");
-	ry_tally_path(&two, 0, 0, RY_HEALTH_HELD_OFF);
+	ry_stats_path(&two, 0, 0, RY_HEALTH_HELD_OFF);
 	expect_printed(TABLES, "! eth0 is down for 1 of 2 peers");
-	ry_tally_tick(&two, RY_PRESENCE_GONE, 0, 0);
+	ry_peer_stats_tick(&two, RY_PRESENCE_GONE, 0, 0);
 	expect_printed(TABLES, "\neth0  ok ");
 }
 END_TEST
 
 START_TEST(rates_come_from_two_snapshots)
 {
-	ledger = open_ledger("eth0", NULL);
-	struct ry_tally old = meet(ledger, "node9", 7);
-	ry_tally_eager_sent(&old, 5000);
+	stats = open_stats("eth0", NULL);
+	struct ry_peer_stats old = meet(stats, "node9", 7);
+	ry_stats_eager_sent(&old, 5000);
 	struct ry_snapshot earlier = snapshot_self();
 	ck_assert(isnan(earlier.jobs->rails->row.sending));
-	struct ry_tally new = meet(ledger, "node10", 7);
-	ry_tally_eager_sent(&old, 600);
-	ry_tally_eager_received(&new, 80);
-	ry_tally_tick(&new, RY_PRESENCE_ANSWERING, 1, RY_SECOND); /* It delivered meanwhile. */
-	ry_tally_tick(&new, RY_PRESENCE_ANSWERING, 1, RY_SECOND);
+	struct ry_peer_stats new = meet(stats, "node10", 7);
+	ry_stats_eager_sent(&old, 600);
+	ry_stats_eager_received(&new, 80);
+	ry_peer_stats_tick(&new, RY_PRESENCE_ANSWERING, 1, RY_SECOND); /* It delivered meanwhile. */
+	ry_peer_stats_tick(&new, RY_PRESENCE_ANSWERING, 1, RY_SECOND);
 	snapshot = snapshot_self();
 	snapshot.taken_at = earlier.taken_at + 2 * RY_SECOND;
 	ry_snapshot_compare(&snapshot, &earlier);
@@ -221,10 +223,10 @@ END_TEST
 
 START_TEST(the_recorder_keeps_the_latest_events)
 {
-	ledger = open_ledger("eth0", NULL);
-	struct ry_tally tally = meet(ledger, "there", 7);
+	stats = open_stats("eth0", NULL);
+	struct ry_peer_stats peer_stats = meet(stats, "there", 7);
 	for (uint32_t comm = 1; comm <= RY_PAGE_EVENTS + 5; comm++)
-		ry_tally_error(&tally, comm);
+		ry_stats_error(&peer_stats, comm);
 	char *trace = print_self(TRACE);
 	ck_assert(!strstr(trace, "comm 5 ") && strstr(trace, "comm 6 "));
 	ck_assert(strstr(trace, "comm 6 ") < strstr(trace, "comm 4101 "));
@@ -234,12 +236,12 @@ END_TEST
 
 START_TEST(a_trace_that_cannot_be_saved_is_explained_once)
 {
-	ledger = open_ledger("eth0", NULL);
+	stats = open_stats("eth0", NULL);
 	char text[200];
-	ry_trace_save(ledger, "/dev/null/traces", text, sizeof(text));
+	ry_trace_save(stats, "/dev/null/traces", text, sizeof(text));
 	ck_assert_str_eq(text, " Cannot write a trace in /dev/null/traces (RAILYARD_TRACE_DIR): "
 			       "Not a directory.");
-	ry_trace_save(ledger, "/dev/null/traces", text, sizeof(text));
+	ry_trace_save(stats, "/dev/null/traces", text, sizeof(text));
 	ck_assert_str_eq(text, "");
 }
 END_TEST
@@ -258,17 +260,17 @@ static const char *const as_shown[OUTPUTS] = {
 
 START_TEST(names_from_outside_stay_text)
 {
-	ledger = open_ledger(hostile, NULL);
-	struct ry_tally tally;
-	ry_tally_init(&tally, ledger);
-	ry_tally_name(&tally, hostile, 7, hostile);
-	memcpy(ledger->page->host, hostile, sizeof(hostile));
-	memcpy(ledger->page->provider, hostile, sizeof(hostile));
-	ry_tally_path(&tally, 0, 0, RY_HEALTH_DOWN);
-	stream(&tally, 0, 1, RY_MS);
-	ry_waits_begin(ledger);
-	ry_waits_add(ledger, &(struct ry_wait){ .peer = tally.index });
-	ry_waits_end(ledger);
+	stats = open_stats(hostile, NULL);
+	struct ry_peer_stats peer_stats;
+	ry_peer_stats_init(&peer_stats, stats);
+	ry_peer_stats_name(&peer_stats, hostile, 7, hostile);
+	memcpy(stats->page->host, hostile, sizeof(hostile));
+	memcpy(stats->page->provider, hostile, sizeof(hostile));
+	ry_stats_path(&peer_stats, 0, 0, RY_HEALTH_DOWN);
+	stream(&peer_stats, 0, 1, RY_MS);
+	ry_waits_begin(stats);
+	ry_waits_add(stats, &(struct ry_wait){ .peer = peer_stats.index });
+	ry_waits_end(stats);
 	char *text = print_self(_i);
 	int shown = 0;
 	for (const char *at = text; (at = strstr(at, "[2J")); at++, shown++)

@@ -201,7 +201,7 @@ static void sit_out(struct rig *rig)
 		rig_poll(rig);
 }
 
-enum stall {
+enum stall_kind {
 	RETRANSMITTING,
 	CONNECTING,
 	LINK_DOWN,

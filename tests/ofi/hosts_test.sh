@@ -66,7 +66,7 @@ else
 	skip "wires are recognised without privilege" "no IPv6"
 fi
 for FI_PROVIDER in tcp "tcp;ofi_rxm"; do
-	check_row "subnets and fences on $FI_PROVIDER" "$with_rails" "$hosts" subnets
+	check_row "subnets and resets on $FI_PROVIDER" "$with_rails" "$hosts" subnets
 	check_row "traffic resumes after an outage on $FI_PROVIDER" outages
 done
 check_row "wires on one subnet are rails on $FI_PROVIDER" one_subnet wires arp_ignore=0 "$hosts" bound

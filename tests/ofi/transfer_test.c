@@ -150,7 +150,7 @@ static void start_long_write(struct rig *rig, int provider, struct rig_transfer 
 	ck_assert_uint_eq(transfer->destination[MORE_THAN_SOCKETS_HOLD - 1], 0);
 }
 
-START_TEST(closing_the_target_fences_a_write_and_fails_it)
+START_TEST(closing_the_target_stops_a_write_and_fails_it)
 {
 	struct rig rig;
 	struct rig_transfer transfer;
@@ -181,7 +181,7 @@ START_TEST(write_cut_short_is_not_reported_at_the_target)
 }
 END_TEST
 
-START_TEST(write_before_the_fence_does_not_land_after_it)
+START_TEST(write_before_a_reset_does_not_land_after_it)
 {
 	struct rig rig;
 	struct rig_transfer transfer;
@@ -250,11 +250,11 @@ int main(void)
 			    RIG_PROVIDERS);
 	tcase_add_loop_test(tests, write_completes_only_once_delivered, 0, RIG_PROVIDERS);
 	tcase_add_loop_test(tests, immediate_follows_the_bytes_where_it_is_safe, 0, RIG_PROVIDERS);
-	tcase_add_loop_test(tests, closing_the_target_fences_a_write_and_fails_it, 0,
+	tcase_add_loop_test(tests, closing_the_target_stops_a_write_and_fails_it, 0,
 			    RIG_SOCKET_PROVIDERS);
 	tcase_add_loop_test(tests, write_cut_short_is_not_reported_at_the_target, 0,
 			    RIG_SOCKET_PROVIDERS);
-	tcase_add_loop_test(tests, write_before_the_fence_does_not_land_after_it, 0, RIG_PROVIDERS);
+	tcase_add_loop_test(tests, write_before_a_reset_does_not_land_after_it, 0, RIG_PROVIDERS);
 	tcase_add_loop_test(tests, write_with_a_stale_key_fails, 0, RIG_SOCKET_PROVIDERS);
 	tcase_add_test(tests, target_replaces_the_receives_that_immediates_use_up);
 	suite_add_tcase(suite, tests);

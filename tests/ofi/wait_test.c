@@ -131,7 +131,7 @@ START_TEST(completion_made_by_a_post_is_not_slept_on)
 }
 END_TEST
 
-START_TEST(lost_peer_wakes_the_writer_and_then_leaves_it_in_peace)
+START_TEST(lost_peer_wakes_the_writer_and_then_lets_it_sleep)
 {
 	struct rig rig;
 	struct rig_transfer transfer;
@@ -170,7 +170,7 @@ int main(void)
 	tcase_add_loop_test(tests, burst_beyond_one_poll_is_not_slept_on, 0, RIG_SOCKET_PROVIDERS);
 	tcase_add_loop_test(tests, completion_made_by_a_post_is_not_slept_on, 0,
 			    RIG_SOCKET_PROVIDERS);
-	tcase_add_loop_test(tests, lost_peer_wakes_the_writer_and_then_leaves_it_in_peace, 0,
+	tcase_add_loop_test(tests, lost_peer_wakes_the_writer_and_then_lets_it_sleep, 0,
 			    RIG_SOCKET_PROVIDERS);
 	tcase_add_loop_test(tests, no_descriptor_unless_wanted_and_offered, 0, RIG_PROVIDERS);
 	suite_add_tcase(suite, tests);

@@ -100,7 +100,7 @@ START_TEST(every_property_is_written_and_nothing_beyond)
 END_TEST
 
 /* Sizes are ints in some arrays and size_t in others, which only a group can tell apart. */
-static void transfer_a_group(const struct ry_link *link)
+static void transfer_a_group(const struct ry_connection *link)
 {
 	const size_t lengths[] = { RY_SMALL, 0, RY_LARGE, 1 };
 	enum {
@@ -148,8 +148,8 @@ START_TEST(optional_arguments_may_be_null)
 	void *send_comm = NULL, *receive_comm = NULL;
 	RY_AWAIT((RY_OK(net->connect(context, 0, handle, &send_comm, NULL)), send_comm));
 	RY_AWAIT((RY_OK(net->accept(listener, &receive_comm, NULL)), receive_comm));
-	struct ry_link link = { ry_end_of(send_comm, true, RY_KIB),
-				ry_end_of(receive_comm, false, RY_KIB) };
+	struct ry_connection link = { ry_end_of(send_comm, true, RY_KIB),
+				      ry_end_of(receive_comm, false, RY_KIB) };
 
 	struct ry_parcel message = ry_nth(0, RY_SMALL);
 	void *data = link.receiver.memory + message.offset, *receive = NULL;

@@ -38,8 +38,8 @@ static void overflow_a_receive(const struct ry_pair *pair, int variant)
 	bool receive_first = ry_choose(&variant, 2), after_bulk = ry_choose(&variant, 2);
 	struct ry_parcel sent = ry_nth(0, oversize[kind].sent);
 	struct ry_parcel room = ry_nth(0, oversize[kind].capacity);
-	struct ry_link link = ry_link_open(pair->sending, pair->receiving, LINK_BYTES);
-	for (int i = 0; after_bulk && i < 4; i++) /* The receiver then grants ahead. */
+	struct ry_connection link = ry_link_open(pair->sending, pair->receiving, LINK_BYTES);
+	for (int i = 0; after_bulk && i < 4; i++) /* The receiver then sends its CTS ahead. */
 		ry_transfer(&link, ry_nth(0, RY_LARGE));
 
 	void *receive = receive_first ? ry_post(&link.receiver, room) : NULL;
@@ -121,7 +121,7 @@ START_TEST(a_handle_of_another_plugin_or_version_is_refused_at_once)
 		handle[4] = versions[i];
 		expect_handle_refused(pair.sending, handle, "version");
 	}
-	struct ry_link link = ry_link_join(pair.sending, 0, genuine, listener, LINK_BYTES);
+	struct ry_connection link = ry_link_join(pair.sending, 0, genuine, listener, LINK_BYTES);
 	ry_transfer_each_kind(&link);
 	ry_link_close(&link);
 	ry_pair_close(&pair);
@@ -227,7 +227,7 @@ START_TEST(a_registration_may_exceed_int_max_but_a_message_may_not)
 	expect_post_refused(&vast, vast.memory, 4096 * RY_MIB + 8, vast.region);
 
 	vast.memory += bytes - RY_KIB;
-	ry_transfer(&(struct ry_link){ vast, pair.link.receiver }, ry_nth(0, RY_SMALL));
+	ry_transfer(&(struct ry_connection){ vast, pair.link.receiver }, ry_nth(0, RY_SMALL));
 	RY_OK(ry_net_dereg_mr(&ry_plugin, vast.comm, vast.region));
 	ry_pair_close(&pair);
 }

@@ -22,7 +22,7 @@ static void connect_then_keep_silent(int line, int sends)
 	ry_communicator_close(context);
 }
 
-START_TEST(a_side_that_has_its_comm_owes_the_peer_no_more_calls)
+START_TEST(a_side_that_has_its_comm_need_not_call_again_for_the_peer)
 {
 	struct ry_process peer = ry_process_start(connect_then_keep_silent, _i);
 	connect_then_keep_silent(peer.line, !_i);
@@ -36,7 +36,7 @@ START_TEST(connect_and_a_small_send_finish_before_accept_is_called)
 	char handle[RY_NCCL_HANDLE_BYTES];
 	void *listener = ry_listener_open(pair.receiving, 0, handle), *comm = NULL;
 	RY_AWAIT((comm = ry_try_connect(pair.sending, 0, handle)));
-	struct ry_link link = { .sender = ry_end_of(comm, true, RY_KIB) };
+	struct ry_connection link = { .sender = ry_end_of(comm, true, RY_KIB) };
 	struct ry_parcel message = ry_nth(0, RY_SMALL);
 	ry_finish(&link.sender, message, ry_post(&link.sender, message));
 
@@ -64,7 +64,7 @@ START_TEST(listen_fills_the_whole_handle_at_any_alignment)
 		ck_assert_int_eq(handle[4], RY_WIRE_VERSION);
 		for (int i = 0; i < RY_NCCL_HANDLE_BYTES; i++)
 			ever_written[i] |= handle[i] != junk;
-		struct ry_link link = ry_link_join(context, 0, handle, listener, RY_KIB);
+		struct ry_connection link = ry_link_join(context, 0, handle, listener, RY_KIB);
 		ry_link_close(&link);
 	}
 	for (int i = 0; i < RY_NCCL_HANDLE_BYTES; i++)
@@ -80,7 +80,7 @@ START_TEST(each_handle_reaches_its_own_listener_and_comms_outlive_listeners)
 {
 	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, RY_KIB);
 	static char handles[PEERS_IN_A_ROUND][RY_NCCL_HANDLE_BYTES];
-	static struct ry_link links[PEERS_IN_A_ROUND];
+	static struct ry_connection links[PEERS_IN_A_ROUND];
 	void *listeners[PEERS_IN_A_ROUND];
 	for (int i = 0; i < PEERS_IN_A_ROUND; i++)
 		listeners[i] = ry_listener_open(pair.receiving, 0, handles[i]);
@@ -146,7 +146,7 @@ START_TEST(closing_one_connection_leaves_others_to_the_same_peer_working)
 {
 	struct ry_pair pair = ry_pair_open(_i ? 10 : RY_NET_ABI_NEWEST, LINK_BYTES);
 	for (int round = 0; round < 4; round++) {
-		struct ry_link brief =
+		struct ry_connection brief =
 			round % 2 ? ry_link_open(pair.sending, pair.receiving, LINK_BYTES)
 				  : ry_link_open(pair.receiving, pair.sending, LINK_BYTES);
 		ry_transfer_each_kind(&brief);
@@ -212,7 +212,8 @@ START_TEST(devices_are_distinct_and_the_two_ends_may_use_different_ones)
 	for (int ends = 0; ends < 4; ends++) {
 		char handle[RY_NCCL_HANDLE_BYTES];
 		void *listener = ry_listener_open(context, ends / 2, handle);
-		struct ry_link link = ry_link_join(context, ends % 2, handle, listener, LINK_BYTES);
+		struct ry_connection link =
+			ry_link_join(context, ends % 2, handle, listener, LINK_BYTES);
 		ry_transfer_each_kind(&link);
 		ry_link_close(&link);
 	}
@@ -223,7 +224,7 @@ END_TEST
 int main(void)
 {
 	const struct ry_case cases[] = {
-		{ a_side_that_has_its_comm_owes_the_peer_no_more_calls, 2 },
+		{ a_side_that_has_its_comm_need_not_call_again_for_the_peer, 2 },
 		{ connect_and_a_small_send_finish_before_accept_is_called, 1 },
 		{ listen_fills_the_whole_handle_at_any_alignment, 1 },
 		{ each_handle_reaches_its_own_listener_and_comms_outlive_listeners, 1 },

@@ -23,7 +23,7 @@ enum fate {
 	FATES,
 };
 
-static void live_out(enum fate fate, const struct ry_link *link)
+static void live_out(enum fate fate, const struct ry_connection *link)
 {
 	(void)prctl(PR_SET_PDEATHSIG, SIGKILL);
 	memset(ry_visible(link->sender.memory), RY_SCRIBBLE, link->sender.bytes);
@@ -37,7 +37,7 @@ static void live_out(enum fate fate, const struct ry_link *link)
 	_exit(fate == ENDS ? EXIT_SUCCESS : EXIT_FAILURE);
 }
 
-static pid_t fork_during_traffic(enum fate fate, const struct ry_link *link)
+static pid_t fork_during_traffic(enum fate fate, const struct ry_connection *link)
 {
 	struct ry_parcel messages[IN_FLIGHT];
 	void *sends[IN_FLIGHT], *receives[IN_FLIGHT];

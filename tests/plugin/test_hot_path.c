@@ -112,7 +112,7 @@ static int stop_and_count_the_plugins_calls(void)
 static const size_t sizes[] = { 0, 8, 1000, 20000, 300000 };
 
 /* Every size, with the sends first and with the receives first. Returns the number of messages. */
-static int exchange(const struct ry_link *link, int tag)
+static int exchange(const struct ry_connection *link, int tag)
 {
 	for (int step = 0; step < 2 * RY_COUNT(sizes); step++) {
 		const struct ry_end *ends[] = { &link->sender, &link->receiver };

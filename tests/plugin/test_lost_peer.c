@@ -76,7 +76,8 @@ START_TEST(a_lost_peer_fails_pending_requests_once_and_harms_no_other_peer)
 	struct ry_holdings before = ry_holdings_now();
 	struct session session = open_session(peer.line, false);
 	void *bystander = ry_communicator_open();
-	struct ry_link spared = ry_link_open(session.context, bystander, ry_room_for(1, RY_LARGE));
+	struct ry_connection spared =
+		ry_link_open(session.context, bystander, ry_room_for(1, RY_LARGE));
 	ry_meet(peer.line);
 	ry_process_signal(peer, SIGSTOP);
 	void *send = ry_post(&session.out, ry_nth(0, MESSAGE_SIZE));
@@ -158,7 +159,8 @@ static void exchange(const struct session *session, int line, bool late)
 	if (late)
 		ry_nap(WELL_PAST_TIMEOUT_SECONDS);
 	void *send = ry_post(&session->out, message), *receive = ry_post(&session->in, message);
-	ry_finish_both(&(struct ry_link){ session->out, session->in }, message, send, receive);
+	ry_finish_both(&(struct ry_connection){ session->out, session->in }, message, send,
+		       receive);
 	close_session(session);
 	RY_EXPECT(!ry_logged(RY_LOGGED_WARN, "."), "a late peer drew a warning");
 }

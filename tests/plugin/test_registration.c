@@ -20,12 +20,13 @@ static struct ry_end registered_again(struct ry_end end)
 	return end;
 }
 
-static struct ry_link link_registered_again(const struct ry_link *link)
+static struct ry_connection link_registered_again(const struct ry_connection *link)
 {
-	return (struct ry_link){ registered_again(link->sender), registered_again(link->receiver) };
+	return (struct ry_connection){ registered_again(link->sender),
+				       registered_again(link->receiver) };
 }
 
-static void release_link(const struct ry_link *link)
+static void release_link(const struct ry_connection *link)
 {
 	release(&link->sender);
 	release(&link->receiver);
@@ -37,7 +38,7 @@ START_TEST(a_range_registered_many_times_lasts_until_its_last_release)
 	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, LINK_BYTES);
 	struct ry_parcel message = ry_nth(0, RY_LARGE);
 	for (int i = 0; i < REPEATS; i++) {
-		struct ry_link older = pair.link;
+		struct ry_connection older = pair.link;
 		pair.link = link_registered_again(&older);
 		void *receive = ry_post(&pair.link.receiver, message);
 		void *send = ry_post(&pair.link.sender, message);
@@ -51,8 +52,8 @@ END_TEST
 START_TEST(comms_share_a_range_and_release_it_separately)
 {
 	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, LINK_BYTES);
-	struct ry_link own = ry_link_open(pair.sending, pair.receiving, RY_KIB),
-		       borrowed = pair.link;
+	struct ry_connection own = ry_link_open(pair.sending, pair.receiving, RY_KIB),
+			     borrowed = pair.link;
 	borrowed.sender.comm = own.sender.comm;
 	borrowed.receiver.comm = own.receiver.comm;
 	borrowed = link_registered_again(&borrowed);
@@ -71,7 +72,7 @@ END_TEST
 START_TEST(a_part_of_a_range_outlives_the_whole)
 {
 	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, 3 * LINK_BYTES);
-	struct ry_link part = pair.link;
+	struct ry_connection part = pair.link;
 	part.sender.memory += LINK_BYTES;
 	part.receiver.memory += LINK_BYTES + 3;
 	part.sender.bytes = part.receiver.bytes = LINK_BYTES;
@@ -115,10 +116,11 @@ static void *serve(void *argument)
 	struct service *service = argument;
 	const struct ry_pair *pair = &service->pair;
 	while (!atomic_load_explicit(&service->stop, memory_order_relaxed)) {
-		struct ry_link again = link_registered_again(&pair->link);
-		struct ry_link user = { ry_end_of(pair->link.sender.comm, true, RY_KIB),
-					ry_end_of(pair->link.receiver.comm, false, RY_KIB) };
-		struct ry_link fresh = ry_link_open(pair->sending, pair->receiving, LINK_BYTES);
+		struct ry_connection again = link_registered_again(&pair->link);
+		struct ry_connection user = { ry_end_of(pair->link.sender.comm, true, RY_KIB),
+					      ry_end_of(pair->link.receiver.comm, false, RY_KIB) };
+		struct ry_connection fresh =
+			ry_link_open(pair->sending, pair->receiving, LINK_BYTES);
 		release_link(&again);
 		ry_transfer_each_kind(&fresh);
 		release_link(&user);

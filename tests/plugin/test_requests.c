@@ -153,7 +153,8 @@ static int flood(const struct ry_end *sender, struct ry_parcel message, void **w
 START_TEST(unreceived_sends_are_bounded_and_hold_up_no_other_tag_or_comm)
 {
 	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, ry_room_for(2, RY_LARGE));
-	struct ry_link other = ry_link_open(pair.sending, pair.receiving, ry_room_for(1, RY_LARGE));
+	struct ry_connection other =
+		ry_link_open(pair.sending, pair.receiving, ry_room_for(1, RY_LARGE));
 	struct ry_parcel message = { ry_nth(1, RY_LARGE).offset, _i ? 3 * RY_KIB : 0, 5, 0 };
 	void *waiting = NULL;
 	int sent = flood(&pair.link.sender, message, &waiting);

@@ -66,7 +66,7 @@ END_TEST
 static ry_nccl_result post_and_wait(const struct ry_end *end, struct ry_parcel message)
 {
 	void *request;
-	ry_nccl_result result = ry_offer(end, message, &request);
+	ry_nccl_result result = ry_try_post(end, message, &request);
 	RY_EXPECT(result || request, "an idle comm declined a post");
 	return result ? result : ry_outcome(request, NULL);
 }
@@ -76,7 +76,7 @@ START_TEST(a_request_that_a_closed_peer_can_never_answer_fails)
 	bool sender_stays = ry_choose(&_i, 2), posted_before = ry_choose(&_i, 2);
 	ry_set("RAILYARD_PEER_TIMEOUT", "0"); /* The close itself must be what tells. */
 	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, LINK_BYTES);
-	struct ry_link link = ry_link_open(pair.sending, pair.receiving, LINK_BYTES);
+	struct ry_connection link = ry_link_open(pair.sending, pair.receiving, LINK_BYTES);
 	const struct ry_end *staying = sender_stays ? &link.sender : &link.receiver;
 	struct ry_parcel message = ry_nth(0, RY_LARGE);
 	ry_transfer_each_kind(&link);
@@ -97,7 +97,7 @@ END_TEST
 #define BURST_BYTES ry_room_for(BURST + 1, BURST_SIZE)
 
 struct burst {
-	struct ry_link link;
+	struct ry_connection link;
 	void *sends[BURST], *receives[BURST];
 };
 
@@ -187,11 +187,11 @@ START_TEST(an_abort_frees_the_buffer_at_once_fails_the_peer_and_spares_other_com
 }
 END_TEST
 
-/* A sender that holds a grant can write without asking. */
+/* A sender that holds a CTS can write without an RTS. */
 START_TEST(a_receive_that_was_aborted_before_its_send_is_never_written)
 {
 	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, LINK_BYTES);
-	struct ry_link link = ry_link_open(pair.sending, pair.receiving, LINK_BYTES);
+	struct ry_connection link = ry_link_open(pair.sending, pair.receiving, LINK_BYTES);
 	for (int i = 0; i < 4; i++)
 		ry_transfer(&link, ry_nth(0, RY_LARGE));
 	ry_expect_pending(ry_post(&link.receiver, ry_nth(0, RY_LARGE)));
@@ -231,7 +231,7 @@ START_TEST(aborting_a_communicator_spares_the_others_and_leaks_nothing)
 }
 END_TEST
 
-/* The receiver grants ahead and stops, so its chunks are under way when the sender aborts. */
+/* The receiver sends a CTS ahead and stops, so its chunks are under way when the sender aborts. */
 static void receive_across_a_pause(int line, int variant)
 {
 	(void)variant;

@@ -1,10 +1,11 @@
-/* The protocol's decisions: numbering, pairing, credit, cutting, pacing and staffing. */
+/* The protocol's decisions: numbering, pairing, credit, cutting, pacing and the number of workers.
+ */
 #include "base/system.h"
 #include "proto/channel.h"
 #include "proto/credit.h"
 #include "proto/match.h"
-#include "proto/workers.h"
 #include "proto/stripe.h"
+#include "proto/workers.h"
 #include "support/suite.h"
 
 START_TEST(the_channel_orders_and_acknowledges_across_the_wrap)
@@ -35,7 +36,7 @@ START_TEST(resending_backs_off_and_stops_at_the_acknowledgement)
 }
 END_TEST
 
-START_TEST(a_grant_sent_ahead_claims_the_oldest_unread_message_with_its_tag)
+START_TEST(a_cts_sent_ahead_claims_the_oldest_unread_message_with_its_tag)
 {
 	static struct ry_history history = { .read = UINT32_MAX - 1, .next = UINT32_MAX - 1 };
 	uint32_t position;
@@ -145,7 +146,7 @@ int main(void)
 	TCase *tests = tcase_create("decisions");
 	tcase_add_test(tests, the_channel_orders_and_acknowledges_across_the_wrap);
 	tcase_add_test(tests, resending_backs_off_and_stops_at_the_acknowledgement);
-	tcase_add_test(tests, a_grant_sent_ahead_claims_the_oldest_unread_message_with_its_tag);
+	tcase_add_test(tests, a_cts_sent_ahead_claims_the_oldest_unread_message_with_its_tag);
 	tcase_add_test(tests, a_tag_that_runs_ahead_leaves_credit_for_the_others);
 	tcase_add_loop_test(tests, messages_are_cut_at_multiples_of_128_and_use_every_route, 0, 2);
 	tcase_add_loop_test(tests, only_a_brief_message_behind_others_takes_fewer_of_four_routes, 0,

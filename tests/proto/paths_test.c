@@ -4,7 +4,7 @@
 #include "support/suite.h"
 
 #define PAIR(rail, peer_rail) RY_BIT(8 * (rail) + (peer_rail))
-#define WITH_STANDBY (2 | RY_SHAPE_STANDBY)
+#define WITH_STANDBY (2 | RY_RAIL_CONFIG_STANDBY)
 
 static struct ry_pairing pairing_of(uint8_t ours, uint8_t theirs, uint64_t neighbours)
 {
@@ -71,7 +71,7 @@ START_TEST(other_partners_are_tried_for_a_rail_that_never_had_one)
 END_TEST
 
 static const struct {
-	unsigned witnesses;
+	unsigned other_answers;
 	uint64_t apart;
 	bool condemned;
 } silences[] = {
@@ -85,9 +85,9 @@ START_TEST(silence_condemns_a_path_only_while_another_keeps_answering)
 {
 	struct ry_path_health health = { .state = RY_PATH_UP };
 	uint64_t now = RY_SECOND;
-	ry_health_ask(&health, now);
-	for (unsigned i = 0; i < silences[_i].witnesses; i++)
-		ry_health_on_witness(&health, now += silences[_i].apart);
+	ry_health_on_probe(&health, now);
+	for (unsigned i = 0; i < silences[_i].other_answers; i++)
+		ry_health_on_other_answer(&health, now += silences[_i].apart);
 	ck_assert_int_eq(ry_health_condemned(&health, now + 10 * RY_SECOND),
 			 silences[_i].condemned);
 	ry_health_on_delivery(&health);

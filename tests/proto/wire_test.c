@@ -17,7 +17,7 @@ struct packet {
 
 static struct packet packet_of(const void *record, size_t size)
 {
-	struct packet packet = { .header = { .version = RY_WIRE_VERSION, .shape = 1 } };
+	struct packet packet = { .header = { .version = RY_WIRE_VERSION, .rail_config = 1 } };
 	memcpy(&packet.record, record, size);
 	packet.header.length = sizeof(packet.header) + ry_padded(packet.record.length);
 	return packet;
@@ -146,7 +146,8 @@ START_TEST(a_handle_carries_as_many_addresses_as_fit)
 	ry_handle_encode(&sent, bytes + 1);
 	ck_assert_int_eq(ry_handle_decode(bytes + 1, &received), RY_HANDLE_GOOD);
 	ck_assert(received.engine == sent.engine && received.listener == sent.listener);
-	ck_assert(received.protocol_id == sent.protocol_id && received.shape == sent.shape);
+	ck_assert(received.protocol_id == sent.protocol_id &&
+		  received.rail_config == sent.rail_config);
 	ck_assert(received.pid == sent.pid && strlen(received.host) >= 12);
 	ck_assert_mem_eq(received.host, sent.host, strlen(received.host));
 	ck_assert_uint_eq(received.address_count, fitting[_i][2]);

@@ -113,11 +113,11 @@ START_TEST(forking_during_traffic_harms_nothing)
 }
 END_TEST
 
-static struct ry_link open_link(void *sending, void *receiving, size_t bytes)
+static struct ry_connection open_link(void *sending, void *receiving, size_t bytes)
 {
 	char handle[RY_NCCL_HANDLE_BYTES] = { 0 };
 	void *listener = ry_listener_open(receiving, last_device(), handle);
-	struct ry_link link = ry_link_join(sending, 0, handle, listener, bytes);
+	struct ry_connection link = ry_link_join(sending, 0, handle, listener, bytes);
 	ry_transfer_each_kind(&link);
 	return link;
 }
@@ -128,8 +128,9 @@ START_TEST(an_abort_ends_all_access_even_while_a_forked_child_lives)
 {
 	ry_load(RY_NET_ABI_NEWEST);
 	void *sending = ry_communicator_open(), *receiving = ry_communicator_open();
-	struct ry_link doomed = open_link(sending, receiving, ry_room_for(BURST + 1, BURST_SIZE));
-	struct ry_link spared = open_link(sending, receiving, ry_room_for(1, RY_LARGE));
+	struct ry_connection doomed =
+		open_link(sending, receiving, ry_room_for(BURST + 1, BURST_SIZE));
+	struct ry_connection spared = open_link(sending, receiving, ry_room_for(1, RY_LARGE));
 	const struct ry_end *quitter = _i ? &doomed.sender : &doomed.receiver;
 	const struct ry_end *peer = _i ? &doomed.receiver : &doomed.sender;
 	struct ry_process child = ry_process_start(linger, 0);

@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 
 #include "cli/collective/libraries.h"
-#include "reliability/trial.h"
+#include "reliability/scenario.h"
 
 #define MOST_NUMBERS ((size_t)256 * 1024)
 #define MOST_BYTES (MOST_NUMBERS * sizeof(uint32_t))
@@ -45,7 +45,7 @@ static void succeed(int result, const char *call)
 	RY_FAIL("%s gave %d", call, result);
 }
 
-static void load_libraries(const struct ry_rank *rank)
+static void load_libraries(const struct ry_job_rank *rank)
 {
 	char text[32];
 	(void)snprintf(text, sizeof(text), "rank%d", rank->number);
@@ -79,7 +79,7 @@ static void prepare_gpu(void)
 	CUDA(cuMemAllocHost((void **)&sums, MOST_BYTES));
 }
 
-void ry_all_reduce_join(struct ry_rank *rank, int unused)
+void ry_all_reduce_join(struct ry_job_rank *rank, int unused)
 {
 	(void)unused;
 	if (!nccl_log) {
@@ -101,14 +101,14 @@ void ry_all_reduce_join(struct ry_rank *rank, int unused)
 	own->state = RY_SESSION_FLOWING;
 }
 
-void ry_all_reduce_destroy(struct ry_rank *rank, int unused)
+void ry_all_reduce_destroy(struct ry_job_rank *rank, int unused)
 {
 	(void)unused;
 	NCCL(ncclCommDestroy(communicator));
 	rank->sessions[0].state = RY_SESSION_UNUSED;
 }
 
-void ry_all_reduce_abort(struct ry_rank *rank, int unused)
+void ry_all_reduce_abort(struct ry_job_rank *rank, int unused)
 {
 	(void)unused;
 	double start = ry_seconds();
@@ -151,7 +151,7 @@ static void check_round(long round)
 			  "number %zu of all-reduce %ld is wrong", i, round);
 }
 
-void ry_all_reduce_step(struct ry_rank *rank)
+void ry_all_reduce_step(struct ry_job_rank *rank)
 {
 	struct ry_session *session = rank->sessions;
 	struct ry_flow *in = &session->in, *out = &session->out;

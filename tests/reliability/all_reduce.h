@@ -6,11 +6,11 @@
 #include "reliability/job.h"
 
 /* Both ranks must be given these at once. The first takes the option nccl=PATH. */
-void ry_all_reduce_join(struct ry_rank *rank, int unused);
-void ry_all_reduce_destroy(struct ry_rank *rank, int unused);
+void ry_all_reduce_join(struct ry_job_rank *rank, int unused);
+void ry_all_reduce_destroy(struct ry_job_rank *rank, int unused);
 /* Its answer is how long ncclCommAbort took. */
-void ry_all_reduce_abort(struct ry_rank *rank, int unused);
+void ry_all_reduce_abort(struct ry_job_rank *rank, int unused);
 
 /* For ry_job->also. It also copies NCCL's log to standard error, and its news to the rank's book.
  */
-void ry_all_reduce_step(struct ry_rank *rank);
+void ry_all_reduce_step(struct ry_job_rank *rank);

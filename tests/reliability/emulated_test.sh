@@ -1,8 +1,8 @@
 #!/bin/bash
 # The same mishaps on the strict provider's emulation of other fabrics.
 set -u
-# shellcheck source=tests/reliability/trials.sh
-. "$TEST_SOURCE_DIR/tests/reliability/trials.sh"
+# shellcheck source=tests/reliability/scenarios.sh
+. "$TEST_SOURCE_DIR/tests/reliability/scenarios.sh"
 
 emulated efa-direct STRICT_RAILS=3 soak cuts="$(length 4 30)"
 emulated cxi STRICT_RAILS=3 soak cuts="$(length 4 30)"
@@ -31,4 +31,4 @@ emulated opx cut
 emulated efa-direct TEST_GPU=both STRICT_GPU=dmabuf cut mix=both way=all
 emulated efa-direct TEST_GPU=receivers STRICT_GPU=dmabuf cut mix=eager how=fail way=all
 emulated cxi TEST_GPU=both STRICT_GPU=dmabuf standby mix=both way=all
-finish_trials
+finish_scenarios

@@ -4,7 +4,7 @@
 
 #include "reliability/job.h"
 #include "reliability/rails.h"
-#include "reliability/trial.h"
+#include "reliability/scenario.h"
 
 #define PROMISED_STALL 0.5
 #define PROMISED_STANDBY_STALL 2
@@ -23,7 +23,7 @@ static void cut(int rail)
 	ry_rail_cut(rail, ry_option("how", "drop"), ry_option("way", "both"));
 }
 
-static int returns_seen(const struct ry_rank *rank)
+static int returns_seen(const struct ry_job_rank *rank)
 {
 	return ry_logbook_count(&rank->log, RY_LOGGED_INFO, "is back");
 }
@@ -38,7 +38,7 @@ static void expect_one_warning_of(int rail)
 {
 	ry_job_expect_warnings(1, "is down");
 	RY_EACH_RANK (rank) {
-		const struct ry_rank *peer = &ry_job->ranks[!rank->number];
+		const struct ry_job_rank *peer = &ry_job->ranks[!rank->number];
 		char pattern[256];
 		(void)snprintf(pattern, sizeof(pattern), "rail %s .*%s.*\\<%d\\>",
 			       rank->rail_names[rail], peer->host, peer->process.pid);
@@ -76,7 +76,7 @@ static int busiest_rail(void)
 }
 
 /* rail=N, by default the busiest; for=SECONDS more once it was noticed; returns=no. */
-void ry_trial_cut(void)
+void ry_scenario_cut(void)
 {
 	ry_job_launch(2);
 	ry_job_open(0);
@@ -96,14 +96,14 @@ void ry_trial_cut(void)
 	ry_job_end();
 }
 
-static void hold_sends(struct ry_rank *rank, int session)
+static void hold_sends(struct ry_job_rank *rank, int session)
 {
 	rank->sessions[session].out.limit = 0;
 }
 
 /* rail=N; when=before connect, during the handshake, or after it but before any lane has connected.
  */
-void ry_trial_cut_in_setup(void)
+void ry_scenario_cut_in_setup(void)
 {
 	bool during = ry_option_is("when", "during"), after = ry_option_is("when", "after");
 	int rail = (int)ry_number("rail", 0);
@@ -148,7 +148,7 @@ void ry_trial_cut_in_setup(void)
 	ry_job_end();
 }
 
-void ry_trial_standby(void)
+void ry_scenario_standby(void)
 {
 	ry_job_launch(1);
 	ry_job_open(0);
@@ -167,7 +167,7 @@ void ry_trial_standby(void)
 }
 
 /* flaps=N, at least 3. */
-void ry_trial_flapping(void)
+void ry_scenario_flapping(void)
 {
 	ry_job_launch(2);
 	ry_job_open(0);
@@ -194,7 +194,7 @@ void ry_trial_flapping(void)
 
 /* The cut must be one that keeps packets. They arrive once every buffer has been used again and
  * blanked, and once more in the middle of traffic. */
-void ry_trial_late_packets(void)
+void ry_scenario_late_packets(void)
 {
 	ry_job_launch(2);
 	ry_job_open(0);
@@ -217,7 +217,7 @@ void ry_trial_late_packets(void)
 }
 
 /* All of fuse=N rails are silent for=SECONDS; then the last one returns. */
-void ry_trial_outage(void)
+void ry_scenario_outage(void)
 {
 	ry_job_launch(1);
 	ry_job_open(0);

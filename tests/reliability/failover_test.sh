@@ -1,8 +1,8 @@
 #!/bin/bash
 # Rails that fail and return, between two network namespaces.
 set -u
-# shellcheck source=tests/reliability/trials.sh
-. "$TEST_SOURCE_DIR/tests/reliability/trials.sh"
+# shellcheck source=tests/reliability/scenarios.sh
+. "$TEST_SOURCE_DIR/tests/reliability/scenarios.sh"
 
 # By 7 s, the kernel waits more than 5 s between two retransmissions.
 on_tcp '--rails 1' outage for="$(length 7 27)"
@@ -41,4 +41,4 @@ on_tcp '--rails 1' outage for=0.5
 on_tcp '--rails 1' outage for=2 mix=eager
 on_tcp '--rails 1' RAILYARD_WORKERS=2 outage for=2 how=down
 on_tcp '' outage for=2 fuse=2
-finish_trials
+finish_scenarios

@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 
 #include "reliability/rails.h"
-#include "reliability/trial.h"
+#include "reliability/scenario.h"
 
 #define GLANCE_SECONDS 2e-3
 #define WARM_UP_MESSAGES 12
@@ -52,7 +52,7 @@ void ry_job_watch_for(double seconds)
 
 void ry_job_start_rank(int number)
 {
-	struct ry_rank *rank = memset(&ry_job->ranks[number], 0, sizeof(*rank));
+	struct ry_job_rank *rank = memset(&ry_job->ranks[number], 0, sizeof(*rank));
 	rank->number = number;
 	rank->process = ry_process_start(ry_rank_run, number);
 }
@@ -72,14 +72,14 @@ void ry_job_launch(int fused)
 	ry_on_failure(explain);
 }
 
-void ry_job_order(struct ry_rank *rank, ry_order *order, int argument)
+void ry_job_order(struct ry_job_rank *rank, ry_order *order, int argument)
 {
 	rank->argument = argument;
 	rank->order = order;
 	RY_WATCH(!rank->order);
 }
 
-void ry_job_signal(struct ry_rank *rank, int signal)
+void ry_job_signal(struct ry_job_rank *rank, int signal)
 {
 	rank->gone |= signal == SIGKILL;
 	ry_process_signal(rank->process, signal);
@@ -131,7 +131,7 @@ void ry_job_await_messages(int session, long count)
 		RY_WATCH(rank->sessions[session].in.finished >= goals[rank->number]);
 }
 
-static void stop_posting(struct ry_rank *rank, int session)
+static void stop_posting(struct ry_job_rank *rank, int session)
 {
 	rank->sessions[session].out.limit = rank->sessions[session].in.limit = 0;
 }
@@ -184,7 +184,7 @@ void ry_job_expect_warnings(int count, const char *pattern)
 
 void ry_job_end(void)
 {
-	struct ry_rank *ranks = ry_job->ranks;
+	struct ry_job_rank *ranks = ry_job->ranks;
 	for (int i = 0; i < RY_SESSIONS; i++) {
 		if (!ranks[0].gone && !ranks[1].gone &&
 		    ranks[0].sessions[i].state == RY_SESSION_FLOWING &&

@@ -28,10 +28,10 @@ struct ry_session {
 	double failed_at;
 };
 
-struct ry_rank;
-typedef void ry_order(struct ry_rank *rank, int argument);
+struct ry_job_rank;
+typedef void ry_order(struct ry_job_rank *rank, int argument);
 
-struct ry_rank {
+struct ry_job_rank {
 	int number;
 	struct ry_process process;
 	bool gone, may_fail;
@@ -48,8 +48,9 @@ struct ry_rank {
 struct ry_job {
 	int fused; /* How many devices each rank fuses; with 1, it uses the first as it is. */
 	enum ry_mix mix;
-	void (*_Atomic also)(struct ry_rank *rank); /* more work for each turn of a rank's loop */
-	struct ry_rank ranks[RY_RANKS];
+	void (*_Atomic also)(
+		struct ry_job_rank *rank); /* more work for each turn of a rank's loop */
+	struct ry_job_rank ranks[RY_RANKS];
 };
 
 /* In memory that all three processes share. */
@@ -57,10 +58,10 @@ extern struct ry_job *ry_job;
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): the argument forms a declaration. */
 #define RY_EACH_RANK(rank) \
-	for (struct ry_rank *rank = ry_job->ranks; rank < ry_job->ranks + RY_RANKS; rank++)
+	for (struct ry_job_rank *rank = ry_job->ranks; rank < ry_job->ranks + RY_RANKS; rank++)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-/* Sleeps until the condition holds. A rank that ends or fails unasked fails the trial. */
+/* Sleeps until the condition holds. A rank that ends or fails unasked fails the scenario. */
 #define RY_WATCH(condition) \
 	for (double ry_since = ry_seconds(); !(condition);) \
 	ry_job_keep_watching(ry_since, #condition, __FILE__, __LINE__)
@@ -72,9 +73,9 @@ void ry_job_launch(int fused);
 /* Again, after a kill. */
 void ry_job_start_rank(int number);
 /* Has the rank run the function between two turns of its loop, and waits for that. */
-void ry_job_order(struct ry_rank *rank, ry_order *order, int argument);
+void ry_job_order(struct ry_job_rank *rank, ry_order *order, int argument);
 void ry_job_order_both(ry_order *order, int argument);
-void ry_job_signal(struct ry_rank *rank, int signal);
+void ry_job_signal(struct ry_job_rank *rank, int signal);
 
 /* The steps of opening a session. The last does them all, and waits for some traffic. */
 void ry_job_listen(int session);
@@ -96,7 +97,7 @@ void ry_job_end(void);
 /* rank.c: the process, and the orders that it needs. An order's `number` is a session's. */
 void ry_rank_run(int line, int number);
 void ry_session_fail(struct ry_session *session, ry_nccl_result failure);
-void ry_rank_listen(struct ry_rank *rank, int number);
-void ry_rank_expect_blank(struct ry_rank *rank, int number);
-void ry_rank_close(struct ry_rank *rank, int number);
-void ry_rank_exit(struct ry_rank *rank, int unused);
+void ry_rank_listen(struct ry_job_rank *rank, int number);
+void ry_rank_expect_blank(struct ry_job_rank *rank, int number);
+void ry_rank_close(struct ry_job_rank *rank, int number);
+void ry_rank_exit(struct ry_job_rank *rank, int unused);

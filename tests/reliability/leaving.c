@@ -6,7 +6,7 @@
 #include "plugin/rig/payload.h"
 #include "reliability/job.h"
 #include "reliability/rails.h"
-#include "reliability/trial.h"
+#include "reliability/scenario.h"
 
 #define PROMISED_ABORT 0.25
 
@@ -18,7 +18,7 @@ enum {
 
 /* The buffers are overwritten rather than unmapped: a system call would only fail quietly on those,
  * while this way a late read corrupts the peer's data and a late write stays to be seen. */
-static void abort_session(struct ry_rank *rank, int number)
+static void abort_session(struct ry_job_rank *rank, int number)
 {
 	struct ry_session *session = &rank->sessions[number];
 	const struct ry_end *ends[] = { &session->out.end, &session->in.end };
@@ -55,7 +55,7 @@ static void expect_others_carry_on(void)
 }
 
 /* peer=running, stopped, unreachable or killed. */
-void ry_trial_abort(void)
+void ry_scenario_abort(void)
 {
 	bool stopped = ry_option_is("peer", "stopped"), killed = ry_option_is("peer", "killed");
 	bool unreachable = ry_option_is("peer", "unreachable");
@@ -63,7 +63,7 @@ void ry_trial_abort(void)
 	if (!ry_option_is("peer", "running"))
 		ry_set("RAILYARD_PEER_TIMEOUT", "3");
 	ry_job_launch(2);
-	struct ry_rank *quitter = &ry_job->ranks[0], *peer = &ry_job->ranks[1];
+	struct ry_job_rank *quitter = &ry_job->ranks[0], *peer = &ry_job->ranks[1];
 	peer->may_fail = true;
 	quitter->may_fail = killed;
 	ry_job_open(DOOMED);
@@ -87,7 +87,7 @@ void ry_trial_abort(void)
 	ry_job_end();
 }
 
-static void send_last_and_leave(struct ry_rank *rank, int closes)
+static void send_last_and_leave(struct ry_job_rank *rank, int closes)
 {
 	struct ry_flow *out = &rank->sessions[0].out;
 	out->limit += RY_FLOW_WINDOW;
@@ -98,10 +98,10 @@ static void send_last_and_leave(struct ry_rank *rank, int closes)
 }
 
 /* rail=N fails just before the last sends. by=close, or else just by exit(). */
-void ry_trial_exit(void)
+void ry_scenario_exit(void)
 {
 	ry_job_launch(2);
-	struct ry_rank *leaver = &ry_job->ranks[0];
+	struct ry_job_rank *leaver = &ry_job->ranks[0];
 	struct ry_flow *in = &ry_job->ranks[1].sessions[0].in;
 	ry_job_open(0);
 	ry_job_drain(0);

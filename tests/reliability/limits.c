@@ -41,7 +41,7 @@ static ry_nccl_result try_to_transfer(struct attempt *attempt)
 	for (int i = 0; i < 2 && !result; i++) {
 		struct ry_end *end = &attempt->ends[i];
 		result = ry_try_region(end->comm, end->memory, end->bytes, &end->region);
-		RY_AWAIT(result || (result = ry_offer(end, message, &attempt->requests[i])) ||
+		RY_AWAIT(result || (result = ry_try_post(end, message, &attempt->requests[i])) ||
 			 attempt->requests[i]);
 	}
 	for (int i = 0, size = 0; i < 2 && !result; i++)
@@ -188,7 +188,7 @@ START_TEST(idle_peers_cost_next_to_nothing)
 	void *context = ry_communicator_open();
 	for (int i = 0; i < PEERS_IN_A_PROCESS; i++)
 		meet_a_peer_of_each(context, processes, count);
-	ry_nap(full ? 10 : 0.5); /* Heartbeats grow rarer meanwhile. */
+	ry_nap(full ? 10 : 0.5); /* Keepalives grow rarer meanwhile. */
 	double seconds = full ? 15 : 1, before = ry_cpu_seconds();
 	ry_nap(seconds);
 	double percent = 100 * (ry_cpu_seconds() - before) / seconds;

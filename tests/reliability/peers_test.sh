@@ -1,8 +1,8 @@
 #!/bin/bash
 # Peers that die, fall silent, dawdle or leave, between two network namespaces.
 set -u
-# shellcheck source=tests/reliability/trials.sh
-. "$TEST_SOURCE_DIR/tests/reliability/trials.sh"
+# shellcheck source=tests/reliability/scenarios.sh
+. "$TEST_SOURCE_DIR/tests/reliability/scenarios.sh"
 
 on_tcp '' timeout timeout="$(length 2 30)"
 on_tcp '' idle timeout="$(length 2 10)"
@@ -26,4 +26,4 @@ on_tcp '' exit mix=eager rail=1 by=close
 on_tcp '' exit mix=bulk rail=0 by=close
 
 on_tcp '' RAILYARD_WORKERS=2 busy hogs="$(length 8 24)" for="$(length 1 8)"
-finish_trials
+finish_scenarios

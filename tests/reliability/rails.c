@@ -149,7 +149,7 @@ static uint64_t roce_bytes(int rail)
 	return strtoull(line, NULL, 10) * ROCE_PACKET_BYTES;
 }
 
-static void read_strict_counter(struct ry_rank *rank, int counter_and_rail)
+static void read_strict_counter(struct ry_job_rank *rank, int counter_and_rail)
 {
 	__typeof__(strict_counted_on) *counted_on = dlsym(RTLD_DEFAULT, "strict_counted_on");
 	RY_EXPECT(counted_on, "the strict provider is not loaded");

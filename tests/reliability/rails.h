@@ -1,5 +1,5 @@
 /* rails.h: cutting rank 0's rails, be they those of scripts/with-rails, of the strict provider or
- * of scripts/in-roce-vm. Anywhere else, a trial refuses to run. */
+ * of scripts/in-roce-vm. Anywhere else, a scenario refuses to run. */
 #pragma once
 
 #include <stdbool.h>

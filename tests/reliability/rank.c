@@ -8,7 +8,7 @@
 
 #define TURN_SECONDS 1e-3
 
-static void note_rail_names(struct ry_rank *rank)
+static void note_rail_names(struct ry_job_rank *rank)
 {
 	int count = 0;
 	RY_OK(ry_net_devices(&ry_plugin, &count));
@@ -19,7 +19,7 @@ static void note_rail_names(struct ry_rank *rank)
 	}
 }
 
-void ry_rank_listen(struct ry_rank *rank, int number)
+void ry_rank_listen(struct ry_job_rank *rank, int number)
 {
 	struct ry_session *session = &rank->sessions[number];
 	if (!ry_plugin.library)
@@ -33,7 +33,7 @@ void ry_rank_listen(struct ry_rank *rank, int number)
 	session->state = RY_SESSION_LISTENING;
 }
 
-static ry_nccl_result join(const struct ry_rank *rank, struct ry_session *session)
+static ry_nccl_result join(const struct ry_job_rank *rank, struct ry_session *session)
 {
 	void *comm = NULL;
 	if (!session->in.end.comm && (comm = ry_try_accept(session->listener)))
@@ -57,7 +57,7 @@ void ry_session_fail(struct ry_session *session, ry_nccl_result failure)
 	session->state = RY_SESSION_FAILED;
 }
 
-static void step(const struct ry_rank *rank, struct ry_session *session)
+static void step(const struct ry_job_rank *rank, struct ry_session *session)
 {
 	ry_nccl_result result = RY_NCCL_SUCCESS;
 	if (session->state == RY_SESSION_CONNECTING)
@@ -68,13 +68,13 @@ static void step(const struct ry_rank *rank, struct ry_session *session)
 		ry_session_fail(session, result);
 }
 
-void ry_rank_expect_blank(struct ry_rank *rank, int number)
+void ry_rank_expect_blank(struct ry_job_rank *rank, int number)
 {
 	const struct ry_end *end = &rank->sessions[number].in.end;
 	ry_blank_expect(end->memory, end->bytes, "a buffer with no receive");
 }
 
-void ry_rank_close(struct ry_rank *rank, int number)
+void ry_rank_close(struct ry_job_rank *rank, int number)
 {
 	struct ry_session *session = &rank->sessions[number];
 	const struct ry_flow *in = &session->in;
@@ -89,7 +89,7 @@ void ry_rank_close(struct ry_rank *rank, int number)
 	session->state = RY_SESSION_UNUSED;
 }
 
-void ry_rank_exit(struct ry_rank *rank, int unused)
+void ry_rank_exit(struct ry_job_rank *rank, int unused)
 {
 	(void)unused;
 	rank->order = NULL;
@@ -99,7 +99,7 @@ void ry_rank_exit(struct ry_rank *rank, int unused)
 void ry_rank_run(int line, int number)
 {
 	(void)line;
-	struct ry_rank *rank = &ry_job->ranks[number];
+	struct ry_job_rank *rank = &ry_job->ranks[number];
 	ry_note(number ? "rank 1" : "rank 0");
 	ry_on_failure(NULL);
 	ry_logbook_use(&rank->log);

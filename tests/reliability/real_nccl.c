@@ -4,12 +4,12 @@
 
 #include "reliability/all_reduce.h"
 #include "reliability/rails.h"
-#include "reliability/trial.h"
+#include "reliability/scenario.h"
 
 #define ROUNDS 24
 #define LEAST_SHARE 0.1
 
-static void expect_fused_device_used(const struct ry_rank *rank)
+static void expect_fused_device_used(const struct ry_job_rank *rank)
 {
 	const struct ry_logbook *log = &rank->log;
 	int channels = ry_logbook_count(log, RY_LOGGED_INFO, "via NET/Railyard/");
@@ -52,7 +52,7 @@ static void end(void)
 }
 
 /* how= (rails.h). Each rail has its turn. */
-void ry_trial_nccl_cut(void)
+void ry_scenario_nccl_cut(void)
 {
 	launch();
 	ry_job_take_stall();
@@ -73,10 +73,10 @@ void ry_trial_nccl_cut(void)
 	end();
 }
 
-void ry_trial_nccl_killed(void)
+void ry_scenario_nccl_killed(void)
 {
 	launch();
-	struct ry_rank *survivor = &ry_job->ranks[0];
+	struct ry_job_rank *survivor = &ry_job->ranks[0];
 	const struct ry_session *session = survivor->sessions;
 	survivor->may_fail = true;
 	ry_job_signal(&ry_job->ranks[1], SIGKILL);

@@ -5,7 +5,7 @@
 
 #include "reliability/job.h"
 #include "reliability/rails.h"
-#include "reliability/trial.h"
+#include "reliability/scenario.h"
 
 #define PROMISED_KILL_NOTICE 5
 #define PROMISED_LATENESS 2
@@ -22,7 +22,7 @@ static int set_timeout(int fallback)
 	return seconds;
 }
 
-static void expect_later_requests_fail(struct ry_rank *rank, int session)
+static void expect_later_requests_fail(struct ry_job_rank *rank, int session)
 {
 	const struct ry_flow *flows[] = { &rank->sessions[session].in,
 					  &rank->sessions[session].out };
@@ -32,7 +32,7 @@ static void expect_later_requests_fail(struct ry_rank *rank, int session)
 }
 
 /* Returns when it failed. */
-static double await_remote_error(struct ry_rank *rank)
+static double await_remote_error(struct ry_job_rank *rank)
 {
 	const struct ry_session *session = rank->sessions;
 	RY_WATCH(session->state == RY_SESSION_FAILED);
@@ -41,16 +41,16 @@ static double await_remote_error(struct ry_rank *rank)
 	return session->failed_at;
 }
 
-static void expect_warned(const struct ry_rank *rank, const char *pattern)
+static void expect_warned(const struct ry_job_rank *rank, const char *pattern)
 {
 	RY_EXPECT(ry_logbook_count(&rank->log, RY_LOGGED_WARN, pattern) == 1,
 		  "rank %d has no single warning like /%s/", rank->number, pattern);
 }
 
 /* Before the handshake, nothing is known of a peer but its address. */
-static void expect_peer_named(const struct ry_rank *rank, bool met)
+static void expect_peer_named(const struct ry_job_rank *rank, bool met)
 {
-	const struct ry_rank *peer = &ry_job->ranks[!rank->number];
+	const struct ry_job_rank *peer = &ry_job->ranks[!rank->number];
 	char pattern[128];
 	expect_warned(rank, ".");
 	(void)snprintf(pattern, sizeof(pattern), "%s.*\\<%d\\>", peer->host, peer->process.pid);
@@ -78,11 +78,11 @@ static bool get_work_pending(void)
 	return true;
 }
 
-void ry_trial_killed(void)
+void ry_scenario_killed(void)
 {
 	int timeout = set_timeout(DEFAULT_TIMEOUT);
 	ry_job_launch(2);
-	struct ry_rank *survivor = &ry_job->ranks[0];
+	struct ry_job_rank *survivor = &ry_job->ranks[0];
 	survivor->may_fail = true;
 	bool met = get_work_pending();
 	ry_job_signal(&ry_job->ranks[1], SIGKILL);
@@ -99,7 +99,7 @@ void ry_trial_killed(void)
 	ry_job_end();
 }
 
-void ry_trial_timeout(void)
+void ry_scenario_timeout(void)
 {
 	int timeout = set_timeout(2);
 	ry_job_launch(2);
@@ -141,7 +141,7 @@ static void end_undisturbed(void)
 }
 
 /* for=SECONDS one rank makes no calls while the other waits for it; then neither has any work. */
-void ry_trial_idle(void)
+void ry_scenario_idle(void)
 {
 	double seconds = ry_number("for", set_timeout(2) + 0.5);
 	ry_job_launch(2);
@@ -156,7 +156,7 @@ void ry_trial_idle(void)
 }
 
 /* for=SECONDS. As under a batch system, the ranks do not stop or wake at quite the same time. */
-void ry_trial_suspended(void)
+void ry_scenario_suspended(void)
 {
 	double seconds = ry_number("for", set_timeout(2) + 0.5);
 	ry_job_launch(2);
@@ -179,7 +179,7 @@ static void hog(int line, int seconds)
 }
 
 /* The ranks share one core with hogs=N spinning processes for=SECONDS. */
-void ry_trial_busy(void)
+void ry_scenario_busy(void)
 {
 	cpu_set_t one;
 	CPU_ZERO(&one);

@@ -9,7 +9,7 @@
 #include "plugin/traffic/stream.h"
 #include "reliability/job.h"
 #include "reliability/rails.h"
-#include "reliability/trial.h"
+#include "reliability/scenario.h"
 
 #define MOST_ROUNDS 20000
 #define ROUND_MESSAGES 60
@@ -23,7 +23,7 @@ static struct {
 	struct ry_noticeboard boards[MOST_ROUNDS][RY_RANKS];
 } * rounds;
 
-static void begin_round(const struct ry_rank *rank, struct ry_stream streams[RY_RANKS])
+static void begin_round(const struct ry_job_rank *rank, struct ry_stream streams[RY_RANKS])
 {
 	int round = rounds->begun[rank->number]++;
 	for (int sender = 0; sender < RY_RANKS; sender++) {
@@ -44,7 +44,7 @@ static void begin_round(const struct ry_rank *rank, struct ry_stream streams[RY_
 	}
 }
 
-static void play_rounds(struct ry_rank *rank)
+static void play_rounds(struct ry_job_rank *rank)
 {
 	static struct ry_stream streams[RY_RANKS];
 	if (rounds->begun[rank->number] == rounds->ended[rank->number]) {
@@ -106,7 +106,7 @@ static int disturb(uint64_t *random)
 }
 
 /* cuts=N. TEST_SEED replays the cuts and the messages, though not their timing. */
-void ry_trial_soak(void)
+void ry_scenario_soak(void)
 {
 	rounds = mmap(NULL, sizeof(*rounds), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
 		      0);

@@ -14,7 +14,7 @@ struct stranger {
 	int sent;
 };
 
-struct packet {
+struct forged_packet {
 	struct ry_header header;
 	struct ry_record record;
 	int32_t tag;
@@ -35,15 +35,15 @@ static void send_bytes(struct stranger *stranger, const void *data, size_t lengt
 	stranger->sent++;
 }
 
-static void send_cut_short(struct stranger *stranger, const struct packet *whole)
+static void send_cut_short(struct stranger *stranger, const struct forged_packet *whole)
 {
 	for (size_t length = 0; length < sizeof(*whole); length++)
 		send_bytes(stranger, whole, length);
 }
 
-static void send_each_fault(struct stranger *stranger, const struct packet *whole)
+static void send_each_fault(struct stranger *stranger, const struct forged_packet *whole)
 {
-	struct packet faulty[8];
+	struct forged_packet faulty[8];
 	for (int i = 0; i < RY_COUNT(faulty); i++)
 		faulty[i] = *whole;
 	faulty[0].header.to++; /* meant for an engine that had this port before */
@@ -105,9 +105,9 @@ void ry_stranger_run(int line, int variant)
 					       &stranger.target),
 		  "the stranger has no endpoint");
 
-	const struct packet whole = {
+	const struct forged_packet whole = {
 		.header = { .version = RY_WIRE_VERSION,
-			    .shape = 1,
+			    .rail_config = 1,
 			    .length = sizeof(whole),
 			    .number = RY_FIRST_NUMBER + 1000000,
 			    .ack = RY_FIRST_NUMBER,

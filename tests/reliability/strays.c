@@ -76,7 +76,7 @@ START_TEST(stray_connections_to_every_port_change_nothing)
 				(void)close(lines[i]);
 	}
 	RY_AWAIT((ry_transfer_each_kind(&pair.link), ry_holdings_now().descriptors <= descriptors));
-	struct ry_link later = ry_link_open(pair.receiving, pair.sending, LINK_BYTES);
+	struct ry_connection later = ry_link_open(pair.receiving, pair.sending, LINK_BYTES);
 	ry_transfer_each_kind(&later);
 	ry_link_close(&later);
 	ry_pair_close(&pair);
@@ -106,8 +106,8 @@ START_TEST(truncated_stale_and_foreign_messages_are_dropped_and_counted)
 	ry_tell(stranger.line, &aim, sizeof(aim));
 	int sent = 0;
 	/* Lanes are polled only while there is bulk work. */
-	struct ry_link other = ry_link_open(pair.sending, pair.receiving, LINK_BYTES);
-	struct ry_link back = ry_link_open(pair.receiving, pair.sending, LINK_BYTES);
+	struct ry_connection other = ry_link_open(pair.sending, pair.receiving, LINK_BYTES);
+	struct ry_connection back = ry_link_open(pair.receiving, pair.sending, LINK_BYTES);
 	RY_AWAIT((ry_transfer_each_kind(&other), ry_transfer_each_kind(&back),
 		  recv(stranger.line, &sent, sizeof(sent), MSG_DONTWAIT) >= 0));
 	ck_assert_int_gt(sent, 0);

@@ -1,4 +1,4 @@
-/* What a rank pays for its peers: memory, connections and heartbeats. Every peer is a real engine.
+/* What a rank pays for its peers: memory, connections and keepalives. Every peer is a real engine.
  * TEST_PEERS sets how many. */
 #include "base/numbers.h"
 #include "proto/handle.h"
@@ -29,7 +29,7 @@ static struct {
 	uint64_t packets, probes;
 } bill;
 
-struct link {
+struct crowd_link {
 	struct sim_host *from, *to;
 	char handle[RY_HANDLE_BYTES];
 	struct ry_listener *listener;
@@ -103,7 +103,7 @@ static struct ry_region *register_memory(struct sim_host *host, struct ry_comm *
 	return region;
 }
 
-static bool join(struct link *link)
+static bool join(struct crowd_link *link)
 {
 	if (link->sender && link->receiver)
 		return true;
@@ -123,7 +123,7 @@ static bool join(struct link *link)
 	return false;
 }
 
-static bool post_receive(struct link *link)
+static bool post_receive(struct crowd_link *link)
 {
 	sim_caller = link->to;
 	link->posted = false;
@@ -134,7 +134,7 @@ static bool post_receive(struct link *link)
 	return link->receive;
 }
 
-static bool post_send(struct link *link)
+static bool post_send(struct crowd_link *link)
 {
 	sim_caller = link->from;
 	if (!link->send)
@@ -152,14 +152,14 @@ static bool test(struct sim_host *host, struct ry_request **request)
 	return !*request;
 }
 
-static bool send_and_finish(struct link *link)
+static bool send_and_finish(struct crowd_link *link)
 {
 	link->posted = link->posted || post_send(link);
 	bool sent = link->posted && test(link->from, &link->send);
 	return test(link->to, &link->receive) && sent;
 }
 
-static void for_all(struct link *links, bool (*step)(struct link *link))
+static void for_all(struct crowd_link *links, bool (*step)(struct crowd_link *link))
 {
 	uint64_t began = sim.now;
 	for (bool all = false; !all; sim_pass(RY_MS)) {
@@ -172,7 +172,7 @@ static void for_all(struct link *links, bool (*step)(struct link *link))
 
 /* Each peer here has no other, and so asks for signs of life as often as any may. Among ranks that
  * all have this many peers, each would answer as often as it asks. */
-static void count_heartbeats(const char *when, uint64_t most_probes)
+static void count_keepalives(const char *when, uint64_t most_probes)
 {
 	sim_pass(WATCH);
 	bill.packets = bill.probes = 0;
@@ -183,13 +183,13 @@ static void count_heartbeats(const char *when, uint64_t most_probes)
 	ck_assert_uint_le(probes, most_probes);
 }
 
-static void exchange(struct link *links)
+static void exchange(struct crowd_link *links)
 {
 	for_all(links, post_receive);
 	for_all(links, send_and_finish);
 }
 
-static void end_crowd(struct link *links)
+static void end_crowd(struct crowd_link *links)
 {
 	for (unsigned i = 0; i < sim_host_count; i++)
 		sim_kill_engine(sim_hosts[i]);
@@ -198,7 +198,7 @@ static void end_crowd(struct link *links)
 	free(connections);
 }
 
-static struct link *make_crowd(unsigned rails, bool tcp)
+static struct crowd_link *make_crowd(unsigned rails, bool tcp)
 {
 	sim_make_plain_world();
 	sim_net.tcp = sim_traits.sockets = tcp;
@@ -208,7 +208,7 @@ static struct link *make_crowd(unsigned rails, bool tcp)
 	sim_net.latency = 15 * RY_US;
 	connection_slots = (size_t)peer_count * 64;
 	connections = sim_new(connection_slots * sizeof(*connections));
-	struct link *links = sim_new(2 * sizeof(*links) * peer_count);
+	struct crowd_link *links = sim_new(2 * sizeof(*links) * peer_count);
 	struct sim_host *rank = sim_add_host(rails);
 	sim_traits.max_receives = 2; /* Only the rank needs a full pool. */
 	for (size_t i = 0; i < peer_count; i++) {
@@ -223,7 +223,7 @@ START_TEST(a_rank_can_afford_its_peers)
 {
 	unsigned rails = _i ? 4 : 1;
 	size_t reserved;
-	struct link *links = make_crowd(rails, false);
+	struct crowd_link *links = make_crowd(rails, false);
 	sim_net.on_post = note_post;
 	size_t alone = resident_bytes(&reserved);
 	for_all(links, join);
@@ -238,9 +238,9 @@ START_TEST(a_rank_can_afford_its_peers)
 	       peer_count, rails, (double)alone / RY_MIB, (double)connected / RY_MIB,
 	       (double)used / RY_MIB, (double)reserved / 1024 / RY_MIB, first_connections,
 	       connection_count);
-	count_heartbeats("idle", UINT64_C(60) * rails);
+	count_keepalives("idle", UINT64_C(60) * rails);
 	for_all(links, post_receive);
-	count_heartbeats("waiting for every peer", (peer_count + UINT64_C(120)) * rails);
+	count_keepalives("waiting for every peer", (peer_count + UINT64_C(120)) * rails);
 	ck_assert_uint_eq(sim_hosts[0]->warnings, 0);
 	ck_assert_uint_le(connection_count, (size_t)peer_count * rails * 3);
 	ck_assert_uint_le(connected - alone, (size_t)peer_count * 32 * RY_KIB);
@@ -251,7 +251,7 @@ END_TEST
 
 START_TEST(a_rail_that_fails_under_all_peers_at_once_stalls_them_briefly)
 {
-	struct link *links = make_crowd(2, _i % 2);
+	struct crowd_link *links = make_crowd(2, _i % 2);
 	for_all(links, join);
 	exchange(links);
 	sim_pass(RY_SECOND);
@@ -260,7 +260,7 @@ START_TEST(a_rail_that_fails_under_all_peers_at_once_stalls_them_briefly)
 	struct ry_counters counters;
 	exchange(links);
 	ry_engine_counters(sim_hosts[0]->engine, &counters);
-	printf("a rail fails under %u peers: %.3f s, %" PRIu64 " fences, %" PRIu64 " packets\n",
+	printf("a rail fails under %u peers: %.3f s, %" PRIu64 " resets, %" PRIu64 " packets\n",
 	       peer_count, (double)(sim.now - began) / RY_SECOND, counters.resets,
 	       sim_totals.packets - packets);
 	ck_assert_uint_le(sim.now - began, RY_SECOND / 2);

@@ -167,7 +167,7 @@ void sim_tell_failover(void)
 	bool large = sim_chance(700), at_set_up = sim_chance(250), before_opening = sim_chance(500);
 	struct sim_rail *victim = shared_rail();
 	struct sim_outage outage = sim_random_outage();
-	outage.rejects_knocks = sim_chance(100);
+	outage.rejects_tcp_probes = sim_chance(100);
 	if (at_set_up && before_opening && !outage.blocks_opening)
 		sim_cut(victim, outage);
 	add_streams(large);
@@ -303,8 +303,8 @@ void sim_tell_deadline(void)
 {
 	add_hosts(1, 4);
 	sim_wire_at_random(1);
-	bool kills = sim_chance(500), knocks = kills && sim_net.tcp;
-	uint64_t seconds = knocks ? 30 * sim_below(2) : sim_between(2, 3);
+	bool kills = sim_chance(500), probes_tcp = kills && sim_net.tcp;
+	uint64_t seconds = probes_tcp ? 30 * sim_below(2) : sim_between(2, 3);
 	set_timeouts(seconds);
 	/* A sender of small messages waits for nothing until its window is full. */
 	ensure_striping();
@@ -312,7 +312,7 @@ void sim_tell_deadline(void)
 	if (sim_chance(700))
 		warm_up();
 	else if (sim_flow_count == 1 && sim_flows->sender.host == ours &&
-		 !(knocks && ours->config.rail_count + theirs->config.rail_count > 2))
+		 !(probes_tcp && ours->config.rail_count + theirs->config.rail_count > 2))
 		SIM_TRACE("the connect will be pending");
 	else
 		run_until_flowing();
@@ -333,7 +333,7 @@ void sim_tell_deadline(void)
 		while (!side->over && sim.now - began < timeout + 10 * RY_SECOND)
 			sim_step();
 		uint64_t took = (side->over ? side->ended_at : sim.now) - began;
-		if (knocks)
+		if (probes_tcp)
 			keep_promise(&sim_totals.kill, took, 5 * RY_SECOND,
 				     "reporting a killed peer");
 		else

@@ -33,15 +33,15 @@ static struct sim_slot pop(struct sim_ring *ring)
 	return ring->slots[ring->first++ & (ring->capacity - 1)];
 }
 
-void sim_complete(struct ry_endpoint *endpoint, struct ry_completion completion)
+void sim_complete(struct sim_endpoint *endpoint, struct ry_completion completion)
 {
 	if (!endpoint->closed)
 		push(&endpoint->completions, (struct sim_slot){ .completion = completion });
 }
 
-struct ry_endpoint *sim_find_endpoint(uint64_t name)
+struct sim_endpoint *sim_find_endpoint(uint64_t name)
 {
-	RY_LIST_EACH (endpoint, &sim_rail_of(name)->endpoints, struct ry_endpoint, link)
+	RY_LIST_EACH (endpoint, &sim_rail_of(name)->endpoints, struct sim_endpoint, link)
 		if (endpoint->name == name)
 			return endpoint;
 	return NULL;
@@ -62,7 +62,7 @@ int ry_endpoint_open(const struct ry_nic *nic, const struct ry_endpoint_options 
 	struct sim_rail *rail = RY_OWNER(nic, struct sim_rail, nic);
 	if (rail->outage.blocks_opening)
 		return -EADDRNOTAVAIL;
-	struct ry_endpoint *endpoint = ry_allocate(sizeof(*endpoint));
+	struct sim_endpoint *endpoint = ry_allocate(sizeof(*endpoint));
 	if (!endpoint)
 		return -ENOMEM;
 	endpoint->rail = rail;
@@ -74,18 +74,19 @@ int ry_endpoint_open(const struct ry_nic *nic, const struct ry_endpoint_options 
 	ry_list_init(&endpoint->waiting);
 	ry_list_append(&rail->endpoints, &endpoint->link);
 	SIM_TRACE(SIM_NAME " opens in role %d", SIM_NAME_PARTS(endpoint->name), options->role);
-	*out = endpoint;
+	*out = (struct ry_endpoint *)endpoint;
 	return 0;
 }
 
-void ry_endpoint_close(struct ry_endpoint *endpoint)
+void ry_endpoint_close(struct ry_endpoint *opaque)
 {
+	struct sim_endpoint *endpoint = sim_endpoint_of(opaque);
 	if (!endpoint)
 		return;
 	SIM_TRACE(SIM_NAME " closes", SIM_NAME_PARTS(endpoint->name));
 	SIM_REQUIRE(!endpoint->closed);
 	RY_LIST_EACH (registration, &endpoint->registrations, struct registration, link)
-		ry_endpoint_deregister(endpoint, registration->mr);
+		ry_endpoint_deregister(opaque, registration->mr);
 
 	free(endpoint->completions.slots);
 	free(endpoint->receives.slots);
@@ -106,13 +107,14 @@ void sim_endpoints_end(void)
 	for (unsigned host = 0; host < sim_host_count; host++)
 		for (unsigned rail = 0; rail < sim_hosts[host]->config.rail_count; rail++)
 			SIM_REQUIRE(ry_list_empty(&sim_hosts[host]->rails[rail].endpoints));
-	RY_LIST_EACH (endpoint, &closed, struct ry_endpoint, link)
+	RY_LIST_EACH (endpoint, &closed, struct sim_endpoint, link)
 		free(endpoint);
 	ry_list_init(&closed);
 }
 
-const struct ry_address *ry_endpoint_address(const struct ry_endpoint *endpoint)
+const struct ry_address *ry_endpoint_address(const struct ry_endpoint *opaque)
 {
+	const struct sim_endpoint *endpoint = sim_endpoint_of(opaque);
 	return &endpoint->address;
 }
 
@@ -123,7 +125,7 @@ bool sim_parse_address(const struct ry_address *address, uint64_t *name)
 	       (*name >> 32 & 0xff) < sim_hosts[*name >> 40]->config.rail_count;
 }
 
-bool sim_knows_writer(const struct ry_endpoint *target, uint64_t writer)
+bool sim_knows_writer(const struct sim_endpoint *target, uint64_t writer)
 {
 	for (unsigned i = 0; i < target->writer_count; i++)
 		if (target->writers[i] == writer)
@@ -131,9 +133,10 @@ bool sim_knows_writer(const struct ry_endpoint *target, uint64_t writer)
 	return !target->rail->nic.traits.resolves_writers;
 }
 
-int ry_endpoint_resolve(struct ry_endpoint *endpoint, const struct ry_address *address,
+int ry_endpoint_resolve(struct ry_endpoint *opaque, const struct ry_address *address,
 			uint64_t *target)
 {
+	struct sim_endpoint *endpoint = sim_endpoint_of(opaque);
 	uint64_t name;
 	SIM_REQUIRE(!endpoint->closed);
 	if (!sim_parse_address(address, &name))
@@ -149,18 +152,20 @@ int ry_endpoint_resolve(struct ry_endpoint *endpoint, const struct ry_address *a
 	return 0;
 }
 
-void ry_endpoint_describe(const struct ry_endpoint *endpoint, const struct ry_address *address,
+void ry_endpoint_describe(const struct ry_endpoint *opaque, const struct ry_address *address,
 			  char *text, size_t size)
 {
+	const struct sim_endpoint *endpoint = sim_endpoint_of(opaque);
 	uint64_t name;
 	SIM_REQUIRE(!endpoint->closed);
 	(void)sim_parse_address(address, &name);
 	(void)snprintf(text, size, SIM_NAME, SIM_NAME_PARTS(name));
 }
 
-int ry_endpoint_register(struct ry_endpoint *endpoint, const struct ry_memory *memory,
+int ry_endpoint_register(struct ry_endpoint *opaque, const struct ry_memory *memory,
 			 uint64_t wanted_key, struct ry_mr *mr)
 {
+	struct sim_endpoint *endpoint = sim_endpoint_of(opaque);
 	SIM_REQUIRE(!endpoint->closed);
 	if (endpoint->rail->refuses_memory && endpoint->role != RY_ROLE_CONTROL)
 		return -EFAULT;
@@ -176,10 +181,10 @@ int ry_endpoint_register(struct ry_endpoint *endpoint, const struct ry_memory *m
 	return 0;
 }
 
-int ry_endpoint_try_register(struct ry_endpoint *endpoint, const struct ry_memory *memory,
+int ry_endpoint_try_register(struct ry_endpoint *opaque, const struct ry_memory *memory,
 			     struct ry_mr *mr)
 {
-	return ry_endpoint_register(endpoint, memory, ry_random(), mr);
+	return ry_endpoint_register(opaque, memory, ry_random(), mr);
 }
 
 void ry_endpoint_deregister(struct ry_endpoint *endpoint, struct ry_mr *mr)
@@ -192,7 +197,7 @@ void ry_endpoint_deregister(struct ry_endpoint *endpoint, struct ry_mr *mr)
 	*mr = (struct ry_mr){ 0 };
 }
 
-char *sim_find_place(const struct ry_endpoint *target, uint64_t key, uint64_t address,
+char *sim_find_place(const struct sim_endpoint *target, uint64_t key, uint64_t address,
 		     size_t length)
 {
 	RY_LIST_EACH (registration, &target->registrations, struct registration, link) {
@@ -208,7 +213,7 @@ char *sim_find_place(const struct ry_endpoint *target, uint64_t key, uint64_t ad
 	return NULL;
 }
 
-void sim_check_descriptor(const struct ry_endpoint *endpoint, const void *descriptor,
+void sim_check_descriptor(const struct sim_endpoint *endpoint, const void *descriptor,
 			  const char *start, size_t length)
 {
 	SIM_REQUIRE(!endpoint->closed);
@@ -223,9 +228,10 @@ void sim_check_descriptor(const struct ry_endpoint *endpoint, const void *descri
 	sim_fail("a descriptor does not cover its buffer");
 }
 
-int ry_endpoint_receive(struct ry_endpoint *endpoint, void *buffer, size_t length, void *descriptor,
+int ry_endpoint_receive(struct ry_endpoint *opaque, void *buffer, size_t length, void *descriptor,
 			struct ry_op *op)
 {
+	struct sim_endpoint *endpoint = sim_endpoint_of(opaque);
 	sim_check_descriptor(endpoint, descriptor, buffer, length);
 	if (sim_chance(sim_net.loss)) /* A connection that breaks may take a receive with it. */
 		sim_complete(endpoint, (struct ry_completion){ .op = op, .error = ECANCELED });
@@ -235,7 +241,7 @@ int ry_endpoint_receive(struct ry_endpoint *endpoint, void *buffer, size_t lengt
 	return 0;
 }
 
-static void fill_receives(struct ry_endpoint *endpoint)
+static void fill_receives(struct sim_endpoint *endpoint)
 {
 	RY_LIST_EACH (packet, &endpoint->waiting, struct sim_parcel, link) {
 		if (!endpoint->receives.count)
@@ -254,7 +260,7 @@ static void fill_receives(struct ry_endpoint *endpoint)
 	}
 }
 
-static void land_writes(struct ry_endpoint *endpoint)
+static void land_writes(struct sim_endpoint *endpoint)
 {
 	RY_LIST_EACH (write, &endpoint->waiting, struct sim_parcel, link) {
 		ry_list_remove(&write->link);
@@ -262,8 +268,9 @@ static void land_writes(struct ry_endpoint *endpoint)
 	}
 }
 
-int ry_endpoint_poll(struct ry_endpoint *endpoint, struct ry_completion completions[RY_POLL_MAX])
+int ry_endpoint_poll(struct ry_endpoint *opaque, struct ry_completion completions[RY_POLL_MAX])
 {
+	struct sim_endpoint *endpoint = sim_endpoint_of(opaque);
 	SIM_REQUIRE(!endpoint->closed);
 	if (!ry_list_empty(&endpoint->waiting))
 		(endpoint->role == RY_ROLE_IN ? land_writes : fill_receives)(endpoint);

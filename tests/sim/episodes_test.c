@@ -10,7 +10,7 @@ static struct ry_engine *ours, *theirs;
 static const int communicators[2];
 static char memory[100000];
 
-struct link {
+struct comm_pair {
 	struct ry_comm *sender, *receiver;
 };
 
@@ -28,11 +28,11 @@ static void make_two_engines(uint64_t seed)
 	theirs = add_engine();
 }
 
-static struct link join(struct ry_engine *from, struct ry_engine *to, const void *owner)
+static struct comm_pair join(struct ry_engine *from, struct ry_engine *to, const void *owner)
 {
 	char handle[RY_HANDLE_BYTES];
 	struct ry_listener *listener;
-	struct link link = { 0 };
+	struct comm_pair link = { 0 };
 	SIM_REQUIRE(!ry_listen(to, owner, handle, &listener));
 	for (; !link.sender; ry_sleep(RY_MS))
 		SIM_REQUIRE(!ry_connect(from, owner, handle, &link.sender));
@@ -77,7 +77,7 @@ static struct ry_region *register_memory(struct ry_comm *comm)
 START_TEST(a_pending_receive_fails_at_the_timeout)
 {
 	make_two_engines(_i);
-	struct link link = join(theirs, ours, NULL);
+	struct comm_pair link = join(theirs, ours, NULL);
 	sim_pass(TIMEOUT);
 	sim_hosts[1]->state = SIM_STOPPED;
 	uint64_t began = sim.now;
@@ -90,7 +90,7 @@ END_TEST
 START_TEST(a_send_that_keeps_being_declined_fails_too)
 {
 	make_two_engines(_i);
-	struct link link = join(ours, theirs, NULL);
+	struct comm_pair link = join(ours, theirs, NULL);
 	sim_hosts[1]->state = SIM_STOPPED;
 	int error = 0;
 	for (uint64_t began = sim.now; !error; ry_sleep(RY_MS)) {
@@ -108,7 +108,7 @@ END_TEST
 START_TEST(a_peer_that_stops_while_nothing_waits_for_it_may_return)
 {
 	make_two_engines(_i);
-	struct link link = join(ours, theirs, NULL);
+	struct comm_pair link = join(ours, theirs, NULL);
 	sim_hosts[1]->state = SIM_STOPPED;
 	ck_assert_int_eq(outcome(post_send(link.sender, 0, NULL)), 0);
 	sim_pass(2 * TIMEOUT + RY_SECOND);
@@ -123,7 +123,7 @@ END_TEST
 START_TEST(a_job_that_is_suspended_as_a_whole_carries_on)
 {
 	make_two_engines(_i);
-	struct link link = join(theirs, ours, NULL);
+	struct comm_pair link = join(theirs, ours, NULL);
 	struct ry_request *receive = post_receive(link.receiver, 0, NULL);
 	sim_pass(RY_SECOND);
 	sim.now += 10 * TIMEOUT;
@@ -147,8 +147,9 @@ static const struct {
 START_TEST(only_its_own_abort_cuts_a_communicators_linger_short)
 {
 	make_two_engines(1);
-	struct link out = join(ours, theirs, &communicators[0]);
-	struct link in = join(theirs, ours, &communicators[endings[_i].in_another_communicator]);
+	struct comm_pair out = join(ours, theirs, &communicators[0]);
+	struct comm_pair in =
+		join(theirs, ours, &communicators[endings[_i].in_another_communicator]);
 	sim_hosts[1]->state = SIM_STOPPED;
 	ck_assert_int_eq(outcome(post_send(out.sender, 0, NULL)), 0);
 	if (endings[_i].aborts || endings[_i].exits_with_a_receive)
@@ -162,15 +163,15 @@ START_TEST(only_its_own_abort_cuts_a_communicators_linger_short)
 }
 END_TEST
 
-START_TEST(a_hundred_aborts_in_a_row_share_their_fences)
+START_TEST(a_hundred_aborts_in_a_row_share_their_resets)
 {
 	make_two_engines(_i);
-	struct link links[100];
+	struct comm_pair links[100];
 	for (int i = 0; i < RY_ROWS(links); i++) {
 		links[i] = join(theirs, ours, NULL);
 		struct ry_region *region = register_memory(links[i].receiver);
 		struct ry_request *first = post_receive(links[i].receiver, sizeof(memory), region);
-		post_receive(links[i].receiver, sizeof(memory), region); /* It is granted ahead. */
+		post_receive(links[i].receiver, sizeof(memory), region); /* Its CTS goes ahead. */
 		post_send(links[i].sender, sizeof(memory), register_memory(links[i].sender));
 		SIM_REQUIRE(!outcome(first));
 	}
@@ -215,12 +216,12 @@ static struct ry_request *receive_on_gpu(struct ry_comm *comm)
 	return receive;
 }
 
-START_TEST(a_read_that_is_only_refused_needs_no_fence)
+START_TEST(a_read_that_is_only_refused_needs_no_reset)
 {
 	sim_make_plain_world();
 	sim_traits.gpu_memory = sim_traits.self_read = true;
 	ck_assert(!sim_start_engine(sim_add_host(1)));
-	struct link link = join(sim_hosts[0]->engine, sim_hosts[0]->engine, NULL);
+	struct comm_pair link = join(sim_hosts[0]->engine, sim_hosts[0]->engine, NULL);
 	ck_assert_int_eq(outcome(post_send(link.sender, 8, register_memory(link.sender))), 0);
 	sim_pass(RY_SECOND);
 	sim_net.refusal = 1000;
@@ -244,7 +245,7 @@ START_TEST(a_notice_that_nccl_does_not_expect_is_followed_by_a_flush)
 		sim_traits.immediate = i == 0 || _i == 0;
 		ck_assert(!sim_start_engine(sim_add_host(1)));
 	}
-	struct link link = join(sim_hosts[1]->engine, sim_hosts[0]->engine, NULL);
+	struct comm_pair link = join(sim_hosts[1]->engine, sim_hosts[0]->engine, NULL);
 	struct ry_request *receive = receive_on_gpu(link.receiver);
 	post_send(link.sender, sizeof(memory), register_memory(link.sender));
 	ck_assert_int_eq(outcome(receive), 0);
@@ -287,10 +288,10 @@ int main(void)
 	tcase_add_loop_test(tests, a_job_that_is_suspended_as_a_whole_carries_on, 1, 3);
 	tcase_add_loop_test(tests, only_its_own_abort_cuts_a_communicators_linger_short, 0,
 			    RY_ROWS(endings));
-	tcase_add_loop_test(tests, a_hundred_aborts_in_a_row_share_their_fences, 1, 3);
+	tcase_add_loop_test(tests, a_hundred_aborts_in_a_row_share_their_resets, 1, 3);
 	tcase_add_loop_test(tests, a_connect_given_up_in_mid_air_fails_the_receiver, 1, 3);
 	tcase_add_loop_test(tests, a_notice_that_nccl_does_not_expect_is_followed_by_a_flush, 0, 2);
-	tcase_add_test(tests, a_read_that_is_only_refused_needs_no_fence);
+	tcase_add_test(tests, a_read_that_is_only_refused_needs_no_reset);
 	tcase_add_loop_test(tests, each_allocation_may_fail_in_turn, 1, 5);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The housekeeper's. */
+/* The progress thread's. */
 #define ALERT_PERIOD (2 * RY_MS)
 #define IDLE_PERIOD (20 * RY_MS)
 
@@ -108,7 +108,7 @@ void sim_add_storm(void)
 	sim_net.duplication = sometimes(100);
 	sim_net.garbage = sometimes(50);
 	sim_net.breakage = sim_traits.max_write == SIZE_MAX ? sometimes(8) : 0;
-	/* A chunk starts again after any fence, so one of many pieces needs long enough without. */
+	/* A chunk starts again after any reset, so one of many pieces needs long enough without. */
 	sim_net.write_error = sometimes(sim_traits.max_write == SIZE_MAX ? 40 : 4);
 }
 
@@ -209,25 +209,25 @@ struct sim_outage sim_random_outage(void)
 	return outage;
 }
 
-struct housekeeper {
+struct progress_thread {
 	struct sim_event event;
 	struct sim_host *host;
 };
 
-static void keep_house(void *event)
+static void visit_engine(void *event)
 {
-	struct housekeeper *keeper = event;
-	struct sim_host *host = keeper->host, *interrupted = sim_caller;
+	struct progress_thread *thread = event;
+	struct sim_host *host = thread->host, *interrupted = sim_caller;
 	if (!host->engine) {
-		free(keeper);
+		free(thread);
 		return;
 	}
 	sim_caller = host;
 	bool alert = host->state == SIM_RUNNING && ry_engine_visit(host->engine);
 	sim_caller = interrupted;
 	uint64_t nap = host->longest_nap ? sim_below(host->longest_nap) : 0;
-	sim_schedule(&keeper->event, sim.now + nap + (alert ? ALERT_PERIOD : IDLE_PERIOD),
-		     keep_house);
+	sim_schedule(&thread->event, sim.now + nap + (alert ? ALERT_PERIOD : IDLE_PERIOD),
+		     visit_engine);
 }
 
 static void trace_host(const struct sim_host *host)
@@ -250,9 +250,9 @@ int sim_start_engine(struct sim_host *host)
 	int error = ry_engine_open(&host->config, &host->engine);
 	if (error)
 		return error;
-	struct housekeeper *keeper = sim_new(sizeof(*keeper));
-	keeper->host = host;
-	sim_schedule(&keeper->event, sim.now + sim_below(ALERT_PERIOD), keep_house);
+	struct progress_thread *thread = sim_new(sizeof(*thread));
+	thread->host = host;
+	sim_schedule(&thread->event, sim.now + sim_below(ALERT_PERIOD), visit_engine);
 	return 0;
 }
 
@@ -273,7 +273,7 @@ static void end_engine(struct sim_host *host, bool orderly)
 	if (orderly)
 		ry_engine_leave(engine, sim.now);
 	ry_engine_counters(engine, &counters);
-	sim_totals.fences += counters.resets;
+	sim_totals.resets += counters.resets;
 	sim_totals.retries += counters.retries;
 	sim_totals.resent_packets += counters.resent_packets;
 	sim_totals.dropped_packets += counters.dropped_packets;

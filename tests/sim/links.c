@@ -19,7 +19,7 @@ struct stall {
 	struct ry_list link, held;
 	unsigned held_count;
 	uint64_t from, to;
-	const struct ry_endpoint *owner;
+	const struct sim_endpoint *owner;
 	uint64_t since, pause;
 };
 
@@ -39,7 +39,7 @@ struct sim_outage sim_obstacle(const struct sim_rail *a, const struct sim_rail *
 {
 	if (a->network != b->network)
 		return (struct sim_outage){ .barrier = sim_net.between_networks,
-					    .rejects_knocks = sim_net.strangers_refuse };
+					    .rejects_tcp_probes = sim_net.strangers_refuse };
 	return a->outage.outbound || a->outage.inbound ? a->outage : b->outage;
 }
 
@@ -119,7 +119,7 @@ static void obstruct(struct sim_parcel *parcel, enum sim_barrier barrier)
 {
 	bool vanishes = barrier == SIM_DROPS && parcel->kind == SIM_PACKET;
 	if (vanishes || barrier == SIM_ERRORS)
-		sim_settle(parcel, vanishes ? 0 : EIO);
+		sim_complete_early(parcel, vanishes ? 0 : EIO);
 	if (vanishes || (barrier == SIM_ERRORS && (parcel->kind != SIM_WRITE || sim_chance(500)))) {
 		free(parcel);
 	} else if (barrier == SIM_ERRORS) {
@@ -161,10 +161,10 @@ bool sim_reset_stalls(uint64_t from, const struct sim_rail *to)
 		if (stall->from != from || sim_rail_of(stall->to) != to ||
 		    stall->owner != sim_find_endpoint(from))
 			continue;
-		SIM_TRACE(SIM_NAME " > " SIM_NAME " is unstuck", SIM_NAME_PARTS(from),
+		SIM_TRACE(SIM_NAME " > " SIM_NAME " is reset after a stall", SIM_NAME_PARTS(from),
 			  SIM_NAME_PARTS(stall->to));
 		end_stall(stall, sim_give_up);
-		sim_totals.unstuck++;
+		sim_totals.stall_resets++;
 		any = true;
 	}
 	return any;
@@ -177,7 +177,7 @@ void sim_cut(struct sim_rail *rail, struct sim_outage outage)
 		  outage.inbound ? " inbound" : "", outage.writes_only ? " for writes" : "",
 		  barriers[outage.barrier], outage.blocks_opening ? ", no opening" : "",
 		  outage.blocks_self_reads ? ", no self-reads" : "",
-		  outage.rejects_knocks ? ", rejects knocks" : "");
+		  outage.rejects_tcp_probes ? ", rejects TCP probes" : "");
 	rail->outage = outage;
 	sim_totals.outages++;
 }
@@ -218,7 +218,7 @@ void sim_plan_outage(struct sim_rail *rail, struct sim_outage outage, uint64_t f
 
 void sim_network_end(void)
 {
-	SIM_REQUIRE(sim_open_knocks() == 0);
+	SIM_REQUIRE(sim_open_tcp_probes() == 0);
 	RY_LIST_EACH (stall, &stalls, struct stall, link)
 		end_stall(stall, sim_give_up);
 	sim_endpoints_end();

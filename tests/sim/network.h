@@ -19,8 +19,8 @@ struct sim_outage {
 	enum sim_barrier barrier;
 	bool blocks_opening; /* of endpoints on that NIC */
 	bool blocks_self_reads;
-	bool rejects_knocks; /* as a firewall may */
-	bool writes_only;    /* as with a wrong MTU */
+	bool rejects_tcp_probes; /* as a firewall may */
+	bool writes_only;	 /* as with a wrong MTU */
 };
 
 struct sim_rail {
@@ -51,7 +51,7 @@ struct sim_host {
 	struct sim_rail rails[RY_MAX_RAILS];
 	struct ry_engine_config config;
 	struct ry_engine *engine;
-	uint64_t longest_nap; /* A busy CPU delays its housekeeper by up to this. */
+	uint64_t longest_nap; /* A busy CPU delays its progress thread by up to this. */
 	uint64_t slow_calls;  /* how long it takes to open or close an endpoint again */
 	bool lacks_threads;   /* No control thread will start. */
 	/* What it has logged. */
@@ -66,9 +66,9 @@ struct sim_network {
 	uint64_t latency, longest_delay; /* The delay comes on top, at random. */
 	uint64_t retry_limit;		 /* The transport gives up after this; 0 for never. */
 	enum sim_barrier between_networks;
-	bool strangers_refuse; /* a knock from another network */
+	bool strangers_refuse; /* a TCP probe from another network */
 	unsigned address_length;
-	bool tcp;		 /* Connections back off, and can be knocked on and unstuck. */
+	bool tcp;		 /* Connections back off, and can be probed and reset. */
 	bool silent_when_closed; /* A write to a closed endpoint never completes. */
 	bool addresses_recur;
 	bool provider_keys;
@@ -101,5 +101,5 @@ void sim_mend(struct sim_rail *rail);
 void sim_plan_outage(struct sim_rail *rail, struct sim_outage outage, uint64_t from,
 		     uint64_t until);
 
-/* Fails the run if an endpoint or a knock is still open. */
+/* Fails the run if an endpoint or a TCP probe is still open. */
 void sim_network_end(void);

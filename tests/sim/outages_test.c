@@ -122,7 +122,7 @@ START_TEST(lanes_that_cannot_reopen_wait_for_their_nic_or_the_standby)
 	add_hosts(1 + _i, 1 + _i);
 	ours->config.has_standby = theirs->config.has_standby = _i;
 	struct sim_flow *flow = start_stream(ours, theirs, BULK);
-	/* Its abort fences the lanes. */
+	/* Its abort resets the lanes. */
 	struct sim_flow *doomed = start_stream(theirs, ours, BULK);
 	sim_run_for(RY_SECOND / 10);
 	sim_cut(&ours->rails[0], dead_nic);
@@ -195,7 +195,7 @@ START_TEST(a_receiver_that_exits_tells_a_sender_whose_completions_are_lost)
 }
 END_TEST
 
-START_TEST(a_pause_of_the_receiver_fences_no_read_from_self)
+START_TEST(a_pause_of_the_receiver_resets_no_loopback_read)
 {
 	make_world(false);
 	sim_traits.gpu_memory = sim_traits.self_read = true;
@@ -236,7 +236,7 @@ int main(void)
 	tcase_add_loop_test(tests, an_engine_starts_without_a_nic_that_opens_nothing, 0, 4);
 	tcase_add_loop_test(tests, a_rail_whose_queue_keeps_filling_earns_patience_for_a_while, 0,
 			    2);
-	tcase_add_test(tests, a_pause_of_the_receiver_fences_no_read_from_self);
+	tcase_add_test(tests, a_pause_of_the_receiver_resets_no_loopback_read);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);
 }

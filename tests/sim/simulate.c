@@ -120,7 +120,7 @@ static void add_up(struct job *sum, const struct job *job)
 	}
 #define ADD(field, text) sum->totals.field += job->totals.field;
 #define KEEP_LONGEST(field, text) sum->totals.field = ry_max(sum->totals.field, job->totals.field);
-	SIM_TALLIES(ADD)
+	SIM_COUNTERS(ADD)
 	SIM_RECORDS(KEEP_LONGEST)
 }
 
@@ -139,10 +139,10 @@ static void report(uint64_t failures)
 			       1e3 * sum.seconds[i] / (double)ry_max(sum.passed[i], 1),
 			       sim_stories[i].promise);
 	}
-#define PRINT_TALLY(field, text) printf("%12" PRIu64 " %s\n", sum.totals.field, text);
+#define PRINT_COUNTER(field, text) printf("%12" PRIu64 " %s\n", sum.totals.field, text);
 #define PRINT_RECORD(field, text) \
 	printf("%10.3f s longest %s\n", (double)sum.totals.field / 1e9, text);
-	SIM_TALLIES(PRINT_TALLY)
+	SIM_COUNTERS(PRINT_COUNTER)
 	SIM_RECORDS(PRINT_RECORD)
 	printf("%" PRIu64 " seeds passed and %" PRIu64 " failed, in %.1f s with %" PRIu64 " jobs\n",
 	       passed, failures, elapsed(), jobs);

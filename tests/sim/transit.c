@@ -9,7 +9,7 @@
 
 struct sim_network sim_net;
 
-static struct sim_parcel *new_parcel(enum sim_parcel_kind kind, struct ry_endpoint *origin,
+static struct sim_parcel *new_parcel(enum sim_parcel_kind kind, struct sim_endpoint *origin,
 				     uint64_t to, size_t length)
 {
 	struct sim_parcel *parcel = malloc(sizeof(*parcel) + length);
@@ -20,7 +20,7 @@ static struct sim_parcel *new_parcel(enum sim_parcel_kind kind, struct ry_endpoi
 	return parcel;
 }
 
-void sim_settle(struct sim_parcel *parcel, int error)
+void sim_complete_early(struct sim_parcel *parcel, int error)
 {
 	if (parcel->op)
 		sim_complete(parcel->origin,
@@ -31,7 +31,7 @@ void sim_settle(struct sim_parcel *parcel, int error)
 static void complete_now(void *event)
 {
 	struct sim_parcel *parcel = event;
-	sim_settle(parcel, parcel->error);
+	sim_complete_early(parcel, parcel->error);
 	free(parcel);
 }
 
@@ -41,7 +41,7 @@ void sim_give_up(struct sim_parcel *parcel)
 	complete_now(parcel);
 }
 
-static struct sim_parcel *new_receipt(struct ry_endpoint *origin, struct ry_op *op, int error)
+static struct sim_parcel *new_receipt(struct sim_endpoint *origin, struct ry_op *op, int error)
 {
 	struct sim_parcel *receipt = new_parcel(SIM_RECEIPT, origin, origin->name, 0);
 	receipt->op = op;
@@ -49,7 +49,7 @@ static struct sim_parcel *new_receipt(struct ry_endpoint *origin, struct ry_op *
 	return receipt;
 }
 
-static void complete_later(struct ry_endpoint *origin, struct ry_op *op, int error)
+static void complete_later(struct sim_endpoint *origin, struct ry_op *op, int error)
 {
 	sim_schedule(&new_receipt(origin, op, error)->event, sim.now + sim_delay(), complete_now);
 }
@@ -83,10 +83,10 @@ static uint64_t arrival_time(const struct sim_parcel *parcel, size_t length)
 	return ry_max(sent, received) + sim_net.latency;
 }
 
-static void begin_landing(struct sim_parcel *parcel)
+static void begin_write(struct sim_parcel *parcel)
 {
 	const struct ry_write *write = &parcel->write;
-	struct ry_endpoint *target = parcel->begun_at = sim_find_endpoint(parcel->to);
+	struct sim_endpoint *target = parcel->begun_at = sim_find_endpoint(parcel->to);
 	bool welcome =
 		target && target->role == RY_ROLE_IN && sim_knows_writer(target, parcel->from);
 	parcel->destination =
@@ -97,7 +97,7 @@ static void begin_landing(struct sim_parcel *parcel)
 static void land(struct sim_parcel *parcel)
 {
 	if (!parcel->destination || parcel->begun_at->closed)
-		begin_landing(parcel);
+		begin_write(parcel);
 	const struct ry_write *write = &parcel->write;
 	SIM_TRACE("write " SIM_NAME " > " SIM_NAME " %#x %s", SIM_NAME_PARTS(parcel->from),
 		  SIM_NAME_PARTS(parcel->to), write->immediate,
@@ -125,7 +125,7 @@ void sim_land(struct sim_parcel *parcel)
 	free(parcel);
 }
 
-static void deliver_packet(struct sim_parcel *packet, struct ry_endpoint *target)
+static void deliver_packet(struct sim_parcel *packet, struct sim_endpoint *target)
 {
 	if (target || !sim_net.silent_when_closed)
 		send_receipt(packet, target ? 0 : ECONNRESET);
@@ -137,7 +137,7 @@ static void deliver_packet(struct sim_parcel *packet, struct ry_endpoint *target
 
 void sim_deliver(struct sim_parcel *parcel)
 {
-	struct ry_endpoint *target = sim_find_endpoint(parcel->to);
+	struct sim_endpoint *target = sim_find_endpoint(parcel->to);
 	if (parcel->kind == SIM_RECEIPT) {
 		complete_now(parcel);
 	} else if (parcel->kind == SIM_PACKET) {
@@ -149,7 +149,7 @@ void sim_deliver(struct sim_parcel *parcel)
 	}
 }
 
-static struct sim_parcel *launch(struct ry_endpoint *origin, const void *data, size_t length,
+static struct sim_parcel *launch(struct sim_endpoint *origin, const void *data, size_t length,
 				 uint64_t target, uint64_t delay)
 {
 	size_t room = sim_net.tamper ? ry_max(length, RY_MIN_PACKET) : length;
@@ -161,7 +161,7 @@ static struct sim_parcel *launch(struct ry_endpoint *origin, const void *data, s
 	return packet;
 }
 
-static void trace_packet(const struct ry_endpoint *origin, const char *bytes, size_t length,
+static void trace_packet(const struct sim_endpoint *origin, const char *bytes, size_t length,
 			 uint64_t target)
 {
 	struct ry_header header;
@@ -179,15 +179,15 @@ static void trace_packet(const struct ry_endpoint *origin, const char *bytes, si
 		header.flags, types);
 }
 
-static bool refused(const struct ry_endpoint *origin, uint64_t target)
+static bool refused(const struct sim_endpoint *origin, uint64_t target)
 {
 	SIM_REQUIRE(!origin->closed);
 	return origin->rail->host->state == SIM_KILLED || sim_chance(sim_net.refusal) ||
 	       sim_link_refuses(origin->name, target);
 }
 
-static int post_packet(struct ry_endpoint *origin, const void *data, size_t length, uint64_t target,
-		       struct ry_op *op)
+static int post_packet(struct sim_endpoint *origin, const void *data, size_t length,
+		       uint64_t target, struct ry_op *op)
 {
 	if (refused(origin, target))
 		return -EAGAIN;
@@ -210,16 +210,17 @@ static int post_packet(struct ry_endpoint *origin, const void *data, size_t leng
 	return 0;
 }
 
-int ry_endpoint_inject(struct ry_endpoint *endpoint, const void *data, size_t length,
-		       uint64_t target)
+int ry_endpoint_inject(struct ry_endpoint *opaque, const void *data, size_t length, uint64_t target)
 {
+	struct sim_endpoint *endpoint = sim_endpoint_of(opaque);
 	SIM_REQUIRE(length <= endpoint->rail->nic.traits.max_inject);
 	return post_packet(endpoint, data, length, target, NULL);
 }
 
-int ry_endpoint_send(struct ry_endpoint *endpoint, const void *data, size_t length,
-		     void *descriptor, uint64_t target, struct ry_op *op)
+int ry_endpoint_send(struct ry_endpoint *opaque, const void *data, size_t length, void *descriptor,
+		     uint64_t target, struct ry_op *op)
 {
+	struct sim_endpoint *endpoint = sim_endpoint_of(opaque);
 	SIM_REQUIRE(length <= endpoint->rail->nic.traits.max_send);
 	sim_check_descriptor(endpoint, descriptor, data, length);
 	return post_packet(endpoint, data, length, target, op);
@@ -253,15 +254,16 @@ static void read_source(void *event)
 	memcpy(parcel->bytes, sim_behind(parcel->write.source), parcel->length);
 	/* As on tcp, deregistering does not stop a write that has begun. */
 	if (sim_chance(500) && sim_passable(parcel->origin->rail, sim_rail_of(parcel->to)))
-		begin_landing(parcel);
+		begin_write(parcel);
 	if (sim_chance(sim_net.write_error))
 		fail_write(parcel);
 	else
 		sim_schedule(&parcel->event, sim.now + sim_delay(), sim_arrive);
 }
 
-int ry_endpoint_write(struct ry_endpoint *endpoint, const struct ry_write *write, struct ry_op *op)
+int ry_endpoint_write(struct ry_endpoint *opaque, const struct ry_write *write, struct ry_op *op)
 {
+	struct sim_endpoint *endpoint = sim_endpoint_of(opaque);
 	const struct ry_traits *traits = &endpoint->rail->nic.traits;
 	SIM_REQUIRE(write->length && write->length <= traits->max_write);
 	SIM_REQUIRE(!write->with_immediate || traits->immediate);
@@ -285,7 +287,7 @@ int ry_endpoint_write(struct ry_endpoint *endpoint, const struct ry_write *write
 
 struct self_read {
 	struct sim_event event;
-	struct ry_endpoint *endpoint;
+	struct sim_endpoint *endpoint;
 	struct ry_op *op;
 	struct ry_read read;
 };
@@ -308,8 +310,9 @@ static void read_from_self(void *event)
 	free(self);
 }
 
-int ry_endpoint_read(struct ry_endpoint *endpoint, const struct ry_read *read, struct ry_op *op)
+int ry_endpoint_read(struct ry_endpoint *opaque, const struct ry_read *read, struct ry_op *op)
 {
+	struct sim_endpoint *endpoint = sim_endpoint_of(opaque);
 	const struct sim_outage *outage = &endpoint->rail->outage;
 	SIM_REQUIRE(endpoint->rail->nic.traits.self_read && read->target == endpoint->name);
 	sim_check_descriptor(endpoint, read->descriptor, read->destination, read->length);

@@ -17,7 +17,7 @@ struct sim_ring {
 };
 
 /* A closed one is kept until the world ends, since parcels may point at it. */
-struct ry_endpoint {
+struct sim_endpoint {
 	struct sim_ring completions, receives;
 	struct ry_list waiting; /* packets for a receive; writes for a software provider's poll */
 	bool closed, broken;
@@ -30,6 +30,12 @@ struct ry_endpoint {
 	unsigned writer_count;
 };
 
+/* To the engine, an endpoint is an opaque pointer. */
+static inline struct sim_endpoint *sim_endpoint_of(const struct ry_endpoint *opaque)
+{
+	return (struct sim_endpoint *)opaque;
+}
+
 enum sim_parcel_kind {
 	SIM_PACKET,
 	SIM_WRITE,
@@ -40,12 +46,12 @@ struct sim_parcel {
 	struct sim_event event;
 	struct ry_list link;
 	enum sim_parcel_kind kind;
-	uint64_t from, to;	    /* names */
-	struct ry_endpoint *origin; /* who posted the operation */
-	struct ry_op *op;	    /* NULL once nothing is owed for it */
+	uint64_t from, to;	     /* names */
+	struct sim_endpoint *origin; /* who posted the operation */
+	struct ry_op *op;	     /* NULL once its completion is queued */
 	int error;
 	struct ry_write write;
-	struct ry_endpoint *begun_at; /* the target, once it has checked the key */
+	struct sim_endpoint *begun_at; /* the target, once it has checked the key */
 	char *destination;
 	size_t length;
 	char bytes[];
@@ -73,13 +79,13 @@ static inline uint64_t sim_delay(void)
 
 /* endpoint.c */
 bool sim_parse_address(const struct ry_address *address, uint64_t *name);
-struct ry_endpoint *sim_find_endpoint(uint64_t name);
-char *sim_find_place(const struct ry_endpoint *target, uint64_t key, uint64_t address,
+struct sim_endpoint *sim_find_endpoint(uint64_t name);
+char *sim_find_place(const struct sim_endpoint *target, uint64_t key, uint64_t address,
 		     size_t length);
-bool sim_knows_writer(const struct ry_endpoint *target, uint64_t writer);
-void sim_check_descriptor(const struct ry_endpoint *endpoint, const void *descriptor,
+bool sim_knows_writer(const struct sim_endpoint *target, uint64_t writer);
+void sim_check_descriptor(const struct sim_endpoint *endpoint, const void *descriptor,
 			  const char *start, size_t length);
-void sim_complete(struct ry_endpoint *endpoint, struct ry_completion completion);
+void sim_complete(struct sim_endpoint *endpoint, struct ry_completion completion);
 void sim_endpoints_end(void);
 
 /* transit.c. Each takes the parcel over. */
@@ -87,7 +93,7 @@ void sim_deliver(struct sim_parcel *parcel);
 void sim_land(struct sim_parcel *parcel);
 void sim_give_up(struct sim_parcel *parcel);
 /* The operation ends now, and the parcel goes on. */
-void sim_settle(struct sim_parcel *parcel, int error);
+void sim_complete_early(struct sim_parcel *parcel, int error);
 
 /* links.c */
 bool sim_passable(const struct sim_rail *from, const struct sim_rail *to);
@@ -98,4 +104,4 @@ void sim_arrive(void *event);
 bool sim_reset_stalls(uint64_t from, const struct sim_rail *to);
 
 /* reach.c */
-unsigned sim_open_knocks(void);
+unsigned sim_open_tcp_probes(void);

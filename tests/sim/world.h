@@ -60,20 +60,20 @@ __attribute__((noreturn, format(printf, 1, 2))) void sim_fail(const char *format
 
 /* What the runs have exercised. */
 /* clang-format off */
-#define SIM_TALLIES(X) \
+#define SIM_COUNTERS(X) \
 	X(milliseconds, "simulated milliseconds") \
 	X(messages, "messages checked") \
 	X(packets, "packets") \
 	X(writes, "writes") \
-	X(late_writes, "late writes stopped by a fence") \
+	X(late_writes, "late writes stopped by a reset") \
 	X(outages, "outages") \
 	X(kills, "processes killed") \
 	X(aborts, "aborts") \
 	X(failed_allocations, "failed allocations") \
-	X(unstuck, "connections unstuck") \
+	X(stall_resets, "stalled connections reset") \
 	X(failovers, "failovers") \
 	X(returns, "rails taken back") \
-	X(fences, "fences") \
+	X(resets, "resets") \
 	X(retries, "retries") \
 	X(resent_packets, "packets resent") \
 	X(dropped_packets, "packets dropped as malformed")
@@ -91,7 +91,7 @@ __attribute__((noreturn, format(printf, 1, 2))) void sim_fail(const char *format
 #define SIM_FIELD(field, text) uint64_t field;
 
 struct sim_totals {
-	SIM_TALLIES(SIM_FIELD)
+	SIM_COUNTERS(SIM_FIELD)
 	SIM_RECORDS(SIM_FIELD)
 };
 

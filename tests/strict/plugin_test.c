@@ -57,7 +57,7 @@ START_TEST(a_communicators_traffic_class_reaches_the_provider)
 	void *context = NULL;
 	RY_OK(ry_plugin.table.v11.init(&context, 1, &config, ry_keep_log, NULL));
 	uint64_t in_others = transmits() - strict_transmits_in(classes[_i].label);
-	struct ry_link link = ry_link_open(context, context, LINK_BYTES);
+	struct ry_connection link = ry_link_open(context, context, LINK_BYTES);
 	ry_transfer_each_kind(&link);
 	ry_link_close(&link);
 	ry_communicator_close(context);
@@ -78,8 +78,8 @@ START_TEST(before_v11_a_connections_traffic_class_reaches_the_provider)
 	RY_AWAIT((RY_OK(ry_plugin.table.v10.connect(0, &config, handle, &send, &device)), send));
 	RY_AWAIT((receive = ry_try_accept(listener)));
 	RY_OK(ry_net_close_listen(&ry_plugin, listener));
-	struct ry_link link = { ry_end_of(send, true, LINK_BYTES),
-				ry_end_of(receive, false, LINK_BYTES) };
+	struct ry_connection link = { ry_end_of(send, true, LINK_BYTES),
+				      ry_end_of(receive, false, LINK_BYTES) };
 	uint64_t before = strict_transmits_in(FI_TC_BULK_DATA);
 	ry_transfer_each_kind(&link);
 	ck_assert_uint_ge(strict_transmits_in(FI_TC_BULK_DATA) - before,

@@ -153,7 +153,7 @@ START_TEST(a_post_with_fi_more_waits_for_the_next)
 }
 END_TEST
 
-START_TEST(closing_the_target_region_fences_a_write)
+START_TEST(closing_the_target_region_stops_a_write)
 {
 	start(_i ? "PROVIDER=cxi" : "PROVIDER=efa-direct");
 	struct region revoked = region_over_buffer(&b, BUFFER_BYTES, FI_REMOTE_WRITE);
@@ -289,7 +289,7 @@ int main(void)
 	tcase_add_test(tests, an_immediate_waits_for_a_receive_where_it_spends_one);
 	tcase_add_loop_test(tests, posts_are_reordered_and_refused_unless_switched_off, 0, 2);
 	tcase_add_test(tests, a_post_with_fi_more_waits_for_the_next);
-	tcase_add_loop_test(tests, closing_the_target_region_fences_a_write, 0, 2);
+	tcase_add_loop_test(tests, closing_the_target_region_stops_a_write, 0, 2);
 	tcase_add_test(tests, hardware_serves_writes_while_the_target_sleeps);
 	tcase_add_test(tests, software_serves_writes_only_when_the_target_polls);
 	tcase_add_test(tests, a_send_to_a_closed_endpoint_fails_in_a_longer_entry);

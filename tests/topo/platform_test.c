@@ -19,7 +19,7 @@
 #define MLX "class/infiniband/mlx5_0 "
 
 /* Lists are words. Of variables, "NAME=value" must be so and a bare "NAME" must be unset. */
-static const struct story {
+static const struct platform_story {
 	const char *files, *product, *users;
 	const char *for_libfabric;
 	const char *provider, *for_nccl, *says;
@@ -146,7 +146,7 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
 	return remove(path);
 }
 
-static void read_host(const struct story *story, struct ry_platform *platform)
+static void read_host(const struct platform_story *story, struct ry_platform *platform)
 {
 	char root[] = "/tmp/railyard-sysfs-XXXXXX";
 	ck_assert(mkdtemp(root) && !chdir(root));
@@ -160,7 +160,7 @@ static void read_host(const struct story *story, struct ry_platform *platform)
 	ck_assert(!chdir("/") && !nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS));
 }
 
-static void start(const struct story *story)
+static void start(const struct platform_story *story)
 {
 	struct ry_platform platform;
 	read_host(story, &platform);
@@ -188,14 +188,14 @@ END_TEST
 START_TEST(a_later_start_keeps_replaces_or_withdraws_ours)
 {
 	ck_assert(!clearenv());
-	start(&(struct story){ EFA, P5, .provider = "efa" });
+	start(&(struct platform_story){ EFA, P5, .provider = "efa" });
 	/* Another thread's NCCL may be reading it just then. */
-	start(&(struct story){ EFA, P5, .for_libfabric = "NCCL_BUFFSIZE=8388608", "efa",
-			       "NCCL_NVLS_CHUNKSIZE=524288" });
+	start(&(struct platform_story){ EFA, P5, .for_libfabric = "NCCL_BUFFSIZE=8388608", "efa",
+					"NCCL_NVLS_CHUNKSIZE=524288" });
 	ck_assert_ptr_null(strstr(logged, "kept your"));
 	each_word("FI_PROVIDER=tcp", set_as_user);
-	start(&(struct story){ EFA, P5, .for_libfabric = "FI_EFA_FORK_SAFE", "tcp",
-			       "NCCL_BUFFSIZE" });
+	start(&(struct platform_story){ EFA, P5, .for_libfabric = "FI_EFA_FORK_SAFE", "tcp",
+					"NCCL_BUFFSIZE" });
 }
 END_TEST
 
@@ -207,7 +207,7 @@ START_TEST(once_libfabric_has_started_only_what_it_still_reads_is_set)
 	int count;
 	ck_assert(!clearenv() && !fi_getparams(&parameters, &count));
 	fi_freeparams(parameters);
-	read_host(&(struct story){ .files = _i ? EFA : MLX }, &platform);
+	read_host(&(struct platform_story){ .files = _i ? EFA : MLX }, &platform);
 	ck_assert_int_eq(ry_platform_prepare(&platform), 0);
 	each_word(_i ? "FI_EFA_ENABLE_SHM_TRANSFER FI_TCP_MAX_RX_SIZE"
 		     : "FI_OFI_RXM_USE_SRX=1 RDMAV_FORK_SAFE=1 FI_MR_CACHE_MAX_COUNT",

@@ -6,14 +6,14 @@
 
 #include <string.h>
 
-START_TEST(a_pool_keeps_its_promises_across_slabs_and_reuses_the_warmest)
+START_TEST(a_pool_keeps_its_reservations_across_slabs_and_reuses_the_warmest)
 {
 	struct ry_pool pool;
 	unsigned char *objects[250];
 	ry_pool_init(&pool, 100);
 	for (int i = 0; i < 250; i++) {
 		if (i % 10 == 0)
-			ck_assert_int_eq(ry_pool_promise(&pool, 10), 0);
+			ck_assert_int_eq(ry_pool_reserve(&pool, 10), 0);
 		objects[i] = memset(ry_pool_take(&pool), i, 100);
 	}
 	for (int i = 0; i < 250; i++)
@@ -80,7 +80,7 @@ int main(void)
 {
 	Suite *suite = suite_create("containers");
 	TCase *tests = tcase_create("containers");
-	tcase_add_test(tests, a_pool_keeps_its_promises_across_slabs_and_reuses_the_warmest);
+	tcase_add_test(tests, a_pool_keeps_its_reservations_across_slabs_and_reuses_the_warmest);
 	tcase_add_test(tests, a_removed_id_does_not_name_its_successor);
 	tcase_add_test(tests, a_full_table_refuses_until_something_leaves);
 	tcase_add_test(tests, a_map_finds_what_it_holds_as_it_grows);

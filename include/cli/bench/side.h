@@ -41,7 +41,7 @@ struct ry_side {
 	struct ry_comm_list forward, back;
 	void *listeners[RY_CONNECT_ROUND];
 	size_t listener_count;
-	uint64_t last_heartbeat;
+	uint64_t last_keepalive;
 	bool is_abandoned; /* the coordinator has hung up */
 	char error[RY_BENCH_ERROR_BYTES];
 };
@@ -64,7 +64,7 @@ int ry_side_check(struct ry_side *side, ry_nccl_result result, const char *call)
 
 /* For long work: tells the coordinator that we live, and fails if it has gone, or if nothing has
  * happened since `last_progress` for the timeout. */
-int ry_side_heartbeat(struct ry_side *side, uint64_t last_progress, const char *awaited);
+int ry_side_keepalive(struct ry_side *side, uint64_t last_progress, const char *awaited);
 
 /* Whether this is a list of 1 to RY_BENCH_MAX_FUSED numbers or names, with commas between. */
 bool ry_is_device_list(const char *list);

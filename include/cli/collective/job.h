@@ -41,7 +41,7 @@ static inline int ry_job_streams(const struct ry_nccl_job *job)
 	return ry_job_has(job, RY_OVERLAP) ? 1 + RY_OVERLAP_GROUPS : 1;
 }
 
-enum ry_stage {
+enum ry_job_stage {
 	RY_STAGE_LOADING,
 	RY_STAGE_CONNECTING,
 	RY_STAGE_MEASURING,
@@ -56,7 +56,7 @@ struct ry_sample {
 
 struct ry_outcome {
 	_Atomic uint64_t progress; /* changes while the child gets on */
-	_Atomic enum ry_stage stage;
+	_Atomic enum ry_job_stage stage;
 	_Atomic size_t cases_done;
 	_Atomic size_t communicators;
 	uint64_t ready_at; /* ry_now() when measuring began */

@@ -11,7 +11,7 @@ enum ry_severity {
 	RY_FINE,
 	RY_NOTE,    /* Nothing is amiss, but nothing was shown to work either. */
 	RY_WARNING, /* A job runs, but worse than it could. */
-	RY_FAILURE, /* A job fails, or lacks what the user demanded. */
+	RY_FAILURE, /* A job fails, or lacks what the user requires. */
 	RY_SEVERITIES,
 };
 

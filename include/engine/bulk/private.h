@@ -118,7 +118,7 @@ static inline uint32_t ry_incoming_lanes(const struct ry_bulk *bulk)
 
 static inline bool ry_lane_on_standby(const struct ry_lane *lane)
 {
-	return ry_shape_standby(lane->bulk->core->shape) >> lane->rail & 1;
+	return ry_standby_mask(lane->bulk->core->rail_config) >> lane->rail & 1;
 }
 
 /* How a write or a read names this place in the region. */

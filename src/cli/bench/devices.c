@@ -116,7 +116,7 @@ static int take_first_and_its_like(struct ry_side *side, int offered,
 	return 0;
 }
 
-static int fuse(struct ry_side *side, const struct ry_nccl_members_v12 *members, bool is_demanded)
+static int fuse(struct ry_side *side, const struct ry_nccl_members_v12 *members, bool is_required)
 {
 	side->device = members->devices[0];
 	if (members->count == 1)
@@ -129,7 +129,7 @@ static int fuse(struct ry_side *side, const struct ry_nccl_members_v12 *members,
 	ry_nccl_result result = ry_net_fuse(&side->plugin, members, &fused);
 	if (result == RY_NCCL_SUCCESS)
 		side->device = fused;
-	return is_demanded ? ry_side_check(side, result, "makeVDevice") : 0;
+	return is_required ? ry_side_check(side, result, "makeVDevice") : 0;
 }
 
 int ry_side_choose_device(struct ry_side *side, const char *list, char name[RY_NAME_BYTES])

@@ -122,7 +122,7 @@ static bool serve(struct ry_side *side)
 	while (ry_frame_receive(link, &order, RY_NO_DEADLINE) == 0) {
 		struct ry_frame answer;
 		memset(&answer, 0, sizeof(answer));
-		side->last_heartbeat = ry_now();
+		side->last_keepalive = ry_now();
 		if (carry_out(side, &order, &answer)) {
 			if (!side->is_abandoned)
 				report_failure(side);

@@ -14,7 +14,7 @@
 #include "cli/output.h"
 
 #define COMMUNICATOR_ID 1 /* the same on every rank, as in NCCL */
-#define HEARTBEAT_INTERVAL (250 * RY_MS)
+#define KEEPALIVE_INTERVAL (250 * RY_MS)
 /* A slow or dead rail needs no busy polling, and a test of it need not take a core from a job. */
 #define WAIT_BEFORE_NAPS (2 * RY_MS)
 #define NAP (250 * RY_US)
@@ -47,7 +47,7 @@ int ry_side_check(struct ry_side *side, ry_nccl_result result, const char *call)
 	return -1;
 }
 
-int ry_side_heartbeat(struct ry_side *side, uint64_t last_progress, const char *awaited)
+int ry_side_keepalive(struct ry_side *side, uint64_t last_progress, const char *awaited)
 {
 	static const struct ry_frame busy = { .kind = RY_FRAME_BUSY };
 	uint64_t now = ry_now(), timeout = side->workload.timeout;
@@ -57,9 +57,9 @@ int ry_side_heartbeat(struct ry_side *side, uint64_t last_progress, const char *
 				    side->setup.only_rail ? "rail-" : "");
 	if (side->setup.only_rail && now - last_progress > WAIT_BEFORE_NAPS)
 		ry_sleep(NAP);
-	if (now - side->last_heartbeat < HEARTBEAT_INTERVAL)
+	if (now - side->last_keepalive < KEEPALIVE_INTERVAL)
 		return 0;
-	side->last_heartbeat = now;
+	side->last_keepalive = now;
 	/* No order comes while we work, so anything to read is the end of the link. */
 	side->is_abandoned = ry_socket_wait(side->setup.link, POLLIN, now) == 0 ||
 			     ry_frame_send(side->setup.link, &busy, now + timeout);
@@ -96,7 +96,7 @@ static int confine_to_rail(struct ry_side *side)
 	RY_PRINT(list, "=%s", side->setup.only_rail);
 	first_warning.is_kept = true;
 	side->setup.devices = "0";
-	/* One rail cannot meet a demand for several. */
+	/* One rail cannot meet a requirement for several. */
 	if (setenv("RAILYARD_RAILS", list, 1) || unsetenv("RAILYARD_REQUIRE"))
 		return ry_side_fail(side, "out of memory");
 	return 0;
@@ -229,7 +229,7 @@ static int add_comms(struct ry_side *side, struct ry_comm_list *list, size_t cou
 			last_progress = ry_now();
 		else
 			sched_yield();
-		if (ry_side_heartbeat(side, last_progress, "a comm to connect"))
+		if (ry_side_keepalive(side, last_progress, "a comm to connect"))
 			return -1;
 	}
 	return 0;
@@ -263,7 +263,7 @@ static int give_buffer(struct ry_side *side, struct ry_bench_comm *comm, size_t 
 	/* Untouched pages would all be the kernel's one page of zeros, always in the cache. */
 	for (size_t at = 0; at < bytes; at += TOUCH_BYTES) {
 		memset(comm->buffer + at, 1, bytes - at < TOUCH_BYTES ? bytes - at : TOUCH_BYTES);
-		if (ry_side_heartbeat(side, ry_now(), "memory"))
+		if (ry_side_keepalive(side, ry_now(), "memory"))
 			return -1;
 	}
 	ry_nccl_result result = ry_net_reg_mr(&side->plugin, comm->handle, buffer, bytes,

@@ -149,7 +149,7 @@ static int end_turn(struct pass_state *run)
 	if (run->work != run->work_at_last_watch || !run->last_progress)
 		run->last_progress = ry_now();
 	run->work_at_last_watch = run->work;
-	return ry_side_heartbeat(run->side, run->last_progress, "a message");
+	return ry_side_keepalive(run->side, run->last_progress, "a message");
 }
 
 static int ping_pong(struct pass_state *run)

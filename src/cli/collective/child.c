@@ -253,7 +253,7 @@ static void watch_for_errors(const struct ry_team *team)
 	}
 }
 
-static void run_stage(struct ry_team *team, enum ry_stage stage,
+static void run_stage(struct ry_team *team, enum ry_job_stage stage,
 		      void (*work)(struct ry_nccl_rank *))
 {
 	struct task tasks[RY_RANKS_MAX];

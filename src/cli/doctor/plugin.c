@@ -142,13 +142,13 @@ static bool is_set(const char *variable)
 }
 
 static void report_other(struct ry_doctor *doctor, const struct plugin_search *search,
-			 bool demands_something)
+			 bool has_requirements)
 {
 	const char *net = search->net, *problems = search->problems;
 	/* With no NCCL_NET_PLUGIN, this is likely a shell in which no job is meant to start. */
-	bool misses_demand =
-		search->listed && (demands_something || (!search->name && is_set("FI_PROVIDER")));
-	enum ry_severity severity = misses_demand ? RY_FAILURE : RY_WARNING;
+	bool misses_requirement =
+		search->listed && (has_requirements || (!search->name && is_set("FI_PROVIDER")));
+	enum ry_severity severity = misses_requirement ? RY_FAILURE : RY_WARNING;
 	if (search->name)
 		ry_report(severity, "NCCL would load %s from %s, not Railyard", search->name,
 			  search->file);

@@ -39,11 +39,11 @@ static struct ry_words say_when(const struct ry_dump *dump, double seconds_ago, 
 	return words;
 }
 
-static const char *presence_name(const struct ry_account *account)
+static const char *presence_name(const struct ry_peer_counters *counters)
 {
-	if (account->presence == RY_PRESENCE_SILENT)
+	if (counters->presence == RY_PRESENCE_SILENT)
 		return "silent";
-	return account->presence == RY_PRESENCE_ANSWERING ? "answering" : "gone";
+	return counters->presence == RY_PRESENCE_ANSWERING ? "answering" : "gone";
 }
 
 static uint64_t first_event_shown(const struct ry_page *page)
@@ -54,9 +54,9 @@ static uint64_t first_event_shown(const struct ry_page *page)
 static void add_wait(struct ry_cli_table *table, const struct ry_dump *dump,
 		     const struct ry_page *page, const struct ry_wait *wait)
 {
-	const struct ry_account *account = &page->accounts[wait->peer];
+	const struct ry_peer_counters *counters = &page->peers[wait->peer];
 	char peer[RY_PEER_NAME_MAX];
-	ry_account_describe(account, peer, sizeof(peer));
+	ry_peer_counters_describe(counters, peer, sizeof(peer));
 	double waited = seconds_waited(dump, page, wait);
 	RY_TABLE_CELLS(table, say_when(dump, waited, "%H:%M:%S").text, ry_say_time(waited).text);
 	if (wait->behind)
@@ -70,7 +70,7 @@ static void add_wait(struct ry_cli_table *table, const struct ry_dump *dump,
 	} else {
 		RY_TABLE_CELLS(table, "-", "-");
 	}
-	RY_TABLE_CELLS(table, peer, presence_name(account), ry_wait_object(wait->reason));
+	RY_TABLE_CELLS(table, peer, presence_name(counters), ry_wait_object(wait->reason));
 }
 
 static void print_waits(const struct ry_dump *dump, const struct ry_page *page, FILE *out)
@@ -107,8 +107,8 @@ static void print_staleness(const struct ry_dump *dump, const struct ry_page *pa
 			"The engine no longer runs: a thread is stuck in it, or the process is frozen.\n",
 			out);
 	uint64_t pending = 0;
-	for (uint64_t i = 0; i < page->account_count; i++)
-		pending += page->accounts[i].pending;
+	for (uint64_t i = 0; i < page->peer_count; i++)
+		pending += page->peers[i].pending;
 	if (pending != page->waits.total)
 		(void)fprintf(out, "By its last tick the number of requests was %" PRIu64 ".\n",
 			      pending);
@@ -148,13 +148,13 @@ void ry_dump_print(const struct ry_dump *dump, FILE *out)
 static json_t *wait_json(const struct ry_dump *dump, const struct ry_page *page,
 			 const struct ry_wait *wait)
 {
-	const struct ry_account *account = &page->accounts[wait->peer];
+	const struct ry_peer_counters *counters = &page->peers[wait->peer];
 	double waited = seconds_waited(dump, page, wait);
 	bool has_message = ry_wait_has_message(wait->reason);
-	json_t *peer = RY_JSON_OBJECT({ "host", ry_json_text(account->host) },
-				      { "pid", json_integer(account->pid) },
-				      { "address", ry_json_text(account->address) },
-				      { "state", ry_json_text(presence_name(account)) });
+	json_t *peer = RY_JSON_OBJECT({ "host", ry_json_text(counters->host) },
+				      { "pid", json_integer(counters->pid) },
+				      { "address", ry_json_text(counters->address) },
+				      { "state", ry_json_text(presence_name(counters)) });
 	return RY_JSON_OBJECT(
 		{ "request", ry_json_text(ry_wait_request(wait->reason)) },
 		{ "waiting_for", ry_json_text(ry_wait_object(wait->reason)) },

@@ -19,14 +19,14 @@ static void add_traffic(struct ry_traffic *sum, const struct ry_traffic *part)
 	sum->bulk_bytes += part->bulk_bytes;
 }
 
-static void add_share(struct ry_row *row, const struct ry_share *share)
+static void add_rail_counters(struct ry_row *row, const struct ry_rail_counters *rail_counters)
 {
-	add_traffic(&row->sent, &share->sent);
-	add_traffic(&row->received, &share->received);
-	row->waiting_time += share->waiting_time;
-	row->retries += share->retries;
-	row->failovers += share->failovers;
-	row->errors += share->errors;
+	add_traffic(&row->sent, &rail_counters->sent);
+	add_traffic(&row->received, &rail_counters->received);
+	row->waiting_time += rail_counters->waiting_time;
+	row->retries += rail_counters->retries;
+	row->failovers += rail_counters->failovers;
+	row->errors += rail_counters->errors;
 }
 
 static void add_timings(struct ry_row *row, const struct ry_histogram *completion,
@@ -50,16 +50,16 @@ static struct ry_rail_row *find_rail(const struct ry_process_row *job, const cha
 	return NULL;
 }
 
-static void add_health(struct ry_rail_row *rail, const struct ry_account *account,
-		       const struct ry_share *share)
+static void add_health(struct ry_rail_row *rail, const struct ry_peer_counters *counters,
+		       const struct ry_rail_counters *rail_counters)
 {
 	unsigned best = RY_HEALTH_UNTRIED;
 	for (unsigned i = 0; i < RY_PAGE_RAILS; i++)
-		best = (unsigned)ry_max(best, share->health[i]);
+		best = (unsigned)ry_max(best, rail_counters->health[i]);
 	rail->peers_up += best == RY_HEALTH_UP;
 	rail->peers_unreachable += best == RY_HEALTH_UNREACHABLE;
 	if ((best == RY_HEALTH_DOWN || best == RY_HEALTH_HELD_OFF) && !rail->peers_down++)
-		ry_account_describe(account, rail->peer_down, sizeof(rail->peer_down));
+		ry_peer_counters_describe(counters, rail->peer_down, sizeof(rail->peer_down));
 }
 
 static void add_rail(struct ry_process_row *job, const struct ry_page *page, unsigned index)
@@ -75,34 +75,35 @@ static void add_rail(struct ry_process_row *job, const struct ry_page *page, uns
 	rail->in_service |= page->open && !part->standby;
 	rail->on_standby |= page->open && part->standby;
 	add_timings(&rail->row, &part->completion, &part->speed, page->now);
-	for (uint64_t i = 0; i < page->account_count; i++) {
-		const struct ry_account *account = &page->accounts[i];
-		add_share(&rail->row, &account->shares[index]);
-		if (account->presence != RY_PRESENCE_GONE)
-			add_health(rail, account, &account->shares[index]);
+	for (uint64_t i = 0; i < page->peer_count; i++) {
+		const struct ry_peer_counters *counters = &page->peers[i];
+		add_rail_counters(&rail->row, &counters->rails[index]);
+		if (counters->presence != RY_PRESENCE_GONE)
+			add_health(rail, counters, &counters->rails[index]);
 	}
 }
 
-static void add_account(struct ry_peer_row *peer, const struct ry_account *account, uint64_t now)
+static void add_peer_counters(struct ry_peer_row *peer, const struct ry_peer_counters *counters,
+			      uint64_t now)
 {
 	struct ry_row *row = &peer->row;
 	uint64_t bulk_sent = row->sent.bulk_messages, bulk_received = row->received.bulk_messages;
 	for (unsigned rail = 0; rail <= RY_UNKNOWN_RAIL; rail++)
-		add_share(row, &account->shares[rail]);
+		add_rail_counters(row, &counters->rails[rail]);
 	/* A message that was striped is in several shares. */
-	row->sent.bulk_messages = bulk_sent + account->bulk_sent;
-	row->received.bulk_messages = bulk_received + account->bulk_received;
-	add_timings(row, &account->completion, &account->speed, now);
-	peer->pending += account->pending;
-	if (account->presence > peer->presence && account->presence <= RY_PRESENCE_SILENT) {
-		peer->presence = account->presence;
-		COPY_TEXT(peer->address, account->address);
+	row->sent.bulk_messages = bulk_sent + counters->bulk_sent;
+	row->received.bulk_messages = bulk_received + counters->bulk_received;
+	add_timings(row, &counters->completion, &counters->speed, now);
+	peer->pending += counters->pending;
+	if (counters->presence > peer->presence && counters->presence <= RY_PRESENCE_SILENT) {
+		peer->presence = counters->presence;
+		COPY_TEXT(peer->address, counters->address);
 	}
 }
 
 struct peer_entry {
 	char name[RY_PEER_NAME_MAX];
-	const struct ry_account *account;
+	const struct ry_peer_counters *counters;
 	uint64_t now;
 };
 
@@ -112,26 +113,27 @@ static int by_name(const void *left, const void *right)
 	return strverscmp(left, right);
 }
 
-static bool is_blank(const struct ry_account *account)
+static bool is_blank(const struct ry_peer_counters *counters)
 {
-	static const struct ry_account blank;
-	return memcmp(account, &blank, sizeof(blank)) == 0;
+	static const struct ry_peer_counters blank;
+	return memcmp(counters, &blank, sizeof(blank)) == 0;
 }
 
-static struct peer_entry *list_accounts(const struct ry_source *source, size_t *count)
+static struct peer_entry *list_peer_counters(const struct ry_source *source, size_t *count)
 {
 	struct peer_entry *entries = NULL;
 	*count = 0;
 	for (size_t i = 0; i < source->page_count; i++) {
 		const struct ry_page *page = source->pages[i];
-		entries = ry_resize(entries, *count + page->account_count, sizeof(*entries));
-		for (uint64_t j = 0; j < page->account_count; j++) {
-			if (is_blank(&page->accounts[j]))
+		entries = ry_resize(entries, *count + page->peer_count, sizeof(*entries));
+		for (uint64_t j = 0; j < page->peer_count; j++) {
+			if (is_blank(&page->peers[j]))
 				continue;
 			struct peer_entry *entry = &entries[(*count)++];
-			*entry = (struct peer_entry){ .account = &page->accounts[j],
+			*entry = (struct peer_entry){ .counters = &page->peers[j],
 						      .now = page->now };
-			ry_account_describe(entry->account, entry->name, sizeof(entry->name));
+			ry_peer_counters_describe(entry->counters, entry->name,
+						  sizeof(entry->name));
 		}
 	}
 	if (*count)
@@ -142,20 +144,20 @@ static struct peer_entry *list_accounts(const struct ry_source *source, size_t *
 static void add_peers(struct ry_process_row *job, const struct ry_source *source)
 {
 	size_t count;
-	struct peer_entry *entries = list_accounts(source, &count);
+	struct peer_entry *entries = list_peer_counters(source, &count);
 	job->peers = ry_resize(NULL, count, sizeof(*job->peers));
 	for (size_t i = 0; i < count; i++) {
-		const struct ry_account *account = entries[i].account;
+		const struct ry_peer_counters *counters = entries[i].counters;
 		if (!i || strcmp(entries[i - 1].name, entries[i].name) != 0) {
 			struct ry_peer_row *peer = &job->peers[job->peer_count++];
-			*peer = (struct ry_peer_row){ .pid = account->pid };
+			*peer = (struct ry_peer_row){ .pid = counters->pid };
 			COPY_TEXT(peer->row.name, entries[i].name);
-			COPY_TEXT(peer->host, account->host);
-			COPY_TEXT(peer->address, account->address);
+			COPY_TEXT(peer->host, counters->host);
+			COPY_TEXT(peer->address, counters->address);
 		}
-		add_account(&job->peers[job->peer_count - 1], account, entries[i].now);
+		add_peer_counters(&job->peers[job->peer_count - 1], counters, entries[i].now);
 		add_traffic(&job->received_on_unknown_rail,
-			    &account->shares[RY_UNKNOWN_RAIL].received);
+			    &counters->rails[RY_UNKNOWN_RAIL].received);
 	}
 	free(entries);
 }

@@ -38,17 +38,17 @@ static void sanitize(struct ry_page *page)
 	clean(page->provider);
 	for (unsigned i = 0; i < RY_PAGE_RAILS; i++)
 		clean(page->rails[i].name);
-	for (uint64_t i = 0; i < page->account_count; i++) {
-		clean(page->accounts[i].host);
-		clean(page->accounts[i].address);
+	for (uint64_t i = 0; i < page->peer_count; i++) {
+		clean(page->peers[i].host);
+		clean(page->peers[i].address);
 	}
 	page->waits.count = ry_min(page->waits.count, RY_PAGE_WAITS);
 	for (uint64_t i = 0; i < page->waits.count; i++)
-		if (page->waits.list[i].peer >= page->account_count)
+		if (page->waits.list[i].peer >= page->peer_count)
 			page->waits.list[i].peer = RY_OTHER_PEERS;
 	ry_waits_sort(&page->waits);
 	for (struct ry_event *event = page->events; event < page->events + RY_PAGE_EVENTS; event++)
-		if (event->kind >= RY_EVENT_KINDS || event->peer >= page->account_count ||
+		if (event->kind >= RY_EVENT_KINDS || event->peer >= page->peer_count ||
 		    event->rail >= page->rail_count)
 			*event = (struct ry_event){ .kind = RY_EVENT_NONE };
 }
@@ -82,11 +82,11 @@ static enum ry_read_error copy_page(int fd, uint32_t own_pid, struct ry_page **c
 	if (page->version != RY_PAGE_VERSION)
 		return RY_READ_VERSION;
 	if (!read_head(fd, page) || !page->rail_count || page->rail_count > RY_PAGE_RAILS ||
-	    !page->account_count || page->account_count > RY_PAGE_PEERS)
+	    !page->peer_count || page->peer_count > RY_PAGE_PEERS)
 		return RY_READ_DAMAGED;
-	size_t accounts_size = page->account_count * sizeof(struct ry_account);
-	page = *copy = ry_resize(page, 1, sizeof(*page) + accounts_size);
-	if (!read_at(fd, page->accounts, accounts_size, sizeof(*page)))
+	size_t peers_size = page->peer_count * sizeof(struct ry_peer_counters);
+	page = *copy = ry_resize(page, 1, sizeof(*page) + peers_size);
+	if (!read_at(fd, page->peers, peers_size, sizeof(*page)))
 		return RY_READ_DAMAGED;
 	sanitize(page);
 	return RY_READ_OK;
@@ -142,7 +142,7 @@ static DIR *open_folder(pid_t pid, const char *name)
 }
 
 /* The names of threads are there for all to see. */
-static bool has_housekeeper(pid_t pid)
+static bool has_progress_thread(pid_t pid)
 {
 	DIR *threads = open_folder(pid, "task");
 	char name[sizeof(PROGRESS_THREAD) + 1] = "";
@@ -196,7 +196,7 @@ void ry_sources_visit(void (*visit)(const struct ry_source *source, void *argume
 		struct ry_source source;
 		ry_source_read(pid, &source);
 		if (source.error == RY_READ_DENIED
-			    ? has_housekeeper(pid)
+			    ? has_progress_thread(pid)
 			    : source.page_count || source.error > RY_READ_DENIED)
 			visit(&source, argument);
 		ry_source_free(&source);

@@ -68,7 +68,7 @@ static int post(struct ry_lane *lane, struct ry_lane_op *op)
 }
 
 /* Any failure to post counts as "not now": a route that stays that way meets the deadline. */
-RY_APART static bool post_queued(struct ry_lane *lane)
+RY_NOINLINE static bool post_queued(struct ry_lane *lane)
 {
 	bool posted = false, refused = false;
 	uint64_t now = 0, refused_target = 0;

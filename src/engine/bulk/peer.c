@@ -22,7 +22,7 @@ int ry_bulk_add_peer(struct ry_bulk *bulk, struct ry_peer *peer)
 		return -ENOMEM;
 	theirs->bulk = bulk;
 	theirs->peer = peer;
-	theirs->peer_rails = ry_shape_rails(peer->shape);
+	theirs->peer_rails = ry_rail_count(peer->rail_config);
 	theirs->pending_lanes = ry_low_bits(2 * bulk->lane_count);
 	theirs->writers_packet = ry_link_last_packet(peer);
 	theirs->epoch = RY_FIRST_NUMBER;
@@ -58,7 +58,7 @@ static bool add_lane_record(struct ry_peer *peer, const struct ry_lane *lane)
 }
 
 /* A lane in the middle of a reset is skipped, since it will be announced again. */
-RY_RARE static bool add_lane_records(struct ry_peer *peer)
+RY_COLD static bool add_lane_records(struct ry_peer *peer)
 {
 	struct ry_bulk_peer *theirs = peer->bulk;
 	theirs->pending_lanes &= peer->state == RY_PEER_DEPARTED ? 0 : ~theirs->bulk->unannounced;

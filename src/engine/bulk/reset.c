@@ -28,8 +28,8 @@ static bool begin_closing(struct ry_bulk *bulk, uint32_t lanes)
 	bulk->closing |= begun;
 	bulk->unannounced |= begun;
 	bulk->core->counters->resets++;
-	ry_ledger_fenced(bulk->core->ledger, begun & ry_incoming_lanes(bulk),
-			 begun >> bulk->lane_count);
+	ry_stats_record_reset(bulk->core->stats, begun & ry_incoming_lanes(bulk),
+			      begun >> bulk->lane_count);
 	return true;
 }
 

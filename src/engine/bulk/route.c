@@ -13,7 +13,7 @@ int ry_bulk_prepare_sending(struct ry_peer *peer)
 	if (to->routes)
 		return 0;
 	to->routes = ry_allocate(sizeof(*to->routes) * to->bulk->lane_count * to->peer_rails);
-	if (to->routes && !ry_pool_promise(&to->bulk->chunks, CHUNKS_PER_PEER))
+	if (to->routes && !ry_pool_reserve(&to->bulk->chunks, CHUNKS_PER_PEER))
 		return 0;
 	free(to->routes);
 	to->routes = NULL;
@@ -27,7 +27,7 @@ static struct ry_lane_route *routes_on(const struct ry_bulk_peer *to, unsigned p
 }
 
 /* Paths that share a rail start at different lanes of it. */
-RY_RARE static void lay_routes(struct ry_bulk_peer *to)
+RY_COLD static void lay_routes(struct ry_bulk_peer *to)
 {
 	const struct ry_bulk *bulk = to->bulk;
 	unsigned ours = bulk->core->plan.lanes_per_rail, theirs = to->peer->hello.lanes_per_rail;
@@ -80,7 +80,7 @@ static bool peer_knows_our_lanes(struct ry_bulk_peer *to)
 	return false;
 }
 
-RY_RARE static bool resolve_anew(struct ry_bulk_peer *to, struct ry_lane_route *route)
+RY_COLD static bool resolve_anew(struct ry_bulk_peer *to, struct ry_lane_route *route)
 {
 	const struct ry_peer_lane *theirs = &to->in_lanes[route->peer_lane];
 	if (route->lane->claimed ||

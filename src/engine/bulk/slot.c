@@ -54,7 +54,7 @@ static bool is_full(const struct ry_slot *slot)
 
 bool ry_slot_expect(struct ry_slot *slot, uint32_t size, uint32_t chunk_size)
 {
-	slot->tally.chunk_size = chunk_size;
+	slot->stats.chunk_size = chunk_size;
 	slot->expected = ry_low_bits(ry_chunk_count(size, chunk_size));
 	return slot->id && is_full(slot);
 }
@@ -78,7 +78,7 @@ static void on_arrival(struct ry_bulk *bulk, uint32_t immediate, unsigned rail)
 	if (!slot)
 		return; /* The sender's notice came first, or the slot was revoked. */
 	slot->arrived |= RY_BIT(immediate % RY_MAX_CHUNKS);
-	slot->tally.rail_of_chunk[immediate % RY_MAX_CHUNKS] = rail;
+	slot->stats.rail_of_chunk[immediate % RY_MAX_CHUNKS] = rail;
 	slot->rails |= RY_BIT(rail);
 	ry_link_on_write_arrived(slot->peer);
 	if (is_full(slot))

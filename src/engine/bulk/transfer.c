@@ -57,7 +57,7 @@ static bool start_next_chunk(struct ry_bulk_peer *to, struct ry_transfer *transf
 	chunk->epoch = target->epoch;
 	chunk->op.refused_since = route->refused_since;
 	chunk->orphaned_at = 0;
-	chunk->began = ry_tally_chunk_began(&peer->tally, &transfer->tally, lane->rail, now);
+	chunk->began = ry_stats_chunk_began(&peer->stats, &transfer->stats, lane->rail, now);
 	transfer->to_do &= ~RY_BIT(index);
 	transfer->in_flight++;
 	route->chunks++;
@@ -68,7 +68,7 @@ static bool start_next_chunk(struct ry_bulk_peer *to, struct ry_transfer *transf
 	return true;
 }
 
-RY_APART RY_FLAT static void start_chunks(struct ry_bulk_peer *to)
+RY_NOINLINE RY_FLATTEN static void start_chunks(struct ry_bulk_peer *to)
 {
 	uint64_t now = pace_clock(to->peer);
 	RY_LIST_EACH (transfer, &to->ready, struct ry_transfer, event.link) {
@@ -147,7 +147,7 @@ void ry_transfer_init(struct ry_transfer *transfer, struct ry_peer *peer, const 
 	transfer->to_do = ry_low_bits(ry_chunk_count(size, transfer->chunk_size));
 	transfer->in_doubt = transfer->in_flight = transfer->doubted_lanes = 0;
 	transfer->confirmed = transfer->target_closed = false;
-	ry_tally_send_began(&peer->tally, &transfer->tally, size, label);
+	ry_stats_send_began(&peer->stats, &transfer->stats, size, label);
 }
 
 void ry_transfer_resume(struct ry_transfer *transfer)
@@ -193,7 +193,7 @@ void ry_transfer_finish(struct ry_transfer *transfer)
 {
 	RY_ASSERT(transfer->state == RY_TRANSFER_DELIVERED);
 	ry_list_unlink(&transfer->event.link);
-	ry_tally_send_ended(&transfer->peer->tally, &transfer->tally);
+	ry_stats_send_ended(&transfer->peer->stats, &transfer->stats);
 }
 
 void ry_transfer_cancel(struct ry_transfer *transfer)
@@ -204,13 +204,13 @@ void ry_transfer_cancel(struct ry_transfer *transfer)
 	ry_list_remove(&transfer->event.link);
 }
 
-RY_RARE static void doubt(struct ry_transfer *transfer, const struct ry_chunk *chunk)
+RY_COLD static void doubt(struct ry_transfer *transfer, const struct ry_chunk *chunk)
 {
 	if (!transfer->in_doubt || ry_before(transfer->doubted_epoch, chunk->epoch))
 		transfer->doubted_epoch = chunk->epoch;
 	transfer->in_doubt |= RY_BIT(chunk->index);
 	transfer->doubted_lanes |= RY_BIT(chunk->route->peer_lane);
-	ry_tally_retry(&transfer->peer->tally, chunk->route->lane->rail);
+	ry_stats_retry(&transfer->peer->stats, chunk->route->lane->rail);
 }
 
 /* Books a chunk that its lane is done with, and frees it. */
@@ -232,7 +232,7 @@ static void end_chunk(struct ry_chunk *chunk)
 	to->chunks--;
 	uint64_t now = pace_clock(peer);
 	ry_link_on_write_ended(peer, route->path, length, delivered, now);
-	ry_tally_chunk_ended(&peer->tally, &transfer->tally, route->lane->rail, length, delivered,
+	ry_stats_chunk_ended(&peer->stats, &transfer->stats, route->lane->rail, length, delivered,
 			     chunk->began, now);
 	to->bulk->ops_out--;
 	ry_list_unlink(&chunk->op.link);

@@ -59,13 +59,13 @@ int ry_packets_register_on(struct ry_rail *rail)
 /* The pool hands out its oldest slabs first, so one that failed to register is never reached. */
 static int reserve(struct ry_links *links, size_t count)
 {
-	int error = ry_pool_promise(&links->packets, count);
+	int error = ry_pool_reserve(&links->packets, count);
 	if (error || !ry_core_traits(links->core)->local_mr)
 		return error;
 	for (struct ry_slab *slab = links->packets.slabs; slab && !error; slab = slab->next)
 		error = register_everywhere(links, slab);
 	if (error)
-		ry_pool_unpromise(&links->packets, count);
+		ry_pool_unreserve(&links->packets, count);
 	return error;
 }
 
@@ -77,7 +77,7 @@ int ry_packets_open(struct ry_links *links)
 	size_t receiving = (size_t)core->config.rail_count * core->plan.receives_high;
 	int error = reserve(links, receiving + SHARED + SPARES + FIRST_PEERS * OWN_PER_PEER);
 	if (!error)
-		ry_pool_unpromise(&links->packets, FIRST_PEERS * OWN_PER_PEER);
+		ry_pool_unreserve(&links->packets, FIRST_PEERS * OWN_PER_PEER);
 	return error;
 }
 
@@ -95,7 +95,7 @@ int ry_packets_admit_peer(struct ry_links *links)
 
 void ry_packets_forget_peer(struct ry_links *links)
 {
-	ry_pool_unpromise(&links->packets, OWN_PER_PEER);
+	ry_pool_unreserve(&links->packets, OWN_PER_PEER);
 }
 
 struct ry_packet *ry_packet_for_receiving(struct ry_links *links)
@@ -149,7 +149,7 @@ static void leave_share(struct ry_links *links, const struct ry_packet *packet)
 	else if (packet->use == RY_PACKET_NUMBERED && packet->owner->packets_out-- > OWN_PER_PEER)
 		links->shared_packets_out--;
 	else if (packet->use == RY_PACKET_EXTRA)
-		ry_pool_unpromise(&links->packets, 1);
+		ry_pool_unreserve(&links->packets, 1);
 }
 
 bool ry_packet_write_off(struct ry_links *links, struct ry_packet *packet)

@@ -17,9 +17,9 @@ void ry_paths_init(struct ry_link *link)
 {
 	const struct ry_core *core = link->peer.core;
 	struct ry_path_set *paths = &link->paths;
-	paths->peer_rails = ry_shape_rails(link->peer.shape);
+	paths->peer_rails = ry_rail_count(link->peer.rail_config);
 	paths->control = link->by_pair;
-	ry_pairing_make(&paths->pairing, core->shape, link->peer.shape, 0);
+	ry_pairing_make(&paths->pairing, core->rail_config, link->peer.rail_config, 0);
 	RY_EACH_BIT (pair, paths->pairing.all) {
 		struct ry_path *path = ry_path_of(link, pair);
 		path->rail = ry_rail_of(pair);
@@ -40,7 +40,7 @@ void ry_paths_init(struct ry_link *link)
 static void set_control(struct ry_link *link, struct ry_path *path)
 {
 	link->paths.control = path;
-	ry_tally_send_on(&link->peer.tally, path->rail);
+	ry_stats_send_on(&link->peer.stats, path->rail);
 }
 
 static void move_channel(struct ry_link *link, struct ry_path *path)
@@ -74,9 +74,9 @@ static uint64_t if_any(uint64_t pairs, uint64_t otherwise)
 static void wake_standbys(struct ry_link *link)
 {
 	struct ry_path_set *paths = &link->paths;
-	if (ry_rails_in(paths->chosen) & ry_shape_standby(link->peer.core->shape))
+	if (ry_rails_in(paths->chosen) & ry_standby_mask(link->peer.core->rail_config))
 		ry_link_raise(link, RY_LINK_STANDBY_WANTED);
-	if (ry_peer_rails_in(paths->chosen) & ry_shape_standby(link->peer.shape) &&
+	if (ry_peer_rails_in(paths->chosen) & ry_standby_mask(link->peer.rail_config) &&
 	    !paths->woke_standby) {
 		paths->woke_standby = true;
 		link->pending |= RY_PENDING_WAKE;
@@ -108,7 +108,7 @@ void ry_link_set_lanes(struct ry_peer *peer, uint8_t our_rails, uint8_t peer_rai
 {
 	struct ry_link *link = ry_link_of(peer);
 	link->paths.with_lanes =
-		ry_pairs_between(our_rails, peer_rails | ry_shape_standby(peer->shape));
+		ry_pairs_between(our_rails, peer_rails | ry_standby_mask(peer->rail_config));
 	if (link->paths.up)
 		choose(link);
 }
@@ -124,7 +124,8 @@ static void pair_rails(struct ry_link *link)
 					      address))
 			neighbours |= RY_BIT(pair);
 	}
-	ry_pairing_make(&paths->pairing, link->peer.core->shape, link->peer.shape, neighbours);
+	ry_pairing_make(&paths->pairing, link->peer.core->rail_config, link->peer.rail_config,
+			neighbours);
 	count_expected(paths);
 }
 
@@ -176,11 +177,11 @@ static void suspect_silent_paths(struct ry_link *link, const struct ry_path *ans
 	RY_EACH_BIT (pair, link->paths.up & ~RY_BIT(answering->pair)) {
 		struct ry_path *path = ry_path_of(link, pair);
 		/* The peer may only just have resumed, so ask this path again soon. */
-		if (path->health.asked_at && !path->health.witnesses) {
+		if (path->health.asked_at && !path->health.other_answers) {
 			path->backoff_since = clock;
 			path->probe_at = ry_min(path->probe_at, clock + RY_LATE);
 		}
-		ry_health_on_witness(&path->health, clock);
+		ry_health_on_other_answer(&path->health, clock);
 		if (ry_health_doubtful(&path->health))
 			link->paths.suspect |= RY_BIT(pair);
 	}
@@ -223,7 +224,7 @@ void ry_path_on_echo(struct ry_link *link, struct ry_path *path)
 	/* A late answer means that one end was not running, so silence elsewhere proves nothing. */
 	if (up & ~suspect & RY_BIT(path->pair) && late)
 		RY_EACH_BIT (pair, up)
-			ry_path_of(link, pair)->health.witnesses = 0;
+			ry_path_of(link, pair)->health.other_answers = 0;
 	if (path->outage)
 		end_outage(link, path);
 	path->tcp_result = RY_TCP_PROBE_PENDING;
@@ -313,7 +314,7 @@ void ry_link_on_write_ended(struct ry_peer *peer, struct ry_path *path, size_t l
 }
 
 /* All the writes of a broken connection fail together, and count once. */
-RY_RARE void ry_link_on_write_failed(struct ry_peer *peer, struct ry_path *path)
+RY_COLD void ry_link_on_write_failed(struct ry_peer *peer, struct ry_path *path)
 {
 	struct ry_link *link = ry_link_of(peer);
 	if (!peer->multipath || link->paths.suspect & RY_BIT(path->pair) ||

@@ -6,10 +6,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-int ry_link_new(struct ry_links *links, uint64_t token, uint8_t shape, struct ry_peer **out)
+int ry_link_new(struct ry_links *links, uint64_t token, uint8_t rail_config, struct ry_peer **out)
 {
 	struct ry_core *core = links->core;
-	size_t paths = (size_t)core->config.rail_count * ry_shape_rails(shape);
+	size_t paths = (size_t)core->config.rail_count * ry_rail_count(rail_config);
 	struct ry_link *link = ry_allocate(sizeof(*link) + paths * sizeof(struct ry_path));
 	int error = link ? ry_packets_admit_peer(links) : -ENOMEM;
 	if (error) {
@@ -19,9 +19,9 @@ int ry_link_new(struct ry_links *links, uint64_t token, uint8_t shape, struct ry
 	struct ry_peer *peer = &link->peer;
 	peer->by_token.key = token;
 	peer->core = core;
-	peer->shape = shape;
+	peer->rail_config = rail_config;
 	ry_list_init(&peer->flush_link);
-	ry_tally_init(&peer->tally, core->ledger);
+	ry_peer_stats_init(&peer->stats, core->stats);
 	link->links = links;
 	ry_channel_init(&link->channel);
 	ry_list_init(&link->unacked);
@@ -126,7 +126,7 @@ static bool add_path_record(struct ry_link *link, enum ry_path_kind kind, unsign
 	return true;
 }
 
-RY_RARE static bool add_pending(struct ry_link *link)
+RY_COLD static bool add_pending(struct ry_link *link)
 {
 	if (link->pending & RY_PENDING_HELLO && !add_hello(link))
 		return false;

@@ -42,7 +42,7 @@ static void probe(struct ry_link *link, struct ry_path *path, uint64_t gap, bool
 		return;
 	if (!path->health.asked_at)
 		path->backoff_since = clock;
-	ry_health_ask(&path->health, clock);
+	ry_health_on_probe(&path->health, clock);
 	uint8_t flags = RY_HEADER_PROBE | (urgent ? RY_HEADER_ACK_NOW : 0);
 	if (ry_health_silence(&path->health, clock) > TCP_PROBE_AFTER)
 		flags |= RY_HEADER_UNHEARD;

@@ -78,7 +78,7 @@ static bool replace(struct ry_control_job *job)
 	return false;
 }
 
-RY_RARE void ry_rail_replace(struct ry_rail *rail)
+RY_COLD void ry_rail_replace(struct ry_rail *rail)
 {
 	struct ry_core *core = rail->links->core;
 	rail->state = RY_RAIL_BROKEN;
@@ -182,7 +182,7 @@ void ry_links_fill_handle(const struct ry_links *links, struct ry_handle *handle
 	handle->version = RY_WIRE_VERSION;
 	handle->protocol_id = core->config.nics[0]->protocol_id;
 	handle->engine = core->token;
-	handle->shape = core->shape;
+	handle->rail_config = core->rail_config;
 	handle->pid = core->config.host.pid;
 	memcpy(handle->host, core->config.host.name, sizeof(handle->host));
 	handle->address_count = core->config.rail_count;

@@ -49,7 +49,7 @@ void ry_report_path(struct ry_link *link, const struct ry_path *path)
 	if (health == RY_HEALTH_UNTRIED && link->paths.reported &&
 	    !(ry_rails_in(link->paths.answered) & RY_BIT(path->rail)))
 		health = RY_HEALTH_UNREACHABLE;
-	ry_tally_path(&link->peer.tally, path->rail, path->peer_rail, health);
+	ry_stats_path(&link->peer.stats, path->rail, path->peer_rail, health);
 }
 
 void ry_link_publish(struct ry_peer *peer)
@@ -58,7 +58,7 @@ void ry_link_publish(struct ry_peer *peer)
 	char address[RY_PAGE_TEXT] = "";
 	if (link->paths.addresses[0].length)
 		describe_address(link, 0, address, sizeof(address));
-	ry_tally_name(&peer->tally, peer->hello.host, peer->hello.pid, address);
+	ry_peer_stats_name(&peer->stats, peer->hello.host, peer->hello.pid, address);
 	RY_EACH_BIT (pair, link->paths.pairing.all)
 		ry_report_path(link, ry_path_of(link, pair));
 }
@@ -75,7 +75,8 @@ static enum ry_presence presence_of(const struct ry_link *link)
 void ry_report_tick(struct ry_link *link, uint64_t elapsed)
 {
 	bool waiting = ry_link_awaited(link) && !link->transfers;
-	ry_tally_tick(&link->peer.tally, presence_of(link), link->waits, waiting ? elapsed : 0);
+	ry_peer_stats_tick(&link->peer.stats, presence_of(link), link->waits,
+			   waiting ? elapsed : 0);
 }
 
 /* One NIC takes down every path that it has, and is worth one warning. */
@@ -102,7 +103,7 @@ void ry_report_path_down(struct ry_link *link, const struct ry_path *path, enum 
 	};
 	struct ry_path_set *paths = &link->paths;
 	if (was_chosen)
-		ry_tally_failover(&link->peer.tally, path->rail);
+		ry_stats_failover(&link->peer.stats, path->rail);
 	ry_report_path(link, path);
 	bool warns = was_chosen && !failed_with_another(link, path);
 	paths->warned = (paths->warned & ~RY_BIT(path->pair)) | (uint64_t)warns << path->pair;

@@ -6,7 +6,7 @@ static struct ry_packet *packet_of(const struct ry_header *header)
 	return RY_OWNER(header, struct ry_packet, header);
 }
 
-RY_APART RY_FLAT int ry_rx_refill(struct ry_rail *rail)
+RY_NOINLINE RY_FLATTEN int ry_rx_refill(struct ry_rail *rail)
 {
 	struct ry_links *links = rail->links;
 	const struct ry_engine_plan *plan = &links->core->plan;
@@ -39,7 +39,7 @@ int ry_rail_poll(struct ry_rail *rail, struct ry_completion completions[RY_POLL_
 	return ry_endpoint_poll(rail->control, completions);
 }
 
-RY_RARE static const struct ry_header *drop(struct ry_links *links, struct ry_packet *packet)
+RY_COLD static const struct ry_header *drop(struct ry_links *links, struct ry_packet *packet)
 {
 	links->core->counters->dropped_packets++;
 	ry_packet_free(links, packet);
@@ -84,7 +84,7 @@ static void on_probe(struct ry_link *link, struct ry_path *path, bool unheard)
 	ry_peer_flush_soon(&link->peer);
 }
 
-RY_APART static void learn_of_path(struct ry_link *link, const struct ry_packet *packet)
+RY_NOINLINE static void learn_of_path(struct ry_link *link, const struct ry_packet *packet)
 {
 	uint8_t flags = packet->header.flags;
 	struct ry_path *path = ry_path_of(link, ry_pair(packet->rail, packet->header.from_rail));
@@ -109,7 +109,7 @@ static void read_header(struct ry_link *link, const struct ry_packet *packet)
 }
 
 /* False if the packet is not kept; it will be sent again. */
-RY_RARE static bool keep_early(struct ry_link *link, struct ry_packet *packet)
+RY_COLD static bool keep_early(struct ry_link *link, struct ry_packet *packet)
 {
 	struct ry_list *before = &link->early_packets;
 	RY_LIST_EACH (early, &link->early_packets, struct ry_packet, link) {
@@ -140,7 +140,7 @@ const struct ry_header *ry_rail_receive(struct ry_rail *rail, struct ry_peer *pe
 	if (header->length > sizeof(*header)) {
 		peer->core->progressed = true;
 		ry_links_use_rail(links, rail->index);
-		ry_tally_receive_on(&peer->tally, rail->index);
+		ry_stats_receive_on(&peer->stats, rail->index);
 		switch (ry_channel_order(&link->channel, header->number)) {
 		case RY_PACKET_NEXT:
 			link->heard = true;
@@ -164,7 +164,7 @@ const struct ry_header *ry_rail_receive(struct ry_rail *rail, struct ry_peer *pe
 	return NULL;
 }
 
-RY_RARE static const struct ry_header *take_early(struct ry_link *link)
+RY_COLD static const struct ry_header *take_early(struct ry_link *link)
 {
 	struct ry_packet *early = RY_OWNER(link->early_packets.next, struct ry_packet, link);
 	if (early->header.number != link->channel.expected)

@@ -26,7 +26,7 @@ static struct ry_packet *start_packet(struct ry_link *link, struct ry_packet *pa
 	return packet;
 }
 
-RY_APART RY_FLAT static struct ry_packet *open_packet(struct ry_link *link)
+RY_NOINLINE RY_FLATTEN static struct ry_packet *open_packet(struct ry_link *link)
 {
 	bool window_open = !ry_link_departed(link) && ry_channel_has_room(&link->channel);
 	struct ry_packet *packet = window_open ? ry_packet_numbered(link) : NULL;
@@ -97,7 +97,7 @@ void ry_link_want_flush(struct ry_peer *peer, bool urgent)
 		ry_peer_flush_soon(peer);
 }
 
-RY_RARE int ry_path_resolve(struct ry_link *link, struct ry_path *path)
+RY_COLD int ry_path_resolve(struct ry_link *link, struct ry_path *path)
 {
 	const struct ry_address *address = &link->paths.addresses[path->peer_rail];
 	const struct ry_rail *rail = &link->links->rails[path->rail];
@@ -117,7 +117,7 @@ static void fill_header(const struct ry_link *link, const struct ry_path *path,
 	header->version = RY_WIRE_VERSION;
 	header->flags = flags;
 	header->from_rail = path->rail;
-	header->shape = core->shape;
+	header->rail_config = core->rail_config;
 	header->ack = link->channel.expected;
 	header->to = link->peer.by_token.key;
 	header->from = core->token;
@@ -166,7 +166,7 @@ static void retire(struct ry_link *link, struct ry_packet *packet)
 	}
 }
 
-RY_RARE static bool post_copy(struct ry_link *link, struct ry_path *path,
+RY_COLD static bool post_copy(struct ry_link *link, struct ry_path *path,
 			      const struct ry_header *original, uint8_t flags)
 {
 	struct ry_packet *copy =
@@ -217,7 +217,7 @@ static void note_posted(struct ry_link *link)
 	link->post_again_at = 0;
 }
 
-RY_APART static bool post_ack(struct ry_link *link)
+RY_NOINLINE static bool post_ack(struct ry_link *link)
 {
 	if (!post_bare_header(link, link->paths.control, 0))
 		return false;
@@ -226,7 +226,7 @@ RY_APART static bool post_ack(struct ry_link *link)
 }
 
 /* The peer probes again if this fails. */
-RY_RARE static void post_echoes(struct ry_link *link)
+RY_COLD static void post_echoes(struct ry_link *link)
 {
 	RY_EACH_BIT (pair, link->paths.pending_echoes) {
 		struct ry_path *path = ry_path_of(link, pair);
@@ -257,7 +257,7 @@ static bool post_unsent(struct ry_link *link)
 	return true;
 }
 
-RY_RARE static bool continue_resending(struct ry_link *link)
+RY_COLD static bool continue_resending(struct ry_link *link)
 {
 	struct ry_path *path = link->paths.control;
 	RY_LIST_EACH (packet, &link->unacked, struct ry_packet, link) {
@@ -271,14 +271,14 @@ RY_RARE static bool continue_resending(struct ry_link *link)
 			return false;
 		link->resend_from = packet->header.number + 1;
 		link->peer.core->counters->resent_packets++;
-		ry_tally_retry(&link->peer.tally, path->rail);
+		ry_stats_retry(&link->peer.stats, path->rail);
 	}
 	link->resending = false;
 	return true;
 }
 
 /* Returns whether to try again at the very next poll. */
-RY_RARE static bool note_refusal(struct ry_link *link)
+RY_COLD static bool note_refusal(struct ry_link *link)
 {
 	uint64_t clock = ry_link_clock(link);
 	if (!link->refusals++)
@@ -291,7 +291,7 @@ RY_RARE static bool note_refusal(struct ry_link *link)
 	return false;
 }
 
-RY_RARE static void add_goodbye(struct ry_link *link)
+RY_COLD static void add_goodbye(struct ry_link *link)
 {
 	link->pending_goodbye =
 		!ry_link_add_record(&link->peer, RY_RECORD_GOODBYE, 0, sizeof(struct ry_record));

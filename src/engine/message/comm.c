@@ -85,7 +85,7 @@ void ry_comm_begin_closing(struct ry_comm *comm, enum ry_close_kind kind)
 	ry_comm_want_flush(comm, true);
 }
 
-RY_RARE void ry_comm_fail(struct ry_comm *comm, struct ry_fault fault)
+RY_COLD void ry_comm_fail(struct ry_comm *comm, struct ry_fault fault)
 {
 	if (comm->fault.kind || !ry_comm_has_user(comm))
 		return;
@@ -98,12 +98,12 @@ RY_RARE void ry_comm_fail(struct ry_comm *comm, struct ry_fault fault)
 								    : RY_CLOSE_ABORTED);
 }
 
-RY_RARE void ry_comm_fail_as_closed(struct ry_comm *comm)
+RY_COLD void ry_comm_fail_as_closed(struct ry_comm *comm)
 {
 	ry_comm_fail(comm, (struct ry_fault){ .kind = comm->peer_close });
 }
 
-RY_RARE void ry_comm_reject(struct ry_comm *comm, const struct ry_record *record)
+RY_COLD void ry_comm_reject(struct ry_comm *comm, const struct ry_record *record)
 {
 	ry_comm_fail(comm,
 		     (struct ry_fault){ .kind = RY_FAULT_BAD_RECORD, .details = { record->type } });
@@ -116,7 +116,7 @@ static bool may_use(const struct ry_comm *comm, const struct ry_region *region)
 	       (!ry_region_on_gpu(region) || comm->has_gpu_memory);
 }
 
-RY_RARE static void refuse_buffer(const struct ry_comm *comm, const struct ry_region *region,
+RY_COLD static void refuse_buffer(const struct ry_comm *comm, const struct ry_region *region,
 				  const void *data, size_t size)
 {
 	const char *verb = comm->sends ? "send" : "receive";

@@ -148,7 +148,7 @@ void ry_messages_on_link_events(struct ry_peer *peer, const struct ry_link_event
 			ry_comm_fail(comm, fault);
 }
 
-RY_RARE static void on_lanes_event(struct ry_messages *messages, enum ry_bulk_event_kind kind)
+RY_COLD static void on_lanes_event(struct ry_messages *messages, enum ry_bulk_event_kind kind)
 {
 	struct ry_fault lost = { .kind = RY_FAULT_LANES_LOST,
 				 .details = { -ry_bulk_error(messages->bulk) } };

@@ -22,7 +22,7 @@ void ry_comm_end(struct ry_comm *comm)
 	ry_comm_deregister_all(comm);
 	end_connecting(comm);
 	ry_list_remove(&comm->user_link);
-	ry_tally_comm(&comm->peer->tally, comm->id, comm->sends, false);
+	ry_stats_comm(&comm->peer->stats, comm->id, comm->sends, false);
 	ry_comm_want_flush(comm, true);
 }
 
@@ -96,7 +96,7 @@ static void refuse(struct ry_peer *peer, uint32_t remote_id, enum ry_close_kind 
 		ry_add_close_record(peer, remote_id, kind);
 }
 
-RY_RARE void ry_connect_on_request(struct ry_messages *messages, struct ry_peer *peer,
+RY_COLD void ry_connect_on_request(struct ry_messages *messages, struct ry_peer *peer,
 				   const struct ry_connect *request)
 {
 	struct ry_listener *listener =
@@ -119,7 +119,7 @@ RY_RARE void ry_connect_on_request(struct ry_messages *messages, struct ry_peer 
 	}
 }
 
-RY_RARE void ry_connect_on_accept(struct ry_comm *comm, const struct ry_accept *accept)
+RY_COLD void ry_connect_on_accept(struct ry_comm *comm, const struct ry_accept *accept)
 {
 	if (!comm->sends || comm->handshake != RY_HANDSHAKE_SENT || !accept->receive_comm) {
 		ry_comm_reject(comm, &accept->record);

@@ -5,10 +5,10 @@
 
 /* The receives are for flushes. Each buffer of any receive may be read on every rail. */
 #define RESERVATIONS(messages) \
-	(const struct ry_promise[]){ { &(messages)->receives, RY_MAX_RECEIVES }, \
-				     { &(messages)->gpu_reads, \
-				       RY_MAX_SENDS * (size_t)2 * \
-					       (messages)->core->config.rail_count } }, \
+	(const struct ry_reservation[]){ { &(messages)->receives, RY_MAX_RECEIVES }, \
+					 { &(messages)->gpu_reads, \
+					   RY_MAX_SENDS * (size_t)2 * \
+						   (messages)->core->config.rail_count } }, \
 		2
 
 int ry_gpu_reads_open(struct ry_receive_comm *receiver)
@@ -19,7 +19,7 @@ int ry_gpu_reads_open(struct ry_receive_comm *receiver)
 	int error = ry_bulk_prepare_loopback(messages->bulk);
 	if (error || receiver->reads_gpu)
 		return error;
-	error = ry_promise_all(RESERVATIONS(messages));
+	error = ry_reserve_all(RESERVATIONS(messages));
 	receiver->reads_gpu = !error;
 	return error;
 }
@@ -70,7 +70,7 @@ void ry_gpu_reads_close(struct ry_receive_comm *receiver)
 		return;
 	RY_LIST_EACH (read, &receiver->gpu_reads, struct ry_gpu_read, link)
 		free_read(receiver, read);
-	ry_unpromise_all(RESERVATIONS(receiver->comm.messages));
+	ry_unreserve_all(RESERVATIONS(receiver->comm.messages));
 	stage_copies(receiver->comm.messages);
 }
 

@@ -36,12 +36,12 @@ int ry_comm_new(struct ry_messages *messages, struct ry_peer *peer, bool sends, 
 	messages->last_owner = owner;
 	ry_link_count_users(peer, 1);
 	ry_comm_want_flush(comm, true);
-	ry_tally_comm(&peer->tally, comm->id, sends, true);
+	ry_stats_comm(&peer->stats, comm->id, sends, true);
 	*out = comm;
 	return 0;
 }
 
-RY_RARE void ry_comm_free(struct ry_comm *comm)
+RY_COLD void ry_comm_free(struct ry_comm *comm)
 {
 	RY_ASSERT(!ry_comm_has_user(comm) && ry_list_empty(&comm->registrations));
 	if (comm->sends)
@@ -67,7 +67,7 @@ void ry_comm_hang_up(struct ry_comm *comm, enum ry_fault_kind reason)
 		ry_receive_release_buffers(ry_receiver(comm));
 }
 
-RY_RARE void ry_comm_on_close(struct ry_comm *comm, unsigned kind)
+RY_COLD void ry_comm_on_close(struct ry_comm *comm, unsigned kind)
 {
 	static const enum ry_fault_kind faults[RY_CLOSE_KINDS] = {
 		[RY_CLOSE_ORDERLY] = RY_FAULT_PEER_CLOSED,
@@ -107,7 +107,7 @@ bool ry_add_close_record(struct ry_peer *peer, uint32_t remote_id, enum ry_close
 	return record;
 }
 
-RY_RARE static bool add_greeting(struct ry_comm *comm)
+RY_COLD static bool add_greeting(struct ry_comm *comm)
 {
 	if (comm->sends) {
 		struct ry_connect *request =
@@ -130,7 +130,7 @@ RY_RARE static bool add_greeting(struct ry_comm *comm)
 	return true;
 }
 
-RY_RARE static bool add_close(struct ry_comm *comm)
+RY_COLD static bool add_close(struct ry_comm *comm)
 {
 	/* Before the accept there is no id to address, so the close waits for that. */
 	if (comm->state == RY_COMM_CLOSED || comm->handshake != RY_HANDSHAKE_DONE)
@@ -158,7 +158,7 @@ static bool add_records(struct ry_comm *comm)
 			   : ry_replies_add_pending(ry_receiver(comm));
 }
 
-RY_APART RY_FLAT static bool add_pending(struct ry_list *pending)
+RY_NOINLINE RY_FLATTEN static bool add_pending(struct ry_list *pending)
 {
 	RY_LIST_EACH (comm, pending, struct ry_comm, pending_link) {
 		if (!add_records(comm))

@@ -5,9 +5,9 @@
 #include <string.h>
 
 #define RESERVATIONS(messages) \
-	(const struct ry_promise[]){ { &(messages)->receives, RY_MAX_RECEIVES }, \
-				     { &(messages)->unexpected, RY_MAX_UNEXPECTED }, \
-				     { &(messages)->blocks, RY_CREDIT_PER_COMM } }, \
+	(const struct ry_reservation[]){ { &(messages)->receives, RY_MAX_RECEIVES }, \
+					 { &(messages)->unexpected, RY_MAX_UNEXPECTED }, \
+					 { &(messages)->blocks, RY_CREDIT_PER_COMM } }, \
 		3
 
 int ry_receive_open(struct ry_receive_comm *receiver)
@@ -18,7 +18,7 @@ int ry_receive_open(struct ry_receive_comm *receiver)
 	ry_list_init(&receiver->gpu_reads);
 	receiver->read = receiver->told_read = RY_FIRST_NUMBER;
 	receiver->flushed_gpu = -1;
-	return ry_promise_all(RESERVATIONS(receiver->comm.messages));
+	return ry_reserve_all(RESERVATIONS(receiver->comm.messages));
 }
 
 void ry_receive_close(struct ry_receive_comm *receiver)
@@ -28,12 +28,12 @@ void ry_receive_close(struct ry_receive_comm *receiver)
 		ry_unexpected_free(receiver, message);
 	ry_comm_free_requests(&receiver->comm, &messages->receives);
 	ry_gpu_reads_close(receiver);
-	ry_unpromise_all(RESERVATIONS(messages));
+	ry_unreserve_all(RESERVATIONS(messages));
 }
 
 static void count_received(struct ry_buffer *buffer)
 {
-	ry_tally_bulk_received(&ry_receiver_of(buffer)->comm.peer->tally, &buffer->slot.tally,
+	ry_stats_bulk_received(&ry_receiver_of(buffer)->comm.peer->stats, &buffer->slot.stats,
 			       buffer->slot.arrived, buffer->size, buffer->match.tag);
 }
 
@@ -143,7 +143,7 @@ static void on_eager(struct ry_receive_comm *receiver, const struct ry_eager *ea
 		ry_comm_reject(&receiver->comm, &eager->record);
 		return;
 	}
-	ry_tally_eager_received(&receiver->comm.peer->tally, envelope.size);
+	ry_stats_eager_received(&receiver->comm.peer->stats, envelope.size);
 	/* NCCL pads bulk traffic with empty messages. */
 	if (envelope.size)
 		receiver->carrying_bulk = false;
@@ -158,7 +158,8 @@ static void on_rts(struct ry_receive_comm *receiver, const struct ry_rts *rts)
 	ry_cts_send_ahead(receiver);
 }
 
-RY_APART static void on_notice(struct ry_receive_comm *receiver, const struct ry_delivered *notice)
+RY_NOINLINE static void on_notice(struct ry_receive_comm *receiver,
+				  const struct ry_delivered *notice)
 {
 	struct ry_buffer *buffer = ry_buffer_in_slot(receiver, notice->slot);
 	if (buffer)
@@ -180,9 +181,9 @@ void ry_receive_on_record(struct ry_receive_comm *receiver, const struct ry_reco
 		ry_comm_reject(&receiver->comm, record);
 }
 
-RY_APART RY_FLAT static void take_unexpected(struct ry_receive_comm *receiver,
-					     struct ry_buffer *buffer,
-					     struct ry_unexpected *message)
+RY_NOINLINE RY_FLATTEN static void take_unexpected(struct ry_receive_comm *receiver,
+						   struct ry_buffer *buffer,
+						   struct ry_unexpected *message)
 {
 	if (match(receiver, buffer, &message->envelope)) {
 		if (message->envelope.chunk_size) {

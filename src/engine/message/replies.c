@@ -44,7 +44,7 @@ void ry_cts_renew(struct ry_receive_comm *receiver)
 }
 
 /* An honest sender has one doubt per send, so the array has room. */
-RY_RARE static void confirm(struct ry_receive_comm *receiver, uint32_t slot)
+RY_COLD static void confirm(struct ry_receive_comm *receiver, uint32_t slot)
 {
 	if (receiver->confirmation_count < RY_MAX_SENDS)
 		receiver->confirmations[receiver->confirmation_count++] = slot;
@@ -82,7 +82,7 @@ struct ry_buffer *ry_buffer_in_slot(struct ry_receive_comm *receiver, uint32_t s
 		       : NULL;
 }
 
-RY_RARE void ry_replies_on_retry(struct ry_receive_comm *receiver, const struct ry_retry *retry)
+RY_COLD void ry_replies_on_retry(struct ry_receive_comm *receiver, const struct ry_retry *retry)
 {
 	struct ry_buffer *buffer = ry_buffer_in_slot(receiver, retry->slot);
 	if (!buffer) {

@@ -16,9 +16,9 @@
 static void explain_send(const struct ry_send *send, struct ry_wait *wait)
 {
 	wait->size = send->size;
-	wait->tag = send->transfer.tally.tag;
+	wait->tag = send->transfer.stats.tag;
 	if (!send->clearance)
-		wait->reason = RY_WAIT_GRANT;
+		wait->reason = RY_WAIT_CTS;
 	else
 		wait->reason = send->retry == RY_RETRY_NONE ? RY_WAIT_DELIVERY : RY_WAIT_RETRY;
 }
@@ -46,11 +46,11 @@ static void explain_receive(const struct ry_receive *receive, struct ry_wait *wa
 static void list_waits_of(struct ry_comm *comm)
 {
 	const struct ry_core *core = comm->core;
-	struct ry_wait wait = { .peer = comm->peer->tally.index, .comm = comm->id };
+	struct ry_wait wait = { .peer = comm->peer->stats.index, .comm = comm->id };
 	if (comm->sends && ry_sender(comm)->connecting && comm->handshake != RY_HANDSHAKE_DONE) {
 		wait.reason = RY_WAIT_ACCEPT;
 		wait.age = core->clock - ry_sender(comm)->connecting_since;
-		ry_waits_add(core->ledger, &wait);
+		ry_waits_add(core->stats, &wait);
 	}
 	unsigned listed = 0;
 	RY_LIST_EACH (request, &comm->unfinished_requests, struct ry_request, link) {
@@ -60,7 +60,7 @@ static void list_waits_of(struct ry_comm *comm)
 			explain_receive(RY_OWNER(request, struct ry_receive, request), &wait);
 		wait.age = core->clock - request->since;
 		wait.behind = ++listed == LISTED_PER_COMM ? comm->unfinished - listed : 0;
-		ry_waits_add(core->ledger, &wait);
+		ry_waits_add(core->stats, &wait);
 		if (listed == LISTED_PER_COMM)
 			break;
 	}
@@ -77,27 +77,27 @@ static void list_waits_on(struct ry_peer *peer, bool of_failed_comms)
 /* Failed comms wait for nothing any more, so they are listed only for the peer at fault. */
 static void list_waits(const struct ry_messages *messages, struct ry_peer *failed)
 {
-	struct ry_ledger *ledger = messages->core->ledger;
-	ry_waits_begin(ledger);
+	struct ry_stats *stats = messages->core->stats;
+	ry_waits_begin(stats);
 	if (failed)
 		list_waits_on(failed, true);
 	for (struct ry_peer *peer = NULL; (peer = ry_links_next_active(messages->links, peer));) {
-		if (ry_link_waits(peer) && !peer->tally.named)
+		if (ry_link_waits(peer) && !peer->stats.named)
 			ry_link_publish(peer);
-		struct ry_wait room = { .reason = RY_WAIT_ROOM, .peer = peer->tally.index };
+		struct ry_wait room = { .reason = RY_WAIT_ROOM, .peer = peer->stats.index };
 		if (ry_link_has_declined_send(peer, &room.age))
-			ry_waits_add(ledger, &room);
+			ry_waits_add(stats, &room);
 		if (ry_link_waits(peer))
 			list_waits_on(peer, false);
 	}
 	if (failed)
-		ry_waits_sort(&ledger->page->waits);
-	ry_waits_end(ledger);
+		ry_waits_sort(&stats->page->waits);
+	ry_waits_end(stats);
 }
 
 void ry_messages_tick(struct ry_messages *messages)
 {
-	const struct ry_page *page = messages->core->ledger->page;
+	const struct ry_page *page = messages->core->stats->page;
 	if (page->now - page->waits.taken_at >= RY_WAITS_PERIOD)
 		list_waits(messages, NULL);
 }
@@ -107,15 +107,15 @@ static void record_fault(struct ry_comm *comm, char text[TEXT_BYTES])
 {
 	const struct ry_core *core = comm->core;
 	ry_link_publish(comm->peer);
-	ry_tally_error(&comm->peer->tally, comm->id);
+	ry_stats_error(&comm->peer->stats, comm->id);
 	list_waits(comm->messages, comm->peer);
 	char folder[PATH_MAX];
 	text[0] = '\0';
 	if (core->config.settings.trace_dir &&
 	    ry_setting_text("RAILYARD_TRACE_DIR", environ, folder, sizeof(folder)))
-		ry_trace_save(core->ledger, folder, text, TEXT_BYTES / 2);
+		ry_trace_save(core->stats, folder, text, TEXT_BYTES / 2);
 	size_t length = strlen(text);
-	ry_waits_summarize(core->ledger->page, comm->peer->tally.index, text + length,
+	ry_waits_summarize(core->stats->page, comm->peer->stats.index, text + length,
 			   TEXT_BYTES - length);
 }
 
@@ -140,7 +140,7 @@ bool ry_peer_conflicts(const struct ry_peer *peer)
 	return conflicts_on_ll128(peer) || differing_variable(peer);
 }
 
-/* Every warning ends with an account of what waits. */
+/* Every warning ends with a summary of what waits. */
 #define WARN(format, ...) RY_WARN(format "%s", __VA_ARGS__, waiting)
 
 static void warn_of_conflict(const struct ry_comm *comm, const char *peer, const char *waiting)
@@ -215,7 +215,7 @@ static void warn(struct ry_comm *comm)
 	}
 }
 
-RY_RARE static int report(struct ry_comm *comm)
+RY_COLD static int report(struct ry_comm *comm)
 {
 	/* Threads that outlive exit() are better left polling than made to report errors. */
 	if (comm->core->exiting || comm->fault.kind == RY_FAULT_LEAVING)

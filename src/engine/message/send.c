@@ -5,8 +5,8 @@
 #include <string.h>
 
 #define RESERVATIONS(messages) \
-	(const struct ry_promise[]){ { &(messages)->sends, RY_MAX_SENDS }, \
-				     { &(messages)->clearances, (size_t)RY_MAX_CLEARANCES } }, \
+	(const struct ry_reservation[]){ { &(messages)->sends, RY_MAX_SENDS }, \
+					 { &(messages)->clearances, (size_t)RY_MAX_CLEARANCES } }, \
 		2
 
 int ry_send_open(struct ry_send_comm *sender)
@@ -15,7 +15,7 @@ int ry_send_open(struct ry_send_comm *sender)
 	ry_list_init(&sender->notices);
 	sender->history.read = sender->history.next = RY_FIRST_NUMBER;
 	int error = ry_bulk_prepare_sending(sender->comm.peer);
-	return error ? error : ry_promise_all(RESERVATIONS(sender->comm.messages));
+	return error ? error : ry_reserve_all(RESERVATIONS(sender->comm.messages));
 }
 
 static void drop_clearance(struct ry_send_comm *sender, struct ry_clearance *clearance)
@@ -39,7 +39,7 @@ void ry_send_close(struct ry_send_comm *sender)
 	}
 	RY_ASSERT(!sender->clearances);
 	ry_comm_free_requests(&sender->comm, &messages->sends);
-	ry_unpromise_all(RESERVATIONS(messages));
+	ry_unreserve_all(RESERVATIONS(messages));
 }
 
 static void finish(struct ry_send *send)
@@ -102,7 +102,7 @@ static struct ry_request *send_eager(struct ry_send_comm *sender, const void *da
 	ry_history_add(&sender->history, tag, clearance);
 	if (RY_UNLIKELY(clearance))
 		drop_clearance(sender, clearance);
-	ry_tally_eager_sent(&peer->tally, size);
+	ry_stats_eager_sent(&peer->stats, size);
 
 	struct ry_send *send = ry_pool_take(&comm->messages->sends);
 	send->size = size;
@@ -116,9 +116,9 @@ static struct ry_request *send_eager(struct ry_send_comm *sender, const void *da
 	return &send->request;
 }
 
-RY_APART RY_FLAT static struct ry_request *send_bulk(struct ry_send_comm *sender, const void *data,
-						     uint32_t size, int32_t tag,
-						     struct ry_region *region)
+RY_NOINLINE RY_FLATTEN static struct ry_request *send_bulk(struct ry_send_comm *sender,
+							   const void *data, uint32_t size,
+							   int32_t tag, struct ry_region *region)
 {
 	struct ry_comm *comm = &sender->comm;
 	struct ry_peer *peer = comm->peer;
@@ -172,7 +172,7 @@ struct ry_request *ry_send_post(struct ry_comm *comm, const void *data, uint32_t
 	return small && !has_polled ? NULL : send_bulk(sender, data, size, tag, region);
 }
 
-RY_RARE int ry_send_decline(struct ry_comm *comm)
+RY_COLD int ry_send_decline(struct ry_comm *comm)
 {
 	if (comm->peer_close)
 		ry_comm_fail_as_closed(comm);
@@ -253,7 +253,7 @@ static bool on_first_cts(struct ry_send_comm *sender, const struct ry_cts *cts)
 }
 
 /* The receiver has reset a lane, and may have lost the news of chunks that we saw delivered. */
-RY_RARE static void on_renewal(struct ry_send_comm *sender, const struct ry_cts *cts)
+RY_COLD static void on_renewal(struct ry_send_comm *sender, const struct ry_cts *cts)
 {
 	struct ry_send *send = find_by_slot(sender, cts->slot);
 	struct ry_clearance *clearance =
@@ -275,7 +275,7 @@ RY_RARE static void on_renewal(struct ry_send_comm *sender, const struct ry_cts 
 	}
 }
 
-RY_APART RY_FLAT static bool on_cts(struct ry_send_comm *sender, const struct ry_cts *cts)
+RY_NOINLINE RY_FLATTEN static bool on_cts(struct ry_send_comm *sender, const struct ry_cts *cts)
 {
 	const struct ry_hello *hello = &sender->comm.peer->hello;
 	unsigned keys = ry_cts_key_count(cts);
@@ -288,14 +288,14 @@ RY_APART RY_FLAT static bool on_cts(struct ry_send_comm *sender, const struct ry
 	return true;
 }
 
-RY_APART RY_FLAT static bool on_credit(struct ry_send_comm *sender,
-				       const struct ry_credit_record *credit)
+RY_NOINLINE RY_FLATTEN static bool on_credit(struct ry_send_comm *sender,
+					     const struct ry_credit_record *credit)
 {
 	return ry_history_advance(&sender->history, credit->position) &&
 	       ry_credit_refund(&sender->spent, credit->returned);
 }
 
-RY_RARE static void on_confirmation(struct ry_send_comm *sender, const struct ry_delivered *record)
+RY_COLD static void on_confirmation(struct ry_send_comm *sender, const struct ry_delivered *record)
 {
 	struct ry_send *send = find_by_slot(sender, record->slot);
 	if (send)
@@ -330,7 +330,7 @@ bool ry_send_on_close(struct ry_send_comm *sender, bool orderly)
 	return can_finish;
 }
 
-RY_RARE static bool add_retries(struct ry_send_comm *sender)
+RY_COLD static bool add_retries(struct ry_send_comm *sender)
 {
 	struct ry_comm *comm = &sender->comm;
 	RY_LIST_EACH (send, &comm->unfinished_requests, struct ry_send, request.link) {

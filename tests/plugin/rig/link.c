@@ -68,23 +68,25 @@ void ry_end_close(const struct ry_end *end)
 	ry_end_close_comm(end);
 }
 
-struct ry_link ry_link_join(void *sending, int device, void *handle, void *listener, size_t bytes)
+struct ry_connection ry_link_join(void *sending, int device, void *handle, void *listener,
+				  size_t bytes)
 {
 	void *send = NULL, *receive = NULL;
 	RY_AWAIT((send = send ? send : ry_try_connect(sending, device, handle),
 		  receive = receive ? receive : ry_try_accept(listener), send && receive));
 	RY_OK(ry_net_close_listen(&ry_plugin, listener));
-	return (struct ry_link){ ry_end_of(send, true, bytes), ry_end_of(receive, false, bytes) };
+	return (struct ry_connection){ ry_end_of(send, true, bytes),
+				       ry_end_of(receive, false, bytes) };
 }
 
-struct ry_link ry_link_open(void *sending, void *receiving, size_t bytes)
+struct ry_connection ry_link_open(void *sending, void *receiving, size_t bytes)
 {
 	char handle[RY_NCCL_HANDLE_BYTES] = { 0 };
 	void *listener = ry_listener_open(receiving, 0, handle);
 	return ry_link_join(sending, 0, handle, listener, bytes);
 }
 
-void ry_link_close(const struct ry_link *link)
+void ry_link_close(const struct ry_connection *link)
 {
 	ry_end_close(&link->sender);
 	ry_end_close(&link->receiver);
@@ -122,7 +124,7 @@ void *ry_try_post(const struct ry_end *end, struct ry_parcel message)
 	return ry_try_send(end->comm, data, message.size, message.tag, region);
 }
 
-ry_nccl_result ry_offer(const struct ry_end *end, struct ry_parcel message, void **request)
+ry_nccl_result ry_try_post(const struct ry_end *end, struct ry_parcel message, void **request)
 {
 	void *data = end->memory + message.offset, *region = end->region;
 	*request = NULL;
@@ -185,19 +187,20 @@ void ry_finish(const struct ry_end *end, struct ry_parcel message, void *request
 	RY_AWAIT(ry_try_finish(end, message, &request));
 }
 
-void ry_finish_both(const struct ry_link *link, struct ry_parcel message, void *send, void *receive)
+void ry_finish_both(const struct ry_connection *link, struct ry_parcel message, void *send,
+		    void *receive)
 {
 	RY_AWAIT((ry_try_finish(&link->sender, message, &send),
 		  ry_try_finish(&link->receiver, message, &receive) && !send));
 }
 
-void ry_transfer(const struct ry_link *link, struct ry_parcel message)
+void ry_transfer(const struct ry_connection *link, struct ry_parcel message)
 {
 	void *receive = ry_post(&link->receiver, message);
 	ry_finish_both(link, message, ry_post(&link->sender, message), receive);
 }
 
-void ry_transfer_each_kind(const struct ry_link *link)
+void ry_transfer_each_kind(const struct ry_connection *link)
 {
 	for (int i = 0; i < RY_COUNT(each_kind); i++)
 		ry_transfer(link, ry_nth(0, each_kind[i]));

@@ -18,14 +18,14 @@ struct ry_end {
 	void *region;
 };
 
-struct ry_link {
+struct ry_connection {
 	struct ry_end sender, receiver;
 };
 
 /* Two communicators of this process, and a link from one to the other. */
 struct ry_pair {
 	void *sending, *receiving;
-	struct ry_link link;
+	struct ry_connection link;
 };
 
 /* A message has the same place in the buffers of both ends. Its contents follow from its fields. */
@@ -50,9 +50,10 @@ void ry_end_close(const struct ry_end *end);
 
 void *ry_listener_open(void *context, int device, void *handle);
 /* Alternates connect and accept, then closes the listener. */
-struct ry_link ry_link_join(void *sending, int device, void *handle, void *listener, size_t bytes);
-struct ry_link ry_link_open(void *sending, void *receiving, size_t bytes);
-void ry_link_close(const struct ry_link *link);
+struct ry_connection ry_link_join(void *sending, int device, void *handle, void *listener,
+				  size_t bytes);
+struct ry_connection ry_link_open(void *sending, void *receiving, size_t bytes);
+void ry_link_close(const struct ry_connection *link);
 
 /* Loads the library too. */
 struct ry_pair ry_pair_open(int abi, size_t bytes);
@@ -62,7 +63,7 @@ void ry_pair_close(const struct ry_pair *pair);
 void *ry_try_post(const struct ry_end *end, struct ry_parcel message);
 void *ry_post(const struct ry_end *end, struct ry_parcel message);
 /* The first of those, where it may fail. */
-ry_nccl_result ry_offer(const struct ry_end *end, struct ry_parcel message, void **request);
+ry_nccl_result ry_try_post(const struct ry_end *end, struct ry_parcel message, void **request);
 
 /* Flushes the messages of one receive, if they are on a GPU. */
 void ry_flush_arrivals(const struct ry_end *end, int count, const struct ry_parcel *messages);
@@ -71,12 +72,12 @@ void ry_retire(const struct ry_end *end, struct ry_parcel message, int size);
 /* Tests once, and retires the message if it is done. `*request` is then NULL. */
 bool ry_try_finish(const struct ry_end *end, struct ry_parcel message, void **request);
 void ry_finish(const struct ry_end *end, struct ry_parcel message, void *request);
-void ry_finish_both(const struct ry_link *link, struct ry_parcel message, void *send,
+void ry_finish_both(const struct ry_connection *link, struct ry_parcel message, void *send,
 		    void *receive);
 
-void ry_transfer(const struct ry_link *link, struct ry_parcel message);
+void ry_transfer(const struct ry_connection *link, struct ry_parcel message);
 /* An empty, a small and a large message. The buffers need ry_room_for(1, RY_LARGE). */
-void ry_transfer_each_kind(const struct ry_link *link);
+void ry_transfer_each_kind(const struct ry_connection *link);
 /* This process's half of the same. */
 void ry_pass_each_kind(const struct ry_end *end);
 

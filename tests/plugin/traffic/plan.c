@@ -87,7 +87,7 @@ static void draw_manner(struct ry_script *plan)
 	episode->receive_depth =
 		deep ? RY_NCCL_MAX_REQUESTS : depths[below(plan, RY_COUNT(depths))];
 	episode->runaway = plan->style == RY_STYLE_RUNAWAY || !below(plan, 6);
-	episode->late = (enum ry_role)below(plan, RY_NEITHER + 1);
+	episode->late = (enum ry_traffic_role)below(plan, RY_NEITHER + 1);
 	episode->silent = !below(plan, 3);
 	if (plan->style == RY_STYLE_FULL) {
 		episode->flow_count = RY_MAX_GROUP;

@@ -20,7 +20,7 @@ enum ry_style {
 	RY_STYLE_TINY,
 };
 
-enum ry_role {
+enum ry_traffic_role {
 	RY_SENDER,
 	RY_RECEIVER,
 	RY_NEITHER,
@@ -36,12 +36,12 @@ struct ry_planned {
 struct ry_episode {
 	int number;
 	int flow_count;
-	int send_depth;	   /* requests in flight per tag */
-	int receive_depth; /* requests in flight */
-	bool runaway;	   /* The first tag runs ahead. */
-	enum ry_role late; /* Starts once the other end has posted all that it can. */
-	bool silent;	   /* An end that is done makes no call until the other is done too. */
-	size_t bytes;	   /* of buffer */
+	int send_depth;		   /* requests in flight per tag */
+	int receive_depth;	   /* requests in flight */
+	bool runaway;		   /* The first tag runs ahead. */
+	enum ry_traffic_role late; /* Starts once the other end has posted all that it can. */
+	bool silent;  /* An end that is done makes no call until the other is done too. */
+	size_t bytes; /* of buffer */
 	int message_count, group_count;
 	struct ry_planned messages[RY_EPISODE_MESSAGES];
 	int group_start[RY_EPISODE_MESSAGES + 1];

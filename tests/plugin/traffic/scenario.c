@@ -18,7 +18,7 @@ struct rank {
 	struct ry_stream streams[2 * RY_MAX_CONNECTIONS];
 };
 
-static void add_stream(struct rank *rank, void *context, int connection, enum ry_role role)
+static void add_stream(struct rank *rank, void *context, int connection, enum ry_traffic_role role)
 {
 	const struct ry_scenario *scenario = &rank->run->scenario;
 	struct ry_stream *stream = &rank->streams[rank->stream_count++];
@@ -83,7 +83,7 @@ static void *play_rank(void *argument)
 	return NULL;
 }
 
-static bool lives_in(enum ry_layout layout, int rank, int process)
+static bool lives_in(enum ry_traffic_layout layout, int rank, int process)
 {
 	if (layout == RY_TWO_PROCESSES)
 		return rank == process;

@@ -6,7 +6,7 @@
 #define RY_MAX_COMMUNICATORS 3
 #define RY_MAX_CONNECTIONS 4
 
-enum ry_layout {
+enum ry_traffic_layout {
 	RY_ONE_THREAD, /* One context and one thread serve both ends. */
 	RY_ONE_PROCESS,
 	RY_TWO_PROCESSES,
@@ -15,7 +15,7 @@ enum ry_layout {
 struct ry_scenario {
 	const char *name;
 	enum ry_style style;
-	enum ry_layout layout;
+	enum ry_traffic_layout layout;
 	int communicators;
 	int connections; /* of each communicator, in alternating directions */
 	long messages;	 /* on each connection */

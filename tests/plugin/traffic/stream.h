@@ -34,7 +34,7 @@ enum ry_phase {
 
 struct ry_stream {
 	/* Given by the caller. */
-	enum ry_role role;
+	enum ry_traffic_role role;
 	void *context;
 	int device;
 	struct ry_noticeboard *board;

@@ -20,7 +20,7 @@ static void lose(struct strict_endpoint *endpoint, struct strict_packet *packet)
 	}
 	struct strict_link *link = packet->link;
 	link->losing = !header->last;
-	link->fenced = false;
+	link->revoked = false;
 	free(link->partial);
 	link->partial = NULL;
 	strict_reject(endpoint, packet, OUTAGE_ERROR);

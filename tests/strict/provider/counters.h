@@ -25,7 +25,7 @@
 	X(bytes_from_gpu) \
 	X(held_back) \
 	X(refused_posts) \
-	X(fenced_packets) \
+	X(revoked_packets) \
 	X(cut_packets) \
 	X(late_writes) \
 	X(faults) \

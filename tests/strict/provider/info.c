@@ -1,4 +1,4 @@
-/* fi_getinfo: what is on offer, and whether the client's hints can live with it. */
+/* fi_getinfo: what is on ours, and whether the client's hints can live with it. */
 #include "strict/provider/objects.h"
 
 #include <stdio.h>
@@ -10,7 +10,7 @@
 #define NAME_BYTES 32
 
 /* An fi_info and all that it points to. */
-struct offer {
+struct full_info {
 	struct fi_info info;
 	struct fi_tx_attr tx;
 	struct fi_rx_attr rx;
@@ -21,11 +21,11 @@ struct offer {
 };
 
 /* The hints, with zeros for the parts that the client left out. */
-static struct offer wishes_of(const struct fi_info *hints)
+static struct full_info wishes_of(const struct fi_info *hints)
 {
 	if (!hints)
-		return (struct offer){ .info.mode = UINT64_MAX, .domain.mr_mode = ~0 };
-	struct offer wish = { .info = *hints, .domain.mr_mode = ~0 };
+		return (struct full_info){ .info.mode = UINT64_MAX, .domain.mr_mode = ~0 };
+	struct full_info wish = { .info = *hints, .domain.mr_mode = ~0 };
 	if (hints->tx_attr)
 		wish.tx = *hints->tx_attr;
 	if (hints->rx_attr)
@@ -55,7 +55,7 @@ int strict_rail_named(const struct strict_personality *is, const char *name)
 	return -1;
 }
 
-static uint64_t supported_caps(const struct strict_personality *is, const struct offer *wish)
+static uint64_t supported_caps(const struct strict_personality *is, const struct full_info *wish)
 {
 	const struct strict_variant *variant = strict_switches()->variant;
 	uint64_t caps = FI_MSG | MSG_MODIFIERS | REACH;
@@ -79,12 +79,12 @@ static uint64_t granted_caps(uint64_t wanted, uint64_t supported)
 	return caps | REACH;
 }
 
-static void describe_queues(struct offer *offer, const struct strict_personality *is,
-			    const struct offer *wish)
+static void describe_queues(struct full_info *ours, const struct strict_personality *is,
+			    const struct full_info *wish)
 {
-	offer->tx = (struct fi_tx_attr){
-		.caps = offer->info.caps & ~(FI_RECV | STRICT_REMOTE_ACCESS),
-		.mode = offer->info.mode & ~FI_RX_CQ_DATA,
+	ours->tx = (struct fi_tx_attr){
+		.caps = ours->info.caps & ~(FI_RECV | STRICT_REMOTE_ACCESS),
+		.mode = ours->info.mode & ~FI_RX_CQ_DATA,
 		.op_flags = wish->tx.op_flags,
 		.msg_order = wish->tx.msg_order,
 		.inject_size = is->max_inject,
@@ -93,34 +93,34 @@ static void describe_queues(struct offer *offer, const struct strict_personality
 		.rma_iov_limit = 1,
 		.tclass = wish->tx.tclass,
 	};
-	offer->rx = (struct fi_rx_attr){
-		.caps = offer->info.caps & ~STRICT_TX_CAPS,
-		.mode = offer->info.mode,
+	ours->rx = (struct fi_rx_attr){
+		.caps = ours->info.caps & ~STRICT_TX_CAPS,
+		.mode = ours->info.mode,
 		.op_flags = wish->rx.op_flags,
 		.msg_order = wish->rx.msg_order,
 		.size = wish->rx.size ? wish->rx.size : is->default_queue,
 		.iov_limit = is->max_iov,
 	};
-	offer->ep = (struct fi_ep_attr){
+	ours->ep = (struct fi_ep_attr){
 		.type = FI_EP_RDM,
 		.protocol = is->protocol,
 		.protocol_version = 1,
-		.max_msg_size = offer->info.caps & FI_RMA ? is->max_rma : is->max_send,
+		.max_msg_size = ours->info.caps & FI_RMA ? is->max_rma : is->max_send,
 		.tx_ctx_cnt = 1,
 		.rx_ctx_cnt = 1,
 	};
 }
 
-static void describe_domain(struct offer *offer, const struct strict_personality *is, int mr_mode,
-			    const struct offer *wish)
+static void describe_domain(struct full_info *ours, const struct strict_personality *is,
+			    int mr_mode, const struct full_info *wish)
 {
-	if ((offer->info.caps & FI_HMEM) && is->needs_mr_hmem)
+	if ((ours->info.caps & FI_HMEM) && is->needs_mr_hmem)
 		mr_mode |= FI_MR_HMEM;
 	/* efa holds a client to its offer to register local buffers. */
 	if (is->family == STRICT_EFA && wish->domain.mr_mode != ~0)
 		mr_mode |= wish->domain.mr_mode & FI_MR_LOCAL;
-	offer->domain = (struct fi_domain_attr){
-		.name = offer->name,
+	ours->domain = (struct fi_domain_attr){
+		.name = ours->name,
 		.threading = wish->domain.threading ? wish->domain.threading : is->threading,
 		.control_progress = is->progress,
 		.data_progress = is->progress,
@@ -144,25 +144,25 @@ static bool name_fits(const char *wanted, const char *name)
 	return !wanted || strcasecmp(wanted, name) == 0;
 }
 
-static bool modes_fit(const struct offer *offer, const struct offer *wish)
+static bool modes_fit(const struct full_info *ours, const struct full_info *wish)
 {
 	uint64_t tx_mode = wish->tx.mode ? wish->tx.mode : wish->info.mode;
 	uint64_t rx_mode = wish->rx.mode ? wish->rx.mode : wish->info.mode;
-	return !(offer->info.mode & ~wish->info.mode) && !(offer->tx.mode & ~tx_mode) &&
-	       !(offer->rx.mode & ~rx_mode) && !(offer->domain.mr_mode & ~wish->domain.mr_mode);
+	return !(ours->info.mode & ~wish->info.mode) && !(ours->tx.mode & ~tx_mode) &&
+	       !(ours->rx.mode & ~rx_mode) && !(ours->domain.mr_mode & ~wish->domain.mr_mode);
 }
 
-static bool fits(const struct offer *offer, const struct strict_personality *is,
-		 const struct offer *wish)
+static bool fits(const struct full_info *ours, const struct strict_personality *is,
+		 const struct full_info *wish)
 {
-	return modes_fit(offer, wish) && !(wish->info.caps & ~supported_caps(is, wish)) &&
+	return modes_fit(ours, wish) && !(wish->info.caps & ~supported_caps(is, wish)) &&
 	       name_fits(wish->fabric.prov_name, is->provider) &&
 	       name_fits(wish->fabric.name, is->fabric) &&
-	       name_fits(wish->domain.name, offer->name) &&
+	       name_fits(wish->domain.name, ours->name) &&
 	       (!wish->info.addr_format || wish->info.addr_format == is->address_format) &&
 	       (!wish->ep.type || wish->ep.type == FI_EP_RDM) &&
 	       (!wish->ep.protocol || wish->ep.protocol == is->protocol) &&
-	       wish->ep.max_msg_size <= offer->ep.max_msg_size &&
+	       wish->ep.max_msg_size <= ours->ep.max_msg_size &&
 	       !((wish->tx.msg_order | wish->rx.msg_order) & ~is->order) &&
 	       wish->tx.inject_size <= is->max_inject && wish->tx.size <= is->max_queue &&
 	       wish->rx.size <= is->max_queue && wish->tx.iov_limit <= is->max_iov &&
@@ -172,21 +172,21 @@ static bool fits(const struct offer *offer, const struct strict_personality *is,
 }
 
 static struct fi_info *entry_for(const struct strict_personality *is, unsigned rail, int mr_mode,
-				 uint32_t version, const struct offer *wish)
+				 uint32_t version, const struct full_info *wish)
 {
 	const struct strict_variant *variant = strict_switches()->variant;
 	char source[STRICT_MAX_ADDRESS] = { (char)rail };
-	struct offer offer = {
+	struct full_info ours = {
 		.info = { .caps = granted_caps(wish->info.caps, supported_caps(is, wish)),
 			  .mode = is->mode | variant->extra_mode,
 			  .addr_format = is->address_format,
 			  .src_addr = source,
 			  .src_addrlen = is->address_bytes,
-			  .tx_attr = &offer.tx,
-			  .rx_attr = &offer.rx,
-			  .ep_attr = &offer.ep,
-			  .domain_attr = &offer.domain,
-			  .fabric_attr = &offer.fabric },
+			  .tx_attr = &ours.tx,
+			  .rx_attr = &ours.rx,
+			  .ep_attr = &ours.ep,
+			  .domain_attr = &ours.domain,
+			  .fabric_attr = &ours.fabric },
 		.fabric = { .name = (char *)is->fabric,
 			    .prov_name = (char *)is->provider,
 			    .prov_version = variant->release,
@@ -194,13 +194,13 @@ static struct fi_info *entry_for(const struct strict_personality *is, unsigned r
 	};
 	/* Merely offering this bit makes every immediate spend a receive. */
 	if (is->family == STRICT_EFA_DIRECT)
-		offer.info.mode |= wish->info.mode & FI_RX_CQ_DATA;
-	name_rail(is, rail, offer.name);
-	describe_queues(&offer, is, wish);
-	describe_domain(&offer, is, mr_mode, wish);
-	if (!fits(&offer, is, wish))
+		ours.info.mode |= wish->info.mode & FI_RX_CQ_DATA;
+	name_rail(is, rail, ours.name);
+	describe_queues(&ours, is, wish);
+	describe_domain(&ours, is, mr_mode, wish);
+	if (!fits(&ours, is, wish))
 		return NULL;
-	struct fi_info *info = fi_dupinfo(&offer.info);
+	struct fi_info *info = fi_dupinfo(&ours.info);
 	if (!info)
 		strict_fail("no memory for an fi_info");
 	if (is->family != STRICT_OPX || variant->release >= FI_VERSION(2, 6))
@@ -211,7 +211,7 @@ static struct fi_info *entry_for(const struct strict_personality *is, unsigned r
 struct fi_info *strict_list_infos(uint32_t version, const struct fi_info *hints)
 {
 	const struct strict_switches *switches = strict_switches();
-	const struct offer wish = wishes_of(hints);
+	const struct full_info wish = wishes_of(hints);
 	struct fi_info *list = NULL, **end = &list;
 	for (unsigned fabric = 0; fabric < 2 && switches->variant->fabrics[fabric]; fabric++) {
 		const struct strict_personality *is = switches->variant->fabrics[fabric];

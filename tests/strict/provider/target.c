@@ -37,7 +37,7 @@ static char *resolve(struct strict_endpoint *endpoint, const struct strict_heade
 	if (!mr)
 		strict_breach("key", "the target's domain never had key %#" PRIx64, header->key);
 	if (mr->closed) {
-		strict_count(endpoint->domain->rail, STRICT_fenced_packets, 1);
+		strict_count(endpoint->domain->rail, STRICT_revoked_packets, 1);
 		return NULL;
 	}
 	if (!mr->enabled || (mr->endpoint && mr->endpoint != endpoint))
@@ -83,12 +83,12 @@ static void serve_write(struct strict_endpoint *endpoint, struct strict_packet *
 	const struct strict_header *header = &packet->header;
 	const struct strict_mr *mr;
 	char *memory = resolve(endpoint, header, FI_REMOTE_WRITE, &mr);
-	bool fenced = !memory || packet->link->fenced;
-	packet->link->fenced = fenced && !header->last;
-	if (!fenced)
+	bool revoked = !memory || packet->link->revoked;
+	packet->link->revoked = revoked && !header->last;
+	if (!revoked)
 		strict_dma_store(mr, memory + header->offset, packet->payload, header->length);
 
-	if (fenced) {
+	if (revoked) {
 		strict_reject(endpoint, packet, endpoint->is->revoked_key_error);
 	} else if (header->last && header->has_immediate && (endpoint->mode & FI_RX_CQ_DATA)) {
 		TAILQ_INSERT_TAIL(&endpoint->unexpected, packet, queue);

@@ -175,7 +175,7 @@ void strict_wire_close(struct strict_wire *wire)
 	pthread_mutex_unlock(&setup_lock);
 	for (struct strict_link *link = wire->links, *next; link; link = next) {
 		next = link->next;
-		strict_packets_free(&link->outbox);
+		strict_packets_free(&link->tx_queue);
 		free(link->partial);
 		free(link);
 	}
@@ -192,7 +192,7 @@ struct strict_link *strict_wire_link(struct strict_wire *wire, struct strict_add
 			return link;
 	link = strict_allocate(sizeof(*link));
 	link->address = address;
-	TAILQ_INIT(&link->outbox);
+	TAILQ_INIT(&link->tx_queue);
 	struct sockaddr_in name = socket_address(address.port);
 	link->gone = address.check != check_of(address) ||
 		     fi_av_insert(wire->av, &name, 1, &link->inner, 0, NULL) != 1;
@@ -216,14 +216,14 @@ void strict_link_probe(struct strict_link *link)
 	close(fd);
 }
 
-static void drain_outbox(struct strict_wire *wire, struct strict_link *link)
+static void drain_tx_queue(struct strict_wire *wire, struct strict_link *link)
 {
-	if (TAILQ_EMPTY(&link->outbox) || now() < link->next_attempt)
+	if (TAILQ_EMPTY(&link->tx_queue) || now() < link->next_attempt)
 		return;
 	strict_link_probe(link);
 	if (link->gone)
-		strict_packets_free(&link->outbox);
-	for (struct strict_packet *packet; (packet = TAILQ_FIRST(&link->outbox));) {
+		strict_packets_free(&link->tx_queue);
+	for (struct strict_packet *packet; (packet = TAILQ_FIRST(&link->tx_queue));) {
 		strict_enter_libfabric();
 		ssize_t err = fi_send(wire->ep, &packet->header,
 				      sizeof(packet->header) + packet->header.length, NULL,
@@ -233,7 +233,7 @@ static void drain_outbox(struct strict_wire *wire, struct strict_link *link)
 			link->next_attempt = now() + RETRY_NS;
 			return;
 		}
-		TAILQ_REMOVE(&link->outbox, packet, queue);
+		TAILQ_REMOVE(&link->tx_queue, packet, queue);
 		TAILQ_INSERT_TAIL(&wire->posted, packet, queue);
 	}
 }
@@ -249,8 +249,8 @@ void strict_wire_send(struct strict_wire *wire, struct strict_link *link,
 		TAILQ_INSERT_TAIL(&wire->to_self, packet, queue);
 		return;
 	}
-	TAILQ_INSERT_TAIL(&link->outbox, packet, queue);
-	drain_outbox(wire, link);
+	TAILQ_INSERT_TAIL(&link->tx_queue, packet, queue);
+	drain_tx_queue(wire, link);
 }
 
 static void take_completion(struct strict_wire *wire, struct strict_packet *packet, bool failed,
@@ -275,7 +275,7 @@ void strict_wire_progress(struct strict_wire *wire, struct strict_packets *arriv
 {
 	TAILQ_CONCAT(arrived, &wire->to_self, queue);
 	for (struct strict_link *link = wire->links; link; link = link->next)
-		drain_outbox(wire, link);
+		drain_tx_queue(wire, link);
 	for (int turn = 0; turn < MAX_READS_PER_TURN; turn++) {
 		struct fi_cq_entry entries[8];
 		struct fi_cq_err_entry error = { 0 };

@@ -54,12 +54,12 @@ struct strict_link {
 	struct strict_link *next;
 	struct strict_address address;
 	fi_addr_t inner;
-	struct strict_packets outbox;
+	struct strict_packets tx_queue;
 	uint64_t next_attempt, next_probe;
 	bool gone;
 	/* The target's state for the operation that is arriving. */
 	struct strict_packet *partial;
-	bool fenced, losing;
+	bool revoked, losing;
 };
 
 struct strict_wire;

@@ -35,8 +35,8 @@ add_counts() {
 	passed=$((passed + $1)) failed=$((failed + $2)) skipped=$((skipped + $3))
 }
 
-# tally_program PATH: counts PATH.log, and shows why anything in it failed or was skipped.
-tally_program() {
+# record_program PATH: counts PATH.log, and shows why anything in it failed or was skipped.
+record_program() {
 	local result counts
 	touch "$1.log" "$1.trs"
 	result=$(sed -n 's/^:test-result: //p' "$1.trs")
@@ -85,7 +85,7 @@ run_tests() {
 		grep -aE --line-buffered '^(PASS|FAIL|SKIP|ERROR|XPASS|XFAIL): '
 	local status=${PIPESTATUS[0]} failed_before=$failed
 	for program in "${programs[@]%.test}"; do
-		tally_program "$dir/$program"
+		record_program "$dir/$program"
 	done
 	if ((status && failed == failed_before)); then
 		tail -n 60 "$dir/check.log"

@@ -1,4 +1,4 @@
-#include "observe/books.h"
+#include "observe/fixture.h"
 
 #include "cli/observe/output.h"
 #include "stats/trace.h"
@@ -6,40 +6,40 @@
 #include <string.h>
 #include <unistd.h>
 
-struct ry_ledger *open_ledger(const char *first, const char *second)
+struct ry_stats *open_stats(const char *first, const char *second)
 {
-	struct ry_ledger_config config = {
+	struct ry_stats_config config = {
 		.host = "here",
 		.provider = "tcp",
 		.rail_count = second ? 2 : 1,
 		.rails = { { first, 1000, false },
 			   { second, 1000, second && strcmp(second, "spare") == 0 } },
 	};
-	struct ry_ledger *ledger = NULL;
-	ry_ledgers_publish();
-	ck_assert_int_eq(ry_ledger_open(&config, &ledger), 0);
-	/* A ledger's clock never runs backwards, so from here on only the test moves it. */
-	ledger->page->now += 3600 * RY_SECOND;
-	return ledger;
+	struct ry_stats *stats = NULL;
+	ry_stats_publish();
+	ck_assert_int_eq(ry_stats_open(&config, &stats), 0);
+	/* A stats's clock never runs backwards, so from here on only the test moves it. */
+	stats->page->now += 3600 * RY_SECOND;
+	return stats;
 }
 
-struct ry_tally meet(struct ry_ledger *ledger, const char *host, uint32_t pid)
+struct ry_peer_stats meet(struct ry_stats *stats, const char *host, uint32_t pid)
 {
-	struct ry_tally tally;
-	ry_tally_init(&tally, ledger);
-	ry_tally_name(&tally, host, pid, "10.0.0.1:7");
-	return tally;
+	struct ry_peer_stats peer_stats;
+	ry_peer_stats_init(&peer_stats, stats);
+	ry_peer_stats_name(&peer_stats, host, pid, "10.0.0.1:7");
+	return peer_stats;
 }
 
-void send_taking(struct ry_tally *tally, unsigned rail, uint32_t size, uint64_t time)
+void send_taking(struct ry_peer_stats *peer_stats, unsigned rail, uint32_t size, uint64_t time)
 {
-	struct ry_send_tally send;
-	ry_tally_send_began(tally, &send, size, 0);
-	uint64_t began = ry_tally_chunk_began(tally, &send, rail, 0);
-	tally->ledger->page->now += time;
-	ry_tally_chunk_ended(tally, &send, rail, size, true, began, 0);
-	ry_tally_send_ended(tally, &send);
-	ry_ledger_tick(tally->ledger, tally->ledger->page->now);
+	struct ry_send_stats send;
+	ry_stats_send_began(peer_stats, &send, size, 0);
+	uint64_t began = ry_stats_chunk_began(peer_stats, &send, rail, 0);
+	peer_stats->stats->page->now += time;
+	ry_stats_chunk_ended(peer_stats, &send, rail, size, true, began, 0);
+	ry_stats_send_ended(peer_stats, &send);
+	ry_stats_tick(peer_stats->stats, peer_stats->stats->page->now);
 }
 
 struct ry_snapshot snapshot_self(void)

@@ -2,14 +2,14 @@
 # How scripts/test counts: no failure may pass unseen.
 # shellcheck source=tests/support/tap.sh
 source "$TEST_SOURCE_DIR/tests/support/tap.sh"
-# shellcheck source=scripts/lib/tally.sh
-source "$TEST_SOURCE_DIR/scripts/lib/tally.sh"
+# shellcheck source=scripts/lib/results.sh
+source "$TEST_SOURCE_DIR/scripts/lib/results.sh"
 
 # total_of VERDICT [LOG LINE]...
 total_of() {
 	echo ":test-result: $1" >"$scratch/program.trs"
 	printf '%s\n' "${@:2}" >"$scratch/program.log"
-	tally_program "$scratch/program"
+	record_program "$scratch/program"
 	report_total
 }
 

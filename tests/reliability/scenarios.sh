@@ -1,13 +1,13 @@
 # shellcheck shell=bash
-# Sourced by the scripts here. A row is one run of tests/reliability/trial. Rows mostly wait, so
-# several run at once; `finish_trials` reports them all, in order.
+# Sourced by the scripts here. A row is one run of tests/reliability/scenario. Rows mostly wait, so
+# several run at once; `finish_scenarios` reports them all, in order.
 # shellcheck source=tests/support/tap.sh
 . "$TEST_SOURCE_DIR/tests/support/tap.sh"
 
 unset FI_PROVIDER
 export ASAN_OPTIONS=${ASAN_OPTIONS:+$ASAN_OPTIONS:}verify_asan_link_order=0
 with_rails=$TEST_SOURCE_DIR/scripts/with-rails
-trial=$TEST_BUILD_DIR/tests/reliability/trial
+scenario=$TEST_BUILD_DIR/tests/reliability/scenario
 names=()
 no_rails=$("$with_rails" true 2>&1) || no_rails=${no_rails:-with-rails failed}
 no_filter=$("$with_rails" with-rails cut 0 reset 2>&1) || no_filter=${no_filter:-nft failed}
@@ -26,7 +26,7 @@ start_row() {
 		return
 	fi
 	names+=("$1")
-	while (($(jobs -pr | wc -l) >= ${TEST_TRIALS:-4})); do
+	while (($(jobs -pr | wc -l) >= ${TEST_SCENARIOS:-4})); do
 		wait -n
 	done
 	{
@@ -35,7 +35,7 @@ start_row() {
 	} &
 }
 
-# on_tcp 'OPTIONS OF with-rails' [VARIABLE=VALUE]... TRIAL [OPTION=VALUE]...
+# on_tcp 'OPTIONS OF with-rails' [VARIABLE=VALUE]... SCENARIO [OPTION=VALUE]...
 on_tcp() {
 	local rig name="${*:2} on tcp${1:+, $1}" variables=()
 	read -ra rig <<<"$1"
@@ -49,10 +49,10 @@ on_tcp() {
 		skip "$name" "${lacking%%$'\n'*}"
 		return
 	fi
-	start_row "$name" "$with_rails" --rate 100 "${rig[@]}" env "${variables[@]}" "$trial" "$@"
+	start_row "$name" "$with_rails" --rate 100 "${rig[@]}" env "${variables[@]}" "$scenario" "$@"
 }
 
-# emulated PERSONALITY [VARIABLE=VALUE]... TRIAL [OPTION=VALUE]...
+# emulated PERSONALITY [VARIABLE=VALUE]... SCENARIO [OPTION=VALUE]...
 emulated() {
 	local name="${*:2} on emulated $1" variables=(STRICT_PROVIDER="$1")
 	shift
@@ -61,7 +61,7 @@ emulated() {
 	done
 	start_row "$name" env LD_PRELOAD="$TEST_BUILD_DIR/tests/strict/.libs/libstrict.so" \
 		STRICT_RAILS=2 STRICT_CONTROL="$scratch/${#names[@]}.outages" "${variables[@]}" \
-		"$trial" "$@"
+		"$scenario" "$@"
 }
 
 passed() {
@@ -69,7 +69,7 @@ passed() {
 	[[ $(<"$1.status") == 0 ]]
 }
 
-finish_trials() {
+finish_scenarios() {
 	local i
 	wait
 	for i in "${!names[@]}"; do

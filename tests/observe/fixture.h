@@ -1,4 +1,4 @@
-/* books.h: ledgers that a test fills as an engine would, and reads back as the commands do. */
+/* fixture.h: stats that a test fills as an engine would, and reads back as the commands do. */
 #pragma once
 
 #include "base/system.h"
@@ -7,11 +7,11 @@
 #include "support/suite.h"
 
 /* Shared if that is possible. `second` may be NULL; the rail "spare" is a standby. */
-struct ry_ledger *open_ledger(const char *first, const char *second);
-struct ry_tally meet(struct ry_ledger *ledger, const char *host, uint32_t pid);
+struct ry_stats *open_stats(const char *first, const char *second);
+struct ry_peer_stats meet(struct ry_stats *stats, const char *host, uint32_t pid);
 
-/* A message of one chunk that takes this long, by the ledger's clock. */
-void send_taking(struct ry_tally *tally, unsigned rail, uint32_t size, uint64_t time);
+/* A message of one chunk that takes this long, by the stats's clock. */
+void send_taking(struct ry_peer_stats *peer_stats, unsigned rail, uint32_t size, uint64_t time);
 
 struct ry_snapshot snapshot_self(void);
 

@@ -1,4 +1,4 @@
-/* ledger.h: the page of one engine, and its flight recorder.
+/* stats.h: one engine's page of counters, and its ring of recent events.
  * A shared page outlives its engine for as long as the process has another, and serves the next one
  * on the same rails. So a process's totals never fall, and its pages do not pile up.
  * Threads: open and close, any. The rest needs the engine's lock. */
@@ -17,19 +17,19 @@ struct ry_sampler {
 	unsigned allowance; /* samples until it thins out */
 };
 
-struct ry_ledger {
+struct ry_stats {
 	struct ry_page *page;
 	struct ry_sampler sends, receives;
 	struct ry_segment segment; /* Its start is NULL if the page is private. */
 	struct ry_list link;
-	unsigned capacity;	   /* in accounts */
-	unsigned dormant_accounts; /* those that an earlier engine left */
+	unsigned capacity;	 /* in peers */
+	unsigned old_peer_count; /* entries left on the page by an earlier engine */
 	bool traced;
 	uint64_t ticked_at, allowed_at;
 	uint64_t youngest_wait; /* the index of that, once the list is full */
 };
 
-struct ry_ledger_config {
+struct ry_stats_config {
 	const char *host, *provider;
 	unsigned rail_count;
 	struct {
@@ -40,20 +40,20 @@ struct ry_ledger_config {
 };
 
 /* From now on pages are shared where that is possible. Until then they are private. */
-void ry_ledgers_publish(void);
+void ry_stats_publish(void);
 
 /* Returns 0, or -ENOMEM if not even private memory is to be had. */
-int ry_ledger_open(const struct ry_ledger_config *config, struct ry_ledger **out);
-void ry_ledger_close(struct ry_ledger *ledger); /* Takes NULL. */
+int ry_stats_open(const struct ry_stats_config *config, struct ry_stats **out);
+void ry_stats_close(struct ry_stats *stats); /* Takes NULL. */
 
-/* The index of an account for this peer: its old one, a new one, or RY_OTHER_PEERS. */
-uint32_t ry_ledger_admit(struct ry_ledger *ledger, const char *host, uint32_t pid);
+/* The index of this peer's counters on the page: its old one, a new one, or RY_OTHER_PEERS. */
+uint32_t ry_stats_add_peer(struct ry_stats *stats, const char *host, uint32_t pid);
 
 /* Brings the page's `now` up to date, and returns it. */
-uint64_t ry_ledger_clock(struct ry_ledger *ledger);
+uint64_t ry_stats_clock(struct ry_stats *stats);
 
 /* At each tick of the engine. Returns the time since the last. */
-uint64_t ry_ledger_tick(struct ry_ledger *ledger, uint64_t now);
+uint64_t ry_stats_tick(struct ry_stats *stats, uint64_t now);
 
 /* Once its countdown is at 0. Returns the sample's weight. */
 unsigned ry_sampler_take(struct ry_sampler *sampler);
@@ -62,18 +62,19 @@ unsigned ry_sampler_take(struct ry_sampler *sampler);
 void ry_speed_age(struct ry_speed *speed, uint64_t now);
 
 /* The event ends at the page's `now`. */
-static inline void ry_ledger_record(struct ry_ledger *ledger, struct ry_event event)
+static inline void ry_stats_record(struct ry_stats *stats, struct ry_event event)
 {
-	struct ry_page *page = ledger->page;
+	struct ry_page *page = stats->page;
 	event.ended = page->now;
 	page->events[page->event_count % RY_PAGE_EVENTS] = event;
 	atomic_signal_fence(memory_order_release);
 	page->event_count++;
 }
 
-static inline void ry_ledger_fenced(struct ry_ledger *ledger, uint32_t in_lanes, uint32_t out_lanes)
+static inline void ry_stats_record_reset(struct ry_stats *stats, uint32_t in_lanes,
+					 uint32_t out_lanes)
 {
-	ry_ledger_record(ledger, (struct ry_event){ .kind = RY_EVENT_FENCE,
-						    .value = in_lanes,
-						    .detail = (int32_t)out_lanes });
+	ry_stats_record(stats, (struct ry_event){ .kind = RY_EVENT_RESET,
+						  .value = in_lanes,
+						  .detail = (int32_t)out_lanes });
 }

@@ -1,10 +1,10 @@
 /* One mishap befalls a job of two ranks, which run the built library and check every byte.
  *
- *   trial NAME [OPTION=VALUE...]
+ *   scenario NAME [OPTION=VALUE...]
  *
  * It runs under scripts/with-rails, the strict provider or scripts/in-roce-vm. The options are
  * described where they are read. */
-#include "reliability/trial.h"
+#include "reliability/scenario.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,24 +19,24 @@
 static const struct {
 	const char *name;
 	void (*run)(void);
-} trials[] = {
-	{ "cut", ry_trial_cut },
-	{ "cut-in-setup", ry_trial_cut_in_setup },
-	{ "standby", ry_trial_standby },
-	{ "flapping", ry_trial_flapping },
-	{ "late-packets", ry_trial_late_packets },
-	{ "outage", ry_trial_outage },
-	{ "soak", ry_trial_soak },
-	{ "killed", ry_trial_killed },
-	{ "timeout", ry_trial_timeout },
-	{ "idle", ry_trial_idle },
-	{ "suspended", ry_trial_suspended },
-	{ "busy", ry_trial_busy },
-	{ "abort", ry_trial_abort },
-	{ "exit", ry_trial_exit },
+} scenarios[] = {
+	{ "cut", ry_scenario_cut },
+	{ "cut-in-setup", ry_scenario_cut_in_setup },
+	{ "standby", ry_scenario_standby },
+	{ "flapping", ry_scenario_flapping },
+	{ "late-packets", ry_scenario_late_packets },
+	{ "outage", ry_scenario_outage },
+	{ "soak", ry_scenario_soak },
+	{ "killed", ry_scenario_killed },
+	{ "timeout", ry_scenario_timeout },
+	{ "idle", ry_scenario_idle },
+	{ "suspended", ry_scenario_suspended },
+	{ "busy", ry_scenario_busy },
+	{ "abort", ry_scenario_abort },
+	{ "exit", ry_scenario_exit },
 #if defined(HAVE_CUDA) && defined(HAVE_NCCL)
-	{ "nccl-cut", ry_trial_nccl_cut },
-	{ "nccl-killed", ry_trial_nccl_killed },
+	{ "nccl-cut", ry_scenario_nccl_cut },
+	{ "nccl-killed", ry_scenario_nccl_killed },
 #endif
 };
 
@@ -79,16 +79,16 @@ void ry_figure(const char *what, double seconds, double promised)
 int main(int argc, char **argv)
 {
 	RY_EXPECT(argc <= MOST_OPTIONS, "too many options");
-	for (int i = 0; argc > 1 && i < RY_COUNT(trials); i++) {
-		if (strcmp(argv[1], trials[i].name) != 0)
+	for (int i = 0; argc > 1 && i < RY_COUNT(scenarios); i++) {
+		if (strcmp(argv[1], scenarios[i].name) != 0)
 			continue;
 		options = argv + 2;
-		trials[i].run();
+		scenarios[i].run();
 		for (int k = 0; options[k]; k++)
-			RY_EXPECT(was_read[k], "this trial has no option %s", options[k]);
+			RY_EXPECT(was_read[k], "this scenario has no option %s", options[k]);
 		return EXIT_SUCCESS;
 	}
-	for (int i = 0; i < RY_COUNT(trials); i++)
-		(void)fprintf(stderr, "%s\n", trials[i].name);
-	RY_FAIL("name one of the trials above");
+	for (int i = 0; i < RY_COUNT(scenarios); i++)
+		(void)fprintf(stderr, "%s\n", scenarios[i].name);
+	RY_FAIL("name one of the scenarios above");
 }

@@ -1,0 +1,217 @@
+#include "stats/stats.h"
+
+#include "base/log.h"
+#include "base/system.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Nobody else can read a private page, so its entries only serve to name peers in our own log. */
+#define PRIVATE_PEERS 256
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct ry_list shared_stats = { &shared_stats, &shared_stats };
+static atomic_bool publishing;
+
+static size_t page_size(size_t peers)
+{
+	return sizeof(struct ry_page) + peers * sizeof(struct ry_peer_counters);
+}
+
+static void before_fork(void)
+{
+	pthread_mutex_lock(&lock);
+}
+
+static void in_parent(void)
+{
+	pthread_mutex_unlock(&lock);
+}
+
+/* A data loader must neither count into its parent's pages nor keep them alive. */
+static void in_child(void)
+{
+	static struct ry_list *volatile inherited;
+	RY_LIST_EACH (stats, &shared_stats, struct ry_stats, link)
+		ry_segment_disown(&stats->segment);
+	ry_list_disown(&shared_stats, &inherited);
+	pthread_mutex_unlock(&lock);
+}
+
+static void start_publishing(void)
+{
+	publishing = !pthread_atfork(before_fork, in_parent, in_child);
+}
+
+void ry_stats_publish(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	pthread_once(&once, start_publishing);
+}
+
+static bool has_same_rails(const struct ry_page *page, const struct ry_stats_config *config)
+{
+	if (page->rail_count != config->rail_count)
+		return false;
+	for (unsigned i = 0; i < config->rail_count; i++)
+		if (strncmp(page->rails[i].name, config->rails[i].name, RY_PAGE_TEXT - 1) != 0)
+			return false;
+	return true;
+}
+
+static struct ry_stats *find_closed(const struct ry_stats_config *config)
+{
+	RY_LIST_EACH (stats, &shared_stats, struct ry_stats, link)
+		if (!stats->page->open && has_same_rails(stats->page, config))
+			return stats;
+	return NULL;
+}
+
+static bool map_shared(struct ry_stats *stats)
+{
+	int error = ry_segment_open(&stats->segment, RY_PAGE_NAME, page_size(RY_PAGE_PEERS));
+	if (!error)
+		error = ry_segment_commit(&stats->segment, 0, page_size(1));
+	if (error) {
+		if (stats->segment.start)
+			ry_segment_close(&stats->segment);
+		RY_INFO("cannot share counters: %s%s. The job is not affected, but railyard top "
+			"will not see this engine.",
+			strerror(-error), error == -EFBIG ? " (ulimit -f)" : "");
+		return false;
+	}
+	stats->page = stats->segment.start;
+	stats->capacity = RY_PAGE_PEERS;
+	ry_list_append(&shared_stats, &stats->link);
+	return true;
+}
+
+static void fill_header(struct ry_page *page, const struct ry_stats_config *config)
+{
+	page->version = RY_PAGE_VERSION;
+	page->pid = (uint32_t)getpid();
+	page->rail_count = config->rail_count;
+	page->peer_count = RY_OTHER_PEERS + 1;
+	(void)snprintf(page->host, sizeof(page->host), "%s", config->host);
+	(void)snprintf(page->provider, sizeof(page->provider), "%s", config->provider);
+	for (unsigned i = 0; i < config->rail_count; i++) {
+		struct ry_page_rail *rail = &page->rails[i];
+		(void)snprintf(rail->name, sizeof(rail->name), "%s", config->rails[i].name);
+		rail->speed_mbps = config->rails[i].speed_mbps;
+		rail->standby = config->rails[i].standby;
+	}
+	__atomic_store_n(&page->magic, RY_PAGE_MAGIC, __ATOMIC_RELEASE);
+}
+
+static struct ry_stats *make(const struct ry_stats_config *config)
+{
+	struct ry_stats *stats = ry_allocate(sizeof(*stats));
+	if (!stats)
+		return NULL;
+	if (!publishing || !map_shared(stats)) {
+		stats->capacity = PRIVATE_PEERS;
+		stats->page = ry_map_pages(page_size(PRIVATE_PEERS));
+	}
+	if (!stats->page) {
+		free(stats);
+		return NULL;
+	}
+	fill_header(stats->page, config);
+	return stats;
+}
+
+int ry_stats_open(const struct ry_stats_config *config, struct ry_stats **out)
+{
+	pthread_mutex_lock(&lock);
+	struct ry_stats *stats = find_closed(config);
+	if (!stats)
+		stats = make(config);
+	if (stats) {
+		stats->page->now = stats->ticked_at = ry_now();
+		stats->page->open = true;
+		stats->traced = false;
+		stats->allowed_at = 0;
+		stats->sends = stats->receives = (struct ry_sampler){ .countdown = 1, .weight = 1 };
+		ry_stats_tick(stats, stats->ticked_at);
+		ry_stats_record(stats, (struct ry_event){ .kind = RY_EVENT_ENGINE_OPENED });
+		*out = stats;
+	}
+	pthread_mutex_unlock(&lock);
+	return stats ? 0 : -ENOMEM;
+}
+
+/* Clears all that tells of the present, and keeps the counters. */
+static void mark_closed(struct ry_stats *stats)
+{
+	struct ry_page *page = stats->page;
+	ry_stats_record(stats, (struct ry_event){ .kind = RY_EVENT_ENGINE_CLOSED });
+	page->open = false;
+	page->waits.count = page->waits.total = 0;
+	for (unsigned i = 0; i < page->rail_count; i++)
+		page->rails[i].speed = (struct ry_speed){ 0 };
+	for (uint64_t i = 0; i < page->peer_count; i++) {
+		struct ry_peer_counters *counters = &page->peers[i];
+		counters->presence = RY_PRESENCE_GONE;
+		counters->pending = 0;
+		counters->speed = (struct ry_speed){ 0 };
+		for (unsigned rail = 0; rail < page->rail_count; rail++)
+			memset(counters->rails[rail].health, RY_HEALTH_UNTRIED, RY_PAGE_RAILS);
+	}
+	stats->old_peer_count = (unsigned)page->peer_count;
+}
+
+static void free_shared_if_all_closed(void)
+{
+	RY_LIST_EACH (stats, &shared_stats, struct ry_stats, link)
+		if (stats->page->open)
+			return;
+	RY_LIST_EACH (stats, &shared_stats, struct ry_stats, link) {
+		ry_segment_close(&stats->segment);
+		free(stats);
+	}
+	ry_list_init(&shared_stats);
+}
+
+void ry_stats_close(struct ry_stats *stats)
+{
+	if (!stats)
+		return;
+	if (!stats->segment.start) {
+		ry_unmap_pages(stats->page, page_size(PRIVATE_PEERS));
+		free(stats);
+		return;
+	}
+	pthread_mutex_lock(&lock);
+	mark_closed(stats);
+	free_shared_if_all_closed();
+	pthread_mutex_unlock(&lock);
+}
+
+static uint32_t find_old_peer(const struct ry_stats *stats, const char *host, uint32_t pid)
+{
+	for (uint32_t i = RY_OTHER_PEERS + 1; i < stats->old_peer_count; i++) {
+		const struct ry_peer_counters *counters = &stats->page->peers[i];
+		if (counters->pid == pid && strncmp(counters->host, host, RY_PAGE_TEXT - 1) == 0 &&
+		    counters->presence == RY_PRESENCE_GONE)
+			return i;
+	}
+	return RY_OTHER_PEERS;
+}
+
+uint32_t ry_stats_add_peer(struct ry_stats *stats, const char *host, uint32_t pid)
+{
+	uint32_t old = find_old_peer(stats, host, pid);
+	if (old != RY_OTHER_PEERS)
+		return old;
+	uint64_t count = stats->page->peer_count;
+	if (count == stats->capacity ||
+	    (stats->segment.start &&
+	     ry_segment_commit(&stats->segment, page_size(count), sizeof(struct ry_peer_counters))))
+		return RY_OTHER_PEERS;
+	stats->page->peer_count++;
+	return (uint32_t)count;
+}
