@@ -12,7 +12,7 @@ check_LTLIBRARIES =
 check_PROGRAMS =
 TESTS =
 CLEANFILES =
-EXTRA_DIST = LICENSE README.md docs scripts
+EXTRA_DIST = CHANGELOG.md LICENSE README.md docs scripts
 
 include src/base/module.am
 include src/proto/module.am

@@ -3,7 +3,8 @@
     torchrun --nproc-per-node 8 ddp.py
 
 Everything is seeded, so the losses do not depend on the network. With more than two ranks their
-last digits follow the order in which NCCL adds; docs/recipes.md says how to pin it.
+last digits follow the order in which NCCL adds. To pin it, set
+NCCL_ALGO=Ring NCCL_PROTO=Simple NCCL_MIN_NCHANNELS=2 NCCL_MAX_NCHANNELS=2.
 """
 
 import argparse

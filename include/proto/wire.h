@@ -1,4 +1,4 @@
-/* wire.h: what travels on the channel, as docs/protocol.md specifies it.
+/* wire.h: what travels on the channel, as docs/dev/protocol.md specifies it.
  * A packet is a header and then records, each padded to 8 bytes. Integers are little-endian. */
 #pragma once
 

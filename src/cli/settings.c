@@ -98,7 +98,7 @@ static int print_markdown(void)
 	for (size_t i = 0; fill_row(&row, i); i++)
 		printf("| `%s` | %s | %s | %s |\n", row.name, row.fallback, row.accepted, row.help);
 	printf("\n## Writing values\n\n" SYNTAX
-	       "\n[platforms.md](platforms.md#which-nics-are-used) has more on choosing NICs, and\n"
+	       "\n[run.md](run.md#choose-nics) has more on choosing NICs, and\n"
 	       "[migrating.md](migrating.md) the `OFI_NCCL_*` variables that stand in for settings.\n");
 	return EXIT_SUCCESS;
 }

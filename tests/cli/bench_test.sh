@@ -14,19 +14,22 @@ table_has_every_row() {
 	done
 }
 
+manual() {
+	sed -n '/^## bench$/,/^## /p' "$TEST_SOURCE_DIR/docs/commands.md"
+}
+
 every_field_is_documented() {
 	local fields field
 	fields=$(bench --json --sizes 8 | jq -r '[paths | last | strings] | unique[]')
 	[[ $fields ]] || return
 	for field in $fields; do
-		grep -qF "\`$field\`" "$TEST_SOURCE_DIR/docs/benchmarks.md" || ! echo "$field" || return
+		grep -qF "\`$field\`" <(manual) || ! echo "$field" || return
 	done
 }
 
 every_option_is_documented() {
 	diff <(railyard bench --help | grep -oE -- '--[a-z-]+' | grep -vx -- --help | sort -u) \
-		<(sed -n 's/^| `--/--/p' "$TEST_SOURCE_DIR/docs/benchmarks.md" | cut -d '|' -f 1 |
-			grep -oE -- '--[a-z-]+' | sort -u)
+		<(manual | sed -n '/^Options: /,/^$/p' | grep -oE -- '--[a-z-]+' | sort -u)
 }
 
 moved_install_finds_its_library() {

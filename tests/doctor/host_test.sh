@@ -194,7 +194,8 @@ fi
 
 options_are_documented() {
 	diff <(railyard doctor --help | grep -oE -- '--[a-z-]+' | sort -u) \
-		<(sed -n 's/^| `\(--[a-z-]*\).*/\1/p' "$TEST_SOURCE_DIR/docs/doctor.md" | sort -u)
+		<(sed -n '/^## doctor$/,/^## /p' "$TEST_SOURCE_DIR/docs/commands.md" |
+			grep '^Options: ' | grep -oE -- '--[a-z-]+' | sort -u)
 }
 check "the manual and the help have the same options" options_are_documented
 while IFS='|' read -r options complaint; do

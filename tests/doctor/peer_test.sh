@@ -16,9 +16,10 @@ meet() {
 }
 
 fields_are_documented() {
-	local field
+	local field manual
+	manual=$(sed -n '/^## doctor$/,/^## /p' "$TEST_SOURCE_DIR/docs/commands.md")
 	for field in $(jq -r '[paths | last | strings] | unique[]' "$scratch/listener"); do
-		grep -qF "\`$field\`" "$TEST_SOURCE_DIR/docs/doctor.md" || ! echo "$field" || return
+		grep -qF "\`$field\`" <<<"$manual" || ! echo "$field" || return
 	done
 	[[ $field ]]
 }

@@ -22,7 +22,7 @@ static void parse_packet(const uint8_t *data, size_t size)
 	free(packet);
 }
 
-/* As docs/protocol.md has it. Few inputs would get past it otherwise. */
+/* As docs/dev/protocol.md has it. Few inputs would get past it otherwise. */
 static void mend_checksum(uint8_t *bytes)
 {
 	enum {

@@ -85,7 +85,8 @@ deb_is_complete() {
 		dpkg-deb -f "$deb" Depends | grep 'libjansson4.*libxml2' &&
 		dpkg-deb -R "$deb" "$scratch/deb" && cd "$scratch/deb" && md5sum --quiet -c DEBIAN/md5sums &&
 		ls -L usr/lib/railyard/libnccl-net{,-ofi}.so usr/share/man/man1/railyard.1.gz \
-			usr/share/bash-completion/completions/railyard usr/share/doc/railyard/copyright &&
+			usr/share/bash-completion/completions/railyard \
+			usr/share/doc/railyard/{copyright,CHANGELOG.md,docs/dev/architecture.md} &&
 		offers_the_tuner usr/lib && exits_with 0 "^$version$" usr/bin/railyard --version
 }
 

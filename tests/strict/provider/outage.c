@@ -73,7 +73,7 @@ void strict_outages_read(struct strict_outages *outages)
 			strict_fail("STRICT_CONTROL has more than %d lines", STRICT_MAX_OUTAGES);
 		if (!parse(line, &outages->lines[outages->count++]))
 			strict_fail("line %u of STRICT_CONTROL is not RAIL STATE [WAY] [PID]; see "
-				    "docs/strict-provider.md",
+				    "docs/dev/strict-provider.md",
 				    place);
 	}
 	(void)fclose(file);

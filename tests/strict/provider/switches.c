@@ -33,7 +33,7 @@ static const struct strict_variant *variant_named(const char *name)
 	for (const struct strict_variant *variant = strict_variants; variant->name; variant++)
 		if (strcmp(variant->name, name) == 0)
 			return variant;
-	strict_fail("STRICT_PROVIDER names no personality; see docs/strict-provider.md");
+	strict_fail("STRICT_PROVIDER names no personality; see docs/dev/strict-provider.md");
 }
 
 static enum strict_gpu_support gpu_support_named(const char *name)
