@@ -57,7 +57,7 @@ START_TEST(only_the_members_carry_data)
 	struct ry_connection link = ry_link_between(context, device, device);
 	RY_AWAIT((ry_transfer_each_kind(&link), has_written(1) && has_written(2) == _i));
 	ck_assert_uint_eq(strict_counted_on(0, STRICT_writes), from_the_self_test);
-	ry_link_close(&link);
+	ry_connection_close(&link);
 	ry_communicator_close(context);
 }
 END_TEST
@@ -68,7 +68,7 @@ START_TEST(eight_rails_talk_to_one)
 	int wide = ry_fuse(GROUP(0, 1, 2, 3, 4, 5, 6, 7));
 	struct ry_connection link = ry_link_between(context, _i ? wide : 8, _i ? 8 : wide);
 	ry_transfer_each_kind(&link);
-	ry_link_close(&link);
+	ry_connection_close(&link);
 	ry_communicator_close(context);
 }
 END_TEST
@@ -127,7 +127,7 @@ START_TEST(fused_devices_last_as_long_as_nccl_remembers_them)
 		ck_assert_ptr_eq(ry_properties_of(device).name, name);
 		struct ry_connection link = ry_link_between(context, device, device);
 		ry_transfer_each_kind(&link);
-		ry_link_close(&link);
+		ry_connection_close(&link);
 	}
 	ck_assert_int_eq(ry_device_count(), 2 + _i);
 	ck_assert_str_eq(name, "rdmap0s0-rdm");
@@ -147,7 +147,7 @@ START_TEST(a_reload_forgets_fused_devices_even_while_an_engine_lives)
 	struct ry_connection link = ry_link_between(NULL, 4, 4);
 	ry_transfer_each_kind(&link);
 	ck_assert(!has_written(1) && (has_written(2) || has_written(3)));
-	ry_link_close(&link);
+	ry_connection_close(&link);
 	RY_OK(ry_net_close_listen(&ry_plugin, abandoned));
 }
 END_TEST

@@ -33,5 +33,5 @@ static inline struct ry_connection ry_link_between(void *context, int from, int 
 {
 	char handle[RY_NCCL_HANDLE_BYTES];
 	void *listener = ry_listener_open(context, to, handle);
-	return ry_link_join(context, from, handle, listener, ry_room_for(1, RY_LARGE));
+	return ry_connection_join(context, from, handle, listener, ry_room_for(1, RY_LARGE));
 }

@@ -58,7 +58,7 @@ START_TEST(each_gpu_gets_a_device_of_its_two_nics)
 	RY_AWAIT((ry_transfer_each_kind(&link),
 		  strict_counted_on(2, STRICT_writes) && strict_counted_on(3, STRICT_writes)));
 	ck_assert_uint_eq(strict_counted_on(1, STRICT_writes), 0);
-	ry_link_close(&link);
+	ry_connection_close(&link);
 	ry_communicator_close(context);
 }
 END_TEST

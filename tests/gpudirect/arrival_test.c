@@ -121,7 +121,8 @@ START_TEST(an_abort_ends_copies_and_flushes_in_flight_and_spares_other_comms)
 {
 	bool by_close = ry_choose(&_i, 2);
 	struct ry_pair pair = host_to_gpu(ry_choose(&_i, 2) ? "cxi" : "efa-direct", RY_LINK_BYTES);
-	struct ry_connection doomed = ry_link_open(pair.sending, pair.receiving, RY_LINK_BYTES);
+	struct ry_connection doomed =
+		ry_connection_open(pair.sending, pair.receiving, RY_LINK_BYTES);
 	const struct ry_connection *links[] = { &pair.link, &doomed };
 	void *receives[2][QUEUED];
 	ry_transfer_each_kind(&doomed);

@@ -121,7 +121,7 @@ START_TEST(new_pages_at_an_old_address_are_never_served_stale)
 {
 	bool old_is_held = ry_choose(&_i, 2);
 	struct ry_pair pair = pair_for(&_i);
-	struct ry_connection other = ry_link_open(pair.sending, pair.receiving, RY_KIB),
+	struct ry_connection other = ry_connection_open(pair.sending, pair.receiving, RY_KIB),
 			     old = other;
 	if (old_is_held) {
 		old.sender.region =
@@ -139,7 +139,7 @@ START_TEST(new_pages_at_an_old_address_are_never_served_stale)
 		release(&old.receiver);
 	}
 	ry_transfer_each_kind(&pair.link);
-	ry_link_close(&other);
+	ry_connection_close(&other);
 	ry_pair_close(&pair);
 	ck_assert_uint_eq(strict_counted(STRICT_registered_bytes), 0);
 }

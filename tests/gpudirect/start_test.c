@@ -37,10 +37,10 @@ START_TEST(only_memory_that_registers_is_advertised)
 	ck_assert_int_eq(ry_logged(RY_LOGGED_ANY, "no GPUDirect .* through host memory"), !gpu);
 	ck_assert_uint_eq(strict_counted(STRICT_registered_bytes), 0);
 
-	struct ry_connection link = ry_link_open(context, context, RY_LINK_BYTES);
+	struct ry_connection link = ry_connection_open(context, context, RY_LINK_BYTES);
 	ry_transfer_each_kind(&link);
 	ck_assert_int_eq(strict_counted(STRICT_bytes_to_gpu) >= RY_LARGE, gpu);
-	ry_link_close(&link);
+	ry_connection_close(&link);
 	ry_communicator_close(context);
 }
 END_TEST

@@ -45,7 +45,7 @@ static struct ry_pair open_pair(int abi, const char *profiler)
 		RY_OK(ry_plugin.table.v11.init(&pair.sending, 1, NULL, ry_keep_log, profile));
 		RY_OK(ry_plugin.table.v11.init(&pair.receiving, 1, NULL, ry_keep_log, profile));
 	}
-	pair.link = ry_link_open(pair.sending, pair.receiving, ry_room_for(2, RY_LARGE));
+	pair.link = ry_connection_open(pair.sending, pair.receiving, ry_room_for(2, RY_LARGE));
 	return pair;
 }
 

@@ -54,8 +54,8 @@ static void join(void *context, int device)
 	await_file(other, ".handle");
 	FILE *file = fopen(path_of(other, ".handle", path), "re");
 	RY_EXPECT(file && fread(handle, sizeof(handle), 1, file) && !fclose(file), "no handle");
-	struct ry_connection link =
-		ry_link_join(context, device, handle, listener, ry_room_for(MESSAGES, RY_LARGE));
+	struct ry_connection link = ry_connection_join(context, device, handle, listener,
+						       ry_room_for(MESSAGES, RY_LARGE));
 	out = link.sender;
 	in = link.receiver;
 }

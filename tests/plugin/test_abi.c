@@ -160,7 +160,7 @@ START_TEST(optional_arguments_may_be_null)
 	RY_OK(ry_outcome(receive, NULL));
 	ry_retire(&link.receiver, message, RY_SMALL);
 
-	ry_link_close(&link);
+	ry_connection_close(&link);
 	RY_OK(ry_net_close_listen(&ry_plugin, listener));
 	ry_communicator_close(context);
 }

@@ -38,7 +38,7 @@ static void overflow_a_receive(const struct ry_pair *pair, int variant)
 	bool receive_first = ry_choose(&variant, 2), after_bulk = ry_choose(&variant, 2);
 	struct ry_parcel sent = ry_nth(0, oversize[kind].sent);
 	struct ry_parcel room = ry_nth(0, oversize[kind].capacity);
-	struct ry_connection link = ry_link_open(pair->sending, pair->receiving, LINK_BYTES);
+	struct ry_connection link = ry_connection_open(pair->sending, pair->receiving, LINK_BYTES);
 	for (int i = 0; after_bulk && i < 4; i++) /* The receiver then sends its CTS ahead. */
 		ry_transfer(&link, ry_nth(0, RY_LARGE));
 
@@ -62,7 +62,7 @@ static void overflow_a_receive(const struct ry_pair *pair, int variant)
 	ry_blank_expect(link.receiver.memory, room.offset, "the memory before the receive");
 	ry_blank_expect(link.receiver.memory + room_end, LINK_BYTES - room_end,
 			"the memory after the receive");
-	ry_link_close(&link);
+	ry_connection_close(&link);
 	ry_logged_clear();
 }
 
@@ -121,9 +121,10 @@ START_TEST(a_handle_of_another_plugin_or_version_is_refused_at_once)
 		handle[4] = versions[i];
 		expect_handle_refused(pair.sending, handle, "version");
 	}
-	struct ry_connection link = ry_link_join(pair.sending, 0, genuine, listener, LINK_BYTES);
+	struct ry_connection link =
+		ry_connection_join(pair.sending, 0, genuine, listener, LINK_BYTES);
 	ry_transfer_each_kind(&link);
-	ry_link_close(&link);
+	ry_connection_close(&link);
 	ry_pair_close(&pair);
 }
 END_TEST

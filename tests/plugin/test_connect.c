@@ -44,7 +44,7 @@ START_TEST(connect_and_a_small_send_finish_before_accept_is_called)
 	link.receiver = ry_end_of(comm, false, RY_KIB);
 	ry_finish(&link.receiver, message, ry_post(&link.receiver, message));
 	RY_OK(ry_net_close_listen(&ry_plugin, listener));
-	ry_link_close(&link);
+	ry_connection_close(&link);
 	ry_pair_close(&pair);
 }
 END_TEST
@@ -64,8 +64,9 @@ START_TEST(listen_fills_the_whole_handle_at_any_alignment)
 		ck_assert_int_eq(handle[4], RY_WIRE_VERSION);
 		for (int i = 0; i < RY_NCCL_HANDLE_BYTES; i++)
 			ever_written[i] |= handle[i] != junk;
-		struct ry_connection link = ry_link_join(context, 0, handle, listener, RY_KIB);
-		ry_link_close(&link);
+		struct ry_connection link =
+			ry_connection_join(context, 0, handle, listener, RY_KIB);
+		ry_connection_close(&link);
 	}
 	for (int i = 0; i < RY_NCCL_HANDLE_BYTES; i++)
 		RY_EXPECT(ever_written[i], "listen leaves byte %d of the handle as it was", i);
@@ -85,7 +86,7 @@ START_TEST(each_handle_reaches_its_own_listener_and_comms_outlive_listeners)
 	for (int i = 0; i < PEERS_IN_A_ROUND; i++)
 		listeners[i] = ry_listener_open(pair.receiving, 0, handles[i]);
 	for (int i = PEERS_IN_A_ROUND - 2; i >= 0; i -= 2)
-		links[i] = ry_link_join(pair.sending, 0, handles[i], listeners[i], RY_KIB);
+		links[i] = ry_connection_join(pair.sending, 0, handles[i], listeners[i], RY_KIB);
 	for (int i = 1; i < PEERS_IN_A_ROUND; i += 2) {
 		ck_assert_ptr_null(ry_try_accept(listeners[i]));
 		RY_OK(ry_net_close_listen(&ry_plugin, listeners[i]));
@@ -97,7 +98,7 @@ START_TEST(each_handle_reaches_its_own_listener_and_comms_outlive_listeners)
 	for (int i = PEERS_IN_A_ROUND - 2; i >= 0; i -= 2) {
 		struct ry_parcel message = ry_nth(0, (size_t)i);
 		ry_finish(&links[i].receiver, message, ry_post(&links[i].receiver, message));
-		ry_link_close(&links[i]);
+		ry_connection_close(&links[i]);
 	}
 	ry_pair_close(&pair);
 }
@@ -147,10 +148,10 @@ START_TEST(closing_one_connection_leaves_others_to_the_same_peer_working)
 	struct ry_pair pair = ry_pair_open(_i ? 10 : RY_NET_ABI_NEWEST, LINK_BYTES);
 	for (int round = 0; round < 4; round++) {
 		struct ry_connection brief =
-			round % 2 ? ry_link_open(pair.sending, pair.receiving, LINK_BYTES)
-				  : ry_link_open(pair.receiving, pair.sending, LINK_BYTES);
+			round % 2 ? ry_connection_open(pair.sending, pair.receiving, LINK_BYTES)
+				  : ry_connection_open(pair.receiving, pair.sending, LINK_BYTES);
 		ry_transfer_each_kind(&brief);
-		ry_link_close(&brief);
+		ry_connection_close(&brief);
 		ry_transfer_each_kind(&pair.link);
 	}
 	ry_pair_close(&pair);
@@ -163,11 +164,12 @@ START_TEST(a_peer_can_be_connected_again_after_its_last_comm_closed)
 	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, LINK_BYTES);
 	for (int round = 0; round < 12; round++) {
 		ry_transfer_each_kind(&pair.link);
-		ry_link_close(&pair.link);
+		ry_connection_close(&pair.link);
 		if (round % 3 == 1)
 			ry_nap(0.03); /* The goodbyes are through, instead of still in flight. */
-		pair.link = round % 4 < 2 ? ry_link_open(pair.sending, pair.receiving, LINK_BYTES)
-					  : ry_link_open(pair.receiving, pair.sending, LINK_BYTES);
+		pair.link = round % 4 < 2
+				    ? ry_connection_open(pair.sending, pair.receiving, LINK_BYTES)
+				    : ry_connection_open(pair.receiving, pair.sending, LINK_BYTES);
 	}
 	ry_pair_close(&pair);
 	ck_assert_int_eq(ry_logged(RY_LOGGED_WARN, "."), 0);
@@ -213,9 +215,9 @@ START_TEST(devices_are_distinct_and_the_two_ends_may_use_different_ones)
 		char handle[RY_NCCL_HANDLE_BYTES];
 		void *listener = ry_listener_open(context, ends / 2, handle);
 		struct ry_connection link =
-			ry_link_join(context, ends % 2, handle, listener, LINK_BYTES);
+			ry_connection_join(context, ends % 2, handle, listener, LINK_BYTES);
 		ry_transfer_each_kind(&link);
-		ry_link_close(&link);
+		ry_connection_close(&link);
 	}
 	ry_communicator_close(context);
 }

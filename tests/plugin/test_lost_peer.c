@@ -77,7 +77,7 @@ START_TEST(a_lost_peer_fails_pending_requests_once_and_harms_no_other_peer)
 	struct session session = open_session(peer.line, false);
 	void *bystander = ry_communicator_open();
 	struct ry_connection spared =
-		ry_link_open(session.context, bystander, ry_room_for(1, RY_LARGE));
+		ry_connection_open(session.context, bystander, ry_room_for(1, RY_LARGE));
 	ry_meet(peer.line);
 	ry_process_signal(peer, SIGSTOP);
 	void *send = ry_post(&session.out, ry_nth(0, MESSAGE_SIZE));
@@ -92,7 +92,7 @@ START_TEST(a_lost_peer_fails_pending_requests_once_and_harms_no_other_peer)
 	RY_EXPECT(ry_logged(RY_LOGGED_WARN, ".") == 1, "one lost peer is worth one warning");
 	ry_transfer_each_kind(&spared);
 
-	ry_link_close(&spared);
+	ry_connection_close(&spared);
 	close_session(&session);
 	ry_communicator_close(bystander);
 	ry_expect_holdings(before);

@@ -52,7 +52,7 @@ END_TEST
 START_TEST(comms_share_a_range_and_release_it_separately)
 {
 	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, LINK_BYTES);
-	struct ry_connection own = ry_link_open(pair.sending, pair.receiving, RY_KIB),
+	struct ry_connection own = ry_connection_open(pair.sending, pair.receiving, RY_KIB),
 			     borrowed = pair.link;
 	borrowed.sender.comm = own.sender.comm;
 	borrowed.receiver.comm = own.receiver.comm;
@@ -63,7 +63,7 @@ START_TEST(comms_share_a_range_and_release_it_separately)
 	void *receive = ry_post(&pair.link.receiver, message);
 	void *send = ry_post(&pair.link.sender, message);
 	release_link(&borrowed);
-	ry_link_close(&own);
+	ry_connection_close(&own);
 	ry_finish_both(&pair.link, message, send, receive);
 	ry_pair_close(&pair);
 }
@@ -120,13 +120,13 @@ static void *serve(void *argument)
 		struct ry_connection user = { ry_end_of(pair->link.sender.comm, true, RY_KIB),
 					      ry_end_of(pair->link.receiver.comm, false, RY_KIB) };
 		struct ry_connection fresh =
-			ry_link_open(pair->sending, pair->receiving, LINK_BYTES);
+			ry_connection_open(pair->sending, pair->receiving, LINK_BYTES);
 		release_link(&again);
 		ry_transfer_each_kind(&fresh);
 		release_link(&user);
 		ry_blank_unmap(user.sender.memory, RY_KIB);
 		ry_blank_unmap(user.receiver.memory, RY_KIB);
-		ry_link_close(&fresh);
+		ry_connection_close(&fresh);
 		atomic_fetch_add_explicit(&service->rounds, 1, memory_order_relaxed);
 	}
 	return NULL;

@@ -154,7 +154,7 @@ START_TEST(unreceived_sends_are_bounded_and_hold_up_no_other_tag_or_comm)
 {
 	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, ry_room_for(2, RY_LARGE));
 	struct ry_connection other =
-		ry_link_open(pair.sending, pair.receiving, ry_room_for(1, RY_LARGE));
+		ry_connection_open(pair.sending, pair.receiving, ry_room_for(1, RY_LARGE));
 	struct ry_parcel message = { ry_nth(1, RY_LARGE).offset, _i ? 3 * RY_KIB : 0, 5, 0 };
 	void *waiting = NULL;
 	int sent = flood(&pair.link.sender, message, &waiting);
@@ -166,7 +166,7 @@ START_TEST(unreceived_sends_are_bounded_and_hold_up_no_other_tag_or_comm)
 	for (message.serial = 0; message.serial < sent; message.serial++)
 		ry_finish(&pair.link.receiver, message, ry_post(&pair.link.receiver, message));
 	ry_finish_both(&pair.link, message, waiting, ry_post(&pair.link.receiver, message));
-	ry_link_close(&other);
+	ry_connection_close(&other);
 	ry_pair_close(&pair);
 }
 END_TEST

@@ -66,7 +66,7 @@ END_TEST
 static ry_nccl_result post_and_wait(const struct ry_end *end, struct ry_parcel message)
 {
 	void *request;
-	ry_nccl_result result = ry_try_post(end, message, &request);
+	ry_nccl_result result = ry_post_result(end, message, &request);
 	RY_EXPECT(result || request, "an idle comm declined a post");
 	return result ? result : ry_outcome(request, NULL);
 }
@@ -76,7 +76,7 @@ START_TEST(a_request_that_a_closed_peer_can_never_answer_fails)
 	bool sender_stays = ry_choose(&_i, 2), posted_before = ry_choose(&_i, 2);
 	ry_set("RAILYARD_PEER_TIMEOUT", "0"); /* The close itself must be what tells. */
 	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, LINK_BYTES);
-	struct ry_connection link = ry_link_open(pair.sending, pair.receiving, LINK_BYTES);
+	struct ry_connection link = ry_connection_open(pair.sending, pair.receiving, LINK_BYTES);
 	const struct ry_end *staying = sender_stays ? &link.sender : &link.receiver;
 	struct ry_parcel message = ry_nth(0, RY_LARGE);
 	ry_transfer_each_kind(&link);
@@ -103,7 +103,7 @@ struct burst {
 
 static void open_burst(struct burst *burst, const struct ry_pair *pair)
 {
-	burst->link = ry_link_open(pair->sending, pair->receiving, BURST_BYTES);
+	burst->link = ry_connection_open(pair->sending, pair->receiving, BURST_BYTES);
 	ry_transfer_each_kind(&burst->link);
 }
 
@@ -182,7 +182,7 @@ START_TEST(an_abort_frees_the_buffer_at_once_fails_the_peer_and_spares_other_com
 		ry_end_close_comm(quitter);
 	ry_end_close(peer);
 	ry_transfer_each_kind(&sibling->link);
-	ry_link_close(&sibling->link);
+	ry_connection_close(&sibling->link);
 	ry_pair_close(&pair);
 }
 END_TEST
@@ -191,7 +191,7 @@ END_TEST
 START_TEST(a_receive_that_was_aborted_before_its_send_is_never_written)
 {
 	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, LINK_BYTES);
-	struct ry_connection link = ry_link_open(pair.sending, pair.receiving, LINK_BYTES);
+	struct ry_connection link = ry_connection_open(pair.sending, pair.receiving, LINK_BYTES);
 	for (int i = 0; i < 4; i++)
 		ry_transfer(&link, ry_nth(0, RY_LARGE));
 	ry_expect_pending(ry_post(&link.receiver, ry_nth(0, RY_LARGE)));
@@ -203,7 +203,7 @@ START_TEST(a_receive_that_was_aborted_before_its_send_is_never_written)
 	RY_EXPECT_RESULT(result, _i || result ? RY_NCCL_REMOTE_ERROR : RY_NCCL_SUCCESS);
 	ry_transfer_each_kind(&pair.link);
 	ry_blank_expect(link.receiver.memory, link.receiver.bytes, "a deregistered buffer");
-	ry_link_close(&link);
+	ry_connection_close(&link);
 	ry_pair_close(&pair);
 }
 END_TEST
@@ -220,12 +220,12 @@ START_TEST(aborting_a_communicator_spares_the_others_and_leaks_nothing)
 	post_bursts(bursts, RY_COUNT(bursts));
 	finish_burst(&bursts[0], 1);
 
-	ry_link_close(&bursts[0].link);
-	ry_link_close(&pairs[0].link);
+	ry_connection_close(&bursts[0].link);
+	ry_connection_close(&pairs[0].link);
 	ry_communicator_close(pairs[0].sending);
 	ry_communicator_close(pairs[0].receiving);
 	finish_burst(&bursts[1], BURST);
-	ry_link_close(&bursts[1].link);
+	ry_connection_close(&bursts[1].link);
 	ry_pair_close(&pairs[1]);
 	ry_expect_holdings(before);
 }

@@ -117,7 +117,7 @@ static struct ry_connection open_link(void *sending, void *receiving, size_t byt
 {
 	char handle[RY_NCCL_HANDLE_BYTES] = { 0 };
 	void *listener = ry_listener_open(receiving, last_device(), handle);
-	struct ry_connection link = ry_link_join(sending, 0, handle, listener, bytes);
+	struct ry_connection link = ry_connection_join(sending, 0, handle, listener, bytes);
 	ry_transfer_each_kind(&link);
 	return link;
 }
@@ -161,7 +161,7 @@ START_TEST(an_abort_ends_all_access_even_while_a_forked_child_lives)
 	ry_blank_unmap(quitter->memory, quitter->bytes);
 	ry_end_close_comm(quitter);
 	ry_end_close(peer);
-	ry_link_close(&spared);
+	ry_connection_close(&spared);
 	ry_communicator_close(sending);
 	ry_communicator_close(receiving);
 }

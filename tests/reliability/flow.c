@@ -39,7 +39,7 @@ static ry_nccl_result post(struct ry_flow *flow)
 				flow->mix == RY_MIX_EAGER ? LARGEST_EAGER : LARGEST,
 				"a buffer whose receive was done");
 	void **request = &flow->requests[flow->posted % RY_FLOW_WINDOW];
-	ry_nccl_result result = ry_try_post(&flow->end, message, request);
+	ry_nccl_result result = ry_post_result(&flow->end, message, request);
 	if (result || !*request)
 		return result;
 	flow->posted++;
@@ -76,7 +76,7 @@ ry_nccl_result ry_flow_try_again(const struct ry_flow *flow)
 {
 	void *request = NULL;
 	ry_nccl_result result;
-	RY_AWAIT((result = ry_try_post(&flow->end, message_of(flow, flow->posted), &request)) ||
+	RY_AWAIT((result = ry_post_result(&flow->end, message_of(flow, flow->posted), &request)) ||
 		 request);
 	return result ? result : ry_outcome(request, NULL);
 }

@@ -41,7 +41,7 @@ static ry_nccl_result try_to_transfer(struct attempt *attempt)
 	for (int i = 0; i < 2 && !result; i++) {
 		struct ry_end *end = &attempt->ends[i];
 		result = ry_try_region(end->comm, end->memory, end->bytes, &end->region);
-		RY_AWAIT(result || (result = ry_try_post(end, message, &attempt->requests[i])) ||
+		RY_AWAIT(result || (result = ry_post_result(end, message, &attempt->requests[i])) ||
 			 attempt->requests[i]);
 	}
 	for (int i = 0, size = 0; i < 2 && !result; i++)

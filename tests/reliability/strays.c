@@ -76,9 +76,9 @@ START_TEST(stray_connections_to_every_port_change_nothing)
 				(void)close(lines[i]);
 	}
 	RY_AWAIT((ry_transfer_each_kind(&pair.link), ry_holdings_now().descriptors <= descriptors));
-	struct ry_connection later = ry_link_open(pair.receiving, pair.sending, LINK_BYTES);
+	struct ry_connection later = ry_connection_open(pair.receiving, pair.sending, LINK_BYTES);
 	ry_transfer_each_kind(&later);
-	ry_link_close(&later);
+	ry_connection_close(&later);
 	ry_pair_close(&pair);
 	ck_assert_int_eq(ry_logged(RY_LOGGED_WARN, "."), 0);
 }
@@ -106,14 +106,14 @@ START_TEST(truncated_stale_and_foreign_messages_are_dropped_and_counted)
 	ry_tell(stranger.line, &aim, sizeof(aim));
 	int sent = 0;
 	/* Lanes are polled only while there is bulk work. */
-	struct ry_connection other = ry_link_open(pair.sending, pair.receiving, LINK_BYTES);
-	struct ry_connection back = ry_link_open(pair.receiving, pair.sending, LINK_BYTES);
+	struct ry_connection other = ry_connection_open(pair.sending, pair.receiving, LINK_BYTES);
+	struct ry_connection back = ry_connection_open(pair.receiving, pair.sending, LINK_BYTES);
 	RY_AWAIT((ry_transfer_each_kind(&other), ry_transfer_each_kind(&back),
 		  recv(stranger.line, &sent, sizeof(sent), MSG_DONTWAIT) >= 0));
 	ck_assert_int_gt(sent, 0);
 	ry_expect_pending(receive);
-	ry_link_close(&other);
-	ry_link_close(&back);
+	ry_connection_close(&other);
+	ry_connection_close(&back);
 	ry_blank_expect(pair.link.receiver.memory, LINK_BYTES, "a posted buffer");
 	ry_finish_both(&pair.link, message, ry_post(&pair.link.sender, message), receive);
 	ry_transfer_each_kind(&pair.link);

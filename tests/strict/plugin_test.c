@@ -22,7 +22,7 @@ START_TEST(sixty_four_communicators_fit_sixteen_endpoints)
 		ry_transfer(&pairs[i].link, small);
 	for (int i = 0; i < COMMUNICATORS; i++) {
 		ry_transfer(&pairs[i].link, large);
-		ry_link_close(&pairs[i].link);
+		ry_connection_close(&pairs[i].link);
 		ry_communicator_close(pairs[i].sending);
 		ry_communicator_close(pairs[i].receiving);
 	}
@@ -57,9 +57,9 @@ START_TEST(a_communicators_traffic_class_reaches_the_provider)
 	void *context = NULL;
 	RY_OK(ry_plugin.table.v11.init(&context, 1, &config, ry_keep_log, NULL));
 	uint64_t in_others = transmits() - strict_transmits_in(classes[_i].label);
-	struct ry_connection link = ry_link_open(context, context, LINK_BYTES);
+	struct ry_connection link = ry_connection_open(context, context, LINK_BYTES);
 	ry_transfer_each_kind(&link);
-	ry_link_close(&link);
+	ry_connection_close(&link);
 	ry_communicator_close(context);
 	ck_assert_uint_gt(strict_transmits_in(classes[_i].label), 0);
 	ck_assert_uint_eq(transmits() - strict_transmits_in(classes[_i].label), in_others);
@@ -84,7 +84,7 @@ START_TEST(before_v11_a_connections_traffic_class_reaches_the_provider)
 	ry_transfer_each_kind(&link);
 	ck_assert_uint_ge(strict_transmits_in(FI_TC_BULK_DATA) - before,
 			  strict_counted(STRICT_writes));
-	ry_link_close(&link);
+	ry_connection_close(&link);
 }
 END_TEST
 

@@ -68,8 +68,8 @@ void ry_end_close(const struct ry_end *end)
 	ry_end_close_comm(end);
 }
 
-struct ry_connection ry_link_join(void *sending, int device, void *handle, void *listener,
-				  size_t bytes)
+struct ry_connection ry_connection_join(void *sending, int device, void *handle, void *listener,
+					size_t bytes)
 {
 	void *send = NULL, *receive = NULL;
 	RY_AWAIT((send = send ? send : ry_try_connect(sending, device, handle),
@@ -79,14 +79,14 @@ struct ry_connection ry_link_join(void *sending, int device, void *handle, void 
 				       ry_end_of(receive, false, bytes) };
 }
 
-struct ry_connection ry_link_open(void *sending, void *receiving, size_t bytes)
+struct ry_connection ry_connection_open(void *sending, void *receiving, size_t bytes)
 {
 	char handle[RY_NCCL_HANDLE_BYTES] = { 0 };
 	void *listener = ry_listener_open(receiving, 0, handle);
-	return ry_link_join(sending, 0, handle, listener, bytes);
+	return ry_connection_join(sending, 0, handle, listener, bytes);
 }
 
-void ry_link_close(const struct ry_connection *link)
+void ry_connection_close(const struct ry_connection *link)
 {
 	ry_end_close(&link->sender);
 	ry_end_close(&link->receiver);
@@ -97,13 +97,13 @@ struct ry_pair ry_pair_open(int abi, size_t bytes)
 	ry_load(abi);
 	struct ry_pair pair = { .sending = ry_communicator_open() };
 	pair.receiving = abi >= 11 ? ry_communicator_open() : NULL; /* Earlier, init comes once. */
-	pair.link = ry_link_open(pair.sending, pair.receiving, bytes);
+	pair.link = ry_connection_open(pair.sending, pair.receiving, bytes);
 	return pair;
 }
 
 void ry_pair_close(const struct ry_pair *pair)
 {
-	ry_link_close(&pair->link);
+	ry_connection_close(&pair->link);
 	ry_communicator_close(pair->sending);
 	ry_communicator_close(pair->receiving);
 	ry_unload();
@@ -124,7 +124,7 @@ void *ry_try_post(const struct ry_end *end, struct ry_parcel message)
 	return ry_try_send(end->comm, data, message.size, message.tag, region);
 }
 
-ry_nccl_result ry_try_post(const struct ry_end *end, struct ry_parcel message, void **request)
+ry_nccl_result ry_post_result(const struct ry_end *end, struct ry_parcel message, void **request)
 {
 	void *data = end->memory + message.offset, *region = end->region;
 	*request = NULL;

@@ -50,10 +50,10 @@ void ry_end_close(const struct ry_end *end);
 
 void *ry_listener_open(void *context, int device, void *handle);
 /* Alternates connect and accept, then closes the listener. */
-struct ry_connection ry_link_join(void *sending, int device, void *handle, void *listener,
-				  size_t bytes);
-struct ry_connection ry_link_open(void *sending, void *receiving, size_t bytes);
-void ry_link_close(const struct ry_connection *link);
+struct ry_connection ry_connection_join(void *sending, int device, void *handle, void *listener,
+					size_t bytes);
+struct ry_connection ry_connection_open(void *sending, void *receiving, size_t bytes);
+void ry_connection_close(const struct ry_connection *link);
 
 /* Loads the library too. */
 struct ry_pair ry_pair_open(int abi, size_t bytes);
@@ -63,7 +63,7 @@ void ry_pair_close(const struct ry_pair *pair);
 void *ry_try_post(const struct ry_end *end, struct ry_parcel message);
 void *ry_post(const struct ry_end *end, struct ry_parcel message);
 /* The first of those, where it may fail. */
-ry_nccl_result ry_try_post(const struct ry_end *end, struct ry_parcel message, void **request);
+ry_nccl_result ry_post_result(const struct ry_end *end, struct ry_parcel message, void **request);
 
 /* Flushes the messages of one receive, if they are on a GPU. */
 void ry_flush_arrivals(const struct ry_end *end, int count, const struct ry_parcel *messages);
