@@ -78,8 +78,8 @@ void ry_bulk_stop_workers(struct ry_bulk *bulk)
 {
 	set_busy(&bulk->assignment, false);
 	bulk->assignment.workers = 0;
-	RY_EACH_LANE(lane, bulk)
-	ry_workers_release(lane);
+	RY_EACH_LANE (lane, bulk)
+		ry_workers_release(lane);
 }
 
 void ry_assignment_tick(struct ry_bulk *bulk)

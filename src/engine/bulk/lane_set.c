@@ -29,8 +29,7 @@ static int start(struct ry_bulk *bulk)
 {
 	if (ry_map_init(&bulk->regions_by_range) || ry_table_init(&bulk->slots) || make_lanes(bulk))
 		return -ENOMEM;
-	RY_EACH_LANE(lane, bulk)
-	{
+	RY_EACH_LANE (lane, bulk) {
 		if (ry_lane_on_standby(lane))
 			continue;
 		lane->state = RY_LANE_OPENING;
@@ -76,8 +75,7 @@ void ry_bulk_close(struct ry_bulk *bulk)
 		ry_bulk_stop_workers(bulk);
 		ry_staging_close(bulk);
 		RY_ASSERT(ry_list_empty(&bulk->regions) && !bulk->ops_out && !bulk->slots.count);
-		RY_EACH_LANE(lane, bulk)
-		{
+		RY_EACH_LANE (lane, bulk) {
 			ry_task_join(&lane->job.task);
 			ry_endpoint_close(lane->endpoint);
 		}
@@ -157,8 +155,7 @@ void ry_bulk_poll(struct ry_bulk *bulk, enum ry_lane_choice choice)
 
 bool ry_bulk_tick(struct ry_bulk *bulk, uint64_t now)
 {
-	RY_EACH_LANE(lane, bulk)
-	{
+	RY_EACH_LANE (lane, bulk) {
 		if (!ry_lane_is_usable(lane) || !ry_try_lock(&lane->lock))
 			continue;
 		ry_endpoint_tick(lane->endpoint, now);

@@ -113,8 +113,7 @@ void ry_bulk_on_lane_record(struct ry_peer *peer, const struct ry_endpoint_recor
 /* A lane can have a stalled connection without a chunk, if it was just connecting. */
 static void reset_stalled_connections(struct ry_peer *peer, unsigned pair)
 {
-	RY_EACH_LANE(lane, peer->bulk->bulk)
-	{
+	RY_EACH_LANE (lane, peer->bulk->bulk) {
 		if (lane->rail != ry_rail_of(pair) || !ry_lane_is_usable(lane))
 			continue;
 		ry_lock(&lane->lock);

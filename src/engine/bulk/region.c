@@ -79,8 +79,7 @@ static int register_on_open_lanes(struct ry_region *region)
 	struct ry_bulk *bulk = region->bulk;
 	uint64_t key = ry_random();
 	uint32_t refusing = 0;
-	RY_EACH_LANE(lane, bulk)
-	{
+	RY_EACH_LANE (lane, bulk) {
 		while (lane->state == RY_LANE_OPEN && lane->claimed &&
 		       lacks_registration(region, lane))
 			ry_core_pause(bulk->core);
@@ -162,8 +161,7 @@ void ry_region_put(struct ry_region *region)
 	RY_ASSERT(!region->uses);
 	ry_map_remove(&bulk->regions_by_range, &region->by_range);
 	ry_list_remove(&region->link);
-	RY_EACH_LANE(lane, bulk)
-	{
+	RY_EACH_LANE (lane, bulk) {
 		/* A closing lane may still touch the memory, and has yet to clear its entry. */
 		while (lane->claimed || lane->state == RY_LANE_CLOSING)
 			ry_core_pause(bulk->core);

@@ -92,8 +92,8 @@ static void announce(struct ry_lane *lane)
 static bool a_direction_has_failed(const struct ry_bulk *bulk)
 {
 	unsigned failed[2] = { 0 };
-	RY_EACH_LANE(lane, bulk)
-	failed[lane->outgoing] += lane->failed;
+	RY_EACH_LANE (lane, bulk)
+		failed[lane->outgoing] += lane->failed;
 	return failed[0] == bulk->lane_count || failed[1] == bulk->lane_count;
 }
 
@@ -145,8 +145,7 @@ bool ry_lane_step(struct ry_control_job *job)
 void ry_lanes_tick(struct ry_bulk *bulk)
 {
 	uint32_t stuck = 0;
-	RY_EACH_LANE(lane, bulk)
-	{
+	RY_EACH_LANE (lane, bulk) {
 		bool in_doubt = lane->outgoing ? ry_chunks_tick(lane) : ry_loopbacks_tick(lane);
 		if (in_doubt || lane->broken)
 			stuck |= RY_BIT(lane->number);

@@ -74,7 +74,7 @@ void ry_lanes_want_standby(struct ry_bulk *bulk)
 	if (bulk->standby_wanted)
 		return;
 	bulk->standby_wanted = true;
-	RY_EACH_LANE(lane, bulk)
-	if (ry_lane_on_standby(lane))
-		ry_lane_begin_opening(lane);
+	RY_EACH_LANE (lane, bulk)
+		if (ry_lane_on_standby(lane))
+			ry_lane_begin_opening(lane);
 }
