@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Every command takes variables from NCCL's configuration files, by NCCL's rules.
-# shellcheck disable=SC2317,SC2016 source=tests/cli/bench_common.sh
-source "$TEST_SOURCE_DIR/tests/cli/bench_common.sh"
+# shellcheck disable=SC2317,SC2016 source=tests/cli/common.sh
+source "$TEST_SOURCE_DIR/tests/cli/common.sh"
 PATH=$TEST_SOURCE_DIR/scripts:$PATH
 export NCCL_CONF_FILE=$scratch/nccl.conf
 

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "cli/output.h"
-#include "support/suite.h"
+#include "rigs/support/suite.h"
 
 static FILE *stream;
 static char *written;

@@ -1,7 +1,7 @@
 /* What a child process inherits from endpoints that carry traffic. */
 #include "base/system.h"
-#include "ofi/rig.h"
-#include "support/suite.h"
+#include "rigs/ofi/rig.h"
+#include "rigs/support/suite.h"
 
 #include <errno.h>
 #include <fcntl.h>

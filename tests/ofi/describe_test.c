@@ -1,9 +1,9 @@
 /* What is said of a NIC, from made-up fi_info and a made-up sysfs. */
-#include "devices/fake_sysfs.h"
 #include "ofi/describe.h"
-#include "ofi/fake_info.h"
-#include "ofi/rig.h"
-#include "support/suite.h"
+#include "rigs/fakes/fake_sysfs.h"
+#include "rigs/ofi/fake_info.h"
+#include "rigs/ofi/rig.h"
+#include "rigs/support/suite.h"
 
 #define BRIDGE "/devices/pci0001:3a/0001:3a:00.0"
 

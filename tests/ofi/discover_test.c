@@ -1,6 +1,6 @@
 /* Discovery through the real libfabric, under the variables that people set. */
-#include "ofi/rig.h"
-#include "support/suite.h"
+#include "rigs/ofi/rig.h"
+#include "rigs/support/suite.h"
 
 #include <errno.h>
 #include <fnmatch.h>

@@ -1,9 +1,9 @@
 /* Endpoints on emulated hardware. The strict provider ends the process at any breach of its rules.
  */
 #include "base/system.h"
-#include "ofi/rig.h"
-#include "strict/provider/counters.h"
-#include "support/suite.h"
+#include "rigs/ofi/rig.h"
+#include "rigs/strict/provider/counters.h"
+#include "rigs/support/suite.h"
 
 #include <errno.h>
 #include <pthread.h>

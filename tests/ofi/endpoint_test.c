@@ -1,7 +1,7 @@
 /* Addresses, registrations and the life of real endpoints. No bad address is ever sent to. */
 #include "ofi/internal.h"
-#include "ofi/rig.h"
-#include "support/suite.h"
+#include "rigs/ofi/rig.h"
+#include "rigs/support/suite.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -1,8 +1,8 @@
 /* Emulated GPU memory on emulated hardware. The strict provider ends the process at any breach. */
 #include "base/system.h"
-#include "ofi/rig.h"
-#include "strict/cuda/driver.h"
-#include "support/suite.h"
+#include "rigs/cuda/driver.h"
+#include "rigs/ofi/rig.h"
+#include "rigs/support/suite.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,8 +1,8 @@
 /* Endpoints on the two hosts of scripts/with-rails. hosts_test.sh picks a layout for each case. */
 #include "base/system.h"
 #include "ofi/reach.h"
-#include "ofi/rig.h"
-#include "support/suite.h"
+#include "rigs/ofi/rig.h"
+#include "rigs/support/suite.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -3,8 +3,8 @@
 # TEST_OUTAGE sets the seconds that an outage lasts.
 set -u
 here=$(dirname "$0")
-# shellcheck source=tests/support/tap.sh
-. "$here/../support/tap.sh"
+# shellcheck source=tests/rigs/support/tap.sh
+. "$here/../rigs/support/tap.sh"
 
 with_rails=$here/../../scripts/with-rails
 hosts=$TEST_BUILD_DIR/tests/ofi/hosts

@@ -8,8 +8,8 @@ if [[ ${1:-} != --inside ]]; then
 	"${isolate[@]}" sh -c 'mount -t tmpfs tmpfs /run && ip netns add a && ip link add type veth' || exit 77
 	exec "${isolate[@]}" "$0" --inside
 fi
-# shellcheck source=tests/support/tap.sh
-source "$TEST_SOURCE_DIR/tests/support/tap.sh"
+# shellcheck source=tests/rigs/support/tap.sh
+source "$TEST_SOURCE_DIR/tests/rigs/support/tap.sh"
 mount -t tmpfs tmpfs /run
 unset NCCL_SOCKET_IFNAME "${!RAILYARD_@}" "${!FI_TCP_@}"
 export FI_PROVIDER=tcp

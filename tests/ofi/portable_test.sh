@@ -2,8 +2,8 @@
 # What Railyard does for libfabric's sockets needs neither that library's file name nor /proc.
 set -u
 here=$(dirname "$0")
-# shellcheck source=tests/support/tap.sh
-. "$here/../support/tap.sh"
+# shellcheck source=tests/rigs/support/tap.sh
+. "$here/../rigs/support/tap.sh"
 
 with_rails=$here/../../scripts/with-rails
 programs=$TEST_BUILD_DIR/tests/ofi
@@ -12,7 +12,7 @@ export ASAN_OPTIONS=${ASAN_OPTIONS:+$ASAN_OPTIONS:}verify_asan_link_order=0
 
 # As a wheel bundles it. The copy keeps its soname, so preloading it stands in for the original.
 copy=$scratch/libbundled-1a2b3c.so.1
-cp "$(ldd "$programs/children" | awk '/libfabric/ { print $3 }')" "$copy" || exit
+cp "$(ldd "$programs/children_test" | awk '/libfabric/ { print $3 }')" "$copy" || exit
 
 renamed() {
 	LD_PRELOAD=$copy "$@"
@@ -20,7 +20,7 @@ renamed() {
 
 only_the_copy_is_loaded() {
 	local loaded
-	loaded=$(renamed ldd "$programs/children")
+	loaded=$(renamed ldd "$programs/children_test")
 	[[ $loaded == *"$copy"* && $loaded != *libfabric.so* ]]
 }
 
@@ -30,7 +30,7 @@ without_fdinfo=(env CK_FORK=no timeout 40 unshare --mount
 	bash -ec 'mount -t tmpfs none "/proc/$$/fdinfo"; exec "$@"' -)
 
 check_row "libfabric can be loaded under another name" only_the_copy_is_loaded
-check_row "children then inherit nothing" renamed "$programs/children"
+check_row "children then inherit nothing" renamed "$programs/children_test"
 if "$with_rails" with-rails cut 0; then
 	one_subnet=("$with_rails" --layout wires --no-source-routes)
 	check_row "rails on one subnet are separate" renamed "${one_subnet[@]}" "$programs/hosts" bound

@@ -2,9 +2,9 @@
 #include "base/system.h"
 #include "ofi/internal.h"
 #include "ofi/reach.h"
-#include "ofi/rig.h"
 #include "ofi/shortage.h"
-#include "support/suite.h"
+#include "rigs/ofi/rig.h"
+#include "rigs/support/suite.h"
 
 #include <fcntl.h>
 #include <poll.h>

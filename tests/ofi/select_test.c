@@ -1,8 +1,8 @@
 /* Name lists, and the choice of NICs among made-up results of fi_getinfo. */
-#include "ofi/fake_info.h"
-#include "ofi/rig.h"
 #include "ofi/select.h"
-#include "support/suite.h"
+#include "rigs/ofi/fake_info.h"
+#include "rigs/ofi/rig.h"
+#include "rigs/support/suite.h"
 
 #include <stdio.h>
 #include <string.h>

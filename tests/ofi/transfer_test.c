@@ -1,8 +1,8 @@
 /* Messages and writes between real endpoints. */
 #include "base/system.h"
 #include "ofi/internal.h"
-#include "ofi/rig.h"
-#include "support/suite.h"
+#include "rigs/ofi/rig.h"
+#include "rigs/support/suite.h"
 
 #include <errno.h>
 #include <string.h>

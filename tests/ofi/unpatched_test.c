@@ -1,5 +1,5 @@
 /* The built plugin leaves libfabric and the process as it found them. */
-#include "plugin/rig/cases.h"
+#include "rigs/plugin/cases.h"
 
 #include <dlfcn.h>
 #include <link.h>

@@ -1,7 +1,7 @@
 /* Sleeping on an endpoint. Here a side is polled only when its descriptor says so, which turns a
  * missed wake-up into a failure. */
-#include "ofi/rig.h"
-#include "support/suite.h"
+#include "rigs/ofi/rig.h"
+#include "rigs/support/suite.h"
 
 #include <errno.h>
 #include <poll.h>

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # The manual's links and paths, and the references to its pages from the rest of the tree.
-# shellcheck disable=SC2317 source=tests/support/tap.sh
-source "$TEST_SOURCE_DIR/tests/support/tap.sh"
+# shellcheck disable=SC2317 source=tests/rigs/support/tap.sh
+source "$TEST_SOURCE_DIR/tests/rigs/support/tap.sh"
 cd "$TEST_SOURCE_DIR" || exit
 pages=(README.md CHANGELOG.md docs/*.md docs/dev/*.md)
 

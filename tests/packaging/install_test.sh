@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # An install that has been moved, the tarball and the .deb. scripts/test-packages goes further.
-# shellcheck disable=SC2317 source=tests/support/tap.sh
-source "$TEST_SOURCE_DIR/tests/support/tap.sh"
+# shellcheck disable=SC2317 source=tests/rigs/support/tap.sh
+source "$TEST_SOURCE_DIR/tests/rigs/support/tap.sh"
 unset MAKEFLAGS NCCL_NET_PLUGIN
 
 moved="$scratch/moved here"

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # The manual pages and the bash completion, held against --help.
-# shellcheck disable=SC2317 source=tests/support/tap.sh
-source "$TEST_SOURCE_DIR/tests/support/tap.sh"
+# shellcheck disable=SC2317 source=tests/rigs/support/tap.sh
+source "$TEST_SOURCE_DIR/tests/rigs/support/tap.sh"
 # shellcheck source=packaging/completion/railyard
 source "$TEST_SOURCE_DIR/packaging/completion/railyard"
 PATH=$TEST_BUILD_DIR:$PATH

@@ -6,7 +6,7 @@
 #include "proto/match.h"
 #include "proto/stripe.h"
 #include "proto/workers.h"
-#include "support/suite.h"
+#include "rigs/support/suite.h"
 
 START_TEST(the_channel_orders_and_acknowledges_across_the_wrap)
 {

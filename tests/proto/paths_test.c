@@ -1,7 +1,7 @@
 /* Which rails pair up, and when a path counts as dead. */
 #include "proto/health.h"
 #include "proto/pairing.h"
-#include "support/suite.h"
+#include "rigs/support/suite.h"
 
 #define PAIR(rail, peer_rail) RY_BIT(8 * (rail) + (peer_rail))
 #define WITH_STANDBY (2 | RY_RAIL_CONFIG_STANDBY)

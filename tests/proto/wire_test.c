@@ -1,6 +1,6 @@
 /* Packets and handles, as a stranger or a bad link may deliver them. */
 #include "proto/handle.h"
-#include "support/suite.h"
+#include "rigs/support/suite.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Sourced by the scripts here. Their programs take the provider from the environment.
-# shellcheck source=tests/support/tap.sh
-. "$TEST_SOURCE_DIR/tests/support/tap.sh"
+# shellcheck source=tests/rigs/support/tap.sh
+. "$TEST_SOURCE_DIR/tests/rigs/support/tap.sh"
 
 system_libfabric() {
 	pkg-config --modversion libfabric | cut -d. -f1,2
@@ -10,7 +10,7 @@ system_libfabric() {
 # starts_with TEXT: the line that the built plugin logs as it starts has this after "provider".
 starts_with() {
 	local log
-	log=$("$TEST_BUILD_DIR/tests/strict/start_log" 2>&1)
+	log=$("$TEST_BUILD_DIR/tests/rigs/plugin/start_log" 2>&1)
 	echo "$log"
 	[[ $log == *"provider $1"* ]]
 }
@@ -19,6 +19,6 @@ starts_with() {
 passes() {
 	local started=$SECONDS
 	check "${*:2} on $1" \
-		"$TEST_SOURCE_DIR/tests/support/with-deadline" "$TEST_BUILD_DIR/tests/$2" "${@:3}"
+		"$TEST_SOURCE_DIR/tests/rigs/support/with-deadline" "$TEST_BUILD_DIR/tests/$2" "${@:3}"
 	echo "# $((SECONDS - started)) s"
 }

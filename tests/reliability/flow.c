@@ -1,6 +1,6 @@
 #include "reliability/flow.h"
 
-#include "plugin/rig/payload.h"
+#include "rigs/plugin/payload.h"
 
 #define LARGEST (512 * RY_KIB)
 #define LARGEST_EAGER (4 * RY_KIB)

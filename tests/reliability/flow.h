@@ -4,7 +4,7 @@
 
 #include <stdatomic.h>
 
-#include "plugin/rig/link.h"
+#include "rigs/plugin/link.h"
 
 #define RY_FLOW_WINDOW 4
 #define RY_ENDLESS LONG_MAX

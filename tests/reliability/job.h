@@ -2,9 +2,9 @@
  * The conductor never loads the plugin, so it may kill or stop either rank. */
 #pragma once
 
-#include "plugin/rig/log.h"
-#include "plugin/rig/peer.h"
 #include "reliability/flow.h"
+#include "rigs/plugin/log.h"
+#include "rigs/plugin/peer.h"
 
 #define RY_RANKS 2
 #define RY_SESSIONS 3

@@ -2,11 +2,11 @@
 #include <signal.h>
 #include <string.h>
 
-#include "plugin/rig/gpu.h"
-#include "plugin/rig/payload.h"
 #include "reliability/job.h"
 #include "reliability/rails.h"
 #include "reliability/scenario.h"
+#include "rigs/plugin/gpu.h"
+#include "rigs/plugin/payload.h"
 
 #define PROMISED_ABORT 0.25
 

@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #include "reliability/job.h"
-#include "strict/provider/counters.h"
+#include "rigs/strict/provider/counters.h"
 
 #define MOMENT_SECONDS 0.2
 #define MORE_THAN_PROBES (32 * RY_KIB)

@@ -2,9 +2,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "plugin/rig/payload.h"
 #include "reliability/job.h"
 #include "reliability/rails.h"
+#include "rigs/plugin/payload.h"
 
 #define TURN_SECONDS 1e-3
 

@@ -11,7 +11,7 @@
 #include <string.h>
 
 #include "config.h"
-#include "plugin/rig/expect.h"
+#include "rigs/plugin/expect.h"
 
 #define SLACK_SECONDS 8
 #define MOST_OPTIONS 16

@@ -1,8 +1,8 @@
 # shellcheck shell=bash
 # Sourced by the scripts here. A row is one run of tests/reliability/scenario. Rows mostly wait, so
 # several run at once; `finish_scenarios` reports them all, in order.
-# shellcheck source=tests/support/tap.sh
-. "$TEST_SOURCE_DIR/tests/support/tap.sh"
+# shellcheck source=tests/rigs/support/tap.sh
+. "$TEST_SOURCE_DIR/tests/rigs/support/tap.sh"
 
 unset FI_PROVIDER
 export ASAN_OPTIONS=${ASAN_OPTIONS:+$ASAN_OPTIONS:}verify_asan_link_order=0
@@ -59,7 +59,7 @@ emulated() {
 	while [[ $1 == *=* ]]; do
 		variables+=("$1") && shift
 	done
-	start_row "$name" env LD_PRELOAD="$TEST_BUILD_DIR/tests/strict/.libs/libstrict.so" \
+	start_row "$name" env LD_PRELOAD="$TEST_BUILD_DIR/tests/rigs/strict/.libs/libstrict.so" \
 		STRICT_RAILS=2 STRICT_CONTROL="$scratch/${#names[@]}.outages" "${variables[@]}" \
 		"$scenario" "$@"
 }

@@ -5,11 +5,11 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "plugin/rig/payload.h"
-#include "plugin/traffic/stream.h"
 #include "reliability/job.h"
 #include "reliability/rails.h"
 #include "reliability/scenario.h"
+#include "rigs/plugin/payload.h"
+#include "rigs/traffic/stream.h"
 
 #define MOST_ROUNDS 20000
 #define ROUND_MESSAGES 60

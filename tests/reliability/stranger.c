@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "ofi/endpoint.h"
-#include "plugin/rig/expect.h"
-#include "plugin/rig/payload.h"
-#include "plugin/rig/peer.h"
+#include "rigs/plugin/expect.h"
+#include "rigs/plugin/payload.h"
+#include "rigs/plugin/peer.h"
 
 struct stranger {
 	struct ry_endpoint *endpoint;

@@ -1,9 +1,9 @@
 /* Reading a live host, and leaving NCCL's file on it. */
 #include "base/log.h"
 #include "cli/topo/report.h"
-#include "support/suite.h"
+#include "rigs/machines/invent.h"
+#include "rigs/support/suite.h"
 #include "topo/from_hwloc.h"
-#include "topo/invent.h"
 #include "topo/nccl_file.h"
 
 #include <errno.h>

@@ -1,6 +1,6 @@
 /* The rules of grouping, on machines that are each made for one of them. */
-#include "support/suite.h"
-#include "topo/invent.h"
+#include "rigs/machines/invent.h"
+#include "rigs/support/suite.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,8 +1,8 @@
 /* What must hold whichever of a machine's NICs a container is given, in whatever order. */
 #include "base/numbers.h"
-#include "support/suite.h"
+#include "rigs/machines/invent.h"
+#include "rigs/support/suite.h"
 #include "topo/catalog.h"
-#include "topo/invent.h"
 #include "topo/nccl_file.h"
 
 #include <stdlib.h>

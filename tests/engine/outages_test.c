@@ -1,0 +1,242 @@
+/* Outages that few seeds draw. */
+#include "rigs/sim/job.h"
+#include "rigs/support/suite.h"
+
+#include <errno.h>
+
+#define ours sim_hosts[0]
+#define theirs sim_hosts[1]
+
+#define BULK 20000
+#define EAGER 100
+
+static const struct sim_outage silence = { true, true, .barrier = SIM_HOLDS };
+static const struct sim_outage dead_nic = { true, true, SIM_REFUSES, .blocks_opening = true };
+
+static void make_world(bool tcp)
+{
+	sim_make_plain_world();
+	sim_net.tcp = sim_traits.sockets = tcp;
+	sim_net.longest_delay = RY_MS;
+}
+
+static void add_hosts(unsigned our_rails, unsigned their_rails)
+{
+	sim_add_host(our_rails)->config.settings.chunk = 1024;
+	sim_add_host(their_rails)->config.settings.chunk = 1024;
+}
+
+static struct sim_flow *start_stream(struct sim_host *from, struct sim_host *to, size_t size)
+{
+	sim_start_engines();
+	struct sim_flow *flow = sim_add_stream(from, to, 4, size, size);
+	flow->gap = 10 * RY_MS;
+	for (uint64_t began = sim.now; !flow->receiver.finished; sim_step())
+		ck_assert_uint_lt(sim.now - began, RY_SECOND);
+	return flow;
+}
+
+static void end_intact(void)
+{
+	sim_finish_intact();
+	sim_end_job();
+}
+
+/* The channel limps on, out over one rail and back over the other, but no write completes. */
+START_TEST(rails_that_fail_in_opposite_directions_hang_nothing)
+{
+	sim_make_world(_i);
+	sim_net.tcp = sim_traits.sockets = sim_traits.software = sim_traits.immediate = false;
+	add_hosts(2 + _i % 2, 2);
+	sim_set_timeout(ours, 3);
+	sim_set_timeout(theirs, 3);
+	struct sim_flow *flow = start_stream(ours, theirs, BULK);
+	sim_run_for(sim_below(RY_SECOND / 10));
+	sim_cut(&theirs->rails[0], (struct sim_outage){ .outbound = true, .barrier = SIM_DROPS });
+	sim_cut(&theirs->rails[1], (struct sim_outage){ .inbound = true, .barrier = SIM_DROPS });
+	sim_run(false);
+	ck_assert_int_eq(flow->sender.error, -EREMOTEIO);
+	sim_end_job();
+}
+END_TEST
+
+START_TEST(a_kill_is_noticed_though_the_first_guess_at_paths_was_wrong)
+{
+	make_world(true);
+	sim_net.between_networks = SIM_ERRORS;
+	add_hosts(2 + _i / 2, 2);
+	for (unsigned i = 0; i < ours->config.rail_count; i++)
+		ours->rails[i].network = i + 1;
+	theirs->rails[0].network = 2;
+	struct sim_flow *flow = start_stream(_i % 2 ? ours : theirs, _i % 2 ? theirs : ours, BULK);
+	uint64_t began = sim.now;
+	sim_kill(theirs);
+	sim_run(false);
+	ck_assert(flow->sender.error == -EREMOTEIO && flow->receiver.error == -EREMOTEIO);
+	ck_assert_uint_lt(sim.now - began, 5 * RY_SECOND);
+	sim_end_job();
+}
+END_TEST
+
+START_TEST(a_rail_whose_queue_keeps_filling_earns_patience_for_a_while)
+{
+	make_world(_i);
+	sim_net.packets_queue = true;
+	add_hosts(2, 2);
+	struct sim_rail *slow = &ours->rails[0];
+	slow->rate_mbps = ours->rails[1].rate_mbps = 50;
+	struct sim_flow *flow = start_stream(ours, theirs, BULK);
+	flow->gap = 0;
+	for (uint64_t queue = 100 * RY_MS; queue < 400 * RY_MS; queue += queue / 24) {
+		sim_run_for(300 * RY_MS);
+		slow->sending_until = sim.now + queue;
+		sim_run_for(queue);
+	}
+	sim_run_for(6 * RY_SECOND);
+	ck_assert_uint_eq(ours->warnings + theirs->warnings, 0);
+	flow->longest_stall = 0;
+	sim_cut(slow, silence);
+	sim_run_for(RY_SECOND);
+	ck_assert_uint_eq(ours->rails_down, 1);
+	ck_assert_uint_le(flow->longest_stall, RY_SECOND / 2);
+	end_intact();
+}
+END_TEST
+
+START_TEST(a_nic_with_several_paths_gets_one_warning)
+{
+	make_world(_i);
+	add_hosts(2, 6);
+	start_stream(ours, theirs, BULK);
+	sim_run_for(RY_SECOND / 2);
+	sim_cut(&ours->rails[0], silence);
+	sim_run_for(2 * RY_SECOND);
+	ck_assert(ours->warnings == 1 && theirs->warnings == 1);
+	end_intact();
+}
+END_TEST
+
+START_TEST(lanes_that_cannot_reopen_wait_for_their_nic_or_the_standby)
+{
+	make_world(false);
+	add_hosts(1 + _i, 1 + _i);
+	ours->config.has_standby = theirs->config.has_standby = _i;
+	struct sim_flow *flow = start_stream(ours, theirs, BULK);
+	/* Its abort resets the lanes. */
+	struct sim_flow *doomed = start_stream(theirs, ours, BULK);
+	sim_run_for(RY_SECOND / 10);
+	sim_cut(&ours->rails[0], dead_nic);
+	sim_flow_abort(doomed, &doomed->receiver);
+	sim_run_for(3 * RY_SECOND);
+	sim_mend(&ours->rails[0]);
+	struct sim_flow *fresh = start_stream(theirs, ours, BULK);
+	sim_flow_wind_down(flow);
+	sim_flow_wind_down(fresh);
+	sim_run(false);
+	sim_require_intact(flow);
+	sim_require_intact(fresh);
+	sim_end_job();
+}
+END_TEST
+
+START_TEST(an_engine_starts_without_a_nic_that_opens_nothing)
+{
+	make_world(false);
+	add_hosts(2, 2);
+	ours->config.has_standby = theirs->config.has_standby = _i / 2;
+	sim_cut(&ours->rails[_i % 2], dead_nic);
+	start_stream(ours, theirs, BULK);
+	start_stream(theirs, ours, BULK);
+	end_intact();
+}
+END_TEST
+
+START_TEST(a_nic_that_cannot_read_from_itself_gets_the_timeout)
+{
+	make_world(false);
+	sim_traits.gpu_memory = sim_traits.self_read = true;
+	add_hosts(1, 1);
+	sim_start_engines();
+	struct sim_flow *flow = sim_add_stream(theirs, ours, 4, EAGER, EAGER);
+	flow->sender.on_gpu = false;
+	flow->receiver.on_gpu = true;
+	sim_cut(&ours->rails[0],
+		(struct sim_outage){ .barrier = SIM_ERRORS, .blocks_self_reads = true });
+	sim_run_for(29 * RY_SECOND);
+	ck_assert(flow->receiver.posted && !flow->receiver.finished && !flow->receiver.error);
+	if (_i) {
+		sim_mend(&ours->rails[0]);
+		end_intact();
+	} else {
+		sim_run_for(3 * RY_SECOND);
+		ck_assert_int_eq(flow->receiver.error, -EIO);
+		sim_end_job();
+	}
+}
+END_TEST
+
+START_TEST(a_receiver_that_exits_tells_a_sender_whose_completions_are_lost)
+{
+	make_world(false);
+	sim_net.longest_delay = 0;
+	sim_net.latency = 10 * RY_MS;
+	add_hosts(2, 2);
+	struct sim_flow *flow = start_stream(theirs, ours, BULK);
+	sim_flow_wind_down(flow);
+	while (!flow->sender.over && ours->rails[0].bytes_written + ours->rails[1].bytes_written <
+					     (uint64_t)flow->total * BULK) {
+		sim_flow_step(flow);
+		sim_pass(RY_MS);
+	}
+	sim_cut(&ours->rails[_i], silence);
+	sim_run(true);
+	sim_require_intact(flow);
+	sim_end_job();
+}
+END_TEST
+
+START_TEST(a_pause_of_the_receiver_resets_no_loopback_read)
+{
+	make_world(false);
+	sim_traits.gpu_memory = sim_traits.self_read = true;
+	add_hosts(2, 2);
+	sim_start_engines();
+	struct sim_flow *flow = sim_add_stream(theirs, ours, 4, EAGER, EAGER);
+	flow->sender.on_gpu = false;
+	flow->receiver.on_gpu = true;
+	flow->gap = 10 * RY_MS;
+	struct ry_counters counters;
+	for (int pause = 0; pause < 10; pause++) {
+		sim_run_for(100 * RY_MS);
+		ours->state = SIM_STOPPED;
+		sim_run_for(150 * RY_MS);
+		ours->state = SIM_RUNNING;
+	}
+	ry_engine_counters(ours->engine, &counters);
+	ck_assert_uint_gt(counters.eager_copies_to_gpu, 0);
+	ck_assert_uint_eq(counters.resets, 0);
+	sim_finish_intact();
+	sim_end_job();
+}
+END_TEST
+
+int main(void)
+{
+	Suite *suite = suite_create("outages");
+	TCase *tests = tcase_create("outages");
+	tcase_add_loop_test(tests, rails_that_fail_in_opposite_directions_hang_nothing, 0, 40);
+	tcase_add_loop_test(tests, a_kill_is_noticed_though_the_first_guess_at_paths_was_wrong, 0,
+			    4);
+	tcase_add_loop_test(tests, a_nic_with_several_paths_gets_one_warning, 0, 2);
+	tcase_add_loop_test(tests, lanes_that_cannot_reopen_wait_for_their_nic_or_the_standby, 0,
+			    2);
+	tcase_add_loop_test(tests, a_nic_that_cannot_read_from_itself_gets_the_timeout, 0, 2);
+	tcase_add_loop_test(tests, a_receiver_that_exits_tells_a_sender_whose_completions_are_lost,
+			    0, 2);
+	tcase_add_loop_test(tests, an_engine_starts_without_a_nic_that_opens_nothing, 0, 4);
+	tcase_add_loop_test(tests, a_rail_whose_queue_keeps_filling_earns_patience_for_a_while, 0,
+			    2);
+	tcase_add_test(tests, a_pause_of_the_receiver_resets_no_loopback_read);
+	suite_add_tcase(suite, tests);
+	return ry_run_suite(suite);
+}

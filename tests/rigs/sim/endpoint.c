@@ -1,0 +1,297 @@
+/* Endpoints: their addresses, registrations and queues. */
+#include "rigs/sim/transit.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct registration {
+	struct ry_list link;
+	struct ry_mr *mr;
+	struct ry_memory memory;
+};
+
+static struct ry_list closed = { &closed, &closed };
+
+static void push(struct sim_ring *ring, struct sim_slot slot)
+{
+	if (ring->count == ring->capacity) {
+		unsigned capacity = ring->capacity ? 2 * ring->capacity : 16;
+		struct sim_slot *slots = sim_new(capacity * sizeof(*slots));
+		for (unsigned i = 0; i < ring->count; i++)
+			slots[i] = ring->slots[(ring->first + i) & (ring->capacity - 1)];
+		free(ring->slots);
+		*ring = (struct sim_ring){ slots, 0, ring->count, capacity };
+	}
+	ring->slots[(ring->first + ring->count++) & (ring->capacity - 1)] = slot;
+}
+
+static struct sim_slot pop(struct sim_ring *ring)
+{
+	ring->count--;
+	return ring->slots[ring->first++ & (ring->capacity - 1)];
+}
+
+void sim_complete(struct sim_endpoint *endpoint, struct ry_completion completion)
+{
+	if (!endpoint->closed)
+		push(&endpoint->completions, (struct sim_slot){ .completion = completion });
+}
+
+struct sim_endpoint *sim_find_endpoint(uint64_t name)
+{
+	RY_LIST_EACH (endpoint, &sim_rail_of(name)->endpoints, struct sim_endpoint, link)
+		if (endpoint->name == name)
+			return endpoint;
+	return NULL;
+}
+
+static uint64_t unused_name(struct sim_rail *rail)
+{
+	if (sim_net.addresses_recur)
+		rail->last_port = 0;
+	while (sim_find_endpoint(sim_name(rail, ++rail->last_port)))
+		;
+	return sim_name(rail, rail->last_port);
+}
+
+int ry_endpoint_open(const struct ry_nic *nic, const struct ry_endpoint_options *options,
+		     struct ry_endpoint **out)
+{
+	struct sim_rail *rail = RY_OWNER(nic, struct sim_rail, nic);
+	if (rail->outage.blocks_opening)
+		return -EADDRNOTAVAIL;
+	struct sim_endpoint *endpoint = ry_allocate(sizeof(*endpoint));
+	if (!endpoint)
+		return -ENOMEM;
+	endpoint->rail = rail;
+	endpoint->role = options->role;
+	endpoint->name = unused_name(rail);
+	endpoint->address.length = sim_net.address_length;
+	memcpy(endpoint->address.bytes, &endpoint->name, sizeof(endpoint->name));
+	ry_list_init(&endpoint->registrations);
+	ry_list_init(&endpoint->waiting);
+	ry_list_append(&rail->endpoints, &endpoint->link);
+	SIM_TRACE(SIM_NAME " opens in role %d", SIM_NAME_PARTS(endpoint->name), options->role);
+	*out = (struct ry_endpoint *)endpoint;
+	return 0;
+}
+
+void ry_endpoint_close(struct ry_endpoint *opaque)
+{
+	struct sim_endpoint *endpoint = sim_endpoint_of(opaque);
+	if (!endpoint)
+		return;
+	SIM_TRACE(SIM_NAME " closes", SIM_NAME_PARTS(endpoint->name));
+	SIM_REQUIRE(!endpoint->closed);
+	RY_LIST_EACH (registration, &endpoint->registrations, struct registration, link)
+		ry_endpoint_deregister(opaque, registration->mr);
+
+	free(endpoint->completions.slots);
+	free(endpoint->receives.slots);
+	free(endpoint->writers);
+	endpoint->closed = true;
+	ry_list_remove(&endpoint->link);
+	ry_list_append(&closed, &endpoint->link);
+	RY_LIST_EACH (parcel, &endpoint->waiting, struct sim_parcel, link) {
+		if (parcel->kind == SIM_WRITE)
+			sim_land(parcel); /* and is turned away */
+		else
+			free(parcel);
+	}
+}
+
+void sim_endpoints_end(void)
+{
+	for (unsigned host = 0; host < sim_host_count; host++)
+		for (unsigned rail = 0; rail < sim_hosts[host]->config.rail_count; rail++)
+			SIM_REQUIRE(ry_list_empty(&sim_hosts[host]->rails[rail].endpoints));
+	RY_LIST_EACH (endpoint, &closed, struct sim_endpoint, link)
+		free(endpoint);
+	ry_list_init(&closed);
+}
+
+const struct ry_address *ry_endpoint_address(const struct ry_endpoint *opaque)
+{
+	const struct sim_endpoint *endpoint = sim_endpoint_of(opaque);
+	return &endpoint->address;
+}
+
+bool sim_parse_address(const struct ry_address *address, uint64_t *name)
+{
+	memcpy(name, address->bytes, sizeof(*name));
+	return address->length == sim_net.address_length && *name >> 40 < sim_host_count &&
+	       (*name >> 32 & 0xff) < sim_hosts[*name >> 40]->config.rail_count;
+}
+
+bool sim_knows_writer(const struct sim_endpoint *target, uint64_t writer)
+{
+	for (unsigned i = 0; i < target->writer_count; i++)
+		if (target->writers[i] == writer)
+			return true;
+	return !target->rail->nic.traits.resolves_writers;
+}
+
+int ry_endpoint_resolve(struct ry_endpoint *opaque, const struct ry_address *address,
+			uint64_t *target)
+{
+	struct sim_endpoint *endpoint = sim_endpoint_of(opaque);
+	uint64_t name;
+	SIM_REQUIRE(!endpoint->closed);
+	if (!sim_parse_address(address, &name))
+		return -EINVAL;
+	if (endpoint->role == RY_ROLE_IN && !sim_knows_writer(endpoint, name)) {
+		uint64_t *writers =
+			realloc(endpoint->writers, (endpoint->writer_count + 1) * sizeof(name));
+		SIM_REQUIRE(writers);
+		writers[endpoint->writer_count++] = name;
+		endpoint->writers = writers;
+	}
+	*target = name;
+	return 0;
+}
+
+void ry_endpoint_describe(const struct ry_endpoint *opaque, const struct ry_address *address,
+			  char *text, size_t size)
+{
+	const struct sim_endpoint *endpoint = sim_endpoint_of(opaque);
+	uint64_t name;
+	SIM_REQUIRE(!endpoint->closed);
+	(void)sim_parse_address(address, &name);
+	(void)snprintf(text, size, SIM_NAME, SIM_NAME_PARTS(name));
+}
+
+int ry_endpoint_register(struct ry_endpoint *opaque, const struct ry_memory *memory,
+			 uint64_t wanted_key, struct ry_mr *mr)
+{
+	struct sim_endpoint *endpoint = sim_endpoint_of(opaque);
+	SIM_REQUIRE(!endpoint->closed);
+	if (endpoint->rail->refuses_memory && endpoint->role != RY_ROLE_CONTROL)
+		return -EFAULT;
+	struct registration *registration = ry_allocate(sizeof(*registration));
+	if (!registration)
+		return -ENOMEM;
+	registration->mr = mr;
+	registration->memory = *memory;
+	ry_list_append(&endpoint->registrations, &registration->link);
+	*mr = (struct ry_mr){ .key = sim_net.provider_keys ? ry_random() : wanted_key,
+			      .descriptor = registration,
+			      .handle = registration };
+	return 0;
+}
+
+int ry_endpoint_try_register(struct ry_endpoint *opaque, const struct ry_memory *memory,
+			     struct ry_mr *mr)
+{
+	return ry_endpoint_register(opaque, memory, ry_random(), mr);
+}
+
+void ry_endpoint_deregister(struct ry_endpoint *endpoint, struct ry_mr *mr)
+{
+	(void)endpoint;
+	struct registration *registration = mr->handle;
+	if (registration)
+		ry_list_remove(&registration->link);
+	free(registration);
+	*mr = (struct ry_mr){ 0 };
+}
+
+char *sim_find_place(const struct sim_endpoint *target, uint64_t key, uint64_t address,
+		     size_t length)
+{
+	RY_LIST_EACH (registration, &target->registrations, struct registration, link) {
+		if (registration->mr->key != key)
+			continue;
+		const struct ry_memory *memory = &registration->memory;
+		bool by_address = target->rail->nic.traits.virtual_addresses;
+		uint64_t offset = address - (by_address ? (uintptr_t)memory->start : 0);
+		if (offset <= memory->length && length <= memory->length - offset)
+			return sim_behind(memory->start) + offset;
+		SIM_REQUIRE(sim_net.hostile);
+	}
+	return NULL;
+}
+
+void sim_check_descriptor(const struct sim_endpoint *endpoint, const void *descriptor,
+			  const char *start, size_t length)
+{
+	SIM_REQUIRE(!endpoint->closed);
+	if (!endpoint->rail->nic.traits.local_mr && !((uintptr_t)start & SIM_GPU_BIT))
+		return;
+	RY_LIST_EACH (registration, &endpoint->registrations, struct registration, link) {
+		uintptr_t offset = (uintptr_t)start - (uintptr_t)registration->memory.start;
+		if (registration == descriptor && offset <= registration->memory.length &&
+		    length <= registration->memory.length - offset)
+			return;
+	}
+	sim_fail("a descriptor does not cover its buffer");
+}
+
+int ry_endpoint_receive(struct ry_endpoint *opaque, void *buffer, size_t length, void *descriptor,
+			struct ry_op *op)
+{
+	struct sim_endpoint *endpoint = sim_endpoint_of(opaque);
+	sim_check_descriptor(endpoint, descriptor, buffer, length);
+	if (sim_chance(sim_net.loss)) /* A connection that breaks may take a receive with it. */
+		sim_complete(endpoint, (struct ry_completion){ .op = op, .error = ECANCELED });
+	else
+		push(&endpoint->receives,
+		     (struct sim_slot){ { .op = op, .value = length }, buffer });
+	return 0;
+}
+
+static void fill_receives(struct sim_endpoint *endpoint)
+{
+	RY_LIST_EACH (packet, &endpoint->waiting, struct sim_parcel, link) {
+		if (!endpoint->receives.count)
+			return;
+		struct sim_slot receive = pop(&endpoint->receives);
+		if (packet->length <= receive.completion.value) {
+			memcpy(receive.buffer, packet->bytes, packet->length);
+			receive.completion.value = packet->length;
+		} else {
+			SIM_REQUIRE(sim_net.hostile);
+			receive.completion.error = EMSGSIZE;
+		}
+		sim_complete(endpoint, receive.completion);
+		ry_list_remove(&packet->link);
+		free(packet);
+	}
+}
+
+static void land_writes(struct sim_endpoint *endpoint)
+{
+	RY_LIST_EACH (write, &endpoint->waiting, struct sim_parcel, link) {
+		ry_list_remove(&write->link);
+		sim_land(write);
+	}
+}
+
+int ry_endpoint_poll(struct ry_endpoint *opaque, struct ry_completion completions[RY_POLL_MAX])
+{
+	struct sim_endpoint *endpoint = sim_endpoint_of(opaque);
+	SIM_REQUIRE(!endpoint->closed);
+	if (!ry_list_empty(&endpoint->waiting))
+		(endpoint->role == RY_ROLE_IN ? land_writes : fill_receives)(endpoint);
+	if (endpoint->completions.count && endpoint->role != RY_ROLE_CONTROL)
+		endpoint->broken |= sim_chance(sim_net.breakage);
+	if (endpoint->broken)
+		return -EIO;
+	int count = 0;
+	while (endpoint->completions.count && count < RY_POLL_MAX)
+		completions[count++] = pop(&endpoint->completions).completion;
+	return count;
+}
+
+int ry_endpoint_wait_fd(const struct ry_endpoint *endpoint)
+{
+	(void)endpoint;
+	return -1;
+}
+
+bool ry_endpoint_may_sleep(struct ry_endpoint *endpoint)
+{
+	(void)endpoint;
+	return false;
+}

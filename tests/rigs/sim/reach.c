@@ -1,0 +1,132 @@
+/* What the kernel would tell of a path. */
+#include "ofi/reach.h"
+
+#include "rigs/sim/transit.h"
+
+#include <errno.h>
+
+#define MAX_PROBES 1024
+#define KEEPALIVE (4 * RY_SECOND)
+#define FIRST_SYN_RETRY RY_SECOND
+
+static struct tcp_probe {
+	const struct sim_rail *from; /* NULL if unused */
+	uint64_t to, next_try, pause, heard_at;
+	enum ry_tcp_probe_result answer;
+} probes[MAX_PROBES];
+static unsigned open_probes;
+
+bool ry_endpoint_shares_subnet(const struct ry_endpoint *opaque, const struct ry_address *address)
+{
+	const struct sim_endpoint *endpoint = sim_endpoint_of(opaque);
+	uint64_t name;
+	return endpoint->rail->subnet && sim_parse_address(address, &name) &&
+	       sim_rail_of(name)->subnet == endpoint->rail->subnet;
+}
+
+int ry_tcp_probe_start(const struct ry_endpoint *opaque, const struct ry_address *address)
+{
+	const struct sim_endpoint *endpoint = sim_endpoint_of(opaque);
+	uint64_t name;
+	SIM_REQUIRE(!endpoint->closed);
+	if (!sim_net.tcp)
+		return -ENOTSUP;
+	if (!sim_parse_address(address, &name))
+		return -EINVAL;
+	if (endpoint->rail->outage.blocks_opening)
+		return -EADDRNOTAVAIL;
+	for (int i = 0; i < MAX_PROBES; i++) {
+		if (probes[i].from)
+			continue;
+		probes[i] =
+			(struct tcp_probe){ .from = endpoint->rail,
+					    .to = name,
+					    .next_try = sim.now + 2 * sim_net.latency + sim_delay(),
+					    .pause = FIRST_SYN_RETRY };
+		open_probes++;
+		return i;
+	}
+	return -EMFILE;
+}
+
+static enum ry_tcp_probe_result answer_to(const struct tcp_probe *probe)
+{
+	const struct sim_rail *to = sim_rail_of(probe->to);
+	if (sim_passable(probe->from, to) && sim_passable(to, probe->from))
+		return sim_find_endpoint(probe->to) ? RY_TCP_PROBE_CONNECTED : RY_TCP_PROBE_REFUSED;
+	struct sim_outage obstacle = sim_obstacle(probe->from, to);
+	if (obstacle.rejects_tcp_probes)
+		return RY_TCP_PROBE_REFUSED;
+	return obstacle.barrier >= SIM_ERRORS ? RY_TCP_PROBE_FAILED : RY_TCP_PROBE_PENDING;
+}
+
+static struct tcp_probe *find_probe(int index)
+{
+	SIM_REQUIRE(index >= 0 && index < MAX_PROBES && probes[index].from);
+	return &probes[index];
+}
+
+enum ry_tcp_probe_result ry_tcp_probe_check(int probe)
+{
+	struct tcp_probe *found = find_probe(probe);
+	if (found->answer == RY_TCP_PROBE_PENDING && sim.now >= found->next_try) {
+		found->answer = answer_to(found);
+		found->next_try = sim.now + found->pause;
+		found->pause *= 2;
+		/* The probed endpoint resets its stalled connections too. */
+		if (found->answer == RY_TCP_PROBE_CONNECTED &&
+		    sim_rail_of(found->to)->host->state == SIM_RUNNING)
+			sim_reset_stalls(found->to, found->from);
+		SIM_TRACE("TCP probe %s > " SIM_NAME ": answer %d", found->from->nic.name,
+			  SIM_NAME_PARTS(found->to), found->answer);
+	}
+	if (found->answer != RY_TCP_PROBE_CONNECTED)
+		return found->answer;
+	if (answer_to(found) == RY_TCP_PROBE_CONNECTED)
+		found->heard_at = sim.now;
+	else if (answer_to(found) == RY_TCP_PROBE_REFUSED || sim.now - found->heard_at > KEEPALIVE)
+		found->answer = RY_TCP_PROBE_FAILED;
+	return found->answer;
+}
+
+void ry_tcp_probe_end(int probe)
+{
+	find_probe(probe)->from = NULL;
+	open_probes--;
+}
+
+unsigned sim_open_tcp_probes(void)
+{
+	return open_probes;
+}
+
+bool ry_endpoint_reset_stalled(struct ry_endpoint *opaque, const struct ry_address *address)
+{
+	struct sim_endpoint *endpoint = sim_endpoint_of(opaque);
+	uint64_t name;
+	SIM_REQUIRE(!endpoint->closed);
+	return sim_net.tcp && sim_parse_address(address, &name) &&
+	       sim_reset_stalls(endpoint->name, sim_rail_of(name));
+}
+
+unsigned ry_endpoint_take_dropped(struct ry_endpoint *opaque)
+{
+	struct sim_endpoint *endpoint = sim_endpoint_of(opaque);
+	SIM_REQUIRE(!endpoint->closed);
+	return 0;
+}
+
+bool ry_endpoint_is_own_address(const struct ry_endpoint *opaque, const struct ry_address *address)
+{
+	const struct sim_endpoint *endpoint = sim_endpoint_of(opaque);
+	uint64_t name;
+	return sim_net.tcp && sim_parse_address(address, &name) &&
+	       sim_rail_of(name)->host == endpoint->rail->host;
+}
+
+void ry_endpoint_tick(struct ry_endpoint *opaque, uint64_t now)
+{
+	struct sim_endpoint *endpoint = sim_endpoint_of(opaque);
+	(void)now;
+	SIM_REQUIRE(!endpoint->closed);
+}
