@@ -1,9 +1,9 @@
 /* engine.h: the endpoints, buffers and lock of one device, and all that NCCL asks of them.
  * Owns:    its listeners, comms, requests and regions. Borrows the NICs.
  * Threads: any; each call takes the engine's lock, but holds it through no slow call of
- * libfabric's. None but ry_engine_leave waits for a peer. Errors:  0 or -errno, logged where the
- * cause is known. -EDOM is a bad argument, -EPROTO a mismatch between the ends, -EREMOTEIO a
- * failure of the peer or the network. */
+ *          libfabric's. None but ry_engine_leave waits for a peer.
+ * Errors:  0 or -errno, logged where the cause is known. -EDOM is a bad argument, -EPROTO a
+ *          mismatch between the ends, -EREMOTEIO a failure of the peer or the network. */
 #pragma once
 
 #include "engine/config.h"

@@ -1,3 +1,4 @@
+/* The one thread that polls the engines, and runs their timers, while NCCL does not. */
 #include "engine/progress_thread.h"
 
 #include "base/log.h"

@@ -17,6 +17,7 @@ struct comm_pair {
 static struct ry_engine *add_engine(void)
 {
 	struct sim_host *host = sim_add_random_host(sim_between(1, 3));
+	sim_set_timeout(host, TIMEOUT / RY_SECOND); /* The default spares a paused peer. */
 	ck_assert(!sim_start_engine(host));
 	return host->engine;
 }
@@ -32,13 +33,13 @@ static struct comm_pair join(struct ry_engine *from, struct ry_engine *to, const
 {
 	char handle[RY_HANDLE_BYTES];
 	struct ry_listener *listener;
-	struct comm_pair link = { 0 };
+	struct comm_pair pair = { 0 };
 	SIM_REQUIRE(!ry_listen(to, owner, handle, &listener));
-	for (; !link.sender; ry_sleep(RY_MS))
-		SIM_REQUIRE(!ry_connect(from, owner, handle, &link.sender));
-	SIM_REQUIRE(!ry_accept(listener, &link.receiver) && link.receiver);
+	for (; !pair.sender; ry_sleep(RY_MS))
+		SIM_REQUIRE(!ry_connect(from, owner, handle, &pair.sender));
+	SIM_REQUIRE(!ry_accept(listener, &pair.receiver) && pair.receiver);
 	ry_listener_close(listener);
-	return link;
+	return pair;
 }
 
 static int outcome(struct ry_request *request)
@@ -77,11 +78,11 @@ static struct ry_region *register_memory(struct ry_comm *comm)
 START_TEST(a_pending_receive_fails_at_the_timeout)
 {
 	make_two_engines(_i);
-	struct comm_pair link = join(theirs, ours, NULL);
+	struct comm_pair pair = join(theirs, ours, NULL);
 	sim_pass(TIMEOUT);
 	sim_hosts[1]->state = SIM_STOPPED;
 	uint64_t began = sim.now;
-	ck_assert_int_eq(outcome(post_receive(link.receiver, 0, NULL)), -EREMOTEIO);
+	ck_assert_int_eq(outcome(post_receive(pair.receiver, 0, NULL)), -EREMOTEIO);
 	ck_assert(sim.now - began >= TIMEOUT && sim.now - began < TIMEOUT + RY_SECOND);
 	sim_end_world();
 }
@@ -90,13 +91,13 @@ END_TEST
 START_TEST(a_send_that_keeps_being_declined_fails_too)
 {
 	make_two_engines(_i);
-	struct comm_pair link = join(ours, theirs, NULL);
+	struct comm_pair pair = join(ours, theirs, NULL);
 	sim_hosts[1]->state = SIM_STOPPED;
 	int error = 0;
 	for (uint64_t began = sim.now; !error; ry_sleep(RY_MS)) {
 		struct ry_request *request;
 		SIM_REQUIRE(sim.now - began < TIMEOUT + RY_SECOND);
-		error = ry_send(link.sender, NULL, 0, 0, NULL, &request);
+		error = ry_send(pair.sender, NULL, 0, 0, NULL, &request);
 		if (request)
 			error = outcome(request);
 	}
@@ -108,14 +109,14 @@ END_TEST
 START_TEST(a_peer_that_stops_while_nothing_waits_for_it_may_return)
 {
 	make_two_engines(_i);
-	struct comm_pair link = join(ours, theirs, NULL);
+	struct comm_pair pair = join(ours, theirs, NULL);
 	sim_hosts[1]->state = SIM_STOPPED;
-	ck_assert_int_eq(outcome(post_send(link.sender, 0, NULL)), 0);
+	ck_assert_int_eq(outcome(post_send(pair.sender, 0, NULL)), 0);
 	sim_pass(2 * TIMEOUT + RY_SECOND);
 	sim_hosts[1]->state = SIM_RUNNING;
-	ck_assert_int_eq(outcome(post_send(link.sender, 0, NULL)), 0);
+	ck_assert_int_eq(outcome(post_send(pair.sender, 0, NULL)), 0);
 	for (int i = 0; i < 2; i++)
-		ck_assert_int_eq(outcome(post_receive(link.receiver, 0, NULL)), 0);
+		ck_assert_int_eq(outcome(post_receive(pair.receiver, 0, NULL)), 0);
 	sim_end_world();
 }
 END_TEST
@@ -123,12 +124,12 @@ END_TEST
 START_TEST(a_job_that_is_suspended_as_a_whole_carries_on)
 {
 	make_two_engines(_i);
-	struct comm_pair link = join(theirs, ours, NULL);
-	struct ry_request *receive = post_receive(link.receiver, 0, NULL);
+	struct comm_pair pair = join(theirs, ours, NULL);
+	struct ry_request *receive = post_receive(pair.receiver, 0, NULL);
 	sim_pass(RY_SECOND);
 	sim.now += 10 * TIMEOUT;
 	sim_pass(RY_SECOND);
-	post_send(link.sender, 0, NULL);
+	post_send(pair.sender, 0, NULL);
 	ck_assert_int_eq(outcome(receive), 0);
 	sim_end_world();
 }
@@ -166,18 +167,18 @@ END_TEST
 START_TEST(a_hundred_aborts_in_a_row_share_their_resets)
 {
 	make_two_engines(_i);
-	struct comm_pair links[100];
-	for (int i = 0; i < RY_ROWS(links); i++) {
-		links[i] = join(theirs, ours, NULL);
-		struct ry_region *region = register_memory(links[i].receiver);
-		struct ry_request *first = post_receive(links[i].receiver, sizeof(memory), region);
-		post_receive(links[i].receiver, sizeof(memory), region); /* Its CTS goes ahead. */
-		post_send(links[i].sender, sizeof(memory), register_memory(links[i].sender));
+	struct comm_pair pairs[100];
+	for (int i = 0; i < RY_ROWS(pairs); i++) {
+		pairs[i] = join(theirs, ours, NULL);
+		struct ry_region *region = register_memory(pairs[i].receiver);
+		struct ry_request *first = post_receive(pairs[i].receiver, sizeof(memory), region);
+		post_receive(pairs[i].receiver, sizeof(memory), region); /* Its CTS goes ahead. */
+		post_send(pairs[i].sender, sizeof(memory), register_memory(pairs[i].sender));
 		SIM_REQUIRE(!outcome(first));
 	}
 	sim_pass(RY_SECOND);
-	for (int i = 0; i < RY_ROWS(links); i++, sim_pass(RY_MS))
-		ry_comm_close(links[i].receiver);
+	for (int i = 0; i < RY_ROWS(pairs); i++, sim_pass(RY_MS))
+		ry_comm_close(pairs[i].receiver);
 	struct ry_counters counters;
 	ry_engine_counters(ours, &counters);
 	ck_assert(counters.resets >= 1 && counters.resets <= 3);
@@ -221,11 +222,11 @@ START_TEST(a_read_that_is_only_refused_needs_no_reset)
 	sim_make_plain_world();
 	sim_traits.gpu_memory = sim_traits.self_read = true;
 	ck_assert(!sim_start_engine(sim_add_host(1)));
-	struct comm_pair link = join(sim_hosts[0]->engine, sim_hosts[0]->engine, NULL);
-	ck_assert_int_eq(outcome(post_send(link.sender, 8, register_memory(link.sender))), 0);
+	struct comm_pair pair = join(sim_hosts[0]->engine, sim_hosts[0]->engine, NULL);
+	ck_assert_int_eq(outcome(post_send(pair.sender, 8, register_memory(pair.sender))), 0);
 	sim_pass(RY_SECOND);
 	sim_net.refusal = 1000;
-	struct ry_request *receive = receive_on_gpu(link.receiver);
+	struct ry_request *receive = receive_on_gpu(pair.receiver);
 	sim_pass(RY_SECOND / 2);
 	sim_net.refusal = 0;
 	ck_assert_int_eq(outcome(receive), 0);
@@ -245,9 +246,9 @@ START_TEST(a_notice_that_nccl_does_not_expect_is_followed_by_a_flush)
 		sim_traits.immediate = i == 0 || _i == 0;
 		ck_assert(!sim_start_engine(sim_add_host(1)));
 	}
-	struct comm_pair link = join(sim_hosts[1]->engine, sim_hosts[0]->engine, NULL);
-	struct ry_request *receive = receive_on_gpu(link.receiver);
-	post_send(link.sender, sizeof(memory), register_memory(link.sender));
+	struct comm_pair pair = join(sim_hosts[1]->engine, sim_hosts[0]->engine, NULL);
+	struct ry_request *receive = receive_on_gpu(pair.receiver);
+	post_send(pair.sender, sizeof(memory), register_memory(pair.sender));
 	ck_assert_int_eq(outcome(receive), 0);
 	struct ry_counters counters;
 	ry_engine_counters(sim_hosts[0]->engine, &counters);
