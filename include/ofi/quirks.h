@@ -60,7 +60,7 @@ struct ry_quirks {
 	bool shares_domain_state; /* Keep its own locks on, and close one domain at a time. */
 	bool lends_mapping; /* Closing an endpoint unmaps memory that this process's others use. */
 	bool named_by_pid;  /* A dead process's leftovers would block the next one with its id. */
-	bool resolves_writers; /* See struct ry_traits. */
+	bool resolves_writers, nic_acknowledges; /* See struct ry_traits. */
 };
 
 /* Never NULL: an unknown provider gets cautious values. */

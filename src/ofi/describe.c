@@ -199,6 +199,7 @@ static struct ry_traits find_traits(const struct fi_info *info, const struct ry_
 		(!quirks->writedata_variable || is_switched_on(quirks->writedata_variable));
 	return (struct ry_traits){
 		.software = quirks->software,
+		.nic_acknowledges = quirks->nic_acknowledges,
 		.immediate = quirks->immediate_since && version >= quirks->immediate_since &&
 			     may_try_immediate,
 		.may_try_immediate = may_try_immediate,

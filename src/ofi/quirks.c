@@ -58,7 +58,7 @@ static const struct ry_gpu_quirks verbs_gpu = {
  * default. */
 #define EFA \
 	.provider = "efa", .gpu = &efa_gpu, .immediate_since = ALWAYS, .max_endpoints = 64, \
-	.traffic_classes = CLASS(FI_TC_LOW_LATENCY), .latency_us = 20
+	.nic_acknowledges = true, .traffic_classes = CLASS(FI_TC_LOW_LATENCY), .latency_us = 20
 
 /* "autoselect_one" stands for whichever NIC is nearest. All domains sit on one instance of
  * the PSM library, with its process-wide list of endpoints. */
@@ -89,6 +89,7 @@ static const struct ry_quirks table[] = {
 	  .writedata_variable = "FI_CXI_ENABLE_WRITEDATA",
 	  .registers_per_write = true,
 	  .rank = RY_RANK_OWN_FABRIC,
+	  .nic_acknowledges = true,
 	  .max_endpoints = 48,
 	  .traffic_classes = CLASS(FI_TC_BEST_EFFORT) | CLASS(FI_TC_LOW_LATENCY) |
 			     CLASS(FI_TC_DEDICATED_ACCESS) | CLASS(FI_TC_BULK_DATA),
@@ -115,6 +116,7 @@ static const struct ry_quirks table[] = {
 	  .false_nic = "-xrc",
 	  .rank = RY_RANK_VERBS,
 	  .immediate_since = ALWAYS,
+	  .nic_acknowledges = true,
 	  .max_endpoints = 96,
 	  .latency_us = 3 },
 

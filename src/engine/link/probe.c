@@ -176,7 +176,7 @@ static void start_tcp_probe_if_silent(struct ry_link *link, struct ry_path *path
 static void listen_to_nic(struct ry_link *link, const struct ry_path *path)
 {
 	uint64_t clock = ry_link_clock(link);
-	if (ry_core_traits(link->peer.core)->software || !path->health.asked_at)
+	if (!ry_core_traits(link->peer.core)->nic_acknowledges || !path->health.asked_at)
 		return;
 	if (path->nic_answer == RY_NIC_ACKNOWLEDGED ||
 	    (path->nic_answer == RY_NIC_UNKNOWN && path->unfinished_spares &&
