@@ -12,7 +12,8 @@ check_LTLIBRARIES =
 check_PROGRAMS =
 TESTS =
 CLEANFILES =
-EXTRA_DIST = CHANGELOG.md LICENSE README.md docs scripts
+EXTRA_DIST = .ci .clang-format .clang-tidy .gitignore CHANGELOG.md LICENSE README.md docs scripts \
+	tests/.shellcheckrc
 
 include src/base/module.am
 include src/proto/module.am
