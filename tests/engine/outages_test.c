@@ -9,6 +9,7 @@
 
 #define BULK 20000
 #define EAGER 100
+#define MINUTE (60 * RY_SECOND)
 
 static const struct sim_outage silence = { true, true, .barrier = SIM_HOLDS };
 static const struct sim_outage dead_nic = { true, true, SIM_REFUSES, .blocks_opening = true };
@@ -17,6 +18,7 @@ static void make_world(bool tcp)
 {
 	sim_make_plain_world();
 	sim_net.tcp = sim_traits.sockets = tcp;
+	sim_traits.nic_acknowledges = !tcp;
 	sim_net.longest_delay = RY_MS;
 }
 
@@ -220,6 +222,146 @@ START_TEST(a_pause_of_the_receiver_resets_no_loopback_read)
 }
 END_TEST
 
+/* Every peer's rails are crossed, so each new peer costs dozens of probes that never complete. */
+START_TEST(probes_stuck_on_abandoned_paths_leave_room_for_others)
+{
+	make_world(false);
+	sim_traits.max_inject = 16;
+	sim_net.address_length = 8;
+	sim_net.between_networks = SIM_HOLDS;
+	for (unsigned i = 0; i <= SIM_MAX_FLOWS; i++) {
+		struct sim_host *host = sim_add_host(RY_MAX_RAILS);
+		for (unsigned rail = 0; rail < RY_MAX_RAILS; rail++)
+			host->rails[rail].network = 1 + (rail + (i > 0)) % RY_MAX_RAILS;
+	}
+	for (unsigned i = 1; i <= SIM_MAX_FLOWS; i++) {
+		start_stream(ours, sim_hosts[i], BULK);
+		sim_run_for(RY_SECOND);
+	}
+	SIM_EACH_FLOW (flow)
+		flow->longest_stall = 0;
+	sim_cut(&ours->rails[0], silence);
+	sim_run_for(RY_SECOND);
+	sim_run_until_flowing();
+	SIM_EACH_FLOW (flow)
+		ck_assert_uint_le(flow->longest_stall, RY_SECOND / 2);
+	end_intact();
+}
+END_TEST
+
+static const struct sim_host *prober;
+static bool has_probed;
+
+static void note_probe(uint64_t from, uint64_t to, const void *packet, size_t length)
+{
+	(void)to, (void)length;
+	const struct ry_header *header = packet;
+	has_probed |= header && sim_host_of(from) == prober && header->from_rail == 0 &&
+		      header->flags & RY_HEADER_PROBE;
+}
+
+/* Until both ends have it back, the failure of the other rail would leave them none in common. */
+START_TEST(both_ends_take_a_rail_back_together)
+{
+	make_world(false);
+	add_hosts(2, 2);
+	theirs->rails[1].network = ours->rails[1].network = 2;
+	start_stream(ours, theirs, BULK);
+	start_stream(theirs, ours, BULK);
+	sim_run_for(RY_SECOND);
+	sim_cut(&ours->rails[0], (struct sim_outage){ true, true, .barrier = SIM_DROPS });
+	sim_run_for(4 * RY_SECOND);
+	/* It returns just after one end's probe was lost, when probes are at their rarest. */
+	prober = sim_hosts[_i];
+	has_probed = false;
+	sim_net.on_post = note_probe;
+	for (uint64_t began = sim.now; !has_probed; sim_pass(RY_MS / 10))
+		ck_assert_uint_lt(sim.now - began, RY_SECOND);
+	sim_pass(sim_net.longest_delay);
+	sim_mend(&ours->rails[0]);
+	for (uint64_t began = sim.now; !ours->rails_back && !theirs->rails_back; sim_step())
+		ck_assert_uint_lt(sim.now - began, 2 * RY_SECOND);
+	sim_run_for(120 * RY_MS);
+	ck_assert(ours->rails_back && theirs->rails_back);
+	end_intact();
+}
+END_TEST
+
+static struct sim_flow *pause_sender(bool tcp)
+{
+	make_world(tcp);
+	add_hosts(1, 1);
+	struct sim_flow *flow = start_stream(theirs, ours, BULK);
+	theirs->state = SIM_STOPPED;
+	return flow;
+}
+
+START_TEST(a_pause_has_no_limit_while_the_host_answers)
+{
+	pause_sender(_i);
+	sim_run_for(25 * MINUTE);
+	sim_require_no_errors();
+	ck_assert(ours->warnings == 1 && ours->pauses == 1);
+	theirs->state = SIM_RUNNING;
+	sim_run_until_flowing();
+	end_intact();
+}
+END_TEST
+
+/* Whether or not the NIC has acknowledged some before. */
+START_TEST(a_nic_that_only_holds_probes_gets_ten_minutes)
+{
+	struct sim_flow *flow = pause_sender(false);
+	sim_run_for(_i * 2 * MINUTE);
+	sim_net.silent_when_closed = true;
+	sim_kill(theirs);
+	sim_run_for(10 * MINUTE);
+	ck_assert_int_eq(flow->receiver.error, 0);
+	sim_run_for(MINUTE);
+	ck_assert_int_eq(flow->receiver.error, -EREMOTEIO);
+	sim_end_job();
+}
+END_TEST
+
+/* Whatever listens at its address may be something else. */
+START_TEST(a_peer_that_has_never_answered_gets_ten_minutes)
+{
+	make_world(_i);
+	add_hosts(1, 1);
+	sim_start_engines();
+	struct sim_flow *flow = sim_add_stream(ours, theirs, 4, BULK, BULK);
+	theirs->state = SIM_STOPPED;
+	sim_run_for(9 * MINUTE);
+	ck_assert_int_eq(flow->sender.error, 0);
+	sim_run_for(2 * MINUTE);
+	ck_assert_int_eq(flow->sender.error, -EREMOTEIO);
+	sim_end_job();
+}
+END_TEST
+
+/* The peer's acknowledgements go to the old address, so the window stays full until it has the new.
+ */
+START_TEST(a_control_endpoint_is_replaced_though_the_window_is_full)
+{
+	make_world(_i);
+	add_hosts(1, 1);
+	ours->config.settings.batch = 0;
+	sim_start_engines();
+	for (int i = 0; i < SIM_MAX_FLOWS; i++)
+		sim_add_stream(ours, theirs, 8, EAGER, EAGER);
+	sim_run_until_flowing();
+	ours->slow_calls = RY_SECOND;
+	theirs->state = SIM_STOPPED;
+	sim_run_for(RY_SECOND / 2);
+	sim_break_control_endpoint(&ours->rails[0]);
+	sim_run_for(RY_SECOND / 2);
+	theirs->state = SIM_RUNNING;
+	sim_run_until_flowing();
+	ck_assert_uint_eq(ours->replacements, 1);
+	end_intact();
+}
+END_TEST
+
 int main(void)
 {
 	Suite *suite = suite_create("outages");
@@ -237,6 +379,12 @@ int main(void)
 	tcase_add_loop_test(tests, a_rail_whose_queue_keeps_filling_earns_patience_for_a_while, 0,
 			    2);
 	tcase_add_test(tests, a_pause_of_the_receiver_resets_no_loopback_read);
+	tcase_add_test(tests, probes_stuck_on_abandoned_paths_leave_room_for_others);
+	tcase_add_loop_test(tests, both_ends_take_a_rail_back_together, 0, 2);
+	tcase_add_loop_test(tests, a_pause_has_no_limit_while_the_host_answers, 0, 2);
+	tcase_add_loop_test(tests, a_nic_that_only_holds_probes_gets_ten_minutes, 0, 2);
+	tcase_add_loop_test(tests, a_peer_that_has_never_answered_gets_ten_minutes, 0, 2);
+	tcase_add_loop_test(tests, a_control_endpoint_is_replaced_though_the_window_is_full, 0, 2);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);
 }

@@ -37,16 +37,16 @@ static void start_comms(unsigned from, size_t message_size)
 static void poll_for(uint64_t time)
 {
 	for (uint64_t end = sim.now + time; sim.now < end; sim_pass(poll_period))
-		SIM_EACH_FLOW(flow)
-	sim_flow_step(flow);
+		SIM_EACH_FLOW (flow)
+			sim_flow_step(flow);
 }
 
 static uint64_t bytes_received(void)
 {
 	uint64_t bytes = 0;
-	SIM_EACH_FLOW(flow)
-	if (flow->receiver.host == sim_hosts[1])
-		bytes += flow->receiver.finished * flow->messages->size;
+	SIM_EACH_FLOW (flow)
+		if (flow->receiver.host == sim_hosts[1])
+			bytes += flow->receiver.finished * flow->messages->size;
 	return bytes;
 }
 

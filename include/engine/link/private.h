@@ -57,7 +57,8 @@ struct ry_path {
 	bool resolved;
 	uint8_t unfinished_spares; /* limited, so that a dead path cannot collect them all */
 	uint8_t echo_tries;
-	bool outage; /* A TCP probe has failed since its last answer. */
+	uint8_t epoch; /* counts the changes of the peer's address */
+	bool outage;   /* A TCP probe has failed since its last answer. */
 	uint64_t target;
 	struct ry_pace pace;
 	uint64_t moved_at; /* when it last delivered a write, or got one while it had none */
@@ -70,7 +71,7 @@ struct ry_path {
 	bool tcp_held;		/* That one has connected, and is kept open. */
 	enum ry_tcp_probe_result tcp_result;
 	enum ry_nic_answer nic_answer;
-	uint64_t tcp_probed_at, reset_at;
+	uint64_t nic_answered_at, tcp_probed_at, reset_at;
 };
 
 /* The masks are sets of pairs. */
@@ -225,10 +226,11 @@ struct ry_packet {
 	struct ry_list link;
 	struct ry_link *owner;
 	enum ry_packet_use use;
-	bool posted;			      /* The provider has it. */
-	bool retired;			      /* Free it once the provider is done. */
-	bool copy;			      /* It counts among its path's unfinished spares. */
-	uint8_t rail;			      /* of one for receiving */
+	bool posted;  /* The provider has it. */
+	bool retired; /* Free it once the provider is done. */
+	bool copy;    /* It counts among its path's unfinished spares. */
+	uint8_t rail; /* of one for receiving */
+	uint8_t path_epoch;
 	struct ry_path *path;		      /* where one for sending was last posted */
 	_Alignas(64) struct ry_header header; /* The records follow. */
 };

@@ -136,6 +136,8 @@ static void readdress(struct ry_link *link, unsigned peer_rail)
 		     link->paths.pairing.all & ry_pairs_between(UINT8_MAX, RY_BIT(peer_rail))) {
 		struct ry_path *path = ry_path_of(link, pair);
 		path->resolved = false;
+		path->epoch++;
+		path->unfinished_spares = 0;
 		path->tcp_result = RY_TCP_PROBE_PENDING;
 		path->probe_at = path->backoff_since = ry_link_clock(link);
 	}

@@ -107,7 +107,7 @@ static void on_connected(struct ry_link *link, struct ry_path *path)
 						 &link->paths.addresses[path->peer_rail]);
 	if (stalled)
 		link->tcp_stalled_at = clock;
-	else if (clock - link->tcp_stalled_at > STALL_REMEMBERED_FOR)
+	else if (!link->tcp_stalled_at || clock - link->tcp_stalled_at > STALL_REMEMBERED_FOR)
 		link->host_heard_at = clock;
 	path->outage |= stalled;
 	if (stalled || path->tcp_result != RY_TCP_PROBE_CONNECTED)
@@ -172,15 +172,17 @@ static void start_tcp_probe_if_silent(struct ry_link *link, struct ry_path *path
 }
 
 /* A NIC acknowledges probes for a paused process until its receive buffers are used up, and then
- * holds them without an error. Those to a dead host fail. */
+ * holds them without an error. Those to a dead host should fail; in case they are held too, holding
+ * counts only for a while. */
 static void listen_to_nic(struct ry_link *link, const struct ry_path *path)
 {
 	uint64_t clock = ry_link_clock(link);
 	if (!ry_core_traits(link->peer.core)->nic_acknowledges || !path->health.asked_at)
 		return;
-	if (path->nic_answer == RY_NIC_ACKNOWLEDGED ||
-	    (path->nic_answer == RY_NIC_UNKNOWN && path->unfinished_spares &&
-	     ry_health_silence(&path->health, clock) < RY_LONGEST_DOUBTFUL_PAUSE))
+	bool alive = path->nic_answer == RY_NIC_ACKNOWLEDGED ||
+		     (path->nic_answer == RY_NIC_UNKNOWN && path->unfinished_spares);
+	uint64_t held_since = ry_max(path->health.asked_at, path->nic_answered_at);
+	if (alive && clock - held_since < RY_LONGEST_DOUBTFUL_PAUSE)
 		link->host_heard_at = clock;
 }
 

@@ -146,6 +146,7 @@ static bool post(struct ry_link *link, struct ry_path *path, struct ry_header *h
 		return false;
 	packet->posted = true;
 	packet->path = path;
+	packet->path_epoch = path->epoch;
 	return true;
 }
 
@@ -154,6 +155,12 @@ static bool post_packet(struct ry_link *link, struct ry_path *path, struct ry_pa
 {
 	return post(link, path, &packet->header,
 		    may_inject(link, packet->header.length) ? NULL : packet, flags);
+}
+
+/* Some providers never complete a send to an endpoint that has closed. */
+static bool went_to_old_address(const struct ry_packet *packet)
+{
+	return packet->path_epoch != packet->path->epoch;
 }
 
 static void retire(struct ry_link *link, struct ry_packet *packet)
@@ -264,7 +271,7 @@ RY_COLD static bool continue_resending(struct ry_link *link)
 		if (packet == link->unsent)
 			break;
 		if (ry_before(packet->header.number, link->resend_from) ||
-		    (packet->posted && packet->path == path))
+		    (packet->posted && packet->path == path && !went_to_old_address(packet)))
 			continue;
 		if (!(packet->posted ? post_copy(link, path, &packet->header, RY_HEADER_ACK_NOW)
 				     : post_packet(link, path, packet, RY_HEADER_ACK_NOW)))
@@ -335,10 +342,12 @@ void ry_tx_on_sent(struct ry_links *links, struct ry_packet *packet, int error)
 	struct ry_path *path = packet->path;
 	RY_ASSERT(packet->posted);
 	packet->posted = false;
-	if (packet->copy) {
+	if (packet->copy && !went_to_old_address(packet)) {
 		path->unfinished_spares--;
-		if (path->health.asked_at)
+		if (path->health.asked_at) {
 			path->nic_answer = error ? RY_NIC_FAILED : RY_NIC_ACKNOWLEDGED;
+			path->nic_answered_at = links->core->clock;
+		}
 	}
 	if (packet->retired) {
 		ry_list_remove(&packet->link);
@@ -373,7 +382,8 @@ static bool may_keep_packets(const struct ry_path *path, uint64_t clock)
 void ry_tx_write_off(struct ry_link *link)
 {
 	RY_LIST_EACH (packet, &link->in_transit, struct ry_packet, link) {
-		if (may_keep_packets(packet->path, ry_link_clock(link)) &&
+		if ((went_to_old_address(packet) ||
+		     may_keep_packets(packet->path, ry_link_clock(link))) &&
 		    ry_packet_write_off(link->links, packet)) {
 			ry_list_remove(&packet->link);
 			if (link->short_of_room)

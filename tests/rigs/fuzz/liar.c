@@ -154,8 +154,7 @@ void fuzz_as_lying_peer(uint64_t seed, const uint8_t *data, size_t size)
 		after += input == input_end;
 	}
 	sim_pass(seed % 8 ? 0 : 200 * RY_MS);
-	SIM_EACH_FLOW(flow)
-	{
+	SIM_EACH_FLOW (flow) {
 		sim_flow_abort(flow, &flow->sender);
 		sim_flow_abort(flow, &flow->receiver);
 	}

@@ -62,52 +62,25 @@ static void ensure_striping(void)
 
 static void forget_stalls(void)
 {
-	SIM_EACH_FLOW(flow)
-	{
+	SIM_EACH_FLOW (flow) {
 		flow->longest_stall = 0;
 		flow->sender.moved_at = flow->receiver.moved_at = sim.now;
 	}
 }
 
-static void require_no_errors(void)
-{
-	SIM_EACH_FLOW(flow)
-	if (flow->sender.error || flow->receiver.error)
-		sim_require_intact(flow);
-}
-
-/* Runs until every stream has got past all that it has in flight now. */
-static void run_until_flowing(void)
-{
-	unsigned goals[SIM_MAX_FLOWS] = { 0 };
-	uint64_t began = sim.now;
-	SIM_EACH_FLOW(flow)
-	goals[flow - sim_flows] = flow->sender.posted + 1;
-	SIM_EACH_FLOW(flow)
-	{
-		while (ry_min(flow->sender.finished, flow->receiver.finished) <
-		       goals[flow - sim_flows]) {
-			if (sim.now - began > 60 * RY_SECOND)
-				sim_fail("a stream never moves again");
-			sim_step();
-			require_no_errors();
-		}
-	}
-}
-
 static void warm_up(void)
 {
-	run_until_flowing();
+	sim_run_until_flowing();
 	/* Paths that the first guess missed are found meanwhile. */
 	sim_run_for(sim_chance(500) ? sim_below(100 * RY_MS) : 600 * RY_MS);
-	run_until_flowing();
+	sim_run_until_flowing();
 	forget_stalls();
 }
 
 static void limit_stalls(uint64_t *record, uint64_t limit, const char *what)
 {
-	SIM_EACH_FLOW(flow)
-	keep_promise(record, flow->longest_stall, limit, what);
+	SIM_EACH_FLOW (flow)
+		keep_promise(record, flow->longest_stall, limit, what);
 }
 
 static void require_no_failover(void)
@@ -156,7 +129,7 @@ static void fail_another(void)
 	sim_run_for(sim_below(RY_SECOND));
 	sim_cut(victim, sim_random_outage());
 	sim_run_for(100 * RY_MS);
-	run_until_flowing();
+	sim_run_until_flowing();
 }
 
 void sim_tell_failover(void)
@@ -178,12 +151,12 @@ void sim_tell_failover(void)
 	require_no_failover();
 	bool was_used = victim->bytes_written, idles = !at_set_up && sim_chance(150);
 	if (idles)
-		SIM_EACH_FLOW(flow)
-	flow->next_send = sim.now + sim_below(2 * RY_SECOND);
+		SIM_EACH_FLOW (flow)
+			flow->next_send = sim.now + sim_below(2 * RY_SECOND);
 	sim_run_for(idles ? sim_below(300 * RY_MS) : 0);
 	sim_cut(victim, outage);
 	sim_run_for(sim_chance(950) ? sim_between(600 * RY_MS, RY_SECOND) : 8 * RY_SECOND);
-	run_until_flowing();
+	sim_run_until_flowing();
 	require_one_warning(victim, large && was_used && !idles);
 	if (large && (was_used || at_set_up) && sim_chance(600)) {
 		await_comeback(victim);
@@ -200,15 +173,15 @@ void sim_tell_farewell(void)
 	sim_wire_at_random(2);
 	add_streams(sim_chance(300));
 	if (sim_chance(700))
-		run_until_flowing();
+		sim_run_until_flowing();
 	struct sim_rail *victim = shared_rail();
 	struct sim_outage outage = sim_random_outage();
 	sim_plan_outage(victim, outage, sim.now + sim_below(10 * RY_MS), UINT64_MAX);
-	SIM_EACH_FLOW(flow)
-	sim_flow_wind_down(flow);
+	SIM_EACH_FLOW (flow)
+		sim_flow_wind_down(flow);
 	sim_run(true);
-	SIM_EACH_FLOW(flow)
-	sim_require_intact(flow);
+	SIM_EACH_FLOW (flow)
+		sim_require_intact(flow);
 }
 
 void sim_tell_standby(void)
@@ -231,19 +204,19 @@ void sim_tell_standby(void)
 	SIM_REQUIRE(!host->rails[1].bytes_written);
 	sim_cut(&host->rails[0], sim_random_outage());
 	if (refuses) {
-		SIM_EACH_FLOW(flow)
-		sim_flow_wind_down(flow);
+		SIM_EACH_FLOW (flow)
+			sim_flow_wind_down(flow);
 		sim_run(false);
 		return;
 	}
-	run_until_flowing();
-	run_until_flowing();
+	sim_run_until_flowing();
+	sim_run_until_flowing();
 	require_one_warning(&host->rails[0], false);
 	if (sim_chance(500)) {
 		uint64_t mended_at = sim.now;
 		await_comeback(&host->rails[0]);
 		for (uint64_t written = 0; written != host->rails[1].bytes_written;
-		     run_until_flowing()) {
+		     sim_run_until_flowing()) {
 			written = host->rails[1].bytes_written;
 			keep_promise(&sim_totals.comeback, sim.now - mended_at, 5 * RY_SECOND,
 				     "leaving the standby");
@@ -289,8 +262,8 @@ static void start_afresh(void)
 	theirs->state = SIM_RUNNING;
 	for (unsigned i = 0; i < theirs->config.rail_count; i++)
 		sim_mend(&theirs->rails[i]);
-	SIM_EACH_FLOW(flow)
-	sim_flow_wind_down(flow);
+	SIM_EACH_FLOW (flow)
+		sim_flow_wind_down(flow);
 	sim_run(false);
 	unsigned from = sim_below(2);
 	struct sim_flow *flow = sim_add_stream(sim_hosts[from], sim_hosts[!from], 4, 1, 12000);
@@ -315,7 +288,7 @@ void sim_tell_deadline(void)
 		 !(probes_tcp && ours->config.rail_count + theirs->config.rail_count > 2))
 		SIM_TRACE("the connect will be pending");
 	else
-		run_until_flowing();
+		sim_run_until_flowing();
 	uint64_t began = sim.now, timeout = seconds * RY_SECOND;
 	if (kills)
 		sim_kill(theirs);
@@ -326,8 +299,7 @@ void sim_tell_deadline(void)
 			sim_cut(&theirs->rails[i],
 				(struct sim_outage){ true, true,
 						     .barrier = sim_below(SIM_BARRIERS) });
-	SIM_EACH_FLOW(flow)
-	{
+	SIM_EACH_FLOW (flow) {
 		const struct sim_side *side =
 			flow->sender.host == ours ? &flow->sender : &flow->receiver;
 		while (!side->over && sim.now - began < timeout + 10 * RY_SECOND)
@@ -377,8 +349,8 @@ static void disturb(void)
 			sim_run_for(sim_below(300 * RY_MS));
 			host->state = SIM_RUNNING;
 			for (int i = 0; i < POLLS_PER_TIME_SLICE; i++)
-				SIM_EACH_FLOW(polled)
-			sim_flow_step(polled);
+				SIM_EACH_FLOW (polled)
+					sim_flow_step(polled);
 		}
 	}
 }
@@ -396,7 +368,7 @@ void sim_tell_patience(void)
 	}
 	add_streams(sim_chance(500));
 	for (uint64_t count = sim_between(1, 2); count; count--) {
-		run_until_flowing();
+		sim_run_until_flowing();
 		disturb();
 		sim_run_for(100 * RY_MS);
 	}

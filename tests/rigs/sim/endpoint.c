@@ -98,8 +98,15 @@ void ry_endpoint_close(struct ry_endpoint *opaque)
 		if (parcel->kind == SIM_WRITE)
 			sim_land(parcel); /* and is turned away */
 		else
-			free(parcel);
+			sim_end_packet(parcel, false);
 	}
+}
+
+void sim_break_control_endpoint(struct sim_rail *rail)
+{
+	SIM_TRACE("BREAK the control endpoint of %s", rail->nic.name);
+	RY_LIST_EACH (endpoint, &rail->endpoints, struct sim_endpoint, link)
+		endpoint->broken |= endpoint->role == RY_ROLE_CONTROL;
 }
 
 void sim_endpoints_end(void)
@@ -256,7 +263,8 @@ static void fill_receives(struct sim_endpoint *endpoint)
 		}
 		sim_complete(endpoint, receive.completion);
 		ry_list_remove(&packet->link);
-		free(packet);
+		endpoint->waiting_packets--;
+		sim_end_packet(packet, true);
 	}
 }
 

@@ -1,3 +1,4 @@
+/* Makes the calls of one connection, and checks every byte that it receives. */
 #include "rigs/sim/flow.h"
 
 #include "base/numbers.h"

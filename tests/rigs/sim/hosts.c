@@ -1,3 +1,4 @@
+/* Draws a world and its hosts, reads their logs, and runs their progress threads. */
 #include "rigs/sim/hosts.h"
 
 #include "base/log.h"
@@ -36,11 +37,14 @@ static void read_log(int level, unsigned long subsystems, const char *file, int 
 		sim_say("host%u %s %s", host->index, level == RY_LOG_WARN ? "WARN" : "INFO", text);
 	if (level != RY_LOG_WARN) {
 		host->rails_back += strstr(text, " is back") != NULL;
+		host->resumptions += strstr(text, "after its pause") != NULL;
+		host->replacements += strstr(text, "replaced the control endpoint") != NULL;
 		return;
 	}
 	host->warnings++;
 	host->rails_down += strstr(text, ") is down") != NULL;
 	host->rails_useless += strstr(text, " reaches no rail") != NULL;
+	host->pauses += strstr(text, "taken to be paused") != NULL;
 	memcpy(host->last_warning, text, sizeof(text));
 }
 
@@ -68,6 +72,7 @@ static void begin_world(uint64_t seed)
 void sim_make_plain_world(void)
 {
 	begin_world(0);
+	sim_traits.nic_acknowledges = true;
 }
 
 static unsigned sometimes(unsigned per_thousand)
@@ -90,6 +95,8 @@ void sim_make_world(uint64_t seed)
 	sim_net.address_length = 8 << sim_below(3);
 	sim_traits.sockets = sim_net.tcp;
 	sim_traits.software = sim_net.tcp || sim_chance(200);
+	sim_traits.nic_acknowledges = !sim_traits.software && sim_chance(800);
+	sim_net.acks_need_receives = sim_traits.nic_acknowledges && sim_chance(500);
 	sim_traits.gpu_memory = sim_chance(400);
 	sim_traits.self_read = sim_traits.gpu_memory && sim_chance(800);
 	sim_traits.resolves_writers = sim_chance(300);
@@ -151,7 +158,16 @@ struct sim_host *sim_add_random_host(unsigned rails)
 	settings->eager = eager_limits[sim_below(5)];
 	settings->batch = sim_below(2);
 	settings->bulk = sim_chance(100) ? RY_BULK_NOTICE : RY_AUTO;
+	host->lacks_threads = sim_chance(100);
 	return host;
+}
+
+void sim_draw_slow_calls(uint64_t longest)
+{
+	for (unsigned i = 0; i < sim_host_count; i++)
+		if (sim_chance(300))
+			sim_hosts[i]->slow_calls =
+				sim_below(sim_chance(800) ? longest / 10 : longest);
 }
 
 /* Each rail gets a network of its own, in an order of the host's own. */
@@ -279,6 +295,8 @@ static void end_engine(struct sim_host *host, bool orderly)
 	sim_totals.dropped_packets += counters.dropped_packets;
 	sim_totals.failovers += host->rails_down;
 	sim_totals.returns += host->rails_back;
+	sim_totals.pauses += host->pauses;
+	sim_totals.replacements += host->replacements;
 	ry_engine_close(engine);
 }
 

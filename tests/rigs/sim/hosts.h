@@ -20,6 +20,8 @@ struct sim_host *sim_add_host(unsigned rails);
 /* Its settings are random: the ends of a connection need not agree on any. */
 struct sim_host *sim_add_random_host(unsigned rails);
 
+/* Some hosts take up to this long for each open or close on a control thread. */
+void sim_draw_slow_calls(uint64_t longest);
 /* Rewires all hosts in one of several ways. `shared` rails of each, if it has that many, reach as
  * many rails of any other. */
 void sim_wire_at_random(unsigned shared);

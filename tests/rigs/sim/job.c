@@ -1,3 +1,4 @@
+/* Drives all the flows of a world, and checks how they end. */
 #include "rigs/sim/job.h"
 
 #include "base/numbers.h"
@@ -14,9 +15,9 @@ static uint64_t moved_at;
 
 static void check_access(const void *start, size_t length, bool receiving)
 {
-	SIM_EACH_FLOW(flow)
-	if (sim_flow_check_access(flow, start, length, receiving))
-		return;
+	SIM_EACH_FLOW (flow)
+		if (sim_flow_check_access(flow, start, length, receiving))
+			return;
 	sim_fail("the network touches memory outside every buffer");
 }
 
@@ -50,8 +51,7 @@ struct sim_flow *sim_add_stream(struct sim_host *from, struct sim_host *to, unsi
 void sim_step(void)
 {
 	sim_pass(sim_below(ry_min(RY_MS + (sim.now - moved_at), LONGEST_PAUSE)));
-	SIM_EACH_FLOW(flow)
-	{
+	SIM_EACH_FLOW (flow) {
 		if (sim_flow_step(flow))
 			moved_at = sim.now;
 		/* Nothing tells a listener that its connector has failed. */
@@ -69,10 +69,10 @@ void sim_run_for(uint64_t time)
 
 static bool has_work(const struct sim_host *host)
 {
-	SIM_EACH_FLOW(flow)
-	if ((flow->sender.host == host && !flow->sender.over) ||
-	    (flow->receiver.host == host && !flow->receiver.over))
-		return true;
+	SIM_EACH_FLOW (flow)
+		if ((flow->sender.host == host && !flow->sender.over) ||
+		    (flow->receiver.host == host && !flow->receiver.over))
+			return true;
 	return false;
 }
 
@@ -88,9 +88,9 @@ static void describe(const struct sim_flow *flow)
 
 static void give_up(void)
 {
-	SIM_EACH_FLOW(flow)
-	if (!flow->sender.over || !flow->receiver.over)
-		describe(flow);
+	SIM_EACH_FLOW (flow)
+		if (!flow->sender.over || !flow->receiver.over)
+			describe(flow);
 	sim_fail("a request never ends");
 }
 
@@ -113,8 +113,7 @@ void sim_run(bool early_leavers)
 
 void sim_kill(struct sim_host *host)
 {
-	SIM_EACH_FLOW(flow)
-	{
+	SIM_EACH_FLOW (flow) {
 		struct sim_side *sides[] = { &flow->sender, &flow->receiver };
 		for (int i = 0; i < 2; i++) {
 			if (sides[i]->host != host || sides[i]->over)
@@ -139,13 +138,37 @@ void sim_require_intact(const struct sim_flow *flow)
 	sim_fail("a flow fails: %s", (sender_first ? sender : receiver)->host->last_warning);
 }
 
+void sim_require_no_errors(void)
+{
+	SIM_EACH_FLOW (flow)
+		if (flow->sender.error || flow->receiver.error)
+			sim_require_intact(flow);
+}
+
+void sim_run_until_flowing(void)
+{
+	unsigned goals[SIM_MAX_FLOWS] = { 0 };
+	uint64_t began = sim.now;
+	SIM_EACH_FLOW (flow)
+		goals[flow - sim_flows] = flow->sender.posted + 1;
+	SIM_EACH_FLOW (flow) {
+		while (ry_min(flow->sender.finished, flow->receiver.finished) <
+		       goals[flow - sim_flows]) {
+			if (sim.now - began > 60 * RY_SECOND)
+				sim_fail("a stream never moves again");
+			sim_step();
+			sim_require_no_errors();
+		}
+	}
+}
+
 void sim_finish_intact(void)
 {
-	SIM_EACH_FLOW(flow)
-	sim_flow_wind_down(flow);
+	SIM_EACH_FLOW (flow)
+		sim_flow_wind_down(flow);
 	sim_run(false);
-	SIM_EACH_FLOW(flow)
-	sim_require_intact(flow);
+	SIM_EACH_FLOW (flow)
+		sim_require_intact(flow);
 }
 
 void sim_end_job(void)

@@ -27,6 +27,9 @@ void sim_run(bool early_leavers);
 
 void sim_kill(struct sim_host *host);
 void sim_require_intact(const struct sim_flow *flow);
+void sim_require_no_errors(void);
+/* Until every stream has got past all that it has in flight now. */
+void sim_run_until_flowing(void);
 /* Winds the streams down, and requires that every flow ends intact. */
 void sim_finish_intact(void);
 /* Waits for the latest of late writes, and ends the world. */

@@ -118,8 +118,9 @@ static void hold(struct stall *stall, struct sim_parcel *parcel)
 static void obstruct(struct sim_parcel *parcel, enum sim_barrier barrier)
 {
 	bool vanishes = barrier == SIM_DROPS && parcel->kind == SIM_PACKET;
+	bool unnoticed = vanishes && !parcel->origin->rail->nic.traits.nic_acknowledges;
 	if (vanishes || barrier == SIM_ERRORS)
-		sim_complete_early(parcel, vanishes ? 0 : EIO);
+		sim_complete_early(parcel, unnoticed ? 0 : EIO);
 	if (vanishes || (barrier == SIM_ERRORS && (parcel->kind != SIM_WRITE || sim_chance(500)))) {
 		free(parcel);
 	} else if (barrier == SIM_ERRORS) {

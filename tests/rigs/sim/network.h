@@ -55,7 +55,7 @@ struct sim_host {
 	uint64_t slow_calls;  /* how long it takes to open or close an endpoint again */
 	bool lacks_threads;   /* No control thread will start. */
 	/* What it has logged. */
-	unsigned warnings, rails_down, rails_back, rails_useless;
+	unsigned warnings, rails_down, rails_back, rails_useless, pauses, resumptions, replacements;
 	char last_warning[400];
 };
 
@@ -70,6 +70,7 @@ struct sim_network {
 	unsigned address_length;
 	bool tcp;		 /* Connections back off, and can be probed and reset. */
 	bool silent_when_closed; /* A write to a closed endpoint never completes. */
+	bool acks_need_receives; /* A NIC holds a packet, unacknowledged, until it has a buffer. */
 	bool addresses_recur;
 	bool provider_keys;
 	bool packets_queue; /* behind the writes of their rail, rather than taking turns with them
@@ -98,6 +99,8 @@ static inline struct sim_host *sim_host_of(uint64_t name)
 
 void sim_cut(struct sim_rail *rail, struct sim_outage outage);
 void sim_mend(struct sim_rail *rail);
+/* Every poll of its control endpoint fails from now on. */
+void sim_break_control_endpoint(struct sim_rail *rail);
 void sim_plan_outage(struct sim_rail *rail, struct sim_outage outage, uint64_t from,
 		     uint64_t until);
 

@@ -1,3 +1,4 @@
+/* Picks the story of a seed, and runs it. */
 #include "rigs/sim/stories.h"
 
 #include "rigs/sim/job.h"

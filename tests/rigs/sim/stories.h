@@ -17,7 +17,9 @@
 	X(standby, 1, "a standby takes over within 2 s") \
 	X(only_rail, 1, "traffic resumes within 1 s of the only rail's return") \
 	X(deadline, 1, "a lost peer is reported in time, and once") \
-	X(patience, 1, "a peer that is idle, late, busy or suspended causes no failover")
+	X(patience, 1, "a peer that is idle, late, busy or suspended causes no failover") \
+	X(pause, 1, "a paused peer is waited for, until it is killed or cut off") \
+	X(breakage, 1, "a broken control endpoint is replaced, and traffic goes on")
 /* clang-format on */
 
 #define SIM_DECLARE_STORY(name, share, promise) void sim_tell_##name(void);

@@ -1,3 +1,4 @@
+/* The clock, random numbers and allocator that stand in for the system's, and failing a run. */
 #include "rigs/sim/world.h"
 
 #include <inttypes.h>

@@ -5,6 +5,7 @@
 #include <errno.h>
 
 #define MOST_HOSTS 3
+#define SLOWEST_CALL (500 * RY_MS)
 
 static void add_hosts(unsigned fewest, unsigned several_rails_chance)
 {
@@ -13,6 +14,7 @@ static void add_hosts(unsigned fewest, unsigned several_rails_chance)
 		unsigned rails = sim_chance(several_rails_chance) ? sim_between(2, most) : 1;
 		sim_add_random_host(rails)->config.has_standby = rails == 2 && sim_chance(300);
 	}
+	sim_draw_slow_calls(SLOWEST_CALL);
 }
 
 static void add_traffic(void)
@@ -31,8 +33,8 @@ static void add_traffic(void)
 static void require_all_intact(bool early_leavers)
 {
 	sim_run(early_leavers);
-	SIM_EACH_FLOW(flow)
-	sim_require_intact(flow);
+	SIM_EACH_FLOW (flow)
+		sim_require_intact(flow);
 }
 
 static void require_only_remote_errors(const struct sim_flow *flow)
@@ -66,8 +68,7 @@ void sim_tell_storm(void)
 static void run_with_aborts(unsigned chance)
 {
 	bool doomed[SIM_MAX_FLOWS] = { 0 };
-	SIM_EACH_FLOW(flow)
-	{
+	SIM_EACH_FLOW (flow) {
 		if (flow->streams || !sim_chance(chance))
 			continue;
 		doomed[flow - sim_flows] = true;
@@ -77,8 +78,7 @@ static void run_with_aborts(unsigned chance)
 			flow->receiver.abort_after = sim_between(1, 4 * flow->count);
 	}
 	sim_run(false);
-	SIM_EACH_FLOW(flow)
-	{
+	SIM_EACH_FLOW (flow) {
 		if (!doomed[flow - sim_flows])
 			sim_require_intact(flow);
 		require_only_remote_errors(flow);
@@ -153,9 +153,9 @@ void sim_tell_scarcity(void)
 		sim_add_flow(sim_between(1, 30), 9000);
 	sim.allocations_until_failure = (long)sim_below(sim_chance(500) ? 30 : 100);
 	sim_run(false);
-	SIM_EACH_FLOW(flow)
-	SIM_REQUIRE(flow->sender.error || flow->receiver.error ||
-		    flow->receiver.finished == flow->total);
+	SIM_EACH_FLOW (flow)
+		SIM_REQUIRE(flow->sender.error || flow->receiver.error ||
+			    flow->receiver.finished == flow->total);
 }
 
 void sim_tell_death(void)
@@ -178,8 +178,7 @@ void sim_tell_death(void)
 		}
 	}
 	sim_run(false);
-	SIM_EACH_FLOW(flow)
-	{
+	SIM_EACH_FLOW (flow) {
 		if (flow->sender.host != victim && flow->receiver.host != victim)
 			sim_require_intact(flow);
 		require_only_remote_errors(flow);

@@ -125,14 +125,25 @@ void sim_land(struct sim_parcel *parcel)
 	free(parcel);
 }
 
+void sim_end_packet(struct sim_parcel *packet, bool received)
+{
+	if (received || !sim_net.silent_when_closed)
+		send_receipt(packet, received ? 0 : ECONNRESET);
+	free(packet);
+}
+
 static void deliver_packet(struct sim_parcel *packet, struct sim_endpoint *target)
 {
-	if (target || !sim_net.silent_when_closed)
-		send_receipt(packet, target ? 0 : ECONNRESET);
-	if (target && target->role == RY_ROLE_CONTROL)
-		ry_list_append(&target->waiting, &packet->link);
-	else
-		free(packet);
+	if (!target || target->role != RY_ROLE_CONTROL) {
+		sim_end_packet(packet, target);
+		return;
+	}
+	if (!sim_net.acks_need_receives || target->waiting_packets < target->receives.count) {
+		send_receipt(packet, 0);
+		packet->op = NULL;
+	}
+	target->waiting_packets++;
+	ry_list_append(&target->waiting, &packet->link);
 }
 
 void sim_deliver(struct sim_parcel *parcel)

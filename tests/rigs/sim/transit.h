@@ -20,6 +20,7 @@ struct sim_ring {
 struct sim_endpoint {
 	struct sim_ring completions, receives;
 	struct ry_list waiting; /* packets for a receive; writes for a software provider's poll */
+	unsigned waiting_packets;
 	bool closed, broken;
 	enum ry_role role;
 	struct sim_rail *rail;
@@ -91,6 +92,8 @@ void sim_endpoints_end(void);
 /* transit.c. Each takes the parcel over. */
 void sim_deliver(struct sim_parcel *parcel);
 void sim_land(struct sim_parcel *parcel);
+/* Ends a packet that has waited at its target, with the answer that may still be due. */
+void sim_end_packet(struct sim_parcel *packet, bool received);
 void sim_give_up(struct sim_parcel *parcel);
 /* The operation ends now, and the parcel goes on. */
 void sim_complete_early(struct sim_parcel *parcel, int error);

@@ -73,6 +73,8 @@ __attribute__((noreturn, format(printf, 1, 2))) void sim_fail(const char *format
 	X(stall_resets, "stalled connections reset") \
 	X(failovers, "failovers") \
 	X(returns, "rails taken back") \
+	X(pauses, "paused peers waited for") \
+	X(replacements, "control endpoints replaced") \
 	X(resets, "resets") \
 	X(retries, "retries") \
 	X(resent_packets, "packets resent") \
