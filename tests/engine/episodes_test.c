@@ -98,8 +98,10 @@ START_TEST(a_send_that_keeps_being_declined_fails_too)
 		struct ry_request *request;
 		SIM_REQUIRE(sim.now - began < TIMEOUT + RY_SECOND);
 		error = ry_send(pair.sender, NULL, 0, 0, NULL, &request);
-		if (request)
+		if (request) {
 			error = outcome(request);
+			began = sim.now; /* The wait begins with the first that is declined. */
+		}
 	}
 	ck_assert_int_eq(error, -EREMOTEIO);
 	sim_end_world();
