@@ -19,16 +19,7 @@ struct ry_net_plugin {
 	void *library;
 	int abi;
 	const char *name;
-	/* A copy. A member keeps its place in every version, and is NULL where `abi` lacks it. */
-	union {
-		struct ry_nccl_net_v6 v6;
-		struct ry_nccl_net_v7 v7;
-		struct ry_nccl_net_v8 v8;
-		struct ry_nccl_net_v9 v9;
-		struct ry_nccl_net_v10 v10;
-		struct ry_nccl_net_v11 v11;
-		struct ry_nccl_net_v12 v12;
-	} table;
+	struct ry_nccl_net table; /* a copy, in which what `abi` lacks is NULL */
 };
 
 /* Finds the Railyard library that belongs to the running program: in its build tree, in ../lib

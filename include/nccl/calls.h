@@ -1,21 +1,42 @@
-/* calls.h: the plugin's functions in the newest ABI's form. Older ABIs adapt to these. */
+/* calls.h: the plugin's functions in the newest ABI's form. Older ABIs adapt to these.
+ * A context stands for one NCCL communicator. It is NULL before v11, which has no finalize.
+ * Threads: any. */
 #pragma once
 
 #include "nccl/net.h"
+#include "ofi/nic.h"
 
 ry_nccl_result ry_to_nccl(int error);
 ry_nccl_result ry_nccl_missing(const char *call, const char *argument); /* Warns. */
 
-/* The context is NULL before v11. */
-ry_nccl_listen_v11_fn ry_nccl_listen;
+ry_nccl_result ry_nccl_init(void **context, uint64_t communicator_id, int traffic_class,
+			    ry_nccl_logger logger);
+/* If it may be shared, what it has open is closed only once no younger communicator lives. */
+ry_nccl_result ry_nccl_finalize(void *context, bool may_be_shared);
+
+ry_nccl_result ry_nccl_devices(int *count);
+ry_nccl_result ry_nccl_properties(int device, struct ry_nccl_properties_v12 *properties);
+ry_nccl_result ry_nccl_fuse(const int *members, int member_count, int *device);
+
+ry_nccl_result ry_nccl_listen(void *context, int device, void *handle, void **listener);
+/* `traffic_class` counts only without a context. */
 ry_nccl_result ry_nccl_connect(void *context, int device, int traffic_class, void *handle,
 			       void **comm);
-ry_nccl_devices_fn ry_nccl_devices;
-ry_nccl_accept_v6_fn ry_nccl_accept;
-ry_nccl_isend_v10_fn ry_nccl_isend;
-ry_nccl_irecv_v10_fn ry_nccl_irecv;
-ry_nccl_test_fn ry_nccl_test;
-ry_nccl_close_fn ry_nccl_close_comm;
-ry_nccl_close_fn ry_nccl_close_listen;
-ry_nccl_close_fn ry_nccl_finalize;
-ry_nccl_close_fn ry_nccl_finalize_v11;
+ry_nccl_result ry_nccl_accept(void *listener, void **comm);
+ry_nccl_result ry_nccl_close_comm(void *comm);
+ry_nccl_result ry_nccl_close_listen(void *listener);
+
+ry_nccl_result ry_nccl_isend(void *comm, void *data, size_t size, int tag, void *region,
+			     void *profile, void **request);
+ry_nccl_result ry_nccl_irecv(void *comm, int count, void **data, size_t *sizes, int *tags,
+			     void **regions, void **profiles, void **request);
+ry_nccl_result ry_nccl_test(void *request, int *done, int *sizes);
+
+/* Notes what the NICs can register, before any comm exists. Returns that for the start line. */
+const char *ry_memory_adopt(const struct ry_nic_list *list);
+ry_nccl_result ry_nccl_reg_mr(void *comm, void *data, size_t size, int kind, void **region);
+ry_nccl_result ry_nccl_reg_mr_dmabuf(void *comm, void *data, size_t size, int kind, uint64_t offset,
+				     int fd, void **region);
+ry_nccl_result ry_nccl_dereg_mr(void *comm, void *region);
+ry_nccl_result ry_nccl_iflush(void *comm, int count, void **data, int *sizes, void **regions,
+			      void **request);

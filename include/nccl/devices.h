@@ -5,9 +5,8 @@
 #include "engine/engine.h"
 #include "nccl/net.h"
 
-/* Replaces the list; no engine may be open. */
-int ry_devices_discover(void);
-const struct ry_nic_list *ry_devices_nics(void);
+/* Start-up replaces the list, while no engine is open. */
+struct ry_nic_list *ry_devices_nics(void);
 
 /* Tests the new list, makes devices of it, and sets NCCL_TOPO_FILE if they need that. */
 int ry_devices_make(const struct ry_settings *settings);
@@ -21,5 +20,3 @@ int ry_devices_rails(int device, struct ry_engine_config *config);
 
 /* Appends a device made of 1 to 8 physical ones, unless it exists. -EDOM if they do not fit. */
 int ry_devices_fuse(const int *wanted, int wanted_count, int *device);
-
-void ry_devices_describe(char *text, size_t size);

@@ -9,6 +9,9 @@
 #define RY_NCCL_MAX_REQUESTS 32
 #define RY_NCCL_ID_UNDEFINED (-1)
 
+/* For the tables that NCCL looks up; everything else is hidden. */
+#define RY_EXPORTED __attribute__((visibility("default")))
+
 typedef enum {
 	RY_NCCL_SUCCESS = 0,
 	RY_NCCL_CUDA_ERROR = 1,
@@ -62,15 +65,7 @@ struct ry_nccl_properties_v6 {
 };
 
 struct ry_nccl_properties_v7 {
-	char *name;
-	char *pci_path;
-	uint64_t guid;
-	int memory_kinds;
-	int speed_mbps;
-	int port;
-	float latency_us;
-	int max_comms;
-	int max_receives;
+	struct ry_nccl_properties_v6 v6;
 	int device_type;
 	int device_version;
 };
@@ -111,22 +106,7 @@ struct ry_nccl_properties_v9 {
 };
 
 struct ry_nccl_properties_v11 {
-	char *name;
-	char *pci_path;
-	uint64_t guid;
-	int memory_kinds;
-	int registration_is_global;
-	int force_flush;
-	int speed_mbps;
-	int port;
-	float latency_us;
-	int max_comms;
-	int max_receives;
-	int device_type;
-	int device_version;
-	struct ry_nccl_members_v9 members;
-	size_t max_p2p_bytes;
-	size_t max_collective_bytes;
+	struct ry_nccl_properties_v9 v9;
 	int max_multi_request;
 };
 
@@ -152,198 +132,93 @@ struct ry_nccl_properties_v12 {
 	int16_t plane_id;
 };
 
-/* Each signature is named after the version that introduced it. */
-typedef ry_nccl_result ry_nccl_init_v6_fn(ry_nccl_logger logger);
-typedef ry_nccl_result ry_nccl_init_v10_fn(ry_nccl_logger logger, ry_nccl_profiler profiler);
-typedef ry_nccl_result ry_nccl_init_v11_fn(void **context, uint64_t communicator_id,
-					   struct ry_nccl_config *config, ry_nccl_logger logger,
-					   ry_nccl_profiler profiler);
-typedef ry_nccl_result ry_nccl_devices_fn(int *count);
-typedef ry_nccl_result ry_nccl_listen_v6_fn(int device, void *handle, void **listener);
-typedef ry_nccl_result ry_nccl_listen_v11_fn(void *context, int device, void *handle,
-					     void **listener);
-typedef ry_nccl_result ry_nccl_connect_v6_fn(int device, void *handle, void **comm);
-typedef ry_nccl_result ry_nccl_connect_v7_fn(int device, void *handle, void **comm,
+/* The table of any version, since a member keeps its place. Where a signature has changed, the
+ * newest has the plain name, and each older one is named after the version that introduced it. */
+struct ry_nccl_net {
+	const char *name;
+	union {
+		ry_nccl_result (*init_v6)(ry_nccl_logger logger);
+		ry_nccl_result (*init_v10)(ry_nccl_logger logger, ry_nccl_profiler profiler);
+		ry_nccl_result (*init)(void **context, uint64_t communicator_id,
+				       struct ry_nccl_config *config, ry_nccl_logger logger,
+				       ry_nccl_profiler profiler);
+	};
+	ry_nccl_result (*devices)(int *count);
+	union {
+		ry_nccl_result (*get_properties_v6)(int device, struct ry_nccl_properties_v6 *out);
+		ry_nccl_result (*get_properties_v7)(int device, struct ry_nccl_properties_v7 *out);
+		ry_nccl_result (*get_properties_v8)(int device, struct ry_nccl_properties_v8 *out);
+		ry_nccl_result (*get_properties_v9)(int device, struct ry_nccl_properties_v9 *out);
+		ry_nccl_result (*get_properties_v11)(int device,
+						     struct ry_nccl_properties_v11 *out);
+		ry_nccl_result (*get_properties)(int device, struct ry_nccl_properties_v12 *out);
+	};
+	union {
+		ry_nccl_result (*listen_v6)(int device, void *handle, void **listener);
+		ry_nccl_result (*listen)(void *context, int device, void *handle, void **listener);
+	};
+	union {
+		ry_nccl_result (*connect_v6)(int device, void *handle, void **comm);
+		ry_nccl_result (*connect_v7)(int device, void *handle, void **comm,
 					     struct ry_nccl_device_handle **device_comm);
-typedef ry_nccl_result ry_nccl_connect_v10_fn(int device, struct ry_nccl_config *config,
+		ry_nccl_result (*connect_v10)(int device, struct ry_nccl_config *config,
 					      void *handle, void **comm,
 					      struct ry_nccl_device_handle **device_comm);
-typedef ry_nccl_result ry_nccl_connect_v11_fn(void *context, int device, void *handle, void **comm,
-					      struct ry_nccl_device_handle **device_comm);
-typedef ry_nccl_result ry_nccl_accept_v6_fn(void *listener, void **comm);
-typedef ry_nccl_result ry_nccl_accept_v7_fn(void *listener, void **comm,
-					    struct ry_nccl_device_handle **device_comm);
-typedef ry_nccl_result ry_nccl_reg_mr_v6_fn(void *comm, void *data, int size, int kind,
+		ry_nccl_result (*connect)(void *context, int device, void *handle, void **comm,
+					  struct ry_nccl_device_handle **device_comm);
+	};
+	union {
+		ry_nccl_result (*accept_v6)(void *listener, void **comm);
+		ry_nccl_result (*accept)(void *listener, void **comm,
+					 struct ry_nccl_device_handle **device_comm);
+	};
+	union {
+		ry_nccl_result (*reg_mr_v6)(void *comm, void *data, int size, int kind,
 					    void **region);
-typedef ry_nccl_result ry_nccl_reg_mr_v8_fn(void *comm, void *data, size_t size, int kind,
-					    void **region);
-typedef ry_nccl_result ry_nccl_reg_mr_dmabuf_fn(void *comm, void *data, size_t size, int kind,
-						uint64_t offset, int fd, void **region);
-typedef ry_nccl_result ry_nccl_dereg_mr_fn(void *comm, void *region);
-typedef ry_nccl_result ry_nccl_isend_v6_fn(void *comm, void *data, int size, int tag, void *region,
+		ry_nccl_result (*reg_mr)(void *comm, void *data, size_t size, int kind,
+					 void **region);
+	};
+	ry_nccl_result (*reg_mr_dmabuf)(void *comm, void *data, size_t size, int kind,
+					uint64_t offset, int fd, void **region);
+	ry_nccl_result (*dereg_mr)(void *comm, void *region);
+	union {
+		ry_nccl_result (*isend_v6)(void *comm, void *data, int size, int tag, void *region,
 					   void **request);
-typedef ry_nccl_result ry_nccl_isend_v9_fn(void *comm, void *data, size_t size, int tag,
+		ry_nccl_result (*isend_v9)(void *comm, void *data, size_t size, int tag,
 					   void *region, void **request);
-typedef ry_nccl_result ry_nccl_isend_v10_fn(void *comm, void *data, size_t size, int tag,
-					    void *region, void *profile, void **request);
-typedef ry_nccl_result ry_nccl_irecv_v6_fn(void *comm, int count, void **data, int *sizes,
+		ry_nccl_result (*isend)(void *comm, void *data, size_t size, int tag, void *region,
+					void *profile, void **request);
+	};
+	union {
+		ry_nccl_result (*irecv_v6)(void *comm, int count, void **data, int *sizes,
 					   int *tags, void **regions, void **request);
-typedef ry_nccl_result ry_nccl_irecv_v9_fn(void *comm, int count, void **data, size_t *sizes,
+		ry_nccl_result (*irecv_v9)(void *comm, int count, void **data, size_t *sizes,
 					   int *tags, void **regions, void **request);
-typedef ry_nccl_result ry_nccl_irecv_v10_fn(void *comm, int count, void **data, size_t *sizes,
-					    int *tags, void **regions, void **profiles,
-					    void **request);
-typedef ry_nccl_result ry_nccl_iflush_fn(void *comm, int count, void **data, int *sizes,
-					 void **regions, void **request);
-typedef ry_nccl_result ry_nccl_test_fn(void *request, int *done, int *sizes);
-typedef ry_nccl_result ry_nccl_close_fn(void *object);
-typedef ry_nccl_result ry_nccl_get_device_mr_fn(void *comm, void *region, void **device_region);
-typedef ry_nccl_result ry_nccl_irecv_consumed_fn(void *comm, int count, void *request);
-typedef ry_nccl_result ry_nccl_set_net_attributes_fn(void *context,
-						     struct ry_nccl_net_attributes *attributes);
-
-struct ry_nccl_net_v6 {
-	const char *name;
-	ry_nccl_init_v6_fn *init;
-	ry_nccl_devices_fn *devices;
-	ry_nccl_result (*get_properties)(int device, struct ry_nccl_properties_v6 *properties);
-	ry_nccl_listen_v6_fn *listen;
-	ry_nccl_connect_v6_fn *connect;
-	ry_nccl_accept_v6_fn *accept;
-	ry_nccl_reg_mr_v6_fn *reg_mr;
-	ry_nccl_reg_mr_dmabuf_fn *reg_mr_dmabuf;
-	ry_nccl_dereg_mr_fn *dereg_mr;
-	ry_nccl_isend_v6_fn *isend;
-	ry_nccl_irecv_v6_fn *irecv;
-	ry_nccl_iflush_fn *iflush;
-	ry_nccl_test_fn *test;
-	ry_nccl_close_fn *close_send, *close_recv, *close_listen;
+		ry_nccl_result (*irecv)(void *comm, int count, void **data, size_t *sizes,
+					int *tags, void **regions, void **profiles, void **request);
+	};
+	ry_nccl_result (*iflush)(void *comm, int count, void **data, int *sizes, void **regions,
+				 void **request);
+	ry_nccl_result (*test)(void *request, int *done, int *sizes);
+	ry_nccl_result (*close_send)(void *comm);
+	ry_nccl_result (*close_recv)(void *comm);
+	ry_nccl_result (*close_listen)(void *listener);
+	ry_nccl_result (*get_device_mr)(void *comm, void *region, void **device_region);
+	ry_nccl_result (*irecv_consumed)(void *comm, int count, void *request);
+	union {
+		ry_nccl_result (*fuse_v9)(int *device, struct ry_nccl_members_v9 *members);
+		ry_nccl_result (*fuse)(int *device, struct ry_nccl_members_v12 *members);
+	};
+	ry_nccl_result (*finalize)(void *context);
+	ry_nccl_result (*set_net_attributes)(void *context, struct ry_nccl_net_attributes *values);
 };
 
-struct ry_nccl_net_v7 {
-	const char *name;
-	ry_nccl_init_v6_fn *init;
-	ry_nccl_devices_fn *devices;
-	ry_nccl_result (*get_properties)(int device, struct ry_nccl_properties_v7 *properties);
-	ry_nccl_listen_v6_fn *listen;
-	ry_nccl_connect_v7_fn *connect;
-	ry_nccl_accept_v7_fn *accept;
-	ry_nccl_reg_mr_v6_fn *reg_mr;
-	ry_nccl_reg_mr_dmabuf_fn *reg_mr_dmabuf;
-	ry_nccl_dereg_mr_fn *dereg_mr;
-	ry_nccl_isend_v6_fn *isend;
-	ry_nccl_irecv_v6_fn *irecv;
-	ry_nccl_iflush_fn *iflush;
-	ry_nccl_test_fn *test;
-	ry_nccl_close_fn *close_send, *close_recv, *close_listen;
-	ry_nccl_get_device_mr_fn *get_device_mr;
-	ry_nccl_irecv_consumed_fn *irecv_consumed;
-};
-
-struct ry_nccl_net_v8 {
-	const char *name;
-	ry_nccl_init_v6_fn *init;
-	ry_nccl_devices_fn *devices;
-	ry_nccl_result (*get_properties)(int device, struct ry_nccl_properties_v8 *properties);
-	ry_nccl_listen_v6_fn *listen;
-	ry_nccl_connect_v7_fn *connect;
-	ry_nccl_accept_v7_fn *accept;
-	ry_nccl_reg_mr_v8_fn *reg_mr;
-	ry_nccl_reg_mr_dmabuf_fn *reg_mr_dmabuf;
-	ry_nccl_dereg_mr_fn *dereg_mr;
-	ry_nccl_isend_v6_fn *isend;
-	ry_nccl_irecv_v6_fn *irecv;
-	ry_nccl_iflush_fn *iflush;
-	ry_nccl_test_fn *test;
-	ry_nccl_close_fn *close_send, *close_recv, *close_listen;
-	ry_nccl_get_device_mr_fn *get_device_mr;
-	ry_nccl_irecv_consumed_fn *irecv_consumed;
-};
-
-struct ry_nccl_net_v9 {
-	const char *name;
-	ry_nccl_init_v6_fn *init;
-	ry_nccl_devices_fn *devices;
-	ry_nccl_result (*get_properties)(int device, struct ry_nccl_properties_v9 *properties);
-	ry_nccl_listen_v6_fn *listen;
-	ry_nccl_connect_v7_fn *connect;
-	ry_nccl_accept_v7_fn *accept;
-	ry_nccl_reg_mr_v8_fn *reg_mr;
-	ry_nccl_reg_mr_dmabuf_fn *reg_mr_dmabuf;
-	ry_nccl_dereg_mr_fn *dereg_mr;
-	ry_nccl_isend_v9_fn *isend;
-	ry_nccl_irecv_v9_fn *irecv;
-	ry_nccl_iflush_fn *iflush;
-	ry_nccl_test_fn *test;
-	ry_nccl_close_fn *close_send, *close_recv, *close_listen;
-	ry_nccl_get_device_mr_fn *get_device_mr;
-	ry_nccl_irecv_consumed_fn *irecv_consumed;
-	ry_nccl_result (*make_virtual_device)(int *device, struct ry_nccl_members_v9 *members);
-};
-
-struct ry_nccl_net_v10 {
-	const char *name;
-	ry_nccl_init_v10_fn *init;
-	ry_nccl_devices_fn *devices;
-	ry_nccl_result (*get_properties)(int device, struct ry_nccl_properties_v9 *properties);
-	ry_nccl_listen_v6_fn *listen;
-	ry_nccl_connect_v10_fn *connect;
-	ry_nccl_accept_v7_fn *accept;
-	ry_nccl_reg_mr_v8_fn *reg_mr;
-	ry_nccl_reg_mr_dmabuf_fn *reg_mr_dmabuf;
-	ry_nccl_dereg_mr_fn *dereg_mr;
-	ry_nccl_isend_v10_fn *isend;
-	ry_nccl_irecv_v10_fn *irecv;
-	ry_nccl_iflush_fn *iflush;
-	ry_nccl_test_fn *test;
-	ry_nccl_close_fn *close_send, *close_recv, *close_listen;
-	ry_nccl_get_device_mr_fn *get_device_mr;
-	ry_nccl_irecv_consumed_fn *irecv_consumed;
-	ry_nccl_result (*make_virtual_device)(int *device, struct ry_nccl_members_v9 *members);
-};
-
-struct ry_nccl_net_v11 {
-	const char *name;
-	ry_nccl_init_v11_fn *init;
-	ry_nccl_devices_fn *devices;
-	ry_nccl_result (*get_properties)(int device, struct ry_nccl_properties_v11 *properties);
-	ry_nccl_listen_v11_fn *listen;
-	ry_nccl_connect_v11_fn *connect;
-	ry_nccl_accept_v7_fn *accept;
-	ry_nccl_reg_mr_v8_fn *reg_mr;
-	ry_nccl_reg_mr_dmabuf_fn *reg_mr_dmabuf;
-	ry_nccl_dereg_mr_fn *dereg_mr;
-	ry_nccl_isend_v10_fn *isend;
-	ry_nccl_irecv_v10_fn *irecv;
-	ry_nccl_iflush_fn *iflush;
-	ry_nccl_test_fn *test;
-	ry_nccl_close_fn *close_send, *close_recv, *close_listen;
-	ry_nccl_get_device_mr_fn *get_device_mr;
-	ry_nccl_irecv_consumed_fn *irecv_consumed;
-	ry_nccl_result (*make_virtual_device)(int *device, struct ry_nccl_members_v9 *members);
-	ry_nccl_close_fn *finalize;
-	ry_nccl_set_net_attributes_fn *set_net_attributes;
-};
-
-struct ry_nccl_net_v12 {
-	const char *name;
-	ry_nccl_init_v11_fn *init;
-	ry_nccl_devices_fn *devices;
-	ry_nccl_result (*get_properties)(int device, struct ry_nccl_properties_v12 *properties);
-	ry_nccl_listen_v11_fn *listen;
-	ry_nccl_connect_v11_fn *connect;
-	ry_nccl_accept_v7_fn *accept;
-	ry_nccl_reg_mr_v8_fn *reg_mr;
-	ry_nccl_reg_mr_dmabuf_fn *reg_mr_dmabuf;
-	ry_nccl_dereg_mr_fn *dereg_mr;
-	ry_nccl_isend_v10_fn *isend;
-	ry_nccl_irecv_v10_fn *irecv;
-	ry_nccl_iflush_fn *iflush;
-	ry_nccl_test_fn *test;
-	ry_nccl_close_fn *close_send, *close_recv, *close_listen;
-	ry_nccl_get_device_mr_fn *get_device_mr;
-	ry_nccl_irecv_consumed_fn *irecv_consumed;
-	ry_nccl_result (*make_virtual_device)(int *device, struct ry_nccl_members_v12 *members);
-	ry_nccl_close_fn *finalize;
-	ry_nccl_set_net_attributes_fn *set_net_attributes;
-};
+/* How much of the table a version has. */
+static inline size_t ry_nccl_net_bytes(int version)
+{
+	if (version < 7)
+		return offsetof(struct ry_nccl_net, get_device_mr);
+	if (version < 9)
+		return offsetof(struct ry_nccl_net, fuse);
+	return version < 11 ? offsetof(struct ry_nccl_net, finalize) : sizeof(struct ry_nccl_net);
+}

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "base/address.h"
+#include "base/list.h"
 #include "ofi/nic.h"
 
 #define RY_POLL_MAX 16
@@ -22,6 +23,7 @@ struct ry_endpoint_options {
 	enum ry_role role;
 	bool waitable;	   /* A thread may want to sleep until it has work. */
 	bool quiet;	   /* A failure to open or to register is not logged. */
+	bool disabled;	   /* It stops short of fi_enable, and serves only to query the provider. */
 	int traffic_class; /* NCCL's; -1 if unset */
 };
 
@@ -56,9 +58,9 @@ struct ry_memory {
 struct ry_mr {
 	uint64_t key;
 	void *descriptor;
-	void *handle;		   /* private to this layer */
-	size_t length;		   /* likewise */
-	struct ry_mr *prev, *next; /* likewise */
+	void *handle;	     /* private to this layer */
+	size_t length;	     /* likewise */
+	struct ry_list link; /* likewise */
 };
 
 struct ry_write {

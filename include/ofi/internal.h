@@ -1,12 +1,26 @@
-/* internal.h: the object behind endpoint.h, for this layer's files only. */
+/* internal.h: the objects behind nic.h and endpoint.h, for this layer's files only. */
 #pragma once
 
-#include "base/list.h"
-#include "ofi/connections.h"
+#include "ofi/compat.h"
 #include "ofi/endpoint.h"
-#include "ofi/fabric.h"
+#include "ofi/interface.h"
+#include "ofi/quirks.h"
 
+#include <pthread.h>
 #include <rdma/fi_endpoint.h>
+
+/* What the endpoints of one NIC share. Without any, all but the first three fields are zero. */
+struct ry_fabric {
+	struct fi_info *info;
+	struct fi_info *gpu_info; /* What lanes open with instead; NULL without GPUDirect. */
+	const struct ry_quirks *quirks;
+
+	pthread_mutex_t lock; /* of the rest; not held while a domain or endpoint opens or closes */
+	struct fid_fabric *fid; /* Open while there are users. */
+	unsigned users;
+	struct ry_interface interface; /* Looked up by the first endpoint, then constant. */
+	struct ry_endpoint *retired;   /* Never polled again, and closed with the last user. */
+};
 
 struct ry_endpoint {
 	struct fid_ep *ep;
@@ -15,7 +29,7 @@ struct ry_endpoint {
 	struct ry_connections *connections; /* NULL unless it runs over TCP */
 	enum ry_role role;
 	bool quiet;
-	bool polled; /* since the last tick */
+	bool polled; /* since its handshakes were last checked */
 	uint64_t shortage_seen_at;
 	struct ry_list reads; /* those in flight */
 
@@ -27,20 +41,35 @@ struct ry_endpoint {
 	struct fid_wait *wait_set;
 	int wait_fd;
 	int segment; /* shm's file, on which it holds a lock; or -1 */
-	struct ry_mr *registrations;
+	struct ry_list registrations;
 	struct ry_address address;
 	struct ry_endpoint *next_retired;
+	int error; /* of the step that failed while it opened */
 };
+
+/* Lists the entries whose modes this layer supports, of the providers that the environment allows.
+ * Returns 0, -ENODATA if there is none, or another -errno. Does not log. */
+int ry_getinfo(struct fi_info **infos);
+
+/* The same entry with GPU memory and reads, or NULL. */
+struct fi_info *ry_getinfo_for_gpu(const struct fi_info *info);
+
+/* Whether FI_PROVIDER asks for this provider by exactly this name. */
+bool ry_provider_is_named(const char *provider);
+
+/* Fills all but `fabric`. What the fi_info leaves out comes from the tree at `sysfs`, "/sys"
+ * outside tests. `version` is that of the library. The guid differs from those in `earlier`. */
+void ry_nic_describe(struct ry_nic *nic, const struct fi_info *info, uint32_t version,
+		     const char *sysfs, const struct ry_nic_list *earlier);
+
+/* The adapter's port that the fi_info stands for, from 1. */
+unsigned ry_info_port(const struct fi_info *info, const char *sysfs);
 
 /* False unless that is a valid address, and the provider runs over the kernel's interfaces. */
 bool ry_endpoint_ip(const struct ry_endpoint *endpoint, const struct ry_address *address,
 		    union ry_ip_address *out);
 
-/* An incoming lane that stops short of its options and fi_enable, to ask the provider about them.
- */
-int ry_endpoint_open_disabled(const struct ry_nic *nic, struct ry_endpoint **out);
-
-/* Sets a lane's options for GPU memory. Returns libfabric's result. */
+/* Sets the options of a lane that takes GPU memory. Returns libfabric's result. */
 int ry_gpudirect_configure(struct ry_endpoint *endpoint);
 
 static inline bool ry_takes_gpu_memory(const struct ry_endpoint *endpoint)
@@ -60,3 +89,31 @@ void ry_segment_lock_and_remove_orphans(struct ry_endpoint *endpoint);
 /* As ry_endpoint_register, with libfabric's access bits. */
 int ry_register_for(struct ry_endpoint *endpoint, uint64_t access, const struct ry_memory *memory,
 		    uint64_t wanted_key, struct ry_mr *mr);
+
+/* Does nothing unless the endpoint runs over TCP. Returns 0 or -ENOMEM. */
+int ry_connections_open(struct ry_endpoint *endpoint, int traffic_class);
+/* Call one before libfabric closes the endpoint, and the other after. If the first returns true, it
+ * has ended handshakes, whose memory the provider frees only if it is driven once more. */
+bool ry_connections_prepare_close(struct ry_connections *connections);
+void ry_connections_close(struct ry_connections *connections);
+/* Call after the provider has refused a post to the peer: that is when it opens a socket. */
+void ry_connections_on_refusal(struct ry_connections *connections, const union ry_ip_address *peer);
+
+/* Sets close-on-exec on the epoll sets and wake-up socket pairs that libfabric opens with an
+ * endpoint, between these two calls. */
+struct ry_cloexec {
+	bool *inheritable; /* by descriptor, at the first call */
+	int count;
+};
+
+void ry_cloexec_begin(struct ry_cloexec *before);
+void ry_cloexec_end(struct ry_cloexec *before);
+
+/* Warns if that errno names a shortage; at most once a minute. */
+void ry_shortage_report(int error);
+/* For when errno may be stale: clears it, and believes it if it soon comes back. */
+void ry_shortage_suspect(uint64_t *seen_at);
+
+/* `registered` is the process's total in bytes, and `result` libfabric's. */
+void ry_warn_of_registration(const struct ry_nic *nic, const struct ry_memory *memory,
+			     size_t registered, int result);

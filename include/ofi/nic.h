@@ -85,3 +85,9 @@ void ry_nics_free(struct ry_nic_list *list);
 void ry_fabric_version(unsigned *major, unsigned *minor);
 const char *ry_fabric_file(void);
 int ry_usable_providers(char *names, size_t size);
+
+/* libfabric reads most FI_* variables only once, as it starts, and MPI may have started it before
+ * us. Asking does not start it. */
+bool ry_fabric_is_started(void);
+/* Whether this release knows the variable, and it is set to that. Starts libfabric. */
+bool ry_fabric_switch_is(const char *variable, bool value);

@@ -41,8 +41,8 @@ struct ry_quirks {
 	const char *if_domain_refused;	      /* Likewise for when opening a domain fails. */
 	const char *immediates_lost_variable; /* If set and on, immediates never arrive. */
 	enum ry_rank rank;
-	uint32_t
-		immediate_since; /* The first libfabric whose write-with-data is safe; 0 if none. */
+	/* The first libfabric whose write-with-data is safe; 0 if none. */
+	uint32_t immediate_since;
 	/* If set, closing may wait for a peer, and from this release on it touches neither buffers
 	 * nor contexts. Ending the registrations then stops late writes, with no need to reopen the
 	 * endpoint. */
@@ -65,3 +65,8 @@ struct ry_quirks {
 
 /* Never NULL: an unknown provider gets cautious values. */
 const struct ry_quirks *ry_quirks_of(const struct fi_info *info);
+
+static inline bool ry_is_tcp(const struct ry_quirks *quirks)
+{
+	return quirks->rank == RY_RANK_NATIVE_TCP || quirks->rank == RY_RANK_LAYERED_TCP;
+}

@@ -1,11 +1,11 @@
 /* sockets.h: finds the TCP sockets that libfabric opens for our endpoints.
  * libfabric does not report them, so they are recognised by address: an accepted socket has the
  * endpoint's own, and an outgoing one leads to a peer that the endpoint is connecting to. Other
- * descriptors of the process are only queried, never changed. A forked child loses all that are
- * ours. Owns:    one table for the process, indexed by descriptor. Threads: any, with
- * ry_sockets_lock held unless stated. Any thread may find or forget a socket, but only one that has
- * the endpoint to itself may change it: libfabric closes sockets in any call on the endpoint, and
- * the application may then get their numbers. */
+ * descriptors of the process are only queried, never changed. A forked child loses all of ours.
+ * Owns:    one table for the process, indexed by descriptor.
+ * Threads: any, with ry_sockets_lock held unless stated. Any thread may find or forget a socket,
+ *          but only one that has the endpoint to itself may change it: libfabric closes sockets in
+ *          any call on the endpoint, and the application may then get their numbers. */
 #pragma once
 
 #include "base/list.h"

@@ -80,16 +80,10 @@ int ry_net_load(struct ry_net_plugin *plugin, const char *name, int abi,
 
 void ry_net_use_table(struct ry_net_plugin *plugin, const void *table, int abi)
 {
-	static const size_t bytes[] = {
-		[6] = sizeof(struct ry_nccl_net_v6),   [7] = sizeof(struct ry_nccl_net_v7),
-		[8] = sizeof(struct ry_nccl_net_v8),   [9] = sizeof(struct ry_nccl_net_v9),
-		[10] = sizeof(struct ry_nccl_net_v10), [11] = sizeof(struct ry_nccl_net_v11),
-		[12] = sizeof(struct ry_nccl_net_v12),
-	};
 	memset(plugin, 0, sizeof(*plugin));
-	memcpy(&plugin->table, table, bytes[abi]);
+	memcpy(&plugin->table, table, ry_nccl_net_bytes(abi));
 	plugin->abi = abi;
-	plugin->name = plugin->table.v6.name;
+	plugin->name = plugin->table.name;
 }
 
 #define UNWRITTEN 0xa5
@@ -122,21 +116,20 @@ ry_nccl_result ry_net_init(const struct ry_net_plugin *plugin, void **context,
 {
 	struct ry_nccl_config config = { TRAFFIC_CLASS_UNSET };
 	if (plugin->abi >= 11)
-		return plugin->table.v11.init(context, communicator_id, &config, logger,
-					      no_profiler);
+		return plugin->table.init(context, communicator_id, &config, logger, no_profiler);
 	if (plugin->abi == 10)
-		return plugin->table.v10.init(logger, no_profiler);
-	return plugin->table.v6.init(logger);
+		return plugin->table.init_v10(logger, no_profiler);
+	return plugin->table.init_v6(logger);
 }
 
 ry_nccl_result ry_net_finalize(const struct ry_net_plugin *plugin, void *context)
 {
-	return plugin->abi >= 11 ? plugin->table.v11.finalize(context) : RY_NCCL_SUCCESS;
+	return plugin->abi >= 11 ? plugin->table.finalize(context) : RY_NCCL_SUCCESS;
 }
 
 ry_nccl_result ry_net_devices(const struct ry_net_plugin *plugin, int *count)
 {
-	return plugin->table.v6.devices(count);
+	return plugin->table.devices(count);
 }
 
 /* Each of these copies what a version added to the one before it. */
@@ -145,17 +138,19 @@ ry_nccl_result ry_net_devices(const struct ry_net_plugin *plugin, int *count)
 	 (to)->memory_kinds = (from).memory_kinds, (to)->speed_mbps = (from).speed_mbps, \
 	 (to)->port = (from).port, (to)->latency_us = (from).latency_us, \
 	 (to)->max_comms = (from).max_comms, (to)->max_receives = (from).max_receives)
-#define WIDEN_V7(to, from) \
-	(WIDEN_V6(to, from), (to)->device_type = (from).device_type, \
-	 (to)->device_version = (from).device_version)
+#define WIDEN_DEVICE(to, from) \
+	((to)->device_type = (from).device_type, (to)->device_version = (from).device_version)
+#define WIDEN_V7(to, from) (WIDEN_V6(to, (from).v6), WIDEN_DEVICE(to, from))
 #define WIDEN_V8(to, from) \
-	(WIDEN_V7(to, from), (to)->registration_is_global = (from).registration_is_global)
+	(WIDEN_V6(to, from), WIDEN_DEVICE(to, from), \
+	 (to)->registration_is_global = (from).registration_is_global)
 #define WIDEN_V9(to, from) \
 	(WIDEN_V8(to, from), (to)->force_flush = (from).force_flush, \
 	 memcpy(&(to)->members, &(from).members, sizeof((from).members)), \
 	 (to)->max_p2p_bytes = (from).max_p2p_bytes, \
 	 (to)->max_collective_bytes = (from).max_collective_bytes)
-#define WIDEN_V11(to, from) (WIDEN_V9(to, from), (to)->max_multi_request = (from).max_multi_request)
+#define WIDEN_V11(to, from) \
+	(WIDEN_V9(to, (from).v9), (to)->max_multi_request = (from).max_multi_request)
 
 /* The struct is exactly the version's size, so that a sanitizer sees a write past its end. */
 #define DEFINE_PROPERTIES(version, WIDEN) \
@@ -164,7 +159,7 @@ ry_nccl_result ry_net_devices(const struct ry_net_plugin *plugin, int *count)
 	{ \
 		struct ry_nccl_properties_##version narrow; \
 		memset(&narrow, UNWRITTEN, sizeof(narrow)); \
-		ry_nccl_result result = plugin->table.version.get_properties(device, &narrow); \
+		ry_nccl_result result = plugin->table.get_properties_##version(device, &narrow); \
 		WIDEN(wide, narrow); \
 		return result; \
 	}
@@ -199,13 +194,13 @@ ry_nccl_result ry_net_properties(const struct ry_net_plugin *plugin, int device,
 		return properties_v11(plugin, device, properties);
 	default:
 		memset(properties, UNWRITTEN, sizeof(*properties));
-		return plugin->table.v12.get_properties(device, properties);
+		return plugin->table.get_properties(device, properties);
 	}
 }
 
 int ry_net_most_fused(const struct ry_net_plugin *plugin)
 {
-	if (!plugin->table.v9.make_virtual_device)
+	if (!plugin->table.fuse_v9)
 		return 1;
 	return plugin->abi >= 12 ? MEMBERS(v12) : MEMBERS(v9);
 }
@@ -215,18 +210,18 @@ ry_nccl_result ry_net_fuse(const struct ry_net_plugin *plugin,
 {
 	struct ry_nccl_members_v12 wide = *members;
 	if (plugin->abi >= 12)
-		return plugin->table.v12.make_virtual_device(device, &wide);
+		return plugin->table.fuse(device, &wide);
 	struct ry_nccl_members_v9 narrow;
 	memcpy(&narrow, &wide, sizeof(narrow));
-	return plugin->table.v9.make_virtual_device(device, &narrow);
+	return plugin->table.fuse_v9(device, &narrow);
 }
 
 ry_nccl_result ry_net_listen(const struct ry_net_plugin *plugin, void *context, int device,
 			     void *handle, void **listener)
 {
 	if (plugin->abi >= 11)
-		return plugin->table.v11.listen(context, device, handle, listener);
-	return plugin->table.v6.listen(device, handle, listener);
+		return plugin->table.listen(context, device, handle, listener);
+	return plugin->table.listen_v6(device, handle, listener);
 }
 
 ry_nccl_result ry_net_connect(const struct ry_net_plugin *plugin, void *context, int device,
@@ -235,47 +230,47 @@ ry_nccl_result ry_net_connect(const struct ry_net_plugin *plugin, void *context,
 	struct ry_nccl_config config = { TRAFFIC_CLASS_UNSET };
 	struct ry_nccl_device_handle *device_comm = NULL;
 	if (plugin->abi >= 11)
-		return plugin->table.v11.connect(context, device, handle, comm, &device_comm);
+		return plugin->table.connect(context, device, handle, comm, &device_comm);
 	if (plugin->abi == 10)
-		return plugin->table.v10.connect(device, &config, handle, comm, &device_comm);
+		return plugin->table.connect_v10(device, &config, handle, comm, &device_comm);
 	if (plugin->abi >= 7)
-		return plugin->table.v7.connect(device, handle, comm, &device_comm);
-	return plugin->table.v6.connect(device, handle, comm);
+		return plugin->table.connect_v7(device, handle, comm, &device_comm);
+	return plugin->table.connect_v6(device, handle, comm);
 }
 
 ry_nccl_result ry_net_accept(const struct ry_net_plugin *plugin, void *listener, void **comm)
 {
 	struct ry_nccl_device_handle *device_comm = NULL;
 	if (plugin->abi >= 7)
-		return plugin->table.v7.accept(listener, comm, &device_comm);
-	return plugin->table.v6.accept(listener, comm);
+		return plugin->table.accept(listener, comm, &device_comm);
+	return plugin->table.accept_v6(listener, comm);
 }
 
 ry_nccl_result ry_net_reg_mr(const struct ry_net_plugin *plugin, void *comm, void *data,
 			     size_t size, int kind, void **region)
 {
 	if (plugin->abi >= 8)
-		return plugin->table.v8.reg_mr(comm, data, size, kind, region);
+		return plugin->table.reg_mr(comm, data, size, kind, region);
 	if (size > INT_MAX)
 		return RY_NCCL_INVALID_ARGUMENT;
-	return plugin->table.v6.reg_mr(comm, data, (int)size, kind, region);
+	return plugin->table.reg_mr_v6(comm, data, (int)size, kind, region);
 }
 
 ry_nccl_result ry_net_dereg_mr(const struct ry_net_plugin *plugin, void *comm, void *region)
 {
-	return plugin->table.v6.dereg_mr(comm, region);
+	return plugin->table.dereg_mr(comm, region);
 }
 
 ry_nccl_result ry_net_isend(const struct ry_net_plugin *plugin, void *comm, void *data, size_t size,
 			    int tag, void *region, void **request)
 {
 	if (plugin->abi >= 10)
-		return plugin->table.v10.isend(comm, data, size, tag, region, NULL, request);
+		return plugin->table.isend(comm, data, size, tag, region, NULL, request);
 	if (plugin->abi == 9)
-		return plugin->table.v9.isend(comm, data, size, tag, region, request);
+		return plugin->table.isend_v9(comm, data, size, tag, region, request);
 	if (size > INT_MAX)
 		return RY_NCCL_INVALID_ARGUMENT;
-	return plugin->table.v6.isend(comm, data, (int)size, tag, region, request);
+	return plugin->table.isend_v6(comm, data, (int)size, tag, region, request);
 }
 
 ry_nccl_result ry_net_irecv(const struct ry_net_plugin *plugin, void *comm, int count, void **data,
@@ -285,10 +280,10 @@ ry_nccl_result ry_net_irecv(const struct ry_net_plugin *plugin, void *comm, int 
 	if (count > RY_NET_MAX_GROUP)
 		return RY_NCCL_INVALID_ARGUMENT;
 	if (plugin->abi >= 10)
-		return plugin->table.v10.irecv(comm, count, data, sizes, tags, regions, no_profiles,
-					       request);
+		return plugin->table.irecv(comm, count, data, sizes, tags, regions, no_profiles,
+					   request);
 	if (plugin->abi == 9)
-		return plugin->table.v9.irecv(comm, count, data, sizes, tags, regions, request);
+		return plugin->table.irecv_v9(comm, count, data, sizes, tags, regions, request);
 
 	int narrow_sizes[RY_NET_MAX_GROUP];
 	for (int i = 0; i < count; i++) {
@@ -296,25 +291,25 @@ ry_nccl_result ry_net_irecv(const struct ry_net_plugin *plugin, void *comm, int 
 			return RY_NCCL_INVALID_ARGUMENT;
 		narrow_sizes[i] = (int)sizes[i];
 	}
-	return plugin->table.v6.irecv(comm, count, data, narrow_sizes, tags, regions, request);
+	return plugin->table.irecv_v6(comm, count, data, narrow_sizes, tags, regions, request);
 }
 
 ry_nccl_result ry_net_test(const struct ry_net_plugin *plugin, void *request, int *done, int *sizes)
 {
-	return plugin->table.v6.test(request, done, sizes);
+	return plugin->table.test(request, done, sizes);
 }
 
 ry_nccl_result ry_net_close_send(const struct ry_net_plugin *plugin, void *comm)
 {
-	return plugin->table.v6.close_send(comm);
+	return plugin->table.close_send(comm);
 }
 
 ry_nccl_result ry_net_close_recv(const struct ry_net_plugin *plugin, void *comm)
 {
-	return plugin->table.v6.close_recv(comm);
+	return plugin->table.close_recv(comm);
 }
 
 ry_nccl_result ry_net_close_listen(const struct ry_net_plugin *plugin, void *listener)
 {
-	return plugin->table.v6.close_listen(listener);
+	return plugin->table.close_listen(listener);
 }

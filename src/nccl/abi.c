@@ -1,15 +1,14 @@
 /* The exported tables, and an adapter for each signature that differs from the newest. */
 #include "base/log.h"
+#include "engine/engine.h"
 #include "nccl/calls.h"
-#include "nccl/memory.h"
-#include "nccl/plugin.h"
 #include "nccl/preflight.h"
 #include "nccl/profiler.h"
 #include "nccl/start.h"
 
 static ry_nccl_result init_v9(ry_nccl_logger logger)
 {
-	return ry_to_nccl(ry_plugin_init(NULL, 0, -1, logger));
+	return ry_nccl_init(NULL, 0, -1, logger);
 }
 
 static ry_nccl_result init_v6(ry_nccl_logger logger)
@@ -29,25 +28,23 @@ static ry_nccl_result init_v11(void **context, uint64_t communicator_id,
 			       ry_nccl_profiler profiler)
 {
 	ry_profiler_use(profiler);
-	return ry_to_nccl(ry_plugin_init((struct ry_context **)context, communicator_id,
-					 config ? config->traffic_class : -1, logger));
+	return ry_nccl_init(context, communicator_id, config ? config->traffic_class : -1, logger);
 }
 
-/* Each version's properties are those of the one before, and some more. */
+/* Those that are left out are 0 for every device of ours. */
 #define FIELDS_V6(from) \
 	.name = (from).name, .pci_path = (from).pci_path, .guid = (from).guid, \
 	.memory_kinds = (from).memory_kinds, .speed_mbps = (from).speed_mbps, .port = (from).port, \
 	.latency_us = (from).latency_us, .max_comms = (from).max_comms, \
 	.max_receives = (from).max_receives
-#define FIELDS_V7(from) \
-	FIELDS_V6(from), .device_type = (from).device_type, .device_version = (from).device_version
-#define FIELDS_V8(from) FIELDS_V7(from), .registration_is_global = (from).registration_is_global
+#define FIELDS_V7(from) .v6 = { FIELDS_V6(from) }
+#define FIELDS_V8(from) FIELDS_V6(from)
 #define FIELDS_V9(from) \
-	FIELDS_V8(from), .force_flush = (from).force_flush, \
+	FIELDS_V6(from), .force_flush = (from).force_flush, \
 			 .members = narrow_members(&(from).members), \
 			 .max_p2p_bytes = (from).max_p2p_bytes, \
 			 .max_collective_bytes = (from).max_collective_bytes
-#define FIELDS_V11(from) FIELDS_V9(from), .max_multi_request = (from).max_multi_request
+#define FIELDS_V11(from) .v9 = { FIELDS_V9(from) }, .max_multi_request = (from).max_multi_request
 
 static struct ry_nccl_members_v9 narrow_members(const struct ry_nccl_members_v12 *members)
 {
@@ -62,11 +59,11 @@ static struct ry_nccl_members_v9 narrow_members(const struct ry_nccl_members_v12
 		int device, struct ry_nccl_properties_v##version *properties) \
 	{ \
 		struct ry_nccl_properties_v12 newest; \
-		int error = ry_plugin_properties(device, &newest); \
-		if (!error) \
+		ry_nccl_result result = ry_nccl_properties(device, &newest); \
+		if (!result) \
 			*properties = (struct ry_nccl_properties_v##version){ FIELDS_V##version( \
 				newest) }; \
-		return ry_to_nccl(error); \
+		return result; \
 	}
 
 DEFINE_PROPERTIES(6)
@@ -75,17 +72,12 @@ DEFINE_PROPERTIES(8)
 DEFINE_PROPERTIES(9)
 DEFINE_PROPERTIES(11)
 
-static ry_nccl_result properties_v12(int device, struct ry_nccl_properties_v12 *properties)
-{
-	return ry_to_nccl(ry_plugin_properties(device, properties));
-}
-
 static ry_nccl_result fuse(int *device, const int *members, int count, int most)
 {
 	if (!device || !members)
 		return ry_nccl_missing("makeVDevice", device ? "list of devices" : "result");
 	if (count >= 1 && count <= most)
-		return ry_to_nccl(ry_plugin_fuse(members, count, device));
+		return ry_nccl_fuse(members, count, device);
 	RY_WARN("cannot fuse %d devices: this NCCL's groups have 1 to %d.", count, most);
 	return RY_NCCL_INVALID_ARGUMENT;
 }
@@ -184,90 +176,75 @@ static ry_nccl_result irecv_v9(void *comm, int count, void **data, size_t *sizes
 	return ry_nccl_irecv(comm, count, data, sizes, tags, regions, NULL, request);
 }
 
-#define UNCHANGED_MEMBERS \
-	.name = "Railyard", .devices = ry_nccl_devices, .reg_mr_dmabuf = ry_nccl_reg_mr_dmabuf, \
-	.dereg_mr = ry_nccl_dereg_mr, .iflush = ry_nccl_iflush, .test = ry_nccl_test, \
-	.close_send = ry_nccl_close_comm, .close_recv = ry_nccl_close_comm, \
-	.close_listen = ry_nccl_close_listen
-
-RY_EXPORTED struct ry_nccl_net_v6 ncclNetPlugin_v6 = {
-	UNCHANGED_MEMBERS,   .init = init_v6,	    .get_properties = properties_v6,
-	.listen = listen_v6, .connect = connect_v6, .accept = ry_nccl_accept,
-	.reg_mr = reg_mr_v6, .isend = isend_v6,	    .irecv = irecv_v6,
-};
-
-RY_EXPORTED struct ry_nccl_net_v7 ncclNetPlugin_v7 = {
-	UNCHANGED_MEMBERS,   .init = init_v6,	    .get_properties = properties_v7,
-	.listen = listen_v6, .connect = connect_v7, .accept = accept_v7,
-	.reg_mr = reg_mr_v6, .isend = isend_v6,	    .irecv = irecv_v6,
-};
-
-RY_EXPORTED struct ry_nccl_net_v8 ncclNetPlugin_v8 = {
-	UNCHANGED_MEMBERS,	  .init = init_v6,	 .get_properties = properties_v8,
-	.listen = listen_v6,	  .connect = connect_v7, .accept = accept_v7,
-	.reg_mr = ry_nccl_reg_mr, .isend = isend_v6,	 .irecv = irecv_v6,
-};
-
-RY_EXPORTED struct ry_nccl_net_v9 ncclNetPlugin_v9 = {
-	UNCHANGED_MEMBERS,
-	.init = init_v9,
-	.get_properties = properties_v9,
-	.listen = listen_v6,
-	.connect = connect_v7,
-	.accept = accept_v7,
-	.reg_mr = ry_nccl_reg_mr,
-	.isend = isend_v9,
-	.irecv = irecv_v9,
-	.make_virtual_device = fuse_v9,
-};
-
-RY_EXPORTED struct ry_nccl_net_v10 ncclNetPlugin_v10 = {
-	UNCHANGED_MEMBERS,
-	.init = init_v10,
-	.get_properties = properties_v9,
-	.listen = listen_v6,
-	.connect = connect_v10,
-	.accept = accept_v7,
-	.reg_mr = ry_nccl_reg_mr,
-	.isend = ry_nccl_isend,
-	.irecv = ry_nccl_irecv,
-	.make_virtual_device = fuse_v9,
-};
-
-RY_EXPORTED struct ry_nccl_net_v11 ncclNetPlugin_v11 = {
-	UNCHANGED_MEMBERS,
-	.init = init_v11,
-	.get_properties = properties_v11,
-	.listen = ry_nccl_listen,
-	.connect = connect_v11,
-	.accept = accept_v7,
-	.reg_mr = ry_nccl_reg_mr,
-	.isend = ry_nccl_isend,
-	.irecv = ry_nccl_irecv,
-	.make_virtual_device = fuse_v9,
-	.finalize = ry_nccl_finalize_v11,
-};
-
-RY_EXPORTED struct ry_nccl_net_v12 ncclNetPlugin_v12 = {
-	UNCHANGED_MEMBERS,
-	.init = init_v11,
-	.get_properties = properties_v12,
-	.listen = ry_nccl_listen,
-	.connect = connect_v11,
-	.accept = accept_v7,
-	.reg_mr = ry_nccl_reg_mr,
-	.isend = ry_nccl_isend,
-	.irecv = ry_nccl_irecv,
-	.make_virtual_device = fuse_v12,
-	.finalize = ry_nccl_finalize,
-};
-
-/* NCCL passes over a plugin whose name is not NCCL_NET. */
-__attribute__((constructor)) static void answer_to_requested_name(void)
+static ry_nccl_result finalize_v11(void *context)
 {
-	const char *name = ry_requested_name();
-	if (name)
-		ncclNetPlugin_v6.name = ncclNetPlugin_v7.name = ncclNetPlugin_v8.name =
-			ncclNetPlugin_v9.name = ncclNetPlugin_v10.name = ncclNetPlugin_v11.name =
-				ncclNetPlugin_v12.name = name;
+	return ry_nccl_finalize(context, true);
+}
+
+static ry_nccl_result finalize_v12(void *context)
+{
+	return ry_nccl_finalize(context, false);
+}
+
+RY_EXPORTED struct ry_nccl_net ncclNetPlugin_v6, ncclNetPlugin_v7, ncclNetPlugin_v8,
+	ncclNetPlugin_v9, ncclNetPlugin_v10, ncclNetPlugin_v11, ncclNetPlugin_v12;
+
+/* Each table is the one before, with what its version changed. */
+__attribute__((constructor)) static void fill_tables(void)
+{
+	struct ry_nccl_net table = {
+		/* NCCL passes over a plugin whose name is not NCCL_NET. */
+		.name = ry_requested_name() ? ry_requested_name() : "Railyard",
+		.init_v6 = init_v6,
+		.devices = ry_nccl_devices,
+		.get_properties_v6 = properties_v6,
+		.listen_v6 = listen_v6,
+		.connect_v6 = connect_v6,
+		.accept_v6 = ry_nccl_accept,
+		.reg_mr_v6 = reg_mr_v6,
+		.reg_mr_dmabuf = ry_nccl_reg_mr_dmabuf,
+		.dereg_mr = ry_nccl_dereg_mr,
+		.isend_v6 = isend_v6,
+		.irecv_v6 = irecv_v6,
+		.iflush = ry_nccl_iflush,
+		.test = ry_nccl_test,
+		.close_send = ry_nccl_close_comm,
+		.close_recv = ry_nccl_close_comm,
+		.close_listen = ry_nccl_close_listen,
+	};
+	ncclNetPlugin_v6 = table;
+
+	table.get_properties_v7 = properties_v7;
+	table.connect_v7 = connect_v7;
+	table.accept = accept_v7;
+	ncclNetPlugin_v7 = table;
+
+	table.get_properties_v8 = properties_v8;
+	table.reg_mr = ry_nccl_reg_mr;
+	ncclNetPlugin_v8 = table;
+
+	table.init_v6 = init_v9;
+	table.get_properties_v9 = properties_v9;
+	table.isend_v9 = isend_v9;
+	table.irecv_v9 = irecv_v9;
+	table.fuse_v9 = fuse_v9;
+	ncclNetPlugin_v9 = table;
+
+	table.init_v10 = init_v10;
+	table.connect_v10 = connect_v10;
+	table.isend = ry_nccl_isend;
+	table.irecv = ry_nccl_irecv;
+	ncclNetPlugin_v10 = table;
+
+	table.init = init_v11;
+	table.get_properties_v11 = properties_v11;
+	table.listen = ry_nccl_listen;
+	table.connect = connect_v11;
+	table.finalize = finalize_v11;
+	ncclNetPlugin_v11 = table;
+
+	table.get_properties = ry_nccl_properties;
+	table.fuse = fuse_v12;
+	table.finalize = finalize_v12;
+	ncclNetPlugin_v12 = table;
 }

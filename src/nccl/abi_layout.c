@@ -4,57 +4,36 @@
 #define SIZE(type, bytes) _Static_assert(sizeof(struct type) == (bytes), "size of " #type)
 #define AT(type, member, offset) \
 	_Static_assert(offsetof(struct type, member) == (offset), #member " in " #type)
-#define SLOT(type, member, slot) AT(type, member, sizeof(void *) * (slot))
+#define SLOT(member, slot) AT(ry_nccl_net, member, sizeof(void *) * (slot))
 
 _Static_assert(sizeof(ry_nccl_result) == 4, "size of a result");
 SIZE(ry_nccl_config, 4);
 SIZE(ry_nccl_members_v9, 20);
 SIZE(ry_nccl_members_v12, 36);
 
-#define SLOTS_V6(type) \
-	SLOT(type, name, 0); \
-	SLOT(type, init, 1); \
-	SLOT(type, devices, 2); \
-	SLOT(type, get_properties, 3); \
-	SLOT(type, listen, 4); \
-	SLOT(type, connect, 5); \
-	SLOT(type, accept, 6); \
-	SLOT(type, reg_mr, 7); \
-	SLOT(type, reg_mr_dmabuf, 8); \
-	SLOT(type, dereg_mr, 9); \
-	SLOT(type, isend, 10); \
-	SLOT(type, irecv, 11); \
-	SLOT(type, iflush, 12); \
-	SLOT(type, test, 13); \
-	SLOT(type, close_send, 14); \
-	SLOT(type, close_recv, 15); \
-	SLOT(type, close_listen, 16)
-#define SLOTS_V7(type) \
-	SLOTS_V6(type); \
-	SLOT(type, get_device_mr, 17); \
-	SLOT(type, irecv_consumed, 18)
-#define SLOTS_V9(type) \
-	SLOTS_V7(type); \
-	SLOT(type, make_virtual_device, 19)
-#define SLOTS_V11(type) \
-	SLOTS_V9(type); \
-	SLOT(type, finalize, 20); \
-	SLOT(type, set_net_attributes, 21)
-
-SLOTS_V6(ry_nccl_net_v6);
-SIZE(ry_nccl_net_v6, 136);
-SLOTS_V7(ry_nccl_net_v7);
-SIZE(ry_nccl_net_v7, 152);
-SLOTS_V7(ry_nccl_net_v8);
-SIZE(ry_nccl_net_v8, 152);
-SLOTS_V9(ry_nccl_net_v9);
-SIZE(ry_nccl_net_v9, 160);
-SLOTS_V9(ry_nccl_net_v10);
-SIZE(ry_nccl_net_v10, 160);
-SLOTS_V11(ry_nccl_net_v11);
-SIZE(ry_nccl_net_v11, 176);
-SLOTS_V11(ry_nccl_net_v12);
-SIZE(ry_nccl_net_v12, 176);
+SLOT(name, 0);
+SLOT(init, 1);
+SLOT(devices, 2);
+SLOT(get_properties, 3);
+SLOT(listen, 4);
+SLOT(connect, 5);
+SLOT(accept, 6);
+SLOT(reg_mr, 7);
+SLOT(reg_mr_dmabuf, 8);
+SLOT(dereg_mr, 9);
+SLOT(isend, 10);
+SLOT(irecv, 11);
+SLOT(iflush, 12);
+SLOT(test, 13);
+SLOT(close_send, 14);
+SLOT(close_recv, 15);
+SLOT(close_listen, 16);
+SLOT(get_device_mr, 17);
+SLOT(irecv_consumed, 18);
+SLOT(fuse, 19);
+SLOT(finalize, 20);
+SLOT(set_net_attributes, 21);
+SIZE(ry_nccl_net, 176);
 
 /* Later versions inserted fields before the speed, and moved all that follows it. */
 #define LINK_FIELDS(type, speed) \
@@ -81,14 +60,14 @@ SIZE(ry_nccl_net_v12, 176);
 
 LINK_FIELDS(ry_nccl_properties_v6, 28);
 SIZE(ry_nccl_properties_v6, 48);
-DEVICE_FIELDS(ry_nccl_properties_v7, 28);
+AT(ry_nccl_properties_v7, device_type, 48);
+AT(ry_nccl_properties_v7, device_version, 52);
 SIZE(ry_nccl_properties_v7, 56);
 DEVICE_FIELDS(ry_nccl_properties_v8, 32);
 AT(ry_nccl_properties_v8, registration_is_global, 28);
 SIZE(ry_nccl_properties_v8, 64);
 FUSION_FIELDS(ry_nccl_properties_v9, 88);
 SIZE(ry_nccl_properties_v9, 104);
-FUSION_FIELDS(ry_nccl_properties_v11, 88);
 AT(ry_nccl_properties_v11, max_multi_request, 104);
 SIZE(ry_nccl_properties_v11, 112);
 FUSION_FIELDS(ry_nccl_properties_v12, 104);

@@ -3,8 +3,8 @@
 
 #include "base/environment.h"
 #include "base/log.h"
-#include "nccl/device.h"
-#include "nccl/memory.h"
+#include "base/numbers.h"
+#include "base/table.h"
 #include "nccl/preflight.h"
 #include "nccl/protocols.h"
 #include "nccl/selftest.h"
@@ -17,11 +17,21 @@
 #include <unistd.h>
 
 #define MAX_DEVICES 128 /* NCCL's own limit */
+#define NAME_BYTES 256	/* NCCL's topology holds no longer name. */
 
 _Static_assert(RY_DEVICE_RAILS_MAX <= RY_MAX_RAILS, "an engine drives all of a device's rails");
 
-static struct ry_nic_list list;
+struct ry_device {
+	char name[NAME_BYTES];
+	const struct ry_nic *rails[RY_MAX_RAILS];
+	unsigned rail_count;
+	const struct ry_nic *standby; /* NULL unless there is exactly one rail */
+	const char *pci_path;	      /* or NULL */
+	int16_t rail_id, plane_id;
+	struct ry_nccl_members_v12 members;
+};
 
+static struct ry_nic_list list;
 static struct ry_device devices[MAX_DEVICES];
 static int physical_count; /* The fused ones follow. */
 static int count;
@@ -33,7 +43,7 @@ static bool fused_in_doubt;
 
 /* NCCL keeps these pointers for as long as it likes, even across another init. */
 static struct {
-	char name[RY_NCCL_NAME_MAX];
+	char name[NAME_BYTES];
 	char pci_path[512];
 } strings[MAX_DEVICES];
 
@@ -44,24 +54,61 @@ static char *store(char *stored, size_t size, const char *text)
 	return text ? stored : NULL;
 }
 
-int ry_devices_discover(void)
-{
-	ry_nics_free(&list);
-	return ry_nics_discover(&list);
-}
-
-const struct ry_nic_list *ry_devices_nics(void)
+struct ry_nic_list *ry_devices_nics(void)
 {
 	return &list;
+}
+
+/* Whether one engine can drive both: it treats all of its rails like the first. */
+static bool are_alike(const struct ry_nic *a, const struct ry_nic *b)
+{
+	const struct ry_traits *x = &a->traits, *y = &b->traits;
+	return a->protocol_id == b->protocol_id && x->immediate == y->immediate &&
+	       x->gpu_memory == y->gpu_memory && x->dmabuf == y->dmabuf &&
+	       x->self_read == y->self_read && x->ordered_writes == y->ordered_writes &&
+	       x->ordered_reads == y->ordered_reads && x->emulated_writes == y->emulated_writes;
+}
+
+static const char *absorb(struct ry_device *fused, const struct ry_device *member)
+{
+	if (fused->rail_count + member->rail_count > RY_MAX_RAILS)
+		return "one device has at most 8 rails";
+	if (!are_alike(fused->rails[0], member->rails[0]))
+		return "their NICs differ in how they reach memory";
+	size_t length = strlen(fused->name), room = sizeof(fused->name) - length;
+	if ((size_t)snprintf(fused->name + length, room, "+%s", member->name) >= room)
+		return "their names are too long for NCCL";
+	for (unsigned i = 0; i < member->rail_count; i++)
+		fused->rails[fused->rail_count++] = member->rails[i];
+	fused->standby = NULL;
+	if (!fused->pci_path)
+		fused->pci_path = member->pci_path;
+	if (fused->plane_id != member->plane_id)
+		fused->plane_id = RY_NCCL_ID_UNDEFINED;
+	return NULL;
+}
+
+/* Appends a device of these members. Returns NULL, or why they cannot be joined. */
+static const char *add_fused(struct ry_nccl_members_v12 members)
+{
+	if (count == MAX_DEVICES)
+		return "NCCL takes no more devices";
+	const char *obstacle = NULL;
+	struct ry_device fused = devices[members.devices[0]];
+	fused.members = members;
+	for (int i = 1; !obstacle && i < members.count; i++)
+		obstacle = absorb(&fused, &devices[members.devices[i]]);
+	if (!obstacle)
+		devices[count++] = fused;
+	return obstacle;
 }
 
 static void fuse_again(int new_physical_count)
 {
 	int old_count = new_physical_count == physical_count ? count : 0;
 	count = physical_count = new_physical_count;
-	while (count < old_count &&
-	       !ry_device_fuse(devices, &devices[count].members, &devices[count]))
-		count++;
+	while (count < old_count && !add_fused(devices[count].members))
+		;
 }
 
 void ry_devices_doubt_fused(void)
@@ -85,17 +132,6 @@ static int forgo_dmabuf(bool gpudirect_required)
 			deprived,
 			gpudirect_required ? ", though RAILYARD_REQUIRE asks for it" : "");
 	return deprived && gpudirect_required ? -ENODEV : 0;
-}
-
-static void log_devices(void)
-{
-	for (int i = 0; i < physical_count && list.count > 1; i++) {
-		const struct ry_device *device = &devices[i];
-		RY_INFO("device %d is %s (PCI %s, NUMA node %d)%s%s", i, device->name,
-			device->pci_path ? basename(device->pci_path) : "none",
-			device->rails[0]->numa_node, device->standby ? ", with standby " : "",
-			device->standby ? device->standby->name : "");
-	}
 }
 
 static void level_with(struct ry_nic *nic, const struct ry_traits *other)
@@ -130,7 +166,7 @@ static const struct ry_nic *standby_for(const struct ry_topo_device *group)
 	for (unsigned step = 0; group->standby != RY_NO_NIC && step < list.count; step++) {
 		const struct ry_nic *other =
 			&list.nics[((unsigned)group->standby + step) % list.count];
-		if (other != own && ry_nics_are_alike(own, other))
+		if (other != own && are_alike(own, other))
 			return other;
 	}
 	return NULL;
@@ -171,6 +207,11 @@ static void make_device(const struct ry_topo_device *group, int number)
 			nic->numa_node = group->numa_node;
 		device->rails[i] = nic;
 	}
+	if (list.count > 1)
+		RY_INFO("device %d is %s (PCI %s, NUMA node %d)%s%s", number, device->name,
+			device->pci_path ? basename(device->pci_path) : "none",
+			device->rails[0]->numa_node, device->standby ? ", with standby " : "",
+			device->standby ? device->standby->name : "");
 }
 
 /* The file tells NCCL of groups of RDMA NICs and of what a hypervisor hides. Without it NCCL is
@@ -221,19 +262,12 @@ int ry_devices_make(const struct ry_settings *settings)
 		error = ry_selftest_gpu(&list, settings);
 	if (!error && !settings->dmabuf)
 		error = forgo_dmabuf(settings->require & RY_REQUIRE_GPUDIRECT);
-	if (!error)
-		error = group_nics();
-	if (error)
-		return error;
-	log_devices();
-	ry_memory_adopt(&list);
-	return 0;
+	return error ? error : group_nics();
 }
 
 void ry_devices_clear(void)
 {
 	ry_nics_free(&list);
-	ry_memory_adopt(&list);
 	count = physical_count = 0;
 	(void)ry_environment_default("NCCL_TOPO_FILE", NULL);
 }
@@ -258,12 +292,17 @@ static const struct ry_device *find(int device)
 	return &devices[device];
 }
 
-/* Given its first member's name, a device takes over that member's place in NCCL's topology, at
- * that member's speed. */
+/* NCCL 2.24 to 2.30 hang a fused device from the PCI device or socket that its members share, and
+ * lose it if there is none. A group of one would count as a second NIC beside its member. Given its
+ * first member's name, such a device takes over that member's place and speed in NCCL's topology.
+ */
 static const char *name_for_nccl(const struct ry_device *device)
 {
-	return ry_device_has_no_place(device) ? devices[device->members.devices[0]].name
-					      : device->name;
+	bool has_place = device->members.count > 1;
+	for (unsigned i = 0; i < device->rail_count; i++)
+		has_place &= device->rails[i]->pci_path &&
+			     device->rails[i]->numa_node == device->rails[0]->numa_node;
+	return has_place ? device->name : devices[device->members.devices[0]].name;
 }
 
 int ry_devices_properties(int device, struct ry_nccl_properties_v12 *properties)
@@ -271,10 +310,35 @@ int ry_devices_properties(int device, struct ry_nccl_properties_v12 *properties)
 	const struct ry_device *found = find(device);
 	if (!found)
 		return -EDOM;
-	ry_device_properties(found, properties);
-	properties->name = store(strings[device].name, sizeof(strings->name), name_for_nccl(found));
-	properties->pci_path =
-		store(strings[device].pci_path, sizeof(strings->pci_path), found->pci_path);
+	/* A fused device shares its first member's guid and port, as it does its bandwidth. */
+	const struct ry_nic *first = found->rails[0];
+	*properties = (struct ry_nccl_properties_v12){
+		.name = store(strings[device].name, sizeof(strings->name), name_for_nccl(found)),
+		.pci_path =
+			store(strings[device].pci_path, sizeof(strings->pci_path), found->pci_path),
+		.guid = first->guid,
+		.memory_kinds = RY_NCCL_PTR_HOST |
+				(first->traits.gpu_memory ? RY_NCCL_PTR_CUDA : 0) |
+				(first->traits.dmabuf ? RY_NCCL_PTR_DMABUF : 0),
+		.port = (int)first->port,
+		.max_comms = RY_TABLE_CAPACITY,
+		.max_receives = RY_MAX_GROUP,
+		.members = found->members,
+		.max_p2p_bytes = RY_MAX_MESSAGE,
+		.max_collective_bytes = RY_MAX_MESSAGE,
+		.max_multi_request = 1,
+		.rail_id = found->rail_id,
+		.plane_id = found->plane_id,
+	};
+	uint64_t speed_mbps = 0;
+	for (unsigned i = 0; i < found->rail_count; i++) {
+		const struct ry_nic *nic = found->rails[i];
+		speed_mbps += nic->speed_mbps;
+		properties->force_flush |= ry_needs_forced_flush(&nic->traits);
+		if (nic->latency_us > properties->latency_us)
+			properties->latency_us = nic->latency_us;
+	}
+	properties->speed_mbps = (int)ry_min(speed_mbps, INT_MAX);
 	return 0;
 }
 
@@ -283,7 +347,11 @@ int ry_devices_rails(int device, struct ry_engine_config *config)
 	const struct ry_device *found = find(device);
 	if (!found)
 		return -EDOM;
-	ry_device_rails(found, config);
+	for (config->rail_count = 0; config->rail_count < found->rail_count; config->rail_count++)
+		config->nics[config->rail_count] = found->rails[config->rail_count];
+	config->has_standby = found->standby;
+	if (found->standby)
+		config->nics[config->rail_count++] = found->standby;
 	config->ll128 = RY_LL128_NO_SAY;
 	for (unsigned i = 0; i < list.count; i++)
 		if (ry_reaches_gpu(&list.nics[i].traits))
@@ -291,11 +359,11 @@ int ry_devices_rails(int device, struct ry_engine_config *config)
 	return 0;
 }
 
-/* Without repeats, and with the unused places zeroed. */
-static int tidy_members(const int *wanted, int wanted_count, struct ry_nccl_members_v12 *members)
+int ry_devices_fuse(const int *wanted, int wanted_count, int *device)
 {
-	*members = (struct ry_nccl_members_v12){ 0 };
+	struct ry_nccl_members_v12 members = { 0 };
 	bool taken[MAX_DEVICES] = { false };
+	int next = ry_devices_count();
 	for (int i = 0; i < wanted_count; i++) {
 		if (wanted[i] < 0 || wanted[i] >= physical_count) {
 			RY_WARN("cannot fuse device %d: this process has %d physical devices, "
@@ -308,40 +376,21 @@ static int tidy_members(const int *wanted, int wanted_count, struct ry_nccl_memb
 			return -EDOM;
 		}
 		taken[wanted[i]] = true;
-		members->devices[members->count++] = wanted[i];
+		members.devices[members.count++] = wanted[i];
 	}
-	return 0;
-}
-
-int ry_devices_fuse(const int *wanted, int wanted_count, int *device)
-{
-	struct ry_nccl_members_v12 members;
-	int next = ry_devices_count();
-	if (tidy_members(wanted, wanted_count, &members))
-		return -EDOM;
 	for (int i = physical_count; i < next; i++) {
 		if (!memcmp(&devices[i].members, &members, sizeof(members))) {
 			*device = i;
 			return 0;
 		}
 	}
-	const char *obstacle = next < MAX_DEVICES
-				       ? ry_device_fuse(devices, &members, &devices[next])
-				       : "NCCL takes no more devices";
+	const char *obstacle = add_fused(members);
 	if (obstacle) { /* No warning: NCCL offers any neighbours, and does well without. */
 		RY_INFO("not fusing %s with %d more: %s.", devices[wanted[0]].name,
 			wanted_count - 1, obstacle);
 		return -EDOM; /* NCCL 2.24 and 2.25 give up at ncclInvalidUsage. */
 	}
 	RY_INFO("fused device %d is %s", next, devices[next].name);
-	*device = count++;
+	*device = next;
 	return 0;
-}
-
-void ry_devices_describe(char *text, size_t size)
-{
-	size_t at = 0;
-	for (unsigned i = 0; i < list.count && at < size; i++)
-		at += (size_t)snprintf(text + at, size - at, "%s%s", i ? " " : "",
-				       list.nics[i].name);
 }

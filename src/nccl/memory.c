@@ -1,5 +1,4 @@
-#include "nccl/memory.h"
-
+/* Registers and flushes NCCL's buffers, on the host or a GPU. */
 #include "base/log.h"
 #include "engine/engine.h"
 #include "gpu/gpu.h"
@@ -8,38 +7,26 @@
 #include <errno.h>
 #include <string.h>
 
-#define GPU_KINDS (RY_NCCL_PTR_CUDA | RY_NCCL_PTR_DMABUF)
+/* What any of the NICs can do. */
+static struct ry_traits any;
 
-static int kinds;
-static bool flushes_by_read;
-
-int ry_memory_kinds(const struct ry_traits *traits)
+const char *ry_memory_adopt(const struct ry_nic_list *list)
 {
-	return RY_NCCL_PTR_HOST | (traits->gpu_memory ? RY_NCCL_PTR_CUDA : 0) |
-	       (traits->dmabuf ? RY_NCCL_PTR_DMABUF : 0);
-}
-
-void ry_memory_adopt(const struct ry_nic_list *list)
-{
-	kinds = 0;
-	flushes_by_read = false;
+	any = (struct ry_traits){ 0 };
 	for (unsigned i = 0; i < list->count; i++) {
-		kinds |= ry_memory_kinds(&list->nics[i].traits);
-		flushes_by_read |= list->nics[i].traits.self_read;
+		any.gpu_memory |= list->nics[i].traits.gpu_memory;
+		any.dmabuf |= list->nics[i].traits.dmabuf;
+		any.self_read |= list->nics[i].traits.self_read;
 	}
-}
-
-const char *ry_memory_describe(void)
-{
-	if (kinds & RY_NCCL_PTR_CUDA)
-		return kinds & RY_NCCL_PTR_DMABUF ? "host cuda dma-buf" : "host cuda";
-	return kinds & RY_NCCL_PTR_DMABUF ? "host dma-buf" : "host";
+	if (any.gpu_memory)
+		return any.dmabuf ? "host cuda dma-buf" : "host cuda";
+	return any.dmabuf ? "host dma-buf" : "host";
 }
 
 static int locate_on_gpu(struct ry_memory *memory)
 {
 	struct ry_gpu_place place;
-	if (memory->kind == RY_MEMORY_GPU && !(kinds & RY_NCCL_PTR_CUDA)) {
+	if (memory->kind == RY_MEMORY_GPU && !any.gpu_memory) {
 		RY_WARN("cannot register %zu bytes of GPU memory: it came without a dma-buf, and peer "
 			"memory does not work here. Load nvidia-peermem.",
 			memory->length);
@@ -63,9 +50,9 @@ static ry_nccl_result register_as(void *comm, int type, struct ry_memory memory,
 	*region = NULL;
 	if (!comm)
 		return ry_nccl_missing(call, "comm");
-	if (type != RY_NCCL_PTR_HOST && (type != RY_NCCL_PTR_CUDA || !(kinds & GPU_KINDS))) {
+	if (type != RY_NCCL_PTR_HOST && (type != RY_NCCL_PTR_CUDA || !ry_reaches_gpu(&any))) {
 		RY_WARN("cannot register memory of type %d: this device takes only host %smemory.",
-			type, kinds & GPU_KINDS ? "and CUDA " : "");
+			type, ry_reaches_gpu(&any) ? "and CUDA " : "");
 		return RY_NCCL_INVALID_ARGUMENT;
 	}
 	if (!memory.start && memory.length)
@@ -126,13 +113,13 @@ ry_nccl_result ry_nccl_iflush(void *comm, int count, void **data, int *sizes, vo
 			      void **request)
 {
 	*request = NULL;
-	if (!(kinds & GPU_KINDS))
+	if (!ry_reaches_gpu(&any))
 		return RY_NCCL_SUCCESS;
 	if (!comm)
 		return ry_nccl_missing("iflush", "comm");
 	if (!data || !sizes || !regions)
 		return ry_nccl_missing("iflush", "list of buffers");
-	if (!flushes_by_read)
+	if (!any.self_read)
 		return flush_by_cuda(count, data, sizes);
 	return ry_to_nccl(
 		ry_flush(comm, count, data, sizes, regions, (struct ry_request **)request));

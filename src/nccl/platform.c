@@ -5,7 +5,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "ofi/parameters.h"
+#include "ofi/nic.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,15 +1,16 @@
-/* Starts the plugin for its first user, and keeps the contexts of NCCL's communicators. */
-#include "nccl/plugin.h"
-
+/* Starts the plugin for its first user, keeps the contexts of NCCL's communicators, and opens and
+ * closes their connections. */
 #include "base/list.h"
 #include "base/log.h"
 #include "base/system.h"
+#include "base/text.h"
 #include "config.h"
+#include "nccl/calls.h"
 #include "nccl/devices.h"
 #include "nccl/engine_cache.h"
-#include "nccl/memory.h"
 #include "nccl/profiler.h"
 #include "nccl/start.h"
+#include "stats/stats.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -61,21 +62,23 @@ static int make_config(int device, int traffic_class, struct ry_engine_config *c
 	return ry_devices_rails(device, config);
 }
 
-static void announce(void)
+static void announce(const char *memory)
 {
 	struct ry_engine_config config;
 	struct ry_engine_plan plan;
-	char rails[400];
+	const struct ry_nic_list *list = ry_devices_nics();
+	char rails[400] = "";
 	unsigned major, minor;
 	if (make_config(0, -1, &config))
 		return;
 	ry_engine_plan_make(&config, &plan);
-	ry_devices_describe(rails, sizeof(rails));
+	for (unsigned i = 0; i < list->count; i++)
+		ry_text_add(rails, sizeof(rails), " ", "%s", list->nics[i].name);
 	ry_fabric_version(&major, &minor);
 	RY_INFO("version %s, provider %s (libfabric %u.%u), rails %s, lanes per rail up to %u, "
 		"bulk by %s, memory %s",
 		PACKAGE_VERSION, config.nics[0]->provider, major, minor, rails, plan.lanes_per_rail,
-		plan.immediate ? "immediate" : "notice", ry_memory_describe());
+		plan.immediate ? "immediate" : "notice", memory);
 }
 
 static int start(void)
@@ -85,22 +88,23 @@ static int start(void)
 	int error = ry_start(&settings);
 	started = !error;
 	ry_shared_variables_hash(shared_variables);
+	const char *memory = ry_memory_adopt(ry_devices_nics());
 	if (started)
-		announce();
+		announce(memory);
 	return error;
 }
 
-static uint32_t number_of(const struct ry_context *context)
+static uint32_t number_of(const void *context)
 {
 	return (uint32_t)((uintptr_t)context >> 32);
 }
 
-static int traffic_class_of(const struct ry_context *context)
+static int traffic_class_of(const void *context)
 {
 	return (int32_t)(uintptr_t)context;
 }
 
-static struct live_context *find_live(const struct ry_context *context)
+static struct live_context *find_live(const void *context)
 {
 	RY_LIST_EACH (live, &contexts, struct live_context, link)
 		if (live->number == number_of(context))
@@ -108,7 +112,7 @@ static struct live_context *find_live(const struct ry_context *context)
 	return NULL;
 }
 
-static int add_context(struct ry_context **out, uint64_t communicator_id, int traffic_class)
+static int add_context(void **out, uint64_t communicator_id, int traffic_class)
 {
 	struct live_context *context = ry_allocate(sizeof(*context));
 	if (!context) {
@@ -120,12 +124,12 @@ static int add_context(struct ry_context **out, uint64_t communicator_id, int tr
 	ry_list_append(&contexts, &context->link);
 	process_ranks = count_ranks();
 	/* NOLINTNEXTLINE(performance-no-int-to-ptr): it is never dereferenced. */
-	*out = (struct ry_context *)((uintptr_t)context->number << 32 | (uint32_t)traffic_class);
+	*out = (void *)((uintptr_t)context->number << 32 | (uint32_t)traffic_class);
 	return 0;
 }
 
-int ry_plugin_init(struct ry_context **context, uint64_t communicator_id, int traffic_class,
-		   ry_nccl_logger logger)
+ry_nccl_result ry_nccl_init(void **context, uint64_t communicator_id, int traffic_class,
+			    ry_nccl_logger logger)
 {
 	pthread_mutex_lock(&lock);
 	ry_log_use(logger);
@@ -140,14 +144,14 @@ int ry_plugin_init(struct ry_context **context, uint64_t communicator_id, int tr
 	if (!error && context)
 		error = add_context(context, communicator_id, traffic_class);
 	pthread_mutex_unlock(&lock);
-	return error;
+	return ry_to_nccl(error);
 }
 
 /* Only a younger communicator can have been split from this one. */
-void ry_plugin_finalize(struct ry_context *context, bool may_be_shared)
+ry_nccl_result ry_nccl_finalize(void *context, bool may_be_shared)
 {
 	if (!context)
-		return;
+		return RY_NCCL_SUCCESS;
 	pthread_mutex_lock(&lock);
 	struct live_context *live = find_live(context);
 	if (live)
@@ -161,45 +165,50 @@ void ry_plugin_finalize(struct ry_context *context, bool may_be_shared)
 		ry_engine_cache_release(number_of(context));
 	else
 		ry_engine_cache_evict(number_of(context), number_of(context));
+	return RY_NCCL_SUCCESS;
 }
 
-int ry_plugin_device_count(void)
+ry_nccl_result ry_nccl_devices(int *count)
 {
 	pthread_mutex_lock(&lock);
-	int count = ry_devices_count();
+	*count = ry_devices_count();
 	pthread_mutex_unlock(&lock);
-	return count;
+	return RY_NCCL_SUCCESS;
 }
 
-int ry_plugin_properties(int device, struct ry_nccl_properties_v12 *properties)
+ry_nccl_result ry_nccl_properties(int device, struct ry_nccl_properties_v12 *properties)
 {
 	pthread_mutex_lock(&lock);
 	int error = ry_devices_properties(device, properties);
 	if (!error && settings.latency != RY_AUTO)
 		properties->latency_us = (float)settings.latency;
 	pthread_mutex_unlock(&lock);
-	return error;
+	return ry_to_nccl(error);
 }
 
-int ry_plugin_fuse(const int *members, int member_count, int *device)
+ry_nccl_result ry_nccl_fuse(const int *members, int member_count, int *device)
 {
 	pthread_mutex_lock(&lock);
 	int error = ry_devices_fuse(members, member_count, device);
 	pthread_mutex_unlock(&lock);
-	return error;
+	return ry_to_nccl(error);
 }
 
-const void *ry_plugin_owner(const struct ry_context *context)
+/* Whom the engine books listeners and comms to. */
+static const void *owner_of(const void *context)
 {
 	/* NCCL has one connecting thread per communicator. */
 	static _Thread_local char this_thread;
-	return context ? (const void *)context : &this_thread;
+	return context ? context : &this_thread;
 }
 
-int ry_plugin_engine(struct ry_context *context, int device, int traffic_class,
-		     struct ry_engine **out)
+/* The engine for this caller and device, to be given back with ry_engine_cache_put. */
+static int enter_engine(void *context, int device, int traffic_class, struct ry_engine **out)
 {
-	struct ry_engine_user user = { ry_plugin_owner(context), number_of(context), false };
+	ry_stats_publish(); /* Whoever connects through NCCL's ABI is a job, which others may watch.
+			     */
+	ry_profiler_detect();
+	struct ry_engine_user user = { owner_of(context), number_of(context), false };
 	struct ry_engine_config config;
 	pthread_mutex_lock(&lock);
 	int error =
@@ -211,6 +220,66 @@ int ry_plugin_engine(struct ry_context *context, int device, int traffic_class,
 		error = ry_engine_cache_get(&user, &config, out);
 	opening--;
 	return error;
+}
+
+ry_nccl_result ry_nccl_listen(void *context, int device, void *handle, void **listener)
+{
+	*listener = NULL;
+	if (!handle)
+		return ry_nccl_missing("listen", "handle");
+	struct ry_engine *engine;
+	int error = enter_engine(context, device, -1, &engine);
+	if (error)
+		return ry_to_nccl(error);
+	error = ry_listen(engine, owner_of(context), handle, (struct ry_listener **)listener);
+	ry_engine_cache_put(engine);
+	return ry_to_nccl(error);
+}
+
+ry_nccl_result ry_nccl_connect(void *context, int device, int traffic_class, void *handle,
+			       void **comm)
+{
+	*comm = NULL;
+	if (!handle)
+		return ry_nccl_missing("connect", "handle");
+	struct ry_engine *engine;
+	int error = enter_engine(context, device, traffic_class, &engine);
+	if (error)
+		return ry_to_nccl(error);
+	error = ry_connect(engine, owner_of(context), handle, (struct ry_comm **)comm);
+	ry_engine_cache_put(engine);
+	return ry_to_nccl(error);
+}
+
+ry_nccl_result ry_nccl_accept(void *listener, void **comm)
+{
+	*comm = NULL;
+	if (!listener)
+		return ry_nccl_missing("accept", "listener");
+	return ry_to_nccl(ry_accept(listener, (struct ry_comm **)comm));
+}
+
+ry_nccl_result ry_nccl_close_comm(void *comm)
+{
+	if (comm) {
+		struct ry_engine *engine = ry_comm_engine(comm);
+		ry_engine_cache_hold(engine);
+		ry_profiler_forget(comm);
+		ry_comm_close(comm);
+		ry_engine_cache_put(engine);
+	}
+	return RY_NCCL_SUCCESS;
+}
+
+ry_nccl_result ry_nccl_close_listen(void *listener)
+{
+	if (listener) {
+		struct ry_engine *engine = ry_listener_engine(listener);
+		ry_engine_cache_hold(engine);
+		ry_listener_close(listener);
+		ry_engine_cache_put(engine);
+	}
+	return RY_NCCL_SUCCESS;
 }
 
 /* The parent's engines are not ours to drive, or to say goodbye for. */

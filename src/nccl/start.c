@@ -5,12 +5,13 @@
 #include "base/environment.h"
 #include "base/log.h"
 #include "base/numa.h"
-#include "nccl/default_name.h"
 #include "nccl/devices.h"
 #include "nccl/preflight.h"
 #include "nccl/protocols.h"
 
+#include <dlfcn.h>
 #include <errno.h>
+#include <limits.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,6 +19,7 @@
 #include <unistd.h>
 
 #define SYSFS "/sys"
+#define STAND_IN "railyard-default-name.so"
 
 struct startup {
 	struct ry_settings *settings;
@@ -26,6 +28,7 @@ struct startup {
 };
 
 static atomic_bool flush_needs_variable;
+static char own_folder[PATH_MAX];
 
 void ry_start_without_flush_property(void)
 {
@@ -106,11 +109,12 @@ static void report_slow_path(const struct startup *startup, const char *outcome,
 
 static int find_nics(struct startup *startup)
 {
-	const struct ry_nic_list *list = ry_devices_nics();
+	struct ry_nic_list *list = ry_devices_nics();
 	char finding[RY_FINDING_MAX];
+	ry_nics_free(list);
 	int error = explain_variable_error(ry_platform_prepare(&startup->platform));
 	if (!error)
-		error = ry_devices_discover();
+		error = ry_nics_discover(list);
 	if (!error && ry_requirements_are_unmet(startup->settings->require, list, finding)) {
 		RY_WARN("%s", finding);
 		error = -ENODEV;
@@ -178,11 +182,43 @@ static void give_up(const struct startup *startup)
 		       "fail instead.");
 }
 
+/* The path may be relative, and the application may change its directory later. */
+__attribute__((constructor)) static void find_own_folder(void)
+{
+	Dl_info library;
+	if (dladdr(own_folder, &library) && realpath(library.dli_fname, own_folder))
+		*strrchr(own_folder, '/') = '\0';
+	else
+		*own_folder = '\0';
+}
+
+static bool load_from(const char *subfolder)
+{
+	char path[PATH_MAX + 64];
+	(void)snprintf(path, sizeof(path), "%s/%s" STAND_IN, own_folder, subfolder);
+	return *own_folder && dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+}
+
+/* When their last communicator goes, NCCL 2.28 and 2.29 forget NCCL_NET_PLUGIN, and next open
+ * "libnccl-net.so". The dynamic linker looks among loaded libraries first, so we load an empty one
+ * that has this soname and depends on the plugin. The plugin cannot bear that soname itself:
+ * ldconfig would then make it the default of every program on the host. */
+static void claim_default_name(void)
+{
+	if (!load_from("railyard/") && !load_from("") && getenv("NCCL_NET_PLUGIN") &&
+	    !getenv("NCCL_NET_PLUGIN_REF_COUNT"))
+		RY_WARN("cannot load %.300s/railyard/" STAND_IN ". Without it, NCCL 2.28 and 2.29 "
+			"forget NCCL_NET_PLUGIN when the last communicator goes. Install that file "
+			"too, or set NCCL_NET_PLUGIN_REF_COUNT=1.",
+			own_folder);
+	(void)dlerror(); /* The application's next error is its own. */
+}
+
 int ry_start(struct ry_settings *settings)
 {
 	static int (*const steps[])(struct startup *) = { set_nccl_defaults, read_settings,
 							  find_nics, make_devices };
-	static bool aliases_logged;
+	static bool started_before;
 	struct startup startup = { .settings = settings };
 	char finding[RY_FINDING_MAX];
 	if (ry_defers_to_nccl(SYSFS, finding)) {
@@ -202,9 +238,10 @@ int ry_start(struct ry_settings *settings)
 		}
 		ry_log_release(NULL);
 	}
-	if (!aliases_logged)
+	if (!started_before) {
 		ry_aliases_log(environ);
-	aliases_logged = true;
-	ry_default_name_claim();
+		claim_default_name();
+	}
+	started_before = true;
 	return 0;
 }

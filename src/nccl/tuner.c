@@ -3,7 +3,8 @@
 
 #include "base/nccl_variables.h"
 #include "base/numbers.h"
-#include "nccl/plugin.h"
+
+#include <stdbool.h>
 
 #define NCCL_DECIDES 0
 

@@ -1,6 +1,7 @@
-/* Addresses from the wire. fi_av_insert takes no length and trusts what it reads. */
+/* Checks, resolves and prints addresses from the wire: fi_av_insert trusts what it reads. */
 #include "base/log.h"
 #include "ofi/internal.h"
+#include "ofi/reach.h"
 
 #include <arpa/inet.h>
 #include <stdio.h>
@@ -8,9 +9,7 @@
 
 /* Aligned, and followed by zeros. */
 union raw_address {
-	struct sockaddr any;
-	struct sockaddr_in v4;
-	struct sockaddr_in6 v6;
+	union ry_ip_address ip;
 	char text[2 * (RY_ADDRESS_MAX + 1)];
 	uint64_t alignment;
 };
@@ -35,13 +34,14 @@ static bool is_valid(const struct ry_endpoint *endpoint, const struct ry_address
 
 	switch (endpoint->info->addr_format) {
 	case FI_SOCKADDR_IN:
-		return raw.any.sa_family == AF_INET && raw.v4.sin_port && raw.v4.sin_addr.s_addr;
+		return raw.ip.any.sa_family == AF_INET && raw.ip.v4.sin_port &&
+		       raw.ip.v4.sin_addr.s_addr;
 	case FI_SOCKADDR_IN6:
-		return raw.any.sa_family == AF_INET6 && raw.v6.sin6_port &&
-		       !IN6_IS_ADDR_UNSPECIFIED(&raw.v6.sin6_addr);
+		return raw.ip.any.sa_family == AF_INET6 && raw.ip.v6.sin6_port &&
+		       !IN6_IS_ADDR_UNSPECIFIED(&raw.ip.v6.sin6_addr);
 	case FI_SOCKADDR:
 	case FI_SOCKADDR_IB:
-		return raw.any.sa_family == own.any.sa_family;
+		return raw.ip.any.sa_family == own.ip.any.sa_family;
 	default:
 		return true;
 	}
@@ -53,7 +53,7 @@ static union raw_address localize(const struct ry_endpoint *endpoint,
 {
 	union raw_address raw = unpack(address);
 	if (endpoint->info->addr_format == FI_SOCKADDR_IN6)
-		raw.v6.sin6_scope_id = unpack(&endpoint->address).v6.sin6_scope_id;
+		raw.ip.v6.sin6_scope_id = unpack(&endpoint->address).ip.v6.sin6_scope_id;
 	return raw;
 }
 
@@ -63,7 +63,7 @@ bool ry_endpoint_ip(const struct ry_endpoint *endpoint, const struct ry_address 
 	if (!endpoint->nic->fabric->quirks->ip_interfaces || !is_valid(endpoint, address))
 		return false;
 	union raw_address raw = localize(endpoint, address);
-	*out = ry_ip_from(&raw.any);
+	*out = ry_ip_from(&raw.ip.any);
 	return out->any.sa_family != AF_UNSPEC;
 }
 
@@ -100,17 +100,30 @@ void ry_endpoint_describe(const struct ry_endpoint *endpoint, const struct ry_ad
 	union raw_address raw = unpack(address);
 	char host[256] = "";
 	size_t room = sizeof(host) - 1;
-	if (endpoint->info->addr_format == FI_SOCKADDR_IN) {
-		inet_ntop(AF_INET, &raw.v4.sin_addr, host, sizeof(host));
-		(void)snprintf(text, size, "%s:%u", host, ntohs(raw.v4.sin_port));
-	} else if (endpoint->info->addr_format == FI_SOCKADDR_IN6) {
-		inet_ntop(AF_INET6, &raw.v6.sin6_addr, host, sizeof(host));
-		(void)snprintf(text, size, "[%s]:%u", host, ntohs(raw.v6.sin6_port));
-	} else if (endpoint->info->addr_format == FI_ADDR_STR) {
+	uint32_t format = endpoint->info->addr_format;
+	if (format == FI_SOCKADDR_IN || format == FI_SOCKADDR_IN6) {
+		inet_ntop(raw.ip.any.sa_family, ry_ip_host(&raw.ip), host, sizeof(host));
+		(void)snprintf(text, size, format == FI_SOCKADDR_IN ? "%s:%u" : "[%s]:%u", host,
+			       ntohs(raw.ip.v4.sin_port));
+	} else if (format == FI_ADDR_STR) {
 		(void)snprintf(text, size, "%s", raw.text);
 	} else {
 		fi_av_straddr(endpoint->av, &raw, host, &room);
 		(void)snprintf(text, size, "%s", host);
 	}
 	ry_make_printable(text);
+}
+
+bool ry_endpoint_shares_subnet(const struct ry_endpoint *endpoint, const struct ry_address *address)
+{
+	union ry_ip_address peer;
+	return ry_endpoint_ip(endpoint, address, &peer) &&
+	       ry_interface_has_neighbour(&endpoint->nic->fabric->interface, &peer);
+}
+
+bool ry_endpoint_is_own_address(const struct ry_endpoint *endpoint,
+				const struct ry_address *address)
+{
+	union ry_ip_address peer;
+	return ry_endpoint_ip(endpoint, address, &peer) && ry_route_owner(&peer);
 }

@@ -1,6 +1,6 @@
 /* Tells libfabric's new descriptors from those that other threads open meanwhile, by their shape.
  * One that cannot be recognised is left alone: it holds no connection. */
-#include "ofi/cloexec.h"
+#include "ofi/internal.h"
 
 #include <fcntl.h>
 #include <stdio.h>

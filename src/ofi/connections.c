@@ -1,13 +1,16 @@
-/* Socket options, resets and stray connections of one TCP endpoint. */
-#include "ofi/connections.h"
-
+/* Looks after the TCP connections of one endpoint, and makes TCP probes. It sets the socket options
+ * that libfabric does not, and resets connections for which libfabric would wait as long as the
+ * kernel does. The provider then sees an error on the socket, closes it and connects again. */
 #include "base/system.h"
-#include "ofi/shortage.h"
+#include "ofi/internal.h"
+#include "ofi/reach.h"
+#include "ofi/sockets.h"
 #include "ofi/subnet.h"
 
 #include <fcntl.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #define CHECK_INTERVAL (100 * RY_MS)
@@ -19,6 +22,21 @@
 #define SHORT_WAIT_US 500000
 #define VERIFY_INTERVAL (200 * RY_MS)
 #define KEEPALIVE_INTERVAL_MAX 32767
+#define PROBE_TIMEOUT_MS 4000
+
+struct ry_connections {
+	const struct ry_interface *interface;
+	int tos;       /* the IP header's byte; 0 for the default */
+	bool abortive; /* Closing a socket drops what it has not yet sent. */
+	atomic_uint dropped;
+
+	struct ry_socket_set set;
+	struct ry_list handshakes; /* accepted, and not yet taken on by the provider */
+	bool has_handshakes;
+	uint64_t check_at, route_check_at;
+	int listener; /* libfabric's; -1 if it was not found */
+	int sink;     /* See ry_subnet_bind_listener; negative until the listener is bound. */
+};
 
 static struct tcp_info state_of(int fd)
 {
@@ -77,8 +95,7 @@ static bool verify_alive(struct ry_socket *socket, int fd)
 	return false;
 }
 
-/* Leaves out handshakes, of which a host may have thousands. Returns whether any visit gave true.
- */
+/* Skips handshakes, of which a host may have thousands. Returns whether any visit gave true. */
 static bool visit_host(struct ry_connections *connections, const union ry_ip_address *host,
 		       bool (*visit)(struct ry_socket *, int fd))
 {
@@ -182,11 +199,9 @@ static void drop_if_stray(struct ry_connections *connections, struct ry_socket *
 }
 
 /* A peer that gets no answer keeps a probe open, which shows here as a silent handshake. */
-static void check_handshakes(struct ry_connections *connections, uint64_t now)
+static void check_handshakes(struct ry_connections *connections, bool polled, uint64_t now)
 {
 	const union ry_ip_address *verified = NULL;
-	bool polled = connections->polled;
-	connections->polled = false;
 	RY_LIST_EACH (socket, &connections->handshakes, struct ry_socket, queue_link) {
 		int fd = ry_socket_verify(socket) ? ry_socket_pin(socket) : -1;
 		if (fd < 0)
@@ -202,15 +217,19 @@ static void check_handshakes(struct ry_connections *connections, uint64_t now)
 	connections->has_handshakes = !ry_list_empty(&connections->handshakes);
 }
 
-void ry_connections_check_route(struct ry_connections *connections)
+/* Binds the listener to its interface, if the routes have come to need that. */
+static void check_route(struct ry_connections *connections)
 {
 	if (connections->sink < 0 && connections->listener >= 0)
 		connections->sink =
 			ry_subnet_bind_listener(connections->interface, connections->listener);
 }
 
-void ry_connections_tick(struct ry_connections *connections, uint64_t now)
+void ry_endpoint_tick(struct ry_endpoint *endpoint, uint64_t now)
 {
+	struct ry_connections *connections = endpoint->connections;
+	if (!connections)
+		return;
 	ry_sockets_scan(now);
 	if (connections->set.has_found ||
 	    (connections->has_handshakes && now >= connections->check_at)) {
@@ -218,7 +237,8 @@ void ry_connections_tick(struct ry_connections *connections, uint64_t now)
 		adopt_found(connections);
 		if (connections->has_handshakes && now >= connections->check_at) {
 			connections->check_at = now + CHECK_INTERVAL;
-			check_handshakes(connections, now);
+			check_handshakes(connections, endpoint->polled, now);
+			endpoint->polled = false;
 		}
 		ry_sockets_unlock();
 	}
@@ -227,7 +247,7 @@ void ry_connections_tick(struct ry_connections *connections, uint64_t now)
 		ry_shortage_report(shortage);
 	if (connections->interface->binds_sockets && now >= connections->route_check_at) {
 		connections->route_check_at = now + RY_SECOND;
-		ry_connections_check_route(connections);
+		check_route(connections);
 	}
 }
 
@@ -241,28 +261,53 @@ void ry_connections_on_refusal(struct ry_connections *connections, const union r
 		ry_shortage_report(ry_sockets_shortage());
 }
 
-bool ry_connections_reset_stalled(struct ry_connections *connections,
-				  const union ry_ip_address *host)
+bool ry_endpoint_reset_stalled(struct ry_endpoint *endpoint, const struct ry_address *address)
 {
+	struct ry_connections *connections = endpoint->connections;
+	union ry_ip_address host;
+	if (!connections || !ry_endpoint_ip(endpoint, address, &host))
+		return false;
 	ry_sockets_lock();
 	adopt_found(connections);
-	bool any = visit_host(connections, host, reset_if_stalled);
+	bool any = visit_host(connections, &host, reset_if_stalled);
 	ry_sockets_unlock();
 	return any;
 }
 
-int ry_connections_open(struct ry_connections *connections, const union ry_ip_address *address)
+unsigned ry_endpoint_take_dropped(struct ry_endpoint *endpoint)
 {
+	struct ry_connections *connections = endpoint->connections;
+	return connections && connections->dropped ? atomic_exchange(&connections->dropped, 0) : 0;
+}
+
+int ry_connections_open(struct ry_endpoint *endpoint, int traffic_class)
+{
+	const struct ry_fabric *fabric = endpoint->nic->fabric;
+	union ry_ip_address address;
+	if (!ry_is_tcp(fabric->quirks) || !ry_endpoint_ip(endpoint, &endpoint->address, &address))
+		return 0;
+	struct ry_connections *connections = ry_allocate(sizeof(*connections));
+	if (!connections)
+		return -ENOMEM;
+	connections->interface = &fabric->interface;
+	/* As on RoCE in NCCL's own transport, the class is the IP header's byte. */
+	connections->tos = traffic_class > 0 && traffic_class <= UINT8_MAX ? traffic_class : 0;
+	/* The other roles may end on a reply that the peer still needs. */
+	connections->abortive = endpoint->role == RY_ROLE_OUT;
 	connections->listener = connections->sink = -1;
 	ry_list_init(&connections->handshakes);
 	ry_sockets_lock();
-	int error = ry_socket_set_open(&connections->set, address);
+	int error = ry_socket_set_open(&connections->set, &address);
 	if (!error)
 		adopt_found(connections);
 	ry_sockets_unlock();
-	if (!error)
-		ry_connections_check_route(connections);
-	return error;
+	if (error) {
+		free(connections);
+		return error;
+	}
+	check_route(connections);
+	endpoint->connections = connections;
+	return 0;
 }
 
 bool ry_connections_prepare_close(struct ry_connections *connections)
@@ -288,4 +333,66 @@ void ry_connections_close(struct ry_connections *connections)
 	ry_sockets_lock();
 	ry_socket_set_close(&connections->set);
 	ry_sockets_unlock();
+	free(connections);
+}
+
+static int connect_probe(int probe, struct ry_connections *connections,
+			 const union ry_ip_address *peer)
+{
+	const struct ry_interface *interface = connections->interface;
+	ry_make_close_abortive(probe);
+	ry_set_socket_option(probe, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+	ry_set_socket_option(probe, IPPROTO_TCP, TCP_USER_TIMEOUT, PROBE_TIMEOUT_MS);
+	ry_set_socket_option(probe, IPPROTO_TCP, TCP_KEEPIDLE, 1);
+	ry_set_socket_option(probe, IPPROTO_TCP, TCP_KEEPINTVL, 1);
+	ry_set_socket_option(probe, SOL_SOCKET, SO_KEEPALIVE, 1);
+	if (bind(probe, &interface->address.any, ry_ip_length(&interface->address)))
+		return -errno;
+	enum ry_binding binding = ry_subnet_binding(interface, peer);
+	ry_subnet_bind(interface, probe, peer, binding);
+	if (binding == RY_BINDING_DEVICE) /* The routes may have changed in an outage. */
+		check_route(connections);
+	return connect(probe, &peer->any, ry_ip_length(peer)) && errno != EINPROGRESS ? -errno : 0;
+}
+
+int ry_tcp_probe_start(const struct ry_endpoint *endpoint, const struct ry_address *address)
+{
+	union ry_ip_address peer;
+	if (!endpoint->connections)
+		return -ENOTSUP;
+	if (!ry_endpoint_ip(endpoint, address, &peer))
+		return -EINVAL;
+	int probe = ry_plain_socket_open(peer.any.sa_family);
+	if (probe < 0)
+		return probe;
+	int error = connect_probe(probe, endpoint->connections, &peer);
+	if (error)
+		ry_tcp_probe_end(probe);
+	return error ? error : probe;
+}
+
+/* With nothing listening on a port of this host, a socket that draws that port reaches itself. */
+static bool reached_itself(int probe)
+{
+	union ry_ip_address near = { 0 }, far = { 0 };
+	return !getsockname(probe, &near.any, &(socklen_t){ sizeof(near) }) &&
+	       !getpeername(probe, &far.any, &(socklen_t){ sizeof(far) }) &&
+	       ry_ip_equal(&near, &far);
+}
+
+enum ry_tcp_probe_result ry_tcp_probe_check(int probe)
+{
+	struct pollfd request = { .fd = probe, .events = POLLOUT | POLLRDHUP };
+	if (poll(&request, 1, 0) <= 0)
+		return RY_TCP_PROBE_PENDING;
+	if (request.revents == POLLOUT)
+		return reached_itself(probe) ? RY_TCP_PROBE_REFUSED : RY_TCP_PROBE_CONNECTED;
+	int error = 0;
+	getsockopt(probe, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){ sizeof(error) });
+	return error == ECONNREFUSED ? RY_TCP_PROBE_REFUSED : RY_TCP_PROBE_FAILED;
+}
+
+void ry_tcp_probe_end(int probe)
+{
+	ry_plain_socket_close(probe);
 }

@@ -1,5 +1,5 @@
 /* Describes a NIC from its fi_info and from sysfs. */
-#include "ofi/describe.h"
+#include "ofi/internal.h"
 
 #include "base/file.h"
 #include "base/parse.h"

@@ -1,14 +1,12 @@
-/* Asks libfabric for its providers, and leaves out those that the environment does not allow. */
-#include "ofi/getinfo.h"
-
+/* Asks libfabric about itself, and for those of its providers that the environment allows. */
 #include "base/environment.h"
+#include "base/parse.h"
 #include "base/text.h"
-#include "ofi/compat.h"
-#include "ofi/nic.h"
-#include "ofi/quirks.h"
+#include "ofi/internal.h"
 #include "ofi/select.h"
 
 #include <dlfcn.h>
+#include <rdma/providers/fi_prov.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -186,4 +184,31 @@ const char *ry_fabric_file(void)
 	Dl_info place;
 	void *function = dlsym(RTLD_DEFAULT, "fi_freeinfo");
 	return function && dladdr(function, &place) ? place.dli_fname : "an unknown file";
+}
+
+void ry_fabric_version(unsigned *major, unsigned *minor)
+{
+	*major = FI_MAJOR(fi_version());
+	*minor = FI_MINOR(fi_version());
+}
+
+/* libfabric defines FI_PROVIDER, like its other variables, as it starts. */
+bool ry_fabric_is_started(void)
+{
+	char *value;
+	return fi_param_get_str(NULL, "provider", &value) != -FI_ENOENT;
+}
+
+bool ry_fabric_switch_is(const char *variable, bool value)
+{
+	struct fi_param *parameters;
+	int count;
+	if (fi_getparams(&parameters, &count))
+		return false;
+	bool found = false, on;
+	for (const struct fi_param *row = parameters; row < parameters + count; row++)
+		found |= !strcmp(row->name, variable) && row->value &&
+			 !ry_parse_bool(row->value, &on) && on == value;
+	fi_freeparams(parameters);
+	return found;
 }

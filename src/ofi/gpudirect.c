@@ -1,8 +1,6 @@
 /* Readies a NIC and its lanes for GPU memory, in such a way that the provider never calls CUDA to
  * move it: a copy would wait for the very kernel that waits for the data. */
-#include "ofi/getinfo.h"
 #include "ofi/internal.h"
-#include "ofi/parameters.h"
 
 #include <stdlib.h>
 
@@ -26,6 +24,8 @@ static const struct ry_gpu_option *disable_options(const struct ry_endpoint *end
 int ry_gpudirect_configure(struct ry_endpoint *endpoint)
 {
 	const struct ry_nic *nic = endpoint->nic;
+	if (!ry_takes_gpu_memory(endpoint))
+		return 0;
 	if (disable_options(endpoint))
 		return -FI_EOPNOTSUPP;
 	if (nic->traits.ordered_writes && nic->fabric->quirks->gpu->has_efa_options)
@@ -52,8 +52,10 @@ static void learn_ordering(const struct ry_endpoint *endpoint, struct ry_traits 
 
 static const char *probe_provider(struct ry_nic *nic)
 {
+	const struct ry_endpoint_options options = { RY_ROLE_IN, .disabled = true,
+						     .traffic_class = -1 };
 	struct ry_endpoint *endpoint;
-	if (ry_endpoint_open_disabled(nic, &endpoint))
+	if (ry_endpoint_open(nic, &options, &endpoint))
 		return "an endpoint for GPU memory does not open";
 	const struct ry_gpu_option *refused = disable_options(endpoint);
 	if (!refused)

@@ -1,13 +1,9 @@
 /* Registrations, which each endpoint keeps in a list so that closing it can end them. */
-#include "base/log.h"
-#include "base/parse.h"
 #include "base/system.h"
 #include "ofi/internal.h"
 
 #include <stdatomic.h>
-#include <stdio.h>
 #include <string.h>
-#include <sys/resource.h>
 
 #define KEY_ATTEMPTS 64
 
@@ -65,25 +61,6 @@ static int activate(struct ry_endpoint *endpoint, struct fid_mr *handle)
 	return result;
 }
 
-static void warn_of_failure(const struct ry_nic *nic, const struct ry_memory *memory, int result)
-{
-	char limit_text[RY_FORMAT_MAX] = "unlimited";
-	struct rlimit limit;
-	bool limited = !getrlimit(RLIMIT_MEMLOCK, &limit) && limit.rlim_cur != RLIM_INFINITY;
-	if (limited)
-		ry_format_size(limit.rlim_cur, limit_text, sizeof(limit_text));
-	const char *advice = "";
-	if (memory->kind != RY_MEMORY_HOST)
-		advice = " See whether the GPU's BAR1 is full (nvidia-smi -q -d MEMORY).";
-	else if (limited && !nic->traits.software)
-		advice = " Raise that limit and restart the job.";
-	RY_WARN("cannot register %zu bytes of %s memory on %s (provider %s): %s. This process has %zu "
-		"bytes registered, and its limit on locked memory (ulimit -l) is %s.%s",
-		memory->length, memory->kind == RY_MEMORY_HOST ? "host" : "GPU", nic->name,
-		nic->provider, fi_strerror(-result), (size_t)registered_bytes, limit_text,
-		result == -FI_EOPNOTSUPP ? "" : advice);
-}
-
 /* Some providers accept anything, and would then touch GPU memory with the CPU. */
 static bool takes_kind(const struct ry_endpoint *endpoint, enum ry_memory_kind kind)
 {
@@ -108,11 +85,8 @@ static int add(struct ry_endpoint *endpoint, uint64_t access, const struct ry_me
 	*mr = (struct ry_mr){ .key = fi_mr_key(handle),
 			      .descriptor = fi_mr_desc(handle),
 			      .handle = handle,
-			      .length = memory->length,
-			      .next = endpoint->registrations };
-	if (mr->next)
-		mr->next->prev = mr;
-	endpoint->registrations = mr;
+			      .length = memory->length };
+	ry_list_append(&endpoint->registrations, &mr->link);
 	registered_bytes += mr->length;
 	return 0;
 }
@@ -127,7 +101,7 @@ int ry_register_for(struct ry_endpoint *endpoint, uint64_t access, const struct 
 		result = add(endpoint, access, &peer_memory, wanted_key, mr);
 	}
 	if (result && !endpoint->quiet)
-		warn_of_failure(endpoint->nic, memory, result);
+		ry_warn_of_registration(endpoint->nic, memory, registered_bytes, result);
 	return ry_errno_result(result);
 }
 
@@ -154,16 +128,12 @@ int ry_endpoint_try_register(struct ry_endpoint *endpoint, const struct ry_memor
 
 void ry_endpoint_deregister(struct ry_endpoint *endpoint, struct ry_mr *mr)
 {
+	(void)endpoint; /* The caller has it to itself, which also guards its list. */
 	struct fid_mr *handle = mr->handle;
 	if (!handle)
 		return;
 	fi_close(&handle->fid);
 	registered_bytes -= mr->length;
-	if (mr == endpoint->registrations)
-		endpoint->registrations = mr->next;
-	else
-		mr->prev->next = mr->next;
-	if (mr->next)
-		mr->next->prev = mr->prev;
+	ry_list_unlink(&mr->link);
 	*mr = (struct ry_mr){ 0 };
 }

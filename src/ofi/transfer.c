@@ -3,7 +3,6 @@
 #include "base/speed.h"
 #include "base/system.h"
 #include "ofi/internal.h"
-#include "ofi/shortage.h"
 
 #include <rdma/fi_rma.h>
 #include <stdlib.h>

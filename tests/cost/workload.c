@@ -31,7 +31,7 @@ struct workload_link {
 };
 
 static struct ry_net_plugin plugin;
-static const struct ry_nccl_net_v12 *const net = &plugin.table.v12;
+static const struct ry_nccl_net *const net = &plugin.table;
 
 __attribute__((noreturn)) static void fail(const char *what)
 {

@@ -28,9 +28,9 @@ static size_t exported_bytes(int abi)
 START_TEST(table_is_named_and_has_every_required_member)
 {
 	ry_load(RY_NET_ABI_OLDEST + _i);
-	const struct ry_nccl_net_v12 *table = &ry_plugin.table.v12;
-	if (!RY_SANITIZED) /* AddressSanitizer pads variables. */
-		ck_assert_uint_eq(exported_bytes(ry_plugin.abi), table_bytes[_i]);
+	const struct ry_nccl_net *table = &ry_plugin.table;
+	ck_assert_uint_eq(ry_nccl_net_bytes(ry_plugin.abi), table_bytes[_i]);
+	ck_assert_uint_ge(exported_bytes(ry_plugin.abi), table_bytes[_i]);
 	ck_assert_str_eq(table->name, "Railyard");
 	ck_assert(table->init && table->devices && table->get_properties);
 	ck_assert(table->listen && table->connect && table->accept);
@@ -92,7 +92,7 @@ START_TEST(every_property_is_written_and_nothing_beyond)
 	expect_abilities(&device);
 
 	unsigned char *raw = ry_blank_map(RY_KIB);
-	RY_OK(ry_plugin.table.v6.get_properties(0, (void *)raw));
+	RY_OK(ry_plugin.table.get_properties_v6(0, (void *)raw));
 	ry_blank_expect(raw + properties_bytes[_i], RY_KIB - properties_bytes[_i],
 			"the memory after the properties");
 	ry_communicator_close(context);
@@ -142,7 +142,7 @@ END_TEST
 START_TEST(optional_arguments_may_be_null)
 {
 	ry_load(RY_NET_ABI_NEWEST);
-	const struct ry_nccl_net_v12 *net = &ry_plugin.table.v12;
+	const struct ry_nccl_net *net = &ry_plugin.table;
 	char handle[RY_NCCL_HANDLE_BYTES];
 	void *context = ry_communicator_open(), *listener = ry_listener_open(context, 0, handle);
 	void *send_comm = NULL, *receive_comm = NULL;

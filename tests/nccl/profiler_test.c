@@ -40,10 +40,10 @@ static struct ry_pair open_pair(int abi, const char *profiler)
 	ry_load(abi);
 	struct ry_pair pair = { 0 };
 	if (abi == 10) {
-		RY_OK(ry_plugin.table.v10.init(ry_keep_log, profile));
+		RY_OK(ry_plugin.table.init_v10(ry_keep_log, profile));
 	} else {
-		RY_OK(ry_plugin.table.v11.init(&pair.sending, 1, NULL, ry_keep_log, profile));
-		RY_OK(ry_plugin.table.v11.init(&pair.receiving, 1, NULL, ry_keep_log, profile));
+		RY_OK(ry_plugin.table.init(&pair.sending, 1, NULL, ry_keep_log, profile));
+		RY_OK(ry_plugin.table.init(&pair.receiving, 1, NULL, ry_keep_log, profile));
 	}
 	pair.link = ry_connection_open(pair.sending, pair.receiving, ry_room_for(2, RY_LARGE));
 	return pair;
@@ -52,8 +52,8 @@ static struct ry_pair open_pair(int abi, const char *profiler)
 static void *post_send(const struct ry_end *end, size_t size, int tag)
 {
 	void *request = NULL;
-	RY_AWAIT((RY_OK(ry_plugin.table.v10.isend(end->comm, end->memory, size, tag, end->region,
-						  &parents[tag], &request)),
+	RY_AWAIT((RY_OK(ry_plugin.table.isend(end->comm, end->memory, size, tag, end->region,
+					      &parents[tag], &request)),
 		  request));
 	return request;
 }
@@ -61,11 +61,10 @@ static void *post_send(const struct ry_end *end, size_t size, int tag)
 static void *post_group(const struct ry_end *end)
 {
 	void *request = NULL;
-	RY_OK(ry_plugin.table.v10.irecv(end->comm, 2,
-					(void *[]){ end->memory, end->memory + RY_LARGE },
-					(size_t[]){ RY_LARGE, RY_SMALL }, (int[]){ 0, 1 },
-					(void *[]){ end->region, end->region },
-					(void *[]){ parents, parents + 1 }, &request));
+	RY_OK(ry_plugin.table.irecv(end->comm, 2, (void *[]){ end->memory, end->memory + RY_LARGE },
+				    (size_t[]){ RY_LARGE, RY_SMALL }, (int[]){ 0, 1 },
+				    (void *[]){ end->region, end->region },
+				    (void *[]){ parents, parents + 1 }, &request));
 	return request;
 }
 

@@ -55,7 +55,7 @@ START_TEST(a_communicators_traffic_class_reaches_the_provider)
 	ry_load(RY_NET_ABI_NEWEST);
 	struct ry_nccl_config config = { classes[_i].nccl_class };
 	void *context = NULL;
-	RY_OK(ry_plugin.table.v11.init(&context, 1, &config, ry_keep_log, NULL));
+	RY_OK(ry_plugin.table.init(&context, 1, &config, ry_keep_log, NULL));
 	uint64_t in_others = transmits() - strict_transmits_in(classes[_i].label);
 	struct ry_connection link = ry_connection_open(context, context, LINK_BYTES);
 	ry_transfer_each_kind(&link);
@@ -75,7 +75,7 @@ START_TEST(before_v11_a_connections_traffic_class_reaches_the_provider)
 	struct ry_nccl_device_handle *device = NULL;
 	char handle[RY_NCCL_HANDLE_BYTES] = { 0 };
 	void *listener = ry_listener_open(NULL, 0, handle), *send = NULL, *receive = NULL;
-	RY_AWAIT((RY_OK(ry_plugin.table.v10.connect(0, &config, handle, &send, &device)), send));
+	RY_AWAIT((RY_OK(ry_plugin.table.connect_v10(0, &config, handle, &send, &device)), send));
 	RY_AWAIT((receive = ry_try_accept(listener)));
 	RY_OK(ry_net_close_listen(&ry_plugin, listener));
 	struct ry_connection link = { ry_end_of(send, true, LINK_BYTES),

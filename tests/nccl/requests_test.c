@@ -181,8 +181,7 @@ START_TEST(flush_succeeds_and_leaves_the_data_alone)
 	RY_OK(ry_outcome(ry_post(receiver, message), &size));
 
 	void *data = receiver->memory + message.offset, *flush = RY_STALE_POINTER;
-	RY_OK(ry_plugin.table.v6.iflush(receiver->comm, 1, &data, &size, &receiver->region,
-					&flush));
+	RY_OK(ry_plugin.table.iflush(receiver->comm, 1, &data, &size, &receiver->region, &flush));
 	ck_assert_ptr_ne(flush, RY_STALE_POINTER);
 	if (flush)
 		RY_OK(ry_outcome(flush, NULL));

@@ -166,7 +166,7 @@ static _Noreturn void listen_in_class(int traffic_class)
 	char handle[RY_NCCL_HANDLE_BYTES];
 	void *context;
 	load_under(EFA "STRICT_COUNTERS=1", 11);
-	RY_OK(ry_plugin.table.v11.init(&context, 1, &config, ry_keep_log, NULL));
+	RY_OK(ry_plugin.table.init(&context, 1, &config, ry_keep_log, NULL));
 	RY_OK(ry_net_close_listen(&ry_plugin, ry_listener_open(context, 0, handle)));
 	ry_communicator_close(context);
 	exit(0);

@@ -1,5 +1,5 @@
 /* What is said of a NIC, from made-up fi_info and a made-up sysfs. */
-#include "ofi/describe.h"
+#include "ofi/internal.h"
 #include "rigs/fakes/fake_sysfs.h"
 #include "rigs/ofi/fake_info.h"
 #include "rigs/ofi/rig.h"

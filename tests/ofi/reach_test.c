@@ -2,7 +2,6 @@
 #include "base/system.h"
 #include "ofi/internal.h"
 #include "ofi/reach.h"
-#include "ofi/shortage.h"
 #include "rigs/ofi/rig.h"
 #include "rigs/support/suite.h"
 

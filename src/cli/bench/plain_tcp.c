@@ -168,16 +168,16 @@ static ry_nccl_result tcp_close(void *comm)
 
 void ry_plain_tcp_load(struct ry_net_plugin *plugin, const struct ry_socket_ends *ends)
 {
-	static const struct ry_nccl_net_v8 table = {
+	static const struct ry_nccl_net table = {
 		.name = "plain TCP",
-		.init = tcp_init,
-		.listen = tcp_listen,
-		.connect = tcp_connect,
+		.init_v6 = tcp_init,
+		.listen_v6 = tcp_listen,
+		.connect_v7 = tcp_connect,
 		.accept = tcp_accept,
 		.reg_mr = tcp_reg_mr,
 		.dereg_mr = tcp_dereg_mr,
-		.isend = tcp_isend,
-		.irecv = tcp_irecv,
+		.isend_v6 = tcp_isend,
+		.irecv_v6 = tcp_irecv,
 		.test = tcp_test,
 		.close_send = tcp_close,
 		.close_recv = tcp_close,

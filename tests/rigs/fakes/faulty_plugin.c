@@ -15,9 +15,9 @@
 #define FAULTY_BYTES 4099
 #define FLIPPED_OFFSET 1234
 
-__attribute__((visibility("default"))) struct ry_nccl_net_v8 ncclNetPlugin_v8;
+__attribute__((visibility("default"))) struct ry_nccl_net ncclNetPlugin_v8;
 
-static struct ry_nccl_net_v8 real;
+static struct ry_nccl_net real;
 static const char *fault = "";
 static int faulty_bytes = FAULTY_BYTES;
 static long victim_number, receives_posted;
@@ -40,7 +40,7 @@ static ry_nccl_result faulty_isend(void *comm, void *data, int size, int tag, vo
 	static unsigned calls;
 	*request = NULL;
 	return declines(&calls) ? RY_NCCL_SUCCESS
-				: real.isend(comm, data, size, tag, region, request);
+				: real.isend_v6(comm, data, size, tag, region, request);
 }
 
 static ry_nccl_result faulty_irecv(void *comm, int count, void **data, int *sizes, int *tags,
@@ -54,7 +54,7 @@ static ry_nccl_result faulty_irecv(void *comm, int count, void **data, int *size
 	     is_victim = counts && receives_posted == victim_number;
 	if (is_victim)
 		memcpy(victim_before, data[0], (size_t)faulty_bytes);
-	ry_nccl_result result = real.irecv(comm, count, data, sizes, tags, regions, request);
+	ry_nccl_result result = real.irecv_v6(comm, count, data, sizes, tags, regions, request);
 	receives_posted += counts && *request;
 	if (is_victim) {
 		victim_request = *request;
@@ -97,7 +97,7 @@ __attribute__((constructor)) static void wrap(void)
 	const char *path = getenv("FAULTY_WRAPS"), *name = getenv("FAULT"),
 		   *at = getenv("FAULT_AT");
 	void *library = path ? dlopen(path, RTLD_NOW | RTLD_LOCAL) : NULL;
-	const struct ry_nccl_net_v8 *table = library ? dlsym(library, "ncclNetPlugin_v8") : NULL;
+	const struct ry_nccl_net *table = library ? dlsym(library, "ncclNetPlugin_v8") : NULL;
 	if (!table) {
 		(void)fputs("FAULTY_WRAPS must name a plugin with ABI v8\n", stderr);
 		abort();
@@ -109,8 +109,8 @@ __attribute__((constructor)) static void wrap(void)
 		faulty_bytes = (int)strtol(bytes, NULL, 10);
 	ncclNetPlugin_v8 = real = *table;
 	ncclNetPlugin_v8.name = fault_is("rude") ? "\"\033[2J\xff" : "Faulty";
-	ncclNetPlugin_v8.isend = faulty_isend;
-	ncclNetPlugin_v8.irecv = faulty_irecv;
+	ncclNetPlugin_v8.isend_v6 = faulty_isend;
+	ncclNetPlugin_v8.irecv_v6 = faulty_irecv;
 	ncclNetPlugin_v8.test = faulty_test;
 	if (fault_is("rude"))
 		(void)puts("a plugin's chatter");

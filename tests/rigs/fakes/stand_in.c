@@ -8,7 +8,7 @@
 #include "nccl/net.h"
 
 #pragma GCC visibility push(default)
-struct ry_nccl_net_v8 ncclNetPlugin_v8 = { .name = "Other" };
+struct ry_nccl_net ncclNetPlugin_v8 = { .name = "Other" };
 int cuInit(unsigned flags);
 int cuDriverGetVersion(int *version);
 int cuGetErrorString(int result, const char **text);

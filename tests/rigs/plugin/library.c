@@ -143,8 +143,8 @@ ry_nccl_result ry_try_dmabuf(void *comm, void *data, size_t size, void **region)
 {
 	size_t offset = 0;
 	int fd = ry_gpu_export(data, size, &offset);
-	ry_nccl_result result = ry_plugin.table.v6.reg_mr_dmabuf(comm, data, size, RY_NCCL_PTR_CUDA,
-								 offset, fd, region);
+	ry_nccl_result result = ry_plugin.table.reg_mr_dmabuf(comm, data, size, RY_NCCL_PTR_CUDA,
+							      offset, fd, region);
 	RY_EXPECT(!close(fd), "regMrDmaBuf closed the caller's descriptor");
 	return result;
 }
@@ -168,7 +168,7 @@ void *ry_region_open(void *comm, void *data, size_t size)
 void *ry_start_flush(void *comm, int count, void **data, int *sizes, void **regions)
 {
 	void *request = RY_STALE_POINTER;
-	RY_OK(ry_plugin.table.v6.iflush(comm, count, data, sizes, regions, &request));
+	RY_OK(ry_plugin.table.iflush(comm, count, data, sizes, regions, &request));
 	return written(request, "iflush");
 }
 

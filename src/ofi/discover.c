@@ -1,14 +1,10 @@
 /* Discovery: reads the settings that choose NICs, lists those NICs, and explains a mismatch. */
-#include "ofi/nic.h"
-
 #include "base/aliases.h"
 #include "base/log.h"
 #include "base/parse.h"
 #include "base/system.h"
 #include "base/text.h"
-#include "ofi/describe.h"
-#include "ofi/fabric.h"
-#include "ofi/getinfo.h"
+#include "ofi/internal.h"
 #include "ofi/select.h"
 
 #include <stdio.h>
@@ -18,12 +14,6 @@
 
 #define SYSFS "/sys"
 #define SETTINGS_MAX 440
-
-void ry_fabric_version(unsigned *major, unsigned *minor)
-{
-	*major = FI_MAJOR(fi_version());
-	*minor = FI_MINOR(fi_version());
-}
 
 static int read_family(void)
 {
@@ -200,9 +190,8 @@ static int list_nics(struct ry_nic_list *out, const struct fi_info *first,
 		     const struct ry_netdevs *netdevs)
 {
 	struct ry_nic_filter filter = read_lists();
-	enum ry_rank rank = ry_quirks_of(first)->rank;
 	const char *tcp_iface = getenv("FI_TCP_IFACE");
-	if (tcp_iface && *tcp_iface && (rank == RY_RANK_NATIVE_TCP || rank == RY_RANK_LAYERED_TCP))
+	if (tcp_iface && *tcp_iface && ry_is_tcp(ry_quirks_of(first)))
 		filter.tcp_iface = tcp_iface;
 	filter.family = read_family();
 	filter.netdevs = *netdevs;

@@ -1,23 +1,25 @@
 /* Opens and closes an endpoint with its domain and queues, and lets a thread sleep on it. */
 #include "base/log.h"
+#include "base/numbers.h"
 #include "base/system.h"
-#include "ofi/cloexec.h"
-#include "ofi/closer.h"
+#include "base/thread.h"
 #include "ofi/internal.h"
 #include "ofi/subnet.h"
 
-#include <pthread.h>
 #include <rdma/fi_cm.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-/* Hardware does not protect a completion queue from overrun, and we cannot limit arriving writes.
- */
+/* Hardware lets a completion queue overrun, and we cannot limit arriving writes. */
 #define HARDWARE_QUEUE_MIN 8192
+#define CLOSE_TIMEOUT (50 * RY_MS)
+#define CLOSE_TIMEOUT_AT_EXIT (5 * RY_SECOND)
 
 /* Only for providers whose domains corrupt each other if two open or close at once. */
 static pthread_mutex_t serial = PTHREAD_MUTEX_INITIALIZER;
+static atomic_uint background_closes;
 
 static void begin_serial(const struct ry_fabric *fabric)
 {
@@ -31,14 +33,15 @@ static void end_serial(const struct ry_fabric *fabric)
 		pthread_mutex_unlock(&serial);
 }
 
-static void unlock_in_child(void)
+static void forget_in_child(void)
 {
 	pthread_mutex_init(&serial, NULL);
+	background_closes = 0;
 }
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-	pthread_atfork(NULL, NULL, unlock_in_child);
+	pthread_atfork(NULL, NULL, forget_in_child);
 }
 
 /* tcp reports a socket that it could not get as a mere I/O error. */
@@ -51,26 +54,31 @@ static bool out_of_descriptors(int result)
 	return result == -FI_EMFILE;
 }
 
-static int check(const struct ry_endpoint *endpoint, const char *step, int result)
+/* Returns whether a step of opening succeeded. If not, notes its error and warns. */
+static bool check(struct ry_endpoint *endpoint, const char *step, int result)
 {
 	if (!result)
-		return 0;
-	result = -abs(result);
-	if (out_of_descriptors(result))
-		result = -FI_EMFILE;
-	if (endpoint->quiet)
-		return ry_errno_result(result);
-	const char *advice =
-		result == -FI_EINVAL ? endpoint->nic->fabric->quirks->if_invalid : NULL;
-	if (endpoint->fabric && !endpoint->domain &&
-	    endpoint->nic->fabric->quirks->if_domain_refused)
-		advice = endpoint->nic->fabric->quirks->if_domain_refused;
+		return true;
+	const struct ry_nic *nic = endpoint->nic;
+	result = out_of_descriptors(-abs(result)) ? -FI_EMFILE : -abs(result);
+	const char *advice = result == -FI_EINVAL ? nic->fabric->quirks->if_invalid : NULL;
+	if (endpoint->fabric && !endpoint->domain && nic->fabric->quirks->if_domain_refused)
+		advice = nic->fabric->quirks->if_domain_refused;
 	if (result == -FI_EMFILE)
 		advice = "Raise the limit (ulimit -n).";
-	RY_WARN("cannot %s on %s (provider %s): %s.%s%s", step, endpoint->nic->name,
-		endpoint->nic->provider, fi_strerror(-result), advice ? " " : "",
-		advice ? advice : "");
-	return ry_errno_result(result);
+	if (!endpoint->quiet)
+		RY_WARN("cannot %s on %s (provider %s): %s.%s%s", step, nic->name, nic->provider,
+			fi_strerror(-result), advice ? " " : "", advice ? advice : "");
+	endpoint->error = ry_errno_result(result);
+	return false;
+}
+
+/* A provider that fails to open an object may leave a dangling pointer in `*object`. */
+static int opened(void *object, int result)
+{
+	if (result)
+		*(void **)object = NULL;
+	return result;
 }
 
 /* NCCL leaves the meaning of its traffic class to the plugin. It indexes libfabric's labels. */
@@ -116,30 +124,6 @@ static int find_interface(struct ry_fabric *fabric)
 	return result;
 }
 
-static int track_connections(struct ry_endpoint *endpoint, int traffic_class)
-{
-	const struct ry_fabric *fabric = endpoint->nic->fabric;
-	enum ry_rank rank = fabric->quirks->rank;
-	union ry_ip_address address;
-	if ((rank != RY_RANK_NATIVE_TCP && rank != RY_RANK_LAYERED_TCP) ||
-	    !ry_endpoint_ip(endpoint, &endpoint->address, &address))
-		return 0;
-	struct ry_connections *connections = ry_allocate(sizeof(*connections));
-	if (!connections)
-		return -FI_ENOMEM;
-	connections->interface = &fabric->interface;
-	/* As on RoCE in NCCL's own transport, the class is the IP header's byte. */
-	connections->tos = traffic_class > 0 && traffic_class <= UINT8_MAX ? traffic_class : 0;
-	/* The other roles may end on a reply that the peer still needs. */
-	connections->abortive = endpoint->role == RY_ROLE_OUT;
-	int error = ry_connections_open(connections, &address);
-	if (error)
-		free(connections);
-	else
-		endpoint->connections = connections;
-	return error;
-}
-
 /* Whether deregistering ends all access to buffers, so that the close can finish in the background.
  * Without FI_MR_LOCAL the provider would make registrations of its own. */
 static bool is_revocable(const struct ry_fabric *fabric)
@@ -148,21 +132,13 @@ static bool is_revocable(const struct ry_fabric *fabric)
 	return since && fi_version() >= since && fabric->info->domain_attr->mr_mode & FI_MR_LOCAL;
 }
 
-/* An endpoint that closes in the background may outlive its NIC, so it shares nothing. */
-static int open_own_fabric(struct ry_endpoint *endpoint)
-{
-	struct fid_fabric *own;
-	int result = fi_fabric(endpoint->info->fabric_attr, &own, NULL);
-	if (!result)
-		endpoint->fabric = own;
-	return result;
-}
-
 static int join_fabric(struct ry_endpoint *endpoint)
 {
 	struct ry_fabric *fabric = endpoint->nic->fabric;
+	/* An endpoint that closes in the background may outlive its NIC, so it shares nothing. */
 	if (is_revocable(fabric))
-		return open_own_fabric(endpoint);
+		return opened(&endpoint->fabric,
+			      fi_fabric(endpoint->info->fabric_attr, &endpoint->fabric, NULL));
 	pthread_mutex_lock(&fabric->lock);
 	int result = fabric->users ? 0 : fi_fabric(fabric->info->fabric_attr, &fabric->fid, NULL);
 	if (!result) {
@@ -173,69 +149,33 @@ static int join_fabric(struct ry_endpoint *endpoint)
 	return result;
 }
 
-static int open_domain(struct ry_endpoint *endpoint)
-{
-	struct fid_domain *domain;
-	int result = fi_domain(endpoint->fabric, endpoint->info, &domain, NULL);
-	if (!result)
-		endpoint->domain = domain;
-	return result;
-}
-
-static int open_address_vector(struct ry_endpoint *endpoint)
-{
-	struct fi_av_attr attributes = { .type = endpoint->info->domain_attr->av_type };
-	if (attributes.type == FI_AV_UNSPEC)
-		attributes.type = FI_AV_TABLE;
-	struct fid_av *av;
-	int result = fi_av_open(endpoint->domain, &attributes, &av, NULL);
-	if (!result)
-		endpoint->av = av;
-	return result;
-}
-
 static int open_queue(struct ry_endpoint *endpoint, enum fi_wait_obj wait_object)
 {
 	struct fi_cq_attr attributes = { .format = FI_CQ_FORMAT_DATA,
 					 .wait_obj = wait_object,
 					 .wait_set = endpoint->wait_set };
-	if (!endpoint->nic->traits.software) {
-		size_t posted = endpoint->info->tx_attr->size + endpoint->info->rx_attr->size;
-		attributes.size = posted > HARDWARE_QUEUE_MIN ? posted : HARDWARE_QUEUE_MIN;
-	}
-	struct fid_cq *cq;
-	int result = fi_cq_open(endpoint->domain, &attributes, &cq, NULL);
-	if (!result)
-		endpoint->cq = cq;
-	return result;
-}
-
-/* Native tcp's fi_trywait does nothing in 1.17, so the descriptor stays readable from the first
- * completion on. Polling a wait set clears it. Wait sets are deprecated from 2.0. */
-static bool needs_wait_set(const struct ry_endpoint *endpoint)
-{
-	return endpoint->nic->fabric->quirks->rank == RY_RANK_NATIVE_TCP &&
-	       fi_version() < FI_VERSION(2, 0);
-}
-
-static int open_queue_in_wait_set(struct ry_endpoint *endpoint)
-{
-	struct fi_wait_attr attributes = { .wait_obj = FI_WAIT_FD };
-	struct fid_wait *wait_set;
-	int result = fi_wait_open(endpoint->fabric, &attributes, &wait_set);
-	if (result)
-		return result;
-	endpoint->wait_set = wait_set;
-	return open_queue(endpoint, FI_WAIT_SET);
+	size_t posted = endpoint->info->tx_attr->size + endpoint->info->rx_attr->size;
+	if (!endpoint->nic->traits.software)
+		attributes.size = ry_max(posted, HARDWARE_QUEUE_MIN);
+	return opened(&endpoint->cq,
+		      fi_cq_open(endpoint->domain, &attributes, &endpoint->cq, NULL));
 }
 
 /* With a wait descriptor, if that is wanted and to be had. */
 static int open_completion_queue(struct ry_endpoint *endpoint, bool waitable)
 {
-	if (!waitable || !endpoint->nic->fabric->quirks->waitable)
+	const struct ry_quirks *quirks = endpoint->nic->fabric->quirks;
+	struct fi_wait_attr attributes = { .wait_obj = FI_WAIT_FD };
+	if (!waitable || !quirks->waitable)
 		return open_queue(endpoint, FI_WAIT_NONE);
-	int result = needs_wait_set(endpoint) ? open_queue_in_wait_set(endpoint)
-					      : open_queue(endpoint, FI_WAIT_FD);
+	int result = 0;
+	/* Native tcp's fi_trywait does nothing in 1.17, so the descriptor stays readable from the
+	 * first completion on. Polling a wait set clears it. Wait sets are deprecated from 2.0. */
+	if (quirks->rank == RY_RANK_NATIVE_TCP && fi_version() < FI_VERSION(2, 0))
+		result = opened(&endpoint->wait_set,
+				fi_wait_open(endpoint->fabric, &attributes, &endpoint->wait_set));
+	if (!result)
+		result = open_queue(endpoint, endpoint->wait_set ? FI_WAIT_SET : FI_WAIT_FD);
 	if (result == -FI_ENOSYS || result == -FI_EINVAL)
 		return open_queue(endpoint, FI_WAIT_NONE);
 	if (result)
@@ -248,17 +188,14 @@ static int open_completion_queue(struct ry_endpoint *endpoint, bool waitable)
 
 static int create(struct ry_endpoint *endpoint)
 {
-	struct fid_ep *ep;
-	int result = fi_endpoint(endpoint->domain, endpoint->info, &ep, NULL);
-	if (result)
-		return result;
-	endpoint->ep = ep;
-	if (endpoint->nic->fabric->quirks->named_by_pid)
+	int result = opened(&endpoint->ep,
+			    fi_endpoint(endpoint->domain, endpoint->info, &endpoint->ep, NULL));
+	if (!result && endpoint->nic->fabric->quirks->named_by_pid)
 		result = ry_segment_name(endpoint);
 	if (!result)
-		result = fi_ep_bind(ep, &endpoint->av->fid, 0);
+		result = fi_ep_bind(endpoint->ep, &endpoint->av->fid, 0);
 	if (!result)
-		result = fi_ep_bind(ep, &endpoint->cq->fid, FI_TRANSMIT | FI_RECV);
+		result = fi_ep_bind(endpoint->ep, &endpoint->cq->fid, FI_TRANSMIT | FI_RECV);
 	return result;
 }
 
@@ -270,48 +207,43 @@ static int learn_address(struct ry_endpoint *endpoint)
 	return !result && length > sizeof(endpoint->address.bytes) ? -FI_ETOOSMALL : result;
 }
 
-static int assemble(struct ry_endpoint *endpoint, const struct ry_endpoint_options *options)
+static bool assemble(struct ry_endpoint *endpoint, const struct ry_endpoint_options *options)
 {
-	int error = check(endpoint, "describe an endpoint", copy_info(endpoint, options));
-	if (!error)
-		error = check(endpoint, "look up the interface",
-			      find_interface(endpoint->nic->fabric));
-	if (!error)
-		error = check(endpoint, "open the fabric", join_fabric(endpoint));
-	if (!error)
-		error = check(endpoint, "open a domain", open_domain(endpoint));
-	if (!error)
-		error = check(endpoint, "open an address vector", open_address_vector(endpoint));
-	if (!error)
-		error = check(endpoint, "open a completion queue",
-			      open_completion_queue(endpoint, options->waitable));
-	return error ? error : check(endpoint, "open an endpoint", create(endpoint));
+	struct ry_fabric *fabric = endpoint->nic->fabric;
+	struct fi_av_attr av = { .type = fabric->info->domain_attr->av_type };
+	if (av.type == FI_AV_UNSPEC)
+		av.type = FI_AV_TABLE;
+	return check(endpoint, "describe an endpoint", copy_info(endpoint, options)) &&
+	       check(endpoint, "look up the interface", find_interface(fabric)) &&
+	       check(endpoint, "open the fabric", join_fabric(endpoint)) &&
+	       check(endpoint, "open a domain",
+		     opened(&endpoint->domain, fi_domain(endpoint->fabric, endpoint->info,
+							 &endpoint->domain, NULL))) &&
+	       check(endpoint, "open an address vector",
+		     opened(&endpoint->av,
+			    fi_av_open(endpoint->domain, &av, &endpoint->av, NULL))) &&
+	       check(endpoint, "open a completion queue",
+		     open_completion_queue(endpoint, options->waitable)) &&
+	       check(endpoint, "open an endpoint", create(endpoint));
 }
 
-static int start(struct ry_endpoint *endpoint, const struct ry_endpoint_options *options)
+static void enable(struct ry_endpoint *endpoint, int traffic_class)
 {
-	int error = assemble(endpoint, options);
-	if (!error && ry_takes_gpu_memory(endpoint))
-		error = check(endpoint, "ready an endpoint for GPU memory",
-			      ry_gpudirect_configure(endpoint));
-	if (!error)
-		error = check(endpoint, "open an endpoint", fi_enable(endpoint->ep));
-	if (!error)
-		error = check(endpoint, "get an endpoint's address", learn_address(endpoint));
-	if (!error)
-		error = check(endpoint, "open an endpoint",
-			      track_connections(endpoint, options->traffic_class));
-	if (!error && endpoint->nic->fabric->quirks->named_by_pid)
+	if (!check(endpoint, "ready an endpoint for GPU memory",
+		   ry_gpudirect_configure(endpoint)) ||
+	    !check(endpoint, "open an endpoint", fi_enable(endpoint->ep)) ||
+	    !check(endpoint, "get an endpoint's address", learn_address(endpoint)) ||
+	    !check(endpoint, "open an endpoint", ry_connections_open(endpoint, traffic_class)))
+		return;
+	if (endpoint->nic->fabric->quirks->named_by_pid)
 		ry_segment_lock_and_remove_orphans(endpoint);
-	if (!error && endpoint->role == RY_ROLE_IN &&
+	if (endpoint->role == RY_ROLE_IN &&
 	    (endpoint->info->mode | endpoint->info->rx_attr->mode) & FI_RX_CQ_DATA)
-		error = ry_cq_receives_open(endpoint);
-	return error;
+		endpoint->error = ry_cq_receives_open(endpoint);
 }
 
-static int open_by(int (*steps)(struct ry_endpoint *, const struct ry_endpoint_options *),
-		   const struct ry_nic *nic, const struct ry_endpoint_options *options,
-		   struct ry_endpoint **out)
+int ry_endpoint_open(const struct ry_nic *nic, const struct ry_endpoint_options *options,
+		     struct ry_endpoint **out)
 {
 	struct ry_endpoint *endpoint = ry_allocate(sizeof(*endpoint));
 	if (!endpoint) {
@@ -324,37 +256,27 @@ static int open_by(int (*steps)(struct ry_endpoint *, const struct ry_endpoint_o
 	endpoint->quiet = options->quiet;
 	endpoint->wait_fd = endpoint->segment = -1;
 	ry_list_init(&endpoint->reads);
+	ry_list_init(&endpoint->registrations);
 
 	struct ry_cloexec before;
 	begin_serial(nic->fabric);
 	ry_cloexec_begin(&before);
-	int error = steps(endpoint, options);
+	if (assemble(endpoint, options) && !options->disabled)
+		enable(endpoint, options->traffic_class);
 	ry_cloexec_end(&before);
 	end_serial(nic->fabric);
-	if (error) {
+	int error = endpoint->error;
+	if (error)
 		ry_endpoint_close(endpoint);
-		return error;
-	}
-	*out = endpoint;
-	return 0;
-}
-
-int ry_endpoint_open(const struct ry_nic *nic, const struct ry_endpoint_options *options,
-		     struct ry_endpoint **out)
-{
-	return open_by(start, nic, options, out);
-}
-
-int ry_endpoint_open_disabled(const struct ry_nic *nic, struct ry_endpoint **out)
-{
-	const struct ry_endpoint_options options = { .role = RY_ROLE_IN, .traffic_class = -1 };
-	return open_by(assemble, nic, &options, out);
+	else
+		*out = endpoint;
+	return error;
 }
 
 static void deregister_all(struct ry_endpoint *endpoint)
 {
-	while (endpoint->registrations)
-		ry_endpoint_deregister(endpoint, endpoint->registrations);
+	RY_LIST_EACH (mr, &endpoint->registrations, struct ry_mr, link)
+		ry_endpoint_deregister(endpoint, mr);
 }
 
 static void close_domain(struct ry_endpoint *endpoint)
@@ -383,7 +305,6 @@ static void close_domain(struct ry_endpoint *endpoint)
 static void release(struct ry_endpoint *endpoint)
 {
 	ry_cq_receives_free(endpoint->cq_receives);
-	free(endpoint->connections);
 	if (endpoint->segment >= 0)
 		close(endpoint->segment);
 	fi_freeinfo(endpoint->info);
@@ -425,12 +346,38 @@ static void close_now(struct ry_endpoint *endpoint)
 	release(endpoint);
 }
 
-static void close_alone(void *argument)
+static void *close_with_fabric(void *argument)
 {
 	struct ry_endpoint *endpoint = argument;
 	close_domain(endpoint);
 	fi_close(&endpoint->fabric->fid);
 	release(endpoint);
+	background_closes--;
+	return NULL;
+}
+
+static void wait_for_closes(uint64_t timeout)
+{
+	for (uint64_t began = ry_now(); background_closes && ry_now() - began < timeout;)
+		ry_sleep(100 * RY_US);
+}
+
+/* Waits a little for the close, unless an earlier one is overdue. */
+static void close_in_background(struct ry_endpoint *endpoint)
+{
+	pthread_t thread;
+	bool alone = !background_closes++;
+	if (ry_thread_start(&thread, "railyard-close", close_with_fabric, endpoint))
+		close_with_fabric(endpoint);
+	else
+		pthread_detach(thread);
+	wait_for_closes(alone ? CLOSE_TIMEOUT : 0);
+}
+
+/* After our other destructors, and before libfabric's unloads the provider. */
+__attribute__((destructor(200))) static void wait_at_exit(void)
+{
+	wait_for_closes(CLOSE_TIMEOUT_AT_EXIT);
 }
 
 void ry_endpoint_close(struct ry_endpoint *endpoint)
@@ -442,7 +389,7 @@ void ry_endpoint_close(struct ry_endpoint *endpoint)
 		leave_fabric(endpoint->nic->fabric, endpoint);
 	} else if (endpoint->fabric && is_revocable(endpoint->nic->fabric)) {
 		deregister_all(endpoint);
-		ry_closer_run(close_alone, endpoint);
+		close_in_background(endpoint);
 	} else {
 		close_now(endpoint);
 	}
