@@ -197,8 +197,10 @@ static void *churn(void *unused)
 			  epoll_ctl(fds[3], EPOLL_CTL_ADD, fds[4], &(struct epoll_event){ 0 });
 		ry_sleep(300 * RY_US);
 		harmed += send(fds[1], "", 1, MSG_NOSIGNAL) != 1;
-		for (int i = 0; i < COUNT(fds); i++)
-			harmed += !is_untouched(fds[i]) | !!close(fds[i]);
+		for (int i = 0; i < COUNT(fds); i++) {
+			harmed += !is_untouched(fds[i]);
+			harmed += close(fds[i]) != 0;
+		}
 	}
 	return unused;
 }
