@@ -1,4 +1,5 @@
 /* How data gets into GPU memory, and becomes visible there: eager copies and flushes. */
+#include "nccl/fusing.h"
 #include "nccl/gpu_emulation.h"
 
 /* Only a send from host memory can be eager. */
@@ -114,6 +115,50 @@ START_TEST(a_group_that_spans_two_gpus_and_the_host_is_flushed_on_both_gpus)
 }
 END_TEST
 
+/* The rails on which the counter has grown since the last call, as bits. */
+static unsigned rails_that_counted(enum strict_counter counter)
+{
+	static uint64_t counts[2][STRICT_COUNTER_COUNT];
+	unsigned rails = 0;
+	for (unsigned rail = 0; rail < 2; rail++) {
+		uint64_t count = strict_counted_on(rail, counter);
+		rails |= (unsigned)(count > counts[rail][counter]) << rail;
+		counts[rail][counter] = count;
+	}
+	return rails;
+}
+
+/* Receives into one slot, and flushes by the address of another. Returns the rails written to. */
+static unsigned flush_by_slot(const struct ry_connection *link, struct ry_parcel message,
+			      struct ry_parcel named)
+{
+	void *receive = ry_post(&link->receiver, message), *send = ry_post(&link->sender, message);
+	int size = 0;
+	RY_OK(ry_outcome(receive, &size));
+	RY_OK(ry_outcome(start_flush(&link->receiver, named), NULL));
+	unsigned written = rails_that_counted(STRICT_bytes_to_gpu);
+	ck_assert_uint_eq(rails_that_counted(STRICT_reads_of_gpu) & written, written);
+	ry_retire(&link->receiver, message, size);
+	ry_finish(&link->sender, message, send);
+	return written;
+}
+
+/* NCCL 2.18 and 2.19 flush so. The slot that they name was last filled over one rail. */
+START_TEST(a_flush_by_the_address_of_another_slot_covers_every_rail_written_to)
+{
+	ry_emulate(_i ? "cxi" : "efa-direct", "both");
+	ry_set("STRICT_RAILS", "2");
+	ry_load(RY_NET_ABI_NEWEST);
+	void *context = ry_communicator_open();
+	int device = ry_fuse_first(2);
+	struct ry_connection link = ry_link_between(context, device, device);
+	struct ry_parcel small = ry_nth(0, RY_SMALL), large = ry_nth(1, RY_LARGE / 4);
+	RY_AWAIT((flush_by_slot(&link, small, small), flush_by_slot(&link, large, small) == 3));
+	ry_connection_close(&link);
+	ry_communicator_close(context);
+}
+END_TEST
+
 #define QUEUED 24
 
 /* The buffer is freed at once, so the provider aborts if one of the reads goes on. */
@@ -163,6 +208,7 @@ int main(void)
 		{ where_reads_from_self_never_complete_cuda_flushes_and_nothing_is_eager, 1 },
 		{ every_flush_may_be_in_flight_beside_every_receive, 1 },
 		{ a_group_that_spans_two_gpus_and_the_host_is_flushed_on_both_gpus, 2 },
+		{ a_flush_by_the_address_of_another_slot_covers_every_rail_written_to, 2 },
 		{ an_abort_ends_copies_and_flushes_in_flight_and_spares_other_comms, 4 },
 	};
 	return ry_run_gpu_cases("arrival", cases, RY_COUNT(cases));

@@ -181,6 +181,61 @@ START_TEST(nccls_variables_do_not_depend_on_how_start_up_goes)
 }
 END_TEST
 
+/* What the user of one p5 host has set, against the profile's defaults on another. */
+static const struct {
+	const char *variable, *value;
+	bool agrees;
+} overrides[] = {
+	{ "NCCL_BUFFSIZE", "8388608", true },
+	{ "NCCL_BUFFSIZE", "4194304", false }, /* NCCL's own default */
+	{ "NCCL_P2P_NET_CHUNKSIZE", "131072", false },
+	{ "NCCL_NVLS_CHUNKSIZE", "131072", false },
+	{ "NCCL_NVLSTREE_MAX_CHUNKSIZE", "65536", false },
+	{ "NCCL_PROTO", "^LL", false },
+};
+
+static void expect_outcome_of_override(int row, ry_nccl_result result)
+{
+	char refusal[80];
+	(void)snprintf(refusal, sizeof(refusal), "cannot connect: %s differs",
+		       overrides[row].variable);
+	RY_EXPECT_RESULT(result, overrides[row].agrees ? RY_NCCL_SUCCESS : RY_NCCL_INVALID_USAGE);
+	RY_EXPECT(ry_logged(RY_LOGGED_WARN, refusal) == !overrides[row].agrees,
+		  "expected one warning that names the variable, if it differs");
+}
+
+static void connect_with_override(int line, int row)
+{
+	ry_set(overrides[row].variable, overrides[row].value);
+	ry_load(RY_NET_ABI_NEWEST);
+	void *context = ry_communicator_open(), *comm = NULL;
+	char handle[RY_NCCL_HANDLE_BYTES];
+	ry_nccl_result result;
+	ry_hear(line, handle, sizeof(handle));
+	RY_AWAIT((result = ry_net_connect(&ry_plugin, context, 0, handle, &comm)) || comm);
+	expect_outcome_of_override(row, result);
+	ry_meet(line);
+	ry_communicator_close(context);
+}
+
+START_TEST(ranks_that_disagree_on_a_profiles_variable_are_both_told_which)
+{
+	NEEDS_HOST(EFA("p5.48xlarge"), ON_EFA);
+	struct ry_process peer = ry_process_start(connect_with_override, _i);
+	ry_load(RY_NET_ABI_NEWEST);
+	void *context = ry_communicator_open(), *comm = NULL;
+	char handle[RY_NCCL_HANDLE_BYTES];
+	ry_nccl_result result;
+	void *listener = ry_listener_open(context, 0, handle);
+	ry_tell(peer.line, handle, sizeof(handle));
+	RY_AWAIT((result = ry_net_accept(&ry_plugin, listener, &comm)) || comm);
+	expect_outcome_of_override(_i, result);
+	ry_meet(peer.line);
+	ry_communicator_close(context);
+	ry_process_join(peer);
+}
+END_TEST
+
 START_TEST(a_job_on_another_network_gets_no_defaults)
 {
 	NEEDS_HOST(CXI, "NCCL_NET=Socket");
@@ -287,6 +342,8 @@ int main(void)
 			    RY_COUNT(rdma_hosts));
 	tcase_add_loop_test(tests, nccls_variables_do_not_depend_on_how_start_up_goes, 0,
 			    RY_COUNT(platforms) * RY_COUNT(mishaps));
+	tcase_add_loop_test(tests, ranks_that_disagree_on_a_profiles_variable_are_both_told_which,
+			    0, RY_COUNT(overrides));
 	tcase_add_test(tests, a_job_on_another_network_gets_no_defaults);
 	tcase_add_loop_test(tests, only_an_abi_without_the_property_gets_the_flush_variable, 0,
 			    RY_NET_ABI_NEWEST - RY_NET_ABI_OLDEST + 1);

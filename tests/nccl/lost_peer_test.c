@@ -90,6 +90,8 @@ START_TEST(a_lost_peer_fails_pending_requests_once_and_harms_no_other_peer)
 	expect_remote_error(receive);
 	expect_remote_error(send);
 	RY_EXPECT(ry_logged(RY_LOGGED_WARN, ".") == 1, "one lost peer is worth one warning");
+	if (signal == SIGSTOP)
+		ry_expect_logged(RY_LOGGED_WARN, "for " TIMEOUT " s \\(RAILYARD_PEER_TIMEOUT\\)");
 	ry_transfer_each_kind(&spared);
 
 	ry_connection_close(&spared);
