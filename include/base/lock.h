@@ -6,6 +6,7 @@
 
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stdint.h>
 
 struct ry_lock {
 	atomic_uint next_ticket;
@@ -31,6 +32,10 @@ static inline bool ry_lock_is_held(const struct ry_lock *lock)
 {
 	return lock->next_ticket != lock->serving;
 }
+
+/* Whether all who hold or await the lock now are done with it within `patience` nanoseconds. Never
+ * so if the caller is one of them, as when a signal has interrupted it. */
+bool ry_lock_passes_on(const struct ry_lock *lock, uint64_t patience);
 
 /* For the holder: whether another thread is waiting. */
 static inline bool ry_lock_contended(struct ry_lock *lock)

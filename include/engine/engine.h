@@ -1,7 +1,7 @@
 /* engine.h: the endpoints, buffers and lock of one device, and all that NCCL asks of them.
  * Owns:    its listeners, comms, requests and regions. Borrows the NICs.
- * Threads: any; each call takes the engine's lock, but holds it through no slow call of
- *          libfabric's. None but ry_engine_leave waits for a peer.
+ * Threads: any. Calls take the engine's lock, but drop it to open or close an endpoint and to
+ *          register NCCL's memory. None but ry_engine_leave waits for a peer.
  * Errors:  0 or -errno, logged where the cause is known. -EDOM is a bad argument, -EPROTO a
  *          mismatch between the ends, -EREMOTEIO a failure of the peer or the network. */
 #pragma once
@@ -32,6 +32,7 @@ bool ry_engine_visit(struct ry_engine *engine);
 
 /* Closes what `owner` left open. */
 void ry_engine_evict(struct ry_engine *engine, const void *owner);
+/* Whether it has a listener or a comm. Never waits. */
 bool ry_engine_in_use(struct ry_engine *engine);
 /* Since this engine opened. */
 void ry_engine_counters(struct ry_engine *engine, struct ry_counters *counters);

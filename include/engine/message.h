@@ -23,7 +23,7 @@ void ry_messages_evict(struct ry_messages *messages, const void *owner);
 void ry_messages_evict_all(struct ry_messages *messages);
 /* Tells the peers that every comm has ended, for an engine that is leaving. */
 void ry_messages_hang_up(struct ry_messages *messages);
-bool ry_messages_in_use(const struct ry_messages *messages);
+bool ry_messages_in_use(const struct ry_messages *messages); /* needs no lock */
 /* Whether the only communicator that they have served was aborted. */
 bool ry_messages_were_aborted(const struct ry_messages *messages);
 /* Lists what waits in the stats, if that is due. */

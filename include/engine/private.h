@@ -1,5 +1,4 @@
-/* private.h: an engine as the owner of its three parts, and the only caller from one up to another.
- */
+/* private.h: an engine as the owner of its three parts, and the only caller between them. */
 #pragma once
 
 #include "engine/engine.h"
@@ -12,6 +11,7 @@ struct ry_engine {
 	struct ry_messages *messages;
 	struct ry_rail *plain_rail; /* the one that the core's plain polls look at */
 	uint8_t polls;
+	unsigned slow_calls; /* NCCL's, which may be in libfabric without the lock */
 	uint64_t ticked_at;
 	struct ry_counters counters_at_open;
 	_Alignas(8) atomic_bool polled; /* since the progress thread last looked */

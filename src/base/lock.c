@@ -29,3 +29,12 @@ void ry_lock_wait(struct ry_lock *lock, unsigned ticket)
 			relax();
 	}
 }
+
+bool ry_lock_passes_on(const struct ry_lock *lock, uint64_t patience)
+{
+	unsigned after_them = lock->next_ticket;
+	for (uint64_t began = ry_now(); (int)(lock->serving - after_them) < 0; ry_sleep(10 * RY_US))
+		if (ry_now() - began > patience)
+			return false;
+	return true;
+}

@@ -19,6 +19,33 @@ static void flush_and_leave(struct ry_engine *engine)
 	leave(engine);
 }
 
+/* For a call that may drop the lock to register or release memory. NULL once exit() has silenced
+ * the engine: libfabric's destructor comes next. */
+static struct ry_engine *enter_slow_call(struct ry_core *core)
+{
+	struct ry_engine *engine = enter(core);
+	if (core->exiting && core->stage == RY_STAGE_LEFT) {
+		leave(engine);
+		return NULL;
+	}
+	engine->slow_calls++;
+	return engine;
+}
+
+static void leave_slow_call(struct ry_engine *engine)
+{
+	engine->slow_calls--;
+	flush_and_leave(engine);
+}
+
+void ry_engine_evict(struct ry_engine *engine, const void *owner)
+{
+	if (!enter_slow_call(&engine->core))
+		return;
+	ry_messages_evict(engine->messages, owner);
+	leave_slow_call(engine);
+}
+
 struct ry_engine *ry_listener_engine(const struct ry_listener *listener)
 {
 	return ry_engine_of(ry_listener_core(listener));
@@ -86,24 +113,30 @@ int ry_connect(struct ry_engine *engine, const void *owner, const void *bytes, s
 
 void ry_comm_close(struct ry_comm *comm)
 {
-	struct ry_engine *engine = enter(ry_comm_core(comm));
+	struct ry_engine *engine = enter_slow_call(ry_comm_core(comm));
+	if (!engine)
+		return;
 	ry_comm_end(comm);
-	flush_and_leave(engine);
+	leave_slow_call(engine);
 }
 
 int ry_register(struct ry_comm *comm, const struct ry_memory *memory, struct ry_region **out)
 {
-	struct ry_engine *engine = enter(ry_comm_core(comm));
+	struct ry_engine *engine = enter_slow_call(ry_comm_core(comm));
+	if (!engine)
+		return -ESHUTDOWN;
 	int error = ry_comm_register(comm, memory, out);
-	leave(engine);
+	leave_slow_call(engine);
 	return error;
 }
 
 void ry_deregister(struct ry_comm *comm, struct ry_region *region)
 {
-	struct ry_engine *engine = enter(ry_comm_core(comm));
+	struct ry_engine *engine = enter_slow_call(ry_comm_core(comm));
+	if (!engine)
+		return;
 	ry_comm_deregister(comm, region);
-	flush_and_leave(engine);
+	leave_slow_call(engine);
 }
 
 RY_COLD static struct ry_request *poll_and_send(struct ry_comm *comm, const void *data,

@@ -82,15 +82,14 @@ int ry_engine_open(const struct ry_engine_config *config, struct ry_engine **out
 	return 0;
 }
 
-/* No thread of ours is in libfabric afterwards. */
+/* No thread is in libfabric afterwards. */
 static void fall_silent(struct ry_engine *engine)
 {
 	engine->core.stage = RY_STAGE_LEFT;
 	engine->core.plain_polls = 0;
-	/* At exit, a job may be waiting for a call that a signal has cut short on this very thread.
-	 */
+	/* At exit, a signal may have cut a slow call short on this very thread. */
 	for (uint64_t began = ry_now();
-	     engine->core.active_jobs &&
+	     (engine->core.active_jobs || engine->slow_calls) &&
 	     (!engine->core.exiting || ry_now() - began < JOB_PATIENCE_AT_EXIT);)
 		ry_core_pause(&engine->core);
 	if (engine->bulk)
@@ -134,9 +133,9 @@ static bool worth_lingering(const struct ry_engine *engine, uint64_t waited)
 
 bool ry_engine_prepare_exit(struct ry_engine *engine)
 {
-	for (uint64_t began = ry_now(); !ry_try_lock(&engine->core.lock); ry_sleep(10 * RY_US))
-		if (ry_now() - began > LOCK_PATIENCE_AT_EXIT)
-			return false;
+	if (!ry_lock_passes_on(&engine->core.lock, LOCK_PATIENCE_AT_EXIT))
+		return false;
+	ry_lock(&engine->core.lock);
 	engine->core.exiting = true;
 	ry_unlock(&engine->core.lock);
 	return true;
@@ -160,20 +159,9 @@ void ry_engine_leave(struct ry_engine *engine, uint64_t began)
 	ry_unlock(&core->lock);
 }
 
-void ry_engine_evict(struct ry_engine *engine, const void *owner)
-{
-	ry_lock(&engine->core.lock);
-	ry_messages_evict(engine->messages, owner);
-	ry_engine_flush(engine);
-	ry_unlock(&engine->core.lock);
-}
-
 bool ry_engine_in_use(struct ry_engine *engine)
 {
-	ry_lock(&engine->core.lock);
-	bool in_use = ry_messages_in_use(engine->messages);
-	ry_unlock(&engine->core.lock);
-	return in_use;
+	return ry_messages_in_use(engine->messages);
 }
 
 void ry_engine_counters(struct ry_engine *engine, struct ry_counters *counters)

@@ -258,6 +258,7 @@ static void put(struct cache_entry *entry)
 	pthread_mutex_lock(&lock);
 	if (exiting) {
 		entry->state = ENTRY_LEFT;
+		entry->engine = engine; /* Its users may still call it. */
 		return;
 	}
 	close_engine(engine);
@@ -321,11 +322,12 @@ bool ry_engine_cache_is_empty(void)
 	return empty;
 }
 
-static bool another_thread_is_busy(void)
+/* Whether this thread, or another, is opening or closing an engine. */
+static bool is_changing(bool this_thread)
 {
 	RY_LIST_EACH (entry, &entries, struct cache_entry, link)
 		if ((entry->state == ENTRY_OPENING || entry->state == ENTRY_CLOSING) &&
-		    !pthread_equal(entry->changer, pthread_self()))
+		    this_thread == (pthread_equal(entry->changer, pthread_self()) != 0))
 			return true;
 	return false;
 }
@@ -357,9 +359,11 @@ void ry_engine_cache_shut_down(void)
 	}
 	exiting = true;
 	uint64_t began = ry_now();
-	leave_open_engines(began);
+	/* Opening and closing take locks that all engines share. */
+	if (!is_changing(true))
+		leave_open_engines(began);
 	/* An engine that was closing already may still be delivering, or be inside libfabric. */
-	while (another_thread_is_busy() && ry_now() - began < PATIENCE_AT_EXIT) {
+	while (is_changing(false) && ry_now() - began < PATIENCE_AT_EXIT) {
 		pthread_mutex_unlock(&lock);
 		ry_sleep(RY_MS);
 		pthread_mutex_lock(&lock);

@@ -20,6 +20,7 @@ struct ry_messages {
 	const void *last_owner;
 	struct ry_map listeners_by_token, connects_by_token;
 	struct ry_list listeners, user_comms;
+	atomic_uint handles;	 /* how many those are, for reading without the lock */
 	struct ry_list unstaged; /* copies to a GPU that wait for staging room */
 };
 

@@ -48,7 +48,9 @@ static int register_on(struct ry_region *region, struct ry_lane *lane, uint64_t 
 		return error;
 	region->lanes |= RY_BIT(lane->number);
 	region->bulk->core->counters->registrations++;
-	update_key(region);
+	/* If it was released meanwhile, another thread is clearing its entries. */
+	if (region->references)
+		update_key(region);
 	return 0;
 }
 

@@ -29,6 +29,8 @@ static int register_slab(const struct ry_slab *slab, const struct ry_rail *rail,
 	return ry_endpoint_register(rail->control, &memory, ry_random(), &mrs[rail->index]);
 }
 
+/* With the lock held: the control endpoints may be used by one thread at a time, so its waiters
+ * could do nothing anyway. The pool grows by half, which makes this rare. */
 static int register_everywhere(struct ry_links *links, struct ry_slab *slab)
 {
 	unsigned rail_count = links->core->config.rail_count;

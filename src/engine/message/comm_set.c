@@ -104,7 +104,7 @@ void ry_messages_hang_up(struct ry_messages *messages)
 
 bool ry_messages_in_use(const struct ry_messages *messages)
 {
-	return !ry_list_empty(&messages->listeners) || !ry_list_empty(&messages->user_comms);
+	return messages->handles;
 }
 
 bool ry_messages_were_aborted(const struct ry_messages *messages)

@@ -22,6 +22,7 @@ void ry_comm_end(struct ry_comm *comm)
 	ry_comm_deregister_all(comm);
 	end_connecting(comm);
 	ry_list_remove(&comm->user_link);
+	comm->messages->handles--;
 	ry_stats_comm(&comm->peer->stats, comm->id, comm->sends, false);
 	ry_comm_want_flush(comm, true);
 }
@@ -49,6 +50,7 @@ int ry_listener_new(struct ry_messages *messages, const void *owner, void *handl
 	listener->owner = owner;
 	ry_map_add(&messages->listeners_by_token, &listener->by_token);
 	ry_list_append(&messages->listeners, &listener->link);
+	messages->handles++;
 	struct ry_handle fields = { .listener = listener->by_token.key };
 	ry_links_fill_handle(messages->links, &fields);
 	ry_handle_encode(&fields, handle);
@@ -69,6 +71,7 @@ void ry_listener_end(struct ry_listener *listener)
 		ry_comm_end(listener->comm);
 	ry_map_remove(&listener->messages->listeners_by_token, &listener->by_token);
 	ry_list_remove(&listener->link);
+	listener->messages->handles--;
 	free(listener);
 }
 

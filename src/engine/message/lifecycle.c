@@ -31,6 +31,7 @@ int ry_comm_new(struct ry_messages *messages, struct ry_peer *peer, bool sends, 
 	}
 	ry_list_append(&peer->message->comms, &comm->peer_link);
 	ry_list_append(&messages->user_comms, &comm->user_link);
+	messages->handles++;
 	messages->aborted = false;
 	messages->shared |= messages->last_owner && messages->last_owner != owner;
 	messages->last_owner = owner;

@@ -111,6 +111,7 @@ static void record_fault(struct ry_comm *comm, char text[TEXT_BYTES])
 	list_waits(comm->messages, comm->peer);
 	char folder[PATH_MAX];
 	text[0] = '\0';
+	/* Here and now, since the job may abort as soon as it hears of the error. */
 	if (core->config.settings.trace_dir &&
 	    ry_setting_text("RAILYARD_TRACE_DIR", environ, folder, sizeof(folder)))
 		ry_trace_save(core->stats, folder, text, TEXT_BYTES / 2);
