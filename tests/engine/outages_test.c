@@ -222,29 +222,36 @@ START_TEST(a_pause_of_the_receiver_resets_no_loopback_read)
 }
 END_TEST
 
-/* Every peer's rails are crossed, so each new peer costs dozens of probes that never complete. */
+static void connect_within(struct sim_host *host, uint64_t limit)
+{
+	char handle[RY_HANDLE_BYTES];
+	struct ry_listener *listener;
+	struct ry_comm *comm = NULL;
+	ck_assert(!ry_listen(host->engine, NULL, handle, &listener));
+	for (uint64_t began = sim.now; !comm; sim_pass(RY_MS)) {
+		ck_assert_msg(sim.now - began < limit, "connecting to host%u is slow", host->index);
+		ck_assert(!ry_connect(ours->engine, NULL, handle, &comm));
+	}
+}
+
+/* Every peer's rails are crossed, so each one costs dozens of probes that never complete. */
 START_TEST(probes_stuck_on_abandoned_paths_leave_room_for_others)
 {
 	make_world(false);
 	sim_traits.max_inject = 16;
 	sim_net.address_length = 8;
 	sim_net.between_networks = SIM_HOLDS;
-	for (unsigned i = 0; i <= SIM_MAX_FLOWS; i++) {
+	for (unsigned i = 0; i < 20; i++) {
 		struct sim_host *host = sim_add_host(RY_MAX_RAILS);
 		for (unsigned rail = 0; rail < RY_MAX_RAILS; rail++)
 			host->rails[rail].network = 1 + (rail + (i > 0)) % RY_MAX_RAILS;
 	}
-	for (unsigned i = 1; i <= SIM_MAX_FLOWS; i++) {
-		start_stream(ours, sim_hosts[i], BULK);
-		sim_run_for(RY_SECOND);
+	sim_start_engines();
+	for (unsigned i = 1; i < sim_host_count; i++) {
+		connect_within(sim_hosts[i], RY_SECOND / 2);
+		sim_pass(RY_SECOND);
 	}
-	SIM_EACH_FLOW (flow)
-		flow->longest_stall = 0;
-	sim_cut(&ours->rails[0], silence);
-	sim_run_for(RY_SECOND);
-	sim_run_until_flowing();
-	SIM_EACH_FLOW (flow)
-		ck_assert_uint_le(flow->longest_stall, RY_SECOND / 2);
+	start_stream(ours, theirs, BULK);
 	end_intact();
 }
 END_TEST

@@ -78,6 +78,24 @@ static char *lend(const struct sim_side *side, size_t offset)
 	return (char *)((uintptr_t)(side->memory + offset) | (side->on_gpu ? SIM_GPU_BIT : 0));
 }
 
+static int register_memory(const struct sim_flow *flow, const struct sim_side *side,
+			   struct ry_comm *comm, struct ry_region **region)
+{
+	struct ry_memory memory = { .start = lend(side, 0),
+				    .length = flow->bytes,
+				    .kind = side->on_gpu ? RY_MEMORY_GPU : RY_MEMORY_HOST };
+	return ry_register(comm, &memory, region);
+}
+
+/* A failure leaves both comms as they were. */
+void sim_flow_share(const struct sim_flow *flow, const struct sim_side *side,
+		    const struct sim_side *other)
+{
+	struct ry_region *region;
+	sim_caller = side->host;
+	(void)register_memory(flow, side, other->comm, &region);
+}
+
 static int set_up(struct sim_flow *flow, struct sim_side *side)
 {
 	int error = side == &flow->sender
@@ -89,10 +107,8 @@ static int set_up(struct sim_flow *flow, struct sim_side *side)
 		ry_listener_close(flow->listener);
 		flow->listener = NULL;
 	}
-	struct ry_memory memory = { .start = lend(side, 0),
-				    .length = flow->bytes,
-				    .kind = side->on_gpu ? RY_MEMORY_GPU : RY_MEMORY_HOST };
-	return ry_register(side->comm, &memory, &side->region);
+	side->may_share = !flow->streams && sim_chance(300);
+	return register_memory(flow, side, side->comm, &side->region);
 }
 
 static int post_send(struct sim_flow *flow)

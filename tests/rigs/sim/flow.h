@@ -18,6 +18,7 @@ struct sim_side {
 	struct ry_region *region;
 	char *memory;
 	bool on_gpu;
+	bool may_share;		   /* Its memory is yet to be registered with a second comm. */
 	struct ry_request *flush;  /* of the oldest group */
 	unsigned posted, finished; /* messages */
 	unsigned abort_after;	   /* calls; 0 for never */
@@ -51,6 +52,9 @@ void sim_flow_wind_down(struct sim_flow *flow);
 void sim_flow_start(struct sim_flow *flow, struct sim_host *from, struct sim_host *to);
 /* Returns whether anything was posted or finished. */
 bool sim_flow_step(struct sim_flow *flow);
+/* Registers the side's memory with the other's comm too, which then keeps it registered. */
+void sim_flow_share(const struct sim_flow *flow, const struct sim_side *side,
+		    const struct sim_side *other);
 void sim_flow_abort(struct sim_flow *flow, struct sim_side *side);
 /* The side's process is gone, and with it the memory. */
 void sim_flow_forget(struct sim_flow *flow, struct sim_side *side);

@@ -48,12 +48,28 @@ struct sim_flow *sim_add_stream(struct sim_host *from, struct sim_host *to, unsi
 	return flow;
 }
 
+/* As NCCL shares buffers between connections. An abort then cannot rely on the registration's end.
+ */
+static void share_memory(const struct sim_flow *flow, struct sim_side *side)
+{
+	if (!side->may_share || !side->region)
+		return;
+	const struct sim_flow *second = &sim_flows[sim_below(sim_flow_count)];
+	const struct sim_side *other = sim_chance(500) ? &second->sender : &second->receiver;
+	if (other != side && other->host == side->host && other->comm) {
+		side->may_share = false;
+		sim_flow_share(flow, side, other);
+	}
+}
+
 void sim_step(void)
 {
 	sim_pass(sim_below(ry_min(RY_MS + (sim.now - moved_at), LONGEST_PAUSE)));
 	SIM_EACH_FLOW (flow) {
 		if (sim_flow_step(flow))
 			moved_at = sim.now;
+		share_memory(flow, &flow->sender);
+		share_memory(flow, &flow->receiver);
 		/* Nothing tells a listener that its connector has failed. */
 		if (flow->sender.over && flow->sender.error && flow->listener &&
 		    !flow->sender.posted)

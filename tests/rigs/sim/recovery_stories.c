@@ -1,4 +1,5 @@
-/* Stories in which a long or lasting fault must cause no error: a pause, and a broken endpoint. */
+/* Stories in which a long or lasting fault must cause no error: a pause, a slow reset, and a broken
+ * endpoint. */
 #include "base/numbers.h"
 #include "rigs/sim/job.h"
 #include "rigs/sim/stories.h"
@@ -46,9 +47,9 @@ static void require_loss_within(uint64_t limit)
 
 /* Returns false if this network would only fall silent, which takes ten minutes to tell from a
  * pause. */
-static bool lose_paused_peer(void)
+static bool lose_paused_peer(bool paths_are_known)
 {
-	if (!sim_net.tcp && !sim_flows->sender.posted)
+	if (!sim_net.tcp && !paths_are_known)
 		return false; /* Probes over wrongly guessed paths may be held too. */
 	if (!sim_net.silent_when_closed && sim_chance(500)) {
 		sim_kill(theirs);
@@ -73,13 +74,14 @@ void sim_tell_pause(void)
 			SHORT_TIMEOUT_SECONDS;
 	uint64_t timeout = ours->config.settings.peer_timeout * RY_SECOND;
 	bool user_set_it = ours->config.settings.peer_timeout_is_set = sim_chance(150);
+	uint64_t ran = sim_chance(200) ? 0 : sim_below(2 * RY_SECOND);
 	sim_start_engines();
-	if (sim_chance(200)) {
+	if (!ran) {
 		SIM_TRACE("the connect will be pending");
 		add_stream(ours, theirs);
 	} else {
 		add_streams();
-		sim_run_for(sim_below(2 * RY_SECOND));
+		sim_run_for(ran);
 	}
 	SIM_TRACE("host1 is stopped");
 	theirs->state = SIM_STOPPED;
@@ -92,7 +94,7 @@ void sim_tell_pause(void)
 	sim_run_for(timeout + sim_between(2 * RY_SECOND, timeout + 4 * RY_SECOND));
 	sim_require_no_errors();
 	SIM_REQUIRE(ours->pauses == 1);
-	if (sim_chance(400) && lose_paused_peer()) {
+	if (sim_chance(400) && lose_paused_peer(ran > RY_SECOND / 2)) {
 		require_loss_within(timeout + TIME_TO_NOTICE);
 		return;
 	}
@@ -102,6 +104,22 @@ void sim_tell_pause(void)
 	sim_run_for(100 * RY_MS);
 	sim_finish_intact();
 	SIM_REQUIRE(ours->pauses == 1 && ours->resumptions == 1 && !theirs->pauses);
+}
+
+/* Traffic goes on over the other lanes meanwhile, so receives may finish before the close. */
+void sim_tell_slowness(void)
+{
+	sim_traits.max_write = SIZE_MAX;
+	add_hosts();
+	for (unsigned i = 0; i < sim_host_count; i++) {
+		sim_hosts[i]->slow_calls = sim_below(3 * RY_SECOND);
+		sim_hosts[i]->config.settings.lanes = 3;
+	}
+	sim_start_engines();
+	sim_add_flow(sim_between(20, 40), 20000)->gap = sim_between(50 * RY_MS, 300 * RY_MS);
+	sim_net.write_error = 80;
+	sim_run(false);
+	sim_require_intact(sim_flows);
 }
 
 /* One host at a time: two that both change their only address cannot find each other again. */

@@ -19,6 +19,7 @@
 	X(deadline, 1, "a lost peer is reported in time, and once") \
 	X(patience, 1, "a peer that is idle, late, busy or suspended causes no failover") \
 	X(pause, 1, "a paused peer is waited for, until it is killed or cut off") \
+	X(slowness, 1, "a lane that takes seconds to close lets no stale write through") \
 	X(breakage, 1, "a broken control endpoint is replaced, and traffic goes on")
 /* clang-format on */
 
