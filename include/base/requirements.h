@@ -5,14 +5,16 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum ry_requirement {
-	RY_REQUIRE_GPUDIRECT = 1 << 0,
-};
+#define RY_REQUIRE_GPUDIRECT 1
+
+/* A fixed list, so that a misspelt word is an error before any job waits in a queue for it. */
+#define RY_REQUIREMENTS_ACCEPTED \
+	"none, or any of these, joined by commas: gpudirect, rails=N (1 to 64), provider=NAME " \
+	"(efa, cxi, opx, verbs, psm3, tcp, shm, ucx, udp, sockets)"
 
 /* "gpudirect, provider=efa, rails=4" or "none". The word "provider=" may be left out. */
 bool ry_requirements_parse(const char *text, uint64_t *requirements);
 void ry_requirements_format(uint64_t requirements, char *text, size_t size);
-void ry_requirements_describe(char *text, size_t size); /* what the parser takes */
 
 const char *ry_required_provider(uint64_t requirements); /* NULL for any */
 unsigned ry_required_rails(uint64_t requirements);	 /* the fewest NICs that will do */

@@ -20,13 +20,13 @@ enum ry_bulk_setting {
 /* clang-format off */
 #define RY_SETTINGS(X) \
 	X(eager, .name = "RAILYARD_EAGER", .kind = RY_SETTING_BYTES, \
-	  .fallback = RY_AUTO, .least = 0, .most = 256 << 10, \
+	  .fallback = RY_AUTO, .least = 0, .most = 256 << 10, .alias = "OFI_NCCL_EAGER_MAX_SIZE", \
 	  .help = "The largest message that is sent without waiting for the receiver.") \
 	X(chunk, .name = "RAILYARD_CHUNK", .kind = RY_SETTING_BYTES, \
-	  .fallback = RY_AUTO, .least = 4 << 10, .most = 64 << 20, \
+	  .fallback = RY_AUTO, .least = 4 << 10, .most = 64 << 20, .alias = "OFI_NCCL_MIN_STRIPE_SIZE", \
 	  .help = "The smallest piece into which a bulk message is cut.") \
 	X(lanes, .name = "RAILYARD_LANES", .kind = RY_SETTING_COUNT, \
-	  .fallback = RY_AUTO, .least = 1, .most = 16, \
+	  .fallback = RY_AUTO, .least = 1, .most = 16, .alias = "OFI_NCCL_NIC_DUP_CONNS", \
 	  .help = "Bulk endpoints for each NIC and direction.") \
 	X(workers, .name = "RAILYARD_WORKERS", .kind = RY_SETTING_COUNT, \
 	  .fallback = RY_AUTO, .least = 0, .most = 64, .words = { "none" }, \
@@ -46,22 +46,24 @@ enum ry_bulk_setting {
 	  .help = "How long a peer may be silent before its requests fail. While this is unset, a " \
 		  "peer whose host or NIC still answers is paused and not lost; once set, it " \
 		  "applies to such peers too.") \
-	X(rails, .name = "RAILYARD_RAILS", .kind = RY_SETTING_NAMES, \
+	X(rails, .name = "RAILYARD_RAILS", .kind = RY_SETTING_TEXT, \
 	  .fallback = RY_AUTO, .least = 1, .most = 1, \
+	  .accepts = "auto, or the beginnings of names, joined by commas; whole names after =, " \
+		     "and all others after ^ or ^=", \
 	  .help = "The NICs to use, in place of what NCCL_SOCKET_IFNAME and NCCL_IB_HCA say; or, " \
 		  "after ^, those to leave out as well.") \
 	X(latency, .name = "RAILYARD_LATENCY", .kind = RY_SETTING_MICROSECONDS, \
-	  .fallback = RY_AUTO, .least = 0, .most = 100000, \
+	  .fallback = RY_AUTO, .least = 0, .most = 100000, .alias = "OFI_NCCL_NET_LATENCY", \
 	  .help = "The latency reported to NCCL, which steers its choice of algorithm.") \
 	X(dmabuf, .name = "RAILYARD_DMABUF", .kind = RY_SETTING_SWITCH, \
-	  .fallback = 1, .words = { "no", "yes" }, \
+	  .fallback = 1, .words = { "no", "yes" }, .alias = "OFI_NCCL_DISABLE_DMABUF", \
 	  .help = "Whether GPU memory may be registered as a dma-buf, where that works.") \
-	X(trace_dir, .name = "RAILYARD_TRACE_DIR", .kind = RY_SETTING_FOLDER, \
-	  .fallback = 0, .most = 1, .words = { "none" }, \
+	X(trace_dir, .name = "RAILYARD_TRACE_DIR", .kind = RY_SETTING_TEXT, \
+	  .fallback = 0, .most = 1, .words = { "none" }, .accepts = "none or the path of a folder", \
 	  .help = "A folder in which an engine that meets an error writes its last events, as a " \
 		  "trace that Perfetto opens.") \
 	X(require, .name = "RAILYARD_REQUIRE", .kind = RY_SETTING_REQUIREMENTS, \
-	  .fallback = 0, \
+	  .fallback = 0, .accepts = RY_REQUIREMENTS_ACCEPTED, \
 	  .help = "What the plugin must have, or else fail to start: that every NIC reaches GPU " \
 		  "memory, that the process has at least N NICs, or that provider.")
 /* clang-format on */
@@ -80,6 +82,10 @@ void ry_settings_default(struct ry_settings *settings);
  * Returns -EINVAL if any value was bad; such a field holds its default. */
 int ry_settings_read(struct ry_settings *settings, char *const *environment);
 
+/* One line of information for the OFI_NCCL_* variables followed, and one warning for the rest. */
+void ry_aliases_log(char *const *environment);
+#define RY_ALIAS_OF_EXCLUDED_INTERFACES "OFI_NCCL_EXCLUDE_TCP_IF" /* Discovery reads this one. */
+
 /* The value of a setting that is text, without spaces or quotes around it. False if it has none. */
 bool ry_setting_text(const char *name, char *const *environment, char *text, size_t size);
 
@@ -93,9 +99,7 @@ enum ry_setting_kind {
 	RY_SETTING_SWITCH,
 	RY_SETTING_WORD,
 	RY_SETTING_REQUIREMENTS, /* See base/requirements.h. */
-	/* The field of these is 1 if they are set; ry_setting_text has the rest. */
-	RY_SETTING_NAMES,
-	RY_SETTING_FOLDER,
+	RY_SETTING_TEXT,	 /* The field is 1 if it is set; ry_setting_text has the rest. */
 };
 
 #define RY_SETTING_WORDS_MAX 4
@@ -107,6 +111,8 @@ struct ry_setting {
 	uint64_t fallback;
 	uint64_t least, most;			 /* of numbers */
 	const char *words[RY_SETTING_WORDS_MAX]; /* names of the values 0, 1 and so on */
+	const char *alias;   /* aws-ofi-nccl's variable for it, or NULL; the opposite of a switch */
+	const char *accepts; /* in prose; NULL if that follows from the range and the words */
 	const char *help;
 	size_t offset; /* in struct ry_settings */
 };

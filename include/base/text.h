@@ -1,9 +1,16 @@
-/* text.h: lists in messages. */
+/* text.h: lists in messages, and numbers made from text. */
 #pragma once
 
 #include <stddef.h>
+#include <stdint.h>
 
 /* Adds an item to a list, after `separator` unless it is the first. A list that runs out of room
  * ends in "...", and takes no more. `size` is at least 16. */
 __attribute__((format(printf, 4, 5))) void
 ry_text_add(char *list, size_t size, const char *separator, const char *format, ...);
+
+/* FNV-1a. Its results cross the wire, so it must stay as it is. */
+uint64_t ry_text_hash(const char *text);
+
+/* Reads the likes of "b859:9f03:00d4:1a2c" or "0000:3b:00.1" as one number. Takes NULL. */
+uint64_t ry_hex_digits(const char *text);

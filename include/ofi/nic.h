@@ -61,6 +61,9 @@ struct ry_nic_list {
  * -errno after one warning. */
 int ry_nics_discover(struct ry_nic_list *list);
 
+/* Whether FI_PROVIDER admits this core provider, as libfabric reads it: "verbs;ofi_rxm" asks for
+ * verbs, but "^verbs;ofi_rxm" does not ban it. */
+bool ry_provider_is_admitted(const char *core);
 /* False for psm3, and for verbs under NCCL_IB_DISABLE, unless FI_PROVIDER names them. */
 bool ry_provider_is_allowed(const char *provider);
 
@@ -68,6 +71,9 @@ struct ry_name_list ry_rails_setting(void);
 
 /* Whether the environment allows a device of sysfs's infiniband or cxi class. */
 bool ry_nic_is_wanted(const char *device, bool verbs);
+
+/* Of the RDMA device with that folder in sysfs; 0 if it has none. */
+unsigned ry_first_active_port(const char *folder);
 
 /* Why this provider is never given GPU memory, or NULL if it may be. */
 const char *ry_nic_gpu_objection(const struct ry_nic *nic);

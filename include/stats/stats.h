@@ -6,7 +6,6 @@
 
 #include "base/list.h"
 #include "stats/page.h"
-#include "stats/segment.h"
 
 #include <stdatomic.h>
 
@@ -20,7 +19,7 @@ struct ry_sampler {
 struct ry_stats {
 	struct ry_page *page;
 	struct ry_sampler sends, receives;
-	struct ry_segment segment; /* Its start is NULL if the page is private. */
+	int fd; /* -1 if the page is private */
 	struct ry_list link;
 	unsigned capacity;	 /* in peers */
 	unsigned old_peer_count; /* entries left on the page by an earlier engine */

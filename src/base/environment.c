@@ -60,24 +60,25 @@ static char *find(char **array, const char *prefix, const char *name)
 	return NULL;
 }
 
-/* Swaps in a copy that has `new` in the place of `old`. `seen` is what `*array` held before. */
-static char **swap_in(char *old, char *new, char ***array, char ***seen)
+/* This changes nothing, but takes libc's lock, so edits in progress end first. */
+static bool stays_current(char **array)
 {
-	size_t count = 0, kept = 0;
-	char **expected = *array = current();
-	while (expected && expected[count])
-		count++;
-	if (!(*seen = ry_allocate((2 * count + 3) * sizeof(char *))))
-		return NULL;
-	char **draft = *seen + count + 1;
-	for (size_t i = 0; i < count && ((*seen)[i] = expected[i]); i++)
-		if ((draft[kept] = (*seen)[i] == old ? new : (*seen)[i]))
+	(void)unsetenv(MARKER);
+	return current() == array;
+}
+
+/* Swaps in a copy of `array` that has `new` in the place of `old`. `seen` gets what it held. */
+static char **swap_in(char *old, char *new, char **array, size_t count, char **seen, char **draft)
+{
+	size_t kept = 0;
+	for (size_t i = 0; i < count && (seen[i] = array[i]); i++)
+		if ((draft[kept] = seen[i] == old ? new : seen[i]))
 			kept++;
 	if (!old)
 		draft[kept++] = new;
 	char **copy = publish(&arrays, draft, (kept + 1) * sizeof(char *));
 	if (copy)
-		__atomic_compare_exchange_n(&environ, &expected, copy, false, __ATOMIC_ACQ_REL,
+		__atomic_compare_exchange_n(&environ, &array, copy, false, __ATOMIC_ACQ_REL,
 					    __ATOMIC_ACQUIRE);
 	return copy;
 }
@@ -88,15 +89,23 @@ static int replace(char *old, char *new) /* NOLINT(misc-no-recursion): once for 
 {
 	int error = 0;
 	for (bool done = old == new; !done && !error;) {
-		char **array, **seen, **copy = swap_in(old, new, &array, &seen);
+		char **array = current();
+		size_t count = 0;
+		while (array && array[count])
+			count++;
+		char **seen = ry_allocate((2 * count + 3) * sizeof(char *));
+		if (!seen)
+			return -ENOMEM;
+		char **later = seen + count + 1,
+		     **copy = swap_in(old, new, array, count, seen, later);
 		error = copy ? 0 : -ENOMEM;
-		/* This changes nothing, but takes libc's lock, so edits in progress end first. */
-		(void)unsetenv(MARKER);
 		/* A setenv() that adds a variable replaces the array, and may free the old one. */
-		bool intact = current() == copy;
+		if (array && stays_current(copy))
+			memcpy((void *)later, (void *)array, (count + 1) * sizeof(char *));
+		bool intact = stays_current(copy);
 		for (size_t i = 0; intact && !error && seen[i]; i++)
-			if (array[i] != seen[i] && seen[i] != old)
-				error = replace(seen[i], find(array, "", seen[i]));
+			if (later[i] != seen[i] && seen[i] != old)
+				error = replace(seen[i], find(later, "", seen[i]));
 		done = intact || find(current(), "", old ? old : new) != old;
 		free(seen);
 	}

@@ -1,12 +1,11 @@
 /* Reads the host's identity, the CPU quota and the launcher's count of ranks. */
 #include "base/host.h"
+
 #include "base/file.h"
-
 #include "base/numbers.h"
+#include "base/text.h"
 
-#include <limits.h>
 #include <sched.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,14 +16,11 @@
 static unsigned folder_quota(const char *folder)
 {
 	char line[64], *rest;
-	long quota = 0, period = 0;
+	long quota = ry_read_number(folder, "cpu.cfs_quota_us");
+	long period = ry_read_number(folder, "cpu.cfs_period_us");
 	if (ry_read_line(line, sizeof(line), "%s/cpu.max", folder)) {
 		quota = strtol(line, &rest, 10); /* "max" reads as 0. */
 		period = strtol(rest, NULL, 10);
-	} else if (ry_read_line(line, sizeof(line), "%s/cpu.cfs_quota_us", folder)) {
-		quota = strtol(line, NULL, 10);
-		if (ry_read_line(line, sizeof(line), "%s/cpu.cfs_period_us", folder))
-			period = strtol(line, NULL, 10);
 	}
 	return quota > 0 && period > 0 ? (unsigned)ry_divide_up(quota, period) : 0;
 }
@@ -97,14 +93,6 @@ static unsigned launched_ranks(void)
 	return 0;
 }
 
-static uint64_t hash_text(const char *text)
-{
-	uint64_t hash = UINT64_C(0xcbf29ce484222325);
-	for (; *text; text++)
-		hash = (hash ^ (unsigned char)*text) * UINT64_C(0x100000001b3);
-	return hash;
-}
-
 void ry_host_read(struct ry_host *host)
 {
 	*host = (struct ry_host){
@@ -116,5 +104,5 @@ void ry_host_read(struct ry_host *host)
 	gethostname(host->name, sizeof(host->name) - 1);
 	char boot[64];
 	bool known = ry_read_line(boot, sizeof(boot), "/proc/sys/kernel/random/boot_id");
-	host->boot_id = hash_text(known ? boot : host->name);
+	host->boot_id = ry_text_hash(known ? boot : host->name);
 }

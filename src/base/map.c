@@ -1,3 +1,4 @@
+/* Adds and removes the nodes of a hash table, and grows it. */
 #include "base/map.h"
 
 #include "base/system.h"

@@ -2,19 +2,10 @@
 #include "base/nccl_variables.h"
 
 #include <errno.h>
-#include <stdbool.h>
 #include <stdlib.h>
-#include <string.h>
-#include <strings.h>
 
-/* Sets of protocols. Unless NCCL_PROTO decides, NCCL takes LL128 only where it thinks it safe. */
-enum {
-	LL = 1,
-	LL128 = 2,
-	SIMPLE = 4,
-	ALL = LL | LL128 | SIMPLE,
-	UNDECIDED = 8
-};
+/* Unless NCCL_PROTO decides, NCCL takes LL128 only where it thinks it safe. */
+#define UNDECIDED 8
 
 static const char *const protocols[] = { "LL", "LL128", "Simple", NULL };
 static const char *const collectives[] = { "Broadcast",	    "Reduce",	 "AllGather",
@@ -51,9 +42,9 @@ static unsigned bit_of(const char *text, size_t length, const char *const *names
 	return 0;
 }
 
-/* "LL,Simple" or "^LL128", up to a semicolon. */
-static unsigned protocols_in(const char *list)
+unsigned ry_protocols_of(const char *entry)
 {
+	const char *list = ry_protocol_entry_is_for_all(entry) ? entry : strchr(entry, ':') + 1;
 	bool excludes = *list == '^';
 	unsigned named = 0;
 	for (list += excludes; *list && *list != ';'; list += *list == ',') {
@@ -61,19 +52,18 @@ static unsigned protocols_in(const char *list)
 		named |= bit_of(list, length, protocols);
 		list += length;
 	}
-	return excludes ? ALL & ~named : named;
+	return excludes ? (RY_LL | RY_LL128 | RY_SIMPLE) & ~named : named;
 }
 
-/* Four bits for each collective, from entries such as "^LL128;allreduce:LL128". */
-static uint64_t protocol_table(const char *entry)
+/* Four bits for each collective. */
+static uint64_t protocol_table(const char *text)
 {
 	uint64_t table = UNDECIDED * UINT64_C(0x11111);
-	for (; *(entry += strspn(entry, ";")); entry += strcspn(entry, ";")) {
-		size_t prefix = strcspn(entry, ":;");
-		bool for_all = entry[prefix] != ':';
-		uint64_t allowed = protocols_in(for_all ? entry : entry + prefix + 1);
+	RY_EACH_PROTOCOL_ENTRY (entry, text) {
+		uint64_t allowed = ry_protocols_of(entry);
 		for (unsigned i = 0; collectives[i]; i++)
-			if (for_all || bit_of(entry, prefix, collectives) == 1U << i)
+			if (ry_protocol_entry_is_for_all(entry) ||
+			    bit_of(entry, strcspn(entry, ":"), collectives) == 1U << i)
 				table = (table & ~(UINT64_C(0xf) << 4 * i)) | allowed << 4 * i;
 	}
 	return table;

@@ -1,156 +1,100 @@
 /* Parses and formats sizes, counts, times and switches. */
 #include "base/parse.h"
 
+#include "base/system.h"
+
+#include <ctype.h>
 #include <errno.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
-
-#include "base/system.h"
 
 #define PADDING " \t\r\n\v\f\"'"
 #define FINEST_FRACTION UINT64_C(1000000000000000000)
-
-struct span {
-	const char *at, *end;
-};
-
-struct number {
-	uint64_t whole, numerator, denominator;
-};
+#define WORD_MAX 256
 
 /* Tables of units rise in scale and end with an empty row. */
 struct unit {
 	uint64_t scale;
 	const char *symbol;
-	const char *spellings; /* lower case, a space after each */
+	const char *spellings; /* an extended shell pattern, in lower case */
 };
 
 static const struct unit size_units[] = {
-	{ 1, "B", "b byte bytes " },
-	{ UINT64_C(1) << 10, "KiB", "k kb ki kib " },
-	{ UINT64_C(1) << 20, "MiB", "m mb mi mib " },
-	{ UINT64_C(1) << 30, "GiB", "g gb gi gib " },
-	{ UINT64_C(1) << 40, "TiB", "t tb ti tib " },
+	{ 1, "B", "b?(yte|ytes)" },
+	{ UINT64_C(1) << 10, "KiB", "k?(b|i|ib)" },
+	{ UINT64_C(1) << 20, "MiB", "m?(b|i|ib)" },
+	{ UINT64_C(1) << 30, "GiB", "g?(b|i|ib)" },
+	{ UINT64_C(1) << 40, "TiB", "t?(b|i|ib)" },
 	{ 0 },
 };
 
 static const struct unit time_units[] = {
-	{ 1, "ns", "ns nsec nanosecond nanoseconds " },
-	{ RY_US, "us", "us \u00b5s \u03bcs usec usecs microsecond microseconds " },
-	{ RY_MS, "ms", "ms msec msecs millisecond milliseconds " },
-	{ RY_SECOND, "s", "s sec secs second seconds " },
-	{ 60 * RY_SECOND, "min", "m min mins minute minutes " },
-	{ 3600 * RY_SECOND, "h", "h hr hrs hour hours " },
+	{ 1, "ns", "@(ns|nsec|nanosecond?(s))" },
+	{ RY_US, "us", "@(us|\u00b5s|\u03bcs|usec?(s)|microsecond?(s))" },
+	{ RY_MS, "ms", "@(ms|msec?(s)|millisecond?(s))" },
+	{ RY_SECOND, "s", "@(s|sec?(s)|second?(s))" },
+	{ 60 * RY_SECOND, "min", "@(m|min?(s)|minute?(s))" },
+	{ 3600 * RY_SECOND, "h", "@(h|hr?(s)|hour?(s))" },
 	{ 0 },
 };
 
-static const struct unit no_units[] = { { 0 } };
-
-static struct span trimmed(const char *text)
-{
-	struct span span = { text + strspn(text, PADDING), text + strlen(text) };
-	while (span.end > span.at && strchr(PADDING, span.end[-1]))
-		span.end--;
-	return span;
-}
-
 void ry_trim(const char *text, char *copy, size_t capacity)
 {
-	struct span span = trimmed(text);
-	(void)snprintf(copy, capacity, "%.*s", (int)(span.end - span.at), span.at);
+	text += strspn(text, PADDING);
+	size_t length = strlen(text);
+	while (length && strchr(PADDING, text[length - 1]))
+		length--;
+	(void)snprintf(copy, capacity, "%.*s", (int)length, text);
 }
 
-/* tolower() follows the application's locale, where "I" need not become "i". */
-static int lower(char letter)
+/* Trims and lowers the text. False if it is too long to mean anything. tolower() follows the
+ * application's locale, where "I" need not become "i". */
+static bool make_plain(const char *text, char word[static WORD_MAX])
 {
-	return letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter;
+	ry_trim(text, word, WORD_MAX);
+	for (char *letter = word; *letter; letter++)
+		if (*letter >= 'A' && *letter <= 'Z')
+			*letter += 'a' - 'A';
+	return strlen(word) < WORD_MAX - 1;
 }
 
-static bool spells(struct span span, const char *word, size_t length)
+static bool fits(const char *pattern, const char *word)
 {
-	if ((size_t)(span.end - span.at) != length)
-		return false;
-	for (size_t i = 0; i < length; i++)
-		if (lower(span.at[i]) != word[i])
-			return false;
-	return true;
+	return !fnmatch(pattern, word, FNM_EXTMATCH);
 }
 
-static bool is_one_of(struct span span, const char *words)
-{
-	for (const char *end; (end = strchr(words, ' ')); words = end + 1)
-		if (spells(span, words, (size_t)(end - words)))
-			return true;
-	return false;
-}
-
-static bool take(struct span *span, const char *prefix)
-{
-	size_t length = strlen(prefix);
-	if ((size_t)(span->end - span->at) < length ||
-	    !spells((struct span){ span->at, span->at + length }, prefix, length))
-		return false;
-	span->at += length;
-	return true;
-}
-
-static bool take_digit(struct span *span, unsigned base, unsigned *digit)
-{
-	static const char digits[] = "0123456789abcdef";
-	const char *found = span->at < span->end ? memchr(digits, lower(*span->at), base) : NULL;
-	if (!found)
-		return false;
-	*digit = (unsigned)(found - digits);
-	span->at++;
-	return true;
-}
-
-static int take_number(struct span *span, struct number *number)
-{
-	*number = (struct number){ .denominator = 1 };
-	(void)take(span, "+");
-	unsigned base = take(span, "0x") ? 16 : 10;
-	unsigned digit;
-	bool any_digit = false;
-	for (; take_digit(span, base, &digit); any_digit = true)
-		if (__builtin_mul_overflow(number->whole, base, &number->whole) ||
-		    __builtin_add_overflow(number->whole, digit, &number->whole))
-			return -ERANGE;
-	if (base == 10 && take(span, ".")) {
-		for (; take_digit(span, base, &digit); any_digit = true) {
-			if (number->denominator == FINEST_FRACTION)
-				continue;
-			number->numerator = number->numerator * 10 + digit;
-			number->denominator *= 10;
-		}
-	}
-	return any_digit ? 0 : -EINVAL;
-}
-
-/* The scale of the unit that the span names, or 0. */
-static uint64_t scale_of(struct span span, const struct unit *unit)
-{
-	while (unit->scale && !is_one_of(span, unit->spellings))
-		unit++;
-	return unit->scale;
-}
-
-static int parse_quantity(const char *text, const struct unit *units, uint64_t bare_scale,
+static int parse_quantity(const char *text, const struct unit *unit, uint64_t bare_scale,
 			  uint64_t *quantity)
 {
-	struct span span = trimmed(text);
-	struct number number;
-	int err = take_number(&span, &number);
-	if (err)
-		return err;
-	span.at += span.at < span.end ? strspn(span.at, " \t") : 0;
-	uint64_t scale = span.at == span.end ? bare_scale : scale_of(span, units);
-	if (!scale || (scale == 1 && number.numerator))
+	char word[WORD_MAX];
+	if (!make_plain(text, word) || !fits("?(+)?(.)[0-9]*", word))
+		return -EINVAL;
+	char *rest = word + (*word == '+');
+	int base = strncmp(rest, "0x", 2) ? 10 : 16;
+	errno = 0;
+	uint64_t whole = strtoull(rest, &rest, base), numerator = 0, denominator = 1;
+	if (errno == ERANGE)
+		return -ERANGE;
+	if (base == 10 && *rest == '.') {
+		while (isdigit((unsigned char)*++rest)) {
+			if (denominator == FINEST_FRACTION)
+				continue;
+			numerator = numerator * 10 + (uint64_t)(*rest - '0');
+			denominator *= 10;
+		}
+	}
+	rest += strspn(rest, " \t");
+	while (unit->scale && !fits(unit->spellings, rest))
+		unit++;
+	uint64_t scale = *rest ? unit->scale : bare_scale;
+	if (!scale || (scale == 1 && numerator))
 		return -EINVAL;
 
-	__uint128_t total = (__uint128_t)number.whole * scale +
-			    (__uint128_t)number.numerator * scale / number.denominator;
+	__uint128_t total =
+		(__uint128_t)whole * scale + (__uint128_t)numerator * scale / denominator;
 	if (total > UINT64_MAX)
 		return -ERANGE;
 	*quantity = (uint64_t)total;
@@ -164,7 +108,7 @@ int ry_parse_size(const char *text, uint64_t *bytes)
 
 int ry_parse_count(const char *text, uint64_t *count)
 {
-	return parse_quantity(text, no_units, 1, count);
+	return parse_quantity(text, &(struct unit){ 0 }, 1, count);
 }
 
 int ry_parse_duration(const char *text, uint64_t unit, uint64_t *nanoseconds)
@@ -174,9 +118,9 @@ int ry_parse_duration(const char *text, uint64_t unit, uint64_t *nanoseconds)
 
 int ry_parse_bool(const char *text, bool *value)
 {
-	struct span span = trimmed(text);
-	bool yes = is_one_of(span, "1 y yes t true on enable enabled ");
-	if (!yes && !is_one_of(span, "0 n no f false off disable disabled "))
+	char word[WORD_MAX];
+	bool yes = make_plain(text, word) && fits("@(1|y|yes|t|true|on|enable?(d))", word);
+	if (!yes && !fits("@(0|n|no|f|false|off|disable?(d))", word))
 		return -EINVAL;
 	*value = yes;
 	return 0;
@@ -184,7 +128,8 @@ int ry_parse_bool(const char *text, bool *value)
 
 bool ry_is_word(const char *text, const char *word)
 {
-	return spells(trimmed(text), word, strlen(word));
+	char plain[WORD_MAX];
+	return make_plain(text, plain) && !strcmp(plain, word);
 }
 
 static void format_quantity(uint64_t quantity, const struct unit *unit, char *text, size_t capacity)

@@ -1,3 +1,4 @@
+/* Maps a pool's slabs, and keeps count of what is reserved. */
 #include "base/pool.h"
 
 #include "base/numa.h"

@@ -2,6 +2,7 @@
 #include "base/requirements.h"
 
 #include "base/parse.h"
+#include "base/text.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -12,7 +13,7 @@
 #define MOST_RAILS 64
 #define SPACES " \t\r\n\"'"
 
-/* A fixed list, so that a misspelt word is an error before any job waits in a queue for it. */
+/* As RY_REQUIREMENTS_ACCEPTED lists them. */
 static const char *const providers[] = { NULL,	"efa", "cxi", "opx", "verbs",  "psm3",
 					 "tcp", "shm", "ucx", "udp", "sockets" };
 #define PROVIDERS (sizeof(providers) / sizeof(*providers))
@@ -97,23 +98,11 @@ bool ry_requirements_allow(uint64_t requirements, const char *provider)
 
 void ry_requirements_format(uint64_t requirements, char *text, size_t size)
 {
-	const char *provider = ry_required_provider(requirements);
-	char rails[16] = "", all[64];
+	(void)snprintf(text, size, "%s", requirements ? "" : "none");
+	if (requirements & RY_REQUIRE_GPUDIRECT)
+		ry_text_add(text, size, ",", "gpudirect");
+	if (ry_required_provider(requirements))
+		ry_text_add(text, size, ",", "provider=%s", ry_required_provider(requirements));
 	if (ry_required_rails(requirements))
-		(void)snprintf(rails, sizeof(rails), ",rails=%u", ry_required_rails(requirements));
-	(void)snprintf(all, sizeof(all), "%s%s%s%s",
-		       requirements & RY_REQUIRE_GPUDIRECT ? ",gpudirect" : "",
-		       provider ? ",provider=" : "", provider ? provider : "", rails);
-	(void)snprintf(text, size, "%s", *all ? all + 1 : "none");
-}
-
-void ry_requirements_describe(char *text, size_t size)
-{
-	size_t at = (size_t)snprintf(text, size,
-				     "none, or any of these, joined by commas: gpudirect, "
-				     "rails=N (1 to %d), provider=NAME (",
-				     MOST_RAILS);
-	for (unsigned i = 1; i < PROVIDERS && at < size; i++)
-		at += (size_t)snprintf(text + at, size - at, "%s%s", providers[i],
-				       i + 1 < PROVIDERS ? ", " : ")");
+		ry_text_add(text, size, ",", "rails=%u", ry_required_rails(requirements));
 }

@@ -1,4 +1,4 @@
-/* Reads, checks and describes the RAILYARD_* variables, from their table. */
+/* Reads, checks and describes the RAILYARD_* variables and their aliases, from their table. */
 #include "base/settings.h"
 
 #include <errno.h>
@@ -8,13 +8,15 @@
 #include <string.h>
 #include <strings.h>
 
-#include "base/aliases.h"
 #include "base/log.h"
+#include "base/numbers.h"
 #include "base/parse.h"
 #include "base/spelling.h"
 #include "base/system.h"
+#include "base/text.h"
 
 #define PREFIX "RAILYARD_"
+#define ALIAS_PREFIX "OFI_NCCL_"
 #define ROW(field, ...) { .offset = offsetof(struct ry_settings, field), __VA_ARGS__ },
 
 const struct ry_setting ry_settings_table[] = { RY_SETTINGS(ROW){ 0 } };
@@ -27,11 +29,6 @@ static uint64_t *field_of(struct ry_settings *settings, const struct ry_setting 
 static bool takes_numbers(const struct ry_setting *setting)
 {
 	return setting->kind != RY_SETTING_SWITCH && setting->kind != RY_SETTING_WORD;
-}
-
-static bool is_text(const struct ry_setting *setting)
-{
-	return setting->kind == RY_SETTING_NAMES || setting->kind == RY_SETTING_FOLDER;
 }
 
 /* In nanoseconds; 0 if the setting is not a time. */
@@ -74,7 +71,7 @@ static bool parse(const struct ry_setting *setting, const char *text, uint64_t *
 		return true;
 	if (setting->kind == RY_SETTING_REQUIREMENTS)
 		return ry_requirements_parse(text, value);
-	if (is_text(setting)) {
+	if (setting->kind == RY_SETTING_TEXT) {
 		*value = !word_for(setting, 0) || !ry_is_word(text, word_for(setting, 0));
 		return true;
 	}
@@ -102,10 +99,32 @@ const char *ry_variable_text(const char *name, char *const *environment)
 	return "";
 }
 
+/* The value that the alias gives the setting, brought within its range. False if there is none. */
+static bool follow_alias(const struct ry_setting *setting, char *const *environment,
+			 uint64_t *value)
+{
+	if (!setting->alias || !ry_is_word(ry_variable_text(setting->name, environment), ""))
+		return false;
+	const char *text = ry_variable_text(setting->alias, environment);
+	if (setting->kind == RY_SETTING_SWITCH) {
+		bool on = false;
+		int err = ry_parse_bool(text, &on);
+		*value = !on;
+		return !err;
+	}
+	/* To aws-ofi-nccl, a size of -1 is none, and a count of 0 is the default. */
+	uint64_t number = 0;
+	bool none = setting->kind == RY_SETTING_BYTES && !setting->least && ry_is_word(text, "-1");
+	if (!none && parse_number(setting, text, &number))
+		return false;
+	*value = ry_clamp(number, setting->least, setting->most);
+	return number || setting->kind != RY_SETTING_COUNT;
+}
+
 int ry_setting_find(const struct ry_setting *setting, char *const *environment, uint64_t *value)
 {
 	uint64_t parsed;
-	if (!ry_alias_find(setting, environment, &parsed) &&
+	if (!follow_alias(setting, environment, &parsed) &&
 	    !parse(setting, ry_variable_text(setting->name, environment), &parsed))
 		return -EINVAL;
 	*value = parsed;
@@ -118,8 +137,8 @@ bool ry_setting_text(const char *name, char *const *environment, char *text, siz
 	while (setting->name && strcmp(setting->name, name) != 0)
 		setting++;
 	uint64_t value;
-	if (!setting->name || !is_text(setting) || ry_setting_find(setting, environment, &value) ||
-	    value != 1)
+	if (!setting->name || setting->kind != RY_SETTING_TEXT ||
+	    ry_setting_find(setting, environment, &value) || value != 1)
 		return false;
 	ry_trim(ry_variable_text(name, environment), text, size);
 	return true;
@@ -141,7 +160,7 @@ void ry_setting_format(const struct ry_setting *setting, uint64_t value,
 {
 	if (setting->kind == RY_SETTING_REQUIREMENTS)
 		ry_requirements_format(value, text, RY_SETTING_TEXT_MAX);
-	else if (is_text(setting) && value == 1)
+	else if (setting->kind == RY_SETTING_TEXT && value == 1)
 		(void)snprintf(text, RY_SETTING_TEXT_MAX, "set");
 	else if (word_for(setting, value))
 		(void)snprintf(text, RY_SETTING_TEXT_MAX, "%s", word_for(setting, value));
@@ -149,7 +168,7 @@ void ry_setting_format(const struct ry_setting *setting, uint64_t value,
 		format_number(setting, value, text);
 }
 
-static void describe_range(const struct ry_setting *setting, char text[static RY_SETTING_TEXT_MAX])
+void ry_setting_describe(const struct ry_setting *setting, char text[static RY_SETTING_TEXT_MAX])
 {
 	static const struct {
 		const char *noun, *note;
@@ -159,51 +178,24 @@ static void describe_range(const struct ry_setting *setting, char text[static RY
 		[RY_SETTING_MICROSECONDS] = { "a time", " (microseconds if it has no unit)" },
 		[RY_SETTING_SECONDS] = { "a time", " (seconds if it has no unit)" },
 	};
-	char least[RY_FORMAT_MAX] = "0";
-	char most[RY_FORMAT_MAX];
+	if (setting->accepts) {
+		(void)snprintf(text, RY_SETTING_TEXT_MAX, "%s", setting->accepts);
+		return;
+	}
+	(void)snprintf(text, RY_SETTING_TEXT_MAX, "%s", setting->fallback == RY_AUTO ? "auto" : "");
+	for (uint64_t value = 0; word_for(setting, value); value++) {
+		bool last = !takes_numbers(setting) && !word_for(setting, value + 1);
+		ry_text_add(text, RY_SETTING_TEXT_MAX, last ? " or " : ", ", "%s",
+			    word_for(setting, value));
+	}
+	if (!takes_numbers(setting))
+		return;
+	char least[RY_FORMAT_MAX] = "0", most[RY_FORMAT_MAX];
 	if (setting->least)
 		format_number(setting, setting->least, least);
 	format_number(setting, setting->most, most);
-	(void)snprintf(text, RY_SETTING_TEXT_MAX, "%s from %s to %s%s", phrases[setting->kind].noun,
-		       least, most, phrases[setting->kind].note);
-}
-
-void ry_setting_describe(const struct ry_setting *setting, char text[static RY_SETTING_TEXT_MAX])
-{
-	if (setting->kind == RY_SETTING_REQUIREMENTS) {
-		ry_requirements_describe(text, RY_SETTING_TEXT_MAX);
-		return;
-	}
-	if (setting->kind == RY_SETTING_NAMES) {
-		(void)snprintf(text, RY_SETTING_TEXT_MAX,
-			       "auto, or the beginnings of names, joined by commas; whole names "
-			       "after =, and all others after ^ or ^=");
-		return;
-	}
-	if (setting->kind == RY_SETTING_FOLDER) {
-		(void)snprintf(text, RY_SETTING_TEXT_MAX, "none or the path of a folder");
-		return;
-	}
-	const char *choices[RY_SETTING_WORDS_MAX + 2];
-	size_t count = 0;
-	if (setting->fallback == RY_AUTO)
-		choices[count++] = word_for(setting, RY_AUTO);
-	for (uint64_t value = 0; word_for(setting, value); value++)
-		choices[count++] = word_for(setting, value);
-
-	char range[RY_SETTING_TEXT_MAX];
-	if (takes_numbers(setting)) {
-		describe_range(setting, range);
-		choices[count++] = range;
-	}
-
-	text[0] = '\0';
-	for (size_t i = 0; i < count; i++) {
-		size_t used = strlen(text);
-		const char *joint = i + 1 == count ? " or " : ", ";
-		(void)snprintf(text + used, RY_SETTING_TEXT_MAX - used, "%s%s", i ? joint : "",
-			       choices[i]);
-	}
+	ry_text_add(text, RY_SETTING_TEXT_MAX, " or ", "%s from %s to %s%s",
+		    phrases[setting->kind].noun, least, most, phrases[setting->kind].note);
 }
 
 /* Kubernetes gives every pod these for each service whose name starts with "railyard". */
@@ -257,4 +249,42 @@ int ry_settings_read(struct ry_settings *settings, char *const *environment)
 	for (; environment && *environment; environment++)
 		warn_if_unknown(*environment);
 	return err;
+}
+
+static bool note_if_followed(const char *name, char *const *environment, char *list, size_t size)
+{
+	if (!strcmp(name, RY_ALIAS_OF_EXCLUDED_INTERFACES)) {
+		ry_text_add(list, size, ", ", "%s", name);
+		return true;
+	}
+	for (const struct ry_setting *setting = ry_settings_table; setting->name; setting++) {
+		uint64_t value;
+		char text[RY_SETTING_TEXT_MAX];
+		if (!follow_alias(setting, environment, &value) ||
+		    strcmp(setting->alias, name) != 0)
+			continue;
+		ry_setting_format(setting, value, text);
+		ry_text_add(list, size, ", ", "%s as %s=%s", name, setting->name, text);
+		return true;
+	}
+	return false;
+}
+
+void ry_aliases_log(char *const *environment)
+{
+	char followed[400] = "", ignored[700] = "";
+	for (char *const *entry = environment; entry && *entry; entry++) {
+		char name[80];
+		if (strncmp(*entry, ALIAS_PREFIX, strlen(ALIAS_PREFIX)) != 0)
+			continue;
+		(void)snprintf(name, sizeof(name), "%.*s", (int)strcspn(*entry, "="), *entry);
+		if (!note_if_followed(name, environment, followed, sizeof(followed)))
+			ry_text_add(ignored, sizeof(ignored), ", ", "%s", name);
+	}
+	if (*followed)
+		RY_INFO("following aws-ofi-nccl's %s", followed);
+	if (*ignored)
+		RY_WARN("ignoring these variables of aws-ofi-nccl: %s. Railyard's migrating.md says "
+			"why; unset them to be rid of this line.",
+			ignored);
 }

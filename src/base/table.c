@@ -1,3 +1,4 @@
+/* Hands out ids, and reuses an index as late as it can. */
 #include "base/table.h"
 
 #include "base/system.h"

@@ -1,3 +1,4 @@
+/* Runs a task's steps on a control thread. */
 #include "base/task.h"
 
 #include "base/system.h"

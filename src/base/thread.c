@@ -1,3 +1,4 @@
+/* Starts our threads, and knows them again. */
 #include "base/thread.h"
 
 #include "base/system.h"

@@ -6,7 +6,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/aliases.h"
 #include "base/log.h"
 #include "base/settings.h"
 #include "base/spelling.h"

@@ -11,11 +11,8 @@
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <glob.h>
-#include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -34,10 +31,10 @@ struct ry_default {
 
 struct ry_profile {
 	const char *name;
-	const char *providers[2];
-	const char *sysfs;  /* a glob that shows the hardware; NULL if every host has it */
-	const char *driver; /* An RDMA device with this driver shows it too. */
-	bool needs_plugin;  /* NCCL's own transports cannot use this hardware. */
+	const char *providers[3]; /* up to a NULL */
+	const char *sysfs;	  /* a glob that shows the hardware; NULL if every host has it */
+	const char *driver;	  /* An RDMA device with this driver shows it too. */
+	bool needs_plugin;	  /* NCCL's own transports cannot use this hardware. */
 	enum ry_write_order order;
 	const char *ordered_product; /* On these hosts the NIC is asked instead. */
 	struct ry_default defaults[10];
@@ -154,58 +151,36 @@ static enum {
 	TOO_LATE
 } timing;
 
-static bool has_provider(const struct ry_profile *profile, const char *text, size_t length)
-{
-	for (const char *const *name = profile->providers; name < profile->providers + 2; name++)
-		if (*name && length == strlen(*name) && !strncasecmp(text, *name, length))
-			return true;
-	return false;
-}
-
 static const struct ry_profile *profile_of(const char *provider)
 {
+	size_t core = strcspn(provider, ";");
 	EACH_PROFILE (profile)
-		if (has_provider(profile, provider, strcspn(provider, ";")))
-			return profile;
+		for (const char *const *name = profile->providers; *name; name++)
+			if (core == strlen(*name) && !strncasecmp(provider, *name, core))
+				return profile;
 	return NULL;
 }
 
-/* As libfabric reads it: "verbs;ofi_rxm" asks for verbs, but "^verbs;ofi_rxm" does not ban it. */
 static bool is_allowed(const struct ry_profile *profile)
 {
 	const char *filter = getenv("FI_PROVIDER");
-	if (!filter || !*filter)
-		return true;
-	bool bans = *filter == '^';
-	unsigned named = 0;
-	for (const char *entry = filter + bans; *entry; entry += strspn(entry, ",")) {
-		named += has_provider(profile, entry, strcspn(entry, bans ? "," : ",;"));
-		entry += strcspn(entry, ",");
-	}
-	return bans ? named < (profile->providers[1] ? 2 : 1) : named > 0;
-}
-
-/* With a `target`, only links to something of that name count. */
-static bool exists(const char *sysfs, const char *pattern, const char *target)
-{
-	char path[PATH_MAX];
-	glob_t matches = { 0 };
-	(void)snprintf(path, sizeof(path), "%s/%s", sysfs, pattern);
-	bool found = !glob(path, GLOB_NOSORT, NULL, &matches) && !target;
-	for (size_t i = 0; target && !found && i < matches.gl_pathc; i++) {
-		char link[PATH_MAX] = "";
-		found = readlink(matches.gl_pathv[i], link, sizeof(link) - 1) > 0 &&
-			!strcmp(basename(link), target);
-	}
-	globfree(&matches);
-	return found;
+	bool allowed = filter && !*filter;
+	for (const char *const *name = profile->providers; *name; name++)
+		allowed |= ry_provider_is_admitted(*name);
+	return allowed;
 }
 
 static bool is_present(const struct ry_profile *profile, const char *sysfs)
 {
-	return !profile->sysfs || exists(sysfs, profile->sysfs, NULL) ||
-	       (profile->driver &&
-		exists(sysfs, "class/infiniband/*/device/driver", profile->driver));
+	bool found = !profile->sysfs || ry_any_path(ry_path("%s/%s", sysfs, profile->sysfs).text);
+	glob_t links = { 0 };
+	if (!found && profile->driver)
+		(void)glob(ry_path("%s/class/infiniband/*/device/driver", sysfs).text, 0, NULL,
+			   &links);
+	for (size_t i = 0; i < links.gl_pathc; i++)
+		found |= ry_links_to(links.gl_pathv[i], profile->driver);
+	globfree(&links);
+	return found;
 }
 
 static bool fits(const char *pattern, const char *text)

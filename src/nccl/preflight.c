@@ -3,18 +3,15 @@
 
 #include "base/file.h"
 #include "base/nccl_variables.h"
-#include "base/requirements.h"
 #include "base/settings.h"
 #include "base/system.h"
 #include "base/text.h"
 #include "nccl/platform.h"
-#include "ofi/name_list.h"
 
 #include <dlfcn.h>
 #include <errno.h>
 #include <fnmatch.h>
 #include <glob.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -47,24 +44,20 @@ static bool is_requested(void)
 }
 
 /* A container often sees the host's sysfs, but has not been given the device files. */
-static bool may_open(const char *sysfs, const char *device)
+static bool may_open(const char *folder)
 {
-	char path[PATH_MAX];
 	glob_t nodes = { 0 };
-	(void)snprintf(path, sizeof(path), "%s/class/infiniband/%s/device/infiniband_verbs/uverbs*",
-		       sysfs, device);
-	bool allowed = glob(path, 0, NULL, &nodes);
-	for (size_t i = 0; i < nodes.gl_pathc; i++) {
-		(void)snprintf(path, sizeof(path), "/dev/infiniband/%s",
-			       basename(nodes.gl_pathv[i]));
-		allowed |= !access(path, R_OK | W_OK);
-	}
+	bool allowed =
+		glob(ry_path("%s/device/infiniband_verbs/uverbs*", folder).text, 0, NULL, &nodes);
+	for (size_t i = 0; i < nodes.gl_pathc; i++)
+		allowed |= !access(ry_path("/dev/infiniband/%s", basename(nodes.gl_pathv[i])).text,
+				   R_OK | W_OK);
 	globfree(&nodes);
 	return allowed;
 }
 
 /* NCCL takes the active InfiniBand and Ethernet ports that NCCL_IB_HCA allows. */
-static bool nccl_would_use(const char *sysfs, const char *folder)
+static bool nccl_would_use(const char *folder)
 {
 	struct ry_name_list adapters = ry_name_list_parse(getenv("NCCL_IB_HCA"));
 	char state[32], layer[32];
@@ -73,7 +66,7 @@ static bool nccl_would_use(const char *sysfs, const char *folder)
 		ry_read_line(layer, sizeof(layer), "%s/ports/%d/link_layer", folder, port);
 		if (!strcmp(state, "4: ACTIVE") && strcmp(layer, "Unknown") != 0 &&
 		    ry_name_list_takes(&adapters, basename(folder), port))
-			return may_open(sysfs, basename(folder));
+			return may_open(folder);
 	}
 	return false;
 }
@@ -89,17 +82,16 @@ static bool has_libibverbs(void)
 
 bool ry_defers_to_nccl(const char *sysfs, char finding[static RY_FINDING_MAX])
 {
-	char pattern[PATH_MAX], names[NAMES_MAX] = "";
+	char names[NAMES_MAX] = "";
 	struct ry_platform platform;
 	glob_t folders = { 0 };
 	ry_platform_read(&platform, sysfs);
 	/* An EFA host may have a ConnectX too, which only manages NVLink. */
 	if (platform.fabric || is_requested() || ry_nccl_number("NCCL_IB_DISABLE", 0))
 		return false;
-	(void)snprintf(pattern, sizeof(pattern), "%s/class/infiniband/*", sysfs);
-	(void)glob(pattern, 0, NULL, &folders);
+	(void)glob(ry_path("%s/class/infiniband/*", sysfs).text, 0, NULL, &folders);
 	for (size_t i = 0; i < folders.gl_pathc; i++)
-		if (nccl_would_use(sysfs, folders.gl_pathv[i]))
+		if (nccl_would_use(folders.gl_pathv[i]))
 			ry_text_add(names, sizeof(names), ", ", "%s",
 				    basename(folders.gl_pathv[i]));
 	globfree(&folders);
@@ -198,41 +190,22 @@ static bool is_listed(const struct ry_nic_list *list, const char *device)
 
 static const char *provider_for(const char *folder)
 {
-	static const char *const drivers[][2] = { { "efa", "efa" }, { "hfi1", "opx" } };
-	char link[PATH_MAX], target[PATH_MAX] = "";
+	struct ry_file_path driver = ry_path("%s/device/driver", folder);
 	if (strstr(folder, "/class/cxi/"))
 		return "cxi";
-	(void)snprintf(link, sizeof(link), "%s/device/driver", folder);
-	const char *driver = readlink(link, target, sizeof(target) - 1) > 0 ? basename(target) : "";
-	for (size_t i = 0; i < sizeof(drivers) / sizeof(*drivers); i++)
-		if (!strcmp(driver, drivers[i][0]))
-			return drivers[i][1];
-	return "verbs";
+	if (ry_links_to(driver.text, "efa"))
+		return "efa";
+	return ry_links_to(driver.text, "hfi1") ? "opx" : "verbs";
 }
 
-static bool link_is_down(const char *folder)
-{
-	char state[32];
-	unsigned port = 1;
-	for (; ry_read_line(state, sizeof(state), "%s/ports/%u/state", folder, port); port++)
-		if (strstr(state, "ACTIVE"))
-			return false;
-	return port > 1;
-}
-
-/* A NIC whose driver is not loaded shows only on the PCI bus. */
+/* An EFA, Slingshot or InfiniBand NIC whose driver is not loaded shows only on the PCI bus. */
 static bool lacks_driver(const char *folder)
 {
-	static const char *const fabric_nics[] = { "*v00001D0Fd0000EFA?*", /* EFA */
-						   "*v000017DBd00000501*", /* Slingshot */
-						   "*bc02sc07*" /* InfiniBand */ };
-	char alias[80], driver[PATH_MAX];
-	bool fabric = false;
+	char alias[80];
 	ry_read_line(alias, sizeof(alias), "%s/modalias", folder);
-	for (size_t i = 0; i < sizeof(fabric_nics) / sizeof(*fabric_nics); i++)
-		fabric |= !fnmatch(fabric_nics[i], alias, 0);
-	(void)snprintf(driver, sizeof(driver), "%s/driver", folder);
-	return fabric && access(driver, F_OK);
+	return !fnmatch("*@(v00001D0Fd0000EFA?|v000017DBd00000501|bc02sc07)*", alias,
+			FNM_EXTMATCH) &&
+	       access(ry_path("%s/driver", folder).text, F_OK);
 }
 
 struct unoffered {
@@ -252,7 +225,8 @@ static void consider(struct unoffered *found, const struct ry_nic_list *list, co
 		return;
 	if (on_bus)
 		state = " (no driver)";
-	else if (link_is_down(folder))
+	else if (ry_any_path(ry_path("%s/ports/1/state", folder).text) &&
+		 !ry_first_active_port(folder))
 		state = " (link down)";
 	else if (!found->provider)
 		found->provider = provider;
@@ -267,7 +241,7 @@ static void advise(const struct unoffered *found, char *remedy, size_t size)
 	if (!provider)
 		(void)snprintf(remedy, size, "%s",
 			       found->driverless ? "Load the kernel driver" : "Bring the links up");
-	else if (filter && !strcasestr(filter, provider) != (*filter == '^'))
+	else if (!ry_provider_is_admitted(provider))
 		(void)snprintf(remedy, size, "FI_PROVIDER=%.40s rules out provider %s; unset it",
 			       filter, provider);
 	else
@@ -281,12 +255,11 @@ static void advise(const struct unoffered *found, char *remedy, size_t size)
 unsigned ry_find_unoffered_nics(const struct ry_nic_list *list, const char *sysfs,
 				char finding[static RY_FINDING_MAX])
 {
-	char pattern[PATH_MAX], remedy[200];
+	char remedy[200];
 	struct unoffered found = { 0 };
 	glob_t folders = { 0 };
-	(void)snprintf(pattern, sizeof(pattern),
-		       "%s/{class/infiniband/*,class/cxi/cxi*,bus/pci/devices/*}", sysfs);
-	(void)glob(pattern, GLOB_BRACE, NULL, &folders);
+	(void)glob(ry_path("%s/{class/infiniband/*,class/cxi/cxi*,bus/pci/devices/*}", sysfs).text,
+		   GLOB_BRACE, NULL, &folders);
 	for (size_t i = 0; i < folders.gl_pathc; i++)
 		consider(&found, list, folders.gl_pathv[i]);
 	globfree(&folders);

@@ -1,3 +1,4 @@
+/* Wraps each request while NCCL has a profiler, so as to stop its events when it ends. */
 #include "nccl/profiler.h"
 
 #include "base/list.h"

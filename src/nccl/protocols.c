@@ -2,12 +2,11 @@
 #include "nccl/protocols.h"
 
 #include "base/environment.h"
+#include "base/nccl_variables.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <strings.h>
 
 /* What NCCL_PROTO says of LL128, for the collective that gets the most. */
 enum wish {
@@ -17,52 +16,27 @@ enum wish {
 	REQUIRED,
 };
 
-/* In "LL,Simple", up to a semicolon. NCCL trims no spaces. */
-static bool names(const char *list, const char *protocol)
+static enum wish wish_of_entry(const char *entry)
 {
-	for (; *list && *list != ';'; list += *list == ',') {
-		size_t length = strcspn(list, ",;");
-		if (length == strlen(protocol) && !strncasecmp(list, protocol, length))
-			return true;
-		list += length;
-	}
-	return false;
-}
-
-static enum wish wish_of_list(const char *list)
-{
-	if (*list != '^')
-		return names(list, "LL128") ? REQUIRED : NEVER;
-	if (names(list + 1, "LL128"))
+	unsigned allowed = ry_protocols_of(entry);
+	if (!(allowed & RY_LL128))
 		return NEVER;
-	return names(list + 1, "LL") && names(list + 1, "Simple") ? REQUIRED : ALLOWED;
-}
-
-/* Entries are joined by semicolons. The first may be for all collectives; any other names one, as
- * in "^LL128;allreduce:LL128". */
-#define EACH_ENTRY(entry, text) \
-	for (const char *(entry) = (text); *((entry) += strspn(entry, ";")); \
-	     (entry) += strcspn(entry, ";"))
-
-static const char *list_of(const char *entry)
-{
-	size_t prefix = strcspn(entry, ":;");
-	return entry[prefix] == ':' ? entry + prefix + 1 : entry;
+	bool by_exclusion = entry[strcspn(entry, "^;")] == '^';
+	return by_exclusion && allowed != RY_LL128 ? ALLOWED : REQUIRED;
 }
 
 static bool covers_all_collectives(const char *text)
 {
 	text += strspn(text, ";");
-	return *text && list_of(text) == text;
+	return *text && ry_protocol_entry_is_for_all(text);
 }
 
 static enum wish wish_of(const char *text)
 {
 	enum wish most = covers_all_collectives(text) ? NEVER : LEFT_TO_NCCL;
-	EACH_ENTRY (entry, text) {
-		enum wish wish = wish_of_list(list_of(entry));
-		most = wish > most ? wish : most;
-	}
+	RY_EACH_PROTOCOL_ENTRY (entry, text)
+		if (wish_of_entry(entry) > most)
+			most = wish_of_entry(entry);
 	return most;
 }
 
@@ -76,10 +50,10 @@ static int narrow(const char *users)
 		return -ENOMEM;
 	if (!covers_all_collectives(users))
 		(void)fputs("^LL128", stream);
-	EACH_ENTRY (entry, users)
+	RY_EACH_PROTOCOL_ENTRY (entry, users)
 		(void)fprintf(stream, "%s%.*s%s", ftell(stream) ? ";" : "",
 			      (int)strcspn(entry, ";"), entry,
-			      wish_of_list(list_of(entry)) == ALLOWED ? ",LL128" : "");
+			      wish_of_entry(entry) == ALLOWED ? ",LL128" : "");
 	int error = ferror(stream) | fclose(stream) || !text
 			    ? -ENOMEM
 			    : ry_environment_override("NCCL_PROTO", text);

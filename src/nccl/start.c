@@ -1,10 +1,10 @@
 /* The steps of start-up, and what the user is told when one of them goes wrong. */
 #include "nccl/start.h"
 
-#include "base/aliases.h"
 #include "base/environment.h"
 #include "base/log.h"
 #include "base/numa.h"
+#include "base/settings.h"
 #include "nccl/devices.h"
 #include "nccl/preflight.h"
 #include "nccl/protocols.h"

@@ -1,5 +1,6 @@
 /* Tells libfabric's new descriptors from those that other threads open meanwhile, by their shape.
  * One that cannot be recognised is left alone: it holds no connection. */
+#include "base/file.h"
 #include "ofi/internal.h"
 
 #include <fcntl.h>
@@ -65,8 +66,7 @@ static void mark_if_pair(int reader, const int *fresh, int count)
 static bool watches_a_pair(int fd)
 {
 	char line[160];
-	(void)snprintf(line, sizeof(line), "/proc/self/fdinfo/%d", fd);
-	FILE *members = fopen(line, "re");
+	FILE *members = fopen(ry_path("/proc/self/fdinfo/%d", fd).text, "re");
 	bool found = false;
 	while (members && !found && fgets(line, sizeof(line), members)) {
 		const char *inode = strstr(line, "ino:");

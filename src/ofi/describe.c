@@ -2,34 +2,23 @@
 #include "ofi/internal.h"
 
 #include "base/file.h"
+#include "base/numbers.h"
 #include "base/parse.h"
-#include "ofi/quirks.h"
+#include "base/text.h"
 
 #include <arpa/inet.h>
 #include <fnmatch.h>
 #include <glob.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define UNKNOWN_SPEED_MBPS 10000
-#define HASH_START UINT64_C(0xcbf29ce484222325)
 
-/* FNV-1a. Its results cross the wire, so this must stay as it is. */
-static uint64_t hash_text(uint64_t hash, const char *text)
+/* The NIC's folder in one of sysfs's classes; an alias such as "eth0:1" has none of its own. */
+static struct ry_file_path class_folder(const char *sysfs, const char *class, const char *name)
 {
-	for (; *text; text++)
-		hash = (hash ^ (unsigned char)*text) * UINT64_C(0x100000001b3);
-	return hash;
-}
-
-/* The NIC's entry in one of sysfs's classes; an alias such as "eth0:1" has none of its own. */
-static bool class_path(char path[PATH_MAX], const char *sysfs, const char *class, const char *name,
-		       const char *entry)
-{
-	return snprintf(path, PATH_MAX, "%s/class/%s/%.*s/%s", sysfs, class,
-			(int)strcspn(name, ":"), name, entry) < PATH_MAX;
+	return ry_path("%s/class/%s/%.*s", sysfs, class, (int)strcspn(name, ":"), name);
 }
 
 /* A virtio or USB NIC sits below its PCI device, and a virtual one below none. */
@@ -49,100 +38,61 @@ static const char *device_name(const struct fi_info *info)
 	return device && device->name ? device->name : info->domain_attr->name;
 }
 
-/* A VLAN is where the one interface beneath it is. */
-static char *find_interface(const char *sysfs, const char *name)
+/* `rdma` is the NIC's folder in the class infiniband. A software RDMA device is where its network
+ * interface is, and a VLAN where the one interface beneath it is. */
+static char *find_pci_path(const struct fi_info *info, const char *sysfs, const char *rdma)
 {
-	char link[PATH_MAX];
-	char *path =
-		class_path(link, sysfs, "net", name, "device") ? resolve_pci_device(link) : NULL;
+	const struct fi_bus_attr *bus = info->nic ? info->nic->bus_attr : NULL;
+	char parent[RY_NIC_NAME_MAX], *path = NULL;
+	if (bus && bus->bus_type == FI_BUS_PCI) {
+		const struct fi_pci_attr *pci = &bus->attr.pci;
+		path = resolve_pci_device(ry_path("%s/bus/pci/devices/%04x:%02x:%02x.%x", sysfs,
+						  pci->domain_id, pci->bus_id, pci->device_id,
+						  pci->function_id)
+						  .text);
+	}
+	bool has_parent = ry_read_line(parent, sizeof(parent), "%s/parent", rdma);
+	struct ry_file_path cxi = class_folder(sysfs, "cxi", device_name(info));
+	struct ry_file_path net =
+		class_folder(sysfs, "net", has_parent ? parent : device_name(info));
+	const char *folders[] = { rdma, cxi.text, net.text };
+	for (size_t i = 0; !path && i < sizeof(folders) / sizeof(*folders); i++)
+		path = resolve_pci_device(ry_path("%s/device", folders[i]).text);
 	glob_t lower = { 0 };
-	if (!path && class_path(link, sysfs, "net", name, "lower_*/device") &&
-	    !glob(link, GLOB_NOSORT, NULL, &lower) && lower.gl_pathc == 1)
+	if (!path && !glob(ry_path("%s/lower_*/device", net.text).text, 0, NULL, &lower) &&
+	    lower.gl_pathc == 1)
 		path = resolve_pci_device(lower.gl_pathv[0]);
 	globfree(&lower);
 	return path;
 }
 
-/* A software RDMA device is where its network interface is. */
-static char *find_by_interface(const char *sysfs, const char *name)
+unsigned ry_first_active_port(const char *folder)
 {
-	char link[PATH_MAX];
-	char parent[RY_NIC_NAME_MAX];
-	bool has_parent = class_path(link, sysfs, "infiniband", name, "parent") &&
-			  ry_read_line(parent, sizeof(parent), "%s", link);
-	return find_interface(sysfs, has_parent ? parent : name);
-}
-
-static char *find_pci_path(const struct fi_info *info, const char *sysfs)
-{
-	static const char *const classes[] = { "infiniband", "cxi" };
-	const struct fi_bus_attr *bus = info->nic ? info->nic->bus_attr : NULL;
-	char link[PATH_MAX];
-	char *path = NULL;
-	if (bus && bus->bus_type == FI_BUS_PCI) {
-		const struct fi_pci_attr *pci = &bus->attr.pci;
-		(void)snprintf(link, sizeof(link), "%s/bus/pci/devices/%04x:%02x:%02x.%x", sysfs,
-			       pci->domain_id, pci->bus_id, pci->device_id, pci->function_id);
-		path = resolve_pci_device(link);
-	}
-	for (size_t i = 0; !path && i < sizeof(classes) / sizeof(*classes); i++)
-		if (class_path(link, sysfs, classes[i], device_name(info), "device"))
-			path = resolve_pci_device(link);
-	return path ? path : find_by_interface(sysfs, device_name(info));
+	char state[32];
+	for (unsigned port = 1;
+	     ry_read_line(state, sizeof(state), "%s/ports/%u/state", folder, port); port++)
+		if (strstr(state, "ACTIVE"))
+			return port;
+	return 0;
 }
 
 /* libfabric describes an adapter by the first of its ports that is active. */
 unsigned ry_info_port(const struct fi_info *info, const char *sysfs)
 {
-	char ports[PATH_MAX];
-	char state[32];
-	if (!class_path(ports, sysfs, "infiniband", device_name(info), "ports"))
-		return 1;
-	for (unsigned port = 1; ry_read_line(state, sizeof(state), "%s/%u/state", ports, port);
-	     port++)
-		if (strstr(state, "ACTIVE"))
-			return port;
-	return 1;
+	return (unsigned)ry_max(
+		ry_first_active_port(class_folder(sysfs, "infiniband", device_name(info)).text), 1);
 }
 
-static int find_numa_node(const char *pci_path)
-{
-	char line[16];
-	if (!pci_path || !ry_read_line(line, sizeof(line), "%s/numa_node", pci_path))
-		return -1;
-	return *line >= '0' && *line <= '9' ? (int)strtol(line, NULL, 10) : -1;
-}
-
-static unsigned find_speed(const struct fi_info *info, const char *sysfs)
+static unsigned find_speed(const struct fi_info *info, const char *sysfs, const char *rdma,
+			   unsigned port)
 {
 	const struct fi_link_attr *link = info->nic ? info->nic->link_attr : NULL;
-	char path[PATH_MAX];
-	char line[64];
-	long long mbps = link ? (long long)(link->speed / 1000000) : 0;
-	if (mbps > 0 && mbps < INT_MAX)
-		return (unsigned)mbps;
-
-	mbps = 0;
-	if (class_path(path, sysfs, "net", device_name(info), "speed") &&
-	    ry_read_line(line, sizeof(line), "%s", path))
-		mbps = strtoll(line, NULL, 10);
-	else if (class_path(path, sysfs, "infiniband", device_name(info), "ports") &&
-		 ry_read_line(line, sizeof(line), "%s/%u/rate", path, ry_info_port(info, sysfs)))
-		mbps = 1000LL * (int)strtol(line, NULL, 10); /* "100 Gb/sec (4X EDR)" */
+	long mbps = link ? (long)(link->speed / 1000000) : 0;
+	if (mbps <= 0 || mbps >= INT_MAX)
+		mbps = ry_read_number(class_folder(sysfs, "net", device_name(info)).text, "speed");
+	if (mbps < 0) /* "100 Gb/sec (4X EDR)" */
+		mbps = 1000L * (int)ry_read_number(ry_path("%s/ports/%u", rdma, port).text, "rate");
 	return mbps > 0 && mbps < INT_MAX ? (unsigned)mbps : UNKNOWN_SPEED_MBPS;
-}
-
-/* Reads the likes of "b859:9f03:00d4:1a2c" or "0000:3b:00.1" as one number. */
-static uint64_t hex_digits(const char *text)
-{
-	static const char digits[] = "0123456789abcdef";
-	uint64_t value = 0;
-	for (; *text; text++) {
-		const char *digit = strchr(digits, *text);
-		if (digit)
-			value = value << 4 | (uint64_t)(digit - digits);
-	}
-	return value;
 }
 
 static bool guid_is_free(uint64_t guid, const struct ry_nic_list *earlier)
@@ -154,19 +104,16 @@ static bool guid_is_free(uint64_t guid, const struct ry_nic_list *earlier)
 }
 
 /* Some devices report no node GUID or all the same one, and ports may share a PCI function. */
-static uint64_t find_guid(const struct ry_nic *nic, const struct fi_info *info, const char *sysfs,
+static uint64_t find_guid(const struct ry_nic *nic, const char *rdma,
 			  const struct ry_nic_list *earlier)
 {
-	char path[PATH_MAX];
 	char line[64];
-	uint64_t guid = 0;
-	if (class_path(path, sysfs, "infiniband", device_name(info), "node_guid") &&
-	    ry_read_line(line, sizeof(line), "%s", path))
-		guid = hex_digits(line);
+	ry_read_line(line, sizeof(line), "%s/node_guid", rdma);
+	uint64_t guid = ry_hex_digits(line);
 	if (!guid_is_free(guid, earlier) && nic->pci_path)
-		guid = hex_digits(strrchr(nic->pci_path, '/'));
-	for (uint64_t seed = HASH_START; !guid_is_free(guid, earlier); seed++)
-		guid = hash_text(seed, nic->name);
+		guid = ry_hex_digits(strrchr(nic->pci_path, '/'));
+	for (uint64_t hash = ry_text_hash(nic->name); !guid_is_free(guid, earlier); hash++)
+		guid = hash;
 	return guid;
 }
 
@@ -178,7 +125,7 @@ static uint32_t find_protocol_id(const struct fi_info *info, const struct ry_qui
 	char text[2 * RY_NIC_NAME_MAX];
 	(void)snprintf(text, sizeof(text), "%u %s %s", info->addr_format, provider,
 		       quirks->fabric ? quirks->fabric : "");
-	return (uint32_t)hash_text(HASH_START, text);
+	return (uint32_t)ry_text_hash(text);
 }
 
 static bool is_switched_on(const char *variable)
@@ -222,18 +169,18 @@ void ry_nic_describe(struct ry_nic *nic, const struct fi_info *info, uint32_t ve
 	const struct ry_quirks *quirks = ry_quirks_of(info);
 	(void)snprintf(nic->name, sizeof(nic->name), "%s", info->domain_attr->name);
 	(void)snprintf(nic->provider, sizeof(nic->provider), "%s", info->fabric_attr->prov_name);
-	if (info->src_addr && info->addr_format == FI_SOCKADDR_IN)
-		inet_ntop(AF_INET, &((struct sockaddr_in *)info->src_addr)->sin_addr, nic->ip,
-			  sizeof(nic->ip));
-	if (info->src_addr && info->addr_format == FI_SOCKADDR_IN6)
-		inet_ntop(AF_INET6, &((struct sockaddr_in6 *)info->src_addr)->sin6_addr, nic->ip,
-			  sizeof(nic->ip));
-	nic->pci_path = find_pci_path(info, sysfs);
-	nic->numa_node = find_numa_node(nic->pci_path);
+	if (info->src_addr &&
+	    (info->addr_format == FI_SOCKADDR_IN || info->addr_format == FI_SOCKADDR_IN6)) {
+		union ry_ip_address ip = ry_ip_from(info->src_addr);
+		inet_ntop(ip.any.sa_family, ry_ip_host(&ip), nic->ip, sizeof(nic->ip));
+	}
+	struct ry_file_path rdma = class_folder(sysfs, "infiniband", device_name(info));
+	nic->pci_path = find_pci_path(info, sysfs, rdma.text);
+	nic->numa_node = nic->pci_path ? (int)ry_read_number(nic->pci_path, "numa_node") : -1;
 	nic->port = ry_info_port(info, sysfs);
-	nic->guid = find_guid(nic, info, sysfs, earlier);
+	nic->guid = find_guid(nic, rdma.text, earlier);
 	nic->protocol_id = find_protocol_id(info, quirks);
-	nic->speed_mbps = find_speed(info, sysfs);
+	nic->speed_mbps = find_speed(info, sysfs, rdma.text, nic->port);
 	nic->latency_us = quirks->latency_us;
 	nic->traits = find_traits(info, quirks, version);
 }

@@ -1,7 +1,7 @@
 /* Discovery: reads the settings that choose NICs, lists those NICs, and explains a mismatch. */
-#include "base/aliases.h"
 #include "base/log.h"
 #include "base/parse.h"
+#include "base/settings.h"
 #include "base/system.h"
 #include "base/text.h"
 #include "ofi/internal.h"

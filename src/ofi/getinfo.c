@@ -1,5 +1,6 @@
 /* Asks libfabric about itself, and for those of its providers that the environment allows. */
 #include "base/environment.h"
+#include "base/nccl_variables.h"
 #include "base/parse.h"
 #include "base/text.h"
 #include "ofi/internal.h"
@@ -17,12 +18,12 @@ struct info_query {
 	bool gpu;
 };
 
-static bool names_provider(const char *provider, size_t length, bool also_layered)
+/* Whether a list has the name, up to its first semicolon, followed by one of `ends`. */
+static bool lists(const char *entry, const char *name, const char *ends)
 {
-	const char *entry = getenv("FI_PROVIDER");
+	size_t length = strcspn(name, ";");
 	for (; entry && *entry && *entry != '^'; entry += strspn(entry, ",")) {
-		if (!strncasecmp(entry, provider, length) &&
-		    strchr(also_layered ? ",;" : ",", entry[length]))
+		if (!strncasecmp(entry, name, length) && strchr(ends, entry[length]))
 			return true;
 		entry += strcspn(entry, ",");
 	}
@@ -31,17 +32,22 @@ static bool names_provider(const char *provider, size_t length, bool also_layere
 
 bool ry_provider_is_named(const char *provider)
 {
-	return names_provider(provider, strlen(provider), false);
+	return lists(getenv("FI_PROVIDER"), provider, ",");
+}
+
+bool ry_provider_is_admitted(const char *core)
+{
+	const char *filter = getenv("FI_PROVIDER");
+	return !filter ||
+	       (*filter == '^' ? !lists(filter + 1, core, ",") : lists(filter, core, ",;"));
 }
 
 bool ry_provider_is_allowed(const char *provider)
 {
-	size_t core = strcspn(provider, ";");
-	const char *no_ib = getenv("NCCL_IB_DISABLE");
 	/* psm3 runs on any NIC, but aborts the process when it loses a peer. */
-	bool only_by_name = !strncmp(provider, "psm3", core) ||
-			    (!strncmp(provider, "verbs", core) && no_ib && strtoll(no_ib, NULL, 0));
-	return !only_by_name || names_provider(provider, core, true);
+	bool only_by_name =
+		lists(ry_nccl_number("NCCL_IB_DISABLE", 0) ? "psm3,verbs" : "psm3", provider, ",");
+	return !only_by_name || lists(getenv("FI_PROVIDER"), provider, ",;");
 }
 
 static void describe_needs(struct fi_info *hints)

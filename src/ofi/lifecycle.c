@@ -19,6 +19,9 @@
 
 /* Only for providers whose domains corrupt each other if two open or close at once. */
 static pthread_mutex_t serial = PTHREAD_MUTEX_INITIALIZER;
+/* Until a TCP endpoint has opened, its listener is in no socket set, and a child would keep it. So
+ * forks wait. */
+static pthread_rwlock_t opening = PTHREAD_RWLOCK_INITIALIZER;
 static atomic_uint background_closes;
 
 static void begin_serial(const struct ry_fabric *fabric)
@@ -33,15 +36,26 @@ static void end_serial(const struct ry_fabric *fabric)
 		pthread_mutex_unlock(&serial);
 }
 
+static void hold_opens(void)
+{
+	pthread_rwlock_wrlock(&opening);
+}
+
+static void release_opens(void)
+{
+	pthread_rwlock_unlock(&opening);
+}
+
 static void forget_in_child(void)
 {
+	pthread_rwlock_init(&opening, NULL);
 	pthread_mutex_init(&serial, NULL);
 	background_closes = 0;
 }
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-	pthread_atfork(NULL, NULL, forget_in_child);
+	pthread_atfork(hold_opens, release_opens, forget_in_child);
 }
 
 /* tcp reports a socket that it could not get as a mere I/O error. */
@@ -259,12 +273,16 @@ int ry_endpoint_open(const struct ry_nic *nic, const struct ry_endpoint_options 
 	ry_list_init(&endpoint->registrations);
 
 	struct ry_cloexec before;
+	if (ry_is_tcp(nic->fabric->quirks))
+		pthread_rwlock_rdlock(&opening);
 	begin_serial(nic->fabric);
 	ry_cloexec_begin(&before);
 	if (assemble(endpoint, options) && !options->disabled)
 		enable(endpoint, options->traffic_class);
 	ry_cloexec_end(&before);
 	end_serial(nic->fabric);
+	if (ry_is_tcp(nic->fabric->quirks))
+		pthread_rwlock_unlock(&opening);
 	int error = endpoint->error;
 	if (error)
 		ry_endpoint_close(endpoint);

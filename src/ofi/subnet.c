@@ -1,15 +1,14 @@
 /* Decides whether rails on one subnet need and allow SO_BINDTODEVICE, and applies it. */
 #include "ofi/subnet.h"
 
+#include "base/file.h"
 #include "base/log.h"
 #include "base/system.h"
 #include "ofi/sockets.h"
 
-#include <fcntl.h>
 #include <linux/filter.h>
 #include <netpacket/packet.h>
 #include <poll.h>
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -30,21 +29,10 @@ enum echo {
 	ECHO_HEARD,
 };
 
-static int read_digit(const char *name, const char *setting)
+static long setting_of(const char *name, const char *setting)
 {
-	char path[128], digit = '0';
-	(void)snprintf(path, sizeof(path), "/proc/sys/net/ipv4/conf/%s/%s", name, setting);
-	int file = open(path, O_RDONLY | O_CLOEXEC);
-	if (file < 0)
-		return 0;
-	ssize_t length = read(file, &digit, 1);
-	close(file);
-	return length == 1 ? digit - '0' : 0;
-}
-
-static int setting_of(const char *name, const char *setting)
-{
-	int own = read_digit(name, setting), common = read_digit("all", setting);
+	long own = ry_read_number(ry_path("/proc/sys/net/ipv4/conf/%s", name).text, setting);
+	long common = ry_read_number("/proc/sys/net/ipv4/conf/all", setting);
 	return own > common ? own : common;
 }
 
@@ -64,7 +52,7 @@ static bool claims_address(const struct ry_interface *interface, const char *nam
 	for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
 		if (strcmp(entry->ifa_name, name) != 0 || !is_sibling(interface, entry))
 			continue;
-		int ignore = setting_of(name, "arp_ignore");
+		long ignore = setting_of(name, "arp_ignore");
 		return (ignore != 1 && ignore != 2) || setting_of(name, "arp_announce") != 2;
 	}
 	return false;
@@ -144,7 +132,7 @@ static const char *arrival_obstacle(const struct ry_interface *interface, const 
 		return NULL;
 	if (setting_of(interface->name, "rp_filter") == 1)
 		return "set net.ipv4.conf.all.rp_filter=2";
-	if (setting_of(interface->name, "arp_filter"))
+	if (setting_of(interface->name, "arp_filter") > 0)
 		return "set arp_filter=0, " ARP_SETTINGS;
 	for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next)
 		if (claims_address(interface, entry->ifa_name, all))

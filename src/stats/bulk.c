@@ -1,3 +1,4 @@
+/* Times the sampled bulk messages, and counts received bytes by rail. */
 #include "stats/bulk.h"
 
 #include "base/speed.h"

@@ -1,3 +1,4 @@
+/* Keeps a peer's counters up to date, and records its events. */
 #include "stats/peer.h"
 
 #include <stdio.h>

@@ -1,13 +1,19 @@
+/* Opens, shares and closes pages. A shared one is a memfd, which other processes of the same user
+ * find through /proc/PID/fd. Having no name in any file system, it ends with the process. */
 #include "stats/stats.h"
 
 #include "base/log.h"
 #include "base/system.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* Nobody else can read a private page, so its entries only serve to name peers in our own log. */
@@ -36,8 +42,12 @@ static void in_parent(void)
 static void in_child(void)
 {
 	static struct ry_list *volatile inherited;
-	RY_LIST_EACH (stats, &shared_stats, struct ry_stats, link)
-		ry_segment_disown(&stats->segment);
+	RY_LIST_EACH (stats, &shared_stats, struct ry_stats, link) {
+		(void)mmap(stats->page, page_size(stats->capacity), PROT_READ | PROT_WRITE,
+			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
+		close(stats->fd);
+		stats->fd = -1;
+	}
 	ry_list_disown(&shared_stats, &inherited);
 	pthread_mutex_unlock(&lock);
 }
@@ -71,23 +81,38 @@ static struct ry_stats *find_closed(const struct ry_stats_config *config)
 	return NULL;
 }
 
-static bool map_shared(struct ry_stats *stats)
+/* Gets memory for a range, whose first touch could otherwise raise SIGBUS. */
+static bool commit(int fd, size_t offset, size_t length)
 {
-	int error = ry_segment_open(&stats->segment, RY_PAGE_NAME, page_size(RY_PAGE_PEERS));
-	if (!error)
-		error = ry_segment_commit(&stats->segment, 0, page_size(1));
-	if (error) {
-		if (stats->segment.start)
-			ry_segment_close(&stats->segment);
-		RY_INFO("cannot share counters: %s%s. The job is not affected, but railyard top "
-			"will not see this engine.",
-			strerror(-error), error == -EFBIG ? " (ulimit -f)" : "");
-		return false;
+	return !TEMP_FAILURE_RETRY(fallocate(fd, 0, (off_t)offset, (off_t)length));
+}
+
+/* Returns 0 or -errno. */
+static int map_shared(struct ry_stats *stats)
+{
+	size_t size = page_size(RY_PAGE_PEERS);
+	/* Going past this limit would not just fail, but raise SIGXFSZ. */
+	struct rlimit limit;
+	if (!getrlimit(RLIMIT_FSIZE, &limit) && limit.rlim_cur < size)
+		return -EFBIG;
+	int fd = memfd_create(RY_PAGE_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	if (fd < 0)
+		return -errno;
+	void *page = MAP_FAILED;
+	/* If another process could shrink it, the job would get SIGBUS. */
+	if (!fchmod(fd, S_IRUSR) && !ftruncate(fd, (off_t)size) &&
+	    !fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) &&
+	    commit(fd, 0, page_size(1)))
+		page = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	if (page == MAP_FAILED) {
+		int error = -errno;
+		close(fd);
+		return error;
 	}
-	stats->page = stats->segment.start;
-	stats->capacity = RY_PAGE_PEERS;
+	madvise(page, size, MADV_DONTDUMP); /* A core dump would fill in every hole. */
+	*stats = (struct ry_stats){ .page = page, .fd = fd, .capacity = RY_PAGE_PEERS };
 	ry_list_append(&shared_stats, &stats->link);
-	return true;
+	return 0;
 }
 
 static void fill_header(struct ry_page *page, const struct ry_stats_config *config)
@@ -112,10 +137,14 @@ static struct ry_stats *make(const struct ry_stats_config *config)
 	struct ry_stats *stats = ry_allocate(sizeof(*stats));
 	if (!stats)
 		return NULL;
-	if (!publishing || !map_shared(stats)) {
-		stats->capacity = PRIVATE_PEERS;
-		stats->page = ry_map_pages(page_size(PRIVATE_PEERS));
-	}
+	int error = publishing ? map_shared(stats) : 0;
+	if (error)
+		RY_INFO("cannot share counters: %s%s. The job is not affected, but railyard top "
+			"will not see this engine.",
+			strerror(-error), error == -EFBIG ? " (ulimit -f)" : "");
+	if (!stats->page)
+		*stats = (struct ry_stats){ ry_map_pages(page_size(PRIVATE_PEERS)), .fd = -1,
+					    .capacity = PRIVATE_PEERS };
 	if (!stats->page) {
 		free(stats);
 		return NULL;
@@ -170,7 +199,8 @@ static void free_shared_if_all_closed(void)
 		if (stats->page->open)
 			return;
 	RY_LIST_EACH (stats, &shared_stats, struct ry_stats, link) {
-		ry_segment_close(&stats->segment);
+		munmap(stats->page, page_size(stats->capacity));
+		close(stats->fd);
 		free(stats);
 	}
 	ry_list_init(&shared_stats);
@@ -180,8 +210,8 @@ void ry_stats_close(struct ry_stats *stats)
 {
 	if (!stats)
 		return;
-	if (!stats->segment.start) {
-		ry_unmap_pages(stats->page, page_size(PRIVATE_PEERS));
+	if (stats->fd < 0) {
+		ry_unmap_pages(stats->page, page_size(stats->capacity));
 		free(stats);
 		return;
 	}
@@ -209,8 +239,8 @@ uint32_t ry_stats_add_peer(struct ry_stats *stats, const char *host, uint32_t pi
 		return old;
 	uint64_t count = stats->page->peer_count;
 	if (count == stats->capacity ||
-	    (stats->segment.start &&
-	     ry_segment_commit(&stats->segment, page_size(count), sizeof(struct ry_peer_counters))))
+	    (stats->fd >= 0 &&
+	     !commit(stats->fd, page_size(count), sizeof(struct ry_peer_counters))))
 		return RY_OTHER_PEERS;
 	stats->page->peer_count++;
 	return (uint32_t)count;

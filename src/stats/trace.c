@@ -1,3 +1,4 @@
+/* Puts events into words, and writes trace files. */
 #include "stats/trace.h"
 
 #include "base/numbers.h"

@@ -1,6 +1,8 @@
+/* Keeps the list of waiting requests, and puts it into words. */
 #include "stats/waits.h"
 
 #include "base/system.h"
+#include "base/text.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -122,10 +124,7 @@ void ry_wait_describe(const struct ry_page *page, const struct ry_wait *wait, ch
 void ry_waits_summarize(const struct ry_page *page, uint32_t first, char *text, size_t size)
 {
 	const struct ry_waits *waits = &page->waits;
-	text[0] = text[size - 1] = '\0';
-	FILE *out = waits->count ? fmemopen(text, size - 1, "w") : NULL;
-	if (!out)
-		return;
+	text[0] = '\0';
 	uint64_t told = 0;
 	for (int others = 0; others <= 1; others++) {
 		for (uint64_t i = 0; i < waits->count && told < IN_A_SUMMARY; i++) {
@@ -133,11 +132,11 @@ void ry_waits_summarize(const struct ry_page *page, uint32_t first, char *text, 
 				continue;
 			char wait[4 * RY_PAGE_TEXT];
 			ry_wait_describe(page, &waits->list[i], wait, sizeof(wait));
-			(void)fprintf(out, "%s %s", told++ ? ";" : " Waiting:", wait);
+			ry_text_add(text, size, "", "%s %s", told++ ? ";" : " Waiting:", wait);
 		}
 	}
 	if (waits->total > told)
-		(void)fprintf(out, "; and %" PRIu64 " more", waits->total - told);
-	(void)fputc('.', out);
-	(void)fclose(out);
+		ry_text_add(text, size, "", "; and %" PRIu64 " more", waits->total - told);
+	if (told)
+		ry_text_add(text, size, "", ".");
 }

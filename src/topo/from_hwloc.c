@@ -3,10 +3,9 @@
 
 #include "base/file.h"
 #include "base/numbers.h"
+#include "base/text.h"
 
-#include <ctype.h>
 #include <errno.h>
-#include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -81,19 +80,10 @@ static struct ry_processor read_processor(hwloc_topology_t topology)
 	return processor;
 }
 
-static long read_number(const char *folder, const char *file)
-{
-	char line[64];
-	return ry_read_line(line, sizeof(line), "%s/%s", folder, file) &&
-			       isdigit((unsigned char)*line)
-		       ? strtol(line, NULL, 10)
-		       : -1;
-}
-
 /* A link that is not there has 0 or 255 lanes, and the speed "Unknown". */
 static unsigned read_up_to(const char *folder, const char *file, long most)
 {
-	long number = read_number(folder, file);
+	long number = ry_read_number(folder, file);
 	return number > 0 && number <= most ? (unsigned)number : 0;
 }
 
@@ -114,13 +104,11 @@ static unsigned limit_by_port(unsigned own, unsigned port)
 /* Adds what only sysfs knows of a PCI function: its link's limits, and its own NUMA node. */
 static void read_sysfs(struct ry_part *part, const char *sysfs)
 {
-	char folder[PATH_MAX];
-	if (snprintf(folder, sizeof(folder), "%s/bus/pci/devices/%s", sysfs, part->address) >=
-	    PATH_MAX)
-		return;
+	struct ry_file_path path = ry_path("%s/bus/pci/devices/%s", sysfs, part->address);
+	const char *folder = path.text;
 
 	/* hwloc puts a whole bus on one node, but a virtual bus may span several. */
-	long node = read_number(folder, "numa_node");
+	long node = ry_read_number(folder, "numa_node");
 	if (node >= 0 && node <= INT_MAX)
 		part->numa_node = (int)node;
 
@@ -188,15 +176,6 @@ static int socket_of(hwloc_topology_t topology, const struct pci_function *funct
 	return (int)(object->os_index <= INT_MAX ? object->os_index : object->logical_index);
 }
 
-/* From the likes of "b859:9f03:00d4:1a2c". Takes NULL. */
-static uint64_t read_guid(const char *text)
-{
-	uint64_t guid = 0;
-	for (char *end; text; text = *end == ':' ? end + 1 : NULL)
-		guid = guid << 16 | strtoul(text, &end, 16);
-	return guid;
-}
-
 /* An RDMA device's name is the one that libfabric uses, so it beats an interface's. */
 static void find_name(struct ry_part *part, hwloc_obj_t object)
 {
@@ -207,7 +186,7 @@ static void find_name(struct ry_part *part, hwloc_obj_t object)
 		if (part->rdma ||
 		    (!*part->name && child->attr->osdev.type == HWLOC_OBJ_OSDEV_NETWORK))
 			(void)snprintf(part->name, sizeof(part->name), "%s", child->name);
-		part->guid = read_guid(hwloc_obj_get_info_by_name(child, "NodeGUID"));
+		part->guid = ry_hex_digits(hwloc_obj_get_info_by_name(child, "NodeGUID"));
 	}
 }
 
@@ -243,18 +222,12 @@ static bool is_adapter(const struct tree_builder *builder, hwloc_obj_t object)
 	const struct hwloc_pcidev_attr_s *pci = &object->attr->pcidev;
 	struct ry_part named = { 0 };
 	find_name(&named, object);
-	bool found = pci->class_id >> 8 == RY_CLASS_NETWORK || *named.name;
-	if (found || !builder->sysfs)
-		return found;
-
-	char pattern[PATH_MAX];
-	glob_t devices = { 0 };
-	(void)snprintf(pattern, sizeof(pattern),
-		       "%s/bus/pci/devices/%04x:%02x:%02x.%x/{net,infiniband,cxi,virtio*/net}",
-		       builder->sysfs, pci->domain, pci->bus, pci->dev, pci->func);
-	found = !glob(pattern, GLOB_BRACE, NULL, &devices);
-	globfree(&devices);
-	return found;
+	return pci->class_id >> 8 == RY_CLASS_NETWORK || *named.name ||
+	       (builder->sysfs &&
+		ry_any_path(
+			ry_path("%s/bus/pci/devices/%04x:%02x:%02x.%x/{net,infiniband,cxi,virtio*/net}",
+				builder->sysfs, pci->domain, pci->bus, pci->dev, pci->func)
+				.text));
 }
 
 static void list_functions(struct tree_builder *builder)

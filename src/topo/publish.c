@@ -2,6 +2,7 @@
  * A descriptor's name under /proc would die with us, or name something else in a child. */
 #include "base/environment.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "topo/nccl_file.h"
 
 #include <errno.h>
@@ -22,15 +23,6 @@ const char *ry_nccl_file_of_user(void)
 	if (path && fnmatch(PUBLISHED_PATTERN, path, 0))
 		return path;
 	return access(NCCL_DEFAULT_FILE, R_OK) ? NULL : NCCL_DEFAULT_FILE;
-}
-
-/* FNV-1a */
-static uint64_t fingerprint(const char *text)
-{
-	uint64_t hash = UINT64_C(0xcbf29ce484222325);
-	for (; *text; text++)
-		hash = (hash ^ (unsigned char)*text) * UINT64_C(0x100000001b3);
-	return hash;
 }
 
 /* Its name can be guessed, so somebody else may have been there first. */
@@ -67,7 +59,7 @@ static int store_under(const char *base, const char *text, char path[PATH_MAX])
 {
 	char folder[PATH_MAX];
 	if (snprintf(folder, PATH_MAX, "%s/railyard-topology-%u", base, geteuid()) >= PATH_MAX ||
-	    snprintf(path, PATH_MAX, "%s/%016" PRIx64 ".xml", folder, fingerprint(text)) >=
+	    snprintf(path, PATH_MAX, "%s/%016" PRIx64 ".xml", folder, ry_text_hash(text)) >=
 		    PATH_MAX)
 		return -ENAMETOOLONG;
 	int error = make_own_folder(folder);

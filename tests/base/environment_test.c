@@ -162,6 +162,35 @@ START_TEST(a_racing_setenv_is_never_lost)
 }
 END_TEST
 
+static char **libcs_array;
+
+int __real_unsetenv(const char *name);
+int __wrap_unsetenv(const char *name);
+
+/* Stands for other threads: two edits end after our swap, and a third reallocates libc's array. */
+int __wrap_unsetenv(const char *name)
+{
+	if (libcs_array && !strcmp(libcs_array[0], "A=old")) {
+		libcs_array[0] = "A=new";
+		libcs_array[1] = "B=new";
+	} else if (libcs_array && !strcmp(getenv("A"), "new")) {
+		libcs_array = NULL;
+		ck_assert(!setenv("ADDED", "1", 1));
+	}
+	return __real_unsetenv(name);
+}
+
+START_TEST(racing_edits_outlive_the_array_that_they_were_made_in)
+{
+	ck_assert(!clearenv() && !setenv("A", "old", 1) && !setenv("B", "old", 1));
+	libcs_array = environ;
+	ck_assert_int_eq(ry_environment_default("OURS", "1"), 0);
+	ck_assert_pstr_eq(getenv("ADDED"), "1");
+	ck_assert_pstr_eq(getenv("A"), "new");
+	ck_assert_pstr_eq(getenv("B"), "new");
+}
+END_TEST
+
 /* After exec, the same texts stand at other addresses. */
 static void become_a_child(void)
 {
@@ -206,6 +235,7 @@ int main(void)
 	tcase_add_test(tests, an_array_that_libc_has_edited_is_not_used_again);
 	tcase_add_test(tests, a_racing_getenv_never_misses_a_variable);
 	tcase_add_test(tests, a_racing_setenv_is_never_lost);
+	tcase_add_test(tests, racing_edits_outlive_the_array_that_they_were_made_in);
 	tcase_add_loop_test(tests, our_values_are_told_from_the_users_even_in_a_child, 0, 2);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);

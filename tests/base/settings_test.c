@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/aliases.h"
 #include "base/log.h"
 #include "base/settings.h"
 #include "base/text.h"
@@ -202,6 +201,17 @@ START_TEST(requirements_are_read_as_people_write_them)
 }
 END_TEST
 
+START_TEST(every_provider_that_the_help_lists_can_be_required)
+{
+	char help[] = RY_REQUIREMENTS_ACCEPTED, *names = strrchr(help, '(') + 1;
+	for (char *name = strtok(names, ", )"); name; name = strtok(NULL, ", )")) {
+		uint64_t value;
+		ck_assert(ry_requirements_parse(name, &value));
+		ck_assert_pstr_eq(ry_required_provider(value), name);
+	}
+}
+END_TEST
+
 START_TEST(text_loses_only_what_surrounds_it)
 {
 	char text[32], *environment[] = { "RAILYARD_TRACE_DIR= \"/My Traces\"\r", NULL };
@@ -300,6 +310,7 @@ int main(void)
 	tcase_add_loop_test(tests, requirements_are_read_as_people_write_them, 0,
 			    RY_ROWS(requirements));
 	tcase_add_test(tests, a_timeout_is_the_users_even_if_it_equals_the_default);
+	tcase_add_test(tests, every_provider_that_the_help_lists_can_be_required);
 	tcase_add_test(tests, text_loses_only_what_surrounds_it);
 	tcase_add_test(tests, a_setting_beats_its_alias_which_then_counts_as_ignored);
 	tcase_add_test(tests, a_list_that_is_too_long_ends_in_dots);

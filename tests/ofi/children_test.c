@@ -228,6 +228,47 @@ START_TEST(descriptors_that_another_thread_opens_meanwhile_are_left_alone)
 }
 END_TEST
 
+static void *keep_opening(void *rig)
+{
+	for (; churning; churned++) {
+		rig_pair(rig, RY_ROLE_OUT, false);
+		rig_close_side(&((struct rig *)rig)->from);
+		rig_close_side(&((struct rig *)rig)->to);
+	}
+	return NULL;
+}
+
+static bool holds_a_listener(void)
+{
+	int listens = 0;
+	for (int fd = 0; !listens && fd < DESCRIPTORS_MAX; fd++)
+		getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens,
+			   &(socklen_t){ sizeof(listens) });
+	return listens;
+}
+
+/* Peers would take a dead rank for paused while its child accepted their probes. */
+START_TEST(a_child_forked_while_an_endpoint_opens_holds_no_listener)
+{
+	struct rig rig;
+	pthread_t thread;
+	int holders = 0;
+	rig_discover(&rig, RIG_NATIVE_TCP);
+	churning = true;
+	ck_assert_int_eq(pthread_create(&thread, NULL, keep_opening, &rig), 0);
+	for (int forks = 0; forks < 100 || churned < 20; forks++) {
+		pid_t child = fork();
+		if (!child)
+			_exit(holds_a_listener());
+		holders += exit_status_of(child);
+	}
+	churning = false;
+	pthread_join(thread, NULL);
+	ck_assert_int_eq(holders, 0);
+	rig_close(&rig);
+}
+END_TEST
+
 int main(void)
 {
 	rig_confine();
@@ -243,6 +284,7 @@ int main(void)
 	tcase_add_test(tests, sockets_that_take_over_numbers_of_the_application_are_found);
 	tcase_add_loop_test(tests, descriptors_that_another_thread_opens_meanwhile_are_left_alone,
 			    0, RIG_SOCKET_PROVIDERS);
+	tcase_add_test(tests, a_child_forked_while_an_endpoint_opens_holds_no_listener);
 	tcase_set_timeout(tests, 30);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);

@@ -34,11 +34,11 @@ START_TEST(only_the_user_can_read_it_and_nobody_can_shrink_it)
 {
 	struct ry_stats *stats = open_stats("eth0", NULL);
 	struct stat file;
-	ck_assert_int_eq(fstat(stats->segment.fd, &file), 0);
+	ck_assert_int_eq(fstat(stats->fd, &file), 0);
 	ck_assert_int_eq(file.st_mode & 0777, 0400);
 	ck_assert_int_eq(file.st_nlink, 0);
 	ck_assert_int_lt(file.st_blocks * 512, 256 * RY_KIB);
-	ck_assert_int_eq(ftruncate(stats->segment.fd, 0), -1);
+	ck_assert_int_eq(ftruncate(stats->fd, 0), -1);
 	ck_assert_int_eq(obstacle_of(getpid()), RY_READ_OK);
 	ry_stats_close(stats);
 	ck_assert_int_eq(obstacle_of(getpid()), RY_READ_NO_PAGE);
@@ -70,7 +70,7 @@ START_TEST(a_child_neither_shows_nor_changes_its_parents_page)
 	pid_t child = fork();
 	if (!child) {
 		ry_stats_eager_sent(&peer_stats, 100);
-		_exit(fcntl(stats->segment.fd, F_GETFD) < 0 ? (int)obstacle_of(getpid()) : 100);
+		_exit(fcntl(stats->fd, F_GETFD) < 0 ? (int)obstacle_of(getpid()) : 100);
 	}
 	expect_child_status(child, RY_READ_NO_PAGE);
 	ck_assert_uint_eq(peer_stats.sending->eager_bytes, 5);

@@ -10,7 +10,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/aliases.h"
 #include "base/file.h"
 #include "base/settings.h"
 #include "base/spelling.h"
