@@ -131,12 +131,11 @@ enum ry_backlog ry_link_backlog(const struct ry_peer *peer);
 /* Paths, for bulk transfers. */
 
 struct ry_path *ry_link_path(const struct ry_peer *peer, unsigned pair);
-/* The paths that get new writes; and how many there are likely to be. */
-uint64_t ry_link_carrying(const struct ry_peer *peer);
+/* How many paths are likely to get new writes. */
 unsigned ry_link_path_count(const struct ry_peer *peer);
-/* The one of `pairs`, which is not empty, that would deliver this many more bytes first. */
-unsigned ry_link_soonest_path(const struct ry_peer *peer, uint64_t pairs, size_t length,
-			      uint64_t now);
+/* For a multipath peer: the pair of the one that would deliver this many more bytes first, leaving
+ * out the pairs in `except`; or -1. */
+int ry_link_soonest_path(const struct ry_peer *peer, uint64_t except, size_t length, uint64_t now);
 bool ry_path_has_writes(const struct ry_path *path);
 /* Paths are chosen among those with a lane at both ends. */
 void ry_link_set_lanes(struct ry_peer *peer, uint8_t our_rails, uint8_t peer_rails);

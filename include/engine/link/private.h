@@ -60,6 +60,7 @@ struct ry_path {
 	uint8_t epoch; /* counts the changes of the peer's address */
 	bool outage;   /* A TCP probe has failed since its last answer. */
 	uint64_t target;
+	struct ry_path *next_carrying;
 	struct ry_pace pace;
 	uint64_t moved_at; /* when it last delivered a write, or got one while it had none */
 	uint64_t answering_since;
@@ -76,8 +77,9 @@ struct ry_path {
 
 /* The masks are sets of pairs. */
 struct ry_path_set {
-	struct ry_path *control; /* carries the channel */
-	uint64_t carrying;	 /* those of the chosen that get new writes */
+	struct ry_path *control;	/* carries the channel */
+	uint64_t carrying;		/* those of the chosen that get new writes */
+	struct ry_path *first_carrying; /* the same as a list, which is quicker to walk */
 	uint64_t chosen;
 	uint64_t up;
 	uint64_t with_lanes;

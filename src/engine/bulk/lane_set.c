@@ -137,20 +137,18 @@ static bool lies_idle(const struct ry_bulk *bulk, const struct ry_lane *lane)
 	       bulk->core->clock - lane->used_at > IDLE_AFTER;
 }
 
-static bool expects_writes(const struct ry_bulk *bulk, const struct ry_lane *lane,
-			   enum ry_lane_choice choice)
-{
-	return bulk->slots.count && !lane->outgoing &&
-	       (choice != RY_LANES_LIKELY || !lies_idle(bulk, lane));
-}
-
 void ry_bulk_poll(struct ry_bulk *bulk, enum ry_lane_choice choice)
 {
-	struct ry_lane *end = bulk->out_lanes + bulk->lane_count;
-	for (struct ry_lane *lane = bulk->in_lanes; lane < end; lane++)
-		if (!ry_list_empty(&lane->ops) || expects_writes(bulk, lane, choice) ||
-		    choice == RY_LANES_ALL)
-			poll_lane(lane);
+	struct ry_lane *lane = bulk->in_lanes, *end = bulk->out_lanes + bulk->lane_count;
+	if (choice == RY_LANES_ALL || bulk->slots.count)
+		for (; lane < bulk->out_lanes; lane++)
+			if (choice != RY_LANES_LIKELY || !lies_idle(bulk, lane) ||
+			    !ry_list_empty(&lane->ops))
+				poll_lane(lane);
+	if (choice == RY_LANES_ALL || bulk->ops_out)
+		for (; lane < end; lane++)
+			if (!ry_list_empty(&lane->ops) || choice == RY_LANES_ALL)
+				poll_lane(lane);
 }
 
 bool ry_bulk_tick(struct ry_bulk *bulk, uint64_t now)

@@ -122,15 +122,16 @@ struct ry_lane_route *ry_route_choose(struct ry_bulk_peer *to, size_t length, ui
 		return NULL;
 	if (!to->peer->multipath)
 		return idlest_route(to, to->routes);
-	for (uint64_t pairs = ry_link_carrying(to->peer); pairs;) {
-		unsigned pair = ry_link_soonest_path(to->peer, pairs, length, now);
+	for (uint64_t tried = 0;;) {
+		int pair = ry_link_soonest_path(to->peer, tried, length, now);
+		if (pair < 0)
+			return NULL;
 		struct ry_lane_route *routes = routes_on(to, pair);
 		struct ry_lane_route *route = idlest_route(to, routes);
 		if (route || ry_path_has_writes(routes->path))
 			return route;
-		pairs &= ~RY_BIT(pair);
+		tried |= RY_BIT(pair);
 	}
-	return NULL;
 }
 
 uint32_t ry_routes_busy_lanes(const struct ry_bulk_peer *to, uint64_t pairs)

@@ -1,7 +1,6 @@
 /* Keeps the states of a peer's paths, and picks those that carry the channel and the writes. */
 #include "engine/link/private.h"
 
-#include <math.h>
 #include <string.h>
 
 /* A path whose lanes alone are dead answers every probe, and each try at it costs a stall. So it is
@@ -93,6 +92,12 @@ static void choose(struct ry_link *link)
 	paths->chosen = ry_pairing_choose(&paths->pairing,
 					  if_any(paths->up & paths->with_lanes, paths->up));
 	paths->carrying = if_any(paths->chosen & ~paths->suspect, paths->chosen);
+	struct ry_path **next = &paths->first_carrying;
+	RY_EACH_BIT (pair, paths->carrying) {
+		*next = ry_path_of(link, pair);
+		next = &(*next)->next_carrying;
+	}
+	*next = NULL;
 	count_expected(paths);
 	uint64_t sound = if_any(paths->chosen & ~paths->suspect,
 				if_any(paths->up & ~paths->suspect, paths->chosen));
@@ -267,29 +272,24 @@ struct ry_path *ry_link_path(const struct ry_peer *peer, unsigned pair)
 	return ry_path_of(ry_link_of(peer), pair);
 }
 
-uint64_t ry_link_carrying(const struct ry_peer *peer)
-{
-	return ry_link_of(peer)->paths.carrying;
-}
-
 unsigned ry_link_path_count(const struct ry_peer *peer)
 {
 	return ry_link_of(peer)->paths.expected;
 }
 
-unsigned ry_link_soonest_path(const struct ry_peer *peer, uint64_t pairs, size_t length,
-			      uint64_t now)
+int ry_link_soonest_path(const struct ry_peer *peer, uint64_t except, size_t length, uint64_t now)
 {
-	unsigned best = __builtin_ctzll(pairs);
-	double soonest = INFINITY;
-	RY_EACH_BIT (pair, pairs) {
-		double forecast = ry_pace_forecast(&ry_link_path(peer, pair)->pace, length, now);
-		if (forecast < soonest) {
-			best = pair;
+	const struct ry_path *best = NULL;
+	double soonest = 0;
+	for (const struct ry_path *path = ry_link_of(peer)->paths.first_carrying; path;
+	     path = path->next_carrying) {
+		double forecast = ry_pace_forecast(&path->pace, length, now);
+		if ((!best || forecast < soonest) && !(except & RY_BIT(path->pair))) {
+			best = path;
 			soonest = forecast;
 		}
 	}
-	return best;
+	return best ? best->pair : -1;
 }
 
 bool ry_path_has_writes(const struct ry_path *path)
