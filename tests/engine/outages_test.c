@@ -369,6 +369,22 @@ START_TEST(a_control_endpoint_is_replaced_though_the_window_is_full)
 }
 END_TEST
 
+START_TEST(packets_held_for_a_replaced_endpoint_are_sent_to_the_new_one)
+{
+	make_world(false);
+	sim_net.silent_when_closed = sim_net.acks_need_receives = true;
+	sim_traits.max_inject = 16;
+	sim_traits.max_receives = 2;
+	add_hosts(1, 1);
+	start_stream(theirs, ours, EAGER);
+	ours->slow_calls = RY_SECOND;
+	sim_break_control_endpoint(&ours->rails[0]);
+	sim_run_until_flowing();
+	ck_assert_uint_eq(ours->replacements, 1);
+	end_intact();
+}
+END_TEST
+
 int main(void)
 {
 	Suite *suite = suite_create("outages");
@@ -392,6 +408,7 @@ int main(void)
 	tcase_add_loop_test(tests, a_nic_that_only_holds_probes_gets_ten_minutes, 0, 2);
 	tcase_add_loop_test(tests, a_peer_that_has_never_answered_gets_ten_minutes, 0, 2);
 	tcase_add_loop_test(tests, a_control_endpoint_is_replaced_though_the_window_is_full, 0, 2);
+	tcase_add_test(tests, packets_held_for_a_replaced_endpoint_are_sent_to_the_new_one);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);
 }

@@ -78,23 +78,23 @@ int ry_endpoint_open(const struct ry_nic *nic, const struct ry_endpoint_options 
 	return 0;
 }
 
-void ry_endpoint_close(struct ry_endpoint *opaque)
+void ry_endpoint_close(struct ry_endpoint *endpoint)
 {
-	struct sim_endpoint *endpoint = sim_endpoint_of(opaque);
-	if (!endpoint)
+	struct sim_endpoint *self = sim_endpoint_of(endpoint);
+	if (!self)
 		return;
-	SIM_TRACE(SIM_NAME " closes", SIM_NAME_PARTS(endpoint->name));
-	SIM_REQUIRE(!endpoint->closed);
-	RY_LIST_EACH (registration, &endpoint->registrations, struct registration, link)
-		ry_endpoint_deregister(opaque, registration->mr);
+	SIM_TRACE(SIM_NAME " closes", SIM_NAME_PARTS(self->name));
+	SIM_REQUIRE(!self->closed);
+	RY_LIST_EACH (registration, &self->registrations, struct registration, link)
+		ry_endpoint_deregister(endpoint, registration->mr);
 
-	free(endpoint->completions.slots);
-	free(endpoint->receives.slots);
-	free(endpoint->writers);
-	endpoint->closed = true;
-	ry_list_remove(&endpoint->link);
-	ry_list_append(&closed, &endpoint->link);
-	RY_LIST_EACH (parcel, &endpoint->waiting, struct sim_parcel, link) {
+	free(self->completions.slots);
+	free(self->receives.slots);
+	free(self->writers);
+	self->closed = true;
+	ry_list_remove(&self->link);
+	ry_list_append(&closed, &self->link);
+	RY_LIST_EACH (parcel, &self->waiting, struct sim_parcel, link) {
 		if (parcel->kind == SIM_WRITE)
 			sim_land(parcel); /* and is turned away */
 		else
@@ -119,10 +119,10 @@ void sim_endpoints_end(void)
 	ry_list_init(&closed);
 }
 
-const struct ry_address *ry_endpoint_address(const struct ry_endpoint *opaque)
+const struct ry_address *ry_endpoint_address(const struct ry_endpoint *endpoint)
 {
-	const struct sim_endpoint *endpoint = sim_endpoint_of(opaque);
-	return &endpoint->address;
+	const struct sim_endpoint *self = sim_endpoint_of(endpoint);
+	return &self->address;
 }
 
 bool sim_parse_address(const struct ry_address *address, uint64_t *name)
@@ -140,58 +140,57 @@ bool sim_knows_writer(const struct sim_endpoint *target, uint64_t writer)
 	return !target->rail->nic.traits.resolves_writers;
 }
 
-int ry_endpoint_resolve(struct ry_endpoint *opaque, const struct ry_address *address,
+int ry_endpoint_resolve(struct ry_endpoint *endpoint, const struct ry_address *address,
 			uint64_t *target)
 {
-	struct sim_endpoint *endpoint = sim_endpoint_of(opaque);
+	struct sim_endpoint *self = sim_endpoint_of(endpoint);
 	uint64_t name;
-	SIM_REQUIRE(!endpoint->closed);
+	SIM_REQUIRE(!self->closed);
 	if (!sim_parse_address(address, &name))
 		return -EINVAL;
-	if (endpoint->role == RY_ROLE_IN && !sim_knows_writer(endpoint, name)) {
-		uint64_t *writers =
-			realloc(endpoint->writers, (endpoint->writer_count + 1) * sizeof(name));
+	if (self->role == RY_ROLE_IN && !sim_knows_writer(self, name)) {
+		uint64_t *writers = realloc(self->writers, (self->writer_count + 1) * sizeof(name));
 		SIM_REQUIRE(writers);
-		writers[endpoint->writer_count++] = name;
-		endpoint->writers = writers;
+		writers[self->writer_count++] = name;
+		self->writers = writers;
 	}
 	*target = name;
 	return 0;
 }
 
-void ry_endpoint_describe(const struct ry_endpoint *opaque, const struct ry_address *address,
+void ry_endpoint_describe(const struct ry_endpoint *endpoint, const struct ry_address *address,
 			  char *text, size_t size)
 {
-	const struct sim_endpoint *endpoint = sim_endpoint_of(opaque);
+	const struct sim_endpoint *self = sim_endpoint_of(endpoint);
 	uint64_t name;
-	SIM_REQUIRE(!endpoint->closed);
+	SIM_REQUIRE(!self->closed);
 	(void)sim_parse_address(address, &name);
 	(void)snprintf(text, size, SIM_NAME, SIM_NAME_PARTS(name));
 }
 
-int ry_endpoint_register(struct ry_endpoint *opaque, const struct ry_memory *memory,
+int ry_endpoint_register(struct ry_endpoint *endpoint, const struct ry_memory *memory,
 			 uint64_t wanted_key, struct ry_mr *mr)
 {
-	struct sim_endpoint *endpoint = sim_endpoint_of(opaque);
-	SIM_REQUIRE(!endpoint->closed);
-	if (endpoint->rail->refuses_memory && endpoint->role != RY_ROLE_CONTROL)
+	struct sim_endpoint *self = sim_endpoint_of(endpoint);
+	SIM_REQUIRE(!self->closed);
+	if (self->rail->refuses_memory && self->role != RY_ROLE_CONTROL)
 		return -EFAULT;
 	struct registration *registration = ry_allocate(sizeof(*registration));
 	if (!registration)
 		return -ENOMEM;
 	registration->mr = mr;
 	registration->memory = *memory;
-	ry_list_append(&endpoint->registrations, &registration->link);
+	ry_list_append(&self->registrations, &registration->link);
 	*mr = (struct ry_mr){ .key = sim_net.provider_keys ? ry_random() : wanted_key,
 			      .descriptor = registration,
 			      .handle = registration };
 	return 0;
 }
 
-int ry_endpoint_try_register(struct ry_endpoint *opaque, const struct ry_memory *memory,
+int ry_endpoint_try_register(struct ry_endpoint *endpoint, const struct ry_memory *memory,
 			     struct ry_mr *mr)
 {
-	return ry_endpoint_register(opaque, memory, ry_random(), mr);
+	return ry_endpoint_register(endpoint, memory, ry_random(), mr);
 }
 
 void ry_endpoint_deregister(struct ry_endpoint *endpoint, struct ry_mr *mr)
@@ -235,16 +234,15 @@ void sim_check_descriptor(const struct sim_endpoint *endpoint, const void *descr
 	sim_fail("a descriptor does not cover its buffer");
 }
 
-int ry_endpoint_receive(struct ry_endpoint *opaque, void *buffer, size_t length, void *descriptor,
+int ry_endpoint_receive(struct ry_endpoint *endpoint, void *buffer, size_t length, void *descriptor,
 			struct ry_op *op)
 {
-	struct sim_endpoint *endpoint = sim_endpoint_of(opaque);
-	sim_check_descriptor(endpoint, descriptor, buffer, length);
+	struct sim_endpoint *self = sim_endpoint_of(endpoint);
+	sim_check_descriptor(self, descriptor, buffer, length);
 	if (sim_chance(sim_net.loss)) /* A connection that breaks may take a receive with it. */
-		sim_complete(endpoint, (struct ry_completion){ .op = op, .error = ECANCELED });
+		sim_complete(self, (struct ry_completion){ .op = op, .error = ECANCELED });
 	else
-		push(&endpoint->receives,
-		     (struct sim_slot){ { .op = op, .value = length }, buffer });
+		push(&self->receives, (struct sim_slot){ { .op = op, .value = length }, buffer });
 	return 0;
 }
 
@@ -276,19 +274,19 @@ static void land_writes(struct sim_endpoint *endpoint)
 	}
 }
 
-int ry_endpoint_poll(struct ry_endpoint *opaque, struct ry_completion completions[RY_POLL_MAX])
+int ry_endpoint_poll(struct ry_endpoint *endpoint, struct ry_completion completions[RY_POLL_MAX])
 {
-	struct sim_endpoint *endpoint = sim_endpoint_of(opaque);
-	SIM_REQUIRE(!endpoint->closed);
-	if (!ry_list_empty(&endpoint->waiting))
-		(endpoint->role == RY_ROLE_IN ? land_writes : fill_receives)(endpoint);
-	if (endpoint->completions.count && endpoint->role != RY_ROLE_CONTROL)
-		endpoint->broken |= sim_chance(sim_net.breakage);
-	if (endpoint->broken)
+	struct sim_endpoint *self = sim_endpoint_of(endpoint);
+	SIM_REQUIRE(!self->closed);
+	if (!ry_list_empty(&self->waiting))
+		(self->role == RY_ROLE_IN ? land_writes : fill_receives)(self);
+	if (self->completions.count && self->role != RY_ROLE_CONTROL)
+		self->broken |= sim_chance(sim_net.breakage);
+	if (self->broken)
 		return -EIO;
 	int count = 0;
-	while (endpoint->completions.count && count < RY_POLL_MAX)
-		completions[count++] = pop(&endpoint->completions).completion;
+	while (self->completions.count && count < RY_POLL_MAX)
+		completions[count++] = pop(&self->completions).completion;
 	return count;
 }
 

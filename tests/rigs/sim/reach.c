@@ -16,30 +16,30 @@ static struct tcp_probe {
 } probes[MAX_PROBES];
 static unsigned open_probes;
 
-bool ry_endpoint_shares_subnet(const struct ry_endpoint *opaque, const struct ry_address *address)
+bool ry_endpoint_shares_subnet(const struct ry_endpoint *endpoint, const struct ry_address *address)
 {
-	const struct sim_endpoint *endpoint = sim_endpoint_of(opaque);
+	const struct sim_endpoint *self = sim_endpoint_of(endpoint);
 	uint64_t name;
-	return endpoint->rail->subnet && sim_parse_address(address, &name) &&
-	       sim_rail_of(name)->subnet == endpoint->rail->subnet;
+	return self->rail->subnet && sim_parse_address(address, &name) &&
+	       sim_rail_of(name)->subnet == self->rail->subnet;
 }
 
-int ry_tcp_probe_start(const struct ry_endpoint *opaque, const struct ry_address *address)
+int ry_tcp_probe_start(const struct ry_endpoint *endpoint, const struct ry_address *address)
 {
-	const struct sim_endpoint *endpoint = sim_endpoint_of(opaque);
+	const struct sim_endpoint *self = sim_endpoint_of(endpoint);
 	uint64_t name;
-	SIM_REQUIRE(!endpoint->closed);
+	SIM_REQUIRE(!self->closed);
 	if (!sim_net.tcp)
 		return -ENOTSUP;
 	if (!sim_parse_address(address, &name))
 		return -EINVAL;
-	if (endpoint->rail->outage.blocks_opening)
+	if (self->rail->outage.blocks_opening)
 		return -EADDRNOTAVAIL;
 	for (int i = 0; i < MAX_PROBES; i++) {
 		if (probes[i].from)
 			continue;
 		probes[i] =
-			(struct tcp_probe){ .from = endpoint->rail,
+			(struct tcp_probe){ .from = self->rail,
 					    .to = name,
 					    .next_try = sim.now + 2 * sim_net.latency + sim_delay(),
 					    .pause = FIRST_SYN_RETRY };
@@ -100,33 +100,34 @@ unsigned sim_open_tcp_probes(void)
 	return open_probes;
 }
 
-bool ry_endpoint_reset_stalled(struct ry_endpoint *opaque, const struct ry_address *address)
+bool ry_endpoint_reset_stalled(struct ry_endpoint *endpoint, const struct ry_address *address)
 {
-	struct sim_endpoint *endpoint = sim_endpoint_of(opaque);
+	struct sim_endpoint *self = sim_endpoint_of(endpoint);
 	uint64_t name;
-	SIM_REQUIRE(!endpoint->closed);
+	SIM_REQUIRE(!self->closed);
 	return sim_net.tcp && sim_parse_address(address, &name) &&
-	       sim_reset_stalls(endpoint->name, sim_rail_of(name));
+	       sim_reset_stalls(self->name, sim_rail_of(name));
 }
 
-unsigned ry_endpoint_take_dropped(struct ry_endpoint *opaque)
+unsigned ry_endpoint_take_dropped(struct ry_endpoint *endpoint)
 {
-	struct sim_endpoint *endpoint = sim_endpoint_of(opaque);
-	SIM_REQUIRE(!endpoint->closed);
+	struct sim_endpoint *self = sim_endpoint_of(endpoint);
+	SIM_REQUIRE(!self->closed);
 	return 0;
 }
 
-bool ry_endpoint_is_own_address(const struct ry_endpoint *opaque, const struct ry_address *address)
+bool ry_endpoint_is_own_address(const struct ry_endpoint *endpoint,
+				const struct ry_address *address)
 {
-	const struct sim_endpoint *endpoint = sim_endpoint_of(opaque);
+	const struct sim_endpoint *self = sim_endpoint_of(endpoint);
 	uint64_t name;
 	return sim_net.tcp && sim_parse_address(address, &name) &&
-	       sim_rail_of(name)->host == endpoint->rail->host;
+	       sim_rail_of(name)->host == self->rail->host;
 }
 
-void ry_endpoint_tick(struct ry_endpoint *opaque, uint64_t now)
+void ry_endpoint_tick(struct ry_endpoint *endpoint, uint64_t now)
 {
-	struct sim_endpoint *endpoint = sim_endpoint_of(opaque);
+	struct sim_endpoint *self = sim_endpoint_of(endpoint);
 	(void)now;
-	SIM_REQUIRE(!endpoint->closed);
+	SIM_REQUIRE(!self->closed);
 }

@@ -221,20 +221,21 @@ static int post_packet(struct sim_endpoint *origin, const void *data, size_t len
 	return 0;
 }
 
-int ry_endpoint_inject(struct ry_endpoint *opaque, const void *data, size_t length, uint64_t target)
+int ry_endpoint_inject(struct ry_endpoint *endpoint, const void *data, size_t length,
+		       uint64_t target)
 {
-	struct sim_endpoint *endpoint = sim_endpoint_of(opaque);
-	SIM_REQUIRE(length <= endpoint->rail->nic.traits.max_inject);
-	return post_packet(endpoint, data, length, target, NULL);
+	struct sim_endpoint *self = sim_endpoint_of(endpoint);
+	SIM_REQUIRE(length <= self->rail->nic.traits.max_inject);
+	return post_packet(self, data, length, target, NULL);
 }
 
-int ry_endpoint_send(struct ry_endpoint *opaque, const void *data, size_t length, void *descriptor,
-		     uint64_t target, struct ry_op *op)
+int ry_endpoint_send(struct ry_endpoint *endpoint, const void *data, size_t length,
+		     void *descriptor, uint64_t target, struct ry_op *op)
 {
-	struct sim_endpoint *endpoint = sim_endpoint_of(opaque);
-	SIM_REQUIRE(length <= endpoint->rail->nic.traits.max_send);
-	sim_check_descriptor(endpoint, descriptor, data, length);
-	return post_packet(endpoint, data, length, target, op);
+	struct sim_endpoint *self = sim_endpoint_of(endpoint);
+	SIM_REQUIRE(length <= self->rail->nic.traits.max_send);
+	sim_check_descriptor(self, descriptor, data, length);
+	return post_packet(self, data, length, target, op);
 }
 
 /* A write that is reported as failed may land all the same: soon or late, whole or cut short. */
@@ -272,23 +273,23 @@ static void read_source(void *event)
 		sim_schedule(&parcel->event, sim.now + sim_delay(), sim_arrive);
 }
 
-int ry_endpoint_write(struct ry_endpoint *opaque, const struct ry_write *write, struct ry_op *op)
+int ry_endpoint_write(struct ry_endpoint *endpoint, const struct ry_write *write, struct ry_op *op)
 {
-	struct sim_endpoint *endpoint = sim_endpoint_of(opaque);
-	const struct ry_traits *traits = &endpoint->rail->nic.traits;
+	struct sim_endpoint *self = sim_endpoint_of(endpoint);
+	const struct ry_traits *traits = &self->rail->nic.traits;
 	SIM_REQUIRE(write->length && write->length <= traits->max_write);
 	SIM_REQUIRE(!write->with_immediate || traits->immediate);
-	sim_check_descriptor(endpoint, write->descriptor, write->source, write->length);
-	if (refused(endpoint, write->target))
+	sim_check_descriptor(self, write->descriptor, write->source, write->length);
+	if (refused(self, write->target))
 		return -EAGAIN;
 	sim_totals.writes++;
 	SIM_TRACE("write " SIM_NAME " > " SIM_NAME " %#x of %zu bytes is posted",
-		  SIM_NAME_PARTS(endpoint->name), SIM_NAME_PARTS(write->target), write->immediate,
+		  SIM_NAME_PARTS(self->name), SIM_NAME_PARTS(write->target), write->immediate,
 		  write->length);
 	if (sim_net.on_post)
-		sim_net.on_post(endpoint->name, write->target, NULL, write->length);
-	struct sim_parcel *parcel = new_parcel(SIM_WRITE, endpoint, write->target,
-					       sim_net.weightless ? 0 : write->length);
+		sim_net.on_post(self->name, write->target, NULL, write->length);
+	struct sim_parcel *parcel =
+		new_parcel(SIM_WRITE, self, write->target, sim_net.weightless ? 0 : write->length);
 	parcel->op = op;
 	parcel->write = *write;
 	sim_schedule(&parcel->event, arrival_time(parcel, write->length) + sim_delay(),
@@ -321,24 +322,24 @@ static void read_from_self(void *event)
 	free(self);
 }
 
-int ry_endpoint_read(struct ry_endpoint *opaque, const struct ry_read *read, struct ry_op *op)
+int ry_endpoint_read(struct ry_endpoint *endpoint, const struct ry_read *read, struct ry_op *op)
 {
-	struct sim_endpoint *endpoint = sim_endpoint_of(opaque);
-	const struct sim_outage *outage = &endpoint->rail->outage;
-	SIM_REQUIRE(endpoint->rail->nic.traits.self_read && read->target == endpoint->name);
-	sim_check_descriptor(endpoint, read->descriptor, read->destination, read->length);
+	struct sim_endpoint *self = sim_endpoint_of(endpoint);
+	const struct sim_outage *outage = &self->rail->outage;
+	SIM_REQUIRE(self->rail->nic.traits.self_read && read->target == self->name);
+	sim_check_descriptor(self, read->descriptor, read->destination, read->length);
 	if (sim_chance(sim_net.refusal) ||
 	    (outage->blocks_self_reads && outage->barrier == SIM_REFUSES))
 		return -EAGAIN;
 	/* One that is reported as failed still happens, unless its endpoint closes first. */
 	bool fails = outage->blocks_self_reads || sim_chance(sim_net.write_error);
-	SIM_TRACE(SIM_NAME " reads from itself%s", SIM_NAME_PARTS(endpoint->name),
+	SIM_TRACE(SIM_NAME " reads from itself%s", SIM_NAME_PARTS(self->name),
 		  fails ? ", and fails" : "");
 	if (fails)
-		complete_later(endpoint, op, EIO);
-	struct self_read *self = sim_new(sizeof(*self));
-	*self = (struct self_read){ .endpoint = endpoint, .op = fails ? NULL : op, .read = *read };
-	sim_schedule(&self->event, sim.now + (fails ? sim_below(SIM_LATE) : sim_delay()),
+		complete_later(self, op, EIO);
+	struct self_read *pending = sim_new(sizeof(*pending));
+	*pending = (struct self_read){ .endpoint = self, .op = fails ? NULL : op, .read = *read };
+	sim_schedule(&pending->event, sim.now + (fails ? sim_below(SIM_LATE) : sim_delay()),
 		     read_from_self);
 	return 0;
 }
