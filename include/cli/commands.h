@@ -4,8 +4,6 @@
 
 #include "cli/arguments.h"
 
-bool ry_asks_for_help(const char *argument);
-
 /* Logs the files that it reads, and warns of what NCCL would misread in them. */
 void ry_load_nccl_conf(void);
 

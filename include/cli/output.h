@@ -6,7 +6,17 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
-#include <time.h>
+#include <unistd.h>
+
+#include "base/log.h"
+
+/* Both warn and end the program: the first after work that failed, the second for a command line
+ * that makes no sense. They skip exit handlers, as libraries' threads may still run. */
+#define RY_DIE(...) (RY_WARN(__VA_ARGS__), _exit(1))
+#define RY_REFUSE(...) (RY_WARN(__VA_ARGS__), _exit(2))
+
+/* exit(), but it fails if the standard output was lost. */
+_Noreturn void ry_exit(int status);
 
 /* reallocarray(), but never NULL. */
 void *ry_resize(void *array, size_t count, size_t item_size);
@@ -20,9 +30,6 @@ __attribute__((format(printf, 1, 2))) char *ry_format(const char *format, ...);
 #define RY_COUNT(array) (sizeof(array) / sizeof(*(array)))
 #define RY_PLURAL(count) ((count) == 1 ? "" : "s")
 
-/* Nanoseconds on a CLOCK_*_CPUTIME_ID, in the kernel too. */
-uint64_t ry_cpu_time(clockid_t clock);
-
 /* Sorts `values`. NaN if there are none. */
 double ry_median(double *values, size_t count);
 
@@ -31,11 +38,14 @@ void ry_make_plain(char *text);
 /* The columns that plain text takes on a terminal, after cutting it to at most `most`. */
 int ry_fit_width(char *text, int most);
 
-/* Use as ry_say_rate(x).text, within one expression. */
+/* Plain text, returned by value. Use as ry_say_rate(x).text, within one expression. */
 struct ry_words {
-	char text[48];
+	char text[512];
 };
 
+__attribute__((format(printf, 1, 2))) struct ry_words ry_say(const char *format, ...);
+/* Three significant digits or the whole part, whichever is more; "-" unless finite. */
+struct ry_words ry_say_number(double value);
 /* In three digits and a unit; NaN becomes "-". Rates are shown in bits, as links are rated. */
 struct ry_words ry_say_rate(double bytes_per_second);
 struct ry_words ry_say_bytes(double bytes);
@@ -61,8 +71,6 @@ __attribute__((format(printf, 2, 3))) void ry_table_cell(struct ry_cli_table *ta
 /* Adds several strings, but none past the end of the row. */
 #define RY_TABLE_CELLS(table, ...) ry_table_cells(table, (const char *[]){ __VA_ARGS__, NULL })
 void ry_table_cells(struct ry_cli_table *table, const char *const *cells);
-/* Three significant digits or the whole part, whichever is more; "-" unless finite. */
-void ry_table_number(struct ry_cli_table *table, double value);
 /* Prints the table and frees its cells. */
 void ry_table_finish(struct ry_cli_table *table, FILE *stream);
 

@@ -1,103 +1,105 @@
 /* Reads a command line by a table of options. */
 #include "cli/arguments.h"
 
+#include <getopt.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/log.h"
 #include "base/parse.h"
 #include "base/spelling.h"
-#include "base/system.h"
-#include "cli/output.h"
+#include "cli/net_plugin.h"
 
-#define MOST_OPTIONS 32
 #define OPERAND 1 /* getopt_long's key for an argument that is no option */
 #define FIRST_KEY 256
 
-bool ry_read_count(const char *option, const char *text, uint64_t least, uint64_t most,
-		   uint64_t *count)
+uint64_t ry_read_count(const char *option, const char *text, uint64_t least, uint64_t most)
 {
-	if (ry_parse_count(text, count) == 0 && *count >= least && *count <= most)
-		return true;
-	RY_WARN("--%s takes a number from %" PRIu64 " to %" PRIu64 ", not '%s'", option, least,
-		most, text);
-	return false;
+	uint64_t count;
+	if (ry_parse_count(text, &count) || count < least || count > most)
+		RY_REFUSE("--%s takes a number from %" PRIu64 " to %" PRIu64 ", not '%s'", option,
+			  least, most, text);
+	return count;
 }
 
-bool ry_option_count(const struct ry_option *option, const char *text)
+void ry_option_count(const struct ry_option *option, const char *text)
 {
-	return ry_read_count(option->name, text, option->least, option->most, option->target);
+	*(uint64_t *)option->target =
+		ry_read_count(option->name, text, option->least, option->most);
 }
 
-bool ry_option_size(const struct ry_option *option, const char *text)
+void ry_option_abi(const struct ry_option *option, const char *text)
 {
-	uint64_t *bytes = option->target;
-	if (ry_parse_size(text, bytes) == 0 && *bytes >= option->least && *bytes <= option->most)
-		return true;
-	return RY_REFUSE("--%s takes sizes from %s to %s, such as 8 or 64K, not '%s'", option->name,
-			 ry_say_size(option->least).text, ry_say_size(option->most).text, text);
+	text += *text == 'v' || *text == 'V';
+	*(uint64_t *)option->target =
+		ry_read_count(option->name, text, RY_NET_ABI_OLDEST, RY_NET_ABI_NEWEST);
 }
 
-bool ry_option_time(const struct ry_option *option, const char *text)
+static uint64_t read_size(const struct ry_option *option, const char *text)
 {
-	uint64_t *time = option->target;
-	if (ry_parse_duration(text, RY_SECOND, time) == 0 && *time > 0 && *time <= option->most)
-		return true;
-	return RY_REFUSE(
-		"--%s takes a time above zero and up to %s, such as 200ms or 30s, not '%s'",
-		option->name, ry_say_duration(option->most).text, text);
+	uint64_t bytes;
+	if (ry_parse_size(text, &bytes) || bytes < option->least || bytes > option->most)
+		RY_REFUSE("--%s takes sizes from %s to %s, such as 8 or 64K, not '%s'",
+			  option->name, ry_say_size(option->least).text,
+			  ry_say_size(option->most).text, text);
+	return bytes;
 }
 
-bool ry_option_text(const struct ry_option *option, const char *text)
+void ry_option_size(const struct ry_option *option, const char *text)
 {
-	*(const char **)option->target = text;
-	return true;
+	*(uint64_t *)option->target = read_size(option, text);
 }
 
-bool ry_read_list(const struct ry_option *option, const char *list, ry_option_reader *read)
-{
-	bool is_good;
-	do {
-		size_t length = strcspn(list, ",");
-		char *item = ry_format("%.*s", (int)length, list);
-		is_good = read(option, item);
-		free(item);
-		list += length + (list[length] == ',');
-	} while (*list && is_good);
-	return is_good;
-}
-
-static bool add_size(const struct ry_option *option, const char *text)
+void ry_option_add_size(const struct ry_option *option, const char *text)
 {
 	struct ry_size_list *list = option->target;
-	uint64_t bytes;
-	struct ry_option one = *option;
-	one.target = &bytes;
-	if (!ry_option_size(&one, text))
-		return false;
+	uint64_t bytes = read_size(option, text);
 	for (size_t i = 0; i < list->count; i++)
 		if (list->bytes[i] == bytes)
-			return true;
+			return;
 	if (list->count == RY_SIZE_LIST_MAX)
-		return RY_REFUSE("--%s takes at most %d sizes", option->name, RY_SIZE_LIST_MAX);
+		RY_REFUSE("--%s takes at most %d sizes", option->name, RY_SIZE_LIST_MAX);
 	list->bytes[list->count++] = bytes;
-	return true;
 }
 
-bool ry_option_sizes(const struct ry_option *option, const char *text)
+void ry_option_time(const struct ry_option *option, const char *text)
 {
-	return ry_read_list(option, text, add_size);
+	uint64_t *time = option->target;
+	if (ry_parse_duration(text, RY_SECOND, time) || !*time || *time > RY_LONGEST_TIME)
+		RY_REFUSE(
+			"--%s takes a time above zero and up to %s, such as 200ms or 30s, not '%s'",
+			option->name, ry_say_duration(RY_LONGEST_TIME).text, text);
 }
 
-bool ry_reject_argument(const char *command, const char *argument, const struct option *options)
+void ry_option_text(const struct ry_option *option, const char *text)
+{
+	/* In "--svg --json", nobody means a file of that name. */
+	if (!*text || strncmp(text, "--", 2) == 0)
+		RY_REFUSE("--%s needs a value", option->name);
+	*(const char **)option->target = text;
+}
+
+void ry_read_option(const struct ry_option *option, const char *text)
+{
+	if (!option->is_list) {
+		option->read(option, text);
+		return;
+	}
+	char *copy = ry_format("%s", text), *rest = copy;
+	do
+		option->read(option, strsep(&rest, ","));
+	while (rest && *rest);
+	free(copy);
+}
+
+static _Noreturn void reject(const char *command, const char *argument,
+			     const struct option *options)
 {
 	struct ry_spelling spelling = { .typed = argument + strspn(argument, "-") };
 	for (const struct option *option = options; option->name; option++)
 		ry_spelling_offer(&spelling, option->name);
-	RY_WARN("%s does not take '%s'; did you mean --%s? --help lists the options.", command,
-		argument, spelling.nearest);
-	return false;
+	RY_REFUSE("%s does not take '%s'; did you mean --%s? --help lists the options.", command,
+		  argument, spelling.nearest);
 }
 
 /* Makes getopt_long's table, and returns the entry for operands, if there is one. */
@@ -117,41 +119,39 @@ static const struct ry_option *translate(const struct ry_option *options, struct
 	return operands;
 }
 
-static bool apply(const struct ry_option *option, int argc, char **argv)
+static void apply(const struct ry_option *option, int argc, char **argv)
 {
 	if (!option->read)
-		return *(bool *)option->target = true;
-	/* getopt_long takes an optional value only after '='. */
-	if (!optarg && optind < argc && *argv[optind] != '-')
-		return option->read(option, argv[optind++]);
-	return option->read(option, optarg ? optarg : "");
+		*(bool *)option->target = true;
+	else if (optarg)
+		ry_read_option(option, optarg);
+	else /* getopt_long takes an optional value only after '='. */
+		ry_read_option(option, optind < argc && *argv[optind] != '-' ? argv[optind++] : "");
 }
 
-int ry_read_options(const char *command, int argc, char **argv, const struct ry_option *options,
-		    const char *help)
+void ry_read_options(const char *command, int argc, char **argv, const struct ry_option *options,
+		     const char *help)
 {
-	struct option known[MOST_OPTIONS] = { 0 };
+	struct option known[RY_OPTIONS_MAX] = { 0 };
 	const struct ry_option *operands = translate(options, known);
-	bool is_good = true;
 	optind = 0;
 	/* The leading '-' keeps the arguments in order, so `at` is the one being read. */
-	for (int at = 1, key; is_good && (key = getopt_long(argc, argv, "-:h", known, NULL)) != -1;
+	for (int at = 1, key; (key = getopt_long(argc, argv, "-:h", known, NULL)) != -1;
 	     at = optind) {
-		if (key == 'h') {
-			(void)fputs(help, stdout);
-			return EXIT_SUCCESS;
-		}
-		if (key >= FIRST_KEY)
-			is_good = apply(&options[key - FIRST_KEY], argc, argv);
+		if (key == 'h' || (key == OPERAND && ry_is_word(argv[at], "help")))
+			ry_exit(fputs(help, stdout) < 0);
+		else if (key >= FIRST_KEY)
+			apply(&options[key - FIRST_KEY], argc, argv);
 		else if (key == OPERAND && operands)
-			is_good = operands->read(operands, optarg);
+			ry_read_option(operands, argv[at]);
 		else if (key == ':')
-			is_good = RY_REFUSE("%s needs a value", argv[at]);
+			RY_REFUSE("%s needs a value", argv[at]);
 		else
-			is_good = ry_reject_argument(command, argv[at], known);
+			reject(command, argv[at], known);
 	}
-	for (; is_good && optind < argc; optind++) /* after "--" */
-		is_good = operands ? operands->read(operands, argv[optind])
-				   : ry_reject_argument(command, argv[optind], known);
-	return is_good ? RY_OPTIONS_READ : RY_EXIT_USAGE;
+	for (; optind < argc; optind++) { /* after "--" */
+		if (!operands)
+			reject(command, argv[optind], known);
+		ry_read_option(operands, argv[optind]);
+	}
 }

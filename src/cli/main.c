@@ -1,11 +1,8 @@
 /* The railyard program: finds the command and runs it. */
 #include "config.h"
 
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
-#include "base/log.h"
 #include "base/parse.h"
 #include "base/spelling.h"
 #include "cli/commands.h"
@@ -42,39 +39,38 @@ static void print_usage(FILE *out)
 		(void)fprintf(out, "  %-11s %s\n", command->name, command->summary);
 }
 
+static bool asks_for_help(const char *argument)
+{
+	return ry_is_word(argument, "help") || ry_is_word(argument, "--help") ||
+	       ry_is_word(argument, "-h");
+}
+
 static int run_command(int argc, char **argv)
 {
 	struct ry_spelling spelling = { .typed = argv[0] };
 	const struct command *command = commands;
 	for (; command->name && strcmp(argv[0], command->name) != 0; command++)
 		ry_spelling_offer(&spelling, command->name);
-	if (!command->name) {
-		ry_spelling_offer(&spelling, "--version");
-		RY_WARN("unknown command '%.64s'; did you mean '%s'? 'railyard help' lists them all.",
+	ry_spelling_offer(&spelling, "--version");
+	if (!command->name)
+		RY_REFUSE(
+			"unknown command '%.64s'; did you mean '%s'? 'railyard help' lists them all.",
 			argv[0], spelling.nearest);
-		return RY_EXIT_USAGE;
-	}
 	/* The doctor loads the files itself, to report what is logged. */
 	if (command->run != ry_doctor_main && command->run != help_main &&
-	    !ry_asks_for_help(argv[argc - 1]))
+	    !asks_for_help(argv[argc - 1]))
 		ry_load_nccl_conf();
 	if (command->run == ry_bench_main && argc > 1 && strcmp(argv[1], "nccl") == 0)
 		return ry_bench_nccl_main(argc - 1, argv + 1);
 	return command->run(argc, argv);
 }
 
-bool ry_asks_for_help(const char *argument)
-{
-	return ry_is_word(argument, "help") || ry_is_word(argument, "--help") ||
-	       ry_is_word(argument, "-h");
-}
-
 /* "help bench nccl" is "bench nccl --help". */
 static int help_main(int argc, char **argv)
 {
-	if (argc == 1 || ry_asks_for_help(argv[1])) {
+	if (argc == 1 || asks_for_help(argv[1])) {
 		print_usage(stdout);
-		return EXIT_SUCCESS;
+		return 0;
 	}
 	static char help_option[] = "--help";
 	for (int i = 1; i < argc; i++)
@@ -83,26 +79,13 @@ static int help_main(int argc, char **argv)
 	return run_command(argc, argv);
 }
 
-static int dispatch(int argc, char **argv)
-{
-	if (argc < 1) {
-		print_usage(stderr);
-		return RY_EXIT_USAGE;
-	}
-	if (ry_asks_for_help(argv[0]))
-		return help_main(argc, argv);
-	if (strcmp(argv[0], "--version") == 0) {
-		(void)puts("railyard " PACKAGE_VERSION);
-		return EXIT_SUCCESS;
-	}
-	return run_command(argc, argv);
-}
-
 int main(int argc, char **argv)
 {
-	int status = dispatch(argc - 1, argv + 1);
-	if (fflush(stdout) == 0 && !ferror(stdout))
-		return status;
-	RY_WARN("cannot write to standard output: %m");
-	return status ? status : EXIT_FAILURE;
+	if (argc < 2) {
+		print_usage(stderr);
+		return 2;
+	}
+	if (strcmp(argv[1], "--version") == 0)
+		ry_exit(puts("railyard " PACKAGE_VERSION) < 0);
+	ry_exit((asks_for_help(argv[1]) ? help_main : run_command)(argc - 1, argv + 1));
 }

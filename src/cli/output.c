@@ -9,21 +9,25 @@
 #include <string.h>
 #include <wchar.h>
 
-#include "base/log.h"
 #include "base/parse.h"
-#include "base/system.h"
 
 #define COLUMN_GAP 2
 #define REPLACEMENT_CHARACTER "\xef\xbf\xbd"
 #define JSON_DIGITS 9
 #define JSON_WHOLE_BELOW 1e9
 
+void ry_exit(int status)
+{
+	if (fflush(stdout) || ferror(stdout))
+		RY_DIE("cannot write to standard output: %m");
+	exit(status);
+}
+
 static void *or_exit(void *memory)
 {
-	if (memory)
-		return memory;
-	RY_WARN("out of memory");
-	exit(EXIT_FAILURE);
+	if (!memory)
+		RY_DIE("out of memory");
+	return memory;
 }
 
 void *ry_resize(void *array, size_t count, size_t item_size)
@@ -55,13 +59,6 @@ static void *allocate(size_t bytes)
 __attribute__((constructor)) static void set_json_allocator(void)
 {
 	json_set_alloc_funcs(allocate, free);
-}
-
-uint64_t ry_cpu_time(clockid_t clock)
-{
-	struct timespec time;
-	clock_gettime(clock, &time);
-	return (uint64_t)time.tv_sec * RY_SECOND + (uint64_t)time.tv_nsec;
 }
 
 static int ascending(const void *left, const void *right)
@@ -129,19 +126,36 @@ int ry_fit_width(char *text, int most)
 	return width;
 }
 
+struct ry_words ry_say(const char *format, ...)
+{
+	struct ry_words words;
+	va_list arguments;
+	va_start(arguments, format);
+	(void)vsnprintf(words.text, sizeof(words.text), format, arguments);
+	va_end(arguments);
+	ry_make_plain(words.text);
+	return words;
+}
+
+struct ry_words ry_say_number(double value)
+{
+	int decimals = 0;
+	double scaled = fabs(value);
+	for (; scaled > 0 && scaled < 99.95 && decimals < 6; decimals++)
+		scaled *= 10;
+	return isfinite(value) ? ry_say("%.*f", decimals, value) : ry_say("-");
+}
+
 /* `units` ends with NULL. The first is one that has no fractions. */
 static struct ry_words say(double value, double step, const char *const *units)
 {
-	struct ry_words words = { "-" };
 	bool whole = true;
 	for (; value >= 999.5 && units[1]; units++) {
 		value /= step;
 		whole = false;
 	}
 	int decimals = whole ? 0 : (value < 99.95) + (value < 9.995);
-	if (!isnan(value))
-		(void)snprintf(words.text, sizeof(words.text), "%.*f%s", decimals, value, *units);
-	return words;
+	return isnan(value) ? ry_say("-") : ry_say("%.*f%s", decimals, value, *units);
 }
 
 struct ry_words ry_say_rate(double bytes_per_second)
@@ -163,10 +177,8 @@ struct ry_words ry_say_count(double count)
 
 struct ry_words ry_say_time(double seconds)
 {
-	if (isinf(seconds))
-		return (struct ry_words){ "longer" };
-	if (seconds == 0)
-		return (struct ry_words){ "0 s" };
+	if (isinf(seconds) || seconds == 0)
+		return ry_say(seconds == 0 ? "0 s" : "longer");
 	return say(seconds * 1e6, 1000, (const char *[]){ " us", " ms", " s", NULL });
 }
 
@@ -205,20 +217,6 @@ void ry_table_cells(struct ry_cli_table *table, const char *const *cells)
 	do
 		ry_table_cell(table, "%s", *cells++);
 	while (*cells && table->count % strlen(table->alignment));
-}
-
-void ry_table_number(struct ry_cli_table *table, double value)
-{
-	int decimals = 0;
-	double scaled = value < 0 ? -value : value;
-	while (scaled > 0 && scaled < 99.95 && decimals < 6) {
-		scaled *= 10;
-		decimals++;
-	}
-	if (isfinite(value))
-		ry_table_cell(table, "%.*f", decimals, value);
-	else
-		ry_table_cell(table, "-");
 }
 
 void ry_table_finish(struct ry_cli_table *table, FILE *stream)

@@ -1,16 +1,10 @@
 /* `railyard settings`: the RAILYARD_* variables, as text, JSON or a page of the manual. */
 #include "config.h"
 
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
-#include "base/log.h"
 #include "base/settings.h"
-#include "base/spelling.h"
 #include "cli/commands.h"
-#include "cli/output.h"
 
 /* Both manuals say this, so it must be plain text in Markdown and in roff alike. */
 #define INTRODUCTION \
@@ -24,6 +18,14 @@
 	"A time is written as 200us, 1ms, 30s, 2m or 1h, and is rounded up to the setting's unit.\n" \
 	"Yes is also true, on or 1, and no is also false, off or 0.\n" \
 	"Where a number may be 0, off means 0.\n"
+
+static const char help[] =
+	"Usage: railyard settings [--json | --markdown | --man]\n\n"
+	"Shows each RAILYARD_* variable: its value here, its default and what it accepts.\n"
+	"Fails if the environment holds a bad value.\n\n"
+	"  --json      the same as JSON, where a bad value is null\n"
+	"  --markdown  the manual, in Markdown\n"
+	"  --man       the manual page, railyard-settings(7)\n";
 
 struct setting_row {
 	const char *name, *help;
@@ -51,25 +53,16 @@ static bool fill_row(struct setting_row *row, size_t index)
 	return true;
 }
 
-static int check_environment(void)
-{
-	(void)fflush(stdout); /* Complaints come last, where they are seen. */
-	ry_aliases_log(environ);
-	struct ry_settings settings;
-	return ry_settings_read(&settings, environ) ? EXIT_FAILURE : EXIT_SUCCESS;
-}
-
-static int print_text(void)
+static void print_text(void)
 {
 	struct setting_row row;
 	for (size_t i = 0; fill_row(&row, i); i++)
 		printf("%s%s = %s (default: %s)\n    %s\n    Accepts %s.\n", i ? "\n" : "",
 		       row.name, row.valid ? row.value : "invalid", row.fallback, row.help,
 		       row.accepted);
-	return check_environment();
 }
 
-static int print_json(void)
+static void print_json(void)
 {
 	json_t *list = json_array();
 	struct setting_row row;
@@ -82,10 +75,9 @@ static int print_json(void)
 				       { "accepts", ry_json_text(row.accepted) },
 				       { "help", ry_json_text(row.help) }));
 	ry_json_finish(RY_JSON_OBJECT({ "settings", list }), stdout);
-	return check_environment();
 }
 
-static int print_markdown(void)
+static void print_markdown(void)
 {
 	printf("<!-- Made from include/base/settings.h by `make update-docs`. -->\n"
 	       "# Settings\n\n" INTRODUCTION "\n"
@@ -99,10 +91,9 @@ static int print_markdown(void)
 	printf("\n## Writing values\n\n" SYNTAX
 	       "\n[run.md](run.md#choose-nics) has more on choosing NICs, and\n"
 	       "[migrating.md](migrating.md) the `OFI_NCCL_*` variables that stand in for settings.\n");
-	return EXIT_SUCCESS;
 }
 
-static int print_man_page(void)
+static void print_man_page(void)
 {
 	printf(".TH RAILYARD-SETTINGS 7 \"\" \"" PACKAGE_STRING "\"\n.nh\n.ad l\n"
 	       ".SH NAME\n"
@@ -114,46 +105,27 @@ static int print_man_page(void)
 		       row.accepted, row.fallback);
 	printf(".SH SEE ALSO\n.B railyard settings\n"
 	       "checks the environment and shows the values in force.\n");
-	return EXIT_SUCCESS;
-}
-
-static const struct output_format {
-	const char *option;
-	int (*print)(void);
-} formats[] = {
-	{ "--json", print_json },
-	{ "--markdown", print_markdown },
-	{ "--man", print_man_page },
-	{ 0 },
-};
-
-static int print_usage(void)
-{
-	printf("Usage: railyard settings [--json | --markdown | --man]\n\n"
-	       "Shows each RAILYARD_* variable: its value here, its default and what it accepts.\n"
-	       "Fails if the environment holds a bad value.\n\n"
-	       "  --json      the same as JSON, where a bad value is null\n"
-	       "  --markdown  the manual, in Markdown\n"
-	       "  --man       the manual page, railyard-settings(7)\n");
-	return EXIT_SUCCESS;
 }
 
 int ry_settings_main(int argc, char **argv)
 {
-	if (argc == 1)
-		return print_text();
-	if (ry_asks_for_help(argv[argc - 1]))
-		return print_usage();
-	if (argc > 2) {
-		RY_WARN("settings takes one option at most: --json, --markdown or --man.");
-		return RY_EXIT_USAGE;
+	bool json = false, markdown = false, man = false;
+	const struct ry_option options[] = {
+		{ "json", .target = &json },
+		{ "markdown", .target = &markdown },
+		{ "man", .target = &man },
+		{ 0 },
+	};
+	ry_read_options("settings", argc, argv, options, help);
+	if (json + markdown + man > 1)
+		RY_REFUSE("settings takes one option at most: --json, --markdown or --man.");
+	if (markdown || man) {
+		(man ? print_man_page : print_markdown)();
+		return EXIT_SUCCESS;
 	}
-	struct ry_spelling spelling = { .typed = argv[1] };
-	for (const struct output_format *format = formats; format->option; format++) {
-		if (strcmp(argv[1], format->option) == 0)
-			return format->print();
-		ry_spelling_offer(&spelling, format->option);
-	}
-	RY_WARN("settings has no option '%.64s'; did you mean '%s'?", argv[1], spelling.nearest);
-	return RY_EXIT_USAGE;
+	(json ? print_json : print_text)();
+	(void)fflush(stdout); /* Complaints come last, where they are seen. */
+	ry_aliases_log(environ);
+	struct ry_settings settings;
+	return ry_settings_read(&settings, environ) ? EXIT_FAILURE : EXIT_SUCCESS;
 }

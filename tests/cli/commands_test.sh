@@ -30,7 +30,7 @@ check "no command is a usage error" exits_with 2 '^Usage: ' railyard
 check "help explains one command" exits_with 0 '^Usage: railyard settings' railyard help settings
 check "a mistyped command draws a hint" exits_with 2 "mean 'settings'" railyard setings
 check "a mistyped command stays text" exits_with 2 "'\?\[2J'" railyard $'\e[2J'
-check "a mistyped option draws a hint" exits_with 2 "mean '--json'" railyard settings -json
+check "a mistyped option draws a hint" exits_with 2 'mean --json' railyard settings -json
 check "two formats are refused" exits_with 2 'one option' railyard settings --json --man
 check "lost output is a failure" exits_with 1 'cannot write' to_full_disk railyard settings
 

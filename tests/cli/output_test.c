@@ -114,7 +114,7 @@ static const struct {
 START_TEST(table_numbers_have_three_digits)
 {
 	struct ry_cli_table table = { .alignment = "r" };
-	ry_table_number(&table, numbers[_i].value);
+	RY_TABLE_CELLS(&table, ry_say_number(numbers[_i].value).text);
 	open_stream();
 	ry_table_finish(&table, stream);
 	expect_output(numbers[_i].text);

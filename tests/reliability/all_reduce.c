@@ -56,11 +56,12 @@ static void load_libraries(const struct ry_job_rank *rank)
 	ry_set("NCCL_DEBUG_SUBSYS", "INIT,ENV,NET");
 	nccl_log = fopen(text, "re");
 
-	struct ry_nccl_file file;
-	RY_EXPECT(nccl_log && ry_cuda_load(&cuda) && ry_nccl_find(ry_option("nccl", NULL), &file) &&
-			  ry_nccl_load(file.path, &nccl),
-		  "cannot load CUDA and NCCL");
-	abort_communicator = dlsym(dlopen(file.path, RTLD_NOW | RTLD_NOLOAD), "ncclCommAbort");
+	RY_EXPECT(nccl_log, "cannot read NCCL's log");
+
+	char path[PATH_MAX], version[32];
+	ry_cuda_load(&cuda);
+	ry_nccl_find(ry_option("nccl", NULL), path, version);
+	abort_communicator = dlsym(ry_nccl_load(path, &nccl), "ncclCommAbort");
 	RY_EXPECT(abort_communicator, "this NCCL cannot abort");
 }
 

@@ -42,22 +42,22 @@ int ry_workload_check(const struct ry_workload *workload, size_t processes,
 #define RY_NAME_BYTES 128
 
 enum ry_frame_kind {
-	RY_FRAME_HELLO, /* between hosts only; answered by WELCOME */
+	RY_FRAME_HELLO, /* between hosts only */
 	RY_FRAME_WELCOME,
 	RY_FRAME_FAILED,
 	RY_FRAME_BUSY,
 	RY_FRAME_DONE,
-	RY_FRAME_OPEN, /* answered by IDENTITY */
+	RY_FRAME_OPEN,
 	RY_FRAME_IDENTITY,
-	RY_FRAME_LISTEN,    /* answered by HANDLES */
-	RY_FRAME_HANDLES,   /* as an order: connect to these; answered by DONE */
-	RY_FRAME_ACCEPT,    /* answered by DONE */
-	RY_FRAME_REGISTER,  /* answered by DONE */
-	RY_FRAME_GET_USAGE, /* answered by USAGE */
+	RY_FRAME_LISTEN,
+	RY_FRAME_HANDLES, /* as an order: connect to these */
+	RY_FRAME_ACCEPT,
+	RY_FRAME_REGISTER,
+	RY_FRAME_GET_USAGE,
 	RY_FRAME_USAGE,
-	RY_FRAME_PASS, /* answered by TIMING */
+	RY_FRAME_PASS,
 	RY_FRAME_TIMING,
-	RY_FRAME_CLOSE,	   /* answered by DONE */
+	RY_FRAME_CLOSE,
 	RY_FRAME_PROGRESS, /* from the receiver of a stream, before its answer */
 	RY_FRAME_KINDS,
 };
@@ -130,6 +130,9 @@ struct ry_frame {
  * end; a workload is left to ry_workload_check. */
 int ry_frame_send(int link, const struct ry_frame *frame, uint64_t deadline);
 int ry_frame_receive(int link, struct ry_frame *frame, uint64_t deadline);
+
+/* The kind of frame that answers an order. */
+enum ry_frame_kind ry_frame_answer_to(enum ry_frame_kind order);
 
 /* Completes "the other side ..." for such an error. */
 const char *ry_frame_trouble(int error);

@@ -1,38 +1,25 @@
 /* socket.h: non-blocking TCP sockets, and the hosts that users name. Errors are -errno. */
 #pragma once
 
-#include <netinet/in.h>
 #include <poll.h>
-#include <stdbool.h>
-#include <stdint.h>
 
-#include "base/system.h"
 #include "cli/arguments.h"
+#include "ofi/interface.h"
 
 #define RY_NO_DEADLINE UINT64_MAX
-#define RY_SOCKET_TEXT_BYTES 96
-
-union ry_socket_address {
-	struct sockaddr any;
-	struct sockaddr_in v4;
-	struct sockaddr_in6 v6;
-};
-
-uint16_t ry_socket_port(const union ry_socket_address *address);
-void ry_socket_set_port(union ry_socket_address *address, uint16_t port);
 
 /* The two ends of a connected socket. */
 struct ry_socket_ends {
-	union ry_socket_address local, peer;
+	union ry_ip_address local, peer;
 };
 int ry_socket_get_ends(int socket, struct ry_socket_ends *ends);
 
 /* These three return a descriptor. Listening on port 0 fills in the port that was chosen. */
-int ry_socket_listen(union ry_socket_address *address, bool small_packets);
+int ry_socket_listen(union ry_ip_address *address, bool small_packets);
 int ry_socket_accept(int listener); /* -EAGAIN if nobody is waiting */
-int ry_socket_start_connect(const union ry_socket_address *address);
+int ry_socket_start_connect(const union ry_ip_address *address);
 /* The same, but waits until it is connected. */
-int ry_socket_connect(const union ry_socket_address *address, uint64_t deadline);
+int ry_socket_connect(const union ry_ip_address *address, uint64_t deadline);
 
 /* Makes an idle connection fail about this long after its peer's host vanishes. */
 void ry_socket_keep_alive(int socket, uint64_t timeout);
@@ -46,7 +33,6 @@ int ry_socket_send(int socket, const void *data, size_t bytes, uint64_t deadline
 int ry_socket_receive(int socket, void *data, size_t bytes, uint64_t deadline);
 
 #define RY_PORT_UNSET (-1)
-#define RY_BENCH_MAX_TIME (RY_SECOND * 24 * 3600)
 
 struct ry_host_port {
 	char name[256]; /* empty for every address of this host */
@@ -56,7 +42,8 @@ struct ry_host_port {
 /* HOST, HOST:PORT, IPV6, [IPV6], [IPV6]:PORT, :PORT or PORT. 0 or -EINVAL. */
 int ry_host_parse(const char *text, struct ry_host_port *host);
 
-/* What --listen, --connect, --port and --timeout say, for a command that runs between two hosts. */
+/* What --listen, --connect, --port and --timeout say, for a command that runs between two hosts.
+ * Start with the command's `default_port` and `timeout`. */
 struct ry_remote {
 	enum ry_remote_mode {
 		RY_ONE_HOST,
@@ -64,29 +51,20 @@ struct ry_remote {
 		RY_CONNECT
 	} mode;
 	struct ry_host_port host;
-	bool has_port;
-	uint64_t port, timeout;
-	uint64_t listen_timeout; /* for the first caller */
+	int default_port;
+	uint64_t timeout, listen_timeout; /* the latter for the first caller */
 };
 
-/* Their target is that struct. */
-ry_option_reader ry_option_host, ry_option_port, ry_option_timeout;
-#define RY_REMOTE_OPTIONS(remote) \
-	{ "listen", remote, .read = ry_option_host, .value_is_optional = true }, \
-		{ "connect", remote, .read = ry_option_host }, \
-		{ "port", remote, .read = ry_option_port }, \
-	{ \
-		"timeout", remote, .read = ry_option_timeout \
-	}
+/* Reads those four, and the command's own options. */
+void ry_remote_read_options(struct ry_remote *remote, const char *command, int argc, char **argv,
+			    const struct ry_option *own, const char *help);
 
-/* Call once the options are read. False after saying why. */
-bool ry_remote_finish(struct ry_remote *remote, int default_port);
-
-/* Both return a descriptor, or -1 after saying why. The first also prints its address. */
+/* Prints its address; or ends the program. */
 int ry_remote_listen(const struct ry_remote *remote);
-/* Keeps trying, since the other side, a `railyard COMMAND --listen`, may start later. */
+/* Keeps trying, since the other side, a `railyard COMMAND --listen`, may start later.
+ * Returns a descriptor, or -1 after saying why. */
 int ry_remote_connect(const struct ry_remote *remote, const char *command);
 
 /* The next caller's link, its ends and its address as text; -ETIMEDOUT, or another -errno. */
 int ry_remote_accept(int listener, uint64_t deadline, struct ry_socket_ends *ends,
-		     char caller[RY_SOCKET_TEXT_BYTES]);
+		     struct ry_words *caller);

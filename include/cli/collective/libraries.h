@@ -1,11 +1,10 @@
 /* libraries.h: the CUDA driver and NCCL, loaded at run time and never unloaded.
- * Each function warns of its own failure, and returns false. */
+ * A failure ends the program. */
 #pragma once
 
 #include <cuda.h>
 #include <limits.h>
 #include <nccl.h>
-#include <stdbool.h>
 
 /* cuda.h renames some of these to their current version, here and at each call alike. */
 /* clang-format off */
@@ -37,20 +36,15 @@ struct ry_nccl {
 };
 
 /* Also initialises the driver, and so fails where there is no GPU. */
-bool ry_cuda_load(struct ry_bench_cuda *cuda);
+void ry_cuda_load(struct ry_bench_cuda *cuda);
 const char *ry_cuda_error(const struct ry_bench_cuda *cuda, CUresult error);
 
-struct ry_nccl_file {
-	char path[PATH_MAX];
-	char version[32];
-};
-
 /* `wanted` is a library or its folder; with NULL, searches the loader's path and Python's. */
-bool ry_nccl_find(const char *wanted, struct ry_nccl_file *file);
+void ry_nccl_find(const char *wanted, char path[PATH_MAX], char version[32]);
 
-/* A descriptor that children inherit, and that the loader takes for a distinct library; or -1.
+/* A descriptor that children inherit, and that the loader takes for a distinct library.
  * The copy is in memory, and goes with the last process that holds it. */
 int ry_copy_library(const char *path);
 
-/* The library's handle, or NULL. */
+/* Returns the library's handle. */
 void *ry_nccl_load(const char *path, struct ry_nccl *nccl);

@@ -45,7 +45,7 @@ void ry_doctor_print_json(const struct ry_doctor *doctor);
 /* Checked traffic in one direction between two rails, with the parts of `railyard bench`. */
 struct ry_transfer_test {
 	/* Both sides run here unless `remote_link` is a socket, which the test closes. */
-	const char *rails[RY_ROLES];
+	const char *rail; /* of this host */
 	int remote_link;
 	enum ry_bench_role remote_role;
 	bool crosses_interfaces; /* The counters of the two must show the traffic. */

@@ -5,7 +5,6 @@
 #include "cli/observe/source.h"
 
 #define RY_PEER_NAME_MAX (2 * RY_PAGE_TEXT)
-#define RY_ALERT_MAX 400
 
 /* From best to worst. */
 enum ry_verdict {
@@ -67,7 +66,7 @@ struct ry_alert {
 	const char *subject; /* "rail", "peer" or "process" */
 	const char *kind;    /* a verdict's name, "stopped" or "unreadable" */
 	char name[RY_PEER_NAME_MAX];
-	char text[RY_ALERT_MAX];
+	struct ry_words words;
 };
 
 struct ry_snapshot {
@@ -92,8 +91,8 @@ void ry_snapshot_free(struct ry_snapshot *snapshot);
 void ry_snapshot_add(struct ry_snapshot *snapshot, const struct ry_source *source);
 void ry_snapshot_compare(struct ry_snapshot *snapshot, const struct ry_snapshot *earlier);
 void ry_snapshot_judge(struct ry_snapshot *snapshot);
-struct ry_alert *ry_snapshot_alert(struct ry_snapshot *snapshot, pid_t pid, const char *subject,
-				   const char *kind, const char *name);
+void ry_snapshot_alert(struct ry_snapshot *snapshot, pid_t pid, const char *subject,
+		       const char *kind, const char *name, struct ry_words words);
 
 const char *ry_verdict_name(enum ry_verdict verdict);
 

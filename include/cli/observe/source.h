@@ -2,10 +2,6 @@
  * A page is input like any other: a copy has been checked, and its texts are plain. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <sys/types.h>
-
 #include "cli/output.h"
 #include "stats/page.h"
 
@@ -35,4 +31,4 @@ void ry_sources_visit(void (*visit)(const struct ry_source *source, void *argume
 		      void *argument);
 
 /* A sentence that names the process, the cause and the remedy. */
-void ry_read_error_explain(enum ry_read_error error, pid_t pid, char *text, size_t size);
+struct ry_words ry_say_read_error(const struct ry_source *source);

@@ -1,6 +1,4 @@
 /* Chooses the plugin's devices that a side uses, and fuses several into one. */
-#include <net/if.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "base/parse.h"
@@ -8,49 +6,15 @@
 #include "cli/bench/side.h"
 #include "nccl/preflight.h"
 
-#define BLANKS " \t\r\n"
-
-struct items {
-	char text[RY_BENCH_MAX_FUSED][RY_BENCH_DEVICES_BYTES];
-	int count;
-};
-
-static bool split(const char *list, struct items *items)
+static struct ry_nccl_properties_v12 describe(struct ry_side *side, int device)
 {
-	items->count = 0;
-	if (strlen(list) >= RY_BENCH_DEVICES_BYTES)
-		return false;
-	do {
-		list += strspn(list, BLANKS);
-		size_t span = strcspn(list, ","), length = span;
-		while (length && strchr(BLANKS, list[length - 1]))
-			length--;
-		if (!length || *list == '-' || items->count == RY_BENCH_MAX_FUSED)
-			return false;
-		(void)snprintf(items->text[items->count++], RY_BENCH_DEVICES_BYTES, "%.*s",
-			       (int)length, list);
-		list += span + (list[span] == ',');
-	} while (*list);
-	return true;
+	struct ry_nccl_properties_v12 properties;
+	ry_side_check(side, ry_net_properties(&side->plugin, device, &properties), "getProperties");
+	if (!properties.name)
+		properties.name = "";
+	return properties;
 }
 
-bool ry_is_device_list(const char *list)
-{
-	struct items items;
-	return split(list, &items);
-}
-
-static int describe(struct ry_side *side, int device, struct ry_nccl_properties_v12 *properties)
-{
-	if (ry_side_check(side, ry_net_properties(&side->plugin, device, properties),
-			  "getProperties"))
-		return -1;
-	if (!properties->name)
-		properties->name = "";
-	return 0;
-}
-
-/* The device's number, or -1. */
 static int find(struct ry_side *side, const char *item, int offered)
 {
 	uint64_t number;
@@ -58,37 +22,28 @@ static int find(struct ry_side *side, const char *item, int offered)
 		return (int)number;
 	char names[RY_BENCH_ERROR_BYTES / 2] = "";
 	for (int device = 0; device < offered; device++) {
-		struct ry_nccl_properties_v12 properties;
-		if (describe(side, device, &properties))
-			return -1;
-		size_t length = strlen(item);
-		if (!strncmp(properties.name, item, length) &&
-		    (!properties.name[length] ||
-		     !strcmp(properties.name + length, RY_RDMA_NAME_SUFFIX)))
+		const char *name = describe(side, device).name;
+		if (!strcmp(name, item) ||
+		    !strcmp(name, ry_say("%s" RY_RDMA_NAME_SUFFIX, item).text))
 			return device;
-		ry_text_add(names, sizeof(names), ", ", "%s", properties.name);
+		ry_text_add(names, sizeof(names), ", ", "%s", name);
 	}
-	return ry_side_fail(side, "there is no device %s: the plugin offers %d%s%s", item, offered,
-			    *names ? ": " : "", names);
+	ry_side_fail(side, "there is no device %s: the plugin offers %d%s%s", item, offered,
+		     *names ? ": " : "", names);
 }
 
-static int take_listed(struct ry_side *side, const char *list, int offered,
-		       struct ry_nccl_members_v12 *members)
+static void take_listed(struct ry_side *side, const char *list, int offered,
+			struct ry_nccl_members_v12 *members)
 {
-	struct items items;
-	if (!split(list, &items))
-		return ry_side_fail(side, "'%s' is not a list of devices", list);
-	for (int i = 0; i < items.count; i++) {
-		int device = find(side, items.text[i], offered);
-		if (device < 0)
-			return -1;
+	struct ry_words copy = ry_say("%s", list);
+	for (char *rest = copy.text; rest && members->count < RY_BENCH_MAX_FUSED;) {
+		int device = find(side, strsep(&rest, ","), offered);
 		bool is_repeated = false;
 		for (int earlier = 0; earlier < members->count; earlier++)
 			is_repeated |= members->devices[earlier] == device;
 		if (!is_repeated)
 			members->devices[members->count++] = device;
 	}
-	return 0;
 }
 
 /* Their PCI paths differ at most in the function, which is the last digit. */
@@ -98,57 +53,40 @@ static bool are_ports_of_one_card(const char *first, const char *second)
 	       strncmp(first, second, strlen(first) - 1) == 0;
 }
 
-static int take_first_and_its_like(struct ry_side *side, int offered,
-				   struct ry_nccl_members_v12 *members)
+static void add_those_like_the_first(struct ry_side *side, int offered,
+				     struct ry_nccl_members_v12 *members)
 {
-	struct ry_nccl_properties_v12 first, other;
-	if (find(side, "0", offered) < 0 || describe(side, 0, &first))
-		return -1;
-	*members = (struct ry_nccl_members_v12){ .count = 1 };
-	int most = ry_net_most_fused(&side->plugin);
-	for (int device = 1; device < offered && members->count < most; device++) {
-		if (describe(side, device, &other))
-			return -1;
+	struct ry_nccl_properties_v12 first = describe(side, 0);
+	for (int i = 1; i < offered && members->count < ry_net_most_fused(&side->plugin); i++) {
+		struct ry_nccl_properties_v12 other = describe(side, i);
 		if ((if_nametoindex(first.name) && if_nametoindex(other.name)) ||
 		    are_ports_of_one_card(first.pci_path, other.pci_path))
-			members->devices[members->count++] = device;
+			members->devices[members->count++] = i;
 	}
-	return 0;
 }
 
-static int fuse(struct ry_side *side, const struct ry_nccl_members_v12 *members, bool is_required)
+void ry_side_choose_device(struct ry_side *side, const char *list, char name[RY_NAME_BYTES])
 {
-	side->device = members->devices[0];
-	if (members->count == 1)
-		return 0;
-	int most = ry_net_most_fused(&side->plugin), fused = 0;
-	if (members->count > most)
-		return ry_side_fail(side, "cannot fuse %d devices: this plugin, at ABI v%d, %s",
-				    members->count, side->plugin.abi,
-				    most > 1 ? "takes 4 at most" : "has no makeVDevice");
-	ry_nccl_result result = ry_net_fuse(&side->plugin, members, &fused);
-	if (result == RY_NCCL_SUCCESS)
-		side->device = fused;
-	return is_required ? ry_side_check(side, result, "makeVDevice") : 0;
-}
-
-int ry_side_choose_device(struct ry_side *side, const char *list, char name[RY_NAME_BYTES])
-{
-	int offered = 0;
-	if (ry_side_check(side, ry_net_devices(&side->plugin, &offered), "devices"))
-		return -1;
+	int offered = 0, most = ry_net_most_fused(&side->plugin), fused = 0;
+	ry_side_check(side, ry_net_devices(&side->plugin, &offered), "devices");
 	struct ry_nccl_members_v12 members = { 0 };
-	int error = *list ? take_listed(side, list, offered, &members)
-			  : take_first_and_its_like(side, offered, &members);
-	struct ry_nccl_properties_v12 properties;
-	if (error || fuse(side, &members, *list))
-		return -1;
-	/* A fused device may bear the name of its first member alone. */
-	*name = '\0';
-	for (int i = 0; i < (side->device < offered ? 1 : members.count); i++) {
-		if (describe(side, members.devices[i], &properties))
-			return -1;
-		ry_text_add(name, RY_NAME_BYTES, "+", "%s", properties.name);
+	take_listed(side, *list ? list : "0", offered, &members);
+	if (!*list)
+		add_those_like_the_first(side, offered, &members);
+	if (members.count > most)
+		ry_side_fail(side, "cannot fuse %d devices: this plugin, at ABI v%d, %s",
+			     members.count, side->plugin.abi,
+			     most > 1 ? "takes 4 at most" : "has no makeVDevice");
+	side->device = members.devices[0];
+	if (members.count > 1) {
+		ry_nccl_result result = ry_net_fuse(&side->plugin, &members, &fused);
+		if (result == RY_NCCL_SUCCESS)
+			side->device = fused;
+		else if (*list)
+			ry_side_check(side, result, "makeVDevice");
 	}
-	return 0;
+	/* A fused device may bear the name of its first member alone. */
+	for (int i = 0; i < (side->device < offered ? 1 : members.count); i++)
+		ry_text_add(name, RY_NAME_BYTES, "+", "%s",
+			    describe(side, members.devices[i]).name);
 }

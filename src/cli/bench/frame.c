@@ -1,10 +1,9 @@
 /* Sends and receives frames, and checks what is in them. */
 #include "cli/bench/frame.h"
+#include "base/numbers.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 #define MAGIC "RAILYARD"
 
@@ -26,6 +25,17 @@ static const uint32_t body_bytes[RY_FRAME_KINDS] = {
 	[RY_FRAME_TIMING] = sizeof(struct ry_timing),
 	[RY_FRAME_PROGRESS] = sizeof(struct ry_progress),
 };
+
+enum ry_frame_kind ry_frame_answer_to(enum ry_frame_kind order)
+{
+	static const enum ry_frame_kind answers[RY_FRAME_KINDS] = {
+		[RY_FRAME_OPEN] = RY_FRAME_IDENTITY,
+		[RY_FRAME_LISTEN] = RY_FRAME_HANDLES,
+		[RY_FRAME_GET_USAGE] = RY_FRAME_USAGE,
+		[RY_FRAME_PASS] = RY_FRAME_TIMING,
+	};
+	return answers[order] ? answers[order] : RY_FRAME_DONE;
+}
 
 int ry_frame_send(int link, const struct ry_frame *frame, uint64_t deadline)
 {
@@ -99,8 +109,7 @@ const char *ry_frame_trouble(int error)
 
 size_t ry_slot_bytes(size_t message_bytes)
 {
-	return message_bytes ? ((message_bytes - 1) / SLOT_ALIGNMENT + 1) * SLOT_ALIGNMENT
-			     : SLOT_ALIGNMENT;
+	return ry_round_up(ry_max(message_bytes, 1), SLOT_ALIGNMENT);
 }
 
 static bool is_in_range(const struct ry_workload *workload)
@@ -112,7 +121,7 @@ static bool is_in_range(const struct ry_workload *workload)
 	       workload->depth <= RY_BENCH_MAX_DEPTH &&
 	       workload->largest_message <= RY_BENCH_MAX_BYTES &&
 	       memchr(workload->devices, 0, sizeof(workload->devices)) &&
-	       workload->timeout <= RY_BENCH_MAX_TIME &&
+	       workload->timeout <= RY_LONGEST_TIME &&
 	       (abi_is_known || workload->abi == RY_NET_ABI_HIGHEST_FOUND);
 }
 

@@ -1,21 +1,15 @@
 /* `railyard bench --listen`: accepts one link for each contender, and starts its receiver. */
 #include <errno.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
-#include "base/log.h"
 #include "cli/bench/bench.h"
-#include "cli/bench/driver.h"
-#include "cli/output.h"
 
 #define HELLO_WAIT (3 * RY_SECOND)
 #define WATCH_INTERVAL (20 * RY_MS)
 
 struct bench_session {
-	const struct ry_bench_options *options;
+	const struct ry_bench *bench;
 	struct ry_side_setup setups[RY_BENCH_MAX_CONTENDERS];
 	pid_t drivers[RY_BENCH_MAX_CONTENDERS];
 	size_t count;
@@ -27,17 +21,18 @@ static bool welcome(struct bench_session *session, int link, const char *caller)
 {
 	struct ry_frame frame, answer = { .kind = RY_FRAME_FAILED, .error = "" };
 	int error = ry_frame_receive(link, &frame, ry_now() + HELLO_WAIT);
-	if (error || frame.kind != RY_FRAME_HELLO)
-		return RY_REFUSE("ignoring %s, which %s", caller,
-				 ry_frame_trouble(error ? error : -EPROTO));
+	if (error || frame.kind != RY_FRAME_HELLO) {
+		RY_WARN("ignoring %s, which %s", caller, ry_frame_trouble(error ? error : -EPROTO));
+		return false;
+	}
 	const struct ry_bench_hello *hello = &frame.hello, *latest = &session->latest;
 	if (hello->version != RY_FRAME_VERSION)
 		RY_PRINT(answer.error, "the two sides run different versions of 'railyard bench'");
-	else if (hello->plugins != session->options->plugin_count)
+	else if (hello->plugins != session->bench->plugin_count)
 		RY_PRINT(answer.error,
 			 "the connecting side names %" PRIu64
 			 " plugins and the listening side %zu; give both the same --plugin options",
-			 hello->plugins, session->options->plugin_count);
+			 hello->plugins, session->bench->plugin_count);
 	else if (session->count ? hello->session != latest->session ||
 					  hello->contender != latest->contender + 1
 				: hello->contender > 1)
@@ -52,35 +47,32 @@ static bool welcome(struct bench_session *session, int link, const char *caller)
 	return true;
 }
 
-static int accept_all(struct bench_session *session, int listener)
+static void accept_all(struct bench_session *session, int listener)
 {
-	const struct ry_bench_options *options = session->options;
-	uint64_t wait = options->remote.listen_timeout, deadline = ry_now() + wait;
-	while (session->latest.contender < options->plugin_count) {
+	const struct ry_bench *bench = session->bench;
+	uint64_t wait = bench->remote.listen_timeout, deadline = ry_now() + wait;
+	while (session->latest.contender < bench->plugin_count) {
 		struct ry_side_setup setup = { .coordinator_is_remote = true };
-		char caller[RY_SOCKET_TEXT_BYTES];
-		setup.link = ry_remote_accept(listener, deadline, &setup.ends, caller);
+		struct ry_words caller;
+		setup.link = ry_remote_accept(listener, deadline, &setup.ends, &caller);
 		if (setup.link == -ETIMEDOUT)
-			RY_WARN("no 'railyard bench --connect' %s within %s (see --timeout)",
-				session->count ? "finished connecting" : "arrived",
-				ry_say_duration(wait).text);
-		else if (setup.link < 0)
-			RY_WARN("cannot accept a connection: %s", strerror(-setup.link));
+			RY_DIE("no 'railyard bench --connect' %s within %s (see --timeout)",
+			       session->count ? "finished connecting" : "arrived",
+			       ry_say_duration(wait).text);
 		if (setup.link < 0)
-			return -1;
-		if (!welcome(session, setup.link, caller)) {
+			RY_DIE("cannot accept a connection: %s", strerror(-setup.link));
+		if (!welcome(session, setup.link, caller.text)) {
 			close(setup.link);
 			continue;
 		}
 		uint64_t contender = session->latest.contender;
-		setup.plugin = contender ? options->plugins[contender - 1] : NULL;
-		setup.devices = *options->workload.devices ? options->workload.devices : NULL;
+		setup.plugin = contender ? bench->plugins[contender - 1] : NULL;
+		setup.devices = *bench->workload.devices ? bench->workload.devices : NULL;
 		session->setups[session->count++] = setup;
-		wait = options->workload.timeout;
+		wait = bench->workload.timeout;
 		deadline = ry_now() + wait;
 		ry_socket_keep_alive(setup.link, wait);
 	}
-	return 0;
 }
 
 /* False once every driver has ended, or the connecting side has left one. */
@@ -89,7 +81,7 @@ static bool is_running(const struct bench_session *session)
 	size_t ended = 0;
 	for (size_t i = 0; i < session->count; i++) {
 		int link = session->setups[i].link;
-		if (ry_driver_has_ended(session->drivers[i])) {
+		if (ry_helper_has_ended(session->drivers[i])) {
 			shutdown(link, SHUT_WR); /* Our copy keeps it open. */
 			ended++;
 		} else if (ry_socket_wait(link, POLLRDHUP, 0) == 0) {
@@ -99,38 +91,24 @@ static bool is_running(const struct bench_session *session)
 	return ended < session->count;
 }
 
-static int run_drivers(struct bench_session *session)
+void ry_bench_listen(const struct ry_bench *bench)
 {
-	size_t started = 0;
-	for (; started < session->count; started++) {
-		session->setups[started].drivers_on_host = session->count;
-		if ((session->drivers[started] = ry_driver_start(&session->setups[started])) < 0)
-			break;
+	int listener = ry_remote_listen(&bench->remote);
+	struct bench_session session = { .bench = bench };
+	accept_all(&session, listener);
+	close(listener);
+	for (size_t i = 0; i < session.count; i++) {
+		session.setups[i].drivers_on_host = session.count;
+		if ((session.drivers[i] = ry_driver_start(&session.setups[i])) < 0)
+			ry_exit(1);
 	}
-	bool ended_well = started == session->count;
-	while (ended_well && is_running(session))
+	while (is_running(&session))
 		ry_sleep(WATCH_INTERVAL);
 	uint64_t deadline = ry_now() + RY_DRIVER_GRACE;
-	for (size_t i = 0; i < started; i++)
-		ended_well &= ry_driver_reap(session->drivers[i], deadline);
-	if (!ended_well)
-		RY_WARN("the run ended early: it failed, or the connecting side has gone");
-	return ended_well ? 0 : -1;
-}
-
-int ry_bench_listen(const struct ry_bench_options *options)
-{
-	int listener = ry_remote_listen(&options->remote);
-	if (listener < 0)
-		return -1;
-	struct bench_session session = { .options = options };
-	int error = accept_all(&session, listener);
-	close(listener);
-	if (!error)
-		error = run_drivers(&session);
+	bool ended_well = true;
 	for (size_t i = 0; i < session.count; i++)
-		close(session.setups[i].link);
-	if (!error)
-		(void)fputs("Done. The connecting side has the results.\n", stderr);
-	return error;
+		ended_well &= ry_helper_reap(session.drivers[i], deadline);
+	if (!ended_well)
+		RY_DIE("the run ended early: it failed, or the connecting side has gone");
+	(void)fputs("Done. The connecting side has the results.\n", stderr);
 }

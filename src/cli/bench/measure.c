@@ -1,13 +1,11 @@
 /* Starts the contenders, runs their passes in turn, and turns the times into figures. */
 #include <errno.h>
 #include <math.h>
-#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
 
-#include "base/log.h"
 #include "base/numbers.h"
 #include "cli/bench/bench.h"
-#include "cli/bench/driver.h"
-#include "cli/output.h"
 
 #define GIGABYTE 1e9
 /* A checked pass fills every slot twice; with small messages it goes on for these many bytes. */
@@ -16,185 +14,214 @@
 /* A pass that was over at once says little about a long one: it may have fitted in a buffer. */
 #define MAX_GROWTH 8
 #define LONGEST_WARM_UP RY_SECOND
+/* Threads may spin for a moment after their last work; that is not the cost of idling. */
+#define SETTLE_TIME (50 * RY_MS)
+#define IDLE_TIME (200 * RY_MS)
+
+/* Returns whether all the drivers ended well. */
+static bool end_drivers(struct ry_bench *bench, uint64_t patience)
+{
+	for (size_t i = 0; i < bench->count; i++)
+		ry_pair_hang_up(&bench->contenders[i].pair);
+	uint64_t deadline = ry_now() + RY_DRIVER_GRACE + patience;
+	bool ended_well = true;
+	for (size_t i = 0; i < bench->count; i++)
+		ended_well &= ry_pair_reap(&bench->contenders[i].pair, deadline);
+	return ended_well;
+}
+
+static _Noreturn void give_up(struct ry_bench *bench)
+{
+	end_drivers(bench, 0);
+	ry_exit(1);
+}
+
+static void check(struct ry_bench *bench, const struct ry_bench_contender *contender)
+{
+	const struct ry_driver_pair *pair = &contender->pair;
+	if (!*pair->error)
+		return;
+	const char *receiver = bench->remote.mode == RY_CONNECT ? "listening" : "receiving";
+	RY_WARN("%s, the %s side%c %s", contender->plugin ? contender->plugin : "plain TCP",
+		pair->failed_role == RY_SENDER ? "sending" : receiver, pair->is_lost ? ',' : ':',
+		pair->error);
+	give_up(bench);
+}
 
 /* One contender's runs of one kind of traffic at one size. */
 struct bench_series {
-	struct ry_driver_pair *contender;
+	struct ry_bench_contender *contender;
 	struct ry_pass pass;
-	uint64_t least_count;
 	double seconds[RY_BENCH_MAX_RUNS], cpu_seconds[RY_BENCH_MAX_RUNS]; /* per count */
 };
 
-static int check_every_byte(const struct bench_series *series, const struct ry_workload *workload)
+/* Repeats a pass that was far too short, in which starting and stopping would weigh too much. Sets
+ * the count so that the next pass takes about `duration`. */
+static void time_run(struct ry_bench *bench, struct bench_series *series, size_t run,
+		     uint64_t duration)
 {
-	struct ry_pass pass = series->pass;
-	uint64_t slots = pass.traffic == RY_STREAM ? workload->depth : RY_PING_PONG_DEPTH;
-	uint64_t more = CHECKED_BYTES / (pass.bytes + 1);
-	pass.count = 2 * slots + (more < CHECKED_MESSAGES ? more : CHECKED_MESSAGES);
-	pass.checks_every_byte = true;
-	struct ry_timing ignored;
-	return ry_pair_run(series->contender, &pass, &ignored);
-}
-
-/* Sets the count so that the next pass takes about `wanted`. */
-static void adjust_count(struct bench_series *series, uint64_t elapsed, uint64_t wanted)
-{
-	double growth = (double)wanted / (double)(elapsed + 1);
-	uint64_t count = (uint64_t)((double)series->pass.count *
-				    (growth < MAX_GROWTH ? growth : MAX_GROWTH));
-	if (count < series->least_count)
-		count = series->least_count;
-	series->pass.count = count < RY_PASS_MAX_COUNT ? count : RY_PASS_MAX_COUNT;
-}
-
-/* Repeats a pass that was far too short, in which starting and stopping would weigh too much. */
-static int time_run(struct bench_series *series, size_t run, uint64_t duration)
-{
+	uint64_t least = series->pass.traffic == RY_STREAM ? bench->workload.depth : 1;
 	struct ry_timing timing;
 	do {
-		if (ry_pair_run(series->contender, &series->pass, &timing))
-			return -1;
+		series->pass.count = ry_clamp(series->pass.count, least, RY_PASS_MAX_COUNT);
+		timing = ry_pair_run(&series->contender->pair, series->pass);
+		check(bench, series->contender);
 		double count = (double)series->pass.count;
 		series->seconds[run] = (double)timing.elapsed / RY_SECOND / count;
 		series->cpu_seconds[run] = (double)timing.cpu_time / RY_SECOND / count;
-		adjust_count(series, timing.elapsed, duration);
+		double growth = (double)duration / (double)(timing.elapsed + 1);
+		series->pass.count = (uint64_t)(count * MIN(growth, MAX_GROWTH));
 	} while (timing.elapsed < duration / 4);
-	return 0;
 }
 
-static int warm_up(struct bench_series *series, const struct ry_bench_options *options)
+static void check_and_warm_up(struct ry_bench *bench, struct bench_series *series)
 {
-	uint64_t parts = (options->duration + LONGEST_WARM_UP - 1) / LONGEST_WARM_UP;
-	series->pass.count = series->least_count;
+	struct ry_pass checked = series->pass;
+	uint64_t slots = checked.traffic == RY_STREAM ? bench->workload.depth : RY_PING_PONG_DEPTH;
+	checked.count = 2 * slots + ry_min(CHECKED_BYTES / (checked.bytes + 1), CHECKED_MESSAGES);
+	checked.checks_every_byte = true;
+	ry_pair_run(&series->contender->pair, checked);
+
+	uint64_t parts = ry_divide_up(bench->duration, LONGEST_WARM_UP);
 	/* The first real run replaces its figures. */
-	if (time_run(series, 0, options->duration / parts))
-		return -1;
-	series->pass.count = ry_min(series->pass.count * parts, RY_PASS_MAX_COUNT);
-	series->pass.progress_interval = options->progress_interval;
-	return 0;
+	time_run(bench, series, 0, bench->duration / parts);
+	series->pass.count *= parts;
+	series->pass.progress_interval = bench->progress_interval;
 }
 
-static void summarise(struct bench_series *series, const struct ry_bench_options *options,
-		      struct ry_figures *figures)
+static void summarise(const struct ry_bench *bench, struct bench_series *series, size_t size)
 {
-	double seconds = ry_median(series->seconds, options->runs);
-	if (series->pass.traffic == RY_PING_PONG) {
-		figures->latency_us = seconds / 2 * 1e6;
-		return;
-	}
-	double messages = (double)options->workload.comms;
+	struct ry_figures *own = &series->contender->figures[size];
+	double seconds = ry_median(series->seconds, bench->runs);
+	double messages = (double)bench->workload.comms;
 	double gigabytes = messages * (double)series->pass.bytes / GIGABYTE;
-	figures->messages_per_second = messages / seconds;
-	figures->gigabytes_per_second = gigabytes / seconds;
-	if (series->pass.bytes)
-		figures->cpu_seconds_per_gigabyte =
-			ry_median(series->cpu_seconds, options->runs) / gigabytes;
-}
-
-static int compare(struct ry_bench *bench, struct bench_series *all, size_t size_index,
-		   enum ry_traffic_kind traffic)
-{
-	const struct ry_bench_options *options = bench->options;
-	for (size_t i = 0; i < bench->count; i++) {
-		all[i].contender = &bench->contenders[i];
-		all[i].pass = (struct ry_pass){ .traffic = traffic,
-						.bytes = options->sizes.bytes[size_index] };
-		all[i].least_count = traffic == RY_STREAM ? options->workload.depth : 1;
-		if (check_every_byte(&all[i], &options->workload) || warm_up(&all[i], options))
-			return -1;
+	if (series->pass.traffic == RY_PING_PONG) {
+		own->latency_us = seconds / 2 * 1e6;
+	} else {
+		own->messages_per_s = messages / seconds;
+		own->gb_per_s = gigabytes / seconds;
+		if (series->pass.bytes)
+			own->cpu_s_per_gb = ry_median(series->cpu_seconds, bench->runs) / gigabytes;
 	}
-	/* Taking turns spreads the host's changing load evenly. */
-	for (size_t run = 0; run < options->runs; run++)
-		for (size_t i = 0; i < bench->count; i++)
-			if (time_run(&all[(run + i) % bench->count], run, options->duration))
-				return -1;
-	for (size_t i = 0; i < bench->count; i++)
-		summarise(&all[i], options, &bench->figures[size_index][i]);
-	return 0;
-}
-
-static int call_listener(struct ry_driver_pair *pair, const struct ry_remote *remote,
-			 const struct ry_bench_hello *hello, struct ry_socket_ends *ends)
-{
-	int link = pair->links[RY_RECEIVER] = ry_remote_connect(remote, "bench");
-	if (link < 0)
-		return -1;
-	struct ry_frame frame = { .kind = RY_FRAME_HELLO, .hello = *hello };
-	uint64_t deadline = ry_now() + pair->timeout;
-	int error = ry_socket_get_ends(link, ends);
-	if (!error)
-		error = ry_frame_send(link, &frame, deadline);
-	if (!error)
-		error = ry_frame_receive(link, &frame, deadline);
-	if (!error && frame.kind == RY_FRAME_WELCOME)
-		return 0;
-	if (!error && frame.kind == RY_FRAME_FAILED)
-		RY_WARN("%s refuses: %s", remote->host.name, frame.error);
-	else
-		RY_WARN("the program at %s, port %d, %s. Is it 'railyard bench --listen'?",
-			remote->host.name, remote->host.port,
-			ry_frame_trouble(error ? error : -EPROTO));
-	return -1;
-}
-
-/* `number` is 0 for the baseline. */
-static int start_pair(struct ry_driver_pair *pair, const struct ry_bench_options *options,
-		      size_t number, uint64_t session)
-{
-	*pair = (struct ry_driver_pair){
-		.plugin = number ? options->plugins[number - 1] : NULL,
-		.timeout = options->workload.timeout,
-		.links = { -1, -1 },
-	};
-	struct sockaddr_in loopback = { .sin_family = AF_INET,
-					.sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
-	bool is_remote = options->remote.mode == RY_CONNECT;
-	size_t contenders = options->plugin_count + !options->skips_baseline;
-	struct ry_side_setup setup = {
-		.plugin = pair->plugin,
-		.ends = { .local.v4 = loopback, .peer.v4 = loopback },
-		.drivers_on_host = is_remote ? contenders : RY_ROLES * contenders,
-	};
-	struct ry_bench_hello hello = { RY_FRAME_VERSION, session, number, options->plugin_count };
-	int error = is_remote ? call_listener(pair, &options->remote, &hello, &setup.ends)
-			      : ry_pair_start_driver(pair, RY_RECEIVER, setup);
-	return error ? error : ry_pair_start_driver(pair, RY_SENDER, setup);
-}
-
-static int measure(struct ry_bench *bench, struct bench_series *all)
-{
-	const struct ry_bench_options *options = bench->options;
-	uint64_t session = ry_random();
-	for (size_t number = options->skips_baseline; number <= options->plugin_count; number++)
-		if (start_pair(&bench->contenders[bench->count++], options, number, session))
-			return -1;
-	for (size_t i = 0; i < bench->count; i++)
-		if (ry_pair_prepare(&bench->contenders[i], &options->workload))
-			return -1;
-	for (size_t size = 0; size < options->sizes.count; size++) {
-		for (size_t i = 0; i < bench->count; i++)
-			bench->figures[size][i] = (struct ry_figures){ NAN, NAN, NAN, NAN };
-		for (int traffic = 0; traffic < RY_TRAFFIC_KINDS; traffic++)
-			if (!options->skips[traffic] && compare(bench, all, size, traffic))
-				return -1;
+	if (!bench->skips_baseline) {
+		const struct ry_figures *tcp = &bench->contenders[0].figures[size];
+		own->latency_vs_tcp = own->latency_us / tcp->latency_us;
+		own->rate_vs_tcp = own->messages_per_s / tcp->messages_per_s;
 	}
-	for (size_t i = 0; i < bench->count; i++)
-		if (ry_pair_close(&bench->contenders[i]))
-			return -1;
-	return 0;
 }
 
-int ry_bench_run(struct ry_bench *bench)
+static void compare(struct ry_bench *bench, size_t size, enum ry_traffic_kind traffic)
 {
 	static struct bench_series all[RY_BENCH_MAX_CONTENDERS];
-	int error = measure(bench, all), reap_error = 0;
+	for (size_t i = 0; i < bench->count; i++) {
+		all[i].contender = &bench->contenders[i];
+		all[i].pass = (struct ry_pass){ traffic, .bytes = bench->sizes.bytes[size] };
+		check_and_warm_up(bench, &all[i]);
+	}
+	/* Taking turns spreads the host's changing load evenly. */
+	for (size_t run = 0; run < bench->runs; run++)
+		for (size_t i = 0; i < bench->count; i++)
+			time_run(bench, &all[(run + i) % bench->count], run, bench->duration);
 	for (size_t i = 0; i < bench->count; i++)
-		ry_pair_hang_up(&bench->contenders[i]);
-	uint64_t deadline =
-		ry_now() + RY_DRIVER_GRACE + (error ? 0 : bench->options->workload.timeout);
-	for (size_t i = 0; i < bench->count; i++)
-		reap_error |= ry_pair_reap(&bench->contenders[i], deadline);
-	if (reap_error && !error)
-		RY_WARN("a plugin's process failed as it ended");
-	return error | reap_error;
+		summarise(bench, &all[i], size);
+}
+
+/* Returns the link. No driver runs yet, so a failure leaves none to end. */
+static int call_listener(const struct ry_remote *remote, struct ry_bench_hello hello)
+{
+	int link = ry_remote_connect(remote, "bench");
+	if (link < 0)
+		ry_exit(1);
+	struct ry_frame frame = { .kind = RY_FRAME_HELLO, .hello = hello };
+	uint64_t deadline = ry_now() + remote->timeout;
+	int error = ry_frame_send(link, &frame, deadline);
+	if (!error)
+		error = ry_frame_receive(link, &frame, deadline);
+	if (!error && frame.kind == RY_FRAME_FAILED)
+		RY_DIE("%s refuses: %s", remote->host.name, frame.error);
+	if (error || frame.kind != RY_FRAME_WELCOME)
+		RY_DIE("the program at %s, port %d, %s. Is it 'railyard bench --listen'?",
+		       remote->host.name, remote->host.port,
+		       ry_frame_trouble(error ? error : -EPROTO));
+	return link;
+}
+
+static void start(struct ry_bench *bench, struct ry_bench_contender *contender)
+{
+	struct ry_driver_pair *pair = &contender->pair;
+	struct sockaddr_in loopback = { AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
+	bool is_remote = bench->remote.mode == RY_CONNECT;
+	struct ry_side_setup setup = {
+		.plugin = contender->plugin,
+		.ends = { .local.v4 = loopback, .peer.v4 = loopback },
+		.drivers_on_host = is_remote ? bench->count : RY_ROLES * bench->count,
+	};
+	if (is_remote) /* If the link has failed, the first order will. */
+		ry_socket_get_ends(pair->links[RY_RECEIVER], &setup.ends);
+	ry_pair_open(pair, setup, &bench->workload);
+	check(bench, contender);
+	const char *own = pair->identities[RY_SENDER].name,
+		   *other = pair->identities[RY_RECEIVER].name;
+	if (strcmp(own, other) != 0) {
+		RY_WARN("this side loaded '%s' where the listening side loaded '%s'; give both the same --plugin options",
+			own, other);
+		give_up(bench);
+	}
+}
+
+#define GROWTH(before, from, after, to) \
+	MAX((int64_t)((after)[RY_SENDER].to - (before)[RY_SENDER].from), \
+	    (int64_t)((after)[RY_RECEIVER].to - (before)[RY_RECEIVER].from))
+
+static void connect_and_weigh(struct ry_bench *bench, struct ry_bench_contender *contender)
+{
+	struct ry_driver_pair *pair = &contender->pair;
+	struct ry_usage opened[RY_ROLES], connected[RY_ROLES], rested[RY_ROLES];
+	ry_pair_read_usage(pair, opened);
+	uint64_t start = ry_now();
+	ry_pair_connect(pair, &bench->workload);
+	contender->connect_seconds = (double)(ry_now() - start) / RY_SECOND;
+	ry_sleep(SETTLE_TIME);
+	ry_pair_read_usage(pair, connected);
+	ry_sleep(IDLE_TIME);
+	ry_pair_read_usage(pair, rested);
+	ry_pair_order(pair, RY_FRAME_REGISTER);
+	check(bench, contender);
+	contender->idle_cores =
+		(double)GROWTH(connected, cpu_time_after, rested, cpu_time_before) / IDLE_TIME;
+	contender->resident_bytes = GROWTH(opened, resident_bytes, connected, resident_bytes);
+	contender->descriptors = GROWTH(opened, descriptors, connected, descriptors);
+	contender->threads = GROWTH(opened, threads, connected, threads);
+}
+
+void ry_bench_run(struct ry_bench *bench)
+{
+	struct ry_bench_hello hello = { RY_FRAME_VERSION, ry_random(), bench->skips_baseline,
+					bench->plugin_count };
+	for (; hello.contender <= bench->plugin_count; hello.contender++) {
+		int link = bench->remote.mode == RY_CONNECT ? call_listener(&bench->remote, hello)
+							    : -1;
+		bench->contenders[bench->count++] = (struct ry_bench_contender){
+			.plugin = hello.contender ? bench->plugins[hello.contender - 1] : NULL,
+			.pair = { bench->workload.timeout, .links = { -1, link } },
+		};
+	}
+	for (size_t i = 0; i < bench->count; i++) {
+		start(bench, &bench->contenders[i]);
+		connect_and_weigh(bench, &bench->contenders[i]);
+	}
+	for (size_t size = 0; size < bench->sizes.count; size++) {
+		for (size_t i = 0; i < bench->count; i++)
+			bench->contenders[i].figures[size] =
+				(struct ry_figures){ NAN, NAN, NAN, NAN, NAN, NAN };
+		for (int traffic = 0; traffic < RY_TRAFFIC_KINDS; traffic++)
+			if (!bench->skips[traffic])
+				compare(bench, size, traffic);
+	}
+	for (size_t i = 0; i < bench->count; i++) {
+		ry_pair_order(&bench->contenders[i].pair, RY_FRAME_CLOSE);
+		check(bench, &bench->contenders[i]);
+	}
+	if (!end_drivers(bench, bench->workload.timeout))
+		RY_DIE("a plugin's process failed as it ended");
 }

@@ -3,10 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
-#include "base/log.h"
 #include "cli/bench/side.h"
 
 struct tcp_request {
@@ -43,11 +40,7 @@ static ry_nccl_result wrap_socket(int socket, const char *action, void **out)
 {
 	if (socket < 0)
 		return failure(action, socket);
-	struct tcp_comm *comm = calloc(1, sizeof(*comm));
-	if (!comm) {
-		close(socket);
-		return failure(action, -ENOMEM);
-	}
+	struct tcp_comm *comm = ry_zeroed(1, sizeof(*comm));
 	comm->socket = comm->out.socket = comm->in.socket = socket;
 	comm->out.sends = true;
 	*out = comm;
@@ -63,11 +56,10 @@ static ry_nccl_result tcp_init(ry_nccl_logger logger)
 static ry_nccl_result tcp_listen(int device, void *handle, void **listener)
 {
 	(void)device;
-	union ry_socket_address address = hosts.local;
-	ry_socket_set_port(&address, 0);
+	union ry_ip_address address = hosts.local;
+	address.v4.sin_port = 0;
 	int socket = ry_socket_listen(&address, false);
-	uint16_t port = ry_socket_port(&address);
-	memcpy(handle, &port, sizeof(port));
+	memcpy(handle, &address.v4.sin_port, sizeof(in_port_t));
 	return wrap_socket(socket, "listen", listener);
 }
 
@@ -76,10 +68,8 @@ static ry_nccl_result tcp_connect(int device, void *handle, void **comm,
 				  struct ry_nccl_device_handle **device_comm)
 {
 	(void)device, (void)device_comm;
-	uint16_t port;
-	memcpy(&port, handle, sizeof(port));
-	union ry_socket_address address = hosts.peer;
-	ry_socket_set_port(&address, port);
+	union ry_ip_address address = hosts.peer;
+	memcpy(&address.v4.sin_port, handle, sizeof(in_port_t));
 	/* No need to wait: until it is connected, the socket just takes no data. */
 	return wrap_socket(ry_socket_start_connect(&address), "connect", comm);
 }

@@ -1,69 +1,128 @@
-/* A side's plugin, comms and buffers, from loading to closing. */
+/* A driver: it carries out the coordinator's orders, from loading its plugin to closing it. */
 #include "cli/bench/side.h"
 
+#include <glob.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
-#include "base/log.h"
+#include "base/file.h"
+#include "base/numbers.h"
 #include "base/parse.h"
-#include "cli/output.h"
 
 #define COMMUNICATOR_ID 1 /* the same on every rank, as in NCCL */
 #define KEEPALIVE_INTERVAL (250 * RY_MS)
 /* A slow or dead rail needs no busy polling, and a test of it need not take a core from a job. */
 #define WAIT_BEFORE_NAPS (2 * RY_MS)
 #define NAP (250 * RY_US)
+#define TOUCH_BYTES (16 * RY_MIB)
+#define FIELDS_EACH_WAY 8 /* in /proc/net/dev */
 
 /* The plugin's logger has no context, and a process holds one side. */
 static struct {
 	pthread_mutex_t lock;
 	bool is_kept;
-	char text[RY_BENCH_ERROR_BYTES];
+	struct ry_words words;
 } first_warning = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
-int ry_side_fail(struct ry_side *side, const char *format, ...)
+static void close_comms(struct ry_side *side, struct ry_comm_list *list, bool sends)
 {
+	const struct ry_net_plugin *plugin = &side->plugin;
+	for (size_t i = 0; i < list->count; i++) {
+		struct ry_bench_comm *comm = &list->comms[i];
+		if (comm->is_registered)
+			ry_side_check(side, ry_net_dereg_mr(plugin, comm->handle, comm->region),
+				      "deregMr");
+		if (comm->buffer)
+			munmap(comm->buffer, comm->buffer_bytes);
+		if (comm->handle && sends)
+			ry_side_check(side, ry_net_close_send(plugin, comm->handle), "closeSend");
+		else if (comm->handle)
+			ry_side_check(side, ry_net_close_recv(plugin, comm->handle), "closeRecv");
+	}
+	free(list->comms);
+}
+
+static void close_listener(struct ry_side *side, size_t index)
+{
+	void *listener = side->listeners[index];
+	side->listeners[index] = NULL;
+	if (listener)
+		ry_side_check(side, ry_net_close_listen(&side->plugin, listener), "closeListen");
+}
+
+/* The library stays: a leak checker could not name the code of one that has gone. */
+static void close_plugin(struct ry_side *side)
+{
+	side->is_closing = true;
+	for (size_t i = 0; i < side->listener_count; i++)
+		close_listener(side, i);
+	close_comms(side, &side->forward, side->setup.is_sender);
+	close_comms(side, &side->back, !side->setup.is_sender);
+	ry_side_check(side, ry_net_finalize(&side->plugin, side->context), "finalize");
+}
+
+static _Noreturn void give_up(struct ry_side *side)
+{
+	side->has_failed = true;
+	if (side->is_initialised && !side->is_closing)
+		close_plugin(side);
+	exit(EXIT_FAILURE);
+}
+
+void ry_side_fail(struct ry_side *side, const char *format, ...)
+{
+	struct ry_frame failed = { .kind = RY_FRAME_FAILED, .error = "" };
 	va_list arguments;
 	va_start(arguments, format);
-	if (!*side->error)
-		(void)vsnprintf(side->error, sizeof(side->error), format, arguments);
+	(void)vsnprintf(failed.error, sizeof(failed.error), format, arguments);
 	va_end(arguments);
-	return -1;
+	if (side->setup.coordinator_is_remote)
+		RY_WARN("%s", failed.error);
+	ry_side_tell(side, &failed);
+	/* Closing at once would fail our peer too, and its error might arrive first. */
+	ry_socket_wait(side->setup.link, POLLIN, ry_now() + RY_DRIVER_GRACE);
+	give_up(side);
 }
 
-int ry_side_check(struct ry_side *side, ry_nccl_result result, const char *call)
+void ry_side_check(struct ry_side *side, ry_nccl_result result, const char *call)
 {
-	if (result == RY_NCCL_SUCCESS)
-		return 0;
+	if (result == RY_NCCL_SUCCESS || side->has_failed)
+		return;
 	pthread_mutex_lock(&first_warning.lock);
-	ry_side_fail(side, "%s failed with %s%s%s", call, ry_net_result_name(result),
-		     *first_warning.text ? ": " : "", first_warning.text);
+	struct ry_words warning = first_warning.words;
 	pthread_mutex_unlock(&first_warning.lock);
-	return -1;
+	ry_side_fail(side, "%s failed with %s%s%s", call, ry_net_result_name(result),
+		     *warning.text ? ": " : "", warning.text);
 }
 
-int ry_side_keepalive(struct ry_side *side, uint64_t last_progress, const char *awaited)
+void ry_side_tell(struct ry_side *side, const struct ry_frame *frame)
+{
+	if (ry_frame_send(side->setup.link, frame,
+			  ry_now() + RY_DRIVER_GRACE + side->workload.timeout))
+		give_up(side);
+}
+
+void ry_side_keepalive(struct ry_side *side, uint64_t last_progress, const char *awaited)
 {
 	static const struct ry_frame busy = { .kind = RY_FRAME_BUSY };
 	uint64_t now = ry_now(), timeout = side->workload.timeout;
 	if (now - last_progress > timeout)
-		return ry_side_fail(side, "waited %s for %s (see --%stimeout)",
-				    ry_say_duration(timeout).text, awaited,
-				    side->setup.only_rail ? "rail-" : "");
+		ry_side_fail(side, "waited %s for %s (see --%stimeout)",
+			     ry_say_duration(timeout).text, awaited,
+			     side->setup.only_rail ? "rail-" : "");
 	if (side->setup.only_rail && now - last_progress > WAIT_BEFORE_NAPS)
 		ry_sleep(NAP);
 	if (now - side->last_keepalive < KEEPALIVE_INTERVAL)
-		return 0;
+		return;
 	side->last_keepalive = now;
 	/* No order comes while we work, so anything to read is the end of the link. */
-	side->is_abandoned = ry_socket_wait(side->setup.link, POLLIN, now) == 0 ||
-			     ry_frame_send(side->setup.link, &busy, now + timeout);
-	return side->is_abandoned ? -1 : 0;
+	if (ry_socket_wait(side->setup.link, POLLIN, now) == 0)
+		give_up(side);
+	ry_side_tell(side, &busy);
 }
 
 __attribute__((format(printf, 5, 6))) static void log_for_plugin(int level,
@@ -85,205 +144,221 @@ __attribute__((format(printf, 5, 6))) static void log_for_plugin(int level,
 	if (!first_warning.is_kept || shows_all)
 		(void)fprintf(stderr, "%s\n", text);
 	pthread_mutex_lock(&first_warning.lock);
-	if (first_warning.is_kept && level == RY_LOG_WARN && !*first_warning.text)
-		memcpy(first_warning.text, text, sizeof(text));
+	if (first_warning.is_kept && level == RY_LOG_WARN && !*first_warning.words.text)
+		first_warning.words = ry_say("%s", text);
 	pthread_mutex_unlock(&first_warning.lock);
 }
 
-static int confine_to_rail(struct ry_side *side)
+static void open_plugin(struct ry_side *side, const struct ry_workload *workload,
+			struct ry_identity *identity)
 {
-	char list[RY_NAME_BYTES];
-	RY_PRINT(list, "=%s", side->setup.only_rail);
-	first_warning.is_kept = true;
-	side->setup.devices = "0";
-	/* One rail cannot meet a requirement for several. */
-	if (setenv("RAILYARD_RAILS", list, 1) || unsetenv("RAILYARD_REQUIRE"))
-		return ry_side_fail(side, "out of memory");
-	return 0;
-}
-
-static void make_list(struct ry_comm_list *list, size_t capacity)
-{
-	list->comms = ry_zeroed(capacity, sizeof(*list->comms));
-	list->capacity = capacity;
-}
-
-int ry_side_open(struct ry_side *side, const struct ry_workload *workload,
-		 struct ry_identity *identity)
-{
-	if (ry_workload_check(workload, side->setup.drivers_on_host, side->error))
-		return -1;
+	struct ry_side_setup *setup = &side->setup;
+	char error[RY_BENCH_ERROR_BYTES];
+	if (ry_workload_check(workload, setup->drivers_on_host, error))
+		ry_side_fail(side, "%s", error);
 	side->workload = *workload;
-	make_list(&side->forward, workload->comms + workload->idle_comms);
-	make_list(&side->back, 1);
-	if (side->setup.only_rail && confine_to_rail(side))
-		return -1;
-
-	struct ry_net_plugin *plugin = &side->plugin;
-	if (!side->setup.plugin)
-		ry_plain_tcp_load(plugin, &side->setup.ends);
-	else if (ry_net_load(plugin, side->setup.plugin, (int)workload->abi, side->error))
-		return -1;
-	if (ry_side_check(side,
-			  ry_net_init(plugin, &side->context, COMMUNICATOR_ID, log_for_plugin),
-			  "init"))
-		return -1;
-	side->is_initialised = true;
-	(void)snprintf(identity->name, RY_NAME_BYTES, "%s",
-		       plugin->name ? plugin->name : "unnamed");
-	identity->abi = (uint64_t)plugin->abi;
-	const char *devices = side->setup.devices ? side->setup.devices : workload->devices;
-	return side->setup.plugin ? ry_side_choose_device(side, devices, identity->device) : 0;
-}
-
-static void close_comms(struct ry_side *side, struct ry_comm_list *list, bool sends)
-{
-	const struct ry_net_plugin *plugin = &side->plugin;
-	for (size_t i = 0; i < list->count; i++) {
-		struct ry_bench_comm *comm = &list->comms[i];
-		if (comm->is_registered)
-			ry_side_check(side, ry_net_dereg_mr(plugin, comm->handle, comm->region),
-				      "deregMr");
-		if (comm->buffer)
-			munmap(comm->buffer, comm->buffer_bytes);
-		if (comm->handle && sends)
-			ry_side_check(side, ry_net_close_send(plugin, comm->handle), "closeSend");
-		else if (comm->handle)
-			ry_side_check(side, ry_net_close_recv(plugin, comm->handle), "closeRecv");
+	if (setup->only_rail) {
+		first_warning.is_kept = true;
+		setup->devices = "0";
+		/* One rail cannot meet a requirement for several. */
+		if (setenv("RAILYARD_RAILS", ry_say("=%s", setup->only_rail).text, 1) ||
+		    unsetenv("RAILYARD_REQUIRE"))
+			ry_side_fail(side, "out of memory");
 	}
-	free(list->comms);
-	*list = (struct ry_comm_list){ 0 };
+	struct ry_net_plugin *plugin = &side->plugin;
+	if (!setup->plugin)
+		ry_plain_tcp_load(plugin, &setup->ends);
+	else if (ry_net_load(plugin, setup->plugin, (int)workload->abi, error))
+		ry_side_fail(side, "%s", error);
+	ry_side_check(side, ry_net_init(plugin, &side->context, COMMUNICATOR_ID, log_for_plugin),
+		      "init");
+	side->is_initialised = true;
+	side->forward.capacity = workload->comms + workload->idle_comms;
+	side->back.capacity = 1;
+	side->forward.comms = ry_zeroed(side->forward.capacity, sizeof(struct ry_bench_comm));
+	side->back.comms = ry_zeroed(side->back.capacity, sizeof(struct ry_bench_comm));
+	RY_PRINT(identity->name, "%s", plugin->name ? plugin->name : "unnamed");
+	identity->abi = (uint64_t)plugin->abi;
+	if (setup->plugin)
+		ry_side_choose_device(side, setup->devices ? setup->devices : workload->devices,
+				      identity->device);
 }
 
-int ry_side_close(struct ry_side *side)
-{
-	const struct ry_net_plugin *plugin = &side->plugin;
-	for (size_t i = 0; i < side->listener_count; i++)
-		if (side->listeners[i])
-			ry_side_check(side, ry_net_close_listen(plugin, side->listeners[i]),
-				      "closeListen");
-	side->listener_count = 0;
-	close_comms(side, &side->forward, side->setup.is_sender);
-	close_comms(side, &side->back, !side->setup.is_sender);
-	if (side->is_initialised)
-		ry_side_check(side, ry_net_finalize(plugin, side->context), "finalize");
-	side->is_initialised = side->is_ready = false;
-	/* The library stays: a leak checker could not name the code of one that has gone. */
-	return *side->error ? -1 : 0;
-}
-
-#define TOUCH_BYTES ((size_t)16 << 20)
-
-int ry_side_listen(struct ry_side *side, size_t count, struct ry_handles *handles)
+static void open_listeners(struct ry_side *side, size_t count, struct ry_handles *handles)
 {
 	if (side->listener_count)
-		return ry_side_fail(side, "told to listen twice in a row");
-	for (; side->listener_count < count; side->listener_count++) {
-		size_t i = side->listener_count;
+		ry_side_fail(side, "told to listen twice in a row");
+	for (size_t i = 0; i < count; side->listener_count = ++i) {
 		ry_nccl_result result = ry_net_listen(&side->plugin, side->context, side->device,
 						      handles->handles[i], &side->listeners[i]);
-		if (ry_side_check(side, result, "listen"))
-			return -1;
+		ry_side_check(side, result, "listen");
 	}
 	handles->count = count;
-	return 0;
 }
 
-/* Connects to the handle, or with none accepts on the listener. */
-static int poll_comm(struct ry_side *side, size_t index, struct ry_handles *handles, void **out)
+/* Connects to the handle, or with none accepts on the listener. NULL until the comm is up. */
+static void *poll_comm(struct ry_side *side, size_t index, struct ry_handles *handles)
 {
 	const struct ry_net_plugin *plugin = &side->plugin;
 	void *comm = NULL;
 	ry_nccl_result result = handles ? ry_net_connect(plugin, side->context, side->device,
 							 handles->handles[index], &comm)
 					: ry_net_accept(plugin, side->listeners[index], &comm);
-	if (ry_side_check(side, result, handles ? "connect" : "accept"))
-		return -1;
-	*out = comm;
-	if (handles || !comm)
-		return 0;
-	result = ry_net_close_listen(plugin, side->listeners[index]);
-	side->listeners[index] = NULL;
-	return ry_side_check(side, result, "closeListen");
+	ry_side_check(side, result, handles ? "connect" : "accept");
+	if (comm && !handles)
+		close_listener(side, index);
+	return comm;
 }
 
-static int add_comms(struct ry_side *side, struct ry_comm_list *list, size_t count,
-		     struct ry_handles *handles)
+/* The sender connects the forward comms, and the receiver the one back. */
+static void add_comms(struct ry_side *side, size_t count, struct ry_handles *handles)
 {
+	struct ry_comm_list *list =
+		side->setup.is_sender == !handles ? &side->back : &side->forward;
 	if (count > list->capacity - list->count)
-		return ry_side_fail(side, "told to make more comms than were announced");
+		ry_side_fail(side, "told to make more comms than were announced");
 	struct ry_bench_comm *comms = &list->comms[list->count];
 	list->count += count;
 
 	uint64_t last_progress = ry_now();
 	for (size_t pending = count; pending;) {
 		size_t before = pending;
-		for (size_t i = 0; i < count; i++) {
-			if (comms[i].handle)
-				continue;
-			if (poll_comm(side, i, handles, &comms[i].handle))
-				return -1;
-			pending -= comms[i].handle != NULL;
-		}
+		for (size_t i = 0; i < count; i++)
+			if (!comms[i].handle && (comms[i].handle = poll_comm(side, i, handles)))
+				pending--;
 		if (pending < before)
 			last_progress = ry_now();
 		else
 			sched_yield();
-		if (ry_side_keepalive(side, last_progress, "a comm to connect"))
-			return -1;
+		ry_side_keepalive(side, last_progress, "a comm to connect");
 	}
-	return 0;
 }
 
-int ry_side_connect(struct ry_side *side, struct ry_handles *handles)
-{
-	struct ry_comm_list *list = side->setup.is_sender ? &side->forward : &side->back;
-	return add_comms(side, list, handles->count, handles);
-}
-
-int ry_side_accept(struct ry_side *side)
-{
-	struct ry_comm_list *list = side->setup.is_sender ? &side->back : &side->forward;
-	if (add_comms(side, list, side->listener_count, NULL))
-		return -1;
-	side->listener_count = 0;
-	return 0;
-}
-
-static int give_buffer(struct ry_side *side, struct ry_bench_comm *comm, size_t slots)
+static void give_buffer(struct ry_side *side, struct ry_bench_comm *comm, size_t slots)
 {
 	size_t bytes = slots * ry_slot_bytes(side->workload.largest_message);
 	void *buffer =
 		mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	if (buffer == MAP_FAILED)
-		return ry_side_fail(side, "cannot allocate a buffer of %zu bytes: %m", bytes);
+		ry_side_fail(side, "cannot allocate a buffer of %zu bytes: %m", bytes);
 	comm->buffer = buffer;
 	comm->buffer_bytes = bytes;
 
 	/* Untouched pages would all be the kernel's one page of zeros, always in the cache. */
 	for (size_t at = 0; at < bytes; at += TOUCH_BYTES) {
-		memset(comm->buffer + at, 1, bytes - at < TOUCH_BYTES ? bytes - at : TOUCH_BYTES);
-		if (ry_side_keepalive(side, ry_now(), "memory"))
-			return -1;
+		memset(comm->buffer + at, 1, ry_min(bytes - at, TOUCH_BYTES));
+		ry_side_keepalive(side, ry_now(), "memory");
 	}
+	if (side->plugin.abi < 8 && bytes > INT_MAX)
+		ry_side_fail(side, "ABI v%d cannot register %zu bytes; lower --depth",
+			     side->plugin.abi, bytes);
 	ry_nccl_result result = ry_net_reg_mr(&side->plugin, comm->handle, buffer, bytes,
 					      RY_NCCL_PTR_HOST, &comm->region);
-	comm->is_registered = result == RY_NCCL_SUCCESS;
-	if (result == RY_NCCL_INVALID_ARGUMENT && side->plugin.abi < 8 && bytes > INT_MAX)
-		return ry_side_fail(side, "ABI v%d cannot register %zu bytes; lower --depth",
-				    side->plugin.abi, bytes);
-	return ry_side_check(side, result, "regMr");
+	ry_side_check(side, result, "regMr");
+	comm->is_registered = true;
 }
 
-int ry_side_register(struct ry_side *side)
+static void register_buffers(struct ry_side *side)
 {
 	if (side->is_ready || side->forward.count < side->forward.capacity || !side->back.count)
-		return ry_side_fail(side, "told to register buffers out of turn");
+		ry_side_fail(side, "told to register buffers out of turn");
 	for (size_t i = 0; i < side->workload.comms; i++)
-		if (give_buffer(side, &side->forward.comms[i], side->workload.depth))
-			return -1;
-	if (give_buffer(side, side->back.comms, RY_PING_PONG_DEPTH))
-		return -1;
+		give_buffer(side, &side->forward.comms[i], side->workload.depth);
+	give_buffer(side, side->back.comms, RY_PING_PONG_DEPTH);
 	side->is_ready = true;
-	return 0;
+}
+
+static uint64_t count_files(const char *pattern)
+{
+	glob_t files = { 0 };
+	(void)glob(pattern, GLOB_NOSORT, NULL, &files);
+	uint64_t count = files.gl_pathc;
+	globfree(&files);
+	return count;
+}
+
+/* Unlike sysfs, this file always shows our own network namespace. */
+static void read_traffic(const char *interface, struct ry_usage *usage)
+{
+	FILE *file = fopen("/proc/self/net/dev", "re");
+	if (!file)
+		return;
+	size_t length = strcspn(interface, ":"); /* An alias has no counters of its own. */
+	for (char line[512]; fgets(line, sizeof(line), file);) {
+		char *at = line + strspn(line, " ");
+		if (strncmp(at, interface, length) != 0 || at[length] != ':')
+			continue;
+		usage->received_bytes = strtoull(at + length + 1, &at, 10);
+		for (int field = 0; field < FIELDS_EACH_WAY; field++)
+			usage->sent_bytes = strtoull(at, &at, 10);
+	}
+	(void)fclose(file);
+}
+
+/* What /proc does not tell is 0. */
+static void read_usage(const char *interface, struct ry_usage *usage)
+{
+	usage->cpu_time_before = ry_cpu_time(CLOCK_PROCESS_CPUTIME_ID);
+	char line[256];
+	ry_read_line(line, sizeof(line), "/proc/self/statm");
+	usage->resident_bytes =
+		strtoull(line + strcspn(line, " "), NULL, 10) * (uint64_t)getpagesize();
+	usage->descriptors = count_files("/proc/self/fd/*");
+	usage->threads = count_files("/proc/self/task/*");
+	if (interface)
+		read_traffic(interface, usage);
+	usage->cpu_time_after = ry_cpu_time(CLOCK_PROCESS_CPUTIME_ID);
+}
+
+static void carry_out(struct ry_side *side, struct ry_frame *order, struct ry_frame *answer)
+{
+	if (side->is_initialised == (order->kind == RY_FRAME_OPEN))
+		ry_side_fail(side, "got an order out of turn");
+	switch (order->kind) {
+	case RY_FRAME_OPEN:
+		open_plugin(side, &order->workload, &answer->identity);
+		break;
+	case RY_FRAME_LISTEN:
+		open_listeners(side, order->listeners, &answer->handles);
+		break;
+	case RY_FRAME_HANDLES:
+		add_comms(side, order->handles.count, &order->handles);
+		break;
+	case RY_FRAME_ACCEPT:
+		add_comms(side, side->listener_count, NULL);
+		side->listener_count = 0;
+		break;
+	case RY_FRAME_REGISTER:
+		register_buffers(side);
+		break;
+	case RY_FRAME_GET_USAGE:
+		read_usage(side->setup.only_rail, &answer->usage);
+		break;
+	case RY_FRAME_PASS:
+		ry_side_run(side, &order->pass, &answer->timing);
+		break;
+	case RY_FRAME_CLOSE:
+		close_plugin(side);
+		break;
+	default:
+		ry_side_fail(side, "got an answer in place of an order");
+	}
+}
+
+pid_t ry_driver_start(const struct ry_side_setup *setup)
+{
+	pid_t driver = ry_fork_helper();
+	if (driver)
+		return driver;
+	struct ry_side side = { .setup = *setup };
+	while (!side.is_closing) {
+		struct ry_frame order;
+		if (ry_frame_receive(setup->link, &order, RY_NO_DEADLINE))
+			give_up(&side);
+		struct ry_frame answer = { ry_frame_answer_to(order.kind), .handles = { 0 } };
+		side.last_keepalive = ry_now();
+		carry_out(&side, &order, &answer);
+		ry_side_tell(&side, &answer);
+	}
+	exit(EXIT_SUCCESS);
 }

@@ -2,11 +2,9 @@
  * repeated later if declined, and one test of its oldest request. */
 #include <inttypes.h>
 #include <sched.h>
-#include <stdlib.h>
 
 #include "cli/bench/payload.h"
 #include "cli/bench/side.h"
-#include "cli/output.h"
 
 #define TAG 0
 #define SIGNAL_BYTES 8
@@ -65,7 +63,7 @@ static struct ry_payload payload_of(const struct pass_state *run, const struct f
 				    flow->bytes, run->pass.checks_every_byte };
 }
 
-static int post_next(struct pass_state *run, struct flow *flow)
+static void post_next(struct pass_state *run, struct flow *flow)
 {
 	const struct ry_net_plugin *plugin = &run->side->plugin;
 	void *data = slot_of(flow, flow->posted), *request = NULL;
@@ -80,156 +78,144 @@ static int post_next(struct pass_state *run, struct flow *flow)
 						       flow->comm.region, &request)
 					: ry_net_irecv(plugin, flow->comm.handle, 1, &data, &bytes,
 						       &tag, &flow->comm.region, &request);
-	if (result)
-		return ry_side_check(run->side, result, flow->sends ? "isend" : "irecv");
+	ry_side_check(run->side, result, flow->sends ? "isend" : "irecv");
 	flow->next_is_prepared = !request;
 	if (request) {
 		flow->requests[flow->posted++ % flow->depth] = request;
 		run->work += 1 + flow->bytes / 1024;
 	}
-	return 0;
 }
 
-static int check_arrival(const struct pass_state *run, const struct flow *flow, int size)
+static void check_arrival(const struct pass_state *run, const struct flow *flow, int size)
 {
 	struct ry_payload payload = payload_of(run, flow, flow->done);
 	const uint8_t *data = slot_of(flow, flow->done);
 	size_t comm = flow->number == BACK_COMM ? 0 : flow->number;
 	if ((size_t)size != flow->bytes)
-		return ry_side_fail(run->side,
-				    "wrong size: message %" PRIu64
-				    " on comm %zu arrived as %d bytes, not %zu",
-				    flow->done, comm, size, flow->bytes);
+		ry_side_fail(run->side,
+			     "wrong size: message %" PRIu64
+			     " on comm %zu arrived as %d bytes, not %zu",
+			     flow->done, comm, size, flow->bytes);
 	size_t offset = ry_payload_find_wrong(&payload, data);
-	if (offset == flow->bytes)
-		return 0;
-	return ry_side_fail(run->side,
-			    "wrong data: byte %zu of %zu in message %" PRIu64
-			    " on comm %zu is 0x%02x, not 0x%02x",
-			    offset, flow->bytes, flow->done, comm, data[offset],
-			    ry_payload_byte(&payload, offset));
+	if (offset < flow->bytes)
+		ry_side_fail(run->side,
+			     "wrong data: byte %zu of %zu in message %" PRIu64
+			     " on comm %zu is 0x%02x, not 0x%02x",
+			     offset, flow->bytes, flow->done, comm, data[offset],
+			     ry_payload_byte(&payload, offset));
 }
 
-static int test_oldest(struct pass_state *run, struct flow *flow)
+static void test_oldest(struct pass_state *run, struct flow *flow)
 {
 	int done = 0, size = -1;
 	ry_nccl_result result = ry_net_test(&run->side->plugin,
 					    flow->requests[flow->done % flow->depth], &done, &size);
-	if (result)
-		return ry_side_check(run->side, result,
-				     flow->sends ? "test of a send" : "test of a receive");
+	ry_side_check(run->side, result, flow->sends ? "test of a send" : "test of a receive");
 	if (!done)
-		return 0;
-	if (!flow->sends && check_arrival(run, flow, size))
-		return -1;
+		return;
+	if (!flow->sends)
+		check_arrival(run, flow, size);
 	flow->done++;
 	run->unreported_bytes += flow->bytes;
 	run->work += 1 + flow->bytes / 1024;
-	return 0;
 }
 
 /* `allowed` is how many messages may have been posted so far. */
-static int take_turn(struct pass_state *run, struct flow *flow, uint64_t allowed)
+static void take_turn(struct pass_state *run, struct flow *flow, uint64_t allowed)
 {
-	bool may_post = flow->posted < allowed && flow->posted < flow->count &&
-			flow->posted - flow->done < flow->depth;
-	if (may_post && post_next(run, flow))
-		return -1;
-	return flow->done < flow->posted ? test_oldest(run, flow) : 0;
+	if (flow->posted < allowed && flow->posted < flow->count &&
+	    flow->posted - flow->done < flow->depth)
+		post_next(run, flow);
+	if (flow->done < flow->posted)
+		test_oldest(run, flow);
 }
 
-static int end_turn(struct pass_state *run)
+static void end_turn(struct pass_state *run)
 {
 	run->idle_turns = run->work == run->work_at_last_turn ? run->idle_turns + 1 : 0;
 	run->work_at_last_turn = run->work;
 	if (run->idle_turns > IDLE_TURNS_BEFORE_YIELD)
 		sched_yield();
 	else if (run->work - run->work_at_last_watch < WORK_BETWEEN_WATCHES)
-		return 0;
+		return;
 	if (run->work != run->work_at_last_watch || !run->last_progress)
 		run->last_progress = ry_now();
 	run->work_at_last_watch = run->work;
-	return ry_side_keepalive(run->side, run->last_progress, "a message");
+	ry_side_keepalive(run->side, run->last_progress, "a message");
 }
 
-static int ping_pong(struct pass_state *run)
+static void ping_pong(struct pass_state *run)
 {
 	bool starts = run->side->setup.is_sender;
 	struct flow out = make_flow(run, starts ? 0 : BACK_COMM, RY_PING_PONG_DEPTH);
 	struct flow in = make_flow(run, starts ? BACK_COMM : 0, RY_PING_PONG_DEPTH);
-	while (out.done < out.count || in.done < in.count)
-		if (take_turn(run, &out, in.done + starts) || take_turn(run, &in, in.done + 1) ||
-		    end_turn(run))
-			return -1;
-	return 0;
+	while (out.done < out.count || in.done < in.count) {
+		take_turn(run, &out, in.done + starts);
+		take_turn(run, &in, in.done + 1);
+		end_turn(run);
+	}
 }
 
-static int report_progress(struct pass_state *run)
+static void report_progress(struct pass_state *run)
 {
 	uint64_t now = ry_now();
 	if (now - run->last_report < run->pass.progress_interval)
-		return 0;
+		return;
 	struct ry_frame frame = {
 		.kind = RY_FRAME_PROGRESS,
 		.progress = { now - run->start, now - run->last_report, run->unreported_bytes },
 	};
 	run->last_report = now;
 	run->unreported_bytes = 0;
-	struct ry_side *side = run->side;
-	side->is_abandoned = ry_frame_send(side->setup.link, &frame, now + side->workload.timeout);
-	return side->is_abandoned ? -1 : 0;
+	ry_side_tell(run->side, &frame);
 }
 
-static int drain(struct pass_state *run, struct flow *flows, size_t count)
+static void drain(struct pass_state *run, struct flow *flows, size_t count)
 {
 	bool reports = run->pass.progress_interval && !run->side->setup.is_sender;
 	for (bool finished = false; !finished;) {
 		finished = true;
 		for (size_t i = 0; i < count; i++) {
-			if (take_turn(run, &flows[i], UINT64_MAX))
-				return -1;
+			take_turn(run, &flows[i], UINT64_MAX);
 			finished &= flows[i].done == flows[i].count;
 		}
-		if (end_turn(run) || (reports && report_progress(run)))
-			return -1;
+		end_turn(run);
+		if (reports)
+			report_progress(run);
 	}
-	return 0;
 }
 
 /* Ends with a receipt, because a send may be done long before its data has arrived. */
-static int stream(struct pass_state *run)
+static void stream(struct pass_state *run)
 {
 	size_t comms = run->side->workload.comms;
-	struct flow *flows = ry_zeroed(comms, sizeof(*flows));
+	static struct flow flows[RY_BENCH_MAX_COMMS];
 	for (size_t i = 0; i < comms; i++)
 		flows[i] = make_flow(run, i, RY_BENCH_MAX_DEPTH);
-	int error = drain(run, flows, comms);
-	free(flows);
+	drain(run, flows, comms);
 
 	struct flow receipt = make_flow(run, BACK_COMM, 1);
 	receipt.bytes = SIGNAL_BYTES;
 	receipt.count = 1;
-	return error ? error : drain(run, &receipt, 1);
+	drain(run, &receipt, 1);
 }
 
-int ry_side_run(struct ry_side *side, const struct ry_pass *pass, struct ry_timing *timing)
+void ry_side_run(struct ry_side *side, const struct ry_pass *pass, struct ry_timing *timing)
 {
 	if (!side->is_ready || pass->bytes > side->workload.largest_message)
-		return ry_side_fail(side, "told to move messages for which there are no buffers");
+		ry_side_fail(side, "told to move messages for which there are no buffers");
 
 	/* The clocks start once both sides are awake. */
 	struct pass_state greeting = {
 		.side = side, .pass = { RY_PING_PONG, SIGNAL_BYTES, 1, ~pass->seed, true, 0 }
 	};
-	if (ping_pong(&greeting))
-		return -1;
+	ping_pong(&greeting);
 
 	uint64_t cpu_time = ry_cpu_time(CLOCK_PROCESS_CPUTIME_ID), start = ry_now();
 	struct pass_state run = {
 		.side = side, .pass = *pass, .start = start, .last_report = start
 	};
-	int error = pass->traffic == RY_PING_PONG ? ping_pong(&run) : stream(&run);
+	(pass->traffic == RY_PING_PONG ? ping_pong : stream)(&run);
 	timing->elapsed = ry_now() - start;
 	timing->cpu_time = ry_cpu_time(CLOCK_PROCESS_CPUTIME_ID) - cpu_time;
-	return error;
 }

@@ -1,27 +1,19 @@
 /* The process that runs every case over one network: it sets up its ranks, and ends them. */
-#include <glob.h>
-#include <signal.h>
 #include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
-#include <sys/prctl.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
-#include "base/file.h"
-#include "base/log.h"
 #include "base/nccl_variables.h"
 #include "base/parse.h"
-#include "base/system.h"
 #include "cli/collective/rank.h"
-#include "cli/commands.h"
-#include "cli/output.h"
+#include "cli/process.h"
 
 /* Elements of output to make room for, unless a single iteration needs more. */
 #define OUTPUT_ROOM ((size_t)64 << 20)
+#define OPEN_FILE "/proc/self/fd/%d"
 #define GPU_PAGE ((size_t)2 << 20)
 
 void ry_rank_fail(const struct ry_nccl_rank *rank, const char *format, ...)
@@ -64,32 +56,21 @@ static void join(struct ry_nccl_rank *rank, enum ry_group group, ncclUniqueId id
 	rank->team->outcome->progress++;
 }
 
-/* For a plugin that ranks in one process cannot share. Each rank copies the last one's. */
-static bool copy_plugin_if_asked(void)
-{
-	const char *plugin = getenv("NCCL_NET_PLUGIN");
-	if (!getenv("PLUGIN_PER_RANK") || !plugin)
-		return true;
-	char path[32];
-	int copy = ry_copy_library(plugin);
-	RY_PRINT(path, "/proc/self/fd/%d", copy);
-	return copy >= 0 && !setenv("NCCL_NET_PLUGIN", path, 1);
-}
-
 /* NCCL uses the network, and allows two ranks on one GPU, only between hosts. Each copy reads its
  * host's name once, at its first communicator. The variable is set already, so this setenv only
  * swaps a pointer under the threads of earlier ranks. */
 static void load_rank(struct ry_nccl_rank *rank)
 {
 	const struct ry_nccl_job *job = rank->team->job;
-	char host[32], copy[32];
-	RY_PRINT(host, "rank%d", rank->index);
-	RY_PRINT(copy, "/proc/self/fd/%d", job->nccl_copies[rank->index]);
-	/* Rank 0 loads the file itself, so that what it needs from $ORIGIN is there for the copies.
-	 */
-	if (setenv("NCCL_HOSTID", host, 1) || !copy_plugin_if_asked() ||
-	    !ry_nccl_load(rank->index ? copy : job->nccl_path, &rank->nccl))
-		ry_rank_fail(rank, "cannot load its copy of NCCL");
+	const char *plugin = getenv("PLUGIN_PER_RANK") ? getenv("NCCL_NET_PLUGIN") : NULL;
+	/* For a plugin that ranks in one process cannot share, each rank copies the last one's. */
+	if (setenv("NCCL_HOSTID", ry_say("rank%d", rank->index).text, 1) ||
+	    (plugin &&
+	     setenv("NCCL_NET_PLUGIN", ry_say(OPEN_FILE, ry_copy_library(plugin)).text, 1)))
+		ry_rank_fail(rank, "cannot set its variables: %m");
+	/* Rank 0 loads the file itself, so that the copies find what it needs from $ORIGIN. */
+	struct ry_words copy = ry_say(OPEN_FILE, job->nccl_copies[rank->index]);
+	ry_nccl_load(rank->index ? copy.text : job->nccl_path, &rank->nccl);
 
 	ncclUniqueId id;
 	RY_CUDA(rank, cuCtxSetCurrent, rank->context);
@@ -119,8 +100,7 @@ static void release(struct ry_nccl_rank *rank, CUdeviceptr address)
 		RY_CUDA(rank, cuMemFree, address);
 }
 
-/* NCCL registers a buffer with the plugin only when a collective first uses it over a connection.
- */
+/* The plugin sees a buffer only when a collective first uses it over a connection. */
 static void register_buffers(struct ry_nccl_rank *rank, enum ry_group group)
 {
 	const CUdeviceptr buffers[RY_BUFFERS] = { rank->input, rank->output, rank->replay_input };
@@ -304,21 +284,6 @@ static void place_rank(struct ry_team *team, int index)
 	team->outcome->progress++;
 }
 
-static unsigned count_workers(void)
-{
-	glob_t threads;
-	if (glob("/proc/self/task/*/comm", GLOB_NOSORT, NULL, &threads))
-		return 0;
-	unsigned count = 0;
-	for (size_t i = 0; i < threads.gl_pathc; i++) {
-		char name[32];
-		count += ry_read_line(name, sizeof(name), "%s", threads.gl_pathv[i]) &&
-			 strcmp(name, WORKER_THREAD) == 0;
-	}
-	globfree(&threads);
-	return count;
-}
-
 static struct ry_exchange *map_exchange(const char *text)
 {
 	uint64_t descriptor;
@@ -333,20 +298,15 @@ static struct ry_exchange *map_exchange(const char *text)
 
 int ry_collective_child(const char *descriptor)
 {
-	/* A child that outlived the command could hold the GPU for ever. */
-	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	struct ry_exchange *exchange = map_exchange(descriptor);
-	if (!exchange || exchange->parent != getppid()) {
-		RY_WARN(RY_CHILD_ARGUMENT " is for the command's own use");
-		return RY_EXIT_USAGE;
-	}
+	if (!exchange || exchange->parent != getppid())
+		RY_REFUSE(RY_CHILD_ARGUMENT " is for the command's own use");
 	(void)setvbuf(stdout, NULL, _IOLBF, 0); /* NCCL's log must survive a kill. */
 
 	static struct ry_team team;
 	team.job = &exchange->job;
 	team.outcome = &exchange->outcome;
-	if (!ry_cuda_load(&team.cuda))
-		return EXIT_FAILURE;
+	ry_cuda_load(&team.cuda);
 	pthread_barrier_init(&team.barrier, NULL, (unsigned)team.job->ranks);
 	for (int i = 0; i < team.job->ranks; i++)
 		place_rank(&team, i);
@@ -356,7 +316,7 @@ int ry_collective_child(const char *descriptor)
 	run_stage(&team, RY_STAGE_CONNECTING, connect_rank);
 	team.outcome->ready_at = ry_now();
 	run_stage(&team, RY_STAGE_MEASURING, ry_rank_measure);
-	team.outcome->workers = count_workers();
+	team.outcome->workers = ry_count_threads(getpid(), WORKER_THREAD);
 	run_stage(&team, RY_STAGE_CLOSING, close_rank);
 	team.outcome->stage = RY_STAGE_FINISHED;
 	return EXIT_SUCCESS;

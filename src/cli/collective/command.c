@@ -6,7 +6,6 @@
 #include <string.h>
 #include <sys/param.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "cli/collective/comparison.h"
 #include "cli/commands.h"
@@ -15,39 +14,24 @@
 #include "cli/collective/libraries.h"
 
 /* This makes no context, so the children have the GPUs to themselves. */
-static bool choose_gpus(struct ry_comparison *comparison)
+static void choose_gpus(struct ry_comparison *comparison)
 {
 	struct ry_nccl_job *job = &comparison->job;
 	struct ry_bench_cuda cuda;
 	CUdevice first;
 	int present = 0;
-	if (!ry_cuda_load(&cuda))
-		return false;
+	ry_cuda_load(&cuda);
 	if (cuda.cuDeviceGetCount(&present) || present < 1 || cuda.cuDeviceGet(&first, 0) ||
 	    cuda.cuDeviceGetName(comparison->gpu_name, sizeof(comparison->gpu_name), first))
-		return RY_REFUSE(
-			"no GPU to run NCCL on. Check nvidia-smi and CUDA_VISIBLE_DEVICES.");
+		RY_DIE("no GPU to run NCCL on. Check nvidia-smi and CUDA_VISIBLE_DEVICES.");
 	if (job->gpus == RY_ALL_GPUS)
 		job->gpus = MIN(present, job->ranks);
 	if (job->gpus > present)
-		return RY_REFUSE("--gpus asks for %d GPUs, but CUDA shows %d", job->gpus, present);
+		RY_DIE("--gpus asks for %d GPUs, but CUDA shows %d", job->gpus, present);
 	int most = RY_GPU_QUEUES / ry_job_streams(job);
 	if (job->ranks > most * job->gpus)
-		return RY_REFUSE(
-			"overlap can run at most %d ranks on a GPU; lower --ranks, raise --gpus or leave it out of --patterns",
-			most);
-	return true;
-}
-
-static bool find_files(struct ry_comparison *comparison)
-{
-	for (size_t i = 0; i < comparison->contender_count; i++)
-		if (!ry_network_find_library(&comparison->contenders[i].network))
-			return false;
-	const char *folder = comparison->log_folder;
-	if (!folder || mkdir(folder, 0777) == 0 || errno == EEXIST)
-		return true;
-	return RY_REFUSE("cannot create the log folder '%s': %m", folder);
+		RY_DIE("overlap can run at most %d ranks on a GPU; lower --ranks, raise --gpus or leave it out of --patterns",
+		       most);
 }
 
 /* Contenders take turns, so that a host's slow spell falls on all alike. */
@@ -71,16 +55,15 @@ static bool run_all(struct ry_comparison *comparison)
 
 static int compare(struct ry_comparison *comparison)
 {
-	static struct ry_nccl_file nccl;
-	if (!choose_gpus(comparison) || !find_files(comparison) ||
-	    !ry_nccl_find(comparison->nccl_wanted, &nccl))
-		return EXIT_FAILURE;
+	choose_gpus(comparison);
+	for (size_t i = 0; i < comparison->contender_count; i++)
+		ry_network_find_library(&comparison->contenders[i].network);
+	if (comparison->log_folder && mkdir(comparison->log_folder, 0777) && errno != EEXIST)
+		RY_DIE("cannot create the log folder '%s': %m", comparison->log_folder);
 	struct ry_nccl_job *job = &comparison->job;
-	memcpy(job->nccl_path, nccl.path, sizeof(job->nccl_path));
+	ry_nccl_find(comparison->nccl_wanted, job->nccl_path, comparison->nccl_version);
 	for (int rank = 1; rank < job->ranks; rank++)
-		if ((job->nccl_copies[rank] = ry_copy_library(nccl.path)) < 0)
-			return EXIT_FAILURE;
-	comparison->nccl_version = nccl.version;
+		job->nccl_copies[rank] = ry_copy_library(job->nccl_path);
 
 	bool all_right = run_all(comparison);
 	if (comparison->json)
@@ -89,22 +72,18 @@ static int compare(struct ry_comparison *comparison)
 		ry_comparison_print_tables(comparison, stdout);
 	return all_right ? EXIT_SUCCESS : EXIT_FAILURE;
 }
-#else
-static int compare(struct ry_comparison *comparison)
-{
-	(void)comparison;
-	RY_WARN("this program was built without the headers of CUDA and NCCL, which 'bench nccl' needs; configure again with --with-cuda=DIR --with-nccl=DIR");
-	return EXIT_FAILURE;
-}
 #endif
 
 int ry_bench_nccl_main(int argc, char **argv)
 {
+	static struct ry_comparison comparison;
 #if defined(HAVE_CUDA) && defined(HAVE_NCCL)
 	if (argc == 3 && strcmp(argv[1], RY_CHILD_ARGUMENT) == 0)
 		return ry_collective_child(argv[2]);
+	ry_comparison_read_options(&comparison, argc, argv);
+	return compare(&comparison);
+#else
+	ry_comparison_read_options(&comparison, argc, argv);
+	RY_DIE("this program was built without the headers of CUDA and NCCL, which 'bench nccl' needs; configure again with --with-cuda=DIR --with-nccl=DIR");
 #endif
-	static struct ry_comparison comparison;
-	int status = ry_comparison_read_options(&comparison, argc, argv);
-	return status == RY_OPTIONS_READ ? compare(&comparison) : status;
 }

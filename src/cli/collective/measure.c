@@ -2,11 +2,9 @@
 #include <inttypes.h>
 #include <sched.h>
 #include <sys/param.h>
-#include <time.h>
 
-#include "base/system.h"
 #include "cli/collective/rank.h"
-#include "cli/output.h"
+#include "cli/process.h"
 
 /* A rank that filled CUDA's launch queue would block, and might block its peers with it. */
 #define BATCH_STEPS 128

@@ -1,11 +1,8 @@
 /* Reads NCCL's log for evidence of what ran, and for why it failed. */
-#include "cli/collective/nccl_log.h"
+#include "cli/collective/comparison.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-#include "base/log.h"
-#include "cli/output.h"
 
 #define LINE_BYTES 1100 /* NCCL's own lines end at 1024. */
 #define WARNINGS_MAX 12
@@ -18,9 +15,7 @@ static bool next_line(const char **log, char line[LINE_BYTES])
 	if (!**log)
 		return false;
 	size_t length = strcspn(*log, "\n");
-	size_t kept = length < LINE_BYTES ? length : LINE_BYTES - 1;
-	memcpy(line, *log, kept);
-	line[kept] = '\0';
+	(void)snprintf(line, LINE_BYTES, "%.*s", (int)length, *log);
 	*log += length + ((*log)[length] == '\n');
 	return true;
 }

@@ -1,16 +1,14 @@
 /* Reads the spec of a network, and makes the environment that has NCCL use it. */
-#include "cli/collective/network.h"
+#include "cli/collective/comparison.h"
 
 #include <ctype.h>
+#include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/parse.h"
-#include "cli/arguments.h"
 #include "cli/collective/one_abi.h"
 #include "cli/net_plugin.h"
-#include "cli/output.h"
 
 #define SEPARATORS ", \t\n"
 
@@ -36,34 +34,18 @@ static char *split_item(char *text)
 	return NULL;
 }
 
-static const char *skip_v(const char *text)
-{
-	return text + (tolower((unsigned char)*text) == 'v');
-}
-
-bool ry_network_parse_abi(const char *text, int *abi)
-{
-	uint64_t value;
-	if (ry_parse_count(skip_v(text), &value) || value < RY_NET_ABI_OLDEST ||
-	    value > RY_NET_ABI_NEWEST)
-		return RY_REFUSE("an ABI version is a number from %d to %d, not '%s'",
-				 RY_NET_ABI_OLDEST, RY_NET_ABI_NEWEST, text);
-	*abi = (int)value;
-	return true;
-}
-
 /* Any other '@' belongs to a path. */
-static bool split_abi(struct ry_network *network, char *net)
+static void split_abi(struct ry_network *network, char *net)
 {
 	char *at = strrchr(net, '@');
-	const char *number = at ? skip_v(at + 1) : "";
+	const char *number = at ? at + 1 + (at[1] == 'v' || at[1] == 'V') : "";
 	if (!*number || number[strspn(number, "0123456789")])
-		return true;
+		return;
 	*at = '\0';
-	return ry_network_parse_abi(at + 1, &network->abi);
+	network->abi = ry_read_count("net NET@ABI", number, RY_NET_ABI_OLDEST, RY_NET_ABI_NEWEST);
 }
 
-static bool parse_net(struct ry_network *network, const char *net)
+static void parse_net(struct ry_network *network, const char *net)
 {
 	const char *name = strrchr(net, '/') ? strrchr(net, '/') + 1 : net;
 	network->has_tuner = ry_is_word(net, "railyard+tuner");
@@ -77,68 +59,57 @@ static bool parse_net(struct ry_network *network, const char *net)
 		network->kind = RY_NETWORK_PLUGIN;
 		RY_PRINT(network->library, "%s", net);
 	} else {
-		RY_WARN("--net '%s': '%s' is not railyard, railyard+tuner, socket or the path of a plugin. Write [LABEL=]NET[@ABI][,VAR=value]..., and give --net once for each network.",
+		RY_REFUSE(
+			"--net '%s': '%s' is not railyard, railyard+tuner, socket or the path of a plugin. Write [LABEL=]NET[@ABI][,VAR=value]..., and give --net once for each network.",
 			network->spec, net);
-		return false;
 	}
 	if (network->abi && network->kind == RY_NETWORK_SOCKET)
-		return RY_REFUSE("--net '%s': only a plugin has an ABI version", network->spec);
+		RY_REFUSE("--net '%s': only a plugin has an ABI version", network->spec);
 	if (!network->label[0] && network->abi)
-		(void)snprintf(network->label, RY_LABEL_MAX, "%.40s@%d", name, network->abi);
+		(void)snprintf(network->label, RY_LABEL_MAX, "%.40s@%d", name, (int)network->abi);
 	else if (!network->label[0])
 		(void)snprintf(network->label, RY_LABEL_MAX, "%.*s", RY_LABEL_MAX - 1, name);
-	return true;
 }
 
-bool ry_network_parse(struct ry_network *network, const char *spec)
+void ry_network_parse(struct ry_network *network, const char *spec)
 {
 	*network = (struct ry_network){ .spec = spec };
 	if (strlen(spec) >= sizeof(network->text))
-		return RY_REFUSE("--net '%.40s...' is too long", spec);
+		RY_REFUSE("--net '%.40s...' is too long", spec);
 	RY_PRINT(network->text, "%s", spec + strspn(spec, SEPARATORS));
 	char *net = network->text;
 	for (char *item = split_item(net); item; item = split_item(item)) {
 		if (network->setting_count == RY_NETWORK_SETTINGS_MAX)
-			return RY_REFUSE("--net takes at most %d settings",
-					 RY_NETWORK_SETTINGS_MAX);
+			RY_REFUSE("--net takes at most %d settings", RY_NETWORK_SETTINGS_MAX);
 		network->settings[network->setting_count++] = item;
 	}
 	size_t length = strcspn(net, "=/");
 	if (net[length] == '=') {
 		if (length >= RY_LABEL_MAX)
-			return RY_REFUSE("--net '%s': a label has at most %d bytes", spec,
-					 RY_LABEL_MAX - 1);
+			RY_REFUSE("--net '%s': a label has at most %d bytes", spec,
+				  RY_LABEL_MAX - 1);
 		memcpy(network->label, net, length);
 		net += length + 1;
 	}
-	return split_abi(network, net) && parse_net(network, net);
+	split_abi(network, net);
+	parse_net(network, net);
 }
 
-static bool find_one_abi_library(char path[PATH_MAX])
-{
-	if (ry_net_find_own_library(path)) {
-		char *name = strrchr(path, '/') + 1;
-		(void)snprintf(name, (size_t)(path + PATH_MAX - name), RY_ONE_ABI_LIBRARY);
-		if (access(path, R_OK) == 0)
-			return true;
-	}
-	return RY_REFUSE("choosing an ABI version needs " RY_ONE_ABI_LIBRARY
-			 " beside libnccl-net-railyard.so");
-}
-
-bool ry_network_find_library(struct ry_network *network)
+void ry_network_find_library(struct ry_network *network)
 {
 	if (network->kind == RY_NETWORK_SOCKET)
-		return true;
-	char path[PATH_MAX];
-	if (network->kind == RY_NETWORK_PLUGIN) {
-		memcpy(path, network->library, sizeof(path));
-	} else if (!ry_net_find_own_library(path))
-		return RY_REFUSE(
-			"cannot find libnccl-net-railyard.so beside this program; name it with --net PATH");
-	if (realpath(path, network->library))
-		return !network->abi || find_one_abi_library(network->one_abi_library);
-	return RY_REFUSE("cannot use the plugin '%s': %m", path);
+		return;
+	char own[PATH_MAX] = "", given[PATH_MAX];
+	memcpy(given, network->library, sizeof(given));
+	bool has_own = ry_net_find_own_library(own);
+	if (!*given && !has_own)
+		RY_DIE("cannot find libnccl-net-railyard.so beside this program; name it with --net PATH");
+	if (!realpath(*given ? given : own, network->library))
+		RY_DIE("cannot use the plugin '%s': %m", given);
+	RY_PRINT(network->one_abi_library, "%s/" RY_ONE_ABI_LIBRARY, dirname(own));
+	if (network->abi && (!has_own || access(network->one_abi_library, R_OK)))
+		RY_DIE("choosing an ABI version needs " RY_ONE_ABI_LIBRARY
+		       " beside libnccl-net-railyard.so");
 }
 
 const char *ry_network_name(const struct ry_network *network)
@@ -148,19 +119,10 @@ const char *ry_network_name(const struct ry_network *network)
 	return network->kind == RY_NETWORK_RAILYARD ? "Railyard" : "Socket";
 }
 
-struct variable {
-	const char *name, *value;
-};
-
-/* The user's own values win over these. */
-static const struct variable defaults[] = {
-	{ "NCCL_SOCKET_IFNAME", "=lo" },
-	/* Each copy of NCCL would listen on the same port. */
-	{ "NCCL_RAS_ENABLE", "0" },
-};
-
 /* Only a network's own settings win over these. */
-static const struct variable required[] = {
+static const struct {
+	const char *name, *value;
+} required[] = {
 	/* The log is the evidence of which network ran. */
 	{ "NCCL_DEBUG", "INFO" },
 	{ "NCCL_DEBUG_FILE", "" },
@@ -176,64 +138,66 @@ static const struct variable required[] = {
 	/* NVLink between "hosts" would bypass the network. */
 	{ "NCCL_MNNVL_ENABLE", "0" },
 	{ "NCCL_HOSTID", "rank0" },
-	/* The user's file is in the environment already, and would bring back what is unset here.
-	 */
+	/* A job script's would send the ranks to that job's host. */
+	{ "NCCL_COMM_ID", NULL },
+	/* The user's is in the environment already, and would bring back what is unset here. */
 	{ "NCCL_CONF_FILE", "/dev/null" },
 };
 
-static int search_first(const char *library)
+static void set(const char *name, const char *value)
 {
-	const char *others = getenv("LD_LIBRARY_PATH");
-	bool has_others = others && *others;
-	char *path = ry_format("%.*s%s%s", (int)(strrchr(library, '/') - library), library,
-			       has_others ? ":" : "", has_others ? others : "");
-	int error = setenv("LD_LIBRARY_PATH", path, 1);
-	free(path);
-	return error;
+	if (value ? setenv(name, value, 1) : unsetenv(name))
+		RY_DIE("cannot set %s: %m", name);
 }
 
-static int select_network(const struct ry_network *network)
+/* The user's own value wins. */
+static void set_default(const char *name, const char *value)
 {
-	static const char *const plugins[] = {
+	const char *own = getenv(name);
+	if (!own || !*own)
+		set(name, value);
+}
+
+static void select_network(const struct ry_network *network)
+{
+	const char *plugins[] = {
 		[RY_NETWORK_RAILYARD] = "railyard",
 		[RY_NETWORK_SOCKET] = "none",
+		[RY_NETWORK_PLUGIN] = network->library,
 	};
-	const char *name = ry_network_name(network);
-	if (name ? setenv("NCCL_NET", name, 1) : unsetenv("NCCL_NET"))
-		return -1;
+	set("NCCL_NET", ry_network_name(network));
+	set("NCCL_NET_PLUGIN", network->abi ? network->one_abi_library : plugins[network->kind]);
+	if (network->abi) {
+		set(RY_ONE_ABI_PLUGIN, network->library);
+		set(RY_ONE_ABI_VERSION, ry_say("%d", (int)network->abi).text);
+	}
 	/* The tuner only takes channels away, so it goes with settings that suit large messages. */
-	if (network->has_tuner &&
-	    (setenv("NCCL_TUNER_PLUGIN", "railyard", 1) || setenv("NCCL_MIN_NCHANNELS", "4", 0) ||
-	     setenv("NCCL_P2P_NET_CHUNKSIZE", "524288", 0)))
-		return -1;
-	if (!network->abi)
-		return setenv("NCCL_NET_PLUGIN", name ? plugins[network->kind] : network->library,
-			      1);
-	char version[16];
-	RY_PRINT(version, "%d", network->abi);
-	return setenv("NCCL_NET_PLUGIN", network->one_abi_library, 1) ||
-	       setenv(RY_ONE_ABI_PLUGIN, network->library, 1) ||
-	       setenv(RY_ONE_ABI_VERSION, version, 1);
+	if (network->has_tuner) {
+		set("NCCL_TUNER_PLUGIN", "railyard");
+		set_default("NCCL_MIN_NCHANNELS", "4");
+		set_default("NCCL_P2P_NET_CHUNKSIZE", "524288");
+	}
 }
 
-bool ry_network_set_environment(const struct ry_network *network, const struct ry_nccl_job *job)
+void ry_network_set_environment(const struct ry_network *network, const struct ry_nccl_job *job)
 {
-	/* A job script's NCCL_COMM_ID would send the ranks to that job's host. */
-	bool failed = unsetenv("NCCL_COMM_ID") || select_network(network);
-	for (size_t i = 0; i < RY_COUNT(defaults); i++) {
-		const char *value = getenv(defaults[i].name);
-		if (!value || !*value)
-			failed |= setenv(defaults[i].name, defaults[i].value, 1) != 0;
-	}
+	select_network(network);
+	set_default("NCCL_SOCKET_IFNAME", "=lo");
+	set_default("NCCL_RAS_ENABLE", "0"); /* Each copy of NCCL would listen on the same port. */
 	for (size_t i = 0; i < RY_COUNT(required); i++)
-		failed |= setenv(required[i].name, required[i].value, 1) != 0;
+		set(required[i].name, required[i].value);
 	/* REG prints a line for each use of a registered buffer, which takes time. */
-	bool registers = job->registered || job->graphs;
-	failed |= setenv("NCCL_DEBUG_SUBSYS", registers ? "INIT,ENV,NET,REG" : "INIT,ENV,NET", 1) !=
-		  0;
+	set("NCCL_DEBUG_SUBSYS",
+	    job->registered || job->graphs ? "INIT,ENV,NET,REG" : "INIT,ENV,NET");
 	for (size_t i = 0; i < network->setting_count; i++)
-		failed |= putenv(network->settings[i]) != 0;
-	if (network->kind == RY_NETWORK_RAILYARD) /* Last, since a setting may replace the path. */
-		failed |= search_first(network->library) != 0;
-	return !failed;
+		if (putenv(network->settings[i]))
+			RY_DIE("cannot set %s: %m", network->settings[i]);
+	if (network->kind != RY_NETWORK_RAILYARD)
+		return;
+	/* Last, since a setting may replace the path. */
+	const char *own = network->library, *others = getenv("LD_LIBRARY_PATH");
+	char *path = ry_format("%.*s%s%s", (int)(strrchr(own, '/') - own), own,
+			       others && *others ? ":" : "", others ? others : "");
+	set("LD_LIBRARY_PATH", path);
+	free(path);
 }

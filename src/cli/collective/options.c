@@ -3,13 +3,9 @@
 #include <strings.h>
 
 #include "base/parse.h"
-#include "base/system.h"
-#include "cli/arguments.h"
 #include "cli/collective/comparison.h"
-#include "cli/output.h"
 
 #define DEFAULT_SIZES "8,32K,256K,2M,16M,128M"
-#define LONGEST_TIME (24 * 3600 * RY_SECOND)
 #define SIZE_LIMIT (UINT64_C(4) << 30)
 
 static const char help[] =
@@ -56,47 +52,36 @@ static bool label_is_taken(const struct ry_comparison *comparison, const char *l
 	return false;
 }
 
-static bool add_contender(const struct ry_option *option, const char *spec)
+static void add_contender(const struct ry_option *option, const char *spec)
 {
 	struct ry_comparison *comparison = option->target;
 	if (comparison->contender_count == RY_CONTENDERS_MAX)
-		return RY_REFUSE("--net may be given at most %d times", RY_CONTENDERS_MAX);
+		RY_REFUSE("--net may be given at most %d times", RY_CONTENDERS_MAX);
 	struct ry_network *network = &comparison->contenders[comparison->contender_count].network;
-	if (!ry_network_parse(network, spec))
-		return false;
+	ry_network_parse(network, spec);
 	char *end = network->label + strnlen(network->label, RY_LABEL_MAX - sizeof("-99"));
 	for (unsigned copy = 2; label_is_taken(comparison, network->label); copy++)
 		(void)snprintf(end, sizeof("-99"), "-%u", copy % 100);
 	comparison->contender_count++;
-	return true;
 }
 
-static bool add_pattern(const struct ry_option *option, const char *text)
+static void add_pattern(const struct ry_option *option, const char *text)
 {
 	bool known = false, *patterns = option->target;
 	for (int i = 0; i < RY_PATTERNS; i++)
 		if (ry_is_word(text, "all") || same_letters(text, ry_pattern_names[i]))
 			known = patterns[i] = true;
-	return known ||
-	       RY_REFUSE(
-		       "--patterns takes all-reduce, barrier, all-gather, all-to-all, overlap or all, not '%s'",
-		       text);
+	if (!known)
+		RY_REFUSE(
+			"--patterns takes all-reduce, barrier, all-gather, all-to-all, overlap or all, not '%s'",
+			text);
 }
 
-static bool read_patterns(const struct ry_option *option, const char *list)
-{
-	return ry_read_list(option, list, add_pattern);
-}
-
-static bool read_abi(const struct ry_option *option, const char *text)
-{
-	return ry_network_parse_abi(text, option->target);
-}
-
-static bool read_gpus(const struct ry_option *option, const char *text)
+static void read_gpus(const struct ry_option *option, const char *text)
 {
 	*(uint64_t *)option->target = RY_ALL_GPUS;
-	return ry_is_word(text, "all") || ry_option_count(option, text);
+	if (!ry_is_word(text, "all"))
+		ry_option_count(option, text);
 }
 
 static void list_cases(struct ry_nccl_job *job, const bool *patterns,
@@ -113,47 +98,43 @@ static void list_cases(struct ry_nccl_job *job, const bool *patterns,
 	}
 }
 
-int ry_comparison_read_options(struct ry_comparison *comparison, int argc, char **argv)
+void ry_comparison_read_options(struct ry_comparison *comparison, int argc, char **argv)
 {
 	static const char *const default_networks[] = { "railyard", "socket", "railyard+tuner" };
 	struct ry_nccl_job *job = &comparison->job;
 	job->duration = 100 * RY_MS;
 	comparison->timeout = 60 * RY_SECOND;
-	uint64_t ranks = 2, gpus = 1, runs = 5;
+	uint64_t ranks = 2, gpus = 1, runs = 5, abi = 0;
 	bool patterns[RY_PATTERNS] = { false };
 	struct ry_size_list sizes = { 0 };
 	const struct ry_option net_option = { "net", comparison, .read = add_contender };
-	const struct ry_option sizes_option = { "sizes", &sizes, ry_option_sizes, RY_ELEMENT,
-						.most = SIZE_LIMIT };
+	const struct ry_option sizes_option = { "sizes",    &sizes,	ry_option_add_size,
+						RY_ELEMENT, SIZE_LIMIT, .is_list = true };
 	const struct ry_option options[] = {
 		net_option,
 		sizes_option,
-		{ "abi", &comparison->abi, .read = read_abi },
+		{ "abi", &abi, .read = ry_option_abi },
 		{ "register", .target = &job->registered },
 		{ "graph", .target = &job->graphs },
 		{ "ranks", &ranks, ry_option_count, 2, .most = RY_RANKS_MAX },
 		{ "gpus", &gpus, read_gpus, 1, .most = RY_RANKS_MAX },
-		{ "patterns", patterns, .read = read_patterns },
+		{ "patterns", patterns, add_pattern, .is_list = true },
 		{ "runs", &runs, ry_option_count, 1, .most = RY_RUNS_MAX },
-		{ "duration", &job->duration, ry_option_time, .most = LONGEST_TIME },
-		{ "timeout", &comparison->timeout, ry_option_time, .most = LONGEST_TIME },
+		{ "duration", &job->duration, .read = ry_option_time },
+		{ "timeout", &comparison->timeout, .read = ry_option_time },
 		{ "nccl", &comparison->nccl_wanted, .read = ry_option_text },
 		{ "log-dir", &comparison->log_folder, .read = ry_option_text },
 		{ "json", .target = &comparison->json },
 		{ 0 },
 	};
-	int status = ry_read_options("bench nccl", argc, argv, options, help);
-	if (status != RY_OPTIONS_READ)
-		return status;
+	ry_read_options("bench nccl", argc, argv, options, help);
 	job->ranks = (int)ranks;
 	job->gpus = (int)gpus;
 	comparison->runs = (int)runs;
-	if (gpus > ranks) {
-		RY_WARN("%d ranks cannot use %d GPUs; raise --ranks", job->ranks, job->gpus);
-		return RY_EXIT_USAGE;
-	}
+	if (gpus > ranks)
+		RY_REFUSE("%d ranks cannot use %d GPUs; raise --ranks", job->ranks, job->gpus);
 	if (!sizes.count)
-		ry_option_sizes(&sizes_option, DEFAULT_SIZES);
+		ry_read_option(&sizes_option, DEFAULT_SIZES);
 	list_cases(job, patterns, &sizes);
 	bool has_networks = comparison->contender_count;
 	for (size_t i = 0; !has_networks && i < RY_COUNT(default_networks); i++)
@@ -161,7 +142,6 @@ int ry_comparison_read_options(struct ry_comparison *comparison, int argc, char 
 	for (size_t i = 0; i < comparison->contender_count; i++) {
 		struct ry_network *network = &comparison->contenders[i].network;
 		if (!network->abi && network->kind != RY_NETWORK_SOCKET)
-			network->abi = comparison->abi;
+			network->abi = abi;
 	}
-	return RY_OPTIONS_READ;
 }

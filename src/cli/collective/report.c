@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "cli/collective/comparison.h"
-#include "cli/output.h"
 
 _Static_assert(RY_CONTENDERS_MAX + 2 <= RY_TABLE_MAX_COLUMNS, "each contender gets a column");
 
@@ -72,7 +71,7 @@ static void add_row(struct ry_cli_table *table, const struct ry_comparison *comp
 		double value = median_of(comparison, i, index, figure);
 		double ratio = time_ratio(comparison, i, index);
 		if (figure != MICROSECONDS || isnan(value))
-			ry_table_number(table, value);
+			RY_TABLE_CELLS(table, ry_say_number(value).text);
 		else if (i == 0 || isnan(ratio))
 			ry_table_cell(table, "%.1f", value);
 		else
@@ -94,37 +93,24 @@ static void print_figure(const struct ry_comparison *comparison, enum figure fig
 	ry_table_finish(&table, stream);
 }
 
-static void add_outcome(struct ry_cli_table *table, const struct ry_nccl_job *job,
-			const struct ry_contender *contender)
+static struct ry_words say_outcome(const struct ry_nccl_job *job,
+				   const struct ry_contender *contender)
 {
-	const struct ry_nccl_evidence *evidence = &contender->evidence;
-	char abi[16] = "", gpudirect[80] = "", registered[80] = "";
-	if (evidence->abi)
-		RY_PRINT(abi, " v%d", evidence->abi);
-	if (evidence->gpudirect_connections)
-		RY_PRINT(gpudirect, ", GPUDirect on %zu of %zu connections",
-			 evidence->gpudirect_connections, evidence->connections);
-	if (job->registered || evidence->user_registrations)
-		RY_PRINT(registered, ", %zu user-buffer registrations",
-			 evidence->user_registrations);
-	ry_table_cell(table, "every element right, over %s%s%s%s%s%s", contender->nccl_name, abi,
-		      *evidence->tuner ? ", tuner " : "", evidence->tuner, gpudirect, registered);
-}
-
-static void print_contenders(const struct ry_comparison *comparison, FILE *stream)
-{
-	struct ry_cli_table table = { .alignment = "llrl" };
-	RY_TABLE_CELLS(&table, "network", "given as", "start, s", "outcome");
-	for (size_t i = 0; i < comparison->contender_count; i++) {
-		const struct ry_contender *contender = &comparison->contenders[i];
-		RY_TABLE_CELLS(&table, contender->network.label, contender->network.spec);
-		ry_table_number(&table, start_seconds(comparison, contender));
-		if (contender->error[0])
-			ry_table_cell(&table, "FAILED: %s", contender->error);
-		else
-			add_outcome(&table, &comparison->job, contender);
-	}
-	ry_table_finish(&table, stream);
+	const struct ry_nccl_evidence *seen = &contender->evidence;
+	if (contender->error[0])
+		return ry_say("FAILED: %s", contender->error);
+	struct ry_words words = ry_say("every element right, over %s", contender->nccl_name);
+	if (seen->abi)
+		words = ry_say("%s v%d", words.text, seen->abi);
+	if (*seen->tuner)
+		words = ry_say("%s, tuner %s", words.text, seen->tuner);
+	if (seen->gpudirect_connections)
+		words = ry_say("%s, GPUDirect on %zu of %zu connections", words.text,
+			       seen->gpudirect_connections, seen->connections);
+	if (job->registered || seen->user_registrations)
+		words = ry_say("%s, %zu user-buffer registrations", words.text,
+			       seen->user_registrations);
+	return words;
 }
 
 void ry_comparison_print_tables(const struct ry_comparison *comparison, FILE *stream)
@@ -134,10 +120,17 @@ void ry_comparison_print_tables(const struct ry_comparison *comparison, FILE *st
 		      comparison->gpu_name, comparison->runs, RY_PLURAL(comparison->runs),
 		      comparison->job.registered ? ", registered buffers" : "",
 		      comparison->job.graphs ? ", graph replay" : "");
-	print_contenders(comparison, stream);
+	struct ry_cli_table table = { .alignment = "llrl" };
+	RY_TABLE_CELLS(&table, "network", "given as", "start, s", "outcome");
 	bool any_finished = false;
-	for (size_t i = 0; i < comparison->contender_count; i++)
-		any_finished |= !comparison->contenders[i].error[0];
+	for (size_t i = 0; i < comparison->contender_count; i++) {
+		const struct ry_contender *contender = &comparison->contenders[i];
+		RY_TABLE_CELLS(&table, contender->network.label, contender->network.spec,
+			       ry_say_number(start_seconds(comparison, contender)).text,
+			       say_outcome(&comparison->job, contender).text);
+		any_finished |= !contender->error[0];
+	}
+	ry_table_finish(&table, stream);
 	for (enum figure figure = 0; any_finished && figure < FIGURES; figure++)
 		print_figure(comparison, figure, stream);
 }

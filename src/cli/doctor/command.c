@@ -1,9 +1,7 @@
 /* `railyard doctor`: its command line, and the checks in order. */
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
-#include "cli/bench/driver.h"
 #include "cli/commands.h"
 #include "cli/doctor/session.h"
 
@@ -56,7 +54,7 @@ static void run_in_child(struct ry_doctor *doctor, const struct check *check)
 		return;
 	}
 	uint64_t deadline = ry_now() + doctor->options.remote.timeout;
-	if (ry_driver_reap(child, deadline))
+	if (ry_helper_reap(child, deadline))
 		return;
 	if (ry_now() < deadline)
 		ry_report(RY_FAILURE, "a process crashed while %s", check->in_child);
@@ -96,8 +94,6 @@ static int run(struct ry_doctor *doctor)
 	enum ry_remote_mode mode = doctor->options.remote.mode;
 	/* The port opens first, so that a client that comes early waits for us. */
 	int listener = mode == RY_LISTEN ? ry_remote_listen(&doctor->options.remote) : -1;
-	if (mode == RY_LISTEN && listener < 0)
-		return EXIT_FAILURE;
 	size_t shown = check_this_host(doctor);
 
 	doctor->findings.check = "peer";
@@ -114,30 +110,21 @@ static int run(struct ry_doctor *doctor)
 
 int ry_doctor_main(int argc, char **argv)
 {
-	struct ry_doctor_options options = { .remote.timeout = 60 * RY_SECOND,
+	struct ry_doctor_options options = { .remote = { .default_port = DEFAULT_PORT,
+							 .timeout = 60 * RY_SECOND },
 					     .rail_timeout = 5 * RY_SECOND };
 	const struct ry_option table[] = {
-		RY_REMOTE_OPTIONS(&options.remote),
-		{ "rail-timeout", &options.rail_timeout, ry_option_time,
-		  .most = RY_BENCH_MAX_TIME },
+		{ "rail-timeout", &options.rail_timeout, .read = ry_option_time },
 		{ "strict", .target = &options.strict },
 		{ "json", .target = &options.json },
 		{ 0 },
 	};
-	int status = ry_read_options("doctor", argc, argv, table, help);
-	if (status != RY_OPTIONS_READ)
-		return status;
-	if (!ry_remote_finish(&options.remote, DEFAULT_PORT))
-		return RY_EXIT_USAGE;
+	ry_remote_read_options(&options.remote, "doctor", argc, argv, table, help);
 	struct ry_doctor *doctor = mmap(NULL, sizeof(*doctor), PROT_READ | PROT_WRITE,
 					MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-	if (doctor == MAP_FAILED) {
-		RY_WARN("out of memory");
-		return EXIT_FAILURE;
-	}
+	if (doctor == MAP_FAILED)
+		RY_DIE("out of memory");
 	doctor->options = options;
 	ry_findings_use(&doctor->findings);
-	status = run(doctor);
-	munmap(doctor, sizeof(*doctor));
-	return status;
+	return run(doctor);
 }

@@ -1,9 +1,7 @@
 /* Measures the MTU of a path with UDP packets that may not be fragmented. TCP cannot tell: a switch
  * drops what is too large in silence, and the connection just stalls. */
-#include <net/if.h>
 #include <netdb.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/numbers.h"
 #include "cli/doctor/session.h"
@@ -20,7 +18,7 @@ struct mtu_probe {
 	char padding[LARGEST_PACKET];
 };
 
-static bool parse_address(const char *text, const char *interface, union ry_socket_address *address)
+static bool parse_address(const char *text, const char *interface, union ry_ip_address *address)
 {
 	struct addrinfo *found;
 	if (getaddrinfo(text, NULL, &(struct addrinfo){ .ai_flags = AI_NUMERICHOST }, &found))
@@ -33,7 +31,7 @@ static bool parse_address(const char *text, const char *interface, union ry_sock
 }
 
 /* On a port of the kernel's choice; or -1. */
-static int open_probe_socket(const struct ry_rail_entry *rail, union ry_socket_address *address)
+static int open_probe_socket(const struct ry_rail_entry *rail, union ry_ip_address *address)
 {
 	if (!parse_address(rail->address, rail->name, address))
 		return -1;
@@ -57,13 +55,12 @@ void ry_echo_mtu_probes(int link, const struct ry_rail_entry *own, uint64_t sess
 			uint64_t deadline)
 {
 	static struct mtu_probe probe;
-	union ry_socket_address address;
+	union ry_ip_address address;
 	int udp = open_probe_socket(own, &address);
 	if (udp < 0)
 		return;
-	uint16_t port = ry_socket_port(&address);
 	struct pollfd awaited[] = { { link, POLLIN, 0 }, { udp, POLLIN, 0 } };
-	int error = ry_socket_send(link, &port, sizeof(port), deadline);
+	int error = ry_socket_send(link, &address.v4.sin_port, sizeof(in_port_t), deadline);
 	while (!error && ry_now() < deadline && !ry_socket_wait_any(awaited, 2, deadline) &&
 	       !awaited[0].revents) {
 		socklen_t length = sizeof(address);
@@ -76,8 +73,7 @@ void ry_echo_mtu_probes(int link, const struct ry_rail_entry *own, uint64_t sess
 
 /* Small packets follow the large ones, so that their echo shows a loss without a timeout.
  * Returns the largest size that came back, or 0. */
-static unsigned try_size(int udp, const union ry_socket_address *peer, uint64_t session,
-			 unsigned size)
+static unsigned try_size(int udp, const union ry_ip_address *peer, uint64_t session, unsigned size)
 {
 	static struct mtu_probe probe;
 	unsigned headers = peer->any.sa_family == AF_INET ? 28 : 48, largest = 0;
@@ -104,15 +100,14 @@ static unsigned try_size(int udp, const union ry_socket_address *peer, uint64_t 
 unsigned ry_measure_path_mtu(int link, const struct ry_rail_entry *own,
 			     const struct ry_rail_entry *other, uint64_t session)
 {
-	union ry_socket_address local, peer;
-	uint16_t port;
+	union ry_ip_address local, peer;
 	unsigned passes = SMALLEST_PACKET;
 	unsigned size = (unsigned)ry_min(ry_min(own->mtu, other->mtu), LARGEST_PACKET),
 		 fails = size + 1;
 	if (size <= passes || !parse_address(other->address, own->name, &peer) ||
-	    ry_socket_receive(link, &port, sizeof(port), ry_now() + 3 * ECHO_TIMEOUT))
+	    ry_socket_receive(link, &peer.v4.sin_port, sizeof(in_port_t),
+			      ry_now() + 3 * ECHO_TIMEOUT))
 		return 0;
-	ry_socket_set_port(&peer, port);
 	int udp = open_probe_socket(own, &local);
 	if (udp < 0)
 		return 0;

@@ -25,7 +25,7 @@ static bool is_ip(const struct sockaddr *address)
 
 static const uint8_t *bytes_of(const struct sockaddr *address, int family)
 {
-	const union ry_socket_address *ip = (const void *)address;
+	const union ry_ip_address *ip = (const void *)address;
 	return family == AF_INET ? (const uint8_t *)&ip->v4.sin_addr : ip->v6.sin6_addr.s6_addr;
 }
 

@@ -73,9 +73,9 @@ static void print_paths(const struct ry_doctor *doctor)
 		const struct ry_tested_path *path = &doctor->paths.list[i];
 		RY_TABLE_CELLS(&table, doctor->here.rails[path->rails[RY_HERE]].name,
 			       doctor->there.rails[path->rails[RY_THERE]].name);
-		ry_table_number(&table, path->latency_us);
-		ry_table_number(&table, path->mbps_from[RY_HERE]);
-		ry_table_number(&table, path->mbps_from[RY_THERE]);
+		RY_TABLE_CELLS(&table, ry_say_number(path->latency_us).text);
+		RY_TABLE_CELLS(&table, ry_say_number(path->mbps_from[RY_HERE]).text);
+		RY_TABLE_CELLS(&table, ry_say_number(path->mbps_from[RY_THERE]).text);
 		ry_table_cell(&table, "%s", path_states[path->state].label);
 	}
 	(void)putchar('\n');

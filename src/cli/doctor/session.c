@@ -4,9 +4,6 @@
 #include <errno.h>
 #include <math.h>
 #include <string.h>
-#include <unistd.h>
-
-#include "cli/bench/driver.h"
 
 /* The number changes with the structs that travel. */
 static const char magic[16] = { 'R', 'Y', 'D', 'O', 'C', 'T', 'O', 'R', 2, RY_FRAME_VERSION };
@@ -146,16 +143,16 @@ static int accept_request(const struct session_server *server, struct session_re
 			  uint64_t deadline)
 {
 	struct ry_socket_ends ends;
-	char caller[RY_SOCKET_TEXT_BYTES];
+	struct ry_words caller;
 	int link;
-	while ((link = ry_remote_accept(server->listener, deadline, &ends, caller)) >= 0) {
+	while ((link = ry_remote_accept(server->listener, deadline, &ends, &caller)) >= 0) {
 		int error =
 			receive_marked(link, request, sizeof(*request), ry_now() + REQUEST_WAIT);
 		if (!error && (server->session ? request->session == server->session &&
 							 request->rail < server->doctor->here.count
 					       : request->session && request->kind == START))
 			break;
-		RY_WARN("ignoring %s, which %s", caller,
+		RY_WARN("ignoring %s, which %s", caller.text,
 			error ? describe_error(error) : "is no part of this test");
 		close(link);
 	}
@@ -165,7 +162,7 @@ static int accept_request(const struct session_server *server, struct session_re
 static void reap_driver(struct session_server *server)
 {
 	if (server->driver > 0)
-		(void)ry_driver_reap(server->driver, ry_now() + RY_DRIVER_GRACE);
+		(void)ry_helper_reap(server->driver, ry_now() + RY_DRIVER_GRACE);
 	server->driver = 0;
 }
 
@@ -200,7 +197,7 @@ static int serve(struct session_server *server, int control)
 	int error = swap_inventories(doctor, control, ry_now() + timeout);
 	struct pollfd awaited[] = { { control, POLLIN, 0 }, { server->listener, POLLIN, 0 } };
 	while (!error && !awaited[0].revents) {
-		bool was_busy = server->driver > 0 && !ry_driver_has_ended(server->driver);
+		bool was_busy = server->driver > 0 && !ry_helper_has_ended(server->driver);
 		if (ry_socket_wait_any(awaited, 2, ry_now() + timeout + RY_DRIVER_GRACE))
 			error = was_busy ? 0 : -ETIMEDOUT;
 		else if (awaited[1].revents)
@@ -240,7 +237,7 @@ struct session_client {
 	struct ry_doctor *doctor;
 	uint64_t session;
 	int control;
-	union ry_socket_address address; /* A name might lead to another host next time. */
+	union ry_ip_address address; /* A name might lead to another host next time. */
 	int error;
 };
 
@@ -297,7 +294,7 @@ static bool try_path(void *context, struct ry_tested_path *path)
 	path->latency_us = path->mbps_from[RY_HERE] = path->mbps_from[RY_THERE] = NAN;
 	for (enum ry_path_end from = 0; from < RY_ENDS && path->state == RY_PATH_OK; from++) {
 		struct ry_transfer_test test = {
-			.rails = { own->name, own->name },
+			.rail = own->name,
 			.remote_link = ask_server(client, from == RY_THERE ? SEND : RECEIVE,
 						  path->rails[RY_THERE]),
 			.remote_role = from == RY_THERE ? RY_SENDER : RY_RECEIVER,

@@ -1,10 +1,8 @@
 /* Sends checked traffic between two rails, of this host or of two, and times it. */
-#include <math.h>
 #include <string.h>
 
 #include "base/numbers.h"
 #include "base/text.h"
-#include "cli/bench/driver.h"
 #include "cli/doctor/doctor.h"
 
 #define MESSAGE_BYTES (UINT64_C(512) * 1024) /* as NCCL sends */
@@ -24,18 +22,19 @@ struct ry_side_setup ry_transfer_test_side(const struct ry_doctor *doctor, const
 				       .drivers_on_host = RY_ROLES };
 }
 
-/* The best of a few passes, since other work on the hosts can only make a rail seem slower. */
-static int time_stream(struct ry_driver_pair *pair, struct ry_transfer_test *test,
-		       uint64_t *bytes_sent)
+/* The best of a few passes, since other work on the hosts can only make a rail seem slower.
+ * Returns the bytes sent. */
+static uint64_t time_stream(struct ry_driver_pair *pair, struct ry_transfer_test *test)
 {
 	struct ry_pass pass = { RY_STREAM, MESSAGE_BYTES, .count = 1 };
+	uint64_t bytes_sent = 0;
 	test->mbps = 0;
 	for (uint64_t spent = 0, passes = 0; passes < PASSES && spent < 2 * PASSES * PASS_TIME;) {
-		struct ry_timing timing;
-		if (ry_pair_run(pair, &pass, &timing))
-			return -1;
-		uint64_t bytes = pass.count * pass.bytes, elapsed = ry_max(timing.elapsed, 1);
-		*bytes_sent += bytes;
+		uint64_t bytes = pass.count * pass.bytes,
+			 elapsed = ry_pair_run(pair, pass).elapsed + 1;
+		if (*pair->error)
+			break;
+		bytes_sent += bytes;
 		if (elapsed >= PASS_TIME / 2) {
 			float mbps = (float)bytes * 8e3F / (float)elapsed;
 			test->mbps = mbps > test->mbps ? mbps : test->mbps;
@@ -44,37 +43,27 @@ static int time_stream(struct ry_driver_pair *pair, struct ry_transfer_test *tes
 		}
 		pass.count = ry_min(pass.count * PASS_TIME / elapsed + 1, pass.count * MAX_GROWTH);
 	}
-	return 0;
-}
-
-static int time_round_trips(struct ry_driver_pair *pair, struct ry_transfer_test *test)
-{
-	const struct ry_pass pass = { RY_PING_PONG, SMALL_BYTES, .count = ROUND_TRIPS };
-	uint64_t best = UINT64_MAX;
-	for (int i = 0; i < 2 * PASSES; i++) {
-		struct ry_timing timing;
-		if (ry_pair_run(pair, &pass, &timing))
-			return -1;
-		best = ry_min(best, timing.elapsed);
-	}
-	test->latency_us = (float)best / RY_US / ROUND_TRIPS / 2;
-	return 0;
+	return bytes_sent;
 }
 
 /* Linux routes by destination, so a socket with one interface's address may use another's wire. */
-static int measure(struct ry_driver_pair *pair, struct ry_transfer_test *test,
-		   bool counts_on_interfaces)
+static void measure(struct ry_driver_pair *pair, struct ry_transfer_test *test)
 {
+	const struct ry_pass pass = { RY_PING_PONG, SMALL_BYTES, .count = ROUND_TRIPS };
+	uint64_t best = UINT64_MAX;
+	for (int i = 0; i < 2 * PASSES; i++)
+		best = ry_min(best, ry_pair_run(pair, pass).elapsed);
+	test->latency_us = (float)best / RY_US / ROUND_TRIPS / 2;
+
 	struct ry_usage before[RY_ROLES], after[RY_ROLES];
-	uint64_t bytes = 0;
-	if (time_round_trips(pair, test) || ry_pair_read_usage(pair, before) ||
-	    time_stream(pair, test, &bytes) || ry_pair_read_usage(pair, after))
-		return -1;
+	ry_pair_read_usage(pair, before);
+	uint64_t bytes = time_stream(pair, test);
+	ry_pair_read_usage(pair, after);
 	const uint64_t counted[RY_ROLES] = {
 		after[RY_SENDER].sent_bytes - before[RY_SENDER].sent_bytes,
 		after[RY_RECEIVER].received_bytes - before[RY_RECEIVER].received_bytes,
 	};
-	for (int role = RY_ROLES - 1; counts_on_interfaces && role >= 0; role--) {
+	for (int role = RY_ROLES - 1; test->crosses_interfaces && role >= 0; role--) {
 		/* A sandbox may keep no counters. */
 		bool is_counting = after[role].sent_bytes || after[role].received_bytes;
 		if (is_counting && counted[role] < bytes / 2) {
@@ -82,51 +71,37 @@ static int measure(struct ry_driver_pair *pair, struct ry_transfer_test *test,
 			test->diverted_at = role;
 		}
 	}
-	return 0;
-}
-
-static int run_passes(const struct ry_doctor *doctor, struct ry_driver_pair *pair,
-		      struct ry_transfer_test *test)
-{
-	static const struct ry_pass checked[] = {
-		{ RY_PING_PONG, SMALL_BYTES, CHECKED_MESSAGES, .checks_every_byte = true },
-		{ RY_STREAM, MESSAGE_BYTES, CHECKED_MESSAGES, .checks_every_byte = true },
-	};
-	const struct ry_workload workload = { .comms = 1,
-					      .depth = DEPTH,
-					      .largest_message = MESSAGE_BYTES,
-					      .timeout = doctor->options.rail_timeout };
-	struct ry_timing timing;
-	if (ry_pair_prepare_quickly(pair, &workload) || ry_pair_run(pair, &checked[0], &timing))
-		return -1;
-	test->failed_at_large_message = ry_pair_run(pair, &checked[1], &timing);
-	if (test->failed_at_large_message ||
-	    (test->remote_link >= 0 && measure(pair, test, test->crosses_interfaces)))
-		return -1;
-	return ry_pair_close(pair);
 }
 
 void ry_transfer_test_run(const struct ry_doctor *doctor, struct ry_transfer_test *test)
 {
-	struct ry_driver_pair pair = { .plugin = doctor->library,
-				       .complaint = test->error,
-				       .timeout = doctor->options.remote.timeout,
-				       .links = { -1, -1 } };
-	test->state = RY_PATH_OK;
-	test->latency_us = test->mbps = NAN;
-	RY_PRINT(test->error, "cannot start a process");
+	const struct ry_workload workload = { .comms = 1,
+					      .depth = DEPTH,
+					      .largest_message = MESSAGE_BYTES,
+					      .timeout = doctor->options.rail_timeout };
+	struct ry_driver_pair pair = { doctor->options.remote.timeout, .links = { -1, -1 } };
 	pair.links[test->remote_role] = test->remote_link;
-	int error = 0;
-	for (int role = 0; role < RY_ROLES && !error; role++)
-		if (pair.links[role] < 0)
-			error = ry_pair_start_driver(
-				&pair, role, ry_transfer_test_side(doctor, test->rails[role]));
-	if (error || run_passes(doctor, &pair, test)) {
-		bool is_corrupt = strncmp(test->error, WRONG, strlen(WRONG)) == 0;
-		test->state = is_corrupt ? RY_PATH_CORRUPT : RY_PATH_DEAD;
-	}
+	ry_pair_open(&pair, ry_transfer_test_side(doctor, test->rail), &workload);
+	ry_pair_connect(&pair, &workload);
+	ry_pair_order(&pair, RY_FRAME_REGISTER);
+
+	struct ry_pass pass = { RY_PING_PONG, SMALL_BYTES, CHECKED_MESSAGES,
+				.checks_every_byte = true };
+	ry_pair_run(&pair, pass);
+	bool small_messages_arrive = !*pair.error;
+	pass.traffic = RY_STREAM;
+	pass.bytes = MESSAGE_BYTES;
+	ry_pair_run(&pair, pass);
+	test->failed_at_large_message = small_messages_arrive && *pair.error;
+	if (test->remote_link >= 0)
+		measure(&pair, test);
+	ry_pair_order(&pair, RY_FRAME_CLOSE);
+	if (*pair.error)
+		test->state =
+			strncmp(pair.error, WRONG, strlen(WRONG)) ? RY_PATH_DEAD : RY_PATH_CORRUPT;
+	RY_PRINT(test->error, "%s%.900s", pair.is_lost ? "a process " : "", pair.error);
 	ry_pair_hang_up(&pair);
-	(void)ry_pair_reap(&pair, ry_now() + RY_DRIVER_GRACE);
+	ry_pair_reap(&pair, ry_now() + RY_DRIVER_GRACE);
 }
 
 void ry_check_transfers(struct ry_doctor *doctor)
@@ -138,7 +113,7 @@ void ry_check_transfers(struct ry_doctor *doctor)
 			ry_report(RY_NOTE, "not tried on %s, as its link is down", name);
 			continue;
 		}
-		struct ry_transfer_test test = { .rails = { name, name }, .remote_link = -1 };
+		struct ry_transfer_test test = { .rail = name, .remote_link = -1 };
 		ry_transfer_test_run(doctor, &test);
 		if (test.state == RY_PATH_OK) {
 			ry_text_add(passed, sizeof(passed), ", ", "%s", name);

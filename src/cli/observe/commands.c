@@ -7,12 +7,10 @@
 #include <time.h>
 
 #include "base/parse.h"
-#include "base/system.h"
 #include "cli/observe/output.h"
 #include "stats/trace.h"
 #include "stats/waits.h"
 
-#define LONGEST_INTERVAL (3600 * RY_SECOND)
 #define LONGEST_DUMP_WAIT (4 * RY_WAITS_PERIOD)
 
 static const char stats_help[] =
@@ -48,35 +46,31 @@ static const char top_help[] =
 
 static struct ry_pid_list selection;
 
-static bool add_pid(const char *text)
+static void add_pid(const char *text)
 {
 	uint64_t pid;
-	if (ry_parse_count(text, &pid) || !pid || pid > INT_MAX) {
-		RY_WARN("'%.64s' is not a process id; 'railyard stats' lists those that run Railyard.",
+	if (ry_parse_count(text, &pid) || !pid || pid > INT_MAX)
+		RY_REFUSE(
+			"'%.64s' is not a process id; 'railyard stats' lists those that run Railyard.",
 			text);
-		return false;
-	}
 	for (size_t i = 0; i < selection.count; i++)
 		if (selection.pids[i] == (pid_t)pid)
-			return true;
+			return;
 	selection.pids = ry_resize(selection.pids, selection.count + 1, sizeof(pid_t));
 	selection.pids[selection.count++] = (pid_t)pid;
-	return true;
 }
 
 /* An argument may be a list, as pgrep prints one and as ps -p takes one. */
-static bool read_pids(const struct ry_option *option, const char *text)
+static void read_pids(const struct ry_option *option, const char *text)
 {
 	(void)option;
 	static const char separators[] = ", \t\r\n";
-	if (!text[strspn(text, separators)])
-		return add_pid(text);
-	char *copy = ry_format("%s", text), *rest = copy;
-	bool is_good = true;
-	for (const char *item; is_good && (item = strsep(&rest, separators));)
-		is_good = !*item || add_pid(item);
-	free(copy);
-	return is_good;
+	text += strspn(text, separators);
+	do {
+		size_t length = strcspn(text, separators);
+		add_pid(ry_say("%.*s", (int)length, text).text);
+		text += length + strspn(text + length, separators);
+	} while (*text);
 }
 
 /* A process that was asked for by name and cannot be shown is an error. */
@@ -85,7 +79,7 @@ static int complain_of_unreadable(const struct ry_snapshot *snapshot)
 	int status = EXIT_SUCCESS;
 	for (size_t i = 0; i < snapshot->finding_count; i++) {
 		if (strcmp(snapshot->findings[i].kind, "unreadable") == 0) {
-			RY_WARN("%s", snapshot->findings[i].text);
+			RY_WARN("%s", snapshot->findings[i].words.text);
 			status = EXIT_FAILURE;
 		}
 	}
@@ -97,19 +91,15 @@ int ry_stats_main(int argc, char **argv)
 	uint64_t interval = 500 * RY_MS;
 	bool json = false, prometheus = false;
 	const struct ry_option options[] = {
-		{ "interval", &interval, .read = ry_option_time, .most = LONGEST_INTERVAL },
+		{ "interval", &interval, .read = ry_option_time },
 		{ "json", .target = &json },
 		{ "prometheus", .target = &prometheus },
 		{ "", .read = read_pids },
 		{ 0 },
 	};
-	int status = ry_read_options("stats", argc, argv, options, stats_help);
-	if (status != RY_OPTIONS_READ)
-		return status;
-	if (json && prometheus) {
-		RY_WARN("stats takes --json or --prometheus, not both");
-		return RY_EXIT_USAGE;
-	}
+	ry_read_options("stats", argc, argv, options, stats_help);
+	if (json && prometheus)
+		RY_REFUSE("stats takes --json or --prometheus, not both");
 	struct ry_snapshot snapshot;
 	ry_snapshot_take(&snapshot, &selection, NULL);
 	if (snapshot.job_count && !prometheus) {
@@ -124,7 +114,7 @@ int ry_stats_main(int argc, char **argv)
 		ry_print_json(&snapshot, stdout);
 	else if (snapshot.job_count || !selection.count)
 		ry_print_tables(&snapshot, stdout);
-	status = selection.count ? complain_of_unreadable(&snapshot) : EXIT_SUCCESS;
+	int status = selection.count ? complain_of_unreadable(&snapshot) : EXIT_SUCCESS;
 	ry_snapshot_free(&snapshot);
 	return status;
 }
@@ -180,21 +170,14 @@ int ry_dump_main(int argc, char **argv)
 		{ "", .read = read_pids },
 		{ 0 },
 	};
-	int status = ry_read_options("dump", argc, argv, options, dump_help);
-	if (status != RY_OPTIONS_READ)
-		return status;
-	if (selection.count != 1) {
-		RY_WARN("dump takes one process id; 'railyard stats' lists those that run Railyard.");
-		return RY_EXIT_USAGE;
-	}
+	ry_read_options("dump", argc, argv, options, dump_help);
+	if (selection.count != 1)
+		RY_REFUSE(
+			"dump takes one process id; 'railyard stats' lists those that run Railyard.");
 	struct ry_dump dump;
 	take_dump(selection.pids[0], &dump);
-	if (dump.source.error) {
-		char cause[RY_ALERT_MAX];
-		ry_read_error_explain(dump.source.error, dump.source.pid, cause, sizeof(cause));
-		RY_WARN("%s", cause);
-		return EXIT_FAILURE;
-	}
+	if (dump.source.error)
+		RY_DIE("%s", ry_say_read_error(&dump.source).text);
 	/* First, since a reader such as head may end us while we print. */
 	bool failed = trace && !write_trace(&dump.source, trace);
 	(json ? ry_dump_print_json : ry_dump_print)(&dump, stdout);
@@ -206,10 +189,10 @@ int ry_top_main(int argc, char **argv)
 {
 	uint64_t interval = RY_SECOND;
 	const struct ry_option options[] = {
-		{ "interval", &interval, .read = ry_option_time, .most = LONGEST_INTERVAL },
+		{ "interval", &interval, .read = ry_option_time },
 		{ "", .read = read_pids },
 		{ 0 },
 	};
-	int status = ry_read_options("top", argc, argv, options, top_help);
-	return status == RY_OPTIONS_READ ? ry_top_run(&selection, interval) : status;
+	ry_read_options("top", argc, argv, options, top_help);
+	return ry_top_run(&selection, interval);
 }

@@ -11,6 +11,7 @@
 #include "stats/waits.h"
 
 #define LAST_EVENTS 10
+#define EVENT_TEXT_MAX 400
 #define STALE (3 * RY_WAITS_PERIOD)
 
 static double seconds_since(const struct ry_dump *dump, uint64_t time)
@@ -90,7 +91,7 @@ static void print_events(const struct ry_dump *dump, const struct ry_page *page,
 	RY_TABLE_CELLS(&table, "AGO", "LAST EVENTS");
 	for (uint64_t i = first_event_shown(page); i < page->event_count; i++) {
 		const struct ry_event *event = &page->events[i % RY_PAGE_EVENTS];
-		char text[RY_ALERT_MAX];
+		char text[EVENT_TEXT_MAX];
 		ry_event_describe(page, event, text, sizeof(text));
 		RY_TABLE_CELLS(&table, ry_say_time(seconds_since(dump, event->ended)).text, text);
 	}
@@ -168,7 +169,7 @@ static json_t *wait_json(const struct ry_dump *dump, const struct ry_page *page,
 static json_t *event_json(const struct ry_dump *dump, const struct ry_page *page, uint64_t index)
 {
 	const struct ry_event *event = &page->events[index % RY_PAGE_EVENTS];
-	char text[RY_ALERT_MAX];
+	char text[EVENT_TEXT_MAX];
 	ry_event_describe(page, event, text, sizeof(text));
 	return RY_JSON_OBJECT({ "seconds_ago", ry_json_number(seconds_since(dump, event->ended)) },
 			      { "text", ry_json_text(text) });

@@ -3,10 +3,8 @@
 #include "base/numbers.h"
 #include "base/system.h"
 #include "cli/observe/snapshot.h"
-#include "cli/output.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -72,19 +70,11 @@ static void add_speed(struct speeds *speeds, const struct ry_row *row)
 	speeds->values[speeds->count++] = speed;
 }
 
-static int ascending(const void *left, const void *right)
-{
-	double a = *(const double *)left, b = *(const double *)right;
-	return (a > b) - (a < b);
-}
-
 /* The upper median, so that of two it is the faster. NaN if there is none. */
 static double take_typical(struct speeds *speeds)
 {
-	if (!speeds->count)
-		return NAN;
-	qsort(speeds->values, speeds->count, sizeof(double), ascending);
-	double typical = speeds->values[speeds->count / 2];
+	double median = ry_median(speeds->values, speeds->count); /* It sorts them. */
+	double typical = speeds->count ? speeds->values[speeds->count / 2] : median;
 	free(speeds->values);
 	return typical;
 }
@@ -135,43 +125,24 @@ static enum ry_verdict verdict_on_peer(const struct ry_peer_row *peer)
 										: RY_VERDICT_OK;
 }
 
-static void report_rail(struct ry_snapshot *snapshot, pid_t pid, const struct ry_rail_row *rail)
+static struct ry_words say_slow(const struct ry_row *row, const char *preposition, pid_t pid)
 {
-	const struct ry_row *row = &rail->row;
-	char *text =
-		ry_snapshot_alert(snapshot, pid, "rail", ry_verdict_name(row->verdict), row->name)
-			->text;
-	if (row->verdict == RY_VERDICT_SLOW)
-		(void)snprintf(text, RY_ALERT_MAX,
-			       "%s is slow in process %d: %s while busy, against %s.", row->name,
-			       pid, ry_say_rate(ry_busy_speed(row)).text,
-			       ry_say_rate(row->expected_speed).text);
-	else if (row->verdict == RY_VERDICT_UNREACHABLE)
-		(void)snprintf(text, RY_ALERT_MAX, "%s reaches no peer of process %d.", row->name,
-			       pid);
-	else if (rail->peers_down + rail->peers_up == 1)
-		(void)snprintf(text, RY_ALERT_MAX, "%s is down between process %d and %s.",
-			       row->name, pid, rail->peer_down);
-	else
-		(void)snprintf(text, RY_ALERT_MAX,
-			       "%s is down for %u of %u peers of process %d, such as %s.",
-			       row->name, rail->peers_down, rail->peers_down + rail->peers_up, pid,
-			       rail->peer_down);
+	return ry_say("%s is slow %s process %d: %s while busy, against %s.", row->name,
+		      preposition, pid, ry_say_rate(ry_busy_speed(row)).text,
+		      ry_say_rate(row->expected_speed).text);
 }
 
-static void report_peer(struct ry_snapshot *snapshot, pid_t pid, const struct ry_row *row)
+static struct ry_words say_trouble(const struct ry_rail_row *rail, pid_t pid)
 {
-	char *text =
-		ry_snapshot_alert(snapshot, pid, "peer", ry_verdict_name(row->verdict), row->name)
-			->text;
-	if (row->verdict == RY_VERDICT_SLOW)
-		(void)snprintf(text, RY_ALERT_MAX,
-			       "%s is slow for process %d: %s while busy, against %s.", row->name,
-			       pid, ry_say_rate(ry_busy_speed(row)).text,
-			       ry_say_rate(row->expected_speed).text);
-	else
-		(void)snprintf(text, RY_ALERT_MAX, "%s does not answer process %d.", row->name,
-			       pid);
+	const char *name = rail->row.name;
+	if (rail->row.verdict == RY_VERDICT_SLOW)
+		return say_slow(&rail->row, "in", pid);
+	if (rail->row.verdict == RY_VERDICT_UNREACHABLE)
+		return ry_say("%s reaches no peer of process %d.", name, pid);
+	if (rail->peers_down + rail->peers_up == 1)
+		return ry_say("%s is down between process %d and %s.", name, pid, rail->peer_down);
+	return ry_say("%s is down for %u of %u peers of process %d, such as %s.", name,
+		      rail->peers_down, rail->peers_down + rail->peers_up, pid, rail->peer_down);
 }
 
 static void judge_rails(struct ry_snapshot *snapshot, struct ry_process_row *job)
@@ -181,7 +152,9 @@ static void judge_rails(struct ry_snapshot *snapshot, struct ry_process_row *job
 		rail->row.expected_speed = speed_of_other_rails(snapshot, job, rail->row.name);
 		rail->row.verdict = verdict_on_rail(rail);
 		if (ry_is_trouble(rail->row.verdict))
-			report_rail(snapshot, job->pid, rail);
+			ry_snapshot_alert(snapshot, job->pid, "rail",
+					  ry_verdict_name(rail->row.verdict), rail->row.name,
+					  say_trouble(rail, job->pid));
 	}
 }
 
@@ -193,11 +166,16 @@ static void judge_peers(struct ry_snapshot *snapshot, struct ry_process_row *job
 			add_speed(&speeds, &job->peers[i].row);
 	double typical = take_typical(&speeds);
 	for (size_t i = 0; i < job->peer_count; i++) {
-		struct ry_peer_row *peer = &job->peers[i];
-		peer->row.expected_speed = typical;
-		peer->row.verdict = verdict_on_peer(peer);
-		if (ry_is_trouble(peer->row.verdict))
-			report_peer(snapshot, job->pid, &peer->row);
+		struct ry_row *row = &job->peers[i].row;
+		row->expected_speed = typical;
+		row->verdict = verdict_on_peer(&job->peers[i]);
+		if (row->verdict == RY_VERDICT_SLOW)
+			ry_snapshot_alert(snapshot, job->pid, "peer", "slow", row->name,
+					  say_slow(row, "for", job->pid));
+		if (row->verdict == RY_VERDICT_SILENT)
+			ry_snapshot_alert(
+				snapshot, job->pid, "peer", "silent", row->name,
+				ry_say("%s does not answer process %d.", row->name, job->pid));
 	}
 }
 
@@ -206,11 +184,9 @@ void ry_snapshot_judge(struct ry_snapshot *snapshot)
 	for (size_t i = 0; i < snapshot->job_count; i++) {
 		const struct ry_process_row *job = &snapshot->jobs[i];
 		if (job->stopped)
-			(void)snprintf(
-				ry_snapshot_alert(snapshot, job->pid, "process", "stopped", "")
-					->text,
-				RY_ALERT_MAX, "process %d is stopped, so its peers wait for it.",
-				job->pid);
+			ry_snapshot_alert(snapshot, job->pid, "process", "stopped", "",
+					  ry_say("process %d is stopped, so its peers wait for it.",
+						 job->pid));
 	}
 	for (size_t i = 0; i < snapshot->job_count; i++)
 		judge_rails(snapshot, &snapshot->jobs[i]);

@@ -218,7 +218,7 @@ void ry_screen_draw(struct ry_screen *screen, const struct ry_snapshot *snapshot
 		add_line(screen,
 			 strcmp(snapshot->findings[i].kind, "slow") == 0 ? RY_LINE_WARNING
 									 : RY_LINE_ALARM,
-			 "! %s", snapshot->findings[i].text);
+			 "! %s", snapshot->findings[i].words.text);
 	if (snapshot->finding_count > MOST_FINDINGS)
 		add_line(screen, RY_LINE_WARNING, "! and %zu more, which 'railyard stats' lists",
 			 snapshot->finding_count - MOST_FINDINGS);

@@ -1,6 +1,5 @@
 /* Sums the counters of each process by rail and by peer, and turns two snapshots into rates. */
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -162,24 +161,21 @@ static void add_peers(struct ry_process_row *job, const struct ry_source *source
 	free(entries);
 }
 
-struct ry_alert *ry_snapshot_alert(struct ry_snapshot *snapshot, pid_t pid, const char *subject,
-				   const char *kind, const char *name)
+void ry_snapshot_alert(struct ry_snapshot *snapshot, pid_t pid, const char *subject,
+		       const char *kind, const char *name, struct ry_words words)
 {
 	snapshot->findings = ry_resize(snapshot->findings, snapshot->finding_count + 1,
 				       sizeof(*snapshot->findings));
 	struct ry_alert *finding = &snapshot->findings[snapshot->finding_count++];
-	*finding = (struct ry_alert){ .pid = pid, .subject = subject, .kind = kind };
+	*finding = (struct ry_alert){ pid, subject, kind, .words = words };
 	COPY_TEXT(finding->name, name);
-	return finding;
 }
 
 void ry_snapshot_add(struct ry_snapshot *snapshot, const struct ry_source *source)
 {
 	if (!source->page_count) {
-		struct ry_alert *finding =
-			ry_snapshot_alert(snapshot, source->pid, "process", "unreadable", "");
-		ry_read_error_explain(source->error, source->pid, finding->text,
-				      sizeof(finding->text));
+		ry_snapshot_alert(snapshot, source->pid, "process", "unreadable", "",
+				  ry_say_read_error(source));
 		return;
 	}
 	snapshot->jobs =

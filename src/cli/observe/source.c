@@ -4,17 +4,14 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "base/file.h"
-#include "base/log.h"
 #include "base/numbers.h"
 #include "base/system.h"
-#include "cli/output.h"
+#include "cli/process.h"
 #include "stats/waits.h"
 
 #define PAGE_LINK "/memfd:" RY_PAGE_NAME " (deleted)"
@@ -134,32 +131,10 @@ static enum ry_read_error take_if_page(struct ry_source *source, int folder, con
 	return RY_READ_OK;
 }
 
-static DIR *open_folder(pid_t pid, const char *name)
-{
-	char path[64];
-	RY_PRINT(path, "/proc/%d/%s", pid, name);
-	return opendir(path);
-}
-
-/* The names of threads are there for all to see. */
-static bool has_progress_thread(pid_t pid)
-{
-	DIR *threads = open_folder(pid, "task");
-	char name[sizeof(PROGRESS_THREAD) + 1] = "";
-	for (const struct dirent *thread; threads && (thread = readdir(threads));) {
-		ry_read_line(name, sizeof(name), "/proc/%d/task/%s/comm", pid, thread->d_name);
-		if (strcmp(name, PROGRESS_THREAD) == 0)
-			break;
-	}
-	if (threads)
-		closedir(threads);
-	return strcmp(name, PROGRESS_THREAD) == 0;
-}
-
 void ry_source_read(pid_t pid, struct ry_source *source)
 {
 	*source = (struct ry_source){ .pid = pid, .error = RY_READ_NO_PAGE };
-	DIR *descriptors = open_folder(pid, "fd");
+	DIR *descriptors = opendir(ry_say("/proc/%d/fd", pid).text);
 	if (!descriptors) {
 		source->error = errno == EACCES ? RY_READ_DENIED : RY_READ_ABSENT;
 		return;
@@ -185,10 +160,8 @@ void ry_source_free(struct ry_source *source)
 void ry_sources_visit(void (*visit)(const struct ry_source *source, void *argument), void *argument)
 {
 	DIR *processes = opendir("/proc");
-	if (!processes) {
-		RY_WARN("cannot list the processes in /proc: %m");
-		exit(EXIT_FAILURE);
-	}
+	if (!processes)
+		RY_DIE("cannot list the processes in /proc: %m");
 	for (const struct dirent *entry; (entry = readdir(processes));) {
 		pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
 		if (pid <= 0)
@@ -196,7 +169,7 @@ void ry_sources_visit(void (*visit)(const struct ry_source *source, void *argume
 		struct ry_source source;
 		ry_source_read(pid, &source);
 		if (source.error == RY_READ_DENIED
-			    ? has_progress_thread(pid)
+			    ? ry_count_threads(pid, PROGRESS_THREAD) > 0
 			    : source.page_count || source.error > RY_READ_DENIED)
 			visit(&source, argument);
 		ry_source_free(&source);
@@ -204,7 +177,7 @@ void ry_sources_visit(void (*visit)(const struct ry_source *source, void *argume
 	closedir(processes);
 }
 
-void ry_read_error_explain(enum ry_read_error error, pid_t pid, char *text, size_t size)
+struct ry_words ry_say_read_error(const struct ry_source *source)
 {
 	static const char *const causes[] = {
 		[RY_READ_OK] = "can be read.",
@@ -218,5 +191,5 @@ void ry_read_error_explain(enum ry_read_error error, pid_t pid, char *text, size
 				    "command that came with it.",
 		[RY_READ_DAMAGED] = "has damaged counters.",
 	};
-	(void)snprintf(text, size, "process %d %s", pid, causes[error]);
+	return ry_say("process %d %s", source->pid, causes[source->error]);
 }

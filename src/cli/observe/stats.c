@@ -68,7 +68,7 @@ void ry_print_tables(const struct ry_snapshot *snapshot, FILE *out)
 			(void)fputc('\n', out);
 	}
 	for (size_t i = 0; i < snapshot->finding_count; i++)
-		(void)fprintf(out, "! %s\n", snapshot->findings[i].text);
+		(void)fprintf(out, "! %s\n", snapshot->findings[i].words.text);
 }
 
 static json_t *traffic_json(const struct ry_traffic *traffic, double rate)
@@ -146,7 +146,7 @@ static json_t *finding_json(const struct ry_alert *finding)
 			      { "subject", ry_json_text(finding->subject) },
 			      { "name", ry_json_text(finding->name[0] ? finding->name : NULL) },
 			      { "kind", ry_json_text(finding->kind) },
-			      { "text", ry_json_text(finding->text) });
+			      { "text", ry_json_text(finding->words.text) });
 }
 
 void ry_print_json(const struct ry_snapshot *snapshot, FILE *out)

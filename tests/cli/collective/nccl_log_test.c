@@ -1,4 +1,4 @@
-#include "cli/collective/nccl_log.h"
+#include "cli/collective/comparison.h"
 
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-#include "cli/collective/network.h"
+#include "cli/collective/comparison.h"
 
 #include <stdlib.h>
 
@@ -32,7 +32,7 @@ static const struct {
 
 START_TEST(a_spec_is_read_as_people_write_it)
 {
-	ck_assert(ry_network_parse(&network, good[_i].spec));
+	ry_network_parse(&network, good[_i].spec);
 	ck_assert_str_eq(network.label, good[_i].label);
 	ck_assert_int_eq(network.kind, good[_i].kind);
 	ck_assert_str_eq(network.library, good[_i].library);
@@ -59,7 +59,7 @@ static const char *const bad[] = {
 
 START_TEST(a_bad_spec_is_refused)
 {
-	ck_assert(!ry_network_parse(&network, bad[_i]));
+	ry_network_parse(&network, bad[_i]);
 }
 END_TEST
 
@@ -102,10 +102,9 @@ START_TEST(the_environment_selects_the_network_whatever_was_inherited)
 	const char *variable = environments[_i].variable;
 	const char *inherited = environments[_i].inherited;
 	ck_assert_int_eq(inherited ? setenv(variable, inherited, 1) : unsetenv(variable), 0);
-	ck_assert(ry_network_parse(&network, environments[_i].spec));
+	ry_network_parse(&network, environments[_i].spec);
 	memcpy(network.library, "/folder/n.so", sizeof("/folder/n.so"));
-	ck_assert(
-		ry_network_set_environment(&network, &(struct ry_nccl_job){ .registered = true }));
+	ry_network_set_environment(&network, &(struct ry_nccl_job){ .registered = true });
 	ck_assert_pstr_eq(getenv(variable), environments[_i].wanted);
 }
 END_TEST
@@ -115,7 +114,7 @@ int main(void)
 	Suite *suite = suite_create("network specs");
 	TCase *tests = tcase_create("network");
 	tcase_add_loop_test(tests, a_spec_is_read_as_people_write_it, 0, COUNT(good));
-	tcase_add_loop_test(tests, a_bad_spec_is_refused, 0, COUNT(bad));
+	tcase_add_loop_exit_test(tests, a_bad_spec_is_refused, 2, 0, COUNT(bad));
 	tcase_add_loop_test(tests, the_environment_selects_the_network_whatever_was_inherited, 0,
 			    COUNT(environments));
 	suite_add_tcase(suite, tests);

@@ -14,10 +14,9 @@ static FILE *start(void)
 	char *argv[] = { words[0], words[1], words[2], words[3], words[4], NULL };
 	static const double seconds[2][3] = { { 9, 0.25, 0.125 }, { 0.5, 1, 0.75 } };
 	memset(&comparison, 0, sizeof(comparison));
-	ck_assert_int_eq(ry_comparison_read_options(&comparison, 5, argv), RY_OPTIONS_READ);
+	ry_comparison_read_options(&comparison, 5, argv);
 	comparison.contender_count = 2;
 	comparison.runs = 3;
-	comparison.nccl_version = "0";
 	for (int i = 0; i < 2; i++)
 		for (int run = 0; run < 3; run++)
 			comparison.contenders[i].samples[run][0] =

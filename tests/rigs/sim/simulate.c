@@ -148,55 +148,32 @@ static void report(uint64_t failures)
 	       passed, failures, elapsed(), jobs);
 }
 
-static bool pick_story(const char *name)
+static void pick_story(const struct ry_option *option, const char *name)
 {
 	for (int i = 0; i < sim_story_count; i++)
 		if (strcmp(sim_stories[i].name, name) == 0)
 			only_story = &sim_stories[i];
 	if (!only_story)
-		(void)fprintf(stderr, "simulate: tests/rigs/sim/stories.h has no story '%s'\n",
-			      name);
-	return only_story;
+		RY_REFUSE("tests/rigs/sim/stories.h has no %s '%s'", option->name, name);
 }
 
-static bool read_options(int argc, char **argv)
-{
-	static const struct option options[] = {
-		{ "seeds", required_argument, NULL, 0 },
-		{ "first", required_argument, NULL, 0 },
-		{ "jobs", required_argument, NULL, 0 },
-		{ "failures", required_argument, NULL, 0 },
-		{ "seconds", required_argument, NULL, 0 },
-		{ "story", required_argument, NULL, 's' },
-		{ "help", no_argument, NULL, 'h' },
-		{ 0 },
-	};
-	uint64_t *numbers[] = { &count, &first, &jobs, &most_failures, &seconds };
-	bool good = true;
-	opterr = 0;
-	for (int key, row; good && (key = getopt_long(argc, argv, "", options, &row)) != -1;) {
-		if (key == 'h')
-			exit(fputs(usage, stdout) < 0);
-		if (key == 's')
-			good = pick_story(optarg);
-		else if (key == 0)
-			good = ry_read_count(options[row].name, optarg, 1,
-					     numbers[row] == &jobs ? MAX_JOBS : INT64_MAX,
-					     numbers[row]);
-		else
-			good = ry_reject_argument("simulate", argv[optind - 1], options);
-	}
-	return good && (optind == argc || ry_reject_argument("simulate", argv[optind], options));
-}
+static const struct ry_option options[] = {
+	{ "seeds", &count, ry_option_count, 1, .most = INT64_MAX },
+	{ "first", &first, ry_option_count, 1, .most = INT64_MAX },
+	{ "jobs", &jobs, ry_option_count, 1, .most = MAX_JOBS },
+	{ "failures", &most_failures, ry_option_count, 1, .most = INT64_MAX },
+	{ "seconds", &seconds, ry_option_count, 1, .most = INT64_MAX },
+	{ "story", .read = pick_story },
+	{ 0 },
+};
 
 int main(int argc, char **argv)
 {
 	const char *replayed = getenv("TEST_SEED");
 	jobs = ry_min(ry_allowed_cpus(), MAX_JOBS);
-	if (!read_options(argc, argv) ||
-	    (replayed && !ry_read_count("first", replayed, 0, INT64_MAX, &first)))
-		return 2;
+	ry_read_options("simulate", argc, argv, options, usage);
 	if (replayed) {
+		first = ry_read_count("first", replayed, 0, INT64_MAX);
 		sim_tell(first);
 		printf("Seed %" PRIu64 " (%s) passes.\n", first, sim_story_of(first)->name);
 		return 0;

@@ -1,0 +1,23 @@
+/* process.h: child processes, and what a process uses. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <time.h>
+#include <unistd.h>
+
+/* fork(), for a child that dies with its parent and prints to standard error only. Warns if it
+ * fails. */
+pid_t ry_fork_helper(void);
+
+/* Whether it has ended; it must still be reaped. */
+bool ry_helper_has_ended(pid_t helper);
+
+/* Kills it if it is still there at the deadline. Returns whether it ended well. */
+bool ry_helper_reap(pid_t helper, uint64_t deadline);
+
+/* Nanoseconds on a CLOCK_*_CPUTIME_ID, in the kernel too. */
+uint64_t ry_cpu_time(clockid_t clock);
+
+/* The threads of this name, which are there for all users to see. */
+unsigned ry_count_threads(pid_t pid, const char *name);
