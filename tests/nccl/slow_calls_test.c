@@ -75,7 +75,7 @@ static struct errand endpoint_errands[] = {
 };
 
 /* The receiver is not tested meanwhile, so a thread of the plugin's must poll its engine. */
-static void send_unattended(const struct ry_connection *link)
+static void send_to_idle_receiver(const struct ry_connection *link)
 {
 	struct ry_parcel message = ry_nth(0, RY_LARGE);
 	void *receive = ry_post(&link->receiver, message);
@@ -107,8 +107,8 @@ START_TEST(other_communicators_listen_and_run_their_timers_while_an_endpoint_ope
 	pthread_t thread = start_errand(&endpoint_errands[_i], &slow);
 
 	struct ry_connection link = ry_connection_open(older.sending, newer, LINK_BYTES);
-	send_unattended(&link);
-	send_unattended(&older.link);
+	send_to_idle_receiver(&link);
+	send_to_idle_receiver(&older.link);
 	/* Only timers find out that a peer is gone. */
 	ry_process_signal(peer, SIGKILL);
 	RY_EXPECT_RESULT(ry_connect_failure(older.sending, dead_handle), RY_NCCL_REMOTE_ERROR);

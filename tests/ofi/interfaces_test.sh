@@ -51,7 +51,7 @@ new_hosts() {
 }
 
 # The kernel reports a new link as running up to a second late.
-settle() {
+await_links() {
 	for _ in {1..50}; do
 		{ ip -n a -o link show up && ip -n b -o link show up; } | grep -qE 'NO-CARRIER|state (LOWERLAYER)?DOWN' || return 0
 		sleep 0.1
@@ -60,7 +60,7 @@ settle() {
 
 # rails EXPECTED [NAME=VALUE]...: the rails and standbys of host a.
 rails() {
-	settle
+	await_links
 	ip netns exec a env "${@:2}" railyard topo --json |
 		jq -r '[.devices[] | .rails[], .standby[]] | unique | join(" ")' | diff <(echo "$1") -
 }
@@ -68,7 +68,7 @@ rails() {
 # reaches ADDRESS [NAME=VALUE]...: checked traffic passes between a and b, which has that address.
 reaches() {
 	local bench=(env "${@:2}" RAILYARD_PEER_TIMEOUT=5 timeout 60 railyard bench --no-baseline --timeout 30s) status=0
-	settle
+	await_links
 	ip netns exec b "${bench[@]}" --listen "$1" &
 	ip netns exec a "${bench[@]}" --connect "$1" --sizes 8,512K --runs 1 --duration 10ms || status=1
 	wait $! && return "$status"

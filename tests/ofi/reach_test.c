@@ -19,7 +19,7 @@ static const struct ry_address *far_end(void)
 	return ry_endpoint_address(rig.to.endpoint);
 }
 
-static void settle_at(unsigned descriptors)
+static void await_descriptors(unsigned descriptors)
 {
 	rig_poll_a_while(&rig);
 	while (rig_open_descriptors() != descriptors)
@@ -38,7 +38,7 @@ START_TEST(a_probe_tells_an_open_endpoint_from_a_closed_one)
 			rig_poll(&rig);
 	}
 	ck_assert(!ry_endpoint_reset_stalled(rig.from.endpoint, &address));
-	settle_at(descriptors);
+	await_descriptors(descriptors);
 	rig_exchange(&rig);
 	ck_assert_uint_eq(ry_endpoint_take_dropped(rig.to.endpoint), 0);
 	rig_close_side(&rig.to);
@@ -128,7 +128,7 @@ START_TEST(a_stray_connection_is_dropped)
 	for (int i = 0; i < RY_ROWS(junk); i++)
 		poll_until_ended(strays[i]);
 	overlook_leaks(false);
-	settle_at(descriptors);
+	await_descriptors(descriptors);
 	/* The provider closes the empty one and the web request itself, and those go uncounted. */
 	unsigned dropped = ry_endpoint_take_dropped(rig.to.endpoint);
 	ck_assert(dropped >= 1 && dropped <= RY_ROWS(junk) - 2);
@@ -145,7 +145,7 @@ START_TEST(a_silent_connection_is_dropped_after_five_seconds)
 	uint64_t start = ry_now();
 	poll_until_ended(connect_stray());
 	ck_assert_uint_ge(ry_now() - start, 5 * RY_SECOND);
-	settle_at(descriptors);
+	await_descriptors(descriptors);
 	ck_assert_uint_eq(ry_endpoint_take_dropped(rig.to.endpoint), 1);
 	rig_exchange(&rig);
 	rig_close(&rig);

@@ -1,3 +1,4 @@
+/* Loads NCCL, joins a communicator, and checks each all-reduce. */
 #include "reliability/all_reduce.h"
 
 #include <dlfcn.h>

@@ -40,7 +40,7 @@ static void expect_one_warning_of(int rail)
 	RY_EACH_RANK (rank) {
 		const struct ry_job_rank *peer = &ry_job->ranks[!rank->number];
 		char pattern[256];
-		(void)snprintf(pattern, sizeof(pattern), "rail %s .*%s.*\\<%d\\>",
+		(void)snprintf(pattern, sizeof(pattern), "rail %s(-rdm)? .*%s.*\\<%d\\>",
 			       rank->rail_names[rail], peer->host, peer->process.pid);
 		RY_EXPECT(ry_logbook_count(&rank->log, RY_LOGGED_WARN, pattern),
 			  "rank %d's warning is not like /%s/", rank->number, pattern);

@@ -1,3 +1,4 @@
+/* Posts, paces and checks the messages of a flow. */
 #include "reliability/flow.h"
 
 #include "rigs/plugin/payload.h"

@@ -1,3 +1,4 @@
+/* The conductor's side of a job: starts the ranks, gives them orders and waits for them. */
 #include "reliability/job.h"
 
 #include <signal.h>

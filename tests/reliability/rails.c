@@ -1,3 +1,4 @@
+/* Cuts and restores rails, and counts their bytes, on whichever rig the test runs. */
 #include "reliability/rails.h"
 
 #include <dlfcn.h>

@@ -1,5 +1,7 @@
+/* A rank's side of a job: drives its sessions, and carries out the conductor's orders. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "reliability/job.h"
@@ -16,6 +18,10 @@ static void note_rail_names(struct ry_job_rank *rank)
 		struct ry_nccl_properties_v12 device;
 		RY_OK(ry_net_properties(&ry_plugin, i, &device));
 		(void)snprintf(rank->rail_names[i], sizeof(rank->rail_names[i]), "%s", device.name);
+		/* A device's name may have this suffix where its rail's has none. */
+		char *suffix = strstr(rank->rail_names[i], "-rdm");
+		if (suffix)
+			*suffix = '\0';
 	}
 }
 

@@ -1,3 +1,4 @@
+/* Sends packets that do not belong to the job. */
 #include "reliability/stranger.h"
 
 #include <errno.h>

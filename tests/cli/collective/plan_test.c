@@ -1,3 +1,4 @@
+/* The data that `bench nccl` checks, and the bytes that it counts. */
 #include "cli/collective/plan.h"
 
 #include "rigs/support/suite.h"

@@ -67,7 +67,7 @@ static struct ry_parcel parcel(int index, size_t size)
 	return message;
 }
 
-static bool settle(const struct ry_end *end, void **requests)
+static bool all_finished(const struct ry_end *end, void **requests)
 {
 	bool all = true;
 	for (int i = 0; i < MESSAGES; i++)
@@ -84,7 +84,7 @@ static void exchange(void)
 		bytes += sizes[i];
 		messages++;
 	}
-	RY_AWAIT((ry_nap(NAP), settle(&out, sends) + settle(&in, receives) == 2));
+	RY_AWAIT((ry_nap(NAP), all_finished(&out, sends) + all_finished(&in, receives) == 2));
 }
 
 static void stream(void)

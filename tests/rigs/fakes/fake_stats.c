@@ -1,3 +1,4 @@
+/* Fills a stats page with made-up traffic, and prints it. */
 #include "rigs/fakes/fake_stats.h"
 
 #include "cli/observe/output.h"

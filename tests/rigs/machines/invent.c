@@ -1,3 +1,4 @@
+/* Turns the description of a machine into hwloc's XML, and loads that. */
 #include "rigs/machines/invent.h"
 
 #include "base/numbers.h"

@@ -1,3 +1,4 @@
+/* Builds a list of fi_info from a line of words. */
 #include "rigs/ofi/fake_info.h"
 
 #include <arpa/inet.h>

@@ -1,3 +1,4 @@
+/* Opens, polls and closes a pair of endpoints. */
 #include "rigs/ofi/rig.h"
 
 #include "base/log.h"

@@ -1,3 +1,4 @@
+/* Makes a Check suite of a list of cases, and runs it in a network namespace. */
 #include "rigs/plugin/cases.h"
 
 #include <rdma/fabric.h>

@@ -1,3 +1,4 @@
+/* Reports a failure with the plugin's log, and keeps the deadline of waits. */
 #include "rigs/plugin/expect.h"
 
 #include <errno.h>

@@ -1,3 +1,4 @@
+/* Allocates and exports memory with the fake CUDA driver. */
 #include "rigs/plugin/gpu.h"
 
 #include <dlfcn.h>

@@ -1,3 +1,4 @@
+/* Loads the built plugin, and checks the outputs of each call. */
 #include "rigs/plugin/library.h"
 
 #include <dlfcn.h>

@@ -1,3 +1,4 @@
+/* Opens connections, and sends and checks messages over them. */
 #include "rigs/plugin/link.h"
 
 #include <string.h>

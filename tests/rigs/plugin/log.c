@@ -1,3 +1,4 @@
+/* Keeps the plugin's latest log lines, and searches them. */
 #include "rigs/plugin/log.h"
 
 #include <pthread.h>

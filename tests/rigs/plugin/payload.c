@@ -1,3 +1,4 @@
+/* Writes and checks message contents, and maps guarded memory for them. */
 #include "rigs/plugin/payload.h"
 
 #include <pthread.h>

@@ -1,3 +1,4 @@
+/* Forks the peer process, talks to it and signals it. */
 #include "rigs/plugin/peer.h"
 
 #include <poll.h>

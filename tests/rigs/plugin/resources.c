@@ -1,3 +1,4 @@
+/* Counts this process's threads, descriptors, memory and CPU time. */
 #include "rigs/plugin/resources.h"
 
 #include <dirent.h>

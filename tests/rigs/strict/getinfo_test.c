@@ -5,7 +5,7 @@ static const struct {
 	const char *switches, *provider, *fabric, *domain;
 	int entries;
 	size_t address, key, inject;
-} offers[] = {
+} listings[] = {
 	{ "PROVIDER=efa-both", "efa", "efa-direct", "rdmap0s0-rdm", 6, 32, 4, 32 },
 	{ "PROVIDER=efa", "efa", "efa", "rdmap0s0-rdm", 3, 32, 4, 4096 },
 	{ "PROVIDER=cxi", "cxi", "cxi", "cxi0", 12, 8, 8, 192 },
@@ -14,7 +14,7 @@ static const struct {
 
 START_TEST(each_rail_is_listed_as_the_provider_would)
 {
-	use(offers[_i].switches);
+	use(listings[_i].switches);
 	use("RAILS=3");
 	struct fi_info *list = look_up(usual_hints());
 	ck_assert_ptr_nonnull(list);
@@ -23,15 +23,15 @@ START_TEST(each_rail_is_listed_as_the_provider_would)
 	int entries = 1;
 	for (; last->next; last = last->next)
 		entries++;
-	ck_assert_int_eq(entries, offers[_i].entries);
+	ck_assert_int_eq(entries, listings[_i].entries);
 	ck_assert_int_eq(last->nic->bus_attr->attr.pci.bus_id, 3);
 	fi_freeinfo(list);
-	ck_assert_str_eq(first->fabric_attr->prov_name, offers[_i].provider);
-	ck_assert_str_eq(first->fabric_attr->name, offers[_i].fabric);
-	ck_assert_str_eq(first->domain_attr->name, offers[_i].domain);
-	ck_assert_uint_eq(first->src_addrlen, offers[_i].address);
-	ck_assert_uint_eq(first->domain_attr->mr_key_size, offers[_i].key);
-	ck_assert_uint_eq(first->tx_attr->inject_size, offers[_i].inject);
+	ck_assert_str_eq(first->fabric_attr->prov_name, listings[_i].provider);
+	ck_assert_str_eq(first->fabric_attr->name, listings[_i].fabric);
+	ck_assert_str_eq(first->domain_attr->name, listings[_i].domain);
+	ck_assert_uint_eq(first->src_addrlen, listings[_i].address);
+	ck_assert_uint_eq(first->domain_attr->mr_key_size, listings[_i].key);
+	ck_assert_uint_eq(first->tx_attr->inject_size, listings[_i].inject);
 	ck_assert_uint_ge(first->nic->link_attr->speed, 100000000000);
 	fi_freeinfo(first);
 }
@@ -174,9 +174,9 @@ END_TEST
 
 int main(void)
 {
-	Suite *suite = suite_create("strict offers");
-	TCase *tests = tcase_create("offers");
-	tcase_add_loop_test(tests, each_rail_is_listed_as_the_provider_would, 0, RY_ROWS(offers));
+	Suite *suite = suite_create("strict getinfo");
+	TCase *tests = tcase_create("getinfo");
+	tcase_add_loop_test(tests, each_rail_is_listed_as_the_provider_would, 0, RY_ROWS(listings));
 	tcase_add_loop_test(tests, hints_must_offer_what_the_provider_needs, 0, RY_ROWS(matches));
 	tcase_add_loop_test(tests, options_get_the_providers_answer, 0, RY_ROWS(options));
 	tcase_add_test(tests, efa_direct_tells_its_send_limit_only_by_option);

@@ -1,3 +1,4 @@
+/* Tells LeakSanitizer which leaks are libfabric's. */
 #include "rigs/support/leaks.h"
 
 #include <rdma/fabric.h>

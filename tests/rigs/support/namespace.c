@@ -1,3 +1,4 @@
+/* Enters a new network namespace, with or without privilege. */
 #include "rigs/support/namespace.h"
 
 #include <fcntl.h>

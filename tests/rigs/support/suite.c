@@ -1,3 +1,4 @@
+/* Runs a Check suite, and reports skips. */
 #include "rigs/support/suite.h"
 
 #include <stdio.h>

@@ -1,3 +1,4 @@
+/* Draws the episodes of a connection from its seed. */
 #include "rigs/traffic/plan.h"
 
 #include <unistd.h>

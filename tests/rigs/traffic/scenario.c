@@ -1,3 +1,4 @@
+/* Runs a scenario's ranks, each on a thread of its own. */
 #include "rigs/traffic/scenario.h"
 
 #include <inttypes.h>

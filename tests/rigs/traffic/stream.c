@@ -1,3 +1,4 @@
+/* Posts and checks the messages of one end, a step at a time. */
 #include "rigs/traffic/stream.h"
 
 #include <stdio.h>

@@ -106,7 +106,7 @@ static void check_call(const struct strict_endpoint *endpoint, struct strict_op 
 }
 
 /* A refusal is no breach: a client may try the call to learn whether it works. */
-static int settle_immediate(struct strict_call *call)
+static int check_immediate(struct strict_call *call)
 {
 	const struct strict_variant *variant = strict_switches()->variant;
 	if (call->kind != FI_WRITE || !(call->flags & FI_REMOTE_CQ_DATA))
@@ -158,7 +158,7 @@ ssize_t strict_post(struct fid_ep *fid, const struct strict_call *call)
 	op->call = *call;
 	strict_enter(endpoint->domain);
 	check_call(endpoint, op);
-	int err = settle_immediate(&op->call);
+	int err = check_immediate(&op->call);
 	if (!err && refuses(endpoint, queue, call->kind))
 		err = -FI_EAGAIN;
 	if (err)
