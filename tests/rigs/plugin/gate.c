@@ -127,13 +127,13 @@ static int open_domain(struct fid_fabric *fabric, struct fi_info *info, struct f
 	return 0;
 }
 
-__attribute__((visibility("default"))) int fi_fabric(struct fi_fabric_attr *attributes,
-						     struct fid_fabric **out, void *context)
+__attribute__((visibility("default"))) int fi_fabric(struct fi_fabric_attr *attr,
+						     struct fid_fabric **fabric, void *context)
 {
 	__typeof__(fi_fabric) *real = dlsym(RTLD_NEXT, "fi_fabric");
 	RY_EXPECT(real, "libfabric is not loaded after this program");
-	int result = real(attributes, out, context);
+	int result = real(attr, fabric, context);
 	if (!result)
-		REPLACE((*out)->ops, domain, open_domain);
+		REPLACE((*fabric)->ops, domain, open_domain);
 	return result;
 }
