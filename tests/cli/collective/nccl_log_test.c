@@ -1,3 +1,4 @@
+/* What `bench nccl` learns from NCCL's log: the network, the ABI and the warnings. */
 #include "cli/collective/comparison.h"
 
 #include <stdlib.h>

@@ -1,3 +1,4 @@
+/* The networks that `bench nccl` compares: how each is written, and the environment it gets. */
 #include "cli/collective/comparison.h"
 
 #include <stdlib.h>

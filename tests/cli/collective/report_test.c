@@ -1,3 +1,4 @@
+/* The tables of `bench nccl`. */
 #include <stdlib.h>
 
 #include "cli/collective/comparison.h"
