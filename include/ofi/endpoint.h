@@ -104,9 +104,6 @@ int ry_endpoint_resolve(struct ry_endpoint *endpoint, const struct ry_address *a
  * Only lanes take GPU memory. A dma-buf that is refused is tried as peer memory. */
 int ry_endpoint_register(struct ry_endpoint *endpoint, const struct ry_memory *memory,
 			 uint64_t wanted_key, struct ry_mr *mr);
-/* The same for the self-test: as exactly that kind of memory, and without a warning. */
-int ry_endpoint_try_register(struct ry_endpoint *endpoint, const struct ry_memory *memory,
-			     struct ry_mr *mr);
 void ry_endpoint_deregister(struct ry_endpoint *endpoint, struct ry_mr *mr); /* Takes "none". */
 
 /* Copies at most max_inject bytes at once, and yields no completion. */

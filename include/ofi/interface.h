@@ -36,11 +36,10 @@ struct ry_interface ry_interface_in(const struct ifaddrs *all, const char *name,
 bool ry_interface_has_neighbour(const struct ry_interface *interface,
 				const union ry_ip_address *address);
 
-/* These three ask the kernel's routing tables; nothing is sent. */
-struct ry_kernel_route ry_route_find(const union ry_ip_address *from,
-				     const union ry_ip_address *to);
-/* Whether the tables hold a route by that interface, even if another is preferred. */
-bool ry_route_exists(const union ry_ip_address *to, unsigned interface);
+/* Asks the kernel's routing tables; nothing is sent. `from` may be NULL. With an interface, finds a
+ * route by that one even if another is preferred. */
+struct ry_kernel_route ry_route_find(const union ry_ip_address *from, const union ry_ip_address *to,
+				     unsigned interface);
 /* The interface that has this address of the host; 0 if none. */
 unsigned ry_route_owner(const union ry_ip_address *address);
 

@@ -78,9 +78,9 @@ unsigned ry_first_active_port(const char *folder);
 /* Why this provider is never given GPU memory, or NULL if it may be. */
 const char *ry_nic_gpu_objection(const struct ry_nic *nic);
 
-/* A NIC starts with no GPU traits. This sets those that the provider claims, for the caller to test
- * and to clear. Returns NULL, or what stands in the way and how to mend it. For both calls, no
- * endpoint may be open. */
+/* A NIC starts with no GPU traits. If there is no objection, this sets those that the provider
+ * claims, for the caller to test and to clear. Returns NULL, or what stands in the way and how to
+ * mend it. For both calls, no endpoint may be open. */
 const char *ry_nic_enable_gpu(struct ry_nic *nic);
 void ry_nic_disable_gpu(struct ry_nic *nic);
 

@@ -42,10 +42,10 @@ struct loop {
 	bool posted, completed, arrived;
 };
 
-static int open_lane(const struct loop *loop, enum ry_role role, struct ry_endpoint **out)
+static int open_lane(const struct ry_nic *nic, enum ry_role role, struct ry_endpoint **out)
 {
-	const struct ry_endpoint_options options = { .role = role, .traffic_class = -1 };
-	return ry_endpoint_open(loop->nic, &options, out);
+	return ry_endpoint_open(nic, &(struct ry_endpoint_options){ role, .traffic_class = -1 },
+				out);
 }
 
 static int add_buffer(struct loop_side *side)
@@ -65,11 +65,11 @@ static int open_loop(struct loop *loop)
 {
 	struct loop_side *source = &loop->source, *destination = &loop->destination;
 	uint64_t writer;
-	int error = open_lane(loop, RY_ROLE_IN, &destination->endpoint);
+	int error = open_lane(loop->nic, RY_ROLE_IN, &destination->endpoint);
 	if (!error && loop->reads)
 		source->endpoint = destination->endpoint;
 	else if (!error)
-		error = open_lane(loop, RY_ROLE_OUT, &source->endpoint);
+		error = open_lane(loop->nic, RY_ROLE_OUT, &source->endpoint);
 	if (!error)
 		error = introduce(destination->endpoint, source->endpoint, &loop->target);
 	if (!error && !loop->reads && loop->nic->traits.resolves_writers)
@@ -79,15 +79,6 @@ static int open_loop(struct loop *loop)
 	for (unsigned i = 0; !error && i < BYTES; i++)
 		source->bytes[i] = (uint8_t)(i % 251 + 1);
 	return error ? error : add_buffer(destination);
-}
-
-static void close_loop(struct loop *loop)
-{
-	if (!loop->reads)
-		ry_endpoint_close(loop->source.endpoint);
-	ry_endpoint_close(loop->destination.endpoint);
-	ry_unmap_pages(loop->source.bytes, BYTES);
-	ry_unmap_pages(loop->destination.bytes, BYTES);
 }
 
 static int post(struct loop *loop)
@@ -122,73 +113,61 @@ static int collect(struct loop *loop, const struct loop_side *side)
 	return count < 0 ? count : 0;
 }
 
-static int drive_until(struct loop *loop, const bool *done, unsigned naps, int otherwise)
+/* Returns NULL, or what went wrong. */
+static const char *drive(struct loop *loop)
 {
-	for (unsigned nap = 0; !*done; nap++) {
-		if (nap == naps)
-			return otherwise;
+	for (unsigned naps = 0, naps_since_completion = 0;; naps++) {
 		int error = loop->posted ? 0 : post(loop);
 		if (!error)
 			error = collect(loop, &loop->destination);
 		if (!error)
 			error = collect(loop, &loop->source);
 		if (error)
-			return error;
-		if (!*done)
-			ry_sleep(NAP);
+			return strerror(-error);
+		if (loop->completed && (loop->reads || loop->arrived))
+			return memcmp(loop->source.bytes, loop->destination.bytes, BYTES)
+				       ? "wrong bytes arrived"
+				       : NULL;
+		if (!loop->completed && naps == NAPS_FOR_TRANSFER)
+			return "it did not complete in 2 s";
+		if (loop->completed && naps_since_completion++ == NAPS_FOR_IMMEDIATE)
+			return "the immediate never arrived";
+		ry_sleep(NAP);
 	}
-	return 0;
 }
 
-/* One small transfer in host memory from a NIC to itself. Returns 0; -ETIMEDOUT; -EBADMSG if wrong
- * bytes arrived; -ENOMSG if they came without their immediate; or the provider's error. */
-static int run_loop(const struct ry_nic *nic, bool reads)
+/* One small transfer in host memory from a NIC to itself. Returns NULL, or what went wrong. */
+static const char *run_loop(const struct ry_nic *nic, bool reads)
 {
 	struct loop loop = { .nic = nic, .reads = reads };
 	int error = open_loop(&loop);
-	if (!error)
-		error = drive_until(&loop, &loop.completed, NAPS_FOR_TRANSFER, -ETIMEDOUT);
-	if (!error && !reads)
-		error = drive_until(&loop, &loop.arrived, NAPS_FOR_IMMEDIATE, -ENOMSG);
-	if (!error && memcmp(loop.source.bytes, loop.destination.bytes, BYTES) != 0)
-		error = -EBADMSG;
-	close_loop(&loop);
-	return error;
+	const char *failure = error ? strerror(-error) : drive(&loop);
+	if (!reads)
+		ry_endpoint_close(loop.source.endpoint);
+	ry_endpoint_close(loop.destination.endpoint);
+	ry_unmap_pages(loop.source.bytes, BYTES);
+	ry_unmap_pages(loop.destination.bytes, BYTES);
+	return failure;
 }
 
-static const char *explain_loop(int error)
-{
-	switch (-error) {
-	case ETIMEDOUT:
-		return "it did not complete in 2 s";
-	case ENOMSG:
-		return "the immediate never arrived";
-	case EBADMSG:
-		return "wrong bytes arrived";
-	default:
-		return strerror(-error);
-	}
-}
-
-static int check_limits(const struct ry_nic *nic)
+static bool is_roomy_enough(const struct ry_nic *nic)
 {
 	size_t limit = ry_min(nic->traits.max_send, nic->traits.max_write);
 	if (limit >= RY_MIN_PACKET)
-		return 0;
+		return true;
 	RY_WARN("cannot use %s: provider %s moves at most %zu bytes at once, and %d are needed. "
 		"Choose another with FI_PROVIDER.",
 		nic->name, nic->provider, limit, RY_MIN_PACKET);
-	return -EMSGSIZE;
+	return false;
 }
 
 /* NCCL falls back to another network only if init fails, so it must not pass with no NIC that
  * opens. Sockets are spared the cost. */
 static const struct ry_nic *first_that_opens(const struct ry_nic_list *list)
 {
-	const struct ry_endpoint_options options = { .role = RY_ROLE_IN, .traffic_class = -1 };
 	for (const struct ry_nic *nic = list->nics; nic < list->nics + list->count; nic++) {
 		struct ry_endpoint *endpoint = NULL;
-		if (nic->traits.sockets || !ry_endpoint_open(nic, &options, &endpoint)) {
+		if (nic->traits.sockets || !open_lane(nic, RY_ROLE_IN, &endpoint)) {
 			ry_endpoint_close(endpoint);
 			return nic;
 		}
@@ -208,23 +187,21 @@ static bool immediates_work(const struct ry_nic *nic, bool forced)
 	/* Where no device or driver has a say, the release of libfabric settles the matter. */
 	if (traits->immediate && traits->sockets)
 		return true;
-	int error = run_loop(nic, false);
-	if (error)
+	const char *failure = run_loop(nic, false);
+	if (failure)
 		ry_log(forced ? RY_LOG_WARN : RY_LOG_INFO, __FILE__, __LINE__,
 		       "%sa write with immediate data from %s (provider %s) to itself failed: %s. "
 		       "Using notices.",
 		       forced ? "ignoring RAILYARD_BULK=immediate: " : "", nic->name, nic->provider,
-		       explain_loop(error));
-	return !error;
+		       failure);
+	return !failure;
 }
 
 int ry_selftest_bulk(struct ry_nic_list *list, const struct ry_settings *settings)
 {
-	for (unsigned i = 0; i < list->count; i++) {
-		int error = check_limits(&list->nics[i]);
-		if (error)
-			return error;
-	}
+	for (unsigned i = 0; i < list->count; i++)
+		if (!is_roomy_enough(&list->nics[i]))
+			return -EMSGSIZE;
 	/* All NICs have one provider, and a host may have 32 of them: one speaks for all. */
 	const struct ry_nic *nic = first_that_opens(list);
 	if (!nic)
@@ -254,7 +231,7 @@ static int try_kind(struct ry_endpoint *endpoint, const struct ry_gpu_sample *sa
 				    .device = sample->device,
 				    .dmabuf_fd = sample->dmabuf_fd };
 	struct ry_mr mr = { 0 };
-	int error = ry_endpoint_try_register(endpoint, &memory, &mr);
+	int error = ry_endpoint_register(endpoint, &memory, ry_random(), &mr);
 	ry_endpoint_deregister(endpoint, &mr);
 	return error;
 }
@@ -262,16 +239,22 @@ static int try_kind(struct ry_endpoint *endpoint, const struct ry_gpu_sample *sa
 static const char *try_registrations(struct ry_nic *nic, const struct ry_gpu_sample *sample,
 				     char *text, size_t size)
 {
-	const struct ry_endpoint_options options = { .role = RY_ROLE_IN, .traffic_class = -1 };
+	const struct ry_endpoint_options options = { RY_ROLE_IN, .quiet = true,
+						     .traffic_class = -1 };
 	struct ry_endpoint *endpoint;
-	if (ry_endpoint_open(nic, &options, &endpoint))
-		return "an endpoint for GPU memory does not open";
+	int error = ry_endpoint_open(nic, &options, &endpoint);
+	if (error) {
+		(void)snprintf(text, size, "an endpoint for GPU memory does not open: %s",
+			       strerror(-error));
+		return text;
+	}
 	const char *untried = NULL;
 	if (!nic->traits.dmabuf)
 		untried = "needs a newer libfabric";
 	else if (sample->dmabuf_fd < 0)
 		untried = "CUDA exports none";
 	int peer_error = try_kind(endpoint, sample, RY_MEMORY_GPU);
+	nic->traits.gpu_memory = false; /* or a refused dma-buf would be tried as peer memory */
 	int dmabuf_error = untried ? -ENOSYS : try_kind(endpoint, sample, RY_MEMORY_DMABUF);
 	ry_endpoint_close(endpoint);
 	nic->traits.gpu_memory = !peer_error;
@@ -289,13 +272,13 @@ static const char *try_registrations(struct ry_nic *nic, const struct ry_gpu_sam
 /* One failure settles it for all NICs, which bounds the time spent waiting. */
 static void try_reading(struct gpu_test *test, const struct ry_nic *nic)
 {
-	int error = test->self_read ? run_loop(nic, true) : 0;
-	if (!error)
+	const char *failure = test->self_read ? run_loop(nic, true) : NULL;
+	if (!failure)
 		return;
 	test->self_read = false;
 	RY_INFO("a read by %s (provider %s) from itself failed: %s. Eager messages are off, and CUDA "
 		"does the flushing.",
-		nic->name, nic->provider, explain_loop(error));
+		nic->name, nic->provider, failure);
 }
 
 static void give_up_on(struct gpu_test *test, struct ry_nic *nic, const char *reason)

@@ -64,9 +64,7 @@ bool ry_nic_is_wanted(const char *device, bool verbs)
 
 static void warn_of_no_provider(int error)
 {
-	unsigned major;
-	unsigned minor;
-	ry_fabric_version(&major, &minor);
+	unsigned major = FI_MAJOR(fi_version()), minor = FI_MINOR(fi_version());
 	const char *wanted = getenv("FI_PROVIDER");
 	if (error != -ENODATA)
 		RY_WARN("libfabric %u.%u cannot list its providers: %s", major, minor,
@@ -99,21 +97,6 @@ static void quote(char settings[static SETTINGS_MAX], bool applies, const char *
 			    getenv(variable));
 }
 
-static void quote_settings(char settings[static SETTINGS_MAX], const struct fi_info *first,
-			   const struct ry_nic_filter *filter)
-{
-	bool interfaces = ry_quirks_of(first)->ip_interfaces;
-	quote(settings, filter->rails.entries, "RAILYARD_RAILS");
-	if (!filter->rails.entries || filter->rails.excludes) {
-		quote(settings, interfaces && filter->names.entries, "NCCL_SOCKET_IFNAME");
-		quote(settings, interfaces && filter->excluded.entries,
-		      RY_ALIAS_OF_EXCLUDED_INTERFACES);
-		quote(settings, !interfaces && filter->hcas.entries, "NCCL_IB_HCA");
-	}
-	quote(settings, filter->tcp_iface, "FI_TCP_IFACE");
-	quote(settings, interfaces && filter->family != AF_UNSPEC, "NCCL_SOCKET_FAMILY");
-}
-
 static void warn_of_no_match(const struct fi_info *first, const struct ry_nic_filter *filter)
 {
 	bool interfaces = ry_quirks_of(first)->ip_interfaces;
@@ -126,7 +109,15 @@ static void warn_of_no_match(const struct fi_info *first, const struct ry_nic_fi
 		ry_text_add(present, sizeof(present), ", ", "%s%s", info->domain_attr->name,
 			    interfaces ? family : "");
 	}
-	quote_settings(settings, first, filter);
+	quote(settings, filter->rails.entries, "RAILYARD_RAILS");
+	if (!filter->rails.entries || filter->rails.excludes) {
+		quote(settings, interfaces && filter->names.entries, "NCCL_SOCKET_IFNAME");
+		quote(settings, interfaces && filter->excluded.entries,
+		      RY_ALIAS_OF_EXCLUDED_INTERFACES);
+		quote(settings, !interfaces && filter->hcas.entries, "NCCL_IB_HCA");
+	}
+	quote(settings, filter->tcp_iface, "FI_TCP_IFACE");
+	quote(settings, interfaces && filter->family != AF_UNSPEC, "NCCL_SOCKET_FAMILY");
 	RY_WARN("no %s matches %s. Provider %s has %s. Name one of those%s.",
 		interfaces ? "network interface" : "NIC", settings, provider, present,
 		interfaces ? "" : ", or choose another provider with FI_PROVIDER");
@@ -173,44 +164,24 @@ static void warn_of_lost_settings(const struct fi_info *first, const struct ry_n
 			provider);
 }
 
-static int add_nic(struct ry_nic_list *list, const struct fi_info *info)
+static int describe_nics(struct ry_nic_list *out, const struct ry_nic_selection *selection)
 {
-	struct ry_nic *nic = &list->nics[list->count];
-	ry_nic_describe(nic, info, fi_version(), SYSFS, list);
-	list->count++;
-	nic->fabric = ry_allocate(sizeof(*nic->fabric));
-	if (!nic->fabric)
-		return -ENOMEM;
-	nic->fabric->quirks = ry_quirks_of(info);
-	nic->fabric->info = fi_dupinfo(info);
-	return nic->fabric->info ? 0 : -ENOMEM;
-}
-
-static int list_nics(struct ry_nic_list *out, const struct fi_info *first,
-		     const struct ry_netdevs *netdevs)
-{
-	struct ry_nic_filter filter = read_lists();
-	const char *tcp_iface = getenv("FI_TCP_IFACE");
-	if (tcp_iface && *tcp_iface && ry_is_tcp(ry_quirks_of(first)))
-		filter.tcp_iface = tcp_iface;
-	filter.family = read_family();
-	filter.netdevs = *netdevs;
-	struct ry_nic_selection selection;
-	ry_select_nics(first, &filter, &selection);
-	if (!selection.count) {
-		warn_of_no_match(first, &filter);
-		return -ENODEV;
+	struct ry_nic_list list = { .nics = ry_allocate(selection->count * sizeof(*list.nics)) };
+	bool whole = list.nics;
+	for (; whole && list.count < selection->count; list.count++) {
+		const struct fi_info *info = selection->infos[list.count];
+		struct ry_nic *nic = &list.nics[list.count];
+		ry_nic_describe(nic, info, fi_version(), SYSFS, &list);
+		nic->fabric = ry_allocate(sizeof(*nic->fabric));
+		if (nic->fabric)
+			*nic->fabric = (struct ry_fabric){ fi_dupinfo(info),
+							   .quirks = ry_quirks_of(info) };
+		whole = nic->fabric && nic->fabric->info;
 	}
-	warn_of_lost_settings(first, &filter, &selection);
-
-	struct ry_nic_list list = { .nics = ry_allocate(selection.count * sizeof(*list.nics)) };
-	int error = list.nics ? 0 : -ENOMEM;
-	for (unsigned i = 0; !error && i < selection.count; i++)
-		error = add_nic(&list, selection.infos[i]);
-	if (error) {
+	if (!whole) {
 		RY_WARN("out of memory while listing the NICs");
 		ry_nics_free(&list);
-		return error;
+		return -ENOMEM;
 	}
 	*out = list;
 	return 0;
@@ -224,11 +195,23 @@ int ry_nics_discover(struct ry_nic_list *list)
 		warn_of_no_provider(error);
 		return error;
 	}
-	struct ry_netdevs netdevs;
-	ry_netdevs_read(&netdevs);
-	ry_use_routable_loopback(infos, netdevs.addresses);
-	error = list_nics(list, ry_select_provider(infos), &netdevs);
-	ry_netdevs_free(&netdevs);
+	const struct fi_info *first = ry_select_provider(infos);
+	const char *tcp_iface = getenv("FI_TCP_IFACE");
+	struct ry_nic_filter filter = read_lists();
+	if (tcp_iface && *tcp_iface && ry_is_tcp(ry_quirks_of(first)))
+		filter.tcp_iface = tcp_iface;
+	filter.family = read_family();
+	ry_netdevs_read(&filter.netdevs);
+	ry_use_routable_loopback(infos, filter.netdevs.addresses);
+
+	struct ry_nic_selection selection;
+	ry_select_nics(first, &filter, &selection);
+	if (selection.count)
+		warn_of_lost_settings(first, &filter, &selection);
+	else
+		warn_of_no_match(first, &filter);
+	error = selection.count ? describe_nics(list, &selection) : -ENODEV;
+	ry_netdevs_free(&filter.netdevs);
 	fi_freeinfo(infos);
 	return error;
 }

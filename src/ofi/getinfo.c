@@ -12,12 +12,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-struct info_query {
-	const char *provider;
-	uint64_t extra_mode;
-	bool gpu;
-};
-
 /* Whether a list has the name, up to its first semicolon, followed by one of `ends`. */
 static bool lists(const char *entry, const char *name, const char *ends)
 {
@@ -65,19 +59,20 @@ static void describe_needs(struct fi_info *hints)
 	hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
 }
 
-/* Appends what it finds. Finding nothing is no error. */
-static int query(struct info_query wanted, struct fi_info **infos)
+/* Appends what it finds: with a `gpu_provider`, those of its entries that take GPU memory. Finding
+ * nothing is no error. */
+static int query(const char *gpu_provider, uint64_t extra_mode, struct fi_info **infos)
 {
 	struct fi_info *hints = fi_allocinfo();
 	if (!hints)
 		return -ENOMEM;
 	describe_needs(hints);
-	hints->mode |= wanted.extra_mode;
-	if (wanted.gpu) {
+	hints->mode |= extra_mode;
+	if (gpu_provider) {
 		hints->caps |= FI_HMEM | FI_READ | FI_REMOTE_READ;
 		hints->domain_attr->mr_mode |= FI_MR_HMEM;
 	}
-	hints->fabric_attr->prov_name = (char *)wanted.provider;
+	hints->fabric_attr->prov_name = (char *)gpu_provider;
 
 	struct fi_info *found = NULL;
 	int result = fi_getinfo(ry_api_version(), NULL, NULL, 0, hints, &found);
@@ -117,7 +112,7 @@ static int query_1_17(struct fi_info **infos)
 		     snprintf(widened, sizeof(widened), "net,%s", getenv("FI_PROVIDER")) <
 			     (int)sizeof(widened) &&
 		     !ry_environment_override("FI_PROVIDER", widened);
-	int error = query((struct info_query){ 0 }, infos);
+	int error = query(NULL, 0, infos);
 	if (widen)
 		(void)ry_environment_override("FI_PROVIDER", NULL);
 	return error;
@@ -126,13 +121,12 @@ static int query_1_17(struct fi_info **infos)
 int ry_getinfo(struct fi_info **infos)
 {
 	struct fi_info *found = NULL;
-	int error = fi_version() == FI_VERSION(1, 17) ? query_1_17(&found)
-						      : query((struct info_query){ 0 }, &found);
+	int error = fi_version() == FI_VERSION(1, 17) ? query_1_17(&found) : query(NULL, 0, &found);
 
 	/* Some NICs support writes only if each immediate may use up a receive. Allowing that from
 	 * the start would make the better ones do the same. */
 	if (!error && best_rank(found) > RY_RANK_OTHER_HARDWARE)
-		error = query((struct info_query){ .extra_mode = FI_RX_CQ_DATA }, &found);
+		error = query(NULL, FI_RX_CQ_DATA, &found);
 	if (!error && !ry_select_provider(found))
 		error = -ENODATA;
 	if (error)
@@ -154,12 +148,9 @@ static bool is_gpu_twin(const struct fi_info *twin, const struct fi_info *info)
 
 struct fi_info *ry_getinfo_for_gpu(const struct fi_info *info)
 {
-	struct info_query wanted = { .provider = info->fabric_attr->prov_name,
-				     .extra_mode =
-					     (info->mode | info->rx_attr->mode) & FI_RX_CQ_DATA,
-				     .gpu = true };
+	uint64_t mode = (info->mode | info->rx_attr->mode) & FI_RX_CQ_DATA;
 	struct fi_info *found = NULL;
-	if (query(wanted, &found))
+	if (query(info->fabric_attr->prov_name, mode, &found))
 		return NULL;
 	const struct fi_info *twin = found;
 	while (twin && !is_gpu_twin(twin, info))

@@ -80,8 +80,6 @@ const char *ry_nic_gpu_objection(const struct ry_nic *nic)
 const char *ry_nic_enable_gpu(struct ry_nic *nic)
 {
 	struct ry_fabric *fabric = nic->fabric;
-	if (!fabric->quirks->gpu)
-		return ry_nic_gpu_objection(nic);
 	ry_nic_disable_gpu(nic);
 	fabric->gpu_info = ry_getinfo_for_gpu(fabric->info);
 	const char *obstacle =

@@ -353,17 +353,6 @@ static void leave_fabric(struct ry_fabric *fabric, struct ry_endpoint *retiring)
 	fi_close(&unused->fid);
 }
 
-static void close_now(struct ry_endpoint *endpoint)
-{
-	struct ry_fabric *fabric = endpoint->nic->fabric;
-	begin_serial(fabric);
-	close_domain(endpoint);
-	if (endpoint->fabric)
-		leave_fabric(fabric, NULL);
-	end_serial(fabric);
-	release(endpoint);
-}
-
 static void *close_with_fabric(void *argument)
 {
 	struct ry_endpoint *endpoint = argument;
@@ -402,14 +391,20 @@ void ry_endpoint_close(struct ry_endpoint *endpoint)
 {
 	if (!endpoint)
 		return;
-	if (endpoint->nic->fabric->quirks->lends_mapping && endpoint->ep) {
+	struct ry_fabric *fabric = endpoint->nic->fabric;
+	if (fabric->quirks->lends_mapping && endpoint->ep) {
 		deregister_all(endpoint);
-		leave_fabric(endpoint->nic->fabric, endpoint);
-	} else if (endpoint->fabric && is_revocable(endpoint->nic->fabric)) {
+		leave_fabric(fabric, endpoint);
+	} else if (endpoint->fabric && is_revocable(fabric)) {
 		deregister_all(endpoint);
 		close_in_background(endpoint);
 	} else {
-		close_now(endpoint);
+		begin_serial(fabric);
+		close_domain(endpoint);
+		if (endpoint->fabric)
+			leave_fabric(fabric, NULL);
+		end_serial(fabric);
+		release(endpoint);
 	}
 }
 

@@ -120,12 +120,6 @@ int ry_endpoint_register(struct ry_endpoint *endpoint, const struct ry_memory *m
 	return ry_register_for(endpoint, access_of(endpoint), memory, wanted_key, mr);
 }
 
-int ry_endpoint_try_register(struct ry_endpoint *endpoint, const struct ry_memory *memory,
-			     struct ry_mr *mr)
-{
-	return ry_errno_result(add(endpoint, access_of(endpoint), memory, ry_random(), mr));
-}
-
 void ry_endpoint_deregister(struct ry_endpoint *endpoint, struct ry_mr *mr)
 {
 	(void)endpoint; /* The caller has it to itself, which also guards its list. */

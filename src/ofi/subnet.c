@@ -150,7 +150,7 @@ static unsigned exit_from(const struct ry_interface *subnet, const union ry_ip_a
 		*last ^= change;
 		if (!ry_interface_has_neighbour(subnet, &other))
 			break;
-		struct ry_kernel_route route = ry_route_find(source, &other);
+		struct ry_kernel_route route = ry_route_find(source, &other, 0);
 		if (!route.local)
 			return route.interface;
 	}
@@ -218,7 +218,7 @@ enum ry_binding ry_subnet_binding(const struct ry_interface *interface,
 {
 	if (!interface->binds_sockets)
 		return RY_BINDING_NONE;
-	struct ry_kernel_route route = ry_route_find(&interface->address, peer);
+	struct ry_kernel_route route = ry_route_find(&interface->address, peer, 0);
 	if (route.local)
 		return !ry_ip_same_host(peer, &interface->address) &&
 				       is_misrouted(interface, peer, ry_route_owner(peer))
@@ -227,7 +227,7 @@ enum ry_binding ry_subnet_binding(const struct ry_interface *interface,
 	/* While its link is down, the interface has no route even to its own subnet. */
 	bool needed = route.interface != interface->index &&
 		      (ry_interface_has_neighbour(interface, peer) ||
-		       ry_route_exists(peer, interface->index));
+		       ry_route_find(NULL, peer, interface->index).interface == interface->index);
 	return needed ? RY_BINDING_DEVICE : RY_BINDING_NONE;
 }
 

@@ -5,7 +5,6 @@
 #include "ofi/internal.h"
 
 #include <rdma/fi_rma.h>
-#include <stdlib.h>
 
 /* What a ry_op holds. Under FI_ASYNC_IOV the provider may read any of it until completion. */
 struct posted_rma {
@@ -28,8 +27,8 @@ struct ry_cq_receives {
 	struct fi_context2 *unposted[RECEIVES_MAX];
 	unsigned unposted_count;
 	unsigned count;
-	void *buffer; /* No write touches it, but a receive needs a registered one. */
 	struct ry_mr mr;
+	char buffer[BUFFER_BYTES]; /* No write touches it, but a receive needs a registered one. */
 };
 
 /* Takes any pointer. */
@@ -51,10 +50,8 @@ static void repost_receives(struct ry_endpoint *endpoint)
 
 int ry_cq_receives_open(struct ry_endpoint *endpoint)
 {
-	struct ry_cq_receives *receives = endpoint->cq_receives = ry_allocate(sizeof(*receives));
-	if (receives)
-		receives->buffer = ry_map_pages(BUFFER_BYTES);
-	if (!receives || !receives->buffer) {
+	struct ry_cq_receives *receives = endpoint->cq_receives = ry_map_pages(sizeof(*receives));
+	if (!receives) {
 		if (!endpoint->quiet)
 			RY_WARN("out of memory for the receives of an endpoint on %s",
 				endpoint->nic->name);
@@ -75,9 +72,7 @@ int ry_cq_receives_open(struct ry_endpoint *endpoint)
 
 void ry_cq_receives_free(struct ry_cq_receives *receives)
 {
-	if (receives)
-		ry_unmap_pages(receives->buffer, BUFFER_BYTES);
-	free(receives);
+	ry_unmap_pages(receives, sizeof(*receives));
 }
 
 RY_COLD static int refusal(struct ry_endpoint *endpoint, uint64_t target, ssize_t result)

@@ -42,7 +42,7 @@ static const char *const event_names[RY_EVENT_KINDS] = {
 	[RY_EVENT_ERROR] = "error",
 };
 
-const char *ry_health_name(uint32_t health)
+static const char *health_name(uint32_t health)
 {
 	static const char *const names[RY_HEALTHS] = {
 		[RY_HEALTH_UNTRIED] = "untried", [RY_HEALTH_UNREACHABLE] = "unreachable",
@@ -52,8 +52,8 @@ const char *ry_health_name(uint32_t health)
 	return health < RY_HEALTHS ? names[health] : "unknown";
 }
 
-void ry_event_describe(const struct ry_page *page, const struct ry_event *event, char *text,
-		       size_t size)
+int ry_event_describe(const struct ry_page *page, const struct ry_event *event, char *text,
+		      size_t size)
 {
 	char peer[2 * RY_PAGE_TEXT] = "a peer not named yet";
 	if (event->peer != RY_OTHER_PEERS)
@@ -64,43 +64,33 @@ void ry_event_describe(const struct ry_page *page, const struct ry_event *event,
 	switch (event->kind) {
 	case RY_EVENT_PEER_MET:
 	case RY_EVENT_PEER_LEFT:
-		(void)snprintf(text, size, "%s: %s", name, peer);
-		break;
+		return snprintf(text, size, "%s: %s", name, peer);
 	case RY_EVENT_COMM_OPENED:
 	case RY_EVENT_COMM_CLOSED:
-		(void)snprintf(text, size, "%s: %u, %s %s", name, value, detail ? "to" : "from",
-			       peer);
-		break;
+		return snprintf(text, size, "%s: %u, %s %s", name, value, detail ? "to" : "from",
+				peer);
 	case RY_EVENT_EAGER:
-		(void)snprintf(text, size, "%s: %u to and %d from %s", name, value, detail, peer);
-		break;
+		return snprintf(text, size, "%s: %u to and %d from %s", name, value, detail, peer);
 	case RY_EVENT_SEND:
-		(void)snprintf(text, size, "sent %u bytes with tag %d to %s", value, detail, peer);
-		break;
+		return snprintf(text, size, "sent %u bytes with tag %d to %s", value, detail, peer);
 	case RY_EVENT_CHUNK:
-		(void)snprintf(text, size, "%s %u bytes on %s to %s",
-			       detail ? "wrote" : "failed to write", value, rail, peer);
-		break;
+		return snprintf(text, size, "%s %u bytes on %s to %s",
+				detail ? "wrote" : "failed to write", value, rail, peer);
 	case RY_EVENT_RECEIVE:
-		(void)snprintf(text, size, "received %u bytes with tag %d from %s", value, detail,
-			       peer);
-		break;
+		return snprintf(text, size, "received %u bytes with tag %d from %s", value, detail,
+				peer);
 	case RY_EVENT_RETRY:
-		(void)snprintf(text, size, "retry on %s to %s", rail, peer);
-		break;
+		return snprintf(text, size, "retry on %s to %s", rail, peer);
 	case RY_EVENT_RESET:
-		(void)snprintf(text, size, "fenced lanes: %#x in, %#x out", value,
-			       (unsigned)detail);
-		break;
+		return snprintf(text, size, "fenced lanes: %#x in, %#x out", value,
+				(unsigned)detail);
 	case RY_EVENT_PATH:
-		(void)snprintf(text, size, "%s to rail %d of %s is %s", rail, detail, peer,
-			       ry_health_name(value));
-		break;
+		return snprintf(text, size, "%s to rail %d of %s is %s", rail, detail, peer,
+				health_name(value));
 	case RY_EVENT_ERROR:
-		(void)snprintf(text, size, "error on comm %u with %s", value, peer);
-		break;
+		return snprintf(text, size, "error on comm %u with %s", value, peer);
 	default:
-		(void)snprintf(text, size, "%s", name ? name : "unknown event");
+		return snprintf(text, size, "%s", name ? name : "unknown event");
 	}
 }
 
@@ -193,7 +183,8 @@ static void put_engine(struct trace *trace)
 	(void)snprintf(name, sizeof(name), "engine on %s", page->rails[0].name);
 	begin_entry(trace, 'M', "thread_name", 0);
 	end_entry(trace, "name", name);
-	for (uint64_t i = ry_oldest_event(page); i < page->event_count; i++)
+	uint64_t oldest = page->event_count - ry_min(page->event_count, RY_PAGE_EVENTS);
+	for (uint64_t i = oldest; i < page->event_count; i++)
 		put_event(trace, &page->events[i % RY_PAGE_EVENTS]);
 	for (uint64_t i = 0; i < page->waits.count; i++)
 		put_wait(trace, &page->waits.list[i]);

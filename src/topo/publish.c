@@ -1,6 +1,7 @@
 /* NCCL opens NCCL_TOPO_FILE anew for each communicator, and child processes inherit the variable.
  * A descriptor's name under /proc would die with us, or name something else in a child. */
 #include "base/environment.h"
+#include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "topo/nccl_file.h"
@@ -39,30 +40,26 @@ static int make_own_folder(const char *folder)
 /* Other ranks may be reading the file, or writing it too. */
 static int replace_file(const char *path, const char *text)
 {
-	char draft[PATH_MAX];
-	if (snprintf(draft, sizeof(draft), "%s.XXXXXX", path) >= PATH_MAX)
-		return -ENAMETOOLONG;
-	int file = mkostemp(draft, O_CLOEXEC);
+	struct ry_file_path draft = ry_path("%s.XXXXXX", path);
+	int file = mkostemp(draft.text, O_CLOEXEC);
 	if (file < 0)
 		return -errno;
 	int error = dprintf(file, "%s", text) < 0 ? -errno : 0;
 	if (close(file) && !error)
 		error = -errno;
-	if (!error && rename(draft, path))
+	if (!error && rename(draft.text, path))
 		error = -errno;
 	if (error)
-		(void)unlink(draft);
+		(void)unlink(draft.text);
 	return error;
 }
 
 static int store_under(const char *base, const char *text, char path[PATH_MAX])
 {
-	char folder[PATH_MAX];
-	if (snprintf(folder, PATH_MAX, "%s/railyard-topology-%u", base, geteuid()) >= PATH_MAX ||
-	    snprintf(path, PATH_MAX, "%s/%016" PRIx64 ".xml", folder, ry_text_hash(text)) >=
-		    PATH_MAX)
-		return -ENAMETOOLONG;
-	int error = make_own_folder(folder);
+	struct ry_file_path folder = ry_path("%s/railyard-topology-%u", base, geteuid());
+	memcpy(path, ry_path("%s/%016" PRIx64 ".xml", folder.text, ry_text_hash(text)).text,
+	       PATH_MAX);
+	int error = make_own_folder(folder.text);
 	return error ? error : replace_file(path, text);
 }
 

@@ -187,12 +187,6 @@ int ry_endpoint_register(struct ry_endpoint *endpoint, const struct ry_memory *m
 	return 0;
 }
 
-int ry_endpoint_try_register(struct ry_endpoint *endpoint, const struct ry_memory *memory,
-			     struct ry_mr *mr)
-{
-	return ry_endpoint_register(endpoint, memory, ry_random(), mr);
-}
-
 void ry_endpoint_deregister(struct ry_endpoint *endpoint, struct ry_mr *mr)
 {
 	(void)endpoint;
