@@ -2,8 +2,6 @@
  * Threads: any. Never call these on the hot path. */
 #pragma once
 
-#include <stddef.h>
-
 typedef void (*ry_logger)(int level, unsigned long subsystems, const char *file, int line,
 			  const char *format, ...);
 

@@ -194,10 +194,7 @@ void ry_bulk_revoke_cancelled(struct ry_bulk *bulk);
 /* One write or read, as a lane sees it. All of it is private to this part. */
 struct ry_lane_op {
 	struct ry_op op;
-	union {
-		struct ry_write write;
-		struct ry_read read;
-	};
+	struct ry_rma rma;
 	struct ry_lane_op *next;
 	struct ry_list queue_link;
 	size_t written; /* of a write that is longer than the provider takes at once */

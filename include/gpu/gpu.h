@@ -1,12 +1,23 @@
-/* gpu.h: the little that the plugin asks of a GPU's driver, which is loaded at run time.
+/* gpu.h: the little that we ask of a GPU's driver, which is loaded at run time.
  * Threads: any. Only opening and closing a sample can wait for a running kernel.
  * Errors:  0 or -errno. Nothing here logs. */
 #pragma once
 
-#include "gpu/driver.h"
-
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+#define RY_GPU_REASON_MAX 200
+
+/* An entry of `names`, spelt as cuda.h's macros rename it. */
+#define RY_CUDA_NAME(call) RY_CUDA_QUOTE(call),
+#define RY_CUDA_QUOTE(call) #call
+
+/* Fills `table`, a struct of one function pointer for each of the NULL-terminated `names`. Unless
+ * `may_load`, the driver must be in the process already. It is never unloaded. Returns 0, or with a
+ * reason -ENODEV if there is no driver and -ENOSYS if it is too old. */
+int ry_cuda_bind(void *table, const char *const names[], bool may_load,
+		 char reason[static RY_GPU_REASON_MAX]);
 
 /* A small allocation to try registrations with, and what the process's GPUs can do. */
 struct ry_gpu_sample {

@@ -63,8 +63,9 @@ struct ry_mr {
 	struct ry_list link; /* likewise */
 };
 
-struct ry_write {
-	const void *source;
+/* A write or a read. Only a write has an immediate. */
+struct ry_rma {
+	void *local;
 	void *descriptor;
 	size_t length;
 	uint64_t target; /* from ry_endpoint_resolve */
@@ -72,15 +73,6 @@ struct ry_write {
 	uint64_t key;
 	uint32_t immediate;
 	bool with_immediate;
-};
-
-struct ry_read {
-	void *destination;
-	void *descriptor;
-	size_t length;
-	uint64_t target; /* the endpoint's own address, from ry_endpoint_resolve */
-	uint64_t remote_address;
-	uint64_t key;
 };
 
 struct ry_endpoint;
@@ -115,9 +107,10 @@ int ry_endpoint_send(struct ry_endpoint *endpoint, const void *data, size_t leng
 int ry_endpoint_receive(struct ry_endpoint *endpoint, void *buffer, size_t length, void *descriptor,
 			struct ry_op *op);
 /* Completes without error only once the bytes are in the target's memory. */
-int ry_endpoint_write(struct ry_endpoint *endpoint, const struct ry_write *write, struct ry_op *op);
-/* Has an RY_ROLE_IN endpoint copy between two of its own registrations. Needs traits.self_read. */
-int ry_endpoint_read(struct ry_endpoint *endpoint, const struct ry_read *read, struct ry_op *op);
+int ry_endpoint_write(struct ry_endpoint *endpoint, const struct ry_rma *write, struct ry_op *op);
+/* Has an RY_ROLE_IN endpoint copy between two of its own registrations: the target is its own
+ * address. Needs traits.self_read. */
+int ry_endpoint_read(struct ry_endpoint *endpoint, const struct ry_rma *read, struct ry_op *op);
 
 /* Drives the provider. Returns how many completions it stored, or -errno if the queue broke. */
 int ry_endpoint_poll(struct ry_endpoint *endpoint, struct ry_completion completions[RY_POLL_MAX]);

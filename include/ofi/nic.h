@@ -22,7 +22,6 @@ struct ry_traits {
 	bool dmabuf;		/* RY_MEMORY_DMABUF can. */
 	bool self_read;		/* An incoming lane can read from itself, to and from GPU memory. */
 	bool ordered_writes;	/* Each aligned 128 bytes of a write appear in order. */
-	bool ordered_reads;	/* Likewise for what a read brings. */
 	bool emulated_writes;	/* The target's provider copies what is written into place. */
 	bool gpu_orders_writes; /* The GPU's kernels see a finished write without a flush. */
 	size_t max_inject;

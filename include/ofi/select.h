@@ -1,8 +1,8 @@
 /* select.h: which of fi_getinfo's entries become NICs. No I/O, environment or allocation. */
 #pragma once
 
+#include "ofi/interface.h"
 #include "ofi/name_list.h"
-#include "ofi/netdev.h"
 
 #include <rdma/fabric.h>
 

@@ -14,10 +14,13 @@ void ry_waits_end(struct ry_stats *stats);
 /* The oldest first. */
 void ry_waits_sort(struct ry_waits *waits);
 
-/* "send", "receive", "connect" or "flush"; and what that waits for. Both take any number. */
-const char *ry_wait_request(uint32_t reason);
-const char *ry_wait_object(uint32_t reason);
-bool ry_wait_has_message(uint32_t reason); /* and so a size and a tag */
+struct ry_wait_words {
+	const char *request; /* "send", "receive", "connect" or "flush" */
+	const char *object;  /* what that waits for */
+	bool has_message;    /* and so a size and a tag */
+};
+
+struct ry_wait_words ry_wait_words(uint32_t reason); /* Takes any number. */
 
 /* Such as "node7 (process 4242)". */
 void ry_peer_counters_describe(const struct ry_peer_counters *counters, char *text, size_t size);

@@ -53,3 +53,12 @@ void ry_layout_free(struct ry_layout *layout);
 
 /* The lowest part that holds all of a device's rails, or RY_NO_PART. */
 int ry_device_part(const struct ry_layout *layout, const struct ry_topo_device *device);
+
+/* The providers whose NICs can be found on an imported machine. Best first, and then NULL. */
+extern const char *const ry_catalog_providers[];
+
+/* Fills `nics`, which has room for one per part, and returns how many there are. Their speeds are
+ * the best of each model. Their strings belong to the machine, whose parts get libfabric's names.
+ */
+unsigned ry_catalog_find(struct ry_machine *machine, const char *provider,
+			 struct ry_topo_nic *nics);

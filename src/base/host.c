@@ -12,8 +12,9 @@
 #include <unistd.h>
 
 #define MOST_CPUS 8192
+#define NO_QUOTA UINT64_MAX
 
-static unsigned folder_quota(const char *folder)
+static uint64_t folder_quota(const char *folder)
 {
 	char line[64], *rest;
 	long quota = ry_read_number(folder, "cpu.cfs_quota_us");
@@ -22,23 +23,18 @@ static unsigned folder_quota(const char *folder)
 		quota = strtol(line, &rest, 10); /* "max" reads as 0. */
 		period = strtol(rest, NULL, 10);
 	}
-	return quota > 0 && period > 0 ? (unsigned)ry_divide_up(quota, period) : 0;
-}
-
-static unsigned tighter(unsigned a, unsigned b)
-{
-	return a && (!b || a < b) ? a : b;
+	return quota > 0 && period > 0 ? ry_divide_up(quota, period) : NO_QUOTA;
 }
 
 /* A container often has its own group mounted as the root, so missing folders are normal. */
-static unsigned quota_up_from(const char *mount, const char *controller, const char *group)
+static uint64_t quota_up_from(const char *mount, const char *controller, const char *group)
 {
 	char folder[PATH_MAX];
 	size_t root_length = strlen(mount) + strlen(controller);
 	(void)snprintf(folder, sizeof(folder), "%s%s%s", mount, controller, group);
-	unsigned quota = 0;
+	uint64_t quota = NO_QUOTA;
 	for (;;) {
-		quota = tighter(quota, folder_quota(folder));
+		quota = ry_min(quota, folder_quota(folder));
 		char *slash = strrchr(folder, '/');
 		if (!slash || (size_t)(slash - folder) < root_length)
 			return quota;
@@ -51,7 +47,7 @@ unsigned ry_quota_cpus(const char *membership, const char *mount)
 	FILE *file = fopen(membership, "re");
 	if (!file)
 		return 0;
-	unsigned quota = 0;
+	uint64_t quota = NO_QUOTA;
 	char line[PATH_MAX];
 	while (fgets(line, sizeof(line), file)) {
 		char *group = line;
@@ -61,13 +57,13 @@ unsigned ry_quota_cpus(const char *membership, const char *mount)
 			continue;
 		group[strcspn(group, "\n")] = '\0';
 		if (!*controllers)
-			quota = tighter(quota, quota_up_from(mount, "", group));
+			quota = ry_min(quota, quota_up_from(mount, "", group));
 		while (controllers)
 			if (strcmp(strsep(&controllers, ","), "cpu") == 0)
-				quota = tighter(quota, quota_up_from(mount, "/cpu", group));
+				quota = ry_min(quota, quota_up_from(mount, "/cpu", group));
 	}
 	(void)fclose(file);
-	return quota;
+	return quota == NO_QUOTA ? 0 : (unsigned)quota;
 }
 
 unsigned ry_allowed_cpus(void)

@@ -201,12 +201,8 @@ void ry_setting_describe(const struct ry_setting *setting, char text[static RY_S
 /* Kubernetes gives every pod these for each service whose name starts with "railyard". */
 static bool describes_a_service(const char *entry)
 {
-	static const char *const patterns[] = { "*_SERVICE_HOST=*", "*_SERVICE_PORT*=*",
-						"*_PORT=*://*", "*_PORT_[0-9]*=*" };
-	for (size_t i = 0; i < sizeof(patterns) / sizeof(*patterns); i++)
-		if (fnmatch(patterns[i], entry, 0) == 0)
-			return true;
-	return false;
+	return !fnmatch("*_@(SERVICE_HOST=|SERVICE_PORT*=|PORT=*://|PORT_[0-9]*=)*", entry,
+			FNM_EXTMATCH);
 }
 
 static void warn_if_unknown(const char *entry)

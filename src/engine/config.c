@@ -67,9 +67,9 @@ void ry_engine_plan_make(const struct ry_engine_config *config, struct ry_engine
 				     ry_max(traits->max_send & ~(size_t)7, RY_MIN_PACKET));
 	plan->eager_limit = ry_min(eager, plan->packet_size - sizeof(struct ry_header) -
 						  sizeof(struct ry_eager));
+	/* No NIC promises that what a read brings appears in order, as LL128 needs. */
 	bool unsafe = (traits->gpu_memory || traits->dmabuf) &&
-		      (!traits->self_read ||
-		       (config->ll128 == RY_LL128_ALLOWED && !traits->ordered_reads));
+		      (!traits->self_read || config->ll128 == RY_LL128_ALLOWED);
 	plan->eager_accepted = unsafe ? 0 : plan->eager_limit;
 	plan->receives_high = ry_clamp(traits->max_receives, 2, defaults->receives);
 	plan->receives_low = ry_divide_up(plan->receives_high * UINT64_C(3), 4);

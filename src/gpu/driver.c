@@ -1,5 +1,5 @@
 /* Loads libcuda and looks up its calls. */
-#include "gpu/driver.h"
+#include "gpu/gpu.h"
 
 #include <dlfcn.h>
 #include <errno.h>

@@ -66,7 +66,7 @@ static bool are_alike(const struct ry_nic *a, const struct ry_nic *b)
 	return a->protocol_id == b->protocol_id && x->immediate == y->immediate &&
 	       x->gpu_memory == y->gpu_memory && x->dmabuf == y->dmabuf &&
 	       x->self_read == y->self_read && x->ordered_writes == y->ordered_writes &&
-	       x->ordered_reads == y->ordered_reads && x->emulated_writes == y->emulated_writes;
+	       x->emulated_writes == y->emulated_writes;
 }
 
 static const char *absorb(struct ry_device *fused, const struct ry_device *member)
@@ -143,7 +143,6 @@ static void level_with(struct ry_nic *nic, const struct ry_traits *other)
 	traits->dmabuf &= other->dmabuf;
 	traits->self_read &= other->self_read;
 	traits->ordered_writes &= other->ordered_writes;
-	traits->ordered_reads &= other->ordered_reads;
 	traits->emulated_writes |= other->emulated_writes;
 	if (reached_gpu && !ry_reaches_gpu(traits))
 		ry_nic_disable_gpu(nic);

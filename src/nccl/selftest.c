@@ -86,12 +86,10 @@ static int post(struct loop *loop)
 	const struct loop_side *local = loop->reads ? &loop->destination : &loop->source;
 	const struct loop_side *remote = loop->reads ? &loop->source : &loop->destination;
 	uint64_t address = loop->nic->traits.virtual_addresses ? (uintptr_t)remote->bytes : 0;
-	const struct ry_read read = { local->bytes, local->mr.descriptor, BYTES, loop->target,
-				      address,	    remote->mr.key };
-	const struct ry_write write = { local->bytes, local->mr.descriptor, BYTES,     loop->target,
-					address,      remote->mr.key,	    IMMEDIATE, true };
-	int error = loop->reads ? ry_endpoint_read(local->endpoint, &read, &loop->op)
-				: ry_endpoint_write(local->endpoint, &write, &loop->op);
+	const struct ry_rma rma = { local->bytes, local->mr.descriptor, BYTES,	   loop->target,
+				    address,	  remote->mr.key,	IMMEDIATE, !loop->reads };
+	int error = loop->reads ? ry_endpoint_read(local->endpoint, &rma, &loop->op)
+				: ry_endpoint_write(local->endpoint, &rma, &loop->op);
 	loop->posted = !error;
 	return error == -EAGAIN ? 0 : error;
 }

@@ -102,5 +102,5 @@ void ry_nic_disable_gpu(struct ry_nic *nic)
 	fi_freeinfo(nic->fabric->gpu_info);
 	nic->fabric->gpu_info = NULL;
 	traits->gpu_memory = traits->dmabuf = traits->self_read = false;
-	traits->ordered_writes = traits->ordered_reads = traits->emulated_writes = false;
+	traits->ordered_writes = traits->emulated_writes = false;
 }

@@ -1,20 +1,16 @@
 /* Reads the interfaces by rtnetlink: sysfs cannot tell a veth from a dummy, and may show another
  * namespace. */
-#include "ofi/netdev.h"
-
 #include "base/numbers.h"
+#include "ofi/interface.h"
 
 #include <errno.h>
 #include <fnmatch.h>
 #include <limits.h>
 #include <linux/if_ether.h>
 #include <linux/rtnetlink.h>
-#include <net/if.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #define DUMP_BYTES 32768

@@ -1,11 +1,9 @@
 /* Ranks providers, interfaces and addresses, and keeps the best of each. */
 #include "ofi/select.h"
 
-#include "ofi/interface.h"
 #include "ofi/nic.h"
 #include "ofi/quirks.h"
 
-#include <netinet/in.h>
 #include <string.h>
 
 /* Only interfaces of the best kind present are used. The order is NCCL's, with more steps. */

@@ -114,10 +114,10 @@ int ry_endpoint_receive(struct ry_endpoint *endpoint, void *buffer, size_t lengt
 		       fi_recv(endpoint->ep, buffer, length, descriptor, FI_ADDR_UNSPEC, op));
 }
 
-static const struct fi_msg_rma *describe(struct ry_op *op, const struct ry_write *transfer)
+static const struct fi_msg_rma *describe(struct ry_op *op, const struct ry_rma *transfer)
 {
 	struct posted_rma *posted = (struct posted_rma *)op;
-	posted->local = (struct iovec){ (void *)transfer->source, transfer->length };
+	posted->local = (struct iovec){ transfer->local, transfer->length };
 	posted->remote =
 		(struct fi_rma_iov){ transfer->remote_address, transfer->length, transfer->key };
 	posted->descriptor = transfer->descriptor;
@@ -132,11 +132,11 @@ static const struct fi_msg_rma *describe(struct ry_op *op, const struct ry_write
 	return &posted->message;
 }
 
-int ry_endpoint_write(struct ry_endpoint *endpoint, const struct ry_write *write, struct ry_op *op)
+int ry_endpoint_write(struct ry_endpoint *endpoint, const struct ry_rma *write, struct ry_op *op)
 {
 	if (write->with_immediate && endpoint->nic->fabric->quirks->writedata_variable)
 		return outcome(endpoint, write->target,
-			       fi_writedata(endpoint->ep, write->source, write->length,
+			       fi_writedata(endpoint->ep, write->local, write->length,
 					    write->descriptor, write->immediate, write->target,
 					    write->remote_address, write->key, op));
 	uint64_t flags = FI_COMPLETION | FI_DELIVERY_COMPLETE |
@@ -145,16 +145,10 @@ int ry_endpoint_write(struct ry_endpoint *endpoint, const struct ry_write *write
 		       fi_writemsg(endpoint->ep, describe(op, write), flags));
 }
 
-RY_NOINLINE int ry_endpoint_read(struct ry_endpoint *endpoint, const struct ry_read *read,
+RY_NOINLINE int ry_endpoint_read(struct ry_endpoint *endpoint, const struct ry_rma *read,
 				 struct ry_op *op)
 {
-	struct ry_write reversed = { .source = read->destination,
-				     .descriptor = read->descriptor,
-				     .length = read->length,
-				     .target = read->target,
-				     .remote_address = read->remote_address,
-				     .key = read->key };
-	ssize_t result = fi_readmsg(endpoint->ep, describe(op, &reversed), FI_COMPLETION);
+	ssize_t result = fi_readmsg(endpoint->ep, describe(op, read), FI_COMPLETION);
 	if (!result)
 		ry_list_append(&endpoint->reads, &((struct posted_rma *)op)->link);
 	return ry_errno_result(result);

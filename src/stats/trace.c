@@ -166,8 +166,8 @@ static void put_wait(struct trace *trace, const struct ry_wait *wait)
 	char what[LONGEST_TEXT], peer[2 * RY_PAGE_TEXT], name[LONGEST_TEXT];
 	ry_wait_describe(trace->page, wait, what, sizeof(what));
 	ry_peer_counters_describe(&trace->page->peers[wait->peer], peer, sizeof(peer));
-	(void)snprintf(name, sizeof(name), "waiting: %s with %s", ry_wait_request(wait->reason),
-		       peer);
+	(void)snprintf(name, sizeof(name), "waiting: %s with %s",
+		       ry_wait_words(wait->reason).request, peer);
 	put_slice(trace, name, what, trace->page->waits.taken_at, wait->age);
 }
 

@@ -10,10 +10,7 @@
 
 #define IN_A_SUMMARY 3
 
-static const struct {
-	const char *request, *object;
-	bool has_message;
-} words[RY_WAIT_REASONS + 1] = {
+static const struct ry_wait_words words[RY_WAIT_REASONS + 1] = {
 	[RY_WAIT_ACCEPT] = { "connect", "the peer to answer", false },
 	[RY_WAIT_CTS] = { "send", "the peer to post its receive", true },
 	[RY_WAIT_DELIVERY] = { "send", "the network to deliver its data", true },
@@ -26,24 +23,9 @@ static const struct {
 	[RY_WAIT_REASONS] = { "request", "something unknown", false },
 };
 
-static uint32_t known(uint32_t reason)
+struct ry_wait_words ry_wait_words(uint32_t reason)
 {
-	return reason < RY_WAIT_REASONS ? reason : RY_WAIT_REASONS;
-}
-
-const char *ry_wait_request(uint32_t reason)
-{
-	return words[known(reason)].request;
-}
-
-const char *ry_wait_object(uint32_t reason)
-{
-	return words[known(reason)].object;
-}
-
-bool ry_wait_has_message(uint32_t reason)
-{
-	return words[known(reason)].has_message;
+	return words[reason < RY_WAIT_REASONS ? reason : RY_WAIT_REASONS];
 }
 
 void ry_waits_begin(struct ry_stats *stats)
@@ -113,12 +95,12 @@ void ry_wait_describe(const struct ry_page *page, const struct ry_wait *wait, ch
 {
 	char peer[2 * RY_PAGE_TEXT], message[RY_PAGE_TEXT] = "";
 	ry_peer_counters_describe(&page->peers[wait->peer], peer, sizeof(peer));
-	if (ry_wait_has_message(wait->reason))
+	if (ry_wait_words(wait->reason).has_message)
 		(void)snprintf(message, sizeof(message), " (%" PRIu32 " bytes, tag %" PRId32 ")",
 			       wait->size, wait->tag);
 	(void)snprintf(text, size, "a %s%s with %s, %" PRIu64 " ms for %s",
-		       ry_wait_request(wait->reason), message, peer, wait->age / RY_MS,
-		       ry_wait_object(wait->reason));
+		       ry_wait_words(wait->reason).request, message, peer, wait->age / RY_MS,
+		       ry_wait_words(wait->reason).object);
 }
 
 void ry_waits_summarize(const struct ry_page *page, uint32_t first, char *text, size_t size)

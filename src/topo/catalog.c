@@ -1,5 +1,5 @@
 /* Recognises fabric NICs by their PCI ids, and names them as libfabric would. */
-#include "topo/catalog.h"
+#include "topo/layout.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -63,13 +63,13 @@ static struct ry_memory gpu_memory(enum ry_memory_kind kind)
 }
 
 /* From the GPU to the host's destination buffer, both on the incoming lane. */
-static struct ry_read prepare_read(enum ry_memory_kind kind)
+static struct ry_rma prepare_read(enum ry_memory_kind kind)
 {
 	struct ry_memory memory = gpu_memory(kind);
 	ck_assert(!cuMemcpyHtoD_v2(allocation + OFFSET, host.source, BYTES));
 	ck_assert_int_eq(ry_endpoint_register(rig.to.endpoint, &memory, ry_random(), &gpu_mr), 0);
-	struct ry_read read = {
-		.destination = host.destination,
+	struct ry_rma read = {
+		.local = host.destination,
 		.descriptor = host.destination_mr.descriptor,
 		.length = BYTES,
 		.remote_address = rig.nic->traits.virtual_addresses ? allocation + OFFSET : 0,
@@ -80,7 +80,7 @@ static struct ry_read prepare_read(enum ry_memory_kind kind)
 	return read;
 }
 
-static int outcome_of(const struct ry_read *read)
+static int outcome_of(const struct ry_rma *read)
 {
 	rig.to.event_count = 0;
 	RIG_POST(&rig, ry_endpoint_read(rig.to.endpoint, read, &host.op));
@@ -103,7 +103,7 @@ START_TEST(a_lane_reads_its_own_gpu_memory)
 {
 	open_lanes(personalities[_i / COUNT(ways)], ways[_i % COUNT(ways)].gpu_support);
 	rig_capture_warnings();
-	struct ry_read read = prepare_read(ways[_i % COUNT(ways)].kind);
+	struct ry_rma read = prepare_read(ways[_i % COUNT(ways)].kind);
 	ck_assert_int_eq(outcome_of(&read), 0);
 	ck_assert(!memcmp(host.destination, host.source, BYTES));
 	ck_assert_uint_eq(rig_warning_count(), 0);
@@ -114,7 +114,7 @@ END_TEST
 START_TEST(a_failed_read_comes_back_with_its_op)
 {
 	open_lanes(personalities[_i], "both");
-	struct ry_read read = prepare_read(RY_MEMORY_GPU);
+	struct ry_rma read = prepare_read(RY_MEMORY_GPU);
 	ry_endpoint_deregister(rig.to.endpoint, &gpu_mr);
 	ck_assert_int_gt(outcome_of(&read), 0);
 	close_all();

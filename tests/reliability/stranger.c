@@ -59,7 +59,7 @@ static void send_each_fault(struct stranger *stranger, const struct forged_packe
 		send_bytes(stranger, &faulty[i], sizeof(*faulty));
 }
 
-static void write_to(struct ry_endpoint *lane, const struct ry_address *port, struct ry_write write)
+static void write_to(struct ry_endpoint *lane, const struct ry_address *port, struct ry_rma write)
 {
 	struct ry_op op;
 	struct ry_completion completions[RY_POLL_MAX];
@@ -84,10 +84,10 @@ static void write_everywhere(const struct ry_nic *nic, const struct ry_stranger_
 		memcpy(port.bytes, &aim->ports[i], port.length);
 		for (uint64_t key = 0; key < 4; key++)
 			write_to(lane, &port,
-				 (struct ry_write){ .source = text,
-						    .length = sizeof(text),
-						    .key = key,
-						    .with_immediate = key % 2 });
+				 (struct ry_rma){ .local = (void *)text,
+						  .length = sizeof(text),
+						  .key = key,
+						  .with_immediate = key % 2 });
 	}
 	ry_endpoint_close(lane);
 }

@@ -2,7 +2,7 @@
 #include "base/numbers.h"
 #include "rigs/machines/invent.h"
 #include "rigs/support/suite.h"
-#include "topo/catalog.h"
+#include "topo/layout.h"
 #include "topo/nccl_file.h"
 
 #include <stdlib.h>

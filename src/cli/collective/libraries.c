@@ -12,7 +12,7 @@
 #include <sys/stat.h>
 
 #include "cli/output.h"
-#include "gpu/driver.h"
+#include "gpu/gpu.h"
 
 #define NCCL_LIBRARY "libnccl.so.2"
 

@@ -4,7 +4,7 @@
 
 #include "cli/doctor/doctor.h"
 #include "cli/net_plugin.h"
-#include "gpu/driver.h"
+#include "gpu/gpu.h"
 #include "nccl/platform.h"
 #include "nccl/preflight.h"
 #include "ofi/nic.h"

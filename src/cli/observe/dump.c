@@ -61,17 +61,18 @@ static void add_wait(struct ry_cli_table *table, const struct ry_dump *dump,
 	double waited = seconds_waited(dump, page, wait);
 	RY_TABLE_CELLS(table, say_when(dump, waited, "%H:%M:%S").text, ry_say_time(waited).text);
 	if (wait->behind)
-		ry_table_cell(table, "%s +%" PRIu32, ry_wait_request(wait->reason), wait->behind);
+		ry_table_cell(table, "%s +%" PRIu32, ry_wait_words(wait->reason).request,
+			      wait->behind);
 	else
-		ry_table_cell(table, "%s", ry_wait_request(wait->reason));
+		ry_table_cell(table, "%s", ry_wait_words(wait->reason).request);
 	ry_table_cell(table, "%" PRIu32, wait->comm);
-	if (ry_wait_has_message(wait->reason)) {
+	if (ry_wait_words(wait->reason).has_message) {
 		ry_table_cell(table, "%" PRIu32, wait->size);
 		ry_table_cell(table, "%" PRId32, wait->tag);
 	} else {
 		RY_TABLE_CELLS(table, "-", "-");
 	}
-	RY_TABLE_CELLS(table, peer, presence_name(counters), ry_wait_object(wait->reason));
+	RY_TABLE_CELLS(table, peer, presence_name(counters), ry_wait_words(wait->reason).object);
 }
 
 static void print_waits(const struct ry_dump *dump, const struct ry_page *page, FILE *out)
@@ -151,14 +152,14 @@ static json_t *wait_json(const struct ry_dump *dump, const struct ry_page *page,
 {
 	const struct ry_peer_counters *counters = &page->peers[wait->peer];
 	double waited = seconds_waited(dump, page, wait);
-	bool has_message = ry_wait_has_message(wait->reason);
+	bool has_message = ry_wait_words(wait->reason).has_message;
 	json_t *peer = RY_JSON_OBJECT({ "host", ry_json_text(counters->host) },
 				      { "pid", json_integer(counters->pid) },
 				      { "address", ry_json_text(counters->address) },
 				      { "state", ry_json_text(presence_name(counters)) });
 	return RY_JSON_OBJECT(
-		{ "request", ry_json_text(ry_wait_request(wait->reason)) },
-		{ "waiting_for", ry_json_text(ry_wait_object(wait->reason)) },
+		{ "request", ry_json_text(ry_wait_words(wait->reason).request) },
+		{ "waiting_for", ry_json_text(ry_wait_words(wait->reason).object) },
 		{ "since", ry_json_text(say_when(dump, waited, "%Y-%m-%dT%H:%M:%S%z").text) },
 		{ "waited_seconds", ry_json_number(waited) }, { "comm", json_integer(wait->comm) },
 		{ "bytes", has_message ? json_integer(wait->size) : NULL },

@@ -2,7 +2,7 @@
 #include "base/parse.h"
 #include "cli/commands.h"
 #include "cli/topo/gather.h"
-#include "topo/catalog.h"
+#include "topo/layout.h"
 #include "topo/nccl_file.h"
 
 #include <stdlib.h>

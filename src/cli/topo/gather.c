@@ -5,7 +5,7 @@
 #include "cli/output.h"
 #include "nccl/platform.h"
 #include "nccl/preflight.h"
-#include "topo/catalog.h"
+#include "topo/layout.h"
 #include "topo/nccl_file.h"
 
 #include <errno.h>

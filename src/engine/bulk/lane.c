@@ -49,18 +49,18 @@ static void put_off(struct ry_lane_op *op, uint64_t now)
 
 static bool at_last_piece(const struct ry_lane *lane, const struct ry_lane_op *op)
 {
-	return !lane->outgoing || op->write.length - op->written <= lane->max_write;
+	return !lane->outgoing || op->rma.length - op->written <= lane->max_write;
 }
 
 /* Pieces go one after another, so the immediate of the last speaks for all. */
 static int post(struct ry_lane *lane, struct ry_lane_op *op)
 {
 	if (!lane->outgoing)
-		return ry_endpoint_read(lane->endpoint, &op->read, &op->op);
-	if (op->write.length <= lane->max_write)
-		return ry_endpoint_write(lane->endpoint, &op->write, &op->op);
-	struct ry_write piece = op->write;
-	piece.source = (const char *)piece.source + op->written;
+		return ry_endpoint_read(lane->endpoint, &op->rma, &op->op);
+	if (op->rma.length <= lane->max_write)
+		return ry_endpoint_write(lane->endpoint, &op->rma, &op->op);
+	struct ry_rma piece = op->rma;
+	piece.local = (char *)piece.local + op->written;
 	piece.remote_address += op->written;
 	piece.length = ry_min(piece.length - op->written, lane->max_write);
 	piece.with_immediate &= at_last_piece(lane, op);
@@ -83,7 +83,7 @@ RY_NOINLINE static bool post_queued(struct ry_lane *lane)
 			if (now < op->retry_at)
 				continue;
 		}
-		uint64_t target = lane->outgoing ? op->write.target : op->read.target;
+		uint64_t target = op->rma.target;
 		if ((refused && target == refused_target) || post(lane, op)) {
 			refused = true;
 			refused_target = target;

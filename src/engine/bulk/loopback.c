@@ -97,12 +97,11 @@ static void end(struct ry_bulk *bulk, struct ry_loopback *loopback, enum ry_loop
 	ry_bulk_raise(bulk, &loopback->event);
 }
 
-static struct ry_read read_between(const struct ry_lane *lane, const struct ry_region *from,
-				   const void *source, const struct ry_region *to,
-				   void *destination)
+static struct ry_rma read_between(const struct ry_lane *lane, const struct ry_region *from,
+				  const void *source, const struct ry_region *to, void *destination)
 {
-	return (struct ry_read){
-		.destination = destination,
+	return (struct ry_rma){
+		.local = destination,
 		.descriptor = to->mrs[lane->number].descriptor,
 		.remote_address = ry_region_address(from, source),
 		.key = from->mrs[lane->number].key,
@@ -121,7 +120,7 @@ static void post(struct ry_bulk *bulk, struct ry_loopback *loopback, struct ry_l
 		 uint64_t self)
 {
 	const struct ry_staging *staging = &bulk->staging;
-	struct ry_read *read = &loopback->op.read;
+	struct ry_rma *read = &loopback->op.rma;
 	if (loopback->staged)
 		*read = read_between(lane, staging->region, loopback->staged, loopback->region,
 				     loopback->data);

@@ -41,8 +41,8 @@ static bool start_next_chunk(struct ry_bulk_peer *to, struct ry_transfer *transf
 	const struct ry_target *target = transfer->target;
 	struct ry_lane *lane = route->lane;
 	struct ry_chunk *chunk = ry_pool_take(&to->bulk->chunks);
-	chunk->op.write = (struct ry_write){
-		.source = transfer->data + offset,
+	chunk->op.rma = (struct ry_rma){
+		.local = (char *)transfer->data + offset,
 		.descriptor = transfer->region->mrs[lane->number].descriptor,
 		.length = length,
 		.target = route->target,
@@ -220,7 +220,7 @@ static void end_chunk(struct ry_chunk *chunk)
 	struct ry_peer *peer = transfer->peer;
 	struct ry_bulk_peer *to = peer->bulk;
 	struct ry_lane_route *route = chunk->route;
-	size_t length = chunk->op.write.length;
+	size_t length = chunk->op.rma.length;
 	bool delivered = chunk->op.fate == RY_OP_DELIVERED;
 	if (chunk->op.fate == RY_OP_UNSENT)
 		transfer->to_do |= RY_BIT(chunk->index);

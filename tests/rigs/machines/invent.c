@@ -2,7 +2,7 @@
 #include "rigs/machines/invent.h"
 
 #include "base/numbers.h"
-#include "topo/catalog.h"
+#include "topo/layout.h"
 
 #include <check.h>
 #include <stdlib.h>

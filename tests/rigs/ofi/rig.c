@@ -134,8 +134,8 @@ void rig_prepare(struct rig *rig, struct rig_transfer *transfer, size_t length)
 	ck_assert_int_eq(ry_endpoint_register(rig->to.endpoint, &destination, ry_random(),
 					      &transfer->destination_mr),
 			 0);
-	transfer->write = (struct ry_write){
-		.source = transfer->source,
+	transfer->write = (struct ry_rma){
+		.local = transfer->source,
 		.descriptor = transfer->source_mr.descriptor,
 		.length = length,
 		.target = rig->target,

@@ -34,7 +34,7 @@ struct rig {
 struct rig_transfer {
 	uint8_t *source, *destination;
 	struct ry_mr source_mr, destination_mr;
-	struct ry_write write;
+	struct ry_rma write;
 	struct ry_op op;
 };
 

@@ -85,7 +85,7 @@ static uint64_t arrival_time(const struct sim_parcel *parcel, size_t length)
 
 static void begin_write(struct sim_parcel *parcel)
 {
-	const struct ry_write *write = &parcel->write;
+	const struct ry_rma *write = &parcel->write;
 	struct sim_endpoint *target = parcel->begun_at = sim_find_endpoint(parcel->to);
 	bool welcome =
 		target && target->role == RY_ROLE_IN && sim_knows_writer(target, parcel->from);
@@ -98,7 +98,7 @@ static void land(struct sim_parcel *parcel)
 {
 	if (!parcel->destination || parcel->begun_at->closed)
 		begin_write(parcel);
-	const struct ry_write *write = &parcel->write;
+	const struct ry_rma *write = &parcel->write;
 	SIM_TRACE("write " SIM_NAME " > " SIM_NAME " %#x %s", SIM_NAME_PARTS(parcel->from),
 		  SIM_NAME_PARTS(parcel->to), write->immediate,
 		  parcel->destination ? "lands" : "is turned away");
@@ -262,8 +262,8 @@ static void read_source(void *event)
 		free(parcel);
 		return;
 	}
-	sim_net.check_access(sim_behind(parcel->write.source), parcel->write.length, false);
-	memcpy(parcel->bytes, sim_behind(parcel->write.source), parcel->length);
+	sim_net.check_access(sim_behind(parcel->write.local), parcel->write.length, false);
+	memcpy(parcel->bytes, sim_behind(parcel->write.local), parcel->length);
 	/* As on tcp, deregistering does not stop a write that has begun. */
 	if (sim_chance(500) && sim_passable(parcel->origin->rail, sim_rail_of(parcel->to)))
 		begin_write(parcel);
@@ -273,13 +273,13 @@ static void read_source(void *event)
 		sim_schedule(&parcel->event, sim.now + sim_delay(), sim_arrive);
 }
 
-int ry_endpoint_write(struct ry_endpoint *endpoint, const struct ry_write *write, struct ry_op *op)
+int ry_endpoint_write(struct ry_endpoint *endpoint, const struct ry_rma *write, struct ry_op *op)
 {
 	struct sim_endpoint *self = sim_endpoint_of(endpoint);
 	const struct ry_traits *traits = &self->rail->nic.traits;
 	SIM_REQUIRE(write->length && write->length <= traits->max_write);
 	SIM_REQUIRE(!write->with_immediate || traits->immediate);
-	sim_check_descriptor(self, write->descriptor, write->source, write->length);
+	sim_check_descriptor(self, write->descriptor, write->local, write->length);
 	if (refused(self, write->target))
 		return -EAGAIN;
 	sim_totals.writes++;
@@ -301,19 +301,19 @@ struct self_read {
 	struct sim_event event;
 	struct sim_endpoint *endpoint;
 	struct ry_op *op;
-	struct ry_read read;
+	struct ry_rma read;
 };
 
 static void read_from_self(void *event)
 {
 	struct self_read *self = event;
-	const struct ry_read *read = &self->read;
+	const struct ry_rma *read = &self->read;
 	if (!self->endpoint->closed) {
 		const char *source = sim_find_place(self->endpoint, read->key, read->remote_address,
 						    read->length);
 		SIM_REQUIRE(source);
-		char *destination = sim_behind(read->destination);
-		sim_net.check_access(destination == read->destination ? source : destination,
+		char *destination = sim_behind(read->local);
+		sim_net.check_access(destination == read->local ? source : destination,
 				     read->length, true);
 		memcpy(destination, source, read->length);
 		if (self->op)
@@ -322,12 +322,12 @@ static void read_from_self(void *event)
 	free(self);
 }
 
-int ry_endpoint_read(struct ry_endpoint *endpoint, const struct ry_read *read, struct ry_op *op)
+int ry_endpoint_read(struct ry_endpoint *endpoint, const struct ry_rma *read, struct ry_op *op)
 {
 	struct sim_endpoint *self = sim_endpoint_of(endpoint);
 	const struct sim_outage *outage = &self->rail->outage;
 	SIM_REQUIRE(self->rail->nic.traits.self_read && read->target == self->name);
-	sim_check_descriptor(self, read->descriptor, read->destination, read->length);
+	sim_check_descriptor(self, read->descriptor, read->local, read->length);
 	if (sim_chance(sim_net.refusal) ||
 	    (outage->blocks_self_reads && outage->barrier == SIM_REFUSES))
 		return -EAGAIN;

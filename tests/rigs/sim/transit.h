@@ -51,7 +51,7 @@ struct sim_parcel {
 	struct sim_endpoint *origin; /* who posted the operation */
 	struct ry_op *op;	     /* NULL once its completion is queued */
 	int error;
-	struct ry_write write;
+	struct ry_rma write;
 	struct sim_endpoint *begun_at; /* the target, once it has checked the key */
 	char *destination;
 	size_t length;
