@@ -182,10 +182,11 @@ START_TEST(sysfs_tells_of_links_and_nodes)
 	struct ry_topo_report report = { 0 };
 	ck_assert_int_eq(ry_layout_make(&report.layout, &machine, &nic, 1), 0);
 	ry_topo_examine(&report);
-	const char *first = report.warning_count ? report.warnings[0].text : "no warning";
+	const char *first = report.warning_count ? report.warnings[0].words.text : "no warning";
 	const char *expected = sysfs_stories[_i].warning ? sysfs_stories[_i].warning : "no warning";
 	ck_assert_msg(strstr(first, expected), "%s", first);
 	free(report.warnings);
+	free(report.rows);
 	ry_layout_free(&report.layout);
 }
 END_TEST

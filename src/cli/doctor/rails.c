@@ -12,7 +12,7 @@
 #include "base/parse.h"
 #include "base/text.h"
 #include "cli/doctor/doctor.h"
-#include "cli/topo/gather.h"
+#include "cli/topo/report.h"
 #include "ofi/name_list.h"
 #include "ofi/subnet.h"
 
@@ -273,26 +273,24 @@ static const char *remedy_for(const struct ry_topo_warning *warning)
 	return "See the layout with `railyard topo`; choose other NICs with RAILYARD_RAILS, or move the card.";
 }
 
+/* It runs in a child, whose end frees everything. */
 void ry_check_rails(struct ry_doctor *doctor)
 {
-	struct ry_topo_gathered gathered = { 0 };
-	const struct ry_topo_report *report = &gathered.report;
+	static struct ry_topo_report report;
 	struct ifaddrs *all = NULL;
-	(void)getifaddrs(&all);
 	ry_capture_log(); /* The plugin has said all this already. */
-	if (ry_topo_gather_host(&gathered, NULL) || gathered.list.count > RY_INVENTORY_RAILS_MAX) {
+	if (ry_topo_gather_host(&report, NULL) || report.list.count > RY_INVENTORY_RAILS_MAX) {
 		ry_report(RY_FAILURE, "the rails that the plugin found have gone");
 		ry_advise("Look for a link that comes and goes, and run this again.");
-	} else {
-		take_inventory(&doctor->here, &gathered.list, &report->layout, all);
-		report_rails(&doctor->here);
-		check_links(doctor, all);
-		doctor->findings.check = "devices";
-		report_devices(&report->layout);
-		for (unsigned i = 0; i < report->warning_count; i++)
-			ry_report_logged(RY_WARNING, report->warnings[i].text,
-					 remedy_for(&report->warnings[i]));
+		return;
 	}
-	ry_topo_gathered_free(&gathered);
-	freeifaddrs(all);
+	(void)getifaddrs(&all);
+	take_inventory(&doctor->here, &report.list, &report.layout, all);
+	report_rails(&doctor->here);
+	check_links(doctor, all);
+	doctor->findings.check = "devices";
+	report_devices(&report.layout);
+	for (unsigned i = 0; i < report.warning_count; i++)
+		ry_report_logged(RY_WARNING, report.warnings[i].words.text,
+				 remedy_for(&report.warnings[i]));
 }

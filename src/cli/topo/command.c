@@ -1,7 +1,7 @@
 /* `railyard topo`: its options, and the choice of output. */
 #include "base/parse.h"
 #include "cli/commands.h"
-#include "cli/topo/gather.h"
+#include "cli/topo/report.h"
 #include "topo/layout.h"
 #include "topo/nccl_file.h"
 
@@ -81,20 +81,20 @@ int ry_topo_main(int argc, char **argv)
 		RY_REFUSE(
 			"only one of --json, --nccl-xml and --svg - can have the standard output");
 
-	static struct ry_topo_gathered gathered;
-	const struct ry_topo_report *report = &gathered.report;
-	if (input ? ry_topo_gather_file(&gathered, input, provider ? find_provider(provider) : NULL)
-		  : ry_topo_gather_host(&gathered, provider))
+	static struct ry_topo_report report;
+	if (input)
+		ry_topo_gather_file(&report, input, provider ? find_provider(provider) : NULL);
+	else if (ry_topo_gather_host(&report, provider))
 		return EXIT_FAILURE;
-	if (!input)
-		ry_topo_preflight(&gathered);
-	if (svg && !draws_alone)
-		save_drawing(report, svg);
-	if (nccl_xml)
-		print_nccl_file(report);
-	else if (draws_alone)
-		ry_topo_print_svg(report, stdout);
 	else
-		(json ? ry_topo_print_json : ry_topo_print_text)(report, stdout);
+		ry_topo_preflight(&report);
+	if (svg && !draws_alone)
+		save_drawing(&report, svg);
+	if (nccl_xml)
+		print_nccl_file(&report);
+	else if (draws_alone)
+		ry_topo_print_svg(&report, stdout);
+	else
+		(json ? ry_topo_print_json : ry_topo_print_text)(&report, stdout);
 	return EXIT_SUCCESS;
 }

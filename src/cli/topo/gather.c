@@ -1,42 +1,13 @@
 /* Makes the topology report of this host or of a file. */
-#include "cli/topo/gather.h"
+#include "cli/topo/report.h"
 
-#include "base/log.h"
-#include "cli/output.h"
 #include "nccl/platform.h"
 #include "nccl/preflight.h"
 #include "topo/layout.h"
 #include "topo/nccl_file.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
-
-/* `error` is that of making the layout. */
-static int finish(struct ry_topo_report *report, int error)
-{
-	if (error)
-		RY_WARN("out of memory");
-	else
-		ry_topo_examine(report);
-	return error;
-}
-
-static int discover(struct ry_topo_gathered *gathered, const char *provider)
-{
-	struct ry_platform platform;
-	if (provider && setenv("FI_PROVIDER", provider, 1)) {
-		RY_WARN("cannot set FI_PROVIDER: %m");
-		return -ENOMEM;
-	}
-	int error = ry_settings_read(&gathered->settings, environ);
-	if (error)
-		return error;
-	ry_platform_read(&platform, "/sys");
-	error = ry_platform_prepare(&platform);
-	return error ? error : ry_nics_discover(&gathered->list);
-}
 
 /* The plugin does without the machine when no NIC is on PCI, but the GPUs belong in the picture. */
 static int add_machine(struct ry_topo_report *report)
@@ -46,8 +17,8 @@ static int add_machine(struct ry_topo_report *report)
 	if (ry_machine_probe(&machine, why, sizeof(why))) {
 		ry_topo_warn(
 			report, "no-topology", RY_NO_PART,
-			"This host's topology cannot be read, so each NIC is a device of its own: %s.",
-			why);
+			ry_say("This host's topology cannot be read, so each NIC is a device of its own: %s.",
+			       why));
 		return 0;
 	}
 	struct ry_layout bare = report->layout;
@@ -56,41 +27,46 @@ static int add_machine(struct ry_topo_report *report)
 	return error;
 }
 
-int ry_topo_gather_host(struct ry_topo_gathered *gathered, const char *provider)
+int ry_topo_gather_host(struct ry_topo_report *report, const char *provider)
 {
-	const struct ry_nic_list *list = &gathered->list;
-	struct ry_topo_report *report = &gathered->report;
-	int error = discover(gathered, provider);
-	if (error)
+	const struct ry_nic_list *list = &report->list;
+	if (provider && setenv("FI_PROVIDER", provider, 1))
+		RY_DIE("cannot set FI_PROVIDER: %m");
+	struct ry_platform platform;
+	ry_platform_read(&platform, "/sys");
+	int error = ry_settings_read(&report->settings, environ);
+	if (error || (error = ry_platform_prepare(&platform)) ||
+	    (error = ry_nics_discover(&report->list)))
 		return error;
-	ry_host_read(&gathered->host);
-	report->source = gathered->host.name;
+	ry_host_read(&report->host);
+	report->source = report->host.name;
 	report->provider = list->nics[0].provider;
 	report->software = list->nics[0].traits.software;
 	report->users_file = ry_nccl_file_of_user();
 
-	error = ry_lay_out_nics(list, &report->layout);
-	if (!error && !report->layout.machine.count)
-		error = add_machine(report);
+	if (ry_lay_out_nics(list, &report->layout) ||
+	    (!report->layout.machine.count && add_machine(report)))
+		RY_DIE("out of memory");
 	for (unsigned i = 0; i < report->layout.device_count; i++) {
 		struct ry_topo_device *device = &report->layout.devices[i];
 		if (device->numa_node < 0)
 			device->numa_node = list->nics[device->rails[0]].numa_node;
 	}
-	return finish(report, error);
+	ry_topo_examine(report);
+	return 0;
 }
 
-void ry_topo_preflight(struct ry_topo_gathered *gathered)
+void ry_topo_preflight(struct ry_topo_report *report)
 {
 	char finding[RY_FINDING_MAX];
 	if (ry_defers_to_nccl("/sys", finding))
-		ry_topo_warn(&gathered->report, "defers-to-nccl", RY_NO_PART,
-			     "The plugin would not start: %s", finding);
-	if (ry_find_unoffered_nics(&gathered->list, "/sys", finding))
-		ry_topo_warn(&gathered->report, "unoffered-nics", RY_NO_PART, "%s", finding);
-	if (ry_requirements_are_unmet(gathered->settings.require, &gathered->list, finding))
-		ry_topo_warn(&gathered->report, "unmet-requirement", RY_NO_PART,
-			     "The plugin would not start: %s", finding);
+		ry_topo_warn(report, "defers-to-nccl", RY_NO_PART,
+			     ry_say("The plugin would not start: %s", finding));
+	if (ry_find_unoffered_nics(&report->list, "/sys", finding))
+		ry_topo_warn(report, "unoffered-nics", RY_NO_PART, ry_say("%s", finding));
+	if (ry_requirements_are_unmet(report->settings.require, &report->list, finding))
+		ry_topo_warn(report, "unmet-requirement", RY_NO_PART,
+			     ry_say("The plugin would not start: %s", finding));
 }
 
 static const char *first_with_nics(struct ry_machine *machine, struct ry_topo_nic *nics)
@@ -111,8 +87,8 @@ static void check_rails(struct ry_topo_report *report, const struct ry_topo_nic 
 			i++;
 		if (i == count)
 			ry_topo_warn(report, "unmatched-rail", RY_NO_PART,
-				     "\"%.*s\" in RAILYARD_RAILS matches no NIC.", entry.length,
-				     entry.text);
+				     ry_say("\"%.*s\" in RAILYARD_RAILS matches no NIC.",
+					    entry.length, entry.text));
 	}
 }
 
@@ -131,42 +107,32 @@ static unsigned find_nics(struct ry_topo_report *report, struct ry_machine *mach
 	if (found && !count)
 		ry_topo_warn(
 			report, "no-nics", RY_NO_PART,
-			"RAILYARD_RAILS, NCCL_IB_HCA or NCCL_IB_DISABLE leaves out every NIC, %s among them.",
-			nics[0].name);
+			ry_say("RAILYARD_RAILS, NCCL_IB_HCA or NCCL_IB_DISABLE leaves out every NIC, %s among them.",
+			       nics[0].name));
 	else if (present && !count)
 		ry_topo_warn(report, "no-nics", RY_NO_PART,
-			     "The file has no NIC for %s; try --provider %s.", report->provider,
-			     present);
+			     ry_say("The file has no NIC for %s; try --provider %s.",
+				    report->provider, present));
 	else if (!count)
 		ry_topo_warn(
 			report, "no-nics", RY_NO_PART,
-			"The file has no NIC for efa, cxi or verbs. If the machine has, export it with `lstopo --whole-io`.");
+			ry_say("The file has no NIC for efa, cxi or verbs. If the machine has, export it with `lstopo --whole-io`."));
 	return count;
 }
 
-int ry_topo_gather_file(struct ry_topo_gathered *gathered, const char *path, const char *provider)
+void ry_topo_gather_file(struct ry_topo_report *report, const char *path, const char *provider)
 {
-	struct ry_topo_report *report = &gathered->report;
 	const char *name = strcmp(path, "-") ? path : "the standard input";
 	struct ry_machine machine;
 	char why[200];
-	int error = ry_machine_import(&machine, path, why, sizeof(why));
-	if (error) {
-		RY_WARN("cannot read %s: %s", name, why);
-		return error;
-	}
+	if (ry_machine_import(&machine, path, why, sizeof(why)))
+		RY_DIE("cannot read %s: %s", name, why);
 	report->source = basename(name);
 	report->provider = provider;
 	report->imported = true;
 	struct ry_topo_nic *nics = ry_resize(NULL, machine.count, sizeof(*nics));
-	error = ry_layout_make(&report->layout, &machine, nics, find_nics(report, &machine, nics));
+	if (ry_layout_make(&report->layout, &machine, nics, find_nics(report, &machine, nics)))
+		RY_DIE("out of memory");
 	free(nics);
-	return finish(report, error);
-}
-
-void ry_topo_gathered_free(struct ry_topo_gathered *gathered)
-{
-	ry_layout_free(&gathered->report.layout);
-	free(gathered->report.warnings);
-	ry_nics_free(&gathered->list);
+	ry_topo_examine(report);
 }

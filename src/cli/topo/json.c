@@ -1,6 +1,5 @@
 /* The topology report as JSON. */
 #include "base/numbers.h"
-#include "cli/output.h"
 #include "cli/topo/report.h"
 #include "topo/nccl_file.h"
 
@@ -10,24 +9,23 @@ static json_t *at_least(int64_t least, int64_t value)
 }
 
 /* Its PCI address, or its name if it has none. */
-static json_t *nic_id(const struct ry_layout *layout, int nic)
+static json_t *nic_id(const struct ry_topo_report *report, int nic)
 {
-	struct ry_label address =
-		ry_label_address(layout, (struct ry_topo_row){ layout->nics[nic].part, nic });
-	return ry_json_text(*address.text ? address.text : layout->nics[nic].name);
+	const char *address = ry_topo_row_of_nic(report, nic)->address.text;
+	return ry_json_text(*address ? address : report->layout.nics[nic].name);
 }
 
-static json_t *device_json(const struct ry_layout *layout, const struct ry_topo_device *device)
+static json_t *device_json(const struct ry_topo_report *report, const struct ry_topo_device *device)
 {
-	const struct ry_machine *machine = &layout->machine;
+	const struct ry_machine *machine = &report->layout.machine;
 	json_t *rails = json_array(), *gpus = json_array(), *standby = json_array();
 	for (unsigned rail = 0; rail < device->rail_count; rail++)
-		json_array_append_new(rails, nic_id(layout, (int)device->rails[rail]));
+		json_array_append_new(rails, nic_id(report, (int)device->rails[rail]));
 	RY_EACH_BIT (gpu, device->gpus)
 		json_array_append_new(gpus,
 				      ry_json_text(machine->parts[machine->gpus[gpu]].address));
 	if (device->standby != RY_NO_NIC)
-		json_array_append_new(standby, nic_id(layout, device->standby));
+		json_array_append_new(standby, nic_id(report, device->standby));
 	return RY_JSON_OBJECT({ "name", ry_json_text(device->name) }, { "rails", rails },
 			      { "gpus", gpus }, { "standby", standby },
 			      { "pci_path", ry_json_text(device->pci_path) },
@@ -47,11 +45,12 @@ static json_t *with_location(json_t *object, const struct ry_machine *machine, i
 	return object;
 }
 
-static json_t *nic_json(const struct ry_layout *layout, int nic)
+static json_t *nic_json(const struct ry_topo_report *report, int nic)
 {
+	const struct ry_layout *layout = &report->layout;
 	unsigned rail, device = ry_topo_device_of(layout, nic, &rail);
 	json_t *object = RY_JSON_OBJECT(
-		{ "id", nic_id(layout, nic) }, { "name", ry_json_text(layout->nics[nic].name) },
+		{ "id", nic_id(report, nic) }, { "name", ry_json_text(layout->nics[nic].name) },
 		{ "port", json_integer(layout->nics[nic].port) },
 		{ "speed_mbps", json_integer(layout->nics[nic].speed_mbps) },
 		{ "device", json_integer(device) }, { "rail", json_integer(rail) });
@@ -64,7 +63,7 @@ static json_t *warning_json(const struct ry_machine *machine, const struct ry_to
 		warning->part == RY_NO_PART ? NULL : machine->parts[warning->part].address;
 	return RY_JSON_OBJECT({ "kind", ry_json_text(warning->kind) },
 			      { "about", ry_json_text(about) },
-			      { "text", ry_json_text(warning->text) });
+			      { "text", ry_json_text(warning->words.text) });
 }
 
 void ry_topo_print_json(const struct ry_topo_report *report, FILE *stream)
@@ -74,9 +73,9 @@ void ry_topo_print_json(const struct ry_topo_report *report, FILE *stream)
 	json_t *devices = json_array(), *nics = json_array(), *gpus = json_array(),
 	       *warnings = json_array();
 	for (unsigned i = 0; i < layout->device_count; i++)
-		json_array_append_new(devices, device_json(layout, &layout->devices[i]));
+		json_array_append_new(devices, device_json(report, &layout->devices[i]));
 	for (int i = 0; i < (int)layout->nic_count; i++)
-		json_array_append_new(nics, nic_json(layout, i));
+		json_array_append_new(nics, nic_json(report, i));
 	for (unsigned i = 0; i < machine->gpu_count; i++) {
 		json_t *gpu = RY_JSON_OBJECT(
 			{ "id", ry_json_text(machine->parts[machine->gpus[i]].address) });
