@@ -3,6 +3,7 @@
 
 #include <limits.h>
 #include <stdbool.h>
+#include <stddef.h>
 
 struct ry_file_path {
 	char text[PATH_MAX]; /* empty if it would be too long */
@@ -18,5 +19,5 @@ long ry_read_number(const char *folder, const char *file);
 
 /* Whether the path is a link to something of that name. */
 bool ry_links_to(const char *path, const char *name);
-/* Whether any path matches this shell pattern, which may have braces. */
-bool ry_any_path(const char *pattern);
+/* How many paths match this shell pattern, which may have braces. */
+size_t ry_count_paths(const char *pattern);

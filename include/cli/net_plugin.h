@@ -1,4 +1,5 @@
 /* net_plugin.h: loads any NCCL net plugin, and calls it the same way whatever its ABI version.
+ * The calls that are alike in all versions are made through its table.
  * Arguments, outputs and results pass through untouched, so a plugin's faults stay visible.
  * The one exception is a size that an old ABI's `int` cannot hold: RY_NCCL_INVALID_ARGUMENT.
  * Threads: any; nothing here changes after loading. */
@@ -9,6 +10,7 @@
 
 #include "nccl/net.h"
 
+#define RY_OWN_LIBRARY "libnccl-net-railyard.so"
 #define RY_NET_ABI_OLDEST 6
 #define RY_NET_ABI_NEWEST 12
 #define RY_NET_ABI_HIGHEST_FOUND 0
@@ -22,9 +24,9 @@ struct ry_net_plugin {
 	struct ry_nccl_net table; /* a copy, in which what `abi` lacks is NULL */
 };
 
-/* Finds the Railyard library that belongs to the running program: in its build tree, in ../lib
- * of an install that was moved, or where it was configured to be installed. */
-bool ry_net_find_own_library(char path[PATH_MAX]);
+/* The Railyard library that belongs to the running program, or NULL: in its build tree, in ../lib
+ * of an install that was moved, or where it was configured to be installed. For one thread. */
+const char *ry_net_own_library(void);
 
 /* `name` is a path, a library's name, or NAME for libnccl-net-NAME.so. 0, or -1 with `error`. */
 int ry_net_load(struct ry_net_plugin *plugin, const char *name, int abi,
@@ -41,7 +43,6 @@ ry_nccl_result ry_net_init(const struct ry_net_plugin *plugin, void **context,
 			   uint64_t communicator_id, ry_nccl_logger logger);
 ry_nccl_result ry_net_finalize(const struct ry_net_plugin *plugin, void *context);
 
-ry_nccl_result ry_net_devices(const struct ry_net_plugin *plugin, int *count);
 /* Fields that the ABI lacks get the values that NCCL assumes. A field that the plugin should
  * have written and did not holds bytes of 0xa5. */
 ry_nccl_result ry_net_properties(const struct ry_net_plugin *plugin, int device,
@@ -61,16 +62,9 @@ ry_nccl_result ry_net_accept(const struct ry_net_plugin *plugin, void *listener,
 
 ry_nccl_result ry_net_reg_mr(const struct ry_net_plugin *plugin, void *comm, void *data,
 			     size_t size, int kind, void **region);
-ry_nccl_result ry_net_dereg_mr(const struct ry_net_plugin *plugin, void *comm, void *region);
 
 ry_nccl_result ry_net_isend(const struct ry_net_plugin *plugin, void *comm, void *data, size_t size,
 			    int tag, void *region, void **request);
 /* `count` is at most RY_NET_MAX_GROUP. */
 ry_nccl_result ry_net_irecv(const struct ry_net_plugin *plugin, void *comm, int count, void **data,
 			    size_t *sizes, int *tags, void **regions, void **request);
-ry_nccl_result ry_net_test(const struct ry_net_plugin *plugin, void *request, int *done,
-			   int *sizes);
-
-ry_nccl_result ry_net_close_send(const struct ry_net_plugin *plugin, void *comm);
-ry_nccl_result ry_net_close_recv(const struct ry_net_plugin *plugin, void *comm);
-ry_nccl_result ry_net_close_listen(const struct ry_net_plugin *plugin, void *listener);

@@ -76,6 +76,7 @@ void ry_table_finish(struct ry_cli_table *table, FILE *stream);
 
 /* Bytes that are not UTF-8 become U+FFFD; NULL becomes null. */
 json_t *ry_json_text(const char *text);
+json_t *ry_json_text_or_null(const char *text); /* So does an empty text. */
 /* NaN and the infinities become null, and a whole number has no fraction. */
 json_t *ry_json_number(double value);
 /* Jansson's integers are signed, so a larger count becomes INT64_MAX. */

@@ -13,8 +13,9 @@ pid_t ry_fork_helper(void);
 /* Whether it has ended; it must still be reaped. */
 bool ry_helper_has_ended(pid_t helper);
 
-/* Kills it if it is still there at the deadline. Returns whether it ended well. */
-bool ry_helper_reap(pid_t helper, uint64_t deadline);
+/* Kills those that are still there at the deadline, and passes over any pid below 1. Returns
+ * whether all ended well. */
+bool ry_helpers_reap(const pid_t *helpers, size_t count, uint64_t deadline);
 
 /* Nanoseconds on a CLOCK_*_CPUTIME_ID, in the kernel too. */
 uint64_t ry_cpu_time(clockid_t clock);

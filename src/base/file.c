@@ -49,10 +49,11 @@ bool ry_links_to(const char *path, const char *name)
 	return readlink(path, target, sizeof(target) - 1) > 0 && !strcmp(basename(target), name);
 }
 
-bool ry_any_path(const char *pattern)
+size_t ry_count_paths(const char *pattern)
 {
 	glob_t paths = { 0 };
-	bool found = !glob(pattern, GLOB_BRACE | GLOB_NOSORT, NULL, &paths);
+	(void)glob(pattern, GLOB_BRACE | GLOB_NOSORT, NULL, &paths);
+	size_t count = paths.gl_pathc;
 	globfree(&paths);
-	return found;
+	return count;
 }

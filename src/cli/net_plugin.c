@@ -2,60 +2,48 @@
 #include "cli/net_plugin.h"
 
 #include <dlfcn.h>
+#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#define OWN_LIBRARY "libnccl-net-railyard.so"
+#define REFUSE(...) ((void)snprintf(error, RY_NET_ERROR_BYTES, __VA_ARGS__), -1)
 
-static bool own_library_is_in(const char *folder, const char *below, char path[PATH_MAX])
+const char *ry_net_own_library(void)
 {
-	char candidate[PATH_MAX];
-	int length = snprintf(candidate, sizeof(candidate), "%s/%s" OWN_LIBRARY, folder, below);
-	return length < PATH_MAX && realpath(candidate, path);
+	static const char *const places[] = { ".libs", ".", RY_LIBDIR_FROM_BINDIR, "../lib",
+					      "../lib64" };
+	static char path[PATH_MAX];
+	char program[PATH_MAX], file[PATH_MAX];
+	const char *folder = realpath("/proc/self/exe", program) ? dirname(program) : NULL;
+	for (size_t i = 0; folder && i < sizeof(places) / sizeof(*places); i++)
+		if (snprintf(file, PATH_MAX, "%s/%s/" RY_OWN_LIBRARY, folder, places[i]) <
+			    PATH_MAX &&
+		    realpath(file, path))
+			return path;
+	return realpath(RY_LIBDIR "/" RY_OWN_LIBRARY, path);
 }
 
-bool ry_net_find_own_library(char path[PATH_MAX])
+static void *open_library(const char *name)
 {
-	static const char *const places[] = { ".libs/", "", (RY_LIBDIR_FROM_BINDIR "/"), "../lib/",
-					      "../lib64/" };
-	char folder[PATH_MAX];
-	if (realpath("/proc/self/exe", folder)) {
-		*strrchr(folder, '/') = '\0';
-		for (size_t i = 0; i < sizeof(places) / sizeof(*places); i++)
-			if (own_library_is_in(folder, places[i], path))
-				return true;
-	}
-	return own_library_is_in(RY_LIBDIR, "", path);
-}
-
-static void *open_library(const char *name, char error[RY_NET_ERROR_BYTES])
-{
-	const int flags = RTLD_NOW | RTLD_LOCAL;
-	bool is_path = strchr(name, '/');
-	bool is_file_name = strstr(name, ".so");
-	char spelling[PATH_MAX];
-	if (is_path || (is_file_name && access(name, F_OK)))
-		(void)snprintf(spelling, sizeof(spelling), "%s", name);
-	else if (is_file_name) /* The loader would not look in the current folder. */
-		(void)snprintf(spelling, sizeof(spelling), "./%s", name);
+	char file[PATH_MAX];
+	bool is_path = strchr(name, '/'), is_suffix = !is_path && !strstr(name, ".so");
+	/* The loader would not look in the current folder. */
+	const char *folder = is_path || access(name, F_OK) ? "" : "./";
+	if (is_suffix)
+		(void)snprintf(file, sizeof(file), "libnccl-net-%s.so", name);
 	else
-		(void)snprintf(spelling, sizeof(spelling), "libnccl-net-%s.so", name);
-
-	void *library = dlopen(spelling, flags);
-	if (!library)
-		(void)snprintf(error, RY_NET_ERROR_BYTES, "cannot load plugin '%s': %s", name,
-			       dlerror());
-	return library;
+		(void)snprintf(file, sizeof(file), "%s%s", folder, name);
+	return dlopen(file, RTLD_NOW | RTLD_LOCAL);
 }
 
 int ry_net_load(struct ry_net_plugin *plugin, const char *name, int abi,
 		char error[RY_NET_ERROR_BYTES])
 {
-	void *library = open_library(name, error);
+	void *library = open_library(name);
 	if (!library)
-		return -1;
+		return REFUSE("cannot load plugin '%s': %s", name, dlerror());
 	for (int version = RY_NET_ABI_NEWEST; version >= RY_NET_ABI_OLDEST; version--) {
 		char symbol[32];
 		(void)snprintf(symbol, sizeof(symbol), "ncclNetPlugin_v%d", version);
@@ -67,22 +55,17 @@ int ry_net_load(struct ry_net_plugin *plugin, const char *name, int abi,
 		}
 	}
 	dlclose(library);
-	if (abi == RY_NET_ABI_HIGHEST_FOUND)
-		(void)snprintf(
-			error, RY_NET_ERROR_BYTES,
-			"'%s' is not an NCCL net plugin: it exports none of ncclNetPlugin_v%d to _v%d",
-			name, RY_NET_ABI_OLDEST, RY_NET_ABI_NEWEST);
-	else
-		(void)snprintf(error, RY_NET_ERROR_BYTES, "'%s' does not export ncclNetPlugin_v%d",
-			       name, abi);
-	return -1;
+	if (abi != RY_NET_ABI_HIGHEST_FOUND)
+		return REFUSE("'%s' does not export ncclNetPlugin_v%d", name, abi);
+	return REFUSE(
+		"'%s' is not an NCCL net plugin: it exports none of ncclNetPlugin_v%d to _v%d",
+		name, RY_NET_ABI_OLDEST, RY_NET_ABI_NEWEST);
 }
 
 void ry_net_use_table(struct ry_net_plugin *plugin, const void *table, int abi)
 {
-	memset(plugin, 0, sizeof(*plugin));
+	*plugin = (struct ry_net_plugin){ .abi = abi };
 	memcpy(&plugin->table, table, ry_nccl_net_bytes(abi));
-	plugin->abi = abi;
 	plugin->name = plugin->table.name;
 }
 
@@ -125,11 +108,6 @@ ry_nccl_result ry_net_init(const struct ry_net_plugin *plugin, void **context,
 ry_nccl_result ry_net_finalize(const struct ry_net_plugin *plugin, void *context)
 {
 	return plugin->abi >= 11 ? plugin->table.finalize(context) : RY_NCCL_SUCCESS;
-}
-
-ry_nccl_result ry_net_devices(const struct ry_net_plugin *plugin, int *count)
-{
-	return plugin->table.devices(count);
 }
 
 /* Each of these copies what a version added to the one before it. */
@@ -256,11 +234,6 @@ ry_nccl_result ry_net_reg_mr(const struct ry_net_plugin *plugin, void *comm, voi
 	return plugin->table.reg_mr_v6(comm, data, (int)size, kind, region);
 }
 
-ry_nccl_result ry_net_dereg_mr(const struct ry_net_plugin *plugin, void *comm, void *region)
-{
-	return plugin->table.dereg_mr(comm, region);
-}
-
 ry_nccl_result ry_net_isend(const struct ry_net_plugin *plugin, void *comm, void *data, size_t size,
 			    int tag, void *region, void **request)
 {
@@ -292,24 +265,4 @@ ry_nccl_result ry_net_irecv(const struct ry_net_plugin *plugin, void *comm, int 
 		narrow_sizes[i] = (int)sizes[i];
 	}
 	return plugin->table.irecv_v6(comm, count, data, narrow_sizes, tags, regions, request);
-}
-
-ry_nccl_result ry_net_test(const struct ry_net_plugin *plugin, void *request, int *done, int *sizes)
-{
-	return plugin->table.test(request, done, sizes);
-}
-
-ry_nccl_result ry_net_close_send(const struct ry_net_plugin *plugin, void *comm)
-{
-	return plugin->table.close_send(comm);
-}
-
-ry_nccl_result ry_net_close_recv(const struct ry_net_plugin *plugin, void *comm)
-{
-	return plugin->table.close_recv(comm);
-}
-
-ry_nccl_result ry_net_close_listen(const struct ry_net_plugin *plugin, void *listener)
-{
-	return plugin->table.close_listen(listener);
 }

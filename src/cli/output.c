@@ -266,6 +266,11 @@ json_t *ry_json_text(const char *text)
 	return string;
 }
 
+json_t *ry_json_text_or_null(const char *text)
+{
+	return ry_json_text(*text ? text : NULL);
+}
+
 json_t *ry_json_number(double value)
 {
 	if (value > -JSON_WHOLE_BELOW && value < JSON_WHOLE_BELOW && value == (int)value)

@@ -43,7 +43,7 @@ bool ry_helper_has_ended(pid_t helper)
 	return waitid(P_PID, (id_t)helper, &info, WEXITED | WNOHANG | WNOWAIT) || info.si_pid;
 }
 
-bool ry_helper_reap(pid_t helper, uint64_t deadline)
+static bool reap(pid_t helper, uint64_t deadline)
 {
 	while (!ry_helper_has_ended(helper) && ry_now() < deadline)
 		ry_sleep(REAP_PAUSE);
@@ -58,6 +58,14 @@ bool ry_helper_reap(pid_t helper, uint64_t deadline)
 	else if (WIFSIGNALED(status))
 		RY_WARN("process %d died: %s", helper, strsignal(WTERMSIG(status)));
 	return status == 0;
+}
+
+bool ry_helpers_reap(const pid_t *helpers, size_t count, uint64_t deadline)
+{
+	bool ended_well = true;
+	for (size_t i = 0; i < count; i++)
+		ended_well &= helpers[i] < 1 || reap(helpers[i], deadline);
+	return ended_well;
 }
 
 uint64_t ry_cpu_time(clockid_t clock)

@@ -172,7 +172,8 @@ static bool is_allowed(const struct ry_profile *profile)
 
 static bool is_present(const struct ry_profile *profile, const char *sysfs)
 {
-	bool found = !profile->sysfs || ry_any_path(ry_path("%s/%s", sysfs, profile->sysfs).text);
+	bool found =
+		!profile->sysfs || ry_count_paths(ry_path("%s/%s", sysfs, profile->sysfs).text);
 	glob_t links = { 0 };
 	if (!found && profile->driver)
 		(void)glob(ry_path("%s/class/infiniband/*/device/driver", sysfs).text, 0, NULL,

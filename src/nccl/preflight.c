@@ -225,7 +225,7 @@ static void consider(struct unoffered *found, const struct ry_nic_list *list, co
 		return;
 	if (on_bus)
 		state = " (no driver)";
-	else if (ry_any_path(ry_path("%s/ports/1/state", folder).text) &&
+	else if (ry_count_paths(ry_path("%s/ports/1/state", folder).text) &&
 		 !ry_first_active_port(folder))
 		state = " (link down)";
 	else if (!found->provider)

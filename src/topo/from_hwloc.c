@@ -224,7 +224,7 @@ static bool is_adapter(const struct tree_builder *builder, hwloc_obj_t object)
 	find_name(&named, object);
 	return pci->class_id >> 8 == RY_CLASS_NETWORK || *named.name ||
 	       (builder->sysfs &&
-		ry_any_path(
+		ry_count_paths(
 			ry_path("%s/bus/pci/devices/%04x:%02x:%02x.%x/{net,infiniband,cxi,virtio*/net}",
 				builder->sysfs, pci->domain, pci->bus, pci->dev, pci->func)
 				.text));

@@ -83,7 +83,7 @@ START_TEST(every_property_is_written_and_nothing_beyond)
 	ry_load(RY_NET_ABI_OLDEST + _i);
 	void *context = ry_communicator_open();
 	int count = RY_STALE_INT;
-	RY_OK(ry_net_devices(&ry_plugin, &count));
+	RY_OK(ry_plugin.table.devices(&count));
 	ck_assert_int_eq(count, 1);
 
 	struct ry_nccl_properties_v12 device;
@@ -161,7 +161,7 @@ START_TEST(optional_arguments_may_be_null)
 	ry_retire(&link.receiver, message, RY_SMALL);
 
 	ry_connection_close(&link);
-	RY_OK(ry_net_close_listen(&ry_plugin, listener));
+	RY_OK(ry_plugin.table.close_listen(listener));
 	ry_communicator_close(context);
 }
 END_TEST

@@ -165,7 +165,7 @@ START_TEST(a_bad_device_index_is_refused_by_number)
 		expect_one_warning(number);
 		ck_assert_ptr_null(object);
 	}
-	RY_OK(ry_net_close_listen(&ry_plugin, listener));
+	RY_OK(ry_plugin.table.close_listen(listener));
 	ry_transfer_each_kind(&pair.link);
 	ry_pair_close(&pair);
 }
@@ -175,12 +175,12 @@ END_TEST
 START_TEST(closes_and_deregistration_take_null)
 {
 	struct ry_pair pair = ry_pair_open(_i ? RY_NET_ABI_OLDEST : RY_NET_ABI_NEWEST, LINK_BYTES);
-	RY_OK(ry_net_close_send(&ry_plugin, NULL));
-	RY_OK(ry_net_close_recv(&ry_plugin, NULL));
-	RY_OK(ry_net_close_listen(&ry_plugin, NULL));
-	RY_OK(ry_net_dereg_mr(&ry_plugin, NULL, NULL));
-	RY_OK(ry_net_dereg_mr(&ry_plugin, pair.link.sender.comm, NULL));
-	RY_OK(ry_net_dereg_mr(&ry_plugin, pair.link.receiver.comm, NULL));
+	RY_OK(ry_plugin.table.close_send(NULL));
+	RY_OK(ry_plugin.table.close_recv(NULL));
+	RY_OK(ry_plugin.table.close_listen(NULL));
+	RY_OK(ry_plugin.table.dereg_mr(NULL, NULL));
+	RY_OK(ry_plugin.table.dereg_mr(pair.link.sender.comm, NULL));
+	RY_OK(ry_plugin.table.dereg_mr(pair.link.receiver.comm, NULL));
 	RY_OK(ry_net_finalize(&ry_plugin, NULL));
 	ry_transfer_each_kind(&pair.link);
 	ry_pair_close(&pair);
@@ -229,7 +229,7 @@ START_TEST(a_registration_may_exceed_int_max_but_a_message_may_not)
 
 	vast.memory += bytes - RY_KIB;
 	ry_transfer(&(struct ry_connection){ vast, pair.link.receiver }, ry_nth(0, RY_SMALL));
-	RY_OK(ry_net_dereg_mr(&ry_plugin, vast.comm, vast.region));
+	RY_OK(ry_plugin.table.dereg_mr(vast.comm, vast.region));
 	ry_pair_close(&pair);
 }
 END_TEST

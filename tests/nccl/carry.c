@@ -68,7 +68,7 @@ static struct ry_end open_end(void *context, int line, bool sends)
 		void *listener = ry_listener_open(context, device, handle);
 		ry_tell(line, handle, sizeof(handle));
 		RY_AWAIT((comm = ry_try_accept(listener)));
-		RY_OK(ry_net_close_listen(&ry_plugin, listener));
+		RY_OK(ry_plugin.table.close_listen(listener));
 	}
 	return ry_end_of(comm, sends, ry_room_for(WINDOW, MESSAGE_BYTES));
 }

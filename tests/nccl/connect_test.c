@@ -43,7 +43,7 @@ START_TEST(connect_and_a_small_send_finish_before_accept_is_called)
 	RY_AWAIT((comm = ry_try_accept(listener)));
 	link.receiver = ry_end_of(comm, false, RY_KIB);
 	ry_finish(&link.receiver, message, ry_post(&link.receiver, message));
-	RY_OK(ry_net_close_listen(&ry_plugin, listener));
+	RY_OK(ry_plugin.table.close_listen(listener));
 	ry_connection_close(&link);
 	ry_pair_close(&pair);
 }
@@ -89,7 +89,7 @@ START_TEST(each_handle_reaches_its_own_listener_and_comms_outlive_listeners)
 		links[i] = ry_connection_join(pair.sending, 0, handles[i], listeners[i], RY_KIB);
 	for (int i = 1; i < PEERS_IN_A_ROUND; i += 2) {
 		ck_assert_ptr_null(ry_try_accept(listeners[i]));
-		RY_OK(ry_net_close_listen(&ry_plugin, listeners[i]));
+		RY_OK(ry_plugin.table.close_listen(listeners[i]));
 	}
 	for (int i = 0; i < PEERS_IN_A_ROUND; i += 2) {
 		struct ry_parcel message = ry_nth(0, (size_t)i);
@@ -108,13 +108,13 @@ START_TEST(connect_to_a_closed_listener_fails)
 {
 	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, LINK_BYTES);
 	char closed[RY_NCCL_HANDLE_BYTES], successor[RY_NCCL_HANDLE_BYTES];
-	RY_OK(ry_net_close_listen(&ry_plugin, ry_listener_open(pair.receiving, 0, closed)));
+	RY_OK(ry_plugin.table.close_listen(ry_listener_open(pair.receiving, 0, closed)));
 	void *listener = ry_listener_open(pair.receiving, 0, successor);
 	RY_EXPECT_RESULT(ry_connect_failure(pair.sending, closed), RY_NCCL_REMOTE_ERROR);
 	ck_assert_int_eq(ry_logged(RY_LOGGED_WARN, "."), 1);
 
 	ck_assert_ptr_null(ry_try_accept(listener));
-	RY_OK(ry_net_close_listen(&ry_plugin, listener));
+	RY_OK(ry_plugin.table.close_listen(listener));
 	ry_transfer_each_kind(&pair.link);
 	ry_pair_close(&pair);
 }
@@ -132,7 +132,7 @@ START_TEST(finalize_reclaims_abandoned_listeners_and_connects)
 	for (int i = 1; i < RY_COUNT(handles); i++) {
 		void *comm = ry_try_connect(contexts[1], 0, handles[i]);
 		if (comm)
-			RY_OK(ry_net_close_send(&ry_plugin, comm));
+			RY_OK(ry_plugin.table.close_send(comm));
 	}
 	ry_nap(0.02); /* Lets the handshakes get as far as they can unattended. */
 	memset(handles, RY_SCRIBBLE, sizeof(handles));
@@ -201,7 +201,7 @@ START_TEST(devices_are_distinct_and_the_two_ends_may_use_different_ones)
 	ry_load(RY_NET_ABI_NEWEST);
 	void *context = ry_communicator_open();
 	int count = 0;
-	RY_OK(ry_net_devices(&ry_plugin, &count));
+	RY_OK(ry_plugin.table.devices(&count));
 	ck_assert_int_eq(count, 2);
 	struct ry_nccl_properties_v12 devices[2];
 	for (int i = 0; i < 2; i++) {

@@ -18,7 +18,7 @@ static uint64_t seed;
 static int last_device(void)
 {
 	int count = 0;
-	RY_OK(ry_net_devices(&ry_plugin, &count));
+	RY_OK(ry_plugin.table.devices(&count));
 	return count - 1;
 }
 
@@ -146,7 +146,7 @@ START_TEST(an_abort_ends_all_access_even_while_a_forked_child_lives)
 	last.tag++;
 	ry_post(quitter, last);
 	ry_finish_both(&doomed, ry_nth(0, BURST_SIZE), sends[0], receives[0]);
-	RY_OK(ry_net_dereg_mr(&ry_plugin, quitter->comm, quitter->region));
+	RY_OK(ry_plugin.table.dereg_mr(quitter->comm, quitter->region));
 	memset(quitter->memory, quitter->sends ? RY_SCRIBBLE : RY_BLANK, quitter->bytes);
 
 	RY_EXPECT_RESULT(ry_outcome(unmatched, NULL), RY_NCCL_REMOTE_ERROR);

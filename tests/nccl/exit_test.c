@@ -100,7 +100,7 @@ END_TEST
 static void listen_and_close(void)
 {
 	char handle[RY_NCCL_HANDLE_BYTES];
-	RY_OK(ry_net_close_listen(&ry_plugin, ry_listener_open(NULL, 0, handle)));
+	RY_OK(ry_plugin.table.close_listen(ry_listener_open(NULL, 0, handle)));
 }
 
 static atomic_bool exited, listened;

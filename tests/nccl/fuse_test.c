@@ -148,7 +148,7 @@ START_TEST(a_reload_forgets_fused_devices_even_while_an_engine_lives)
 	ry_transfer_each_kind(&link);
 	ck_assert(!has_written(1) && (has_written(2) || has_written(3)));
 	ry_connection_close(&link);
-	RY_OK(ry_net_close_listen(&ry_plugin, abandoned));
+	RY_OK(ry_plugin.table.close_listen(abandoned));
 }
 END_TEST
 
@@ -166,8 +166,8 @@ START_TEST(overlapping_devices_share_the_endpoints_of_a_nic)
 		contexts[i] = i ? ry_communicator_open() : contexts[0];
 		for (int device = 0; device < count; device++) {
 			char handle[RY_NCCL_HANDLE_BYTES];
-			RY_OK(ry_net_close_listen(&ry_plugin,
-						  ry_listener_open(contexts[i], device, handle)));
+			RY_OK(ry_plugin.table.close_listen(
+				ry_listener_open(contexts[i], device, handle)));
 		}
 	}
 	for (int i = 0; i < COMMUNICATORS; i++)

@@ -18,7 +18,7 @@ static inline int ry_fuse(struct ry_nccl_members_v12 members)
 static inline int ry_device_count(void)
 {
 	int count = RY_STALE_INT;
-	RY_OK(ry_net_devices(&ry_plugin, &count));
+	RY_OK(ry_plugin.table.devices(&count));
 	return count;
 }
 

@@ -108,7 +108,7 @@ START_TEST(a_group_that_spans_two_gpus_and_the_host_is_flushed_on_both_gpus)
 	for (int i = 0; i < COUNT; i++) {
 		ry_retire(&ends[i], messages[i], sizes[i]);
 		ry_finish(&pair.link.sender, messages[i], sends[i]);
-		RY_OK(ry_net_dereg_mr(&ry_plugin, comm, ends[i].region));
+		RY_OK(ry_plugin.table.dereg_mr(comm, ends[i].region));
 		ry_blank_unmap(memories[i], RY_LINK_BYTES);
 	}
 	ry_pair_close(&pair);
@@ -187,7 +187,7 @@ START_TEST(an_abort_ends_copies_and_flushes_in_flight_and_spares_other_comms)
 	if (by_close)
 		ry_end_close_comm(&doomed.receiver);
 	else
-		RY_OK(ry_net_dereg_mr(&ry_plugin, doomed.receiver.comm, doomed.receiver.region));
+		RY_OK(ry_plugin.table.dereg_mr(doomed.receiver.comm, doomed.receiver.region));
 	ry_blank_unmap(doomed.receiver.memory, doomed.receiver.bytes);
 	ck_assert_uint_gt(strict_counted(STRICT_closed_endpoints), closed);
 	for (int i = 0; i < QUEUED; i++)

@@ -12,7 +12,7 @@ void ry_emulate(const char *provider, const char *gpu_support)
 
 void ry_move_buffer(struct ry_end *end, unsigned char *memory)
 {
-	RY_OK(ry_net_dereg_mr(&ry_plugin, end->comm, end->region));
+	RY_OK(ry_plugin.table.dereg_mr(end->comm, end->region));
 	ry_blank_unmap(end->memory, end->bytes);
 	end->memory = memory;
 	end->region = ry_region_open(end->comm, memory, end->bytes);

@@ -22,7 +22,7 @@ static uint64_t gpu_registrations(void)
 
 static void release(const struct ry_end *end)
 {
-	RY_OK(ry_net_dereg_mr(&ry_plugin, end->comm, end->region));
+	RY_OK(ry_plugin.table.dereg_mr(end->comm, end->region));
 }
 
 START_TEST(every_abi_registers_by_both_calls)

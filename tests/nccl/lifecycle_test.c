@@ -100,7 +100,7 @@ START_TEST(a_communicator_that_never_connects_opens_no_socket_or_thread)
 	char handle[RY_NCCL_HANDLE_BYTES];
 	void *listener = ry_listener_open(context, 0, handle);
 	ck_assert_int_gt(ry_holdings_now().descriptors, before.descriptors);
-	RY_OK(ry_net_close_listen(&ry_plugin, listener));
+	RY_OK(ry_plugin.table.close_listen(listener));
 	ry_communicator_close(context);
 	ry_expect_holdings(before);
 }

@@ -100,7 +100,7 @@ START_TEST(ends_that_disagree_are_both_refused_with_both_choices_named)
 	RY_EXPECT_RESULT(result, RY_NCCL_INVALID_USAGE);
 	expect_refusal(_i);
 	ry_meet(peer.line);
-	RY_OK(ry_net_close_listen(&ry_plugin, listener));
+	RY_OK(ry_plugin.table.close_listen(listener));
 	ry_communicator_close(context);
 	ry_process_join(peer);
 }

@@ -39,7 +39,7 @@ static void close_session(const struct session *session)
 {
 	ry_end_close(&session->in);
 	ry_end_close(&session->out);
-	RY_OK(ry_net_close_listen(&ry_plugin, session->listener));
+	RY_OK(ry_plugin.table.close_listen(session->listener));
 	ry_communicator_close(session->context);
 }
 

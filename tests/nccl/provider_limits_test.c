@@ -77,7 +77,7 @@ START_TEST(before_v11_a_connections_traffic_class_reaches_the_provider)
 	void *listener = ry_listener_open(NULL, 0, handle), *send = NULL, *receive = NULL;
 	RY_AWAIT((RY_OK(ry_plugin.table.connect_v10(0, &config, handle, &send, &device)), send));
 	RY_AWAIT((receive = ry_try_accept(listener)));
-	RY_OK(ry_net_close_listen(&ry_plugin, listener));
+	RY_OK(ry_plugin.table.close_listen(listener));
 	struct ry_connection link = { ry_end_of(send, true, LINK_BYTES),
 				      ry_end_of(receive, false, LINK_BYTES) };
 	uint64_t before = strict_transmits_in(FI_TC_BULK_DATA);

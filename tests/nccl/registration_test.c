@@ -11,7 +11,7 @@
 
 static void release(const struct ry_end *end)
 {
-	RY_OK(ry_net_dereg_mr(&ry_plugin, end->comm, end->region));
+	RY_OK(ry_plugin.table.dereg_mr(end->comm, end->region));
 }
 
 static struct ry_end registered_again(struct ry_end end)

@@ -90,7 +90,7 @@ static void load_under(const char *environment, int abi)
 static void expect_properties(const struct story *story)
 {
 	int count;
-	RY_OK(ry_net_devices(&ry_plugin, &count));
+	RY_OK(ry_plugin.table.devices(&count));
 	ck_assert_int_gt(count, 0);
 	for (int device = 0; device < count; device++) {
 		struct ry_nccl_properties_v12 properties;
@@ -167,7 +167,7 @@ static _Noreturn void listen_in_class(int traffic_class)
 	void *context;
 	load_under(EFA "STRICT_COUNTERS=1", 11);
 	RY_OK(ry_plugin.table.init(&context, 1, &config, ry_keep_log, NULL));
-	RY_OK(ry_net_close_listen(&ry_plugin, ry_listener_open(context, 0, handle)));
+	RY_OK(ry_plugin.table.close_listen(ry_listener_open(context, 0, handle)));
 	ry_communicator_close(context);
 	exit(0);
 }

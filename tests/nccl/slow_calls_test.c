@@ -53,7 +53,7 @@ static void start_a_communicator(struct ry_pair *pair)
 	char handle[RY_NCCL_HANDLE_BYTES];
 	void *context = ry_communicator_open();
 	(void)pair;
-	RY_OK(ry_net_close_listen(&ry_plugin, ry_listener_open(context, 0, handle)));
+	RY_OK(ry_plugin.table.close_listen(ry_listener_open(context, 0, handle)));
 	RY_OK(ry_net_finalize(&ry_plugin, context)); /* without the rig's lock */
 }
 
@@ -141,7 +141,7 @@ static int count_workers(void)
 static void register_more(struct ry_pair *pair)
 {
 	struct ry_end end = ry_end_of(pair->link.receiver.comm, false, LINK_BYTES);
-	RY_OK(ry_net_dereg_mr(&ry_plugin, end.comm, end.region));
+	RY_OK(ry_plugin.table.dereg_mr(end.comm, end.region));
 	ry_blank_unmap(end.memory, end.bytes);
 }
 

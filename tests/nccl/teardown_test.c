@@ -165,7 +165,7 @@ START_TEST(an_abort_frees_the_buffer_at_once_fails_the_peer_and_spares_other_com
 	if (by_close)
 		ry_end_close_comm(quitter);
 	else
-		RY_OK(ry_net_dereg_mr(&ry_plugin, quitter->comm, quitter->region));
+		RY_OK(ry_plugin.table.dereg_mr(quitter->comm, quitter->region));
 	memset(ry_visible(quitter->memory), sender_aborts ? RY_SCRIBBLE : RY_BLANK, quitter->bytes);
 
 	expect_peer_fails(peer, sender_aborts ? doomed->receives : doomed->sends, 1, unmatched);
@@ -196,7 +196,7 @@ START_TEST(a_receive_that_was_aborted_before_its_send_is_never_written)
 		ry_transfer(&link, ry_nth(0, RY_LARGE));
 	ry_expect_pending(ry_post(&link.receiver, ry_nth(0, RY_LARGE)));
 	ry_transfer(&pair.link, ry_nth(0, RY_SMALL)); /* The sender has now heard all there is. */
-	RY_OK(ry_net_dereg_mr(&ry_plugin, link.receiver.comm, link.receiver.region));
+	RY_OK(ry_plugin.table.dereg_mr(link.receiver.comm, link.receiver.region));
 	link.receiver.region = NULL;
 
 	ry_nccl_result result = post_and_wait(&link.sender, ry_nth(0, _i ? RY_LARGE : RY_SMALL));
@@ -260,7 +260,7 @@ START_TEST(what_an_aborted_sender_writes_next_is_never_delivered)
 	ry_meet(peer.line);
 	ry_process_signal(peer, SIGSTOP);
 	ry_expect_pending(ry_post(&end, ry_nth(0, RY_LARGE)));
-	RY_OK(ry_net_dereg_mr(&ry_plugin, end.comm, end.region));
+	RY_OK(ry_plugin.table.dereg_mr(end.comm, end.region));
 	memset(ry_visible(end.memory), 0xdd, end.bytes);
 	ry_process_signal(peer, SIGCONT);
 	ry_process_join(peer);
@@ -292,7 +292,7 @@ static void poll_until_signalled(int line, int variant)
 	RY_EXPECT(signal(SIGVTALRM, exit_now) != SIG_ERR, "no handler");
 	setitimer(ITIMER_VIRTUAL, &(struct itimerval){ .it_value.tv_usec = 20000 }, NULL);
 	for (int done = 0; !done;)
-		RY_OK(ry_net_test(&ry_plugin, request, &done, NULL));
+		RY_OK(ry_plugin.table.test(request, &done, NULL));
 	RY_FAIL("a receive finished with no send");
 }
 

@@ -49,7 +49,7 @@ static void *register_and_release(void *unused)
 	while (aborters) {
 		void *region = ry_region_open(link.receiver.comm, memory, sizeof(memory));
 		ry_nap(0.0005);
-		RY_OK(ry_net_dereg_mr(&ry_plugin, link.receiver.comm, region));
+		RY_OK(ry_plugin.table.dereg_mr(link.receiver.comm, region));
 	}
 	ry_connection_close(&link);
 	return unused;

@@ -24,12 +24,12 @@ static void abort_session(struct ry_job_rank *rank, int number)
 	const struct ry_end *ends[] = { &session->out.end, &session->in.end };
 	double start = ry_seconds();
 	for (int i = 0; i < 2; i++) {
-		RY_OK(ry_net_dereg_mr(&ry_plugin, ends[i]->comm, ends[i]->region));
+		RY_OK(ry_plugin.table.dereg_mr(ends[i]->comm, ends[i]->region));
 		memset(ry_visible(ends[i]->memory), RY_BLANK, ends[i]->bytes);
 	}
 	for (int i = 0; i < 2; i++)
 		ry_end_close_comm(ends[i]);
-	RY_OK(ry_net_close_listen(&ry_plugin, session->listener));
+	RY_OK(ry_plugin.table.close_listen(session->listener));
 	ry_communicator_close(session->context);
 	rank->answer = ry_seconds() - start;
 	session->state = RY_SESSION_UNUSED;

@@ -75,7 +75,7 @@ static ry_nccl_result attempt_within(int resource, size_t spare)
 	set_limit(resource, before);
 	for (int i = 0; i < 2; i++)
 		ry_end_close(&attempt.ends[i]);
-	RY_OK(ry_net_close_listen(&ry_plugin, attempt.listener));
+	RY_OK(ry_plugin.table.close_listen(attempt.listener));
 	for (int i = 0; i < 2; i++)
 		ry_communicator_close(attempt.contexts[i]);
 	return result;
@@ -132,7 +132,7 @@ START_TEST(a_comm_past_the_limit_is_refused_at_once)
 	for (;; comms++) {
 		struct attempt attempt = { .contexts = { pair.sending, pair.receiving } };
 		ry_nccl_result result = try_to_connect(&attempt);
-		RY_OK(ry_net_close_listen(&ry_plugin, attempt.listener));
+		RY_OK(ry_plugin.table.close_listen(attempt.listener));
 		if (result)
 			break;
 		RY_EXPECT(comms < MOST_COMMS, "there is no limit");
@@ -170,7 +170,7 @@ static void meet_a_peer_of_each(void *context, const struct ry_process *processe
 	}
 	for (int i = 0; i < count; i++) {
 		RY_AWAIT((comm = ry_try_accept(listeners[i])));
-		RY_OK(ry_net_close_listen(&ry_plugin, listeners[i]));
+		RY_OK(ry_plugin.table.close_listen(listeners[i]));
 		struct ry_end end = ry_end_of(comm, false, RY_KIB);
 		ry_finish(&end, ry_nth(0, RY_SMALL), ry_post(&end, ry_nth(0, RY_SMALL)));
 	}

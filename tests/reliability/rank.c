@@ -13,7 +13,7 @@
 static void note_rail_names(struct ry_job_rank *rank)
 {
 	int count = 0;
-	RY_OK(ry_net_devices(&ry_plugin, &count));
+	RY_OK(ry_plugin.table.devices(&count));
 	for (int i = 0; i < count && i < RY_MOST_RAILS; i++) {
 		struct ry_nccl_properties_v12 device;
 		RY_OK(ry_net_properties(&ry_plugin, i, &device));
@@ -90,7 +90,7 @@ void ry_rank_close(struct ry_job_rank *rank, int number)
 		ry_end_close(&session->out.end);
 	if (in->end.comm)
 		ry_end_close(&in->end);
-	RY_OK(ry_net_close_listen(&ry_plugin, session->listener));
+	RY_OK(ry_plugin.table.close_listen(session->listener));
 	ry_communicator_close(session->context);
 	session->state = RY_SESSION_UNUSED;
 }

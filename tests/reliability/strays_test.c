@@ -88,7 +88,7 @@ static struct ry_handle handle_of(void *context)
 {
 	char bytes[RY_HANDLE_BYTES];
 	struct ry_handle handle;
-	RY_OK(ry_net_close_listen(&ry_plugin, ry_listener_open(context, 0, bytes)));
+	RY_OK(ry_plugin.table.close_listen(ry_listener_open(context, 0, bytes)));
 	ck_assert_int_eq(ry_handle_decode(bytes, &handle), RY_HANDLE_GOOD);
 	return handle;
 }

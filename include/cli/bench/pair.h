@@ -21,13 +21,11 @@ struct ry_driver_pair {
 	bool is_lost; /* That driver did not tell, so `error` completes "the other side ...". */
 };
 
-/* Starts a driver for each side that has no link, and opens the plugin on both.
- * Even after a failure, hang up and reap. */
+/* Starts a driver for each side that has no link, and opens the plugin on both. */
 void ry_pair_open(struct ry_driver_pair *pair, struct ry_side_setup setup,
 		  const struct ry_workload *workload);
-void ry_pair_hang_up(struct ry_driver_pair *pair);
-/* Returns whether the drivers ended well. */
-bool ry_pair_reap(struct ry_driver_pair *pair, uint64_t deadline);
+/* Hangs up, as it must even after a failure. Returns whether the drivers end well, and in time. */
+bool ry_pair_end(struct ry_driver_pair *pair, uint64_t patience);
 
 void ry_pair_connect(struct ry_driver_pair *pair, const struct ry_workload *workload);
 /* For both, an order that has no body: REGISTER, once connected, or CLOSE. */

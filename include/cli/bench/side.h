@@ -11,9 +11,9 @@
 
 /* What this host decides. Nothing here comes from the other one. */
 struct ry_side_setup {
-	const char *plugin;	    /* NULL for plain TCP */
-	struct ry_socket_ends ends; /* for plain TCP */
-	const char *devices;	    /* NULL for those of the workload */
+	const char *plugin;  /* NULL for plain TCP */
+	int remote_link;     /* for plain TCP: a socket to the other host, or -1 */
+	const char *devices; /* NULL for those of the workload */
 	/* If set, Railyard sees this NIC alone, and so has no standby to fail over to. Its first
 	 * warning is then part of the error, and is not printed. */
 	const char *only_rail;
@@ -27,15 +27,8 @@ pid_t ry_driver_start(const struct ry_side_setup *setup);
 
 struct ry_bench_comm {
 	void *handle;
-	uint8_t *buffer;
-	size_t buffer_bytes;
+	uint8_t *buffer; /* once it is registered */
 	void *region;
-	bool is_registered;
-};
-
-struct ry_comm_list {
-	struct ry_bench_comm *comms;
-	size_t count, capacity;
 };
 
 struct ry_side {
@@ -44,9 +37,10 @@ struct ry_side {
 	struct ry_net_plugin plugin;
 	void *context;
 	int device;
-	bool is_initialised, is_ready, is_closing, has_failed;
+	bool is_initialised, is_closing, has_failed;
 	/* The sender's busy comms, then its idle ones; and one comm for the way back. */
-	struct ry_comm_list forward, back;
+	struct ry_bench_comm *forward, back;
+	size_t forward_count;
 	void *listeners[RY_CONNECT_ROUND];
 	size_t listener_count;
 	uint64_t last_keepalive;
@@ -68,6 +62,6 @@ void ry_side_keepalive(struct ry_side *side, uint64_t last_progress, const char 
  * takes the first device and those that belong with it, as far as the plugin can fuse them. */
 void ry_side_choose_device(struct ry_side *side, const char *list, char name[RY_NAME_BYTES]);
 
-/* The baseline, as a plugin. It listens on the local address and connects to the peer's; the ports
- * are ignored. Any comm can both send and receive. */
-void ry_plain_tcp_load(struct ry_net_plugin *plugin, const struct ry_socket_ends *ends);
+/* The baseline, as a plugin. It runs between the addresses of that link's ends, or without one over
+ * loopback. Any comm can both send and receive. */
+void ry_plain_tcp_load(struct ry_net_plugin *plugin, int remote_link);

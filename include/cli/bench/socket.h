@@ -8,17 +8,10 @@
 
 #define RY_NO_DEADLINE UINT64_MAX
 
-/* The two ends of a connected socket. */
-struct ry_socket_ends {
-	union ry_ip_address local, peer;
-};
-int ry_socket_get_ends(int socket, struct ry_socket_ends *ends);
-
 /* These three return a descriptor. Listening on port 0 fills in the port that was chosen. */
 int ry_socket_listen(union ry_ip_address *address, bool small_packets);
-int ry_socket_accept(int listener); /* -EAGAIN if nobody is waiting */
-int ry_socket_start_connect(const union ry_ip_address *address);
-/* The same, but waits until it is connected. */
+int ry_socket_accept(int listener, union ry_ip_address *caller); /* -EAGAIN if nobody is waiting */
+/* With a deadline of 0 it returns at once, and the connection is made meanwhile. */
 int ry_socket_connect(const union ry_ip_address *address, uint64_t deadline);
 
 /* Makes an idle connection fail about this long after its peer's host vanishes. */
@@ -65,6 +58,5 @@ int ry_remote_listen(const struct ry_remote *remote);
  * Returns a descriptor, or -1 after saying why. */
 int ry_remote_connect(const struct ry_remote *remote, const char *command);
 
-/* The next caller's link, its ends and its address as text; -ETIMEDOUT, or another -errno. */
-int ry_remote_accept(int listener, uint64_t deadline, struct ry_socket_ends *ends,
-		     struct ry_words *caller);
+/* The next caller's link, and its address as text; -ETIMEDOUT, or another -errno. */
+int ry_remote_accept(int listener, uint64_t deadline, struct ry_words *caller);

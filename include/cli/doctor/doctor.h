@@ -9,14 +9,11 @@
 #include "cli/doctor/paths.h"
 #include "cli/output.h"
 
-struct ry_doctor_options {
+struct ry_doctor {
 	struct ry_remote remote;
 	uint64_t rail_timeout;
 	bool json, strict;
-};
 
-struct ry_doctor {
-	struct ry_doctor_options options;
 	struct ry_findings findings;
 	char library[PATH_MAX]; /* the Railyard that a job would get, or else this program's */
 	uint64_t requirements;	/* RAILYARD_REQUIRE */
@@ -37,8 +34,8 @@ void ry_check_limits(struct ry_doctor *doctor);
 void ry_check_transfers(struct ry_doctor *doctor);
 
 bool ry_doctor_passed(const struct ry_doctor *doctor);
-/* Prints the findings from `first` on; returns the next. */
-size_t ry_doctor_print_findings(const struct ry_doctor *doctor, size_t first);
+/* Those that are new since the last call; none with --json. */
+void ry_doctor_print_findings(const struct ry_doctor *doctor);
 void ry_doctor_print_summary(const struct ry_doctor *doctor);
 void ry_doctor_print_json(const struct ry_doctor *doctor);
 

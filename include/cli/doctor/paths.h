@@ -68,8 +68,7 @@ enum ry_path_result {
 struct ry_tested_path {
 	uint32_t rails[RY_ENDS];
 	uint32_t state;
-	/* Of a dead path: whether small messages got across, and the largest packet that does (or
-	 * 0). */
+	/* If dead: whether small messages got across, and the largest packet that does, or 0 */
 	uint32_t small_messages_arrive, mtu;
 	float latency_us, mbps_from[RY_ENDS]; /* NaN unless measured */
 	char error[RY_PATH_ERROR_BYTES];
@@ -83,14 +82,13 @@ struct ry_tested_paths {
 struct ry_path_search {
 	const struct ry_inventory *hosts[RY_ENDS];
 	struct ry_tested_paths *paths;
-	/* Fills all but the rails, and never says slow. False if no more tests are possible. */
-	bool (*try_path)(void *context, struct ry_tested_path *path);
+	/* Fills all but the rails, and never says slow. */
+	void (*try_path)(void *context, struct ry_tested_path *path);
 	void *context;
 };
 
-/* Finds each rail a partner that it reaches, and marks the slow paths. False if it was cut short.
- */
-bool ry_paths_explore(const struct ry_path_search *search);
+/* Finds each rail a partner that it reaches, and marks the slow paths. */
+void ry_paths_explore(const struct ry_path_search *search);
 
 /* Names the rails at fault. */
 void ry_paths_report(const struct ry_inventory *hosts[RY_ENDS],

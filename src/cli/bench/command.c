@@ -128,18 +128,17 @@ static void read_options(struct ry_bench *bench, int argc, char **argv)
 int ry_bench_main(int argc, char **argv)
 {
 	static struct ry_bench bench;
-	static char own_library[PATH_MAX];
 	bench.remote =
 		(struct ry_remote){ .default_port = DEFAULT_PORT, .timeout = 30 * RY_SECOND };
 	bench.workload = (struct ry_workload){ .comms = 1, .depth = 8 };
 	bench.runs = 5;
 	bench.duration = 60 * RY_MS;
 	read_options(&bench, argc, argv);
-	if (!bench.plugin_count && !ry_net_find_own_library(own_library))
-		RY_DIE("cannot find libnccl-net-railyard.so near this program or in " RY_LIBDIR
-		       "; name it with --plugin");
 	if (!bench.plugin_count)
-		bench.plugins[bench.plugin_count++] = own_library;
+		bench.plugins[bench.plugin_count++] = ry_net_own_library();
+	if (!bench.plugins[0])
+		RY_DIE("cannot find " RY_OWN_LIBRARY " near this program or in " RY_LIBDIR
+		       "; name it with --plugin");
 	/* Unless it is asked for, Railyard would stand aside on InfiniBand and RoCE. */
 	if (!ry_requested_name())
 		setenv("NCCL_NET", "Railyard", 1);

@@ -68,7 +68,7 @@ static void add_those_like_the_first(struct ry_side *side, int offered,
 void ry_side_choose_device(struct ry_side *side, const char *list, char name[RY_NAME_BYTES])
 {
 	int offered = 0, most = ry_net_most_fused(&side->plugin), fused = 0;
-	ry_side_check(side, ry_net_devices(&side->plugin, &offered), "devices");
+	ry_side_check(side, side->plugin.table.devices(&offered), "devices");
 	struct ry_nccl_members_v12 members = { 0 };
 	take_listed(side, *list ? list : "0", offered, &members);
 	if (!*list)

@@ -54,7 +54,7 @@ static void accept_all(struct bench_session *session, int listener)
 	while (session->latest.contender < bench->plugin_count) {
 		struct ry_side_setup setup = { .coordinator_is_remote = true };
 		struct ry_words caller;
-		setup.link = ry_remote_accept(listener, deadline, &setup.ends, &caller);
+		setup.link = setup.remote_link = ry_remote_accept(listener, deadline, &caller);
 		if (setup.link == -ETIMEDOUT)
 			RY_DIE("no 'railyard bench --connect' %s within %s (see --timeout)",
 			       session->count ? "finished connecting" : "arrived",
@@ -104,11 +104,7 @@ void ry_bench_listen(const struct ry_bench *bench)
 	}
 	while (is_running(&session))
 		ry_sleep(WATCH_INTERVAL);
-	uint64_t deadline = ry_now() + RY_DRIVER_GRACE;
-	bool ended_well = true;
-	for (size_t i = 0; i < session.count; i++)
-		ended_well &= ry_helper_reap(session.drivers[i], deadline);
-	if (!ended_well)
+	if (!ry_helpers_reap(session.drivers, session.count, ry_now() + RY_DRIVER_GRACE))
 		RY_DIE("the run ended early: it failed, or the connecting side has gone");
 	(void)fputs("Done. The connecting side has the results.\n", stderr);
 }

@@ -21,12 +21,9 @@
 /* Returns whether all the drivers ended well. */
 static bool end_drivers(struct ry_bench *bench, uint64_t patience)
 {
-	for (size_t i = 0; i < bench->count; i++)
-		ry_pair_hang_up(&bench->contenders[i].pair);
-	uint64_t deadline = ry_now() + RY_DRIVER_GRACE + patience;
 	bool ended_well = true;
 	for (size_t i = 0; i < bench->count; i++)
-		ended_well &= ry_pair_reap(&bench->contenders[i].pair, deadline);
+		ended_well &= ry_pair_end(&bench->contenders[i].pair, patience);
 	return ended_well;
 }
 
@@ -149,15 +146,8 @@ static int call_listener(const struct ry_remote *remote, struct ry_bench_hello h
 static void start(struct ry_bench *bench, struct ry_bench_contender *contender)
 {
 	struct ry_driver_pair *pair = &contender->pair;
-	struct sockaddr_in loopback = { AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
-	bool is_remote = bench->remote.mode == RY_CONNECT;
-	struct ry_side_setup setup = {
-		.plugin = contender->plugin,
-		.ends = { .local.v4 = loopback, .peer.v4 = loopback },
-		.drivers_on_host = is_remote ? bench->count : RY_ROLES * bench->count,
-	};
-	if (is_remote) /* If the link has failed, the first order will. */
-		ry_socket_get_ends(pair->links[RY_RECEIVER], &setup.ends);
+	size_t drivers = bench->remote.mode == RY_CONNECT ? bench->count : RY_ROLES * bench->count;
+	struct ry_side_setup setup = { .plugin = contender->plugin, .drivers_on_host = drivers };
 	ry_pair_open(pair, setup, &bench->workload);
 	check(bench, contender);
 	const char *own = pair->identities[RY_SENDER].name,

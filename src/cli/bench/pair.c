@@ -37,42 +37,38 @@ static bool receive(struct ry_driver_pair *pair, int role, enum ry_frame_kind ex
 	return frame->kind == expected;
 }
 
-/* A link that is not awaited has a descriptor of -1. */
-static void await_answers(struct ry_driver_pair *pair, struct pollfd awaited[RY_ROLES],
-			  enum ry_frame_kind expected)
+/* Returns what to poll for its answer. */
+static struct pollfd tell(struct ry_driver_pair *pair, int role, const struct ry_frame *order)
 {
-	uint64_t patience = pair->timeout + TIMEOUT_MARGIN,
-		 heard[RY_ROLES] = { ry_now(), ry_now() };
-	while (!*pair->error && (awaited[RY_SENDER].fd >= 0 || awaited[RY_RECEIVER].fd >= 0)) {
-		int quieter = heard[RY_SENDER] < heard[RY_RECEIVER] ? RY_SENDER : RY_RECEIVER;
-		if (awaited[quieter].fd < 0)
-			quieter = !quieter;
-		if (ry_socket_wait_any(awaited, RY_ROLES, heard[quieter] + patience))
-			fail(pair, quieter, ry_frame_trouble(-ETIMEDOUT), true);
-		for (int role = 0; role < RY_ROLES && !*pair->error; role++) {
-			if (!awaited[role].revents)
-				continue;
-			if (receive(pair, role, expected))
-				awaited[role].fd = -1;
-			heard[role] = ry_now();
-		}
-	}
+	int link = order && !*pair->error ? pair->links[role] : -1;
+	int error = link < 0 ? 0 : ry_frame_send(link, order, ry_now() + pair->timeout);
+	if (error)
+		fail(pair, role, ry_frame_trouble(error), true);
+	return (struct pollfd){ .fd = link, .events = POLLIN };
 }
 
 /* Sends the orders that are not NULL, then waits for an answer to each. */
 static void ask(struct ry_driver_pair *pair, const struct ry_frame *orders[RY_ROLES])
 {
-	struct pollfd awaited[RY_ROLES] = { { .fd = -1 }, { .fd = -1 } };
-	for (int role = 0; role < RY_ROLES && !*pair->error; role++) {
-		if (!orders[role])
-			continue;
-		int error =
-			ry_frame_send(pair->links[role], orders[role], ry_now() + pair->timeout);
-		if (error)
-			fail(pair, role, ry_frame_trouble(error), true);
-		awaited[role] = (struct pollfd){ .fd = pair->links[role], .events = POLLIN };
+	struct pollfd awaited[RY_ROLES]; /* One that is not awaited has a descriptor of -1. */
+	for (int role = 0; role < RY_ROLES; role++)
+		awaited[role] = tell(pair, role, orders[role]);
+	uint64_t heard[RY_ROLES] = { ry_now(), ry_now() };
+	while (!*pair->error && (awaited[RY_SENDER].fd >= 0 || awaited[RY_RECEIVER].fd >= 0)) {
+		int quieter = heard[RY_SENDER] < heard[RY_RECEIVER] ? RY_SENDER : RY_RECEIVER;
+		if (awaited[quieter].fd < 0)
+			quieter = !quieter;
+		if (ry_socket_wait_any(awaited, RY_ROLES,
+				       heard[quieter] + pair->timeout + TIMEOUT_MARGIN))
+			fail(pair, quieter, ry_frame_trouble(-ETIMEDOUT), true);
+		for (int role = 0; role < RY_ROLES && !*pair->error; role++) {
+			if (!awaited[role].revents)
+				continue;
+			if (receive(pair, role, ry_frame_answer_to(orders[role]->kind)))
+				awaited[role].fd = -1;
+			heard[role] = ry_now();
+		}
 	}
-	await_answers(pair, awaited, ry_frame_answer_to(orders[!orders[RY_SENDER]]->kind));
 }
 
 static void ask_both(struct ry_driver_pair *pair, const struct ry_frame *order)
@@ -83,6 +79,7 @@ static void ask_both(struct ry_driver_pair *pair, const struct ry_frame *order)
 void ry_pair_open(struct ry_driver_pair *pair, struct ry_side_setup setup,
 		  const struct ry_workload *workload)
 {
+	setup.remote_link = pair->links[RY_RECEIVER];
 	for (int role = 0, link[2]; role < RY_ROLES; role++) {
 		if (pair->links[role] >= 0)
 			continue;
@@ -102,7 +99,7 @@ void ry_pair_open(struct ry_driver_pair *pair, struct ry_side_setup setup,
 		pair->identities[role] = pair->answers[role].identity;
 }
 
-void ry_pair_hang_up(struct ry_driver_pair *pair)
+bool ry_pair_end(struct ry_driver_pair *pair, uint64_t patience)
 {
 	for (int role = 0; role < RY_ROLES; role++) {
 		if (pair->links[role] >= 0) {
@@ -110,15 +107,7 @@ void ry_pair_hang_up(struct ry_driver_pair *pair)
 			close(pair->links[role]);
 		}
 	}
-}
-
-bool ry_pair_reap(struct ry_driver_pair *pair, uint64_t deadline)
-{
-	bool ended_well = true;
-	for (int role = 0; role < RY_ROLES; role++)
-		if (pair->drivers[role] > 0)
-			ended_well &= ry_helper_reap(pair->drivers[role], deadline);
-	return ended_well;
+	return ry_helpers_reap(pair->drivers, RY_ROLES, ry_now() + RY_DRIVER_GRACE + patience);
 }
 
 /* Carries the handles across, as NCCL's bootstrap network does. */

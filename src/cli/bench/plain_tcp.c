@@ -28,7 +28,7 @@ struct tcp_comm {
 	char filler; /* stands for an empty message, which a stream cannot carry */
 };
 
-static struct ry_socket_ends hosts;
+static union ry_ip_address this_host, other_host;
 
 static ry_nccl_result failure(const char *action, int error)
 {
@@ -56,7 +56,7 @@ static ry_nccl_result tcp_init(ry_nccl_logger logger)
 static ry_nccl_result tcp_listen(int device, void *handle, void **listener)
 {
 	(void)device;
-	union ry_ip_address address = hosts.local;
+	union ry_ip_address address = this_host;
 	address.v4.sin_port = 0;
 	int socket = ry_socket_listen(&address, false);
 	memcpy(handle, &address.v4.sin_port, sizeof(in_port_t));
@@ -68,10 +68,10 @@ static ry_nccl_result tcp_connect(int device, void *handle, void **comm,
 				  struct ry_nccl_device_handle **device_comm)
 {
 	(void)device, (void)device_comm;
-	union ry_ip_address address = hosts.peer;
+	union ry_ip_address address = other_host;
 	memcpy(&address.v4.sin_port, handle, sizeof(in_port_t));
 	/* No need to wait: until it is connected, the socket just takes no data. */
-	return wrap_socket(ry_socket_start_connect(&address), "connect", comm);
+	return wrap_socket(ry_socket_connect(&address, 0), "connect", comm);
 }
 
 static ry_nccl_result tcp_accept(void *listener, void **comm,
@@ -79,7 +79,8 @@ static ry_nccl_result tcp_accept(void *listener, void **comm,
 {
 	(void)device_comm;
 	*comm = NULL;
-	int socket = ry_socket_accept(((struct tcp_comm *)listener)->socket);
+	int socket = ry_socket_accept(((struct tcp_comm *)listener)->socket,
+				      &(union ry_ip_address){ 0 });
 	return socket == -EAGAIN ? RY_NCCL_SUCCESS : wrap_socket(socket, "accept", comm);
 }
 
@@ -156,7 +157,7 @@ static ry_nccl_result tcp_close(void *comm)
 	return RY_NCCL_SUCCESS;
 }
 
-void ry_plain_tcp_load(struct ry_net_plugin *plugin, const struct ry_socket_ends *ends)
+void ry_plain_tcp_load(struct ry_net_plugin *plugin, int remote_link)
 {
 	static const struct ry_nccl_net table = {
 		.name = "plain TCP",
@@ -173,6 +174,9 @@ void ry_plain_tcp_load(struct ry_net_plugin *plugin, const struct ry_socket_ends
 		.close_recv = tcp_close,
 		.close_listen = tcp_close,
 	};
-	hosts = *ends;
+	this_host.v4 = (struct sockaddr_in){ AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
+	other_host = this_host;
+	getsockname(remote_link, &this_host.any, &(socklen_t){ sizeof(this_host) });
+	getpeername(remote_link, &other_host.any, &(socklen_t){ sizeof(other_host) });
 	ry_net_use_table(plugin, &table, 8);
 }

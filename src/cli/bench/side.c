@@ -1,8 +1,6 @@
 /* A driver: it carries out the coordinator's orders, from loading its plugin to closing it. */
 #include "cli/bench/side.h"
 
-#include <glob.h>
-#include <pthread.h>
 #include <sched.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -22,28 +20,18 @@
 #define FIELDS_EACH_WAY 8 /* in /proc/net/dev */
 
 /* The plugin's logger has no context, and a process holds one side. */
-static struct {
-	pthread_mutex_t lock;
-	bool is_kept;
-	struct ry_words words;
-} first_warning = { .lock = PTHREAD_MUTEX_INITIALIZER };
+static bool keeps_first_warning;
+static _Atomic(char *) first_warning;
 
-static void close_comms(struct ry_side *side, struct ry_comm_list *list, bool sends)
+static void close_comm(struct ry_side *side, const struct ry_bench_comm *comm, bool sends)
 {
-	const struct ry_net_plugin *plugin = &side->plugin;
-	for (size_t i = 0; i < list->count; i++) {
-		struct ry_bench_comm *comm = &list->comms[i];
-		if (comm->is_registered)
-			ry_side_check(side, ry_net_dereg_mr(plugin, comm->handle, comm->region),
-				      "deregMr");
-		if (comm->buffer)
-			munmap(comm->buffer, comm->buffer_bytes);
-		if (comm->handle && sends)
-			ry_side_check(side, ry_net_close_send(plugin, comm->handle), "closeSend");
-		else if (comm->handle)
-			ry_side_check(side, ry_net_close_recv(plugin, comm->handle), "closeRecv");
-	}
-	free(list->comms);
+	const struct ry_nccl_net *net = &side->plugin.table;
+	if (comm->buffer)
+		ry_side_check(side, net->dereg_mr(comm->handle, comm->region), "deregMr");
+	if (comm->handle && sends)
+		ry_side_check(side, net->close_send(comm->handle), "closeSend");
+	else if (comm->handle)
+		ry_side_check(side, net->close_recv(comm->handle), "closeRecv");
 }
 
 static void close_listener(struct ry_side *side, size_t index)
@@ -51,7 +39,7 @@ static void close_listener(struct ry_side *side, size_t index)
 	void *listener = side->listeners[index];
 	side->listeners[index] = NULL;
 	if (listener)
-		ry_side_check(side, ry_net_close_listen(&side->plugin, listener), "closeListen");
+		ry_side_check(side, side->plugin.table.close_listen(listener), "closeListen");
 }
 
 /* The library stays: a leak checker could not name the code of one that has gone. */
@@ -60,8 +48,9 @@ static void close_plugin(struct ry_side *side)
 	side->is_closing = true;
 	for (size_t i = 0; i < side->listener_count; i++)
 		close_listener(side, i);
-	close_comms(side, &side->forward, side->setup.is_sender);
-	close_comms(side, &side->back, !side->setup.is_sender);
+	for (size_t i = 0; i < side->forward_count; i++)
+		close_comm(side, &side->forward[i], side->setup.is_sender);
+	close_comm(side, &side->back, !side->setup.is_sender);
 	ry_side_check(side, ry_net_finalize(&side->plugin, side->context), "finalize");
 }
 
@@ -92,11 +81,9 @@ void ry_side_check(struct ry_side *side, ry_nccl_result result, const char *call
 {
 	if (result == RY_NCCL_SUCCESS || side->has_failed)
 		return;
-	pthread_mutex_lock(&first_warning.lock);
-	struct ry_words warning = first_warning.words;
-	pthread_mutex_unlock(&first_warning.lock);
+	const char *warning = first_warning;
 	ry_side_fail(side, "%s failed with %s%s%s", call, ry_net_result_name(result),
-		     *warning.text ? ": " : "", warning.text);
+		     warning ? ": " : "", warning ? warning : "");
 }
 
 void ry_side_tell(struct ry_side *side, const struct ry_frame *frame)
@@ -141,12 +128,10 @@ __attribute__((format(printf, 5, 6))) static void log_for_plugin(int level,
 	(void)vsnprintf(text, sizeof(text), format, arguments);
 	va_end(arguments);
 	ry_make_printable(text);
-	if (!first_warning.is_kept || shows_all)
+	if (!keeps_first_warning || shows_all)
 		(void)fprintf(stderr, "%s\n", text);
-	pthread_mutex_lock(&first_warning.lock);
-	if (first_warning.is_kept && level == RY_LOG_WARN && !*first_warning.words.text)
-		first_warning.words = ry_say("%s", text);
-	pthread_mutex_unlock(&first_warning.lock);
+	if (keeps_first_warning && level == RY_LOG_WARN && !first_warning)
+		first_warning = ry_format("%s", text);
 }
 
 static void open_plugin(struct ry_side *side, const struct ry_workload *workload,
@@ -158,7 +143,7 @@ static void open_plugin(struct ry_side *side, const struct ry_workload *workload
 		ry_side_fail(side, "%s", error);
 	side->workload = *workload;
 	if (setup->only_rail) {
-		first_warning.is_kept = true;
+		keeps_first_warning = true;
 		setup->devices = "0";
 		/* One rail cannot meet a requirement for several. */
 		if (setenv("RAILYARD_RAILS", ry_say("=%s", setup->only_rail).text, 1) ||
@@ -167,16 +152,13 @@ static void open_plugin(struct ry_side *side, const struct ry_workload *workload
 	}
 	struct ry_net_plugin *plugin = &side->plugin;
 	if (!setup->plugin)
-		ry_plain_tcp_load(plugin, &setup->ends);
+		ry_plain_tcp_load(plugin, setup->remote_link);
 	else if (ry_net_load(plugin, setup->plugin, (int)workload->abi, error))
 		ry_side_fail(side, "%s", error);
 	ry_side_check(side, ry_net_init(plugin, &side->context, COMMUNICATOR_ID, log_for_plugin),
 		      "init");
 	side->is_initialised = true;
-	side->forward.capacity = workload->comms + workload->idle_comms;
-	side->back.capacity = 1;
-	side->forward.comms = ry_zeroed(side->forward.capacity, sizeof(struct ry_bench_comm));
-	side->back.comms = ry_zeroed(side->back.capacity, sizeof(struct ry_bench_comm));
+	side->forward = ry_zeroed(workload->comms + workload->idle_comms, sizeof(*side->forward));
 	RY_PRINT(identity->name, "%s", plugin->name ? plugin->name : "unnamed");
 	identity->abi = (uint64_t)plugin->abi;
 	if (setup->plugin)
@@ -210,15 +192,19 @@ static void *poll_comm(struct ry_side *side, size_t index, struct ry_handles *ha
 	return comm;
 }
 
+static size_t forward_comms_due(const struct ry_side *side)
+{
+	return side->workload.comms + side->workload.idle_comms - side->forward_count;
+}
+
 /* The sender connects the forward comms, and the receiver the one back. */
 static void add_comms(struct ry_side *side, size_t count, struct ry_handles *handles)
 {
-	struct ry_comm_list *list =
-		side->setup.is_sender == !handles ? &side->back : &side->forward;
-	if (count > list->capacity - list->count)
+	bool is_back = side->setup.is_sender == !handles;
+	if (count > (is_back ? !side->back.handle : forward_comms_due(side)))
 		ry_side_fail(side, "told to make more comms than were announced");
-	struct ry_bench_comm *comms = &list->comms[list->count];
-	list->count += count;
+	struct ry_bench_comm *comms = is_back ? &side->back : &side->forward[side->forward_count];
+	side->forward_count += is_back ? 0 : count;
 
 	uint64_t last_progress = ry_now();
 	for (size_t pending = count; pending;) {
@@ -237,16 +223,14 @@ static void add_comms(struct ry_side *side, size_t count, struct ry_handles *han
 static void give_buffer(struct ry_side *side, struct ry_bench_comm *comm, size_t slots)
 {
 	size_t bytes = slots * ry_slot_bytes(side->workload.largest_message);
-	void *buffer =
+	uint8_t *buffer =
 		mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	if (buffer == MAP_FAILED)
 		ry_side_fail(side, "cannot allocate a buffer of %zu bytes: %m", bytes);
-	comm->buffer = buffer;
-	comm->buffer_bytes = bytes;
 
 	/* Untouched pages would all be the kernel's one page of zeros, always in the cache. */
 	for (size_t at = 0; at < bytes; at += TOUCH_BYTES) {
-		memset(comm->buffer + at, 1, ry_min(bytes - at, TOUCH_BYTES));
+		memset(buffer + at, 1, ry_min(bytes - at, TOUCH_BYTES));
 		ry_side_keepalive(side, ry_now(), "memory");
 	}
 	if (side->plugin.abi < 8 && bytes > INT_MAX)
@@ -255,26 +239,16 @@ static void give_buffer(struct ry_side *side, struct ry_bench_comm *comm, size_t
 	ry_nccl_result result = ry_net_reg_mr(&side->plugin, comm->handle, buffer, bytes,
 					      RY_NCCL_PTR_HOST, &comm->region);
 	ry_side_check(side, result, "regMr");
-	comm->is_registered = true;
+	comm->buffer = buffer;
 }
 
 static void register_buffers(struct ry_side *side)
 {
-	if (side->is_ready || side->forward.count < side->forward.capacity || !side->back.count)
+	if (side->back.buffer || forward_comms_due(side) || !side->back.handle)
 		ry_side_fail(side, "told to register buffers out of turn");
 	for (size_t i = 0; i < side->workload.comms; i++)
-		give_buffer(side, &side->forward.comms[i], side->workload.depth);
-	give_buffer(side, side->back.comms, RY_PING_PONG_DEPTH);
-	side->is_ready = true;
-}
-
-static uint64_t count_files(const char *pattern)
-{
-	glob_t files = { 0 };
-	(void)glob(pattern, GLOB_NOSORT, NULL, &files);
-	uint64_t count = files.gl_pathc;
-	globfree(&files);
-	return count;
+		give_buffer(side, &side->forward[i], side->workload.depth);
+	give_buffer(side, &side->back, RY_PING_PONG_DEPTH);
 }
 
 /* Unlike sysfs, this file always shows our own network namespace. */
@@ -303,8 +277,8 @@ static void read_usage(const char *interface, struct ry_usage *usage)
 	ry_read_line(line, sizeof(line), "/proc/self/statm");
 	usage->resident_bytes =
 		strtoull(line + strcspn(line, " "), NULL, 10) * (uint64_t)getpagesize();
-	usage->descriptors = count_files("/proc/self/fd/*");
-	usage->threads = count_files("/proc/self/task/*");
+	usage->descriptors = ry_count_paths("/proc/self/fd/*");
+	usage->threads = ry_count_paths("/proc/self/task/*");
 	if (interface)
 		read_traffic(interface, usage);
 	usage->cpu_time_after = ry_cpu_time(CLOCK_PROCESS_CPUTIME_ID);
@@ -350,7 +324,8 @@ pid_t ry_driver_start(const struct ry_side_setup *setup)
 	pid_t driver = ry_fork_helper();
 	if (driver)
 		return driver;
-	struct ry_side side = { .setup = *setup };
+	static struct ry_side side; /* What it holds stays until the process ends. */
+	side.setup = *setup;
 	while (!side.is_closing) {
 		struct ry_frame order;
 		if (ry_frame_receive(setup->link, &order, RY_NO_DEADLINE))

@@ -23,32 +23,22 @@ static struct ry_words say_address(const union ry_ip_address *address)
 		      ntohs(address->v4.sin_port));
 }
 
-int ry_socket_get_ends(int socket, struct ry_socket_ends *ends)
-{
-	socklen_t local_length = sizeof(ends->local), peer_length = sizeof(ends->peer);
-	if (getsockname(socket, &ends->local.any, &local_length) ||
-	    getpeername(socket, &ends->peer.any, &peer_length))
-		return -errno;
-	return 0;
-}
-
 static int open_socket(const union ry_ip_address *address)
 {
 	int opened = socket(address->any.sa_family, SOCK_STREAM | SOCKET_FLAGS, 0);
 	if (opened < 0)
 		return -errno;
-	ry_set_socket_option(opened, IPPROTO_TCP, TCP_NODELAY,
-			     1); /* Accepted sockets inherit it. */
+	/* Accepted sockets inherit it. */
+	ry_set_socket_option(opened, IPPROTO_TCP, TCP_NODELAY, 1);
 	if (address->any.sa_family == AF_INET6)
 		ry_set_socket_option(opened, IPPROTO_IPV6, IPV6_V6ONLY, 0);
 	return opened;
 }
 
-static int close_after_error(int socket)
+static int close_after(int socket, int error)
 {
-	int error = -errno;
 	close(socket);
-	return error;
+	return -error;
 }
 
 int ry_socket_listen(union ry_ip_address *address, bool small_packets)
@@ -62,39 +52,29 @@ int ry_socket_listen(union ry_ip_address *address, bool small_packets)
 	socklen_t length = ry_ip_length(address);
 	if (bind(listener, &address->any, length) || listen(listener, SOMAXCONN) ||
 	    getsockname(listener, &address->any, &length))
-		return close_after_error(listener);
+		return close_after(listener, errno);
 	return listener;
 }
 
-int ry_socket_accept(int listener)
+int ry_socket_accept(int listener, union ry_ip_address *caller)
 {
-	int accepted = accept4(listener, NULL, NULL, SOCKET_FLAGS);
+	int accepted =
+		accept4(listener, &caller->any, &(socklen_t){ sizeof(*caller) }, SOCKET_FLAGS);
 	if (accepted >= 0)
 		return accepted;
 	return errno == ECONNABORTED || errno == EINTR ? -EAGAIN : -errno;
 }
 
-int ry_socket_start_connect(const union ry_ip_address *address)
-{
-	int opened = open_socket(address);
-	if (opened >= 0 && connect(opened, &address->any, ry_ip_length(address)) &&
-	    errno != EINPROGRESS)
-		return close_after_error(opened);
-	return opened;
-}
-
 int ry_socket_connect(const union ry_ip_address *address, uint64_t deadline)
 {
-	int link = ry_socket_start_connect(address);
+	int link = open_socket(address), error = deadline ? ETIMEDOUT : 0;
 	if (link < 0)
 		return link;
-	int error = ETIMEDOUT;
-	if (ry_socket_wait(link, POLLOUT, deadline) == 0 &&
-	    getsockopt(link, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){ sizeof(error) }))
+	if (connect(link, &address->any, ry_ip_length(address)) && errno != EINPROGRESS)
 		error = errno;
-	if (error)
-		close(link);
-	return error ? -error : link;
+	else if (deadline && ry_socket_wait(link, POLLOUT, deadline) == 0)
+		getsockopt(link, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){ sizeof(error) });
+	return error ? close_after(link, error) : link;
 }
 
 void ry_socket_keep_alive(int socket, uint64_t timeout)
@@ -110,8 +90,7 @@ int ry_socket_wait_any(struct pollfd *sockets, nfds_t count, uint64_t deadline)
 	for (;;) {
 		uint64_t now = ry_now();
 		uint64_t left_ms = deadline > now ? (deadline - now) / RY_MS + 1 : 0;
-		if (poll(sockets, count,
-			 left_ms < LONGEST_POLL_MS ? (int)left_ms : LONGEST_POLL_MS) > 0)
+		if (poll(sockets, count, (int)ry_min(left_ms, LONGEST_POLL_MS)) > 0)
 			return 0;
 		if (!left_ms)
 			return -ETIMEDOUT;
@@ -267,21 +246,15 @@ int ry_remote_listen(const struct ry_remote *remote)
 	return listener;
 }
 
-int ry_remote_accept(int listener, uint64_t deadline, struct ry_socket_ends *ends,
-		     struct ry_words *caller)
+int ry_remote_accept(int listener, uint64_t deadline, struct ry_words *caller)
 {
-	while (ry_now() < deadline && !ry_socket_wait(listener, POLLIN, deadline)) {
-		int link = ry_socket_accept(listener);
-		if (link >= 0 && ry_socket_get_ends(link, ends) == 0) {
-			*caller = say_address(&ends->peer);
-			return link;
-		}
-		if (link >= 0)
-			close(link);
-		else if (link != -EAGAIN)
-			return link;
-	}
-	return -ETIMEDOUT;
+	union ry_ip_address address = { 0 };
+	int link = -EAGAIN;
+	while (link == -EAGAIN && ry_now() < deadline &&
+	       !ry_socket_wait(listener, POLLIN, deadline))
+		link = ry_socket_accept(listener, &address);
+	*caller = say_address(&address);
+	return link == -EAGAIN ? -ETIMEDOUT : link;
 }
 
 int ry_remote_connect(const struct ry_remote *remote, const char *command)

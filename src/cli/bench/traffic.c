@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <sched.h>
 
+#include "base/numbers.h"
 #include "cli/bench/payload.h"
 #include "cli/bench/side.h"
 
@@ -38,16 +39,16 @@ static struct flow make_flow(const struct pass_state *run, size_t number, size_t
 	const struct ry_side *side = run->side;
 	bool is_back = number == BACK_COMM;
 	struct flow flow = {
-		.comm = is_back ? side->back.comms[0] : side->forward.comms[number],
+		.comm = is_back ? side->back : side->forward[number],
 		.number = number,
 		.sends = side->setup.is_sender != is_back,
 		.bytes = run->pass.bytes,
-		.depth = depth < side->workload.depth ? depth : side->workload.depth,
+		.depth = ry_min(depth, side->workload.depth),
 		.count = run->pass.count,
 	};
 	/* A plain TCP program answers on the socket that asked, which saves it bare ACKs. */
 	if (is_back && !side->setup.plugin)
-		flow.comm.handle = side->forward.comms[0].handle;
+		flow.comm.handle = side->forward[0].handle;
 	return flow;
 }
 
@@ -108,8 +109,8 @@ static void check_arrival(const struct pass_state *run, const struct flow *flow,
 static void test_oldest(struct pass_state *run, struct flow *flow)
 {
 	int done = 0, size = -1;
-	ry_nccl_result result = ry_net_test(&run->side->plugin,
-					    flow->requests[flow->done % flow->depth], &done, &size);
+	void *request = flow->requests[flow->done % flow->depth];
+	ry_nccl_result result = run->side->plugin.table.test(request, &done, &size);
 	ry_side_check(run->side, result, flow->sends ? "test of a send" : "test of a receive");
 	if (!done)
 		return;
@@ -202,7 +203,7 @@ static void stream(struct pass_state *run)
 
 void ry_side_run(struct ry_side *side, const struct ry_pass *pass, struct ry_timing *timing)
 {
-	if (!side->is_ready || pass->bytes > side->workload.largest_message)
+	if (!side->back.buffer || pass->bytes > side->workload.largest_message)
 		ry_side_fail(side, "told to move messages for which there are no buffers");
 
 	/* The clocks start once both sides are awake. */

@@ -2,10 +2,10 @@
 #include "cli/collective/comparison.h"
 
 #include <ctype.h>
-#include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/file.h"
 #include "base/parse.h"
 #include "cli/collective/one_abi.h"
 #include "cli/net_plugin.h"
@@ -47,7 +47,7 @@ static void split_abi(struct ry_network *network, char *net)
 
 static void parse_net(struct ry_network *network, const char *net)
 {
-	const char *name = strrchr(net, '/') ? strrchr(net, '/') + 1 : net;
+	const char *name = basename(net);
 	network->has_tuner = ry_is_word(net, "railyard+tuner");
 	if (network->has_tuner || ry_is_word(net, "railyard")) {
 		network->kind = RY_NETWORK_RAILYARD;
@@ -99,17 +99,20 @@ void ry_network_find_library(struct ry_network *network)
 {
 	if (network->kind == RY_NETWORK_SOCKET)
 		return;
-	char own[PATH_MAX] = "", given[PATH_MAX];
-	memcpy(given, network->library, sizeof(given));
-	bool has_own = ry_net_find_own_library(own);
-	if (!*given && !has_own)
-		RY_DIE("cannot find libnccl-net-railyard.so beside this program; name it with --net PATH");
-	if (!realpath(*given ? given : own, network->library))
-		RY_DIE("cannot use the plugin '%s': %m", given);
-	RY_PRINT(network->one_abi_library, "%s/" RY_ONE_ABI_LIBRARY, dirname(own));
-	if (network->abi && (!has_own || access(network->one_abi_library, R_OK)))
+	const char *own = ry_net_own_library();
+	struct ry_file_path wanted =
+		ry_path("%s", *network->library || !own ? network->library : own);
+	if (!*wanted.text)
+		RY_DIE("cannot find " RY_OWN_LIBRARY
+		       " beside this program; name it with --net PATH");
+	if (!realpath(wanted.text, network->library))
+		RY_DIE("cannot use the plugin '%s': %m", wanted.text);
+	if (own)
+		RY_PRINT(network->one_abi_library, "%.*s" RY_ONE_ABI_LIBRARY,
+			 (int)(basename(own) - own), own);
+	if (network->abi && access(network->one_abi_library, R_OK))
 		RY_DIE("choosing an ABI version needs " RY_ONE_ABI_LIBRARY
-		       " beside libnccl-net-railyard.so");
+		       " beside " RY_OWN_LIBRARY);
 }
 
 const char *ry_network_name(const struct ry_network *network)

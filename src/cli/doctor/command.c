@@ -53,26 +53,19 @@ static void run_in_child(struct ry_doctor *doctor, const struct check *check)
 		ry_advise("Raise the limit on processes (ulimit -u), or free memory.");
 		return;
 	}
-	uint64_t deadline = ry_now() + doctor->options.remote.timeout;
-	if (ry_helper_reap(child, deadline))
+	uint64_t deadline = ry_now() + doctor->remote.timeout;
+	if (ry_helpers_reap(&child, 1, deadline))
 		return;
 	if (ry_now() < deadline)
 		ry_report(RY_FAILURE, "a process crashed while %s", check->in_child);
 	else
 		ry_report(RY_FAILURE, "a process hung for %s while %s",
-			  ry_say_duration(doctor->options.remote.timeout).text, check->in_child);
+			  ry_say_duration(doctor->remote.timeout).text, check->in_child);
 	ry_advise("A job would do the same. See dmesg, and run this again with FI_LOG_LEVEL=info.");
 }
 
-static size_t show_progress(const struct ry_doctor *doctor, size_t shown)
+static void check_this_host(struct ry_doctor *doctor)
 {
-	return doctor->options.json ? shown : ry_doctor_print_findings(doctor, shown);
-}
-
-/* Returns how many findings it has shown. */
-static size_t check_this_host(struct ry_doctor *doctor)
-{
-	size_t shown = 0;
 	(void)gethostname(doctor->here.host, sizeof(doctor->here.host) - 1);
 	for (size_t i = 0; i < RY_COUNT(checks); i++) {
 		doctor->findings.check = checks[i].name;
@@ -83,18 +76,17 @@ static size_t check_this_host(struct ry_doctor *doctor)
 			run_in_child(doctor, &checks[i]);
 		else
 			checks[i].run(doctor);
-		shown = show_progress(doctor, shown);
+		ry_doctor_print_findings(doctor);
 	}
 	doctor->here.failures = (uint32_t)doctor->findings.counts[RY_FAILURE];
-	return shown;
 }
 
 static int run(struct ry_doctor *doctor)
 {
-	enum ry_remote_mode mode = doctor->options.remote.mode;
+	enum ry_remote_mode mode = doctor->remote.mode;
 	/* The port opens first, so that a client that comes early waits for us. */
-	int listener = mode == RY_LISTEN ? ry_remote_listen(&doctor->options.remote) : -1;
-	size_t shown = check_this_host(doctor);
+	int listener = mode == RY_LISTEN ? ry_remote_listen(&doctor->remote) : -1;
+	check_this_host(doctor);
 
 	doctor->findings.check = "peer";
 	if (mode == RY_CONNECT)
@@ -103,28 +95,27 @@ static int run(struct ry_doctor *doctor)
 		ry_session_serve(doctor, listener);
 		close(listener);
 	}
-	show_progress(doctor, shown);
-	(doctor->options.json ? ry_doctor_print_json : ry_doctor_print_summary)(doctor);
+	ry_doctor_print_findings(doctor);
+	(doctor->json ? ry_doctor_print_json : ry_doctor_print_summary)(doctor);
 	return ry_doctor_passed(doctor) ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 int ry_doctor_main(int argc, char **argv)
 {
-	struct ry_doctor_options options = { .remote = { .default_port = DEFAULT_PORT,
-							 .timeout = 60 * RY_SECOND },
-					     .rail_timeout = 5 * RY_SECOND };
-	const struct ry_option table[] = {
-		{ "rail-timeout", &options.rail_timeout, .read = ry_option_time },
-		{ "strict", .target = &options.strict },
-		{ "json", .target = &options.json },
-		{ 0 },
-	};
-	ry_remote_read_options(&options.remote, "doctor", argc, argv, table, help);
 	struct ry_doctor *doctor = mmap(NULL, sizeof(*doctor), PROT_READ | PROT_WRITE,
 					MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	if (doctor == MAP_FAILED)
 		RY_DIE("out of memory");
-	doctor->options = options;
+	doctor->remote =
+		(struct ry_remote){ .default_port = DEFAULT_PORT, .timeout = 60 * RY_SECOND };
+	doctor->rail_timeout = 5 * RY_SECOND;
+	const struct ry_option table[] = {
+		{ "rail-timeout", &doctor->rail_timeout, .read = ry_option_time },
+		{ "strict", .target = &doctor->strict },
+		{ "json", .target = &doctor->json },
+		{ 0 },
+	};
+	ry_remote_read_options(&doctor->remote, "doctor", argc, argv, table, help);
 	ry_findings_use(&doctor->findings);
 	return run(doctor);
 }

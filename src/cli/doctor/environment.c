@@ -20,8 +20,7 @@
 #define PREFIX "RAILYARD_"
 #define MOST_LETTERS_AMISS 2
 
-/* The plugin warns of unknown names that start with RAILYARD_. This finds the other misspellings.
- */
+/* The plugin warns of unknown names that start with RAILYARD_. This finds other misspellings. */
 static void check_spelling(const char *entry)
 {
 	static const char *const others[] = { "NCCL_NET_PLUGIN",    "NCCL_SOCKET_IFNAME",
@@ -59,26 +58,22 @@ static void check_trace_folder(void)
 	char folder[PATH_MAX];
 	if (!ry_setting_text("RAILYARD_TRACE_DIR", environ, folder, sizeof(folder)))
 		return;
+	struct ry_file_path path = ry_path("%s/railyard-doctor-XXXXXX", folder);
 	bool made_folder = mkdir(folder, S_IRWXU) == 0;
-	int error = made_folder || errno == EEXIST ? 0 : errno;
-	char *path = ry_format("%s/railyard-doctor-XXXXXX", folder);
-	int file = error ? -1 : mkostemp(path, O_CLOEXEC);
-	if (!error && (file < 0 || write(file, "\n", 1) < 0))
-		error = errno;
+	int file = made_folder || errno == EEXIST ? mkostemp(path.text, O_CLOEXEC) : -1;
+	if (file >= 0 && write(file, "\n", 1) > 0) {
+		ry_report(RY_FINE, "traces can be written in %s", folder);
+	} else {
+		ry_report(RY_WARNING, "no trace can be written in %s (RAILYARD_TRACE_DIR): %m",
+			  folder);
+		ry_advise("Name a folder that the job's user can write to; its parent must exist.");
+	}
 	if (file >= 0) {
 		close(file);
-		unlink(path);
+		unlink(path.text);
 	}
 	if (made_folder)
 		rmdir(folder);
-	free(path);
-	if (!error) {
-		ry_report(RY_FINE, "traces can be written in %s", folder);
-		return;
-	}
-	ry_report(RY_WARNING, "no trace can be written in %s (RAILYARD_TRACE_DIR): %s", folder,
-		  strerror(error));
-	ry_advise("Name a folder that the job's user can write to; its parent must exist.");
 }
 
 void ry_check_settings(struct ry_doctor *doctor)

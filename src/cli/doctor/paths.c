@@ -2,8 +2,8 @@
  * the rails at fault. */
 #include "cli/doctor/paths.h"
 
-#include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "cli/output.h"
 
@@ -43,8 +43,7 @@ bool ry_inventory_is_valid(const struct ry_inventory *inventory)
 
 static float slower_direction(const struct ry_tested_path *path)
 {
-	const float *mbps = path->mbps_from;
-	return mbps[RY_HERE] < mbps[RY_THERE] ? mbps[RY_HERE] : mbps[RY_THERE];
+	return MIN(path->mbps_from[RY_HERE], path->mbps_from[RY_THERE]);
 }
 
 static bool path_works(const struct ry_tested_path *path)
@@ -86,45 +85,35 @@ static bool may_reach(const struct ry_path_search *search, enum ry_path_end end,
 	return true;
 }
 
-/* 1 if it made a test, 0 if there was no need or no room, -1 if no more are possible. */
-static int try_once(const struct ry_path_search *search, enum ry_path_end end, unsigned rail,
-		    unsigned other)
+/* False if there was no need for the test, or no room. */
+static bool try_once(const struct ry_path_search *search, enum ry_path_end end, unsigned rail,
+		     unsigned other)
 {
 	struct ry_tested_paths *paths = search->paths;
 	if (paths->count == RY_PATHS_MAX || !may_reach(search, end, rail, other))
-		return 0;
+		return false;
 	for (unsigned i = 0; i < paths->count; i++)
 		if (paths->list[i].rails[end] == rail && paths->list[i].rails[!end] == other)
-			return 0;
-	struct ry_tested_path *path = &paths->list[paths->count];
+			return false;
+	struct ry_tested_path *path = &paths->list[paths->count++];
 	*path = (struct ry_tested_path){ 0 };
 	path->rails[end] = rail;
 	path->rails[!end] = other;
-	if (!search->try_path(search->context, path))
-		return -1;
-	paths->count++;
-	return 1;
+	search->try_path(search->context, path);
+	return true;
 }
 
 /* Tries the unpaired rails of the other host first, and keeps two tries for those known to work. */
-static bool find_partner(const struct ry_path_search *search, enum ry_path_end end, unsigned rail)
+static void find_partner(const struct ry_path_search *search, enum ry_path_end end, unsigned rail)
 {
-	unsigned others = search->hosts[!end]->count;
-	if (!others)
-		return true;
-	int tries = 0;
+	unsigned others = search->hosts[!end]->count, tries = 0;
 	for (unsigned step = 0; step < 2 * others && !is_paired(search->paths, end, rail); step++) {
 		unsigned other = (rail + step) % others;
 		bool wants_paired = step >= others;
-		if (is_paired(search->paths, !end, other) != wants_paired ||
-		    tries >= TRIES_PER_RAIL + 2 * wants_paired)
-			continue;
-		int tried = try_once(search, end, rail, other);
-		if (tried < 0)
-			return false;
-		tries += tried;
+		if (is_paired(search->paths, !end, other) == wants_paired &&
+		    tries < TRIES_PER_RAIL + 2U * wants_paired)
+			tries += try_once(search, end, rail, other);
 	}
-	return true;
 }
 
 static bool falls_below(const struct ry_tested_paths *paths, const struct ry_tested_path *path,
@@ -137,69 +126,52 @@ static bool falls_below(const struct ry_tested_paths *paths, const struct ry_tes
 	return false;
 }
 
-static bool measure_again(const struct ry_path_search *search, struct ry_tested_path *path)
-{
-	struct ry_tested_path again = *path;
-	if (!search->try_path(search->context, &again))
-		return false;
-	for (int end = 0; end < RY_ENDS; end++)
-		if (path->mbps_from[end] > again.mbps_from[end])
-			again.mbps_from[end] = path->mbps_from[end];
-	*path = again;
-	return true;
-}
-
-static bool confirm(const struct ry_path_search *search, struct ry_tested_path *path)
+static void confirm(const struct ry_path_search *search, struct ry_tested_path *path)
 {
 	for (int i = 0; i < MOST_REPEATS && falls_below(search->paths, path, SLOW_SHARE); i++) {
-		if (!measure_again(search, path))
-			return false;
+		const struct ry_tested_path before = *path;
+		search->try_path(search->context, path);
+		for (int end = 0; end < RY_ENDS; end++)
+			if (before.mbps_from[end] > path->mbps_from[end])
+				path->mbps_from[end] = before.mbps_from[end];
 		if (falls_below(search->paths, path, HOPELESS_SHARE))
 			break;
 	}
-	return true;
 }
 
 /* Tries each end with a fast rail of the other host, to learn which of the two is at fault. */
-static bool cross_check(const struct ry_path_search *search, const struct ry_tested_path *slow)
+static void cross_check(const struct ry_path_search *search, const struct ry_tested_path *slow)
 {
 	const struct ry_tested_path *fast = fastest_path(search->paths);
 	for (enum ry_path_end end = 0; fast && end < RY_ENDS; end++)
-		if (try_once(search, end, slow->rails[end], fast->rails[!end]) < 0)
-			return false;
-	return true;
+		try_once(search, end, slow->rails[end], fast->rails[!end]);
 }
 
-bool ry_paths_explore(const struct ry_path_search *search)
+void ry_paths_explore(const struct ry_path_search *search)
 {
 	struct ry_tested_paths *paths = search->paths;
 	for (enum ry_path_end end = 0; end < RY_ENDS; end++)
 		for (unsigned rail = 0; rail < search->hosts[end]->count; rail++)
-			if (!find_partner(search, end, rail))
-				return false;
+			find_partner(search, end, rail);
 
 	const struct ry_tested_path *last = paths->list + paths->count;
 	for (struct ry_tested_path *path = paths->list; path < last; path++) {
-		if (!confirm(search, path))
-			return false;
-		if (falls_below(paths, path, SLOW_SHARE) && !cross_check(search, path))
-			return false;
+		confirm(search, path);
+		if (falls_below(paths, path, SLOW_SHARE))
+			cross_check(search, path);
 	}
 	for (unsigned i = 0; i < paths->count; i++)
 		if (falls_below(paths, &paths->list[i], SLOW_SHARE))
 			paths->list[i].state = RY_PATH_SLOW;
-	return true;
 }
 
-#define NAME_BYTES (5 * RY_NIC_NAME_MAX)
 /* An RDMA NIC that gets less of its link's speed is slow, even if all the others are too. */
 #define LEAST_SHARE_OF_LINK 0.5F
 
 struct path_analysis {
 	const struct ry_inventory **hosts;
 	const struct ry_tested_paths *paths;
-	const struct ry_tested_path
-		*best[RY_ENDS][RY_INVENTORY_RAILS_MAX]; /* NULL if it was never tried */
+	const struct ry_tested_path *best[RY_ENDS][RY_INVENTORY_RAILS_MAX]; /* NULL if untried */
 	bool works[RY_ENDS][RY_INVENTORY_RAILS_MAX], is_named[RY_ENDS][RY_INVENTORY_RAILS_MAX];
 	unsigned working[RY_ENDS];
 };
@@ -221,14 +193,17 @@ static void find_best_paths(struct path_analysis *analysis, enum ry_path_end end
 	}
 }
 
-static void name_path(const struct path_analysis *analysis, const struct ry_tested_path *path,
-		      char name[NAME_BYTES])
+static const struct ry_rail_entry *rail_at(const struct path_analysis *analysis,
+					   const struct ry_tested_path *path, enum ry_path_end end)
 {
-	const struct ry_inventory *here = analysis->hosts[RY_HERE],
-				  *there = analysis->hosts[RY_THERE];
-	(void)snprintf(name, NAME_BYTES, "the link from %s here to %s on %s",
-		       here->rails[path->rails[RY_HERE]].name,
-		       there->rails[path->rails[RY_THERE]].name, there->host);
+	return &analysis->hosts[end]->rails[path->rails[end]];
+}
+
+static struct ry_words say_path(const struct path_analysis *analysis,
+				const struct ry_tested_path *path)
+{
+	return ry_say("the link from %s here to %s on %s", rail_at(analysis, path, RY_HERE)->name,
+		      rail_at(analysis, path, RY_THERE)->name, analysis->hosts[RY_THERE]->host);
 }
 
 static bool job_goes_on(const struct path_analysis *analysis, enum ry_path_end end, unsigned rail)
@@ -249,17 +224,11 @@ static void report_slow(const struct path_analysis *analysis, const char *name,
 		"Check the link's speed and error counters (ethtool), shaping (tc qdisc), the PCIe width (railyard topo), and other traffic on it.");
 }
 
-static unsigned mtu_at(const struct path_analysis *analysis, const struct ry_tested_path *path,
-		       enum ry_path_end end)
-{
-	return analysis->hosts[end]->rails[path->rails[end]].mtu;
-}
-
 static void report_dead(const struct path_analysis *analysis, const char *name,
 			const struct ry_tested_path *path, bool goes_on)
 {
-	unsigned here = path ? mtu_at(analysis, path, RY_HERE) : 0,
-		 there = path ? mtu_at(analysis, path, RY_THERE) : 0;
+	unsigned here = path ? rail_at(analysis, path, RY_HERE)->mtu : 0,
+		 there = path ? rail_at(analysis, path, RY_THERE)->mtu : 0;
 	/* A job's keepalives are small and would pass, so a standby is no sure help. */
 	if (path && path->mtu && path->mtu < here && path->mtu < there) {
 		ry_report(
@@ -268,7 +237,7 @@ static void report_dead(const struct path_analysis *analysis, const char *name,
 			name, here, there, path->mtu);
 		ry_advise(
 			"Raise the MTU of the switches between the hosts, or on both hosts: ip link set %s mtu %u",
-			analysis->hosts[RY_HERE]->rails[path->rails[RY_HERE]].name, path->mtu);
+			rail_at(analysis, path, RY_HERE)->name, path->mtu);
 		return;
 	}
 	const char *state = "dead";
@@ -289,13 +258,12 @@ static void report_dead(const struct path_analysis *analysis, const char *name,
 
 static void compare_mtus(const struct path_analysis *analysis, const struct ry_tested_path *path)
 {
-	unsigned here = mtu_at(analysis, path, RY_HERE), there = mtu_at(analysis, path, RY_THERE);
+	unsigned here = rail_at(analysis, path, RY_HERE)->mtu,
+		 there = rail_at(analysis, path, RY_THERE)->mtu;
 	if (!here || !there || here == there)
 		return;
-	char name[NAME_BYTES];
-	name_path(analysis, path, name);
-	ry_report(RY_WARNING, "%s has an MTU mismatch: the MTU is %u here and %u there", name, here,
-		  there);
+	ry_report(RY_WARNING, "%s has an MTU mismatch: the MTU is %u here and %u there",
+		  say_path(analysis, path).text, here, there);
 	ry_advise(
 		"Give both ends the same (ip link set NAME mtu BYTES): the smaller holds for both.");
 }
@@ -305,21 +273,20 @@ static void report_rail(struct path_analysis *analysis, enum ry_path_end end, un
 	const struct ry_tested_path *path = analysis->best[end][rail];
 	unsigned partner = path ? path->rails[!end] : 0;
 	bool goes_on = job_goes_on(analysis, end, rail);
-	char name[NAME_BYTES];
-	RY_PRINT(name, "%s on %s", analysis->hosts[end]->rails[rail].name,
-		 analysis->hosts[end]->host);
+	const struct ry_inventory *host = analysis->hosts[end];
+	struct ry_words name = ry_say("%s on %s", host->rails[rail].name, host->host);
 	/* If the partner has no better path either, the fault may be at either end or between. */
 	if (path && analysis->best[!end][partner]->state == path->state) {
-		name_path(analysis, path, name);
+		name = say_path(analysis, path);
 		analysis->is_named[!end][partner] = true;
 		goes_on &= job_goes_on(analysis, !end, partner);
 	}
 	if (!path || path->state == RY_PATH_DEAD) {
-		report_dead(analysis, name, path, goes_on);
+		report_dead(analysis, name.text, path, goes_on);
 	} else if (path->state == RY_PATH_SLOW) {
-		report_slow(analysis, name, path);
+		report_slow(analysis, name.text, path);
 	} else if (path->state == RY_PATH_DIVERTED) {
-		ry_report(RY_WARNING, "%s was not measured: %s", name, path->error);
+		ry_report(RY_WARNING, "%s was not measured: %s", name.text, path->error);
 		ry_advise(
 			"Give each interface a subnet of its own; or a routing table of its own (ip rule add from ADDRESS), with the sysctls arp_ignore=1 and arp_announce=2.");
 	}
@@ -328,9 +295,7 @@ static void report_rail(struct path_analysis *analysis, enum ry_path_end end, un
 static void report_corruption(const struct path_analysis *analysis,
 			      const struct ry_tested_path *path)
 {
-	char name[NAME_BYTES];
-	name_path(analysis, path, name);
-	ry_report(RY_FAILURE, "%s corrupts data; %s", name, path->error);
+	ry_report(RY_FAILURE, "%s corrupts data; %s", say_path(analysis, path).text, path->error);
 	ry_advise(
 		"Run no job on it: leave both NICs out with RAILYARD_RAILS, and have them and the hosts' memory checked.");
 }
@@ -346,12 +311,9 @@ static void report_fastest(const struct path_analysis *analysis, const struct ry
 		ry_report(RY_WARNING, "the hosts differ in their number of rails");
 		ry_advise("If they are built alike, see what the one with fewer left out.");
 	}
-	unsigned own = here->rails[path->rails[RY_HERE]].speed_mbps;
-	unsigned other = there->rails[path->rails[RY_THERE]].speed_mbps;
-	unsigned link = own < other ? own : other;
-	float least = LEAST_SHARE_OF_LINK * (float)link;
-	if (here->is_software ||
-	    (path->mbps_from[RY_HERE] >= least && path->mbps_from[RY_THERE] >= least))
+	unsigned link = MIN(rail_at(analysis, path, RY_HERE)->speed_mbps,
+			    rail_at(analysis, path, RY_THERE)->speed_mbps);
+	if (here->is_software || slower_direction(path) >= LEAST_SHARE_OF_LINK * (float)link)
 		return;
 	ry_report(RY_WARNING,
 		  "even the fastest rail has only %.0f Mbit/s out and %.0f in, on a link of %u",

@@ -7,12 +7,12 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/file.h"
 #include "base/text.h"
 #include "cli/doctor/doctor.h"
 #include "cli/net_plugin.h"
 
 #define DEFAULT_LIBRARY "libnccl-net.so"
-#define OWN_LIBRARY "libnccl-net-railyard.so"
 #define LIBRARIES_MAX 14
 #define NAME_BYTES 255
 
@@ -28,11 +28,13 @@ struct plugin_search {
 #define ADD_PROBLEM(search, ...) \
 	ry_text_add((search)->problems, sizeof((search)->problems), "; ", __VA_ARGS__)
 
-static void *try_file(struct plugin_search *search, const char *file, bool is_last_resort)
+/* The path from which the loader takes the file, or NULL. */
+static const char *try_file(struct plugin_search *search, const char *file, bool is_last_resort)
 {
 	void *library = dlopen(file, RTLD_NOW | RTLD_LOCAL);
-	if (library)
-		return library;
+	struct link_map *loaded;
+	if (library && dlinfo(library, RTLD_DI_LINKMAP, &loaded) == 0)
+		return loaded->l_name;
 	const char *error = dlerror();
 	if (!strstr(error, file) || !strstr(error, "No such file or directory"))
 		ADD_PROBLEM(search, "%s does not load (%s)", file, error);
@@ -43,42 +45,40 @@ static void *try_file(struct plugin_search *search, const char *file, bool is_la
 }
 
 /* The name as it is; then, unless it is a path or a library's name, as a suffix. */
-static void *open_as_nccl_does(struct plugin_search *search, const char *kind, const char *name)
+static const char *open_as_nccl_does(struct plugin_search *search, const char *kind,
+				     const char *name)
 {
 	size_t length = strlen(name);
 	bool is_file = strchr(name, '/') ||
 		       (strncmp(name, "lib", 3) == 0 && strcmp(name + length - 3, ".so") == 0);
-	void *library = try_file(search, name, is_file);
-	if (library || is_file)
-		return library;
-	char file[NAME_BYTES + 8];
-	RY_PRINT(file, "libnccl-%s-%.238s.so", kind, name);
-	return try_file(search, file, true);
+	const char *path = try_file(search, name, is_file);
+	if (path || is_file)
+		return path;
+	return try_file(search, ry_path("libnccl-%s-%.238s.so", kind, name).text, true);
 }
 
 static bool takes(struct plugin_search *search, const char *name)
 {
-	void *library = open_as_nccl_does(search, "net", name);
-	struct link_map *loaded;
-	if (!library || dlinfo(library, RTLD_DI_LINKMAP, &loaded))
+	const char *path = open_as_nccl_does(search, "net", name);
+	if (!path)
 		return false;
 	struct ry_net_plugin plugin;
 	char error[RY_NET_ERROR_BYTES];
-	if (ry_net_load(&plugin, loaded->l_name, RY_NET_ABI_HIGHEST_FOUND, error)) {
-		ADD_PROBLEM(search, "%s is no net plugin", loaded->l_name);
+	if (ry_net_load(&plugin, path, RY_NET_ABI_HIGHEST_FOUND, error)) {
+		ADD_PROBLEM(search, "%s is no net plugin", path);
 		return false;
 	}
 	/* The loader knows it by its soname, whatever the file is called. */
-	bool is_railyard = dlopen(OWN_LIBRARY, RTLD_NOW | RTLD_NOLOAD) == library;
+	bool is_railyard = dlopen(RY_OWN_LIBRARY, RTLD_NOW | RTLD_NOLOAD) == plugin.library;
 	const char *own_name = plugin.name ? plugin.name : "";
 	if (search->net && strcasecmp(search->net, own_name) != 0) {
-		ADD_PROBLEM(search, "%s is %s, which NCCL_NET=%s rules out", loaded->l_name,
-			    own_name, search->net);
+		ADD_PROBLEM(search, "%s is %s, which NCCL_NET=%s rules out", path, own_name,
+			    search->net);
 		search->railyard_is_barred |= is_railyard;
 		return false;
 	}
 	search->name = own_name;
-	search->file = loaded->l_name;
+	search->file = path;
 	search->is_railyard = is_railyard;
 	return true;
 }
@@ -112,10 +112,10 @@ static void advise(const struct ry_doctor *doctor, const struct plugin_search *s
 		return;
 	}
 	char *slash = strrchr(doctor->library, '/');
-	bool is_on_path = dlopen(OWN_LIBRARY, RTLD_NOW | RTLD_LOCAL);
+	bool is_on_path = dlopen(RY_OWN_LIBRARY, RTLD_NOW | RTLD_LOCAL);
 	if (is_on_path || !slash) {
 		ry_advise("%sexport NCCL_NET_PLUGIN=railyard NCCL_NET=Railyard",
-			  is_on_path ? "" : "Put " OWN_LIBRARY " on LD_LIBRARY_PATH; then ");
+			  is_on_path ? "" : "Put " RY_OWN_LIBRARY " on LD_LIBRARY_PATH; then ");
 		return;
 	}
 	ry_advise(
@@ -135,19 +135,13 @@ static void report_railyard(struct ry_doctor *doctor, const struct plugin_search
 	memcpy(doctor->library, path, sizeof(path));
 }
 
-static bool is_set(const char *variable)
+static void report_other(struct ry_doctor *doctor, const struct plugin_search *search)
 {
-	const char *value = getenv(variable);
-	return value && *value;
-}
-
-static void report_other(struct ry_doctor *doctor, const struct plugin_search *search,
-			 bool has_requirements)
-{
-	const char *net = search->net, *problems = search->problems;
+	const char *net = search->net, *problems = search->problems,
+		   *provider = getenv("FI_PROVIDER");
 	/* With no NCCL_NET_PLUGIN, this is likely a shell in which no job is meant to start. */
-	bool misses_requirement =
-		search->listed && (has_requirements || (!search->name && is_set("FI_PROVIDER")));
+	bool misses_requirement = search->listed && (doctor->requirements ||
+						     (!search->name && provider && *provider));
 	enum ry_severity severity = misses_requirement ? RY_FAILURE : RY_WARNING;
 	if (search->name)
 		ry_report(severity, "NCCL would load %s from %s, not Railyard", search->name,
@@ -167,10 +161,9 @@ static void check_tuner(void)
 	if (!name || !*name || strcasecmp(name, "none") == 0)
 		return;
 	struct plugin_search search = { 0 };
-	void *library = open_as_nccl_does(&search, "tuner", name);
-	struct link_map *loaded;
-	if (library && dlinfo(library, RTLD_DI_LINKMAP, &loaded) == 0) {
-		ry_report(RY_FINE, "NCCL would load the tuner from %s", loaded->l_name);
+	const char *path = open_as_nccl_does(&search, "tuner", name);
+	if (path) {
+		ry_report(RY_FINE, "NCCL would load the tuner from %s", path);
 		return;
 	}
 	ry_report(RY_WARNING, "NCCL would not load the tuner that NCCL_TUNER_PLUGIN names: %s",
@@ -180,14 +173,14 @@ static void check_tuner(void)
 
 void ry_check_plugin(struct ry_doctor *doctor)
 {
-	if (!ry_net_find_own_library(doctor->library))
-		*doctor->library = '\0';
+	const char *own = ry_net_own_library();
+	RY_PRINT(doctor->library, "%s", own ? own : "");
 	struct plugin_search search = { .listed = getenv("NCCL_NET_PLUGIN"),
 					.net = getenv("NCCL_NET") };
 	go_through_list(&search);
 	if (search.is_railyard)
 		report_railyard(doctor, &search);
 	else
-		report_other(doctor, &search, doctor->requirements != 0);
+		report_other(doctor, &search);
 	check_tuner();
 }

@@ -1,5 +1,4 @@
-/* Checks the rails that the plugin's own code finds, their links, and how they group into devices.
- */
+/* Checks the rails that the plugin's own code finds, their links, and the devices made of them. */
 #include <arpa/inet.h>
 #include <ifaddrs.h>
 #include <net/if.h>
@@ -9,7 +8,6 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "base/parse.h"
 #include "base/text.h"
 #include "cli/doctor/doctor.h"
 #include "cli/topo/report.h"
@@ -18,27 +16,14 @@
 
 #define CHECK_THE_CABLE "Check its cable, its transceiver and the switch's port."
 
-static bool is_ip(const struct sockaddr *address)
-{
-	return address && (address->sa_family == AF_INET || address->sa_family == AF_INET6);
-}
-
-static const uint8_t *bytes_of(const struct sockaddr *address, int family)
-{
-	const union ry_ip_address *ip = (const void *)address;
-	return family == AF_INET ? (const uint8_t *)&ip->v4.sin_addr : ip->v6.sin6_addr.s6_addr;
-}
-
 /* The entry that has this IP address; or, for "", the interface's first. NULL for any interface. */
 static const struct ifaddrs *find_address(const struct ifaddrs *all, const char *name,
 					  const char *ip)
 {
 	for (char text[INET6_ADDRSTRLEN]; all; all = all->ifa_next) {
-		if (!is_ip(all->ifa_addr) || (name && strcmp(all->ifa_name, name) != 0))
-			continue;
-		int family = all->ifa_addr->sa_family;
-		if (!*ip || strcmp(ip, inet_ntop(family, bytes_of(all->ifa_addr, family), text,
-						 sizeof(text))) == 0)
+		union ry_ip_address address = ry_ip_from(all->ifa_addr);
+		if (inet_ntop(address.any.sa_family, ry_ip_host(&address), text, sizeof(text)) &&
+		    (!name || strcmp(all->ifa_name, name) == 0) && (!*ip || strcmp(ip, text) == 0))
 			break;
 	}
 	return all;
@@ -46,16 +31,16 @@ static const struct ifaddrs *find_address(const struct ifaddrs *all, const char 
 
 static void describe_subnet(struct ry_rail_entry *rail, const struct ifaddrs *entry)
 {
-	int family = entry->ifa_addr->sa_family, bits = 0;
+	union ry_ip_address address = ry_ip_from(entry->ifa_addr),
+			    mask = ry_ip_from(entry->ifa_netmask);
 	uint8_t network[sizeof(struct in6_addr)] = { 0 };
-	size_t length = family == AF_INET ? sizeof(struct in_addr) : sizeof(struct in6_addr);
-	for (size_t i = 0; entry->ifa_netmask && i < length; i++) {
-		uint8_t mask = bytes_of(entry->ifa_netmask, family)[i];
-		network[i] = bytes_of(entry->ifa_addr, family)[i] & mask;
-		bits += __builtin_popcount(mask);
+	int bits = 0;
+	for (size_t i = 0; i < ry_ip_host_length(&address); i++) {
+		network[i] = ry_ip_host(&address)[i] & ry_ip_host(&mask)[i];
+		bits += __builtin_popcount(ry_ip_host(&mask)[i]);
 	}
 	char text[INET6_ADDRSTRLEN] = "";
-	inet_ntop(family, network, text, sizeof(text));
+	inet_ntop(address.any.sa_family, network, text, sizeof(text));
 	RY_PRINT(rail->subnet, "%s/%d", text, bits);
 }
 
@@ -105,9 +90,7 @@ static bool is_a_rail(const struct ry_inventory *inventory, const char *interfac
 /* The user named it; or named none, and it is a real NIC with an address. */
 static bool is_expected(const char *interface, bool has_address)
 {
-	const char *text = getenv("RAILYARD_RAILS");
-	struct ry_name_list rails =
-		ry_name_list_parse(text && !ry_is_word(text, "auto") ? text : NULL);
+	struct ry_name_list rails = ry_rails_setting();
 	struct ry_name_list names = ry_name_list_parse(getenv("NCCL_SOCKET_IFNAME"));
 	if (!ry_name_list_takes(&rails, interface, RY_ANY_PORT))
 		return false;
@@ -115,9 +98,9 @@ static bool is_expected(const char *interface, bool has_address)
 		return true;
 	if (!ry_name_list_takes(&names, interface, RY_ANY_PORT))
 		return false;
-	char path[PATH_MAX];
-	RY_PRINT(path, "/sys/class/net/%s/device", interface);
-	return (names.entries && !names.excludes) || (has_address && access(path, F_OK) == 0);
+	return (names.entries && !names.excludes) ||
+	       (has_address &&
+		access(ry_path("/sys/class/net/%s/device", interface).text, F_OK) == 0);
 }
 
 static void report_left_out(const struct ifaddrs *link, bool has_address)
@@ -140,8 +123,8 @@ static void check_shared_subnets(struct ry_doctor *doctor, const struct ifaddrs 
 {
 	const struct ry_captured_log *log = ry_capture_log();
 	for (unsigned i = 0; i < doctor->here.count; i++) {
-		const struct ifaddrs *entry = find_address(all, doctor->here.rails[i].name,
-							   doctor->here.rails[i].address);
+		const struct ry_rail_entry *rail = &doctor->here.rails[i];
+		const struct ifaddrs *entry = find_address(all, rail->name, rail->address);
 		if (!entry)
 			continue;
 		struct ry_interface interface =
@@ -156,7 +139,8 @@ static void check_shared_subnets(struct ry_doctor *doctor, const struct ifaddrs 
 static void check_interfaces(struct ry_doctor *doctor, const struct ifaddrs *all)
 {
 	for (const struct ifaddrs *link = all; link; link = link->ifa_next) {
-		if (is_ip(link->ifa_addr) || is_a_rail(&doctor->here, link->ifa_name))
+		if (ry_ip_from(link->ifa_addr).any.sa_family ||
+		    is_a_rail(&doctor->here, link->ifa_name))
 			continue;
 		bool has_address = find_address(all, link->ifa_name, "");
 		if (is_expected(link->ifa_name, has_address))

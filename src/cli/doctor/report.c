@@ -23,21 +23,20 @@ static const char *const link_states[RY_LINK_STATES] = { "unknown", "up", "down"
 bool ry_doctor_passed(const struct ry_doctor *doctor)
 {
 	const size_t *counts = doctor->findings.counts;
-	return !counts[RY_FAILURE] && !(doctor->options.strict && counts[RY_WARNING]);
+	return !counts[RY_FAILURE] && !(doctor->strict && counts[RY_WARNING]);
 }
 
-size_t ry_doctor_print_findings(const struct ry_doctor *doctor, size_t first)
+void ry_doctor_print_findings(const struct ry_doctor *doctor)
 {
-	const struct ry_findings *findings = &doctor->findings;
-	for (size_t i = first; i < findings->count; i++) {
-		const struct ry_finding *finding = &findings->list[i];
-		(void)printf("%-4s  %-9s  %s\n", severities[finding->severity].label,
-			     finding->check, finding->message);
+	static size_t shown;
+	for (; !doctor->json && shown < doctor->findings.count; shown++) {
+		const struct ry_finding *finding = &doctor->findings.list[shown];
+		printf("%-4s  %-9s  %s\n", severities[finding->severity].label, finding->check,
+		       finding->message);
 		if (*finding->fix)
-			(void)printf("%16s %s\n", "fix:", finding->fix);
+			printf("%16s %s\n", "fix:", finding->fix);
 	}
 	(void)fflush(stdout);
-	return findings->count;
 }
 
 static const char *standby_of(const struct ry_inventory *host, const struct ry_rail_entry *rail)
@@ -55,11 +54,10 @@ static void print_rails(const struct ry_inventory *host)
 	struct ry_cli_table table = { .alignment = "lllrll" };
 	RY_TABLE_CELLS(&table, "rail", "address", "link", "Mbit/s", "device", "standby");
 	for (const struct ry_rail_entry *rail = host->rails; rail < host->rails + host->count;
-	     rail++) {
-		RY_TABLE_CELLS(&table, rail->name, or_dash(rail->address), link_states[rail->link]);
-		ry_table_cell(&table, "%u", rail->speed_mbps);
-		RY_TABLE_CELLS(&table, rail->device, or_dash(standby_of(host, rail)));
-	}
+	     rail++)
+		RY_TABLE_CELLS(&table, rail->name, or_dash(rail->address), link_states[rail->link],
+			       ry_say("%u", rail->speed_mbps).text, rail->device,
+			       or_dash(standby_of(host, rail)));
 	(void)putchar('\n');
 	ry_table_finish(&table, stdout);
 }
@@ -72,11 +70,11 @@ static void print_paths(const struct ry_doctor *doctor)
 	for (unsigned i = 0; i < doctor->paths.count; i++) {
 		const struct ry_tested_path *path = &doctor->paths.list[i];
 		RY_TABLE_CELLS(&table, doctor->here.rails[path->rails[RY_HERE]].name,
-			       doctor->there.rails[path->rails[RY_THERE]].name);
-		RY_TABLE_CELLS(&table, ry_say_number(path->latency_us).text);
-		RY_TABLE_CELLS(&table, ry_say_number(path->mbps_from[RY_HERE]).text);
-		RY_TABLE_CELLS(&table, ry_say_number(path->mbps_from[RY_THERE]).text);
-		ry_table_cell(&table, "%s", path_states[path->state].label);
+			       doctor->there.rails[path->rails[RY_THERE]].name,
+			       ry_say_number(path->latency_us).text,
+			       ry_say_number(path->mbps_from[RY_HERE]).text,
+			       ry_say_number(path->mbps_from[RY_THERE]).text,
+			       path_states[path->state].label);
 	}
 	(void)putchar('\n');
 	ry_table_finish(&table, stdout);
@@ -95,18 +93,13 @@ void ry_doctor_print_summary(const struct ry_doctor *doctor)
 		     warnings, RY_PLURAL(warnings));
 }
 
-static const char *or_null(const char *text)
-{
-	return *text ? text : NULL;
-}
-
 static json_t *rails_json(const struct ry_inventory *host)
 {
 	json_t *rails = json_array();
 	for (unsigned i = 0; i < host->count; i++) {
 		const struct ry_rail_entry *rail = &host->rails[i];
 		json_t *entry = RY_JSON_OBJECT({ "name", ry_json_text(rail->name) },
-					       { "address", ry_json_text(or_null(rail->address)) },
+					       { "address", ry_json_text_or_null(rail->address) },
 					       { "link", ry_json_text(link_states[rail->link]) },
 					       { "speed_mbps", json_integer(rail->speed_mbps) },
 					       { "device", ry_json_text(rail->device) },
@@ -129,11 +122,11 @@ static json_t *peer_json(const struct ry_doctor *doctor)
 			{ "latency_us", ry_json_number(path->latency_us) },
 			{ "out_mbps", ry_json_number(path->mbps_from[RY_HERE]) },
 			{ "in_mbps", ry_json_number(path->mbps_from[RY_THERE]) },
-			{ "error", ry_json_text(or_null(path->error)) });
+			{ "error", ry_json_text_or_null(path->error) });
 		json_array_append_new(paths, entry);
 	}
 	return RY_JSON_OBJECT({ "host", ry_json_text(there->host) },
-			      { "provider", ry_json_text(or_null(there->provider)) },
+			      { "provider", ry_json_text_or_null(there->provider) },
 			      { "rails", rails_json(there) }, { "paths", paths });
 }
 
@@ -146,14 +139,14 @@ void ry_doctor_print_json(const struct ry_doctor *doctor)
 			{ "check", ry_json_text(finding->check) },
 			{ "status", ry_json_text(severities[finding->severity].key) },
 			{ "message", ry_json_text(finding->message) },
-			{ "fix", ry_json_text(or_null(finding->fix)) });
+			{ "fix", ry_json_text_or_null(finding->fix) });
 		json_array_append_new(findings, entry);
 	}
 	json_t *all = RY_JSON_OBJECT(
 		{ "version", ry_json_text(PACKAGE_VERSION) },
 		{ "passed", json_boolean(ry_doctor_passed(doctor)) }, { "findings", findings },
 		{ "host", ry_json_text(doctor->here.host) },
-		{ "provider", ry_json_text(or_null(doctor->here.provider)) },
+		{ "provider", ry_json_text_or_null(doctor->here.provider) },
 		{ "rails", rails_json(&doctor->here) },
 		{ "peer", doctor->has_peer ? peer_json(doctor) : json_null() });
 	ry_json_finish(all, stdout);

@@ -38,7 +38,7 @@ static int receive_marked(int link, void *data, size_t bytes, uint64_t deadline)
 
 static int swap_inventories(struct ry_doctor *doctor, int link, uint64_t deadline)
 {
-	bool speaks_first = doctor->options.remote.mode == RY_LISTEN;
+	bool speaks_first = doctor->remote.mode == RY_LISTEN;
 	int error =
 		speaks_first ? send_marked(link, &doctor->here, sizeof(doctor->here), deadline) : 0;
 	if (!error)
@@ -142,10 +142,9 @@ struct session_server {
 static int accept_request(const struct session_server *server, struct session_request *request,
 			  uint64_t deadline)
 {
-	struct ry_socket_ends ends;
 	struct ry_words caller;
 	int link;
-	while ((link = ry_remote_accept(server->listener, deadline, &ends, &caller)) >= 0) {
+	while ((link = ry_remote_accept(server->listener, deadline, &caller)) >= 0) {
 		int error =
 			receive_marked(link, request, sizeof(*request), ry_now() + REQUEST_WAIT);
 		if (!error && (server->session ? request->session == server->session &&
@@ -159,13 +158,6 @@ static int accept_request(const struct session_server *server, struct session_re
 	return link;
 }
 
-static void reap_driver(struct session_server *server)
-{
-	if (server->driver > 0)
-		(void)ry_helper_reap(server->driver, ry_now() + RY_DRIVER_GRACE);
-	server->driver = 0;
-}
-
 static int serve_request(struct session_server *server)
 {
 	const struct ry_doctor *doctor = server->doctor;
@@ -175,10 +167,9 @@ static int serve_request(struct session_server *server)
 		return link == -ETIMEDOUT ? 0 : link;
 	const struct ry_rail_entry *rail = &doctor->here.rails[request.rail];
 	if (request.kind == ECHO) {
-		ry_echo_mtu_probes(link, rail, server->session,
-				   ry_now() + doctor->options.remote.timeout);
+		ry_echo_mtu_probes(link, rail, server->session, ry_now() + doctor->remote.timeout);
 	} else {
-		reap_driver(server);
+		(void)ry_helpers_reap(&server->driver, 1, ry_now() + RY_DRIVER_GRACE);
 		struct ry_side_setup setup = ry_transfer_test_side(doctor, rail->name);
 		setup.is_sender = request.kind == SEND;
 		setup.link = link;
@@ -192,7 +183,7 @@ static int serve_request(struct session_server *server)
 static int serve(struct session_server *server, int control)
 {
 	struct ry_doctor *doctor = server->doctor;
-	uint64_t timeout = doctor->options.remote.timeout;
+	uint64_t timeout = doctor->remote.timeout;
 	ry_socket_keep_alive(control, timeout);
 	int error = swap_inventories(doctor, control, ry_now() + timeout);
 	struct pollfd awaited[] = { { control, POLLIN, 0 }, { server->listener, POLLIN, 0 } };
@@ -205,14 +196,14 @@ static int serve(struct session_server *server, int control)
 	}
 	if (!error)
 		error = ry_paths_receive(doctor, control, ry_now() + timeout);
-	reap_driver(server);
+	(void)ry_helpers_reap(&server->driver, 1, ry_now() + RY_DRIVER_GRACE);
 	return error;
 }
 
 void ry_session_serve(struct ry_doctor *doctor, int listener)
 {
 	struct session_server server = { .doctor = doctor, .listener = listener };
-	uint64_t wait = doctor->options.remote.listen_timeout;
+	uint64_t wait = doctor->remote.listen_timeout;
 	struct session_request request = { 0 };
 	int control = accept_request(&server, &request, ry_now() + wait);
 	server.session = request.session;
@@ -243,20 +234,21 @@ struct session_client {
 
 static uint64_t deadline_of(const struct session_client *client)
 {
-	return ry_now() + client->doctor->options.remote.timeout;
+	return ry_now() + client->doctor->remote.timeout;
 }
 
-/* A link to the server, on which it has been asked for this; or -errno. */
-static int ask_server(const struct session_client *client, enum request_kind kind, unsigned rail)
+/* A link to the server, on which it has been asked for this; or -1, and the error is kept. */
+static int ask_server(struct session_client *client, enum request_kind kind, unsigned rail)
 {
-	int link = ry_socket_connect(&client->address, deadline_of(client));
-	if (link < 0)
-		return link;
+	if (client->error)
+		return -1;
 	const struct session_request request = { client->session, kind, rail };
-	int error = send_marked(link, &request, sizeof(request), deadline_of(client));
-	if (error)
+	int link = ry_socket_connect(&client->address, deadline_of(client));
+	client->error =
+		link < 0 ? link : send_marked(link, &request, sizeof(request), deadline_of(client));
+	if (client->error && link >= 0)
 		close(link);
-	return error ? error : link;
+	return client->error ? -1 : link;
 }
 
 static void record(const struct ry_doctor *doctor, const struct ry_transfer_test *test,
@@ -280,7 +272,8 @@ static void record(const struct ry_doctor *doctor, const struct ry_transfer_test
 	}
 }
 
-static bool try_path(void *context, struct ry_tested_path *path)
+/* Once the server is lost, it tries nothing more. */
+static void try_path(void *context, struct ry_tested_path *path)
 {
 	struct session_client *client = context;
 	const struct ry_doctor *doctor = client->doctor;
@@ -300,10 +293,8 @@ static bool try_path(void *context, struct ry_tested_path *path)
 			.remote_role = from == RY_THERE ? RY_SENDER : RY_RECEIVER,
 			.crosses_interfaces = doctor->here.uses_sockets && !is_same_host,
 		};
-		if (test.remote_link < 0) {
-			client->error = test.remote_link;
-			return false;
-		}
+		if (test.remote_link < 0)
+			return;
 		ry_transfer_test_run(doctor, &test);
 		record(doctor, &test, from, path);
 	}
@@ -317,38 +308,32 @@ static bool try_path(void *context, struct ry_tested_path *path)
 	/* The server sends nothing more here. Input means that it has gone, not the rail. */
 	if (ry_socket_wait(client->control, POLLIN, 0) == 0)
 		client->error = -ECONNRESET;
-	return !client->error;
 }
 
 static int direct_session(struct session_client *client)
 {
 	struct ry_doctor *doctor = client->doctor;
 	const struct session_request request = { client->session, START, 0 };
-	struct ry_socket_ends ends;
-	int error = ry_socket_get_ends(client->control, &ends);
-	if (!error)
-		error = send_marked(client->control, &request, sizeof(request),
-				    deadline_of(client));
-	if (!error)
-		error = swap_inventories(doctor, client->control, deadline_of(client));
-	if (error)
+	getpeername(client->control, &client->address.any, &(socklen_t){ sizeof(client->address) });
+	int error = send_marked(client->control, &request, sizeof(request), deadline_of(client));
+	if (error || (error = swap_inventories(doctor, client->control, deadline_of(client))))
 		return error;
-	client->address = ends.peer;
-	ry_socket_keep_alive(client->control, doctor->options.remote.timeout);
+	ry_socket_keep_alive(client->control, doctor->remote.timeout);
 	const struct ry_path_search search = {
 		{ &doctor->here, &doctor->there }, &doctor->paths, try_path, client
 	};
-	if (hosts_can_talk(doctor) && !ry_paths_explore(&search))
-		return client->error;
-	return ry_paths_send(doctor, client->control, deadline_of(client));
+	if (hosts_can_talk(doctor))
+		ry_paths_explore(&search);
+	return client->error ? client->error
+			     : ry_paths_send(doctor, client->control, deadline_of(client));
 }
 
 void ry_session_connect(struct ry_doctor *doctor)
 {
-	const struct ry_host_port *host = &doctor->options.remote.host;
+	const struct ry_host_port *host = &doctor->remote.host;
 	struct session_client client = { .doctor = doctor, .session = ry_random() };
 	const struct ry_captured_log *log = ry_capture_log();
-	client.control = ry_remote_connect(&doctor->options.remote, "doctor");
+	client.control = ry_remote_connect(&doctor->remote, "doctor");
 	ry_log_use(NULL);
 	if (client.control < 0) {
 		ry_report_logged(RY_FAILURE, log->lines[0].text,

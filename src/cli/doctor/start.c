@@ -214,7 +214,7 @@ static void try_init(struct ry_doctor *doctor, const struct ry_net_plugin *plugi
 	void *context = NULL;
 	int devices = 0;
 	if (ry_net_init(plugin, &context, COMMUNICATOR_ID, ry_capturing_logger) ||
-	    ry_net_devices(plugin, &devices) || devices < 1) {
+	    plugin->table.devices(&devices) || devices < 1) {
 		report_failure(log);
 		return;
 	}
@@ -232,7 +232,7 @@ static void try_init(struct ry_doctor *doctor, const struct ry_net_plugin *plugi
 void ry_check_start(struct ry_doctor *doctor)
 {
 	struct ry_net_plugin plugin;
-	char error[RY_NET_ERROR_BYTES] = "cannot find libnccl-net-railyard.so";
+	char error[RY_NET_ERROR_BYTES] = "cannot find " RY_OWN_LIBRARY;
 	char reason[RY_FINDING_MAX];
 	if (!doctor->settings_are_valid) {
 		ry_report(RY_NOTE, "not tried, as a bad setting stops Railyard");
@@ -245,8 +245,8 @@ void ry_check_start(struct ry_doctor *doctor)
 		ry_report(RY_FAILURE, "%s", error);
 		ry_advise("Install Railyard again, and keep its bin and lib folders together.");
 	} else {
-		if (doctor->has_gpu) /* The plugin tries GPUDirect only in a process that uses one.
-				      */
+		/* The plugin tries GPUDirect only in a process that uses a GPU. */
+		if (doctor->has_gpu)
 			start_using_gpu();
 		try_init(doctor, &plugin);
 	}

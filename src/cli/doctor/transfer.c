@@ -78,8 +78,8 @@ void ry_transfer_test_run(const struct ry_doctor *doctor, struct ry_transfer_tes
 	const struct ry_workload workload = { .comms = 1,
 					      .depth = DEPTH,
 					      .largest_message = MESSAGE_BYTES,
-					      .timeout = doctor->options.rail_timeout };
-	struct ry_driver_pair pair = { doctor->options.remote.timeout, .links = { -1, -1 } };
+					      .timeout = doctor->rail_timeout };
+	struct ry_driver_pair pair = { doctor->remote.timeout, .links = { -1, -1 } };
 	pair.links[test->remote_role] = test->remote_link;
 	ry_pair_open(&pair, ry_transfer_test_side(doctor, test->rail), &workload);
 	ry_pair_connect(&pair, &workload);
@@ -100,8 +100,7 @@ void ry_transfer_test_run(const struct ry_doctor *doctor, struct ry_transfer_tes
 		test->state =
 			strncmp(pair.error, WRONG, strlen(WRONG)) ? RY_PATH_DEAD : RY_PATH_CORRUPT;
 	RY_PRINT(test->error, "%s%.900s", pair.is_lost ? "a process " : "", pair.error);
-	ry_pair_hang_up(&pair);
-	ry_pair_reap(&pair, ry_now() + RY_DRIVER_GRACE);
+	ry_pair_end(&pair, 0);
 }
 
 void ry_check_transfers(struct ry_doctor *doctor)

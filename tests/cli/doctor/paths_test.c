@@ -67,7 +67,7 @@ static void invent_host(struct ry_inventory *host, const struct path_story *stor
 	}
 }
 
-static bool try_path(void *context, struct ry_tested_path *path)
+static void try_path(void *context, struct ry_tested_path *path)
 {
 	const struct path_story *story = context;
 	int here = story->rates[RY_HERE][path->rails[RY_HERE]] - '0';
@@ -79,7 +79,6 @@ static bool try_path(void *context, struct ry_tested_path *path)
 		rate = 1;
 	path->state = rate ? RY_PATH_OK : RY_PATH_DEAD;
 	path->mbps_from[RY_HERE] = path->mbps_from[RY_THERE] = 1000.0F * (float)rate;
-	return true;
 }
 
 static void explore(const struct path_story *story)
@@ -92,7 +91,7 @@ static void explore(const struct path_story *story)
 	struct ry_path_search search = {
 		{ &doctor.here, &doctor.there }, &doctor.paths, try_path, (void *)story
 	};
-	ck_assert(ry_paths_explore(&search));
+	ry_paths_explore(&search);
 	ry_session_conclude(&doctor);
 }
 

@@ -108,7 +108,7 @@ void *ry_try_receive(void *comm, int count, void **data, size_t *sizes, int *tag
 bool ry_has_ended(void *request, int *sizes, ry_nccl_result *result)
 {
 	int done = RY_STALE_INT;
-	*result = ry_net_test(&ry_plugin, request, &done, sizes);
+	*result = ry_plugin.table.test(request, &done, sizes);
 	RY_EXPECT(*result != RY_NCCL_IN_PROGRESS, "test gave ncclInProgress");
 	RY_EXPECT(*result || done == 0 || done == 1, "test left %#x in done", (unsigned)done);
 	return *result || done;

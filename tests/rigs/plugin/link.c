@@ -49,7 +49,7 @@ struct ry_end ry_end_open(void *context, int line, bool sends, size_t bytes)
 		void *listener = ry_listener_open(context, 0, handle);
 		ry_tell(line, handle, sizeof(handle));
 		RY_AWAIT((comm = ry_try_accept(listener)));
-		RY_OK(ry_net_close_listen(&ry_plugin, listener));
+		RY_OK(ry_plugin.table.close_listen(listener));
 	}
 	return ry_end_of(comm, sends, bytes);
 }
@@ -57,14 +57,14 @@ struct ry_end ry_end_open(void *context, int line, bool sends, size_t bytes)
 void ry_end_close_comm(const struct ry_end *end)
 {
 	if (end->sends)
-		RY_OK(ry_net_close_send(&ry_plugin, end->comm));
+		RY_OK(ry_plugin.table.close_send(end->comm));
 	else
-		RY_OK(ry_net_close_recv(&ry_plugin, end->comm));
+		RY_OK(ry_plugin.table.close_recv(end->comm));
 }
 
 void ry_end_close(const struct ry_end *end)
 {
-	RY_OK(ry_net_dereg_mr(&ry_plugin, end->comm, end->region));
+	RY_OK(ry_plugin.table.dereg_mr(end->comm, end->region));
 	ry_blank_unmap(end->memory, end->bytes);
 	ry_end_close_comm(end);
 }
@@ -75,7 +75,7 @@ struct ry_connection ry_connection_join(void *sending, int device, void *handle,
 	void *send = NULL, *receive = NULL;
 	RY_AWAIT((send = send ? send : ry_try_connect(sending, device, handle),
 		  receive = receive ? receive : ry_try_accept(listener), send && receive));
-	RY_OK(ry_net_close_listen(&ry_plugin, listener));
+	RY_OK(ry_plugin.table.close_listen(listener));
 	return (struct ry_connection){ ry_end_of(send, true, bytes),
 				       ry_end_of(receive, false, bytes) };
 }

@@ -24,7 +24,7 @@ static void add_stream(struct rank *rank, void *context, int connection, enum ry
 	const struct ry_scenario *scenario = &rank->run->scenario;
 	struct ry_stream *stream = &rank->streams[rank->stream_count++];
 	int devices = 0;
-	RY_OK(ry_net_devices(&ry_plugin, &devices));
+	RY_OK(ry_plugin.table.devices(&devices));
 	RY_EXPECT(devices > 0, "the plugin has no device");
 
 	uint64_t state = rank->run->seed;

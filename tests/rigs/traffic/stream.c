@@ -37,7 +37,7 @@ static void *try_accept(struct ry_stream *stream)
 	}
 	void *comm = ry_try_accept(stream->listener);
 	if (comm)
-		RY_OK(ry_net_close_listen(&ry_plugin, stream->listener));
+		RY_OK(ry_plugin.table.close_listen(stream->listener));
 	return comm;
 }
 
@@ -56,8 +56,7 @@ static bool try_open(struct ry_stream *stream)
 static void close_comm(struct ry_stream *stream)
 {
 	for (int i = 0; i < RY_STREAM_BUFFERS; i++)
-		RY_OK(ry_net_dereg_mr(&ry_plugin, stream->buffers[i].comm,
-				      stream->buffers[i].region));
+		RY_OK(ry_plugin.table.dereg_mr(stream->buffers[i].comm, stream->buffers[i].region));
 	ry_end_close_comm(&stream->buffers[0]);
 	stream->phase = RY_CLOSED;
 }
