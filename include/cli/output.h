@@ -21,6 +21,10 @@ _Noreturn void ry_exit(int status);
 /* reallocarray(), but never NULL. */
 void *ry_resize(void *array, size_t count, size_t item_size);
 
+/* Makes room for one more item at the end of such an array, and points to it. */
+#define RY_APPEND(array, count) \
+	((array) = ry_resize(array, (count) + 1, sizeof(*(array))), &(array)[(count)++])
+
 /* calloc() and asprintf(), likewise. */
 void *ry_zeroed(size_t count, size_t item_size);
 __attribute__((format(printf, 1, 2))) char *ry_format(const char *format, ...);
@@ -65,10 +69,7 @@ struct ry_cli_table {
 	size_t count;
 };
 
-/* Adds the next cell, made plain. A full row starts a new one. */
-__attribute__((format(printf, 2, 3))) void ry_table_cell(struct ry_cli_table *table,
-							 const char *format, ...);
-/* Adds several strings, but none past the end of the row. */
+/* Adds strings, made plain, but none past the end of the row. A full row starts a new one. */
 #define RY_TABLE_CELLS(table, ...) ry_table_cells(table, (const char *[]){ __VA_ARGS__, NULL })
 void ry_table_cells(struct ry_cli_table *table, const char *const *cells);
 /* Prints the table and frees its cells. */

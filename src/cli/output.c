@@ -201,22 +201,13 @@ struct ry_words ry_say_duration(uint64_t nanoseconds)
 	return words;
 }
 
-void ry_table_cell(struct ry_cli_table *table, const char *format, ...)
-{
-	char *cell;
-	va_list arguments;
-	va_start(arguments, format);
-	ry_make_plain(or_exit(vasprintf(&cell, format, arguments) < 0 ? NULL : cell));
-	va_end(arguments);
-	table->cells = ry_resize(table->cells, table->count + 1, sizeof(cell));
-	table->cells[table->count++] = cell;
-}
-
 void ry_table_cells(struct ry_cli_table *table, const char *const *cells)
 {
-	do
-		ry_table_cell(table, "%s", *cells++);
-	while (*cells && table->count % strlen(table->alignment));
+	do {
+		char *cell = or_exit(strdup(*cells++));
+		ry_make_plain(cell);
+		*RY_APPEND(table->cells, table->count) = cell;
+	} while (*cells && table->count % strlen(table->alignment));
 }
 
 void ry_table_finish(struct ry_cli_table *table, FILE *stream)

@@ -27,84 +27,63 @@ static const char help[] =
 	"  --markdown  the manual, in Markdown\n"
 	"  --man       the manual page, railyard-settings(7)\n";
 
-struct setting_row {
-	const char *name, *help;
-	bool valid;
-	char value[RY_SETTING_TEXT_MAX];
-	char fallback[RY_SETTING_TEXT_MAX];
-	char accepted[RY_SETTING_TEXT_MAX];
-};
+/* Both manuals list the settings between these. */
+static const char markdown_start[] =
+	"<!-- Made from include/base/settings.h by `make update-docs`. -->\n"
+	"# Settings\n\n" INTRODUCTION "\n"
+	"`railyard settings` checks the environment and shows the values in force.\n"
+	"With `--json` it prints `{\"settings\": [...]}`, each with the strings `name`,\n"
+	"`value` (null if bad), `default`, `accepts` and `help`.\n\n"
+	"| Variable | Default | Accepts | Meaning |\n|---|---|---|---|\n";
+static const char markdown_end[] =
+	"\n## Writing values\n\n" SYNTAX
+	"\n[run.md](run.md#choose-nics) has more on choosing NICs, and\n"
+	"[migrating.md](migrating.md) the `OFI_NCCL_*` variables that stand in for settings.\n";
+static const char man_start[] =
+	".TH RAILYARD-SETTINGS 7 \"\" \"" PACKAGE_STRING "\"\n.nh\n.ad l\n"
+	".SH NAME\n"
+	"railyard-settings \\- environment variables of the Railyard NCCL plugin\n"
+	".SH DESCRIPTION\n" INTRODUCTION ".PP\n" SYNTAX ".SH ENVIRONMENT\n";
+static const char man_end[] = ".SH SEE ALSO\n.B railyard settings\n"
+			      "checks the environment and shows the values in force.\n";
 
-/* False past the last setting. */
-static bool fill_row(struct setting_row *row, size_t index)
+static void print_manual(bool is_man_page)
 {
-	const struct ry_setting *setting = &ry_settings_table[index];
-	if (!setting->name)
-		return false;
+	(void)fputs(is_man_page ? man_start : markdown_start, stdout);
+	for (const struct ry_setting *setting = ry_settings_table; setting->name; setting++) {
+		char fallback[RY_SETTING_TEXT_MAX], accepted[RY_SETTING_TEXT_MAX];
+		ry_setting_format(setting, setting->fallback, fallback);
+		ry_setting_describe(setting, accepted);
+		printf(is_man_page ? ".TP\n.B %1$s\n%4$s\nAccepts %3$s.\nThe default is %2$s.\n"
+				   : "| `%1$s` | %2$s | %3$s | %4$s |\n",
+		       setting->name, fallback, accepted, setting->help);
+	}
+	(void)fputs(is_man_page ? man_end : markdown_end, stdout);
+}
+
+/* Adds it to the list, or without one prints it. */
+static void show_setting(const struct ry_setting *setting, json_t *list)
+{
+	char text[RY_SETTING_TEXT_MAX], fallback[RY_SETTING_TEXT_MAX],
+		accepted[RY_SETTING_TEXT_MAX];
 	uint64_t value = setting->fallback;
-	row->name = setting->name;
-	row->help = setting->help;
-	row->valid = ry_setting_find(setting, environ, &value) == 0;
-	ry_setting_format(setting, value, row->value);
-	if (ry_setting_text(setting->name, environ, row->value, sizeof(row->value)))
-		ry_make_printable(row->value);
-	ry_setting_format(setting, setting->fallback, row->fallback);
-	ry_setting_describe(setting, row->accepted);
-	return true;
-}
-
-static void print_text(void)
-{
-	struct setting_row row;
-	for (size_t i = 0; fill_row(&row, i); i++)
-		printf("%s%s = %s (default: %s)\n    %s\n    Accepts %s.\n", i ? "\n" : "",
-		       row.name, row.valid ? row.value : "invalid", row.fallback, row.help,
-		       row.accepted);
-}
-
-static void print_json(void)
-{
-	json_t *list = json_array();
-	struct setting_row row;
-	for (size_t i = 0; fill_row(&row, i); i++)
+	bool is_valid = ry_setting_find(setting, environ, &value) == 0;
+	ry_setting_format(setting, value, text);
+	if (ry_setting_text(setting->name, environ, text, sizeof(text)))
+		ry_make_printable(text);
+	ry_setting_format(setting, setting->fallback, fallback);
+	ry_setting_describe(setting, accepted);
+	if (list)
 		json_array_append_new(
-			list,
-			RY_JSON_OBJECT({ "name", ry_json_text(row.name) },
-				       { "value", ry_json_text(row.valid ? row.value : NULL) },
-				       { "default", ry_json_text(row.fallback) },
-				       { "accepts", ry_json_text(row.accepted) },
-				       { "help", ry_json_text(row.help) }));
-	ry_json_finish(RY_JSON_OBJECT({ "settings", list }), stdout);
-}
-
-static void print_markdown(void)
-{
-	printf("<!-- Made from include/base/settings.h by `make update-docs`. -->\n"
-	       "# Settings\n\n" INTRODUCTION "\n"
-	       "`railyard settings` checks the environment and shows the values in force.\n"
-	       "With `--json` it prints `{\"settings\": [...]}`, each with the strings `name`,\n"
-	       "`value` (null if bad), `default`, `accepts` and `help`.\n\n"
-	       "| Variable | Default | Accepts | Meaning |\n|---|---|---|---|\n");
-	struct setting_row row;
-	for (size_t i = 0; fill_row(&row, i); i++)
-		printf("| `%s` | %s | %s | %s |\n", row.name, row.fallback, row.accepted, row.help);
-	printf("\n## Writing values\n\n" SYNTAX
-	       "\n[run.md](run.md#choose-nics) has more on choosing NICs, and\n"
-	       "[migrating.md](migrating.md) the `OFI_NCCL_*` variables that stand in for settings.\n");
-}
-
-static void print_man_page(void)
-{
-	printf(".TH RAILYARD-SETTINGS 7 \"\" \"" PACKAGE_STRING "\"\n.nh\n.ad l\n"
-	       ".SH NAME\n"
-	       "railyard-settings \\- environment variables of the Railyard NCCL plugin\n"
-	       ".SH DESCRIPTION\n" INTRODUCTION ".PP\n" SYNTAX ".SH ENVIRONMENT\n");
-	struct setting_row row;
-	for (size_t i = 0; fill_row(&row, i); i++)
-		printf(".TP\n.B %s\n%s\nAccepts %s.\nThe default is %s.\n", row.name, row.help,
-		       row.accepted, row.fallback);
-	printf(".SH SEE ALSO\n.B railyard settings\n"
-	       "checks the environment and shows the values in force.\n");
+			list, RY_JSON_OBJECT({ "name", ry_json_text(setting->name) },
+					     { "value", ry_json_text(is_valid ? text : NULL) },
+					     { "default", ry_json_text(fallback) },
+					     { "accepts", ry_json_text(accepted) },
+					     { "help", ry_json_text(setting->help) }));
+	else
+		printf("%s%s = %s (default: %s)\n    %s\n    Accepts %s.\n",
+		       setting == ry_settings_table ? "" : "\n", setting->name,
+		       is_valid ? text : "invalid", fallback, setting->help, accepted);
 }
 
 int ry_settings_main(int argc, char **argv)
@@ -120,10 +99,14 @@ int ry_settings_main(int argc, char **argv)
 	if (json + markdown + man > 1)
 		RY_REFUSE("settings takes one option at most: --json, --markdown or --man.");
 	if (markdown || man) {
-		(man ? print_man_page : print_markdown)();
+		print_manual(man);
 		return EXIT_SUCCESS;
 	}
-	(json ? print_json : print_text)();
+	json_t *list = json ? json_array() : NULL;
+	for (const struct ry_setting *setting = ry_settings_table; setting->name; setting++)
+		show_setting(setting, list);
+	if (json)
+		ry_json_finish(RY_JSON_OBJECT({ "settings", list }), stdout);
 	(void)fflush(stdout); /* Complaints come last, where they are seen. */
 	ry_aliases_log(environ);
 	struct ry_settings settings;

@@ -95,7 +95,7 @@ START_TEST(table_columns_line_up)
 	static const char *const cells[] = { "name", "\xc2\xb5s", "note", "a\tb", "1234", "" };
 	struct ry_cli_table table = { .alignment = "lrl" };
 	for (size_t i = 0; i < sizeof(cells) / sizeof(*cells); i++)
-		ry_table_cell(&table, "%s", cells[i]);
+		RY_TABLE_CELLS(&table, cells[i]);
 	open_stream();
 	ry_table_finish(&table, stream);
 	expect_output("name    \xc2\xb5s  note\n"

@@ -1,5 +1,4 @@
-/* comparison.h: one use of "railyard bench nccl", from its networks and their logs to its report.
- */
+/* comparison.h: one `railyard bench nccl`, from its networks and their logs to its report. */
 #pragma once
 
 #include "cli/collective/job.h"
@@ -91,5 +90,5 @@ void ry_comparison_read_options(struct ry_comparison *comparison, int argc, char
 void ry_comparison_run(const struct ry_comparison *comparison, struct ry_contender *contender,
 		       int run);
 
-void ry_comparison_print_tables(const struct ry_comparison *comparison, FILE *stream);
-void ry_comparison_print_json(const struct ry_comparison *comparison, FILE *stream);
+void ry_comparison_print_tables(const struct ry_comparison *comparison);
+void ry_comparison_print_json(const struct ry_comparison *comparison);

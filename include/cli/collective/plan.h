@@ -66,6 +66,7 @@ struct ry_span {
 
 struct ry_collective_plan {
 	enum ry_pattern pattern;
+	int rank, ranks;
 	struct ry_step steps[RY_STEPS_MAX];
 	size_t step_count;
 	struct ry_span spans[RY_SPANS_MAX];

@@ -32,6 +32,7 @@ struct ry_graphs {
 struct ry_nccl_rank {
 	struct ry_team *team;
 	int index;
+	pthread_t thread; /* for this stage */
 	CUcontext context;
 	const struct ry_bench_cuda *cuda;
 	struct ry_nccl nccl;

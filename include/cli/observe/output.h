@@ -1,4 +1,4 @@
-/* output.h: the forms in which a snapshot is shown. */
+/* output.h: the forms in which a snapshot is shown on the standard output. */
 #pragma once
 
 #include "cli/observe/snapshot.h"
@@ -6,9 +6,9 @@
 
 #define RY_NO_JOBS "No process on this host has a Railyard connection."
 
-void ry_print_tables(const struct ry_snapshot *snapshot, FILE *out);
-void ry_print_json(const struct ry_snapshot *snapshot, FILE *out);
-void ry_print_prometheus(const struct ry_snapshot *snapshot, FILE *out);
+void ry_print_tables(const struct ry_snapshot *snapshot);
+void ry_print_json(const struct ry_snapshot *snapshot);
+void ry_print_prometheus(const struct ry_snapshot *snapshot);
 
 enum ry_line_style {
 	RY_LINE_PLAIN,
@@ -19,23 +19,22 @@ enum ry_line_style {
 	RY_LINE_ALARM,
 };
 
-/* What top shows. Set `width` and `unicode`, and keep the rest from one drawing to the next. */
+/* What top shows. Set `width` and `unicode`, and keep the rest from one drawing to the next.
+ * Free the lines after the last. */
 struct ry_screen {
 	int width;
 	bool unicode;
 	double full_bar; /* in bytes a second */
 	struct ry_line {
-		char *text;
+		struct ry_words words;
 		enum ry_line_style style;
 	} * lines;
 	size_t count;
 };
 
 void ry_screen_draw(struct ry_screen *screen, const struct ry_snapshot *snapshot);
-void ry_screen_clear(struct ry_screen *screen);
 
-/* Returns the exit status. */
-int ry_top_run(const struct ry_pid_list *selection, uint64_t interval);
+void ry_top_run(const struct ry_pid_list *selection, uint64_t interval);
 
 /* What each engine of a process waits for, and what it did last. */
 struct ry_dump {
@@ -44,5 +43,5 @@ struct ry_dump {
 	double unix_now; /* the same moment, in seconds */
 };
 
-void ry_dump_print(const struct ry_dump *dump, FILE *out);
-void ry_dump_print_json(const struct ry_dump *dump, FILE *out);
+void ry_dump_print(const struct ry_dump *dump);
+void ry_dump_print_json(const struct ry_dump *dump);

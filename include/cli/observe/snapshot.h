@@ -22,6 +22,7 @@ enum ry_verdict {
 /* What a rail and a peer both have. */
 struct ry_row {
 	char name[RY_PEER_NAME_MAX];
+	pid_t process; /* whose rail or peer it is */
 	struct ry_traffic sent, received;
 	uint64_t waiting_time, retries, failovers, errors;
 	struct ry_histogram completion;
@@ -65,7 +66,7 @@ struct ry_alert {
 	pid_t pid;
 	const char *subject; /* "rail", "peer" or "process" */
 	const char *kind;    /* a verdict's name, "stopped" or "unreadable" */
-	char name[RY_PEER_NAME_MAX];
+	const char *name;    /* of the rail or peer, or NULL */
 	struct ry_words words;
 };
 
@@ -82,17 +83,14 @@ struct ry_pid_list {
 	size_t count;
 };
 
-/* Rates are those since `earlier`, which may be NULL. */
-void ry_snapshot_take(struct ry_snapshot *snapshot, const struct ry_pid_list *selection,
-		      const struct ry_snapshot *earlier);
+/* Replaces a snapshot, which starts zeroed, with one of now. Rates are those since the old one. */
+void ry_snapshot_renew(struct ry_snapshot *snapshot, const struct ry_pid_list *selection);
 void ry_snapshot_free(struct ry_snapshot *snapshot);
 
 /* The steps of that. */
 void ry_snapshot_add(struct ry_snapshot *snapshot, const struct ry_source *source);
 void ry_snapshot_compare(struct ry_snapshot *snapshot, const struct ry_snapshot *earlier);
 void ry_snapshot_judge(struct ry_snapshot *snapshot);
-void ry_snapshot_alert(struct ry_snapshot *snapshot, pid_t pid, const char *subject,
-		       const char *kind, const char *name, struct ry_words words);
 
 const char *ry_verdict_name(enum ry_verdict verdict);
 
@@ -120,11 +118,6 @@ double ry_eager_share(const struct ry_row *row);
 double ry_bucket_limit(unsigned bucket);
 double ry_quantile(const struct ry_histogram *histogram, double share);
 
-struct ry_ranked_peer {
-	const struct ry_process_row *job;
-	const struct ry_peer_row *peer;
-};
-
 /* The peers of these jobs, those in trouble first and then the slowest. Free the result. */
-struct ry_ranked_peer *ry_rank_peers(const struct ry_process_row *jobs, size_t job_count,
-				     size_t *count);
+struct ry_peer_row *ry_rank_peers(const struct ry_process_row *jobs, size_t job_count,
+				  size_t *count);

@@ -26,9 +26,8 @@ struct ry_source {
 void ry_source_read(pid_t pid, struct ry_source *source);
 void ry_source_free(struct ry_source *source);
 
-/* Calls `visit` for each process that runs Railyard, whether or not it can be read. */
-void ry_sources_visit(void (*visit)(const struct ry_source *source, void *argument),
-		      void *argument);
+/* Whether the process runs Railyard, even if it cannot be read. */
+bool ry_source_runs_railyard(const struct ry_source *source);
 
 /* A sentence that names the process, the cause and the remedy. */
 struct ry_words ry_say_read_error(const struct ry_source *source);

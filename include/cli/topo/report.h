@@ -53,8 +53,8 @@ void ry_topo_warn(struct ry_topo_report *report, const char *kind, int part, str
 /* Lists the rows, and adds the warnings that the layout calls for. */
 void ry_topo_examine(struct ry_topo_report *report);
 
-void ry_topo_print_json(const struct ry_topo_report *report, FILE *stream);
-void ry_topo_print_text(const struct ry_topo_report *report, FILE *stream);
+void ry_topo_print_json(const struct ry_topo_report *report);
+void ry_topo_print_text(const struct ry_topo_report *report);
 void ry_topo_print_svg(const struct ry_topo_report *report, FILE *stream);
 
 /* The index of the device that has this NIC as a rail; `rail` may be NULL. */

@@ -1,4 +1,5 @@
 /* The process that runs every case over one network: it sets up its ranks, and ends them. */
+#include <errno.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -202,17 +203,16 @@ static void close_rank(struct ry_nccl_rank *rank)
 #define WATCH_INTERVAL (20 * RY_MS)
 #define WORKER_THREAD "railyard-work"
 
-struct task {
-	struct ry_nccl_rank *rank;
-	void (*work)(struct ry_nccl_rank *rank);
-	pthread_t thread;
-};
-
-static void *run_task(void *argument)
+static void *run_rank(void *argument)
 {
-	struct task *task = argument;
-	RY_CUDA(task->rank, cuCtxSetCurrent, task->rank->context);
-	task->work(task->rank);
+	static void (*const work[])(struct ry_nccl_rank *) = {
+		[RY_STAGE_CONNECTING] = connect_rank,
+		[RY_STAGE_MEASURING] = ry_rank_measure,
+		[RY_STAGE_CLOSING] = close_rank,
+	};
+	struct ry_nccl_rank *rank = argument;
+	RY_CUDA(rank, cuCtxSetCurrent, rank->context);
+	work[rank->team->outcome->stage](rank);
 	return NULL;
 }
 
@@ -233,22 +233,17 @@ static void watch_for_errors(const struct ry_team *team)
 	}
 }
 
-static void run_stage(struct ry_team *team, enum ry_job_stage stage,
-		      void (*work)(struct ry_nccl_rank *))
+static void run_stage(struct ry_team *team, enum ry_job_stage stage)
 {
-	struct task tasks[RY_RANKS_MAX];
-	int ranks = team->job->ranks;
 	team->outcome->stage = stage;
-	for (int i = 0; i < ranks; i++) {
-		tasks[i] = (struct task){ .rank = &team->ranks[i], .work = work };
-		int error = pthread_create(&tasks[i].thread, NULL, run_task, &tasks[i]);
-		if (error)
-			ry_rank_fail(tasks[i].rank, "cannot start its thread: %s", strerror(error));
-	}
+	for (int i = 0; i < team->job->ranks; i++)
+		if ((errno = pthread_create(&team->ranks[i].thread, NULL, run_rank,
+					    &team->ranks[i])))
+			ry_rank_fail(&team->ranks[i], "cannot start its thread: %m");
 	if (stage == RY_STAGE_MEASURING)
 		watch_for_errors(team);
-	for (int i = 0; i < ranks; i++)
-		pthread_join(tasks[i].thread, NULL);
+	for (int i = 0; i < team->job->ranks; i++)
+		pthread_join(team->ranks[i].thread, NULL);
 }
 
 /* Each channel of a kernel takes a multiprocessor, and waits there for its peers to get theirs. */
@@ -313,11 +308,11 @@ int ry_collective_child(const char *descriptor)
 	for (int i = 0; i < team.job->ranks; i++)
 		load_rank(&team.ranks[i]);
 
-	run_stage(&team, RY_STAGE_CONNECTING, connect_rank);
+	run_stage(&team, RY_STAGE_CONNECTING);
 	team.outcome->ready_at = ry_now();
-	run_stage(&team, RY_STAGE_MEASURING, ry_rank_measure);
+	run_stage(&team, RY_STAGE_MEASURING);
 	team.outcome->workers = ry_count_threads(getpid(), WORKER_THREAD);
-	run_stage(&team, RY_STAGE_CLOSING, close_rank);
+	run_stage(&team, RY_STAGE_CLOSING);
 	team.outcome->stage = RY_STAGE_FINISHED;
 	return EXIT_SUCCESS;
 }

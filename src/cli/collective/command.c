@@ -66,10 +66,7 @@ static int compare(struct ry_comparison *comparison)
 		job->nccl_copies[rank] = ry_copy_library(job->nccl_path);
 
 	bool all_right = run_all(comparison);
-	if (comparison->json)
-		ry_comparison_print_json(comparison, stdout);
-	else
-		ry_comparison_print_tables(comparison, stdout);
+	(comparison->json ? ry_comparison_print_json : ry_comparison_print_tables)(comparison);
 	return all_right ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 #endif

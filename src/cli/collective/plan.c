@@ -39,15 +39,10 @@ void ry_input_fill(int rank, size_t offset, uint32_t *values, size_t count)
 		values[i] = input.first;
 }
 
-struct planner {
-	struct ry_collective_plan *plan;
-	int rank, ranks;
-};
-
-static bool is_member(const struct planner *planner, enum ry_group group, int peer)
+static bool is_member(const struct ry_collective_plan *plan, enum ry_group group, int peer)
 {
-	return ry_group_leader(group, peer, planner->ranks) ==
-	       ry_group_leader(group, planner->rank, planner->ranks);
+	return ry_group_leader(group, peer, plan->ranks) ==
+	       ry_group_leader(group, plan->rank, plan->ranks);
 }
 
 /* The step reads and writes after what the steps before it do. */
@@ -67,72 +62,72 @@ static void expect(struct ry_collective_plan *plan, size_t count, struct ry_sequ
 	plan->slot += count;
 }
 
-static void add_all_reduce(const struct planner *planner, enum ry_group group, size_t count)
+static void add_all_reduce(struct ry_collective_plan *plan, enum ry_group group, size_t count)
 {
-	const struct ry_step *step = add_step(planner->plan, group, count, count);
+	const struct ry_step *step = add_step(plan, group, count, count);
 	struct ry_sequence sum = { 0 };
 	int members = 0;
-	for (int peer = 0; peer < planner->ranks; peer++) {
-		if (!is_member(planner, group, peer))
+	for (int peer = 0; peer < plan->ranks; peer++) {
+		if (!is_member(plan, group, peer))
 			continue;
 		struct ry_sequence input = input_of(peer, step->input);
 		sum.first += input.first;
 		sum.stride += input.stride;
 		members++;
 	}
-	expect(planner->plan, count, sum);
-	planner->plan->bytes_sent += 2.0 * (double)(count * RY_ELEMENT) * (members - 1) / members;
+	expect(plan, count, sum);
+	plan->bytes_sent += 2.0 * (double)(count * RY_ELEMENT) * (members - 1) / members;
 }
 
 /* Each member gives `count` elements, from `skip` elements into its input. */
-static void expect_from_each(const struct planner *planner, const struct ry_step *step, size_t skip)
+static void expect_from_each(struct ry_collective_plan *plan, const struct ry_step *step,
+			     size_t skip)
 {
-	for (int peer = 0; peer < planner->ranks; peer++) {
-		if (!is_member(planner, step->group, peer))
+	for (int peer = 0; peer < plan->ranks; peer++) {
+		if (!is_member(plan, step->group, peer))
 			continue;
-		expect(planner->plan, step->count, input_of(peer, step->input + skip));
-		if (peer != planner->rank)
-			planner->plan->bytes_sent += (double)(step->count * RY_ELEMENT);
+		expect(plan, step->count, input_of(peer, step->input + skip));
+		if (peer != plan->rank)
+			plan->bytes_sent += (double)(step->count * RY_ELEMENT);
 	}
 }
 
-static void add_all_gather(const struct planner *planner, enum ry_group group, size_t count)
+static void add_all_gather(struct ry_collective_plan *plan, enum ry_group group, size_t count)
 {
 	count = MAX(count, 1);
-	expect_from_each(planner, add_step(planner->plan, group, count, count), 0);
+	expect_from_each(plan, add_step(plan, group, count, count), 0);
 }
 
-static void add_steps(const struct planner *planner, size_t count)
+static void add_steps(struct ry_collective_plan *plan, size_t count)
 {
-	size_t share = MAX(count / (size_t)planner->ranks, 1);
-	switch (planner->plan->pattern) {
+	size_t share = MAX(count / (size_t)plan->ranks, 1);
+	switch (plan->pattern) {
 	case RY_ALL_GATHER:
-		add_all_gather(planner, RY_GROUP_WORLD, share / 2);
-		add_all_gather(planner, RY_GROUP_ALONE, share / 8);
-		add_all_gather(planner, RY_GROUP_WORLD, share / 8);
-		add_all_gather(planner, RY_GROUP_WORLD, share - share / 2 - share / 8);
+		add_all_gather(plan, RY_GROUP_WORLD, share / 2);
+		add_all_gather(plan, RY_GROUP_ALONE, share / 8);
+		add_all_gather(plan, RY_GROUP_WORLD, share / 8);
+		add_all_gather(plan, RY_GROUP_WORLD, share - share / 2 - share / 8);
 		break;
 	case RY_ALL_TO_ALL:
-		expect_from_each(planner,
-				 add_step(planner->plan, RY_GROUP_WORLD, share,
-					  share * (size_t)planner->ranks),
-				 share * (size_t)planner->rank);
+		expect_from_each(plan,
+				 add_step(plan, RY_GROUP_WORLD, share, share * (size_t)plan->ranks),
+				 share * (size_t)plan->rank);
 		break;
 	case RY_OVERLAP:
 		for (unsigned bucket = 0; bucket < RY_STEPS_MAX; bucket++)
-			add_all_reduce(planner, bucket % RY_OVERLAP_GROUPS,
+			add_all_reduce(plan, bucket % RY_OVERLAP_GROUPS,
 				       MAX(count / RY_STEPS_MAX, 1));
 		break;
 	default:
-		add_all_reduce(planner, RY_GROUP_WORLD, count);
+		add_all_reduce(plan, RY_GROUP_WORLD, count);
 	}
 }
 
 void ry_plan_make(struct ry_collective_plan *plan, const struct ry_nccl_case *work, int rank,
 		  int ranks)
 {
-	*plan = (struct ry_collective_plan){ .pattern = work->pattern };
-	add_steps(&(struct planner){ plan, rank, ranks }, MAX(work->size / RY_ELEMENT, 1));
+	*plan = (struct ry_collective_plan){ work->pattern, rank, .ranks = ranks };
+	add_steps(plan, MAX(work->size / RY_ELEMENT, 1));
 	plan->slot = roundup(plan->slot, ALIGNMENT);
 	plan->input_count = plan->reads + ry_input_shift(SHIFTS - 1);
 }

@@ -62,35 +62,33 @@ static double start_seconds(const struct ry_comparison *comparison,
 	return contender->error[0] ? NAN : ry_median(values, (size_t)comparison->runs);
 }
 
-static void add_row(struct ry_cli_table *table, const struct ry_comparison *comparison,
-		    size_t index, enum figure figure)
+static struct ry_words say_figure(const struct ry_comparison *comparison, size_t contender,
+				  size_t index, enum figure figure)
 {
-	const struct ry_nccl_case *work = &comparison->job.cases[index];
-	RY_TABLE_CELLS(table, ry_pattern_names[work->pattern], ry_say_size(work->size).text);
-	for (size_t i = 0; i < comparison->contender_count; i++) {
-		double value = median_of(comparison, i, index, figure);
-		double ratio = time_ratio(comparison, i, index);
-		if (figure != MICROSECONDS || isnan(value))
-			RY_TABLE_CELLS(table, ry_say_number(value).text);
-		else if (i == 0 || isnan(ratio))
-			ry_table_cell(table, "%.1f", value);
-		else
-			ry_table_cell(table, "%.1f (%.2fx)", value, ratio);
-	}
+	double value = median_of(comparison, contender, index, figure);
+	double ratio = time_ratio(comparison, contender, index);
+	if (figure != MICROSECONDS || isnan(value))
+		return ry_say_number(value);
+	return ry_say(contender == 0 || isnan(ratio) ? "%.1f" : "%.1f (%.2fx)", value, ratio);
 }
 
-static void print_figure(const struct ry_comparison *comparison, enum figure figure, FILE *stream)
+static void print_figure(const struct ry_comparison *comparison, enum figure figure)
 {
 	char alignment[RY_TABLE_MAX_COLUMNS + 1] = "l";
 	memset(alignment + 1, 'r', comparison->contender_count + 1);
 	struct ry_cli_table table = { .alignment = alignment };
 	RY_TABLE_CELLS(&table, "pattern", "size");
 	for (size_t i = 0; i < comparison->contender_count; i++)
-		ry_table_cell(&table, "%s", comparison->contenders[i].network.label);
-	for (size_t index = 0; index < comparison->job.case_count; index++)
-		add_row(&table, comparison, index, figure);
-	(void)fprintf(stream, "\n%s\n", titles[figure]);
-	ry_table_finish(&table, stream);
+		RY_TABLE_CELLS(&table, comparison->contenders[i].network.label);
+	for (size_t index = 0; index < comparison->job.case_count; index++) {
+		const struct ry_nccl_case *work = &comparison->job.cases[index];
+		RY_TABLE_CELLS(&table, ry_pattern_names[work->pattern],
+			       ry_say_size(work->size).text);
+		for (size_t i = 0; i < comparison->contender_count; i++)
+			RY_TABLE_CELLS(&table, say_figure(comparison, i, index, figure).text);
+	}
+	printf("\n%s\n", titles[figure]);
+	ry_table_finish(&table, stdout);
 }
 
 static struct ry_words say_outcome(const struct ry_nccl_job *job,
@@ -113,13 +111,13 @@ static struct ry_words say_outcome(const struct ry_nccl_job *job,
 	return words;
 }
 
-void ry_comparison_print_tables(const struct ry_comparison *comparison, FILE *stream)
+void ry_comparison_print_tables(const struct ry_comparison *comparison)
 {
-	(void)fprintf(stream, "NCCL %s, %d ranks on %d x %s, median of %d run%s%s%s\n\n",
-		      comparison->nccl_version, comparison->job.ranks, comparison->job.gpus,
-		      comparison->gpu_name, comparison->runs, RY_PLURAL(comparison->runs),
-		      comparison->job.registered ? ", registered buffers" : "",
-		      comparison->job.graphs ? ", graph replay" : "");
+	printf("NCCL %s, %d ranks on %d x %s, median of %d run%s%s%s\n\n", comparison->nccl_version,
+	       comparison->job.ranks, comparison->job.gpus, comparison->gpu_name, comparison->runs,
+	       RY_PLURAL(comparison->runs),
+	       comparison->job.registered ? ", registered buffers" : "",
+	       comparison->job.graphs ? ", graph replay" : "");
 	struct ry_cli_table table = { .alignment = "llrl" };
 	RY_TABLE_CELLS(&table, "network", "given as", "start, s", "outcome");
 	bool any_finished = false;
@@ -130,9 +128,9 @@ void ry_comparison_print_tables(const struct ry_comparison *comparison, FILE *st
 			       say_outcome(&comparison->job, contender).text);
 		any_finished |= !contender->error[0];
 	}
-	ry_table_finish(&table, stream);
+	ry_table_finish(&table, stdout);
 	for (enum figure figure = 0; any_finished && figure < FIGURES; figure++)
-		print_figure(comparison, figure, stream);
+		print_figure(comparison, figure);
 }
 
 static json_t *result_json(const struct ry_comparison *comparison, size_t contender, size_t index)
@@ -168,18 +166,18 @@ static json_t *contender_json(const struct ry_comparison *comparison, size_t i)
 		{ "label", ry_json_text(contender->network.label) },
 		{ "spec", ry_json_text(contender->network.spec) },
 		{ "nccl_name", ry_json_text(failed ? NULL : contender->nccl_name) },
-		{ "error", ry_json_text(failed ? contender->error : NULL) },
+		{ "error", ry_json_text_or_null(contender->error) },
 		{ "start_s", ry_json_number(start_seconds(comparison, contender)) },
 		{ "workers", json_integer(contender->workers) },
 		{ "abi", evidence->abi ? json_integer(evidence->abi) : json_null() },
-		{ "tuner", ry_json_text(*evidence->tuner ? evidence->tuner : NULL) },
+		{ "tuner", ry_json_text_or_null(evidence->tuner) },
 		{ "connections", ry_json_count(evidence->connections) },
 		{ "gpudirect_connections", ry_json_count(evidence->gpudirect_connections) },
 		{ "user_registrations", ry_json_count(evidence->user_registrations) },
 		{ "results", results });
 }
 
-void ry_comparison_print_json(const struct ry_comparison *comparison, FILE *stream)
+void ry_comparison_print_json(const struct ry_comparison *comparison)
 {
 	const struct ry_nccl_job *job = &comparison->job;
 	json_t *networks = json_array();
@@ -192,5 +190,5 @@ void ry_comparison_print_json(const struct ry_comparison *comparison, FILE *stre
 		{ "ranks", json_integer(job->ranks) }, { "runs", json_integer(comparison->runs) },
 		{ "register", json_boolean(job->registered) },
 		{ "graph", json_boolean(job->graphs) }, { "networks", networks });
-	ry_json_finish(all, stream);
+	ry_json_finish(all, stdout);
 }

@@ -56,8 +56,7 @@ static void add_pid(const char *text)
 	for (size_t i = 0; i < selection.count; i++)
 		if (selection.pids[i] == (pid_t)pid)
 			return;
-	selection.pids = ry_resize(selection.pids, selection.count + 1, sizeof(pid_t));
-	selection.pids[selection.count++] = (pid_t)pid;
+	*RY_APPEND(selection.pids, selection.count) = (pid_t)pid;
 }
 
 /* An argument may be a list, as pgrep prints one and as ps -p takes one. */
@@ -100,20 +99,18 @@ int ry_stats_main(int argc, char **argv)
 	ry_read_options("stats", argc, argv, options, stats_help);
 	if (json && prometheus)
 		RY_REFUSE("stats takes --json or --prometheus, not both");
-	struct ry_snapshot snapshot;
-	ry_snapshot_take(&snapshot, &selection, NULL);
+	struct ry_snapshot snapshot = { 0 };
+	ry_snapshot_renew(&snapshot, &selection);
 	if (snapshot.job_count && !prometheus) {
-		struct ry_snapshot earlier = snapshot;
 		ry_sleep(interval);
-		ry_snapshot_take(&snapshot, &selection, &earlier);
-		ry_snapshot_free(&earlier);
+		ry_snapshot_renew(&snapshot, &selection);
 	}
 	if (prometheus)
-		ry_print_prometheus(&snapshot, stdout);
+		ry_print_prometheus(&snapshot);
 	else if (json)
-		ry_print_json(&snapshot, stdout);
+		ry_print_json(&snapshot);
 	else if (snapshot.job_count || !selection.count)
-		ry_print_tables(&snapshot, stdout);
+		ry_print_tables(&snapshot);
 	int status = selection.count ? complain_of_unreadable(&snapshot) : EXIT_SUCCESS;
 	ry_snapshot_free(&snapshot);
 	return status;
@@ -148,16 +145,13 @@ static void take_dump(pid_t pid, struct ry_dump *dump)
 static bool write_trace(const struct ry_source *source, const char *path)
 {
 	FILE *out = fopen(path, "we");
-	bool written = false;
-	if (out) {
+	if (out)
 		ry_trace_write(out, (const struct ry_page *const *)source->pages,
 			       source->page_count);
-		written = !ferror(out);
-		written &= fclose(out) == 0;
-	}
-	if (!written)
-		RY_WARN("cannot write the trace to %s: %m", path);
-	return written;
+	if (out && !(ferror(out) | fclose(out)))
+		return true;
+	RY_WARN("cannot write the trace to %s: %m", path);
+	return false;
 }
 
 int ry_dump_main(int argc, char **argv)
@@ -180,7 +174,7 @@ int ry_dump_main(int argc, char **argv)
 		RY_DIE("%s", ry_say_read_error(&dump.source).text);
 	/* First, since a reader such as head may end us while we print. */
 	bool failed = trace && !write_trace(&dump.source, trace);
-	(json ? ry_dump_print_json : ry_dump_print)(&dump, stdout);
+	(json ? ry_dump_print_json : ry_dump_print)(&dump);
 	ry_source_free(&dump.source);
 	return failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }
@@ -194,5 +188,6 @@ int ry_top_main(int argc, char **argv)
 		{ 0 },
 	};
 	ry_read_options("top", argc, argv, options, top_help);
-	return ry_top_run(&selection, interval);
+	ry_top_run(&selection, interval);
+	return EXIT_SUCCESS;
 }

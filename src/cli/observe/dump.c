@@ -59,34 +59,28 @@ static void add_wait(struct ry_cli_table *table, const struct ry_dump *dump,
 	char peer[RY_PEER_NAME_MAX];
 	ry_peer_counters_describe(counters, peer, sizeof(peer));
 	double waited = seconds_waited(dump, page, wait);
-	RY_TABLE_CELLS(table, say_when(dump, waited, "%H:%M:%S").text, ry_say_time(waited).text);
-	if (wait->behind)
-		ry_table_cell(table, "%s +%" PRIu32, ry_wait_words(wait->reason).request,
-			      wait->behind);
-	else
-		ry_table_cell(table, "%s", ry_wait_words(wait->reason).request);
-	ry_table_cell(table, "%" PRIu32, wait->comm);
-	if (ry_wait_words(wait->reason).has_message) {
-		ry_table_cell(table, "%" PRIu32, wait->size);
-		ry_table_cell(table, "%" PRId32, wait->tag);
-	} else {
-		RY_TABLE_CELLS(table, "-", "-");
-	}
-	RY_TABLE_CELLS(table, peer, presence_name(counters), ry_wait_words(wait->reason).object);
+	struct ry_wait_words words = ry_wait_words(wait->reason);
+	RY_TABLE_CELLS(table, say_when(dump, waited, "%H:%M:%S").text, ry_say_time(waited).text,
+		       wait->behind ? ry_say("%s +%u", words.request, wait->behind).text
+				    : words.request,
+		       ry_say("%u", wait->comm).text,
+		       words.has_message ? ry_say("%u", wait->size).text : "-",
+		       words.has_message ? ry_say("%d", wait->tag).text : "-", peer,
+		       presence_name(counters), words.object);
 }
 
-static void print_waits(const struct ry_dump *dump, const struct ry_page *page, FILE *out)
+static void print_waits(const struct ry_dump *dump, const struct ry_page *page)
 {
 	struct ry_cli_table table = { .alignment = "lrlrrrlll" };
 	RY_TABLE_CELLS(&table, "SINCE", "WAITED", "REQUEST", "COMM", "BYTES", "TAG", "PEER",
 		       "IT IS", "WAITING FOR");
 	for (uint64_t i = 0; i < page->waits.count; i++)
 		add_wait(&table, dump, page, &page->waits.list[i]);
-	(void)fputc('\n', out);
-	ry_table_finish(&table, out);
+	putchar('\n');
+	ry_table_finish(&table, stdout);
 }
 
-static void print_events(const struct ry_dump *dump, const struct ry_page *page, FILE *out)
+static void print_events(const struct ry_dump *dump, const struct ry_page *page)
 {
 	struct ry_cli_table table = { .alignment = "rl" };
 	RY_TABLE_CELLS(&table, "AGO", "LAST EVENTS");
@@ -96,55 +90,51 @@ static void print_events(const struct ry_dump *dump, const struct ry_page *page,
 		ry_event_describe(page, event, text, sizeof(text));
 		RY_TABLE_CELLS(&table, ry_say_time(seconds_since(dump, event->ended)).text, text);
 	}
-	(void)fputc('\n', out);
-	ry_table_finish(&table, out);
+	putchar('\n');
+	ry_table_finish(&table, stdout);
 }
 
-static void print_staleness(const struct ry_dump *dump, const struct ry_page *page, FILE *out)
+static void print_staleness(const struct ry_dump *dump, const struct ry_page *page)
 {
-	(void)fprintf(out, "This is as of %s ago.\n",
-		      ry_say_time(seconds_since(dump, page->waits.taken_at)).text);
+	printf("This is as of %s ago.\n",
+	       ry_say_time(seconds_since(dump, page->waits.taken_at)).text);
 	if (!dump->source.stopped)
-		(void)fputs(
-			"The engine no longer runs: a thread is stuck in it, or the process is frozen.\n",
-			out);
+		printf("The engine no longer runs: a thread is stuck in it, or the process is frozen.\n");
 	uint64_t pending = 0;
 	for (uint64_t i = 0; i < page->peer_count; i++)
 		pending += page->peers[i].pending;
 	if (pending != page->waits.total)
-		(void)fprintf(out, "By its last tick the number of requests was %" PRIu64 ".\n",
-			      pending);
+		printf("By its last tick the number of requests was %" PRIu64 ".\n", pending);
 }
 
-static void print_engine(const struct ry_dump *dump, size_t index, FILE *out)
+static void print_engine(const struct ry_dump *dump, size_t index)
 {
 	const struct ry_page *page = dump->source.pages[index];
-	(void)fprintf(out, "\nEngine %zu on", index + 1);
+	printf("\nEngine %zu on", index + 1);
 	for (unsigned i = 0; i < page->rail_count; i++)
-		(void)fprintf(out, "%s %s%s", i ? "," : "", page->rails[i].name,
-			      page->rails[i].standby ? " (standby)" : "");
+		printf("%s %s%s", i ? "," : "", page->rails[i].name,
+		       page->rails[i].standby ? " (standby)" : "");
 	uint64_t total = page->waits.total;
 	if (total)
-		(void)fprintf(out, ": %" PRIu64 " %s.\n", total,
-			      total == 1 ? "request waits" : "requests wait");
+		printf(": %" PRIu64 " %s.\n", total,
+		       total == 1 ? "request waits" : "requests wait");
 	else
-		(void)fputs(": nothing waits.\n", out);
+		printf(": nothing waits.\n");
 	if (is_stale(dump, page))
-		print_staleness(dump, page, out);
+		print_staleness(dump, page);
 	if (page->waits.count)
-		print_waits(dump, page, out);
-	print_events(dump, page, out);
+		print_waits(dump, page);
+	print_events(dump, page);
 }
 
-void ry_dump_print(const struct ry_dump *dump, FILE *out)
+void ry_dump_print(const struct ry_dump *dump)
 {
 	const struct ry_source *source = &dump->source;
-	(void)fprintf(out, "Process %d (%s) on %s%s\n", source->pid, source->command,
-		      source->pages[0]->host,
-		      source->stopped ? " is stopped, so its peers wait for it." : "");
+	printf("Process %d (%s) on %s%s\n", source->pid, source->command, source->pages[0]->host,
+	       source->stopped ? " is stopped, so its peers wait for it." : "");
 	for (size_t i = 0; i < source->page_count; i++)
 		if (source->pages[i]->open)
-			print_engine(dump, i, out);
+			print_engine(dump, i);
 }
 
 static json_t *wait_json(const struct ry_dump *dump, const struct ry_page *page,
@@ -152,18 +142,18 @@ static json_t *wait_json(const struct ry_dump *dump, const struct ry_page *page,
 {
 	const struct ry_peer_counters *counters = &page->peers[wait->peer];
 	double waited = seconds_waited(dump, page, wait);
-	bool has_message = ry_wait_words(wait->reason).has_message;
+	struct ry_wait_words words = ry_wait_words(wait->reason);
 	json_t *peer = RY_JSON_OBJECT({ "host", ry_json_text(counters->host) },
 				      { "pid", json_integer(counters->pid) },
 				      { "address", ry_json_text(counters->address) },
 				      { "state", ry_json_text(presence_name(counters)) });
 	return RY_JSON_OBJECT(
-		{ "request", ry_json_text(ry_wait_words(wait->reason).request) },
-		{ "waiting_for", ry_json_text(ry_wait_words(wait->reason).object) },
+		{ "request", ry_json_text(words.request) },
+		{ "waiting_for", ry_json_text(words.object) },
 		{ "since", ry_json_text(say_when(dump, waited, "%Y-%m-%dT%H:%M:%S%z").text) },
 		{ "waited_seconds", ry_json_number(waited) }, { "comm", json_integer(wait->comm) },
-		{ "bytes", has_message ? json_integer(wait->size) : NULL },
-		{ "tag", has_message ? json_integer(wait->tag) : NULL },
+		{ "bytes", words.has_message ? json_integer(wait->size) : NULL },
+		{ "tag", words.has_message ? json_integer(wait->tag) : NULL },
 		{ "behind", json_integer(wait->behind) }, { "peer", peer });
 }
 
@@ -192,7 +182,7 @@ static json_t *engine_json(const struct ry_dump *dump, const struct ry_page *pag
 		{ "last_events", events });
 }
 
-void ry_dump_print_json(const struct ry_dump *dump, FILE *out)
+void ry_dump_print_json(const struct ry_dump *dump)
 {
 	const struct ry_source *source = &dump->source;
 	json_t *engines = json_array();
@@ -203,5 +193,5 @@ void ry_dump_print_json(const struct ry_dump *dump, FILE *out)
 		{ "pid", json_integer(source->pid) }, { "command", ry_json_text(source->command) },
 		{ "host", ry_json_text(source->pages[0]->host) },
 		{ "stopped", json_boolean(source->stopped) }, { "engines", engines });
-	ry_json_finish(all, out);
+	ry_json_finish(all, stdout);
 }

@@ -64,10 +64,8 @@ struct speeds {
 static void add_speed(struct speeds *speeds, const struct ry_row *row)
 {
 	double speed = ry_busy_speed(row);
-	if (isnan(speed))
-		return;
-	speeds->values = ry_resize(speeds->values, speeds->count + 1, sizeof(speed));
-	speeds->values[speeds->count++] = speed;
+	if (!isnan(speed))
+		*RY_APPEND(speeds->values, speeds->count) = speed;
 }
 
 /* The upper median, so that of two it is the faster. NaN if there is none. */
@@ -125,10 +123,10 @@ static enum ry_verdict verdict_on_peer(const struct ry_peer_row *peer)
 										: RY_VERDICT_OK;
 }
 
-static struct ry_words say_slow(const struct ry_row *row, const char *preposition, pid_t pid)
+static struct ry_words say_slow(const struct ry_row *row, const char *preposition)
 {
 	return ry_say("%s is slow %s process %d: %s while busy, against %s.", row->name,
-		      preposition, pid, ry_say_rate(ry_busy_speed(row)).text,
+		      preposition, row->process, ry_say_rate(ry_busy_speed(row)).text,
 		      ry_say_rate(row->expected_speed).text);
 }
 
@@ -136,13 +134,21 @@ static struct ry_words say_trouble(const struct ry_rail_row *rail, pid_t pid)
 {
 	const char *name = rail->row.name;
 	if (rail->row.verdict == RY_VERDICT_SLOW)
-		return say_slow(&rail->row, "in", pid);
+		return say_slow(&rail->row, "in");
 	if (rail->row.verdict == RY_VERDICT_UNREACHABLE)
 		return ry_say("%s reaches no peer of process %d.", name, pid);
 	if (rail->peers_down + rail->peers_up == 1)
 		return ry_say("%s is down between process %d and %s.", name, pid, rail->peer_down);
 	return ry_say("%s is down for %u of %u peers of process %d, such as %s.", name,
 		      rail->peers_down, rail->peers_down + rail->peers_up, pid, rail->peer_down);
+}
+
+static void alert(struct ry_snapshot *snapshot, const char *subject, const struct ry_row *row,
+		  struct ry_words words)
+{
+	*RY_APPEND(snapshot->findings, snapshot->finding_count) =
+		(struct ry_alert){ row->process, subject, ry_verdict_name(row->verdict), row->name,
+				   words };
 }
 
 static void judge_rails(struct ry_snapshot *snapshot, struct ry_process_row *job)
@@ -152,9 +158,7 @@ static void judge_rails(struct ry_snapshot *snapshot, struct ry_process_row *job
 		rail->row.expected_speed = speed_of_other_rails(snapshot, job, rail->row.name);
 		rail->row.verdict = verdict_on_rail(rail);
 		if (ry_is_trouble(rail->row.verdict))
-			ry_snapshot_alert(snapshot, job->pid, "rail",
-					  ry_verdict_name(rail->row.verdict), rail->row.name,
-					  say_trouble(rail, job->pid));
+			alert(snapshot, "rail", &rail->row, say_trouble(rail, job->pid));
 	}
 }
 
@@ -170,23 +174,22 @@ static void judge_peers(struct ry_snapshot *snapshot, struct ry_process_row *job
 		row->expected_speed = typical;
 		row->verdict = verdict_on_peer(&job->peers[i]);
 		if (row->verdict == RY_VERDICT_SLOW)
-			ry_snapshot_alert(snapshot, job->pid, "peer", "slow", row->name,
-					  say_slow(row, "for", job->pid));
+			alert(snapshot, "peer", row, say_slow(row, "for"));
 		if (row->verdict == RY_VERDICT_SILENT)
-			ry_snapshot_alert(
-				snapshot, job->pid, "peer", "silent", row->name,
-				ry_say("%s does not answer process %d.", row->name, job->pid));
+			alert(snapshot, "peer", row,
+			      ry_say("%s does not answer process %d.", row->name, job->pid));
 	}
 }
 
 void ry_snapshot_judge(struct ry_snapshot *snapshot)
 {
 	for (size_t i = 0; i < snapshot->job_count; i++) {
-		const struct ry_process_row *job = &snapshot->jobs[i];
-		if (job->stopped)
-			ry_snapshot_alert(snapshot, job->pid, "process", "stopped", "",
-					  ry_say("process %d is stopped, so its peers wait for it.",
-						 job->pid));
+		pid_t pid = snapshot->jobs[i].pid;
+		struct ry_words words =
+			ry_say("process %d is stopped, so its peers wait for it.", pid);
+		if (snapshot->jobs[i].stopped)
+			*RY_APPEND(snapshot->findings, snapshot->finding_count) =
+				(struct ry_alert){ pid, "process", "stopped", NULL, words };
 	}
 	for (size_t i = 0; i < snapshot->job_count; i++)
 		judge_rails(snapshot, &snapshot->jobs[i]);
@@ -202,28 +205,24 @@ static double speed_or_infinity(const struct ry_row *row)
 
 static int slowest_first(const void *left, const void *right)
 {
-	const struct ry_ranked_peer *first = left, *second = right;
-	const struct ry_row *a = &first->peer->row, *b = &second->peer->row;
+	const struct ry_row *a = left, *b = right;
 	if (a->verdict != b->verdict)
 		return a->verdict > b->verdict ? -1 : 1;
 	if (speed_or_infinity(a) != speed_or_infinity(b))
 		return speed_or_infinity(a) < speed_or_infinity(b) ? -1 : 1;
 	if (a->waiting_time != b->waiting_time)
 		return a->waiting_time > b->waiting_time ? -1 : 1;
-	return first->job != second->job ? (first->job < second->job ? -1 : 1)
-					 : strverscmp(a->name, b->name);
+	return a->process != b->process ? a->process - b->process : strverscmp(a->name, b->name);
 }
 
-struct ry_ranked_peer *ry_rank_peers(const struct ry_process_row *jobs, size_t job_count,
-				     size_t *count)
+struct ry_peer_row *ry_rank_peers(const struct ry_process_row *jobs, size_t job_count,
+				  size_t *count)
 {
-	struct ry_ranked_peer *ranked = ry_resize(NULL, 0, sizeof(*ranked));
+	struct ry_peer_row *ranked = ry_resize(NULL, 0, sizeof(*ranked));
 	*count = 0;
-	for (size_t i = 0; i < job_count; i++) {
-		ranked = ry_resize(ranked, *count + jobs[i].peer_count, sizeof(*ranked));
+	for (size_t i = 0; i < job_count; i++)
 		for (size_t j = 0; j < jobs[i].peer_count; j++)
-			ranked[(*count)++] = (struct ry_ranked_peer){ &jobs[i], &jobs[i].peers[j] };
-	}
+			*RY_APPEND(ranked, *count) = jobs[i].peers[j];
 	qsort(ranked, *count, sizeof(*ranked), slowest_first);
 	return ranked;
 }

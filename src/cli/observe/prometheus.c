@@ -4,7 +4,6 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdarg.h>
 #include <string.h>
 
 enum metric_form {
@@ -38,128 +37,101 @@ static const struct metric {
 	{ "health", "gauge", "1 for the present state", HEALTH, 0 },
 };
 
-/* One metric of one rail or peer. */
-struct time_series {
-	FILE *out;
-	const struct metric *metric;
-	const char *subject;
-	pid_t pid;
-	const struct ry_row *row;
-};
-
-static void put_label(FILE *out, const char *name, const char *value)
+static struct ry_words say_label(const char *name, const char *value)
 {
-	(void)fprintf(out, ",%s=\"", name);
-	for (; *value; value++) {
+	char escaped[2 * RY_PEER_NAME_MAX] = "";
+	for (char *end = escaped; *value; *end++ = *value++)
 		if (*value == '"' || *value == '\\')
-			(void)fputc('\\', out);
-		(void)fputc(*value, out);
-	}
-	(void)fputc('"', out);
+			*end++ = '\\';
+	return ry_say("%s=\"%s\"", name, escaped);
 }
 
-/* `format` gives any further labels, the closing brace and the value. */
-__attribute__((format(printf, 3, 4))) static void put(const struct time_series *series,
-						      const char *suffix, const char *format, ...)
+static struct ry_words say_seconds(uint64_t time)
 {
-	(void)fprintf(series->out, "railyard_%s_%s%s{pid=\"%d\"", series->subject,
-		      series->metric->name, suffix, series->pid);
-	put_label(series->out, series->subject, series->row->name);
-	va_list arguments;
-	va_start(arguments, format);
-	(void)vfprintf(series->out, format, arguments);
-	va_end(arguments);
+	return ry_say("%" PRIu64 ".%09" PRIu64, time / RY_SECOND, time % RY_SECOND);
 }
 
-#define COUNT "} %" PRIu64 "\n"
-#define SECONDS(time) "} %" PRIu64 ".%09" PRIu64 "\n", (time) / RY_SECOND, (time) % RY_SECOND
-
-static void put_series(const struct time_series *series)
+static void put_histogram(const char *name, const char *labels,
+			  const struct ry_histogram *histogram)
 {
-	const struct ry_row *row = series->row;
-	const void *field = (const char *)row + series->metric->field;
-	const struct ry_traffic *traffic = field;
-	bool in_bytes = series->metric->form == BYTES;
 	uint64_t count = 0;
-	switch (series->metric->form) {
+	for (unsigned i = 0; i < RY_BUCKETS; i++)
+		printf("%s_bucket{%s,le=\"%s\"} %" PRIu64 "\n", name, labels,
+		       i < RY_BUCKETS - 1 ? ry_say("%.9g", ry_bucket_limit(i)).text : "+Inf",
+		       count += histogram->buckets[i]);
+	printf("%s_sum{%s} %s\n", name, labels, say_seconds(histogram->total_time).text);
+	printf("%s_count{%s} %" PRIu64 "\n", name, labels, count);
+}
+
+static void put_row(const struct metric *metric, const char *name, const char *labels,
+		    const struct ry_row *row)
+{
+	const void *field = (const char *)row + metric->field;
+	const struct ry_traffic *traffic = field;
+	switch (metric->form) {
 	case BYTES:
 	case MESSAGES:
-		put(series, "", ",protocol=\"eager\"" COUNT,
-		    in_bytes ? traffic->eager_bytes : traffic->eager_messages);
-		put(series, "", ",protocol=\"bulk\"" COUNT,
-		    in_bytes ? traffic->bulk_bytes : traffic->bulk_messages);
+		printf("%s{%s,protocol=\"eager\"} %" PRIu64 "\n", name, labels,
+		       metric->form == BYTES ? traffic->eager_bytes : traffic->eager_messages);
+		printf("%s{%s,protocol=\"bulk\"} %" PRIu64 "\n", name, labels,
+		       metric->form == BYTES ? traffic->bulk_bytes : traffic->bulk_messages);
 		break;
 	case COMPLETION:
-		for (unsigned i = 0; i < RY_BUCKETS - 1; i++)
-			put(series, "_bucket", ",le=\"%.9g\"" COUNT, ry_bucket_limit(i),
-			    count += row->completion.buckets[i]);
-		count += row->completion.buckets[RY_BUCKETS - 1];
-		put(series, "_bucket", ",le=\"+Inf\"" COUNT, count);
-		put(series, "_sum", SECONDS(row->completion.total_time));
-		put(series, "_count", COUNT, count);
+		put_histogram(name, labels, &row->completion);
 		break;
 	case WAITING:
-		put(series, "", SECONDS(row->waiting_time));
+		printf("%s{%s} %s\n", name, labels, say_seconds(row->waiting_time).text);
 		break;
 	case COUNTER:
-		put(series, "", COUNT, *(const uint64_t *)field);
+		printf("%s{%s} %" PRIu64 "\n", name, labels, *(const uint64_t *)field);
 		break;
 	case SPEED:
 		if (!isnan(ry_busy_speed(row)))
-			put(series, "", "} %.0f\n", ry_busy_speed(row));
+			printf("%s{%s} %.0f\n", name, labels, ry_busy_speed(row));
 		break;
 	case HEALTH:
-		put(series, "", ",state=\"%s\"} 1\n", ry_verdict_name(row->verdict));
+		printf("%s{%s,state=\"%s\"} 1\n", name, labels, ry_verdict_name(row->verdict));
 	}
 }
 
-static void put_metric(const struct ry_snapshot *snapshot, struct time_series series)
+static void put_metric(const struct ry_snapshot *snapshot, const struct metric *metric,
+		       const char *subject)
 {
-	const struct metric *metric = series.metric;
-	(void)fprintf(series.out, "# HELP railyard_%s_%s %s, by %s.\n# TYPE railyard_%s_%s %s\n",
-		      series.subject, metric->name, metric->help, series.subject, series.subject,
-		      metric->name, metric->type);
-	bool by_rail = strcmp(series.subject, "rail") == 0;
+	struct ry_words name = ry_say("railyard_%s_%s", subject, metric->name);
+	printf("# HELP %s %s, by %s.\n", name.text, metric->help, subject);
+	printf("# TYPE %s %s\n", name.text, metric->type);
+	bool by_rail = strcmp(subject, "rail") == 0;
 	for (size_t i = 0; i < snapshot->job_count; i++) {
 		const struct ry_process_row *job = &snapshot->jobs[i];
-		series.pid = job->pid;
 		for (size_t j = 0; j < (by_rail ? job->rail_count : job->peer_count); j++) {
-			series.row = by_rail ? &job->rails[j].row : &job->peers[j].row;
-			put_series(&series);
+			const struct ry_row *row =
+				by_rail ? &job->rails[j].row : &job->peers[j].row;
+			struct ry_words labels = ry_say("pid=\"%d\",%s", job->pid,
+							say_label(subject, row->name).text);
+			put_row(metric, name.text, labels.text, row);
 		}
 	}
 }
 
-static void put_processes(const struct ry_snapshot *snapshot, FILE *out)
+void ry_print_prometheus(const struct ry_snapshot *snapshot)
 {
-	(void)fputs("# HELP railyard_process_engines Open engines.\n"
-		    "# TYPE railyard_process_engines gauge\n",
-		    out);
+	printf("# HELP railyard_process_engines Open engines.\n"
+	       "# TYPE railyard_process_engines gauge\n");
 	for (size_t i = 0; i < snapshot->job_count; i++) {
 		const struct ry_process_row *job = &snapshot->jobs[i];
-		(void)fprintf(out, "railyard_process_engines{pid=\"%d\"", job->pid);
-		put_label(out, "command", job->command);
-		put_label(out, "host", job->host);
-		put_label(out, "provider", job->provider);
-		(void)fprintf(out, "} %u\n", job->engines);
+		printf("railyard_process_engines{pid=\"%d\",%s,%s,%s} %u\n", job->pid,
+		       say_label("command", job->command).text, say_label("host", job->host).text,
+		       say_label("provider", job->provider).text, job->engines);
 	}
 	size_t unreadable = 0;
 	for (size_t i = 0; i < snapshot->finding_count; i++)
 		unreadable += strcmp(snapshot->findings[i].kind, "unreadable") == 0;
-	(void)fprintf(out,
-		      "# HELP railyard_unreadable_processes Those whose counters are left out.\n"
-		      "# TYPE railyard_unreadable_processes gauge\n"
-		      "railyard_unreadable_processes %zu\n",
-		      unreadable);
-}
-
-void ry_print_prometheus(const struct ry_snapshot *snapshot, FILE *out)
-{
-	put_processes(snapshot, out);
-	for (int peers = 0; peers <= 1; peers++)
-		for (size_t i = 0; i < RY_COUNT(metrics); i++)
-			put_metric(snapshot,
-				   (struct time_series){ .out = out,
-							 .metric = &metrics[i],
-							 .subject = peers ? "peer" : "rail" });
+	printf("# HELP railyard_unreadable_processes Those whose counters are left out.\n"
+	       "# TYPE railyard_unreadable_processes gauge\n"
+	       "railyard_unreadable_processes %zu\n",
+	       unreadable);
+	for (size_t i = 0; i < RY_COUNT(metrics); i++)
+		put_metric(snapshot, &metrics[i], "rail");
+	for (size_t i = 0; i < RY_COUNT(metrics); i++)
+		put_metric(snapshot, &metrics[i], "peer");
 }

@@ -1,8 +1,8 @@
 /* Lays out what top shows, as lines of text. */
 #include <math.h>
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "base/numbers.h"
 #include "cli/observe/output.h"
@@ -15,20 +15,14 @@
 #define LONGEST_BAR 30
 #define EIGHTHS 8
 #define RATE_WIDTH 9
+#define BLANK ((struct ry_words){ "" })
 
 /* The scale follows a rise at once and a fall slowly, so that a fall shows. */
 #define SCALE_DECAY 0.95
 
-__attribute__((format(printf, 3, 4))) static void
-add_line(struct ry_screen *screen, enum ry_line_style style, const char *format, ...)
+static void add_line(struct ry_screen *screen, enum ry_line_style style, struct ry_words words)
 {
-	screen->lines = ry_resize(screen->lines, screen->count + 1, sizeof(*screen->lines));
-	struct ry_line *line = &screen->lines[screen->count];
-	line->style = style;
-	va_list arguments;
-	va_start(arguments, format);
-	screen->count += vasprintf(&line->text, format, arguments) >= 0;
-	va_end(arguments);
+	*RY_APPEND(screen->lines, screen->count) = (struct ry_line){ words, style };
 }
 
 static enum ry_line_style style_of(enum ry_verdict verdict)
@@ -38,87 +32,62 @@ static enum ry_line_style style_of(enum ry_verdict verdict)
 	return verdict == RY_VERDICT_OK ? RY_LINE_PLAIN : RY_LINE_QUIET;
 }
 
-/* A table whose rows have styles. */
-struct section {
-	struct ry_cli_table table;
-	enum ry_line_style *styles;
-	size_t rows;
-	int bar_width;
-	bool wide;
-};
+/* A narrow screen's rows end before these. */
+#define DETAILS "MSG/S", "EAGER", "RETRY", "FAILOVER", "ERROR"
+#define DETAILS_WIDTH 38
 
-static void begin_row(struct section *section, enum ry_line_style style)
+/* The two cells are those in which rails and peers differ. Its line stays blank for now. */
+static void add_row(struct ry_screen *screen, struct ry_cli_table *table, const struct ry_row *row,
+		    const char *first, const char *second)
 {
-	section->styles = ry_resize(section->styles, section->rows + 1, sizeof(style));
-	section->styles[section->rows++] = style;
+	add_line(screen, style_of(row->verdict), BLANK);
+	struct ry_words health = ry_say("%s", ry_verdict_name(row->verdict));
+	for (char *letter = health.text; ry_is_trouble(row->verdict) && *letter; letter++)
+		*letter -= 'a' - 'A';
+	RY_TABLE_CELLS(table, ry_say("%d", row->process).text, row->name, health.text,
+		       ry_say_rate(ry_busy_speed(row)).text, first, second,
+		       ry_say_count(row->messages).text, ry_say_share(ry_eager_share(row)).text,
+		       ry_say_count((double)row->retries).text,
+		       ry_say_count((double)row->failovers).text,
+		       ry_say_count((double)row->errors).text);
 }
 
-static void add_headings(struct section *section, const char *const *headings)
+/* Adds the line of a table's headings, and returns its index. */
+static size_t begin_table(struct ry_screen *screen)
 {
-	begin_row(section, RY_LINE_HEADING);
-	ry_table_cells(&section->table, headings);
+	add_line(screen, RY_LINE_PLAIN, BLANK);
+	add_line(screen, RY_LINE_HEADING, BLANK);
+	return screen->count - 1;
 }
 
-static void finish(struct section *section, struct ry_screen *screen)
+/* Fills the lines from `first` on, now that the widths of the columns are known. */
+static void finish_table(struct ry_screen *screen, struct ry_cli_table *table, size_t first)
 {
 	char *text = NULL;
-	size_t size = 0;
+	size_t size;
 	FILE *stream = open_memstream(&text, &size);
 	if (stream) {
-		ry_table_finish(&section->table, stream);
+		ry_table_finish(table, stream);
 		(void)fclose(stream);
 	}
-	add_line(screen, RY_LINE_PLAIN, "%s", "");
-	char *rest = text;
-	for (size_t i = 0; i < section->rows && rest; i++)
-		add_line(screen, section->styles[i], "%s", strsep(&rest, "\n"));
+	for (char *rest = text; rest && first < screen->count; first++)
+		screen->lines[first].words = ry_say("%s", strsep(&rest, "\n"));
 	free(text);
-	free(section->styles);
 }
 
-static void add_bar(struct section *section, const struct ry_screen *screen, double rate)
+static struct ry_words say_bar(const struct ry_screen *screen, int width, double rate)
 {
-	static const char *const blocks[EIGHTHS + 1] = {
-		" ", "▏", "▎", "▍", "▌", "▋", "▊", "▉", "█"
-	};
-	int left = 0; /* in eighths of a cell; any traffic at all gets one */
-	if (rate > 0)
-		left = 1 + (int)(rate / screen->full_bar * (section->bar_width * EIGHTHS - 1));
+	static const char *const blocks[] = { " ", "▏", "▎", "▍", "▌", "▋", "▊", "▉", "█" };
+	/* In eighths of a cell; any traffic at all gets one. */
+	int left = rate > 0 ? 1 + (int)(rate / screen->full_bar * (width * EIGHTHS - 1)) : 0;
 	char bar[LONGEST_BAR * sizeof("█")] = "", *end = bar;
-	for (int i = 0; i < section->bar_width; i++) {
-		int filled = left < EIGHTHS ? left : EIGHTHS;
+	for (int i = 0; i < width; i++) {
+		int filled = MIN(left, EIGHTHS);
 		left -= filled;
 		end = stpcpy(end, screen->unicode || !filled ? blocks[filled] : "#");
 	}
-	ry_table_cell(&section->table, "%*s %s", RATE_WIDTH, ry_say_rate(rate).text, bar);
+	return ry_say("%*s %s", RATE_WIDTH, ry_say_rate(rate).text, bar);
 }
-
-static void add_start(struct section *section, const struct ry_process_row *job,
-		      const struct ry_row *row)
-{
-	begin_row(section, style_of(row->verdict));
-	ry_table_cell(&section->table, "%d", job->pid);
-	ry_table_cell(&section->table, "%s", row->name);
-	char health[16];
-	RY_PRINT(health, "%s", ry_verdict_name(row->verdict));
-	for (char *letter = health; ry_is_trouble(row->verdict) && *letter; letter++)
-		*letter -= 'a' - 'A';
-	ry_table_cell(&section->table, "%s", health);
-	RY_TABLE_CELLS(&section->table, ry_say_rate(ry_busy_speed(row)).text);
-}
-
-static void add_details(struct section *section, const struct ry_row *row)
-{
-	if (section->wide)
-		RY_TABLE_CELLS(&section->table, ry_say_count(row->messages).text,
-			       ry_say_share(ry_eager_share(row)).text,
-			       ry_say_count((double)row->retries).text,
-			       ry_say_count((double)row->failovers).text,
-			       ry_say_count((double)row->errors).text);
-}
-
-#define DETAILS "MSG/S", "EAGER", "RETRY", "FAILOVER", "ERROR", NULL
-#define DETAILS_WIDTH 38
 
 /* Sets the scale, and returns how much room the bars have. */
 static int measure_rails(struct ry_screen *screen, const struct ry_snapshot *snapshot)
@@ -137,56 +106,49 @@ static int measure_rails(struct ry_screen *screen, const struct ry_snapshot *sna
 	}
 	int others = (int)(sizeof("1234567  standby  WHILE BUSY  ") + longest_name) +
 		     2 * (RATE_WIDTH + 3) + (screen->width >= WIDE ? DETAILS_WIDTH : 0);
-	int room = (screen->width - others) / 2;
-	return room < SHORTEST_BAR ? SHORTEST_BAR : (int)ry_min((uint64_t)room, LONGEST_BAR);
+	return MIN(MAX((screen->width - others) / 2, SHORTEST_BAR), LONGEST_BAR);
 }
 
 static void add_rails(struct ry_screen *screen, const struct ry_snapshot *snapshot)
 {
-	struct section section = { .wide = screen->width >= WIDE,
-				   .bar_width = measure_rails(screen, snapshot) };
-	section.table.alignment = section.wide ? "rllrllrrrrr" : "rllrll";
-	add_headings(&section, (const char *[]){ "PID", "RAIL", "HEALTH", "WHILE BUSY", "      OUT",
-						 "       IN", DETAILS });
+	int width = measure_rails(screen, snapshot);
+	size_t first = begin_table(screen);
+	struct ry_cli_table table = { .alignment =
+					      screen->width >= WIDE ? "rllrllrrrrr" : "rllrll" };
+	RY_TABLE_CELLS(&table, "PID", "RAIL", "HEALTH", "WHILE BUSY", "      OUT", "       IN",
+		       DETAILS);
 	for (size_t i = 0; i < snapshot->job_count; i++) {
-		const struct ry_process_row *job = &snapshot->jobs[i];
-		for (size_t j = 0; j < job->rail_count; j++) {
-			const struct ry_row *row = &job->rails[j].row;
-			add_start(&section, job, row);
-			add_bar(&section, screen, row->sending);
-			add_bar(&section, screen, row->receiving);
-			add_details(&section, row);
+		for (size_t j = 0; j < snapshot->jobs[i].rail_count; j++) {
+			const struct ry_row *row = &snapshot->jobs[i].rails[j].row;
+			add_row(screen, &table, row, say_bar(screen, width, row->sending).text,
+				say_bar(screen, width, row->receiving).text);
 		}
 	}
-	finish(&section, screen);
+	finish_table(screen, &table, first);
 }
 
 static void add_peers(struct ry_screen *screen, const struct ry_snapshot *snapshot)
 {
-	size_t count;
-	struct ry_ranked_peer *ranked = ry_rank_peers(snapshot->jobs, snapshot->job_count, &count);
-	struct section section = { .wide = screen->width >= WIDE };
-	section.table.alignment = section.wide ? "rllrrrrrrrr" : "rllrrr";
-	add_headings(&section, (const char *[]){ "PID", "SLOWEST PEERS", "HEALTH", "WHILE BUSY",
-						 "P99", "WAITING", DETAILS });
+	size_t count, first = begin_table(screen);
+	struct ry_peer_row *ranked = ry_rank_peers(snapshot->jobs, snapshot->job_count, &count);
+	struct ry_cli_table table = { .alignment =
+					      screen->width >= WIDE ? "rllrrrrrrrr" : "rllrrr" };
+	RY_TABLE_CELLS(&table, "PID", "SLOWEST PEERS", "HEALTH", "WHILE BUSY", "P99", "WAITING",
+		       DETAILS);
 	for (size_t i = 0; i < count && i < MOST_PEERS; i++) {
-		const struct ry_row *row = &ranked[i].peer->row;
-		add_start(&section, ranked[i].job, row);
-		RY_TABLE_CELLS(&section.table,
-			       ry_say_time(ry_quantile(&row->completion, 0.99)).text);
+		const struct ry_row *row = &ranked[i].row;
 		/* Several engines may wait for one peer at once. */
-		RY_TABLE_CELLS(&section.table,
-			       ry_say_share(row->waiting > 1 ? 1 : row->waiting).text);
-		add_details(&section, row);
+		add_row(screen, &table, row, ry_say_time(ry_quantile(&row->completion, 0.99)).text,
+			ry_say_share(row->waiting > 1 ? 1 : row->waiting).text);
 	}
-	finish(&section, screen);
+	finish_table(screen, &table, first);
 	if (count > MOST_PEERS)
-		add_line(screen, RY_LINE_QUIET, "and %zu more, which 'railyard stats' lists",
-			 count - MOST_PEERS);
+		add_line(screen, RY_LINE_QUIET,
+			 ry_say("and %zu more, which 'railyard stats' lists", count - MOST_PEERS));
 	free(ranked);
 }
 
-static void add_title(struct ry_screen *screen, const struct ry_snapshot *snapshot)
+static struct ry_words say_title(const struct ry_snapshot *snapshot)
 {
 	double sending = 0, receiving = 0;
 	for (size_t i = 0; i < snapshot->job_count; i++) {
@@ -196,36 +158,28 @@ static void add_title(struct ry_screen *screen, const struct ry_snapshot *snapsh
 			receiving += isnan(row->receiving) ? 0 : row->receiving;
 		}
 	}
-	add_line(screen, RY_LINE_TITLE, "railyard top: %zu process%s, %s out, %s in (q quits)",
-		 snapshot->job_count, snapshot->job_count == 1 ? "" : "es",
-		 ry_say_rate(sending).text, ry_say_rate(receiving).text);
-}
-
-void ry_screen_clear(struct ry_screen *screen)
-{
-	for (size_t i = 0; i < screen->count; i++)
-		free(screen->lines[i].text);
-	free(screen->lines);
-	screen->lines = NULL;
-	screen->count = 0;
+	return ry_say("railyard top: %zu process%s, %s out, %s in (q quits)", snapshot->job_count,
+		      snapshot->job_count == 1 ? "" : "es", ry_say_rate(sending).text,
+		      ry_say_rate(receiving).text);
 }
 
 void ry_screen_draw(struct ry_screen *screen, const struct ry_snapshot *snapshot)
 {
-	ry_screen_clear(screen);
-	add_title(screen, snapshot);
-	for (size_t i = 0; i < snapshot->finding_count && i < MOST_FINDINGS; i++)
-		add_line(screen,
-			 strcmp(snapshot->findings[i].kind, "slow") == 0 ? RY_LINE_WARNING
-									 : RY_LINE_ALARM,
-			 "! %s", snapshot->findings[i].words.text);
+	screen->count = 0;
+	add_line(screen, RY_LINE_TITLE, say_title(snapshot));
+	for (size_t i = 0; i < snapshot->finding_count && i < MOST_FINDINGS; i++) {
+		const struct ry_alert *finding = &snapshot->findings[i];
+		add_line(screen, strcmp(finding->kind, "slow") ? RY_LINE_ALARM : RY_LINE_WARNING,
+			 ry_say("! %s", finding->words.text));
+	}
 	if (snapshot->finding_count > MOST_FINDINGS)
-		add_line(screen, RY_LINE_WARNING, "! and %zu more, which 'railyard stats' lists",
-			 snapshot->finding_count - MOST_FINDINGS);
+		add_line(screen, RY_LINE_WARNING,
+			 ry_say("! and %zu more, which 'railyard stats' lists",
+				snapshot->finding_count - MOST_FINDINGS));
 	if (snapshot->job_count) {
 		add_rails(screen, snapshot);
 		add_peers(screen, snapshot);
 	} else if (!snapshot->finding_count) {
-		add_line(screen, RY_LINE_QUIET, RY_NO_JOBS);
+		add_line(screen, RY_LINE_QUIET, ry_say(RY_NO_JOBS));
 	}
 }

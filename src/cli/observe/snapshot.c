@@ -1,4 +1,6 @@
 /* Sums the counters of each process by rail and by peer, and turns two snapshots into rates. */
+#include <ctype.h>
+#include <dirent.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -41,12 +43,16 @@ static void add_timings(struct ry_row *row, const struct ry_histogram *completio
 		row->busy_time += now - speed->counted_until;
 }
 
-static struct ry_rail_row *find_rail(const struct ry_process_row *job, const char *name)
+static struct ry_rail_row *find_or_add_rail(struct ry_process_row *job,
+					    const struct ry_page_rail *part)
 {
 	for (size_t i = 0; i < job->rail_count; i++)
-		if (strcmp(job->rails[i].row.name, name) == 0)
+		if (strcmp(job->rails[i].row.name, part->name) == 0)
 			return &job->rails[i];
-	return NULL;
+	struct ry_rail_row *rail = RY_APPEND(job->rails, job->rail_count);
+	*rail = (struct ry_rail_row){ .row.process = job->pid, .speed_mbps = part->speed_mbps };
+	COPY_TEXT(rail->row.name, part->name);
+	return rail;
 }
 
 static void add_health(struct ry_rail_row *rail, const struct ry_peer_counters *counters,
@@ -64,13 +70,7 @@ static void add_health(struct ry_rail_row *rail, const struct ry_peer_counters *
 static void add_rail(struct ry_process_row *job, const struct ry_page *page, unsigned index)
 {
 	const struct ry_page_rail *part = &page->rails[index];
-	struct ry_rail_row *rail = find_rail(job, part->name);
-	if (!rail) {
-		job->rails = ry_resize(job->rails, job->rail_count + 1, sizeof(*rail));
-		rail = &job->rails[job->rail_count++];
-		*rail = (struct ry_rail_row){ .speed_mbps = part->speed_mbps };
-		COPY_TEXT(rail->row.name, part->name);
-	}
+	struct ry_rail_row *rail = find_or_add_rail(job, part);
 	rail->in_service |= page->open && !part->standby;
 	rail->on_standby |= page->open && part->standby;
 	add_timings(&rail->row, &part->completion, &part->speed, page->now);
@@ -124,15 +124,12 @@ static struct peer_entry *list_peer_counters(const struct ry_source *source, siz
 	*count = 0;
 	for (size_t i = 0; i < source->page_count; i++) {
 		const struct ry_page *page = source->pages[i];
-		entries = ry_resize(entries, *count + page->peer_count, sizeof(*entries));
 		for (uint64_t j = 0; j < page->peer_count; j++) {
 			if (is_blank(&page->peers[j]))
 				continue;
-			struct peer_entry *entry = &entries[(*count)++];
-			*entry = (struct peer_entry){ .counters = &page->peers[j],
-						      .now = page->now };
-			ry_peer_counters_describe(entry->counters, entry->name,
-						  sizeof(entry->name));
+			struct peer_entry *entry = RY_APPEND(entries, *count);
+			*entry = (struct peer_entry){ "", &page->peers[j], page->now };
+			ry_peer_counters_describe(entry->counters, entry->name, RY_PEER_NAME_MAX);
 		}
 	}
 	if (*count)
@@ -149,7 +146,8 @@ static void add_peers(struct ry_process_row *job, const struct ry_source *source
 		const struct ry_peer_counters *counters = entries[i].counters;
 		if (!i || strcmp(entries[i - 1].name, entries[i].name) != 0) {
 			struct ry_peer_row *peer = &job->peers[job->peer_count++];
-			*peer = (struct ry_peer_row){ .pid = counters->pid };
+			*peer = (struct ry_peer_row){ .row.process = job->pid,
+						      .pid = counters->pid };
 			COPY_TEXT(peer->row.name, entries[i].name);
 			COPY_TEXT(peer->host, counters->host);
 			COPY_TEXT(peer->address, counters->address);
@@ -161,26 +159,15 @@ static void add_peers(struct ry_process_row *job, const struct ry_source *source
 	free(entries);
 }
 
-void ry_snapshot_alert(struct ry_snapshot *snapshot, pid_t pid, const char *subject,
-		       const char *kind, const char *name, struct ry_words words)
-{
-	snapshot->findings = ry_resize(snapshot->findings, snapshot->finding_count + 1,
-				       sizeof(*snapshot->findings));
-	struct ry_alert *finding = &snapshot->findings[snapshot->finding_count++];
-	*finding = (struct ry_alert){ pid, subject, kind, .words = words };
-	COPY_TEXT(finding->name, name);
-}
-
 void ry_snapshot_add(struct ry_snapshot *snapshot, const struct ry_source *source)
 {
 	if (!source->page_count) {
-		ry_snapshot_alert(snapshot, source->pid, "process", "unreadable", "",
-				  ry_say_read_error(source));
+		*RY_APPEND(snapshot->findings, snapshot->finding_count) =
+			(struct ry_alert){ source->pid, "process", "unreadable",
+					   .words = ry_say_read_error(source) };
 		return;
 	}
-	snapshot->jobs =
-		ry_resize(snapshot->jobs, snapshot->job_count + 1, sizeof(*snapshot->jobs));
-	struct ry_process_row *job = &snapshot->jobs[snapshot->job_count++];
+	struct ry_process_row *job = RY_APPEND(snapshot->jobs, snapshot->job_count);
 	*job = (struct ry_process_row){ .pid = source->pid, .stopped = source->stopped };
 	COPY_TEXT(job->command, source->command);
 	COPY_TEXT(job->host, source->pages[0]->host);
@@ -218,7 +205,7 @@ static void compare_row(struct ry_row *row, const void *rows, size_t count, size
 
 static const struct ry_process_row *find_job(const struct ry_snapshot *snapshot, pid_t pid)
 {
-	for (size_t i = 0; snapshot && i < snapshot->job_count; i++)
+	for (size_t i = 0; i < snapshot->job_count; i++)
 		if (snapshot->jobs[i].pid == pid)
 			return &snapshot->jobs[i];
 	return NULL;
@@ -244,24 +231,36 @@ void ry_snapshot_compare(struct ry_snapshot *snapshot, const struct ry_snapshot 
 	}
 }
 
-static void add_visited(const struct ry_source *source, void *snapshot)
+static void add_process(struct ry_snapshot *snapshot, pid_t pid, bool is_selected)
 {
-	ry_snapshot_add(snapshot, source);
+	struct ry_source source;
+	ry_source_read(pid, &source);
+	if (is_selected || ry_source_runs_railyard(&source))
+		ry_snapshot_add(snapshot, &source);
+	ry_source_free(&source);
 }
 
-void ry_snapshot_take(struct ry_snapshot *snapshot, const struct ry_pid_list *selection,
-		      const struct ry_snapshot *earlier)
+static void add_every_process(struct ry_snapshot *snapshot)
 {
+	DIR *processes = opendir("/proc");
+	if (!processes)
+		RY_DIE("cannot list the processes in /proc: %m");
+	for (const struct dirent *entry; (entry = readdir(processes));)
+		if (isdigit((unsigned char)*entry->d_name))
+			add_process(snapshot, (pid_t)strtol(entry->d_name, NULL, 10), false);
+	closedir(processes);
+}
+
+void ry_snapshot_renew(struct ry_snapshot *snapshot, const struct ry_pid_list *selection)
+{
+	struct ry_snapshot earlier = *snapshot;
 	*snapshot = (struct ry_snapshot){ .taken_at = ry_now() };
 	if (!selection->count)
-		ry_sources_visit(add_visited, snapshot);
-	for (size_t i = 0; i < selection->count; i++) {
-		struct ry_source source;
-		ry_source_read(selection->pids[i], &source);
-		ry_snapshot_add(snapshot, &source);
-		ry_source_free(&source);
-	}
-	ry_snapshot_compare(snapshot, earlier);
+		add_every_process(snapshot);
+	for (size_t i = 0; i < selection->count; i++)
+		add_process(snapshot, selection->pids[i], true);
+	ry_snapshot_compare(snapshot, &earlier);
+	ry_snapshot_free(&earlier);
 	ry_snapshot_judge(snapshot);
 }
 

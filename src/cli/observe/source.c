@@ -95,8 +95,7 @@ static uint32_t read_status(struct ry_source *source)
 	ry_read_line(source->command, sizeof(source->command), "/proc/%d/comm", source->pid);
 	clean(source->command);
 	char line[256];
-	RY_PRINT(line, "/proc/%d/status", source->pid);
-	FILE *status = fopen(line, "re");
+	FILE *status = fopen(ry_say("/proc/%d/status", source->pid).text, "re");
 	uint32_t own_pid = (uint32_t)source->pid;
 	while (status && fgets(line, sizeof(line), status)) {
 		if (strncmp(line, "State:\t", strlen("State:\t")) == 0)
@@ -157,24 +156,11 @@ void ry_source_free(struct ry_source *source)
 	*source = (struct ry_source){ 0 };
 }
 
-void ry_sources_visit(void (*visit)(const struct ry_source *source, void *argument), void *argument)
+bool ry_source_runs_railyard(const struct ry_source *source)
 {
-	DIR *processes = opendir("/proc");
-	if (!processes)
-		RY_DIE("cannot list the processes in /proc: %m");
-	for (const struct dirent *entry; (entry = readdir(processes));) {
-		pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-		if (pid <= 0)
-			continue;
-		struct ry_source source;
-		ry_source_read(pid, &source);
-		if (source.error == RY_READ_DENIED
-			    ? ry_count_threads(pid, PROGRESS_THREAD) > 0
-			    : source.page_count || source.error > RY_READ_DENIED)
-			visit(&source, argument);
-		ry_source_free(&source);
-	}
-	closedir(processes);
+	if (source->error == RY_READ_DENIED)
+		return ry_count_threads(source->pid, PROGRESS_THREAD) > 0;
+	return source->page_count || source->error > RY_READ_DENIED;
 }
 
 struct ry_words ry_say_read_error(const struct ry_source *source)

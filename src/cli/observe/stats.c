@@ -5,70 +5,63 @@
 #include "cli/observe/output.h"
 #include "cli/output.h"
 
-static struct ry_cli_table begin_table(const char *subject)
+static void add_row(struct ry_cli_table *table, const char *subject, const struct ry_row *row)
 {
+	uint64_t messages = ry_messages_of(&row->sent) + ry_messages_of(&row->received);
+	if (!table->count)
+		RY_TABLE_CELLS(table, subject, "HEALTH", "SENT", "RECEIVED", "OUT", "IN",
+			       "WHILE BUSY", "MESSAGES", "EAGER", "P50", "P99", "WAITED", "RETRIES",
+			       "FAILOVERS", "ERRORS");
+	RY_TABLE_CELLS(table, row->name, ry_verdict_name(row->verdict),
+		       ry_say_bytes((double)ry_bytes_of(&row->sent)).text,
+		       ry_say_bytes((double)ry_bytes_of(&row->received)).text,
+		       ry_say_rate(row->sending).text, ry_say_rate(row->receiving).text,
+		       ry_say_rate(ry_busy_speed(row)).text, ry_say_count((double)messages).text,
+		       ry_say_share(ry_eager_share(row)).text,
+		       ry_say_time(ry_quantile(&row->completion, 0.5)).text,
+		       ry_say_time(ry_quantile(&row->completion, 0.99)).text,
+		       ry_say_time((double)row->waiting_time / RY_SECOND).text,
+		       ry_say_count((double)row->retries).text,
+		       ry_say_count((double)row->failovers).text,
+		       ry_say_count((double)row->errors).text);
+}
+
+static void print_job(const struct ry_process_row *job)
+{
+	printf("Process %d (%s) on %s: %u engine%s over %s\n\n", job->pid, job->command, job->host,
+	       job->engines, RY_PLURAL(job->engines), job->provider);
 	struct ry_cli_table table = { .alignment = "llrrrrrrrrrrrrr" };
-	RY_TABLE_CELLS(&table, subject, "HEALTH", "SENT", "RECEIVED", "OUT", "IN", "WHILE BUSY",
-		       "MESSAGES", "EAGER", "P50", "P99", "WAITED", "RETRIES", "FAILOVERS",
-		       "ERRORS");
-	return table;
-}
-
-static void add_row(struct ry_cli_table *table, const struct ry_row *row)
-{
-	RY_TABLE_CELLS(
-		table, row->name, ry_verdict_name(row->verdict),
-		ry_say_bytes((double)ry_bytes_of(&row->sent)).text,
-		ry_say_bytes((double)ry_bytes_of(&row->received)).text,
-		ry_say_rate(row->sending).text, ry_say_rate(row->receiving).text,
-		ry_say_rate(ry_busy_speed(row)).text,
-		ry_say_count((double)(ry_messages_of(&row->sent) + ry_messages_of(&row->received)))
-			.text,
-		ry_say_share(ry_eager_share(row)).text,
-		ry_say_time(ry_quantile(&row->completion, 0.5)).text,
-		ry_say_time(ry_quantile(&row->completion, 0.99)).text,
-		ry_say_time((double)row->waiting_time / RY_SECOND).text,
-		ry_say_count((double)row->retries).text, ry_say_count((double)row->failovers).text,
-		ry_say_count((double)row->errors).text);
-}
-
-static void print_job(const struct ry_process_row *job, FILE *out)
-{
-	(void)fprintf(out, "Process %d (%s) on %s: %u engine%s over %s\n\n", job->pid, job->command,
-		      job->host, job->engines, RY_PLURAL(job->engines), job->provider);
-	struct ry_cli_table table = begin_table("RAIL");
 	for (size_t i = 0; i < job->rail_count; i++)
-		add_row(&table, &job->rails[i].row);
-	ry_table_finish(&table, out);
+		add_row(&table, "RAIL", &job->rails[i].row);
+	ry_table_finish(&table, stdout);
 	uint64_t unplaced = ry_bytes_of(&job->received_on_unknown_rail);
 	if (unplaced)
-		(void)fprintf(out, "%s more arrived without telling on which rail.\n",
-			      ry_say_bytes((double)unplaced).text);
+		printf("%s more arrived without telling on which rail.\n",
+		       ry_say_bytes((double)unplaced).text);
 	if (!job->peer_count)
 		return;
 
-	(void)fputc('\n', out);
+	putchar('\n');
 	size_t count;
-	struct ry_ranked_peer *ranked = ry_rank_peers(job, 1, &count);
-	table = begin_table("PEER");
+	struct ry_peer_row *ranked = ry_rank_peers(job, 1, &count);
 	for (size_t i = 0; i < count; i++)
-		add_row(&table, &ranked[i].peer->row);
-	ry_table_finish(&table, out);
+		add_row(&table, "PEER", &ranked[i].row);
+	ry_table_finish(&table, stdout);
 	free(ranked);
 }
 
 /* The findings come last, where a long listing leaves them in sight. */
-void ry_print_tables(const struct ry_snapshot *snapshot, FILE *out)
+void ry_print_tables(const struct ry_snapshot *snapshot)
 {
 	if (!snapshot->job_count && !snapshot->finding_count)
-		(void)fputs(RY_NO_JOBS "\n", out);
+		printf(RY_NO_JOBS "\n");
 	for (size_t i = 0; i < snapshot->job_count; i++) {
-		print_job(&snapshot->jobs[i], out);
+		print_job(&snapshot->jobs[i]);
 		if (i + 1 < snapshot->job_count || snapshot->finding_count)
-			(void)fputc('\n', out);
+			putchar('\n');
 	}
 	for (size_t i = 0; i < snapshot->finding_count; i++)
-		(void)fprintf(out, "! %s\n", snapshot->findings[i].words.text);
+		printf("! %s\n", snapshot->findings[i].words.text);
 }
 
 static json_t *traffic_json(const struct ry_traffic *traffic, double rate)
@@ -144,17 +137,18 @@ static json_t *finding_json(const struct ry_alert *finding)
 {
 	return RY_JSON_OBJECT({ "pid", json_integer(finding->pid) },
 			      { "subject", ry_json_text(finding->subject) },
-			      { "name", ry_json_text(finding->name[0] ? finding->name : NULL) },
+			      { "name", ry_json_text(finding->name) },
 			      { "kind", ry_json_text(finding->kind) },
 			      { "text", ry_json_text(finding->words.text) });
 }
 
-void ry_print_json(const struct ry_snapshot *snapshot, FILE *out)
+void ry_print_json(const struct ry_snapshot *snapshot)
 {
 	json_t *processes = json_array(), *findings = json_array();
 	for (size_t i = 0; i < snapshot->job_count; i++)
 		json_array_append_new(processes, job_json(&snapshot->jobs[i]));
 	for (size_t i = 0; i < snapshot->finding_count; i++)
 		json_array_append_new(findings, finding_json(&snapshot->findings[i]));
-	ry_json_finish(RY_JSON_OBJECT({ "processes", processes }, { "findings", findings }), out);
+	ry_json_finish(RY_JSON_OBJECT({ "processes", processes }, { "findings", findings }),
+		       stdout);
 }

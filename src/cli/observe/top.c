@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/param.h>
 #include <termios.h>
 #include <unistd.h>
 
@@ -20,9 +21,8 @@
 #define ENTER "\033[?1049h\033[?25l\033[?7l"
 #define LEAVE "\033[?7h\033[?25h\033[?1049l"
 
-static const struct {
-	const char *plain, *coloured;
-} attributes[] = {
+/* Without colour, and with. */
+static const char *const attributes[][2] = {
 	[RY_LINE_PLAIN] = { "0", "0" },	     [RY_LINE_TITLE] = { "1", "1" },
 	[RY_LINE_HEADING] = { "7", "7" },    [RY_LINE_QUIET] = { "2", "2" },
 	[RY_LINE_WARNING] = { "1", "1;33" }, [RY_LINE_ALARM] = { "1", "1;31" },
@@ -39,8 +39,7 @@ static const struct {
 
 struct terminal {
 	struct termios original;
-	sigset_t
-		while_waiting; /* Our signals are blocked at other times, so that none is missed. */
+	sigset_t while_waiting; /* At other times our signals are blocked, so none is missed. */
 	struct ry_screen screen;
 	int height, scrolled;
 	bool has_colour;
@@ -90,31 +89,26 @@ static void leave(const struct terminal *terminal)
 	tcsetattr(STDIN_FILENO, TCSANOW, &terminal->original);
 }
 
-static void paint_line(const struct terminal *terminal, const struct ry_line *line)
+static void paint_line(const struct terminal *terminal, struct ry_line line)
 {
-	for (char *at = line->text; !terminal->screen.unicode && *at; at++)
+	for (char *at = line.words.text; !terminal->screen.unicode && *at; at++)
 		if (*at & 0x80)
 			*at = '?';
-	int rest = terminal->screen.width - ry_fit_width(line->text, terminal->screen.width);
-	(void)printf("\033[%sm%s%*s\033[m",
-		     terminal->has_colour ? attributes[line->style].coloured
-					  : attributes[line->style].plain,
-		     line->text, line->style == RY_LINE_HEADING ? rest : 0, "");
+	int rest = terminal->screen.width - ry_fit_width(line.words.text, terminal->screen.width);
+	printf("\033[%sm%s%*s\033[m", attributes[line.style][terminal->has_colour], line.words.text,
+	       line.style == RY_LINE_HEADING ? rest : 0, "");
 }
 
 /* The title stays, and the rest scrolls. */
 static void paint(struct terminal *terminal)
 {
 	int count = (int)terminal->screen.count;
-	if (terminal->scrolled > count - terminal->height)
-		terminal->scrolled = count - terminal->height;
-	if (terminal->scrolled < 0)
-		terminal->scrolled = 0;
+	terminal->scrolled = MAX(MIN(terminal->scrolled, count - terminal->height), 0);
 	for (int row = 0; row < terminal->height; row++) {
 		(void)printf("\033[%dH\033[K", row + 1);
 		if (row < count)
 			paint_line(terminal,
-				   &terminal->screen.lines[row ? row + terminal->scrolled : 0]);
+				   terminal->screen.lines[row ? row + terminal->scrolled : 0]);
 	}
 	(void)fflush(stdout);
 }
@@ -132,16 +126,15 @@ static void await_keys(struct terminal *terminal, uint64_t until)
 		quitting = true;
 	for (const char *at = keys; *at; at++)
 		for (size_t i = 0; i < RY_COUNT(scroll_keys); i++)
-			if (strncmp(at, scroll_keys[i].sequence, strlen(scroll_keys[i].sequence)) ==
-			    0)
+			if (!strncmp(at, scroll_keys[i].sequence, strlen(scroll_keys[i].sequence)))
 				terminal->scrolled += scroll_keys[i].lines +
 						      scroll_keys[i].pages * (terminal->height - 1);
 }
 
 static void watch(struct terminal *terminal, const struct ry_pid_list *selection, uint64_t interval)
 {
-	struct ry_snapshot snapshot;
-	ry_snapshot_take(&snapshot, selection, NULL);
+	struct ry_snapshot snapshot = { 0 };
+	ry_snapshot_renew(&snapshot, selection);
 	uint64_t due = ry_now() + ry_min(interval, FIRST_INTERVAL);
 	for (disturbed = true; !quitting; await_keys(terminal, due)) {
 		if (suspending) {
@@ -153,9 +146,7 @@ static void watch(struct terminal *terminal, const struct ry_pid_list *selection
 			enter(terminal);
 		bool is_due = ry_now() >= due;
 		if (is_due) {
-			struct ry_snapshot earlier = snapshot;
-			ry_snapshot_take(&snapshot, selection, &earlier);
-			ry_snapshot_free(&earlier);
+			ry_snapshot_renew(&snapshot, selection);
 			due = ry_now() + interval;
 		}
 		if (is_due || disturbed)
@@ -166,20 +157,17 @@ static void watch(struct terminal *terminal, const struct ry_pid_list *selection
 	ry_snapshot_free(&snapshot);
 }
 
-int ry_top_run(const struct ry_pid_list *selection, uint64_t interval)
+void ry_top_run(const struct ry_pid_list *selection, uint64_t interval)
 {
 	const char *no_colour = getenv("NO_COLOR");
 	struct terminal terminal = { .has_colour = !no_colour || !*no_colour };
-	if (tcgetattr(STDIN_FILENO, &terminal.original) || !isatty(STDOUT_FILENO)) {
-		RY_WARN("top needs a terminal (with ssh, -t; with docker or kubectl exec, -it). "
-			"'railyard stats' prints the same once.");
-		return EXIT_FAILURE;
-	}
+	if (tcgetattr(STDIN_FILENO, &terminal.original) || !isatty(STDOUT_FILENO))
+		RY_DIE("top needs a terminal (with ssh, -t; with docker or kubectl exec, -it). "
+		       "'railyard stats' prints the same once.");
 	(void)setlocale(LC_CTYPE, "");
 	terminal.screen.unicode = strcmp(nl_langinfo(CODESET), "UTF-8") == 0;
 	catch_signals(&terminal);
 	watch(&terminal, selection, interval);
 	leave(&terminal);
-	ry_screen_clear(&terminal.screen);
-	return EXIT_SUCCESS;
+	free(terminal.screen.lines);
 }

@@ -95,6 +95,6 @@ int ry_topo_main(int argc, char **argv)
 	else if (draws_alone)
 		ry_topo_print_svg(&report, stdout);
 	else
-		(json ? ry_topo_print_json : ry_topo_print_text)(&report, stdout);
+		(json ? ry_topo_print_json : ry_topo_print_text)(&report);
 	return EXIT_SUCCESS;
 }

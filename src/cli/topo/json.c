@@ -66,7 +66,7 @@ static json_t *warning_json(const struct ry_machine *machine, const struct ry_to
 			      { "text", ry_json_text(warning->words.text) });
 }
 
-void ry_topo_print_json(const struct ry_topo_report *report, FILE *stream)
+void ry_topo_print_json(const struct ry_topo_report *report)
 {
 	const struct ry_layout *layout = &report->layout;
 	const struct ry_machine *machine = &layout->machine;
@@ -91,5 +91,5 @@ void ry_topo_print_json(const struct ry_topo_report *report, FILE *stream)
 		RY_JSON_OBJECT({ "devices", devices }, { "source", ry_json_text(report->source) },
 			       { "provider", ry_json_text(report->provider) }, { "nics", nics },
 			       { "gpus", gpus }, { "nccl_file", file }, { "warnings", warnings }),
-		stream);
+		stdout);
 }

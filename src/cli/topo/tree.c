@@ -186,7 +186,7 @@ static struct ry_words say_branch(const struct ry_topo_row *rows, const struct r
 	return words;
 }
 
-static void print_devices(const struct ry_layout *layout, FILE *stream)
+static void print_devices(const struct ry_layout *layout)
 {
 	struct ry_cli_table table = { .alignment = "rlrrlll" };
 	RY_TABLE_CELLS(&table, "Device", "GPUs", "Rails", "Speed", "NUMA", "Standby", "Name");
@@ -200,13 +200,13 @@ static void print_devices(const struct ry_layout *layout, FILE *stream)
 							    : layout->nics[device->standby].name,
 			       device->name);
 	}
-	(void)fputc('\n', stream);
-	ry_table_finish(&table, stream);
+	putchar('\n');
+	ry_table_finish(&table, stdout);
 }
 
-void ry_topo_print_text(const struct ry_topo_report *report, FILE *stream)
+void ry_topo_print_text(const struct ry_topo_report *report)
 {
-	(void)fprintf(stream, "%s\n\n", ry_say_summary(report).text);
+	printf("%s\n\n", ry_say_summary(report).text);
 	struct ry_cli_table table = { .alignment = "lllrl" };
 	RY_TABLE_CELLS(&table, "Part", "Address", "Link", "Network", "Grouping");
 	for (unsigned i = 0; i < report->row_count; i++) {
@@ -214,10 +214,10 @@ void ry_topo_print_text(const struct ry_topo_report *report, FILE *stream)
 		RY_TABLE_CELLS(&table, say_branch(report->rows, row).text, row->address.text,
 			       row->link.text, row->network.text, row->grouping.text);
 	}
-	ry_table_finish(&table, stream);
+	ry_table_finish(&table, stdout);
 	if (report->layout.device_count)
-		print_devices(&report->layout, stream);
-	(void)fprintf(stream, "\n%s\n", ry_say_nccl_file(report).text);
+		print_devices(&report->layout);
+	printf("\n%s\n", ry_say_nccl_file(report).text);
 	for (unsigned i = 0; i < report->warning_count; i++)
-		(void)fprintf(stream, "Warning: %s\n", report->warnings[i].words.text);
+		printf("Warning: %s\n", report->warnings[i].words.text);
 }

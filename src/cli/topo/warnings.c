@@ -4,9 +4,8 @@
 
 void ry_topo_warn(struct ry_topo_report *report, const char *kind, int part, struct ry_words words)
 {
-	report->warnings =
-		ry_resize(report->warnings, report->warning_count + 1, sizeof(*report->warnings));
-	report->warnings[report->warning_count++] = (struct ry_topo_warning){ kind, part, words };
+	*RY_APPEND(report->warnings, report->warning_count) =
+		(struct ry_topo_warning){ kind, part, words };
 }
 
 static bool falls_short(uint64_t mbps, uint64_t wanted_mbps)

@@ -9,7 +9,7 @@ static char *text;
 static size_t length;
 
 /* Three runs of a 1 GB all-reduce between two ranks, over two networks. */
-static FILE *start(void)
+static void start(void)
 {
 	static char words[][16] = { "nccl", "--patterns", "all-reduce", "--sizes", "1000000000" };
 	char *argv[] = { words[0], words[1], words[2], words[3], words[4], NULL };
@@ -22,16 +22,23 @@ static FILE *start(void)
 		for (int run = 0; run < 3; run++)
 			comparison.contenders[i].samples[run][0] =
 				(struct ry_sample){ seconds[i][run], 3 };
-	return open_memstream(&text, &length);
+}
+
+static void capture(void (*print)(const struct ry_comparison *))
+{
+	FILE *real_stdout = stdout;
+	stdout = open_memstream(&text, &length);
+	print(&comparison);
+	ck_assert_int_eq(fclose(stdout), 0);
+	stdout = real_stdout;
 }
 
 #define SHOWS(part) ck_assert_msg(strstr(text, part), "no '%s' in:\n%s", part, text)
 
 START_TEST(tables_show_medians_and_their_ratio)
 {
-	FILE *stream = start();
-	ry_comparison_print_tables(&comparison, stream);
-	ck_assert_int_eq(fclose(stream), 0);
+	start();
+	capture(ry_comparison_print_tables);
 	SHOWS(" 250000.0  750000.0 (3.00x)\n");
 	SHOWS(" 4.00    1.33\n");
 	SHOWS(" 1.50    1.50\n");
@@ -41,10 +48,9 @@ END_TEST
 
 START_TEST(a_failure_voids_that_networks_figures_alone)
 {
-	FILE *stream = start();
+	start();
 	memcpy(comparison.contenders[0].error, "hung", sizeof("hung"));
-	ry_comparison_print_json(&comparison, stream);
-	ck_assert_int_eq(fclose(stream), 0);
+	capture(ry_comparison_print_json);
 	SHOWS("\"error\": \"hung\"");
 	SHOWS("\"time_us\": 750000,");
 	SHOWS("\"time_ratio\": null");

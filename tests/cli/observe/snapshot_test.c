@@ -171,9 +171,8 @@ START_TEST(the_peers_in_trouble_come_first)
 	}
 	snapshot = snapshot_self();
 	size_t count;
-	struct ry_ranked_peer *ranked = ry_rank_peers(snapshot.jobs, 1, &count);
-	ck_assert(ranked[0].peer->pid == 5 && ranked[1].peer->pid == 17 &&
-		  ranked[2].peer->pid == 30);
+	struct ry_peer_row *ranked = ry_rank_peers(snapshot.jobs, 1, &count);
+	ck_assert(ranked[0].pid == 5 && ranked[1].pid == 17 && ranked[2].pid == 30);
 	free(ranked);
 	ck_assert_uint_eq(snapshot.finding_count, 2);
 	expect_printed(SCREEN, "! there (process 17) is slow");

@@ -4,6 +4,7 @@
 #include "cli/observe/output.h"
 #include "stats/trace.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -45,48 +46,50 @@ void send_taking(struct ry_peer_stats *peer_stats, unsigned rail, uint32_t size,
 
 struct ry_snapshot snapshot_self(void)
 {
-	struct ry_snapshot snapshot;
-	ry_snapshot_take(&snapshot, &(struct ry_pid_list){ (pid_t[]){ getpid() }, 1 }, NULL);
+	struct ry_snapshot snapshot = { 0 };
+	ry_snapshot_renew(&snapshot, &(struct ry_pid_list){ (pid_t[]){ getpid() }, 1 });
 	return snapshot;
 }
 
-static void print_screen(const struct ry_snapshot *snapshot, FILE *out)
+static void print_screen(const struct ry_snapshot *snapshot)
 {
 	struct ry_screen screen = { .width = 120 };
 	ry_screen_draw(&screen, snapshot);
 	for (size_t i = 0; i < screen.count; i++)
-		(void)fprintf(out, "%s\n", screen.lines[i].text);
-	ry_screen_clear(&screen);
+		puts(screen.lines[i].words.text);
+	free(screen.lines);
 }
 
-static void print_dump(enum output output, FILE *out)
+static void print_dump(enum output output)
 {
 	struct ry_dump dump = { .now = ry_now() };
 	ry_source_read(getpid(), &dump.source);
 	if (output == TRACE)
-		ry_trace_write(out, (const struct ry_page *const *)dump.source.pages,
+		ry_trace_write(stdout, (const struct ry_page *const *)dump.source.pages,
 			       dump.source.page_count);
 	else if (dump.source.page_count)
-		(output == DUMP ? ry_dump_print : ry_dump_print_json)(&dump, out);
+		(output == DUMP ? ry_dump_print : ry_dump_print_json)(&dump);
 	ry_source_free(&dump.source);
 }
 
 char *print_self(enum output output)
 {
-	static void (*const printers[])(const struct ry_snapshot *,
-					FILE *) = { ry_print_tables, ry_print_json,
-						    ry_print_prometheus, print_screen };
+	static void (*const printers[])(const struct ry_snapshot *) = {
+		ry_print_tables, ry_print_json, ry_print_prometheus, print_screen
+	};
 	char *text = NULL;
 	size_t size;
-	FILE *out = open_memstream(&text, &size);
-	ck_assert_ptr_nonnull(out);
+	FILE *real_stdout = stdout;
+	stdout = open_memstream(&text, &size);
+	ck_assert_ptr_nonnull(stdout);
 	if (output < DUMP) {
 		struct ry_snapshot snapshot = snapshot_self();
-		printers[output](&snapshot, out);
+		printers[output](&snapshot);
 		ry_snapshot_free(&snapshot);
 	} else {
-		print_dump(output, out);
+		print_dump(output);
 	}
-	ck_assert_int_eq(fclose(out), 0);
+	ck_assert_int_eq(fclose(stdout), 0);
+	stdout = real_stdout;
 	return text;
 }
