@@ -6,41 +6,26 @@
 
 #include "nccl/net.h"
 
-typedef ry_nccl_result ry_tuner_init(size_t ranks, size_t hosts, ry_nccl_logger logger,
-				     void **context);
-
-struct ry_nccl_tuner_v2 {
+/* The table of any version, with members named as in struct ry_nccl_net. */
+struct ry_nccl_tuner {
 	const char *name;
-	ry_tuner_init *init;
-	ry_nccl_result (*choose)(void *context, int collective, size_t bytes, int has_collnet,
-				 int has_nvls, int operations, int *algorithm, int *protocol,
-				 int *channels);
-	ry_nccl_result (*destroy)(void *context);
-};
-
-struct ry_nccl_tuner_v3 {
-	const char *name;
-	ry_tuner_init *init;
-	ry_nccl_result (*choose)(void *context, int collective, size_t bytes, int operations,
-				 float **costs, int algorithms, int protocols, int *channels);
-	ry_nccl_result (*destroy)(void *context);
-};
-
-typedef ry_nccl_result ry_tuner_choose(void *context, int collective, size_t bytes, int operations,
-				       float **costs, int algorithms, int protocols, int registered,
-				       int *channels);
-
-struct ry_nccl_tuner_v4 {
-	const char *name;
-	ry_tuner_init *init;
-	ry_tuner_choose *choose;
-	ry_nccl_result (*destroy)(void *context);
-};
-
-struct ry_nccl_tuner_v5 {
-	const char *name;
-	ry_nccl_result (*init)(void **context, uint64_t communicator_id, size_t ranks, size_t hosts,
-			       ry_nccl_logger logger, void *nvlink_domains, void *constants);
-	ry_tuner_choose *choose;
+	union {
+		ry_nccl_result (*init_v2)(size_t ranks, size_t hosts, ry_nccl_logger logger,
+					  void **context);
+		ry_nccl_result (*init)(void **context, uint64_t communicator_id, size_t ranks,
+				       size_t hosts, ry_nccl_logger logger, void *nvlink_domains,
+				       void *constants);
+	};
+	union {
+		ry_nccl_result (*choose_v2)(void *context, int collective, size_t bytes,
+					    int has_collnet, int has_nvls, int operations,
+					    int *algorithm, int *protocol, int *channels);
+		ry_nccl_result (*choose_v3)(void *context, int collective, size_t bytes,
+					    int operations, float **costs, int algorithms,
+					    int protocols, int *channels);
+		ry_nccl_result (*choose)(void *context, int collective, size_t bytes,
+					 int operations, float **costs, int algorithms,
+					 int protocols, int registered, int *channels);
+	};
 	ry_nccl_result (*finalize)(void *context);
 };

@@ -1,5 +1,5 @@
 /* from_hwloc.h: converts hwloc's topology into a machine. Private to this layer.
- * Errors: 0, or -errno with the cause in `why`. */
+ * Errors: as in topo/machine.h. */
 #pragma once
 
 #include "topo/machine.h"
@@ -7,8 +7,8 @@
 #include <hwloc.h>
 
 /* Starts a topology that keeps what the conversion reads. */
-int ry_hwloc_init(hwloc_topology_t *topology, char *why, size_t size);
+const char *ry_hwloc_init(hwloc_topology_t *topology);
 
 /* `sysfs` is where the same machine's is mounted, or NULL. A failure leaves the machine empty. */
-int ry_machine_from_hwloc(struct ry_machine *machine, hwloc_topology_t topology, const char *sysfs,
-			  char *why, size_t size);
+const char *ry_machine_from_hwloc(struct ry_machine *machine, hwloc_topology_t topology,
+				  const char *sysfs);

@@ -64,10 +64,10 @@ struct ry_machine {
 	bool numa_supplied; /* The hypervisor hides the NUMA nodes, but we know this model. */
 };
 
-/* These two return 0, or -errno with the cause in `why`, leaving the machine empty. */
-int ry_machine_probe(struct ry_machine *machine, char *why, size_t size);
+/* These two return NULL; or the cause, which lasts until the next call, and an empty machine. */
+const char *ry_machine_probe(struct ry_machine *machine);
 /* From hwloc's XML; "-" is the standard input. It needs libxml2, so not for the plugin. */
-int ry_machine_import(struct ry_machine *machine, const char *path, char *why, size_t size);
+const char *ry_machine_import(struct ry_machine *machine, const char *path);
 
 /* Takes an empty machine too. */
 void ry_machine_free(struct ry_machine *machine);

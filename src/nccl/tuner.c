@@ -72,7 +72,11 @@ static ry_nccl_result finalize(void *context)
 	return RY_NCCL_SUCCESS;
 }
 
-RY_EXPORTED struct ry_nccl_tuner_v2 ncclTunerPlugin_v2 = { "Railyard", init, choose_v2, finalize };
-RY_EXPORTED struct ry_nccl_tuner_v3 ncclTunerPlugin_v3 = { "Railyard", init, choose_v3, finalize };
-RY_EXPORTED struct ry_nccl_tuner_v4 ncclTunerPlugin_v4 = { "Railyard", init, choose, finalize };
-RY_EXPORTED struct ry_nccl_tuner_v5 ncclTunerPlugin_v5 = { "Railyard", init_v5, choose, finalize };
+RY_EXPORTED struct ry_nccl_tuner ncclTunerPlugin_v2 = { "Railyard", .init_v2 = init,
+							.choose_v2 = choose_v2, finalize },
+				 ncclTunerPlugin_v3 = { "Railyard", .init_v2 = init,
+							.choose_v3 = choose_v3, finalize },
+				 ncclTunerPlugin_v4 = { "Railyard", .init_v2 = init,
+							.choose = choose, finalize },
+				 ncclTunerPlugin_v5 = { "Railyard", .init = init_v5,
+							.choose = choose, finalize };

@@ -5,7 +5,6 @@
 #include "base/numbers.h"
 #include "base/text.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -38,16 +37,14 @@ struct tree_builder {
 	unsigned function_count;
 };
 
-int ry_hwloc_init(hwloc_topology_t *topology, char *why, size_t size)
+const char *ry_hwloc_init(hwloc_topology_t *topology)
 {
-	if (hwloc_topology_init(topology)) {
-		(void)snprintf(why, size, "hwloc cannot start: %m");
-		return -ENOMEM;
-	}
+	if (hwloc_topology_init(topology))
+		return "hwloc cannot start: out of memory";
 	/* A rank that is confined to a few cores must find the same layout as its neighbours. */
 	(void)hwloc_topology_set_flags(*topology, HWLOC_TOPOLOGY_FLAG_WHOLE_SYSTEM);
 	(void)hwloc_topology_set_io_types_filter(*topology, HWLOC_TYPE_FILTER_KEEP_ALL);
-	return 0;
+	return NULL;
 }
 
 /* From the first package, or from the machine if that has it instead; otherwise "". */
@@ -236,8 +233,7 @@ static void list_functions(struct tree_builder *builder)
 	for (hwloc_obj_t object = NULL;
 	     (object = hwloc_get_next_pcidev(builder->topology, object));) {
 		const struct hwloc_pcidev_attr_s *pci = &object->attr->pcidev;
-		/* Workstation cards are VGA devices. Beside compute GPUs, they only drive a screen.
-		 */
+		/* Workstation cards are VGA devices. Beside compute GPUs they are for screens. */
 		bool gpu =
 			compute ? is_compute_gpu(pci)
 				: pci->vendor_id == RY_VENDOR_NVIDIA && pci->class_id == CLASS_VGA;
@@ -365,23 +361,23 @@ static void build_tree(struct tree_builder *builder)
 	}
 }
 
-static int list_gpus(struct ry_machine *machine)
+static const char *list_gpus(struct ry_machine *machine)
 {
 	for (unsigned i = 0; i < machine->count; i++) {
 		if (machine->parts[i].kind != RY_PART_GPU)
 			continue;
 		if (machine->gpu_count == RY_GPUS_MAX)
-			return -E2BIG;
+			return "it has more than 64 GPUs";
 		unsigned at = machine->gpu_count++;
 		for (; at && machine->parts[machine->gpus[at - 1]].id > machine->parts[i].id; at--)
 			machine->gpus[at] = machine->gpus[at - 1];
 		machine->gpus[at] = (int)i;
 	}
-	return 0;
+	return NULL;
 }
 
-int ry_machine_from_hwloc(struct ry_machine *machine, hwloc_topology_t topology, const char *sysfs,
-			  char *why, size_t size)
+const char *ry_machine_from_hwloc(struct ry_machine *machine, hwloc_topology_t topology,
+				  const char *sysfs)
 {
 	*machine = (struct ry_machine){
 		.processor = read_processor(topology),
@@ -398,19 +394,14 @@ int ry_machine_from_hwloc(struct ry_machine *machine, hwloc_topology_t topology,
 		list_functions(&builder);
 		locate_functions(&builder);
 		/* At worst, each function has a path of its own from the root. */
-		machine->parts = calloc(1 + builder.function_count *
-							(size_t)(RY_PART_ADAPTER + MOST_BRIDGES),
-					sizeof(*machine->parts));
+		size_t room = 1 + builder.function_count * (size_t)(RY_PART_ADAPTER + MOST_BRIDGES);
+		machine->parts = calloc(room, sizeof(*machine->parts));
 	}
 	if (machine->parts)
 		build_tree(&builder);
 	free(builder.functions);
-	int error = machine->parts ? list_gpus(machine) : -ENOMEM;
-	if (error == -E2BIG)
-		(void)snprintf(why, size, "it has more than %d GPUs", RY_GPUS_MAX);
-	else if (error)
-		(void)snprintf(why, size, "out of memory");
-	if (error)
+	const char *failure = machine->parts ? list_gpus(machine) : "out of memory";
+	if (failure)
 		ry_machine_free(machine);
-	return error;
+	return failure;
 }

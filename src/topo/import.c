@@ -26,50 +26,43 @@ static const struct {
 	  "it is damaged: this object lacks complete_cpuset or complete_nodeset" },
 };
 
-struct xml_failure {
-	char *why;
-	size_t size;
-};
+static char why[200];
 
 static void keep_first_error(void *context, const xmlError *error)
 {
-	struct xml_failure *failure = context;
-	if (*failure->why || error->level < XML_ERR_ERROR || !error->message)
+	(void)context;
+	if (*why || error->level < XML_ERR_ERROR || !error->message)
 		return;
 	int length = (int)strcspn(error->message, "\n");
 	if (error->domain == XML_FROM_IO)
-		(void)snprintf(failure->why, failure->size, "%.*s", length, error->message);
+		(void)snprintf(why, sizeof(why), "%.*s", length, error->message);
 	else
-		(void)snprintf(failure->why, failure->size,
-			       "bad XML in line %d (%.*s); " HOW_TO_EXPORT, error->line, length,
-			       error->message);
+		(void)snprintf(why, sizeof(why), "bad XML in line %d (%.*s); " HOW_TO_EXPORT,
+			       error->line, length, error->message);
 }
 
-static xmlDoc *parse(int fd, char *why, size_t size)
+static xmlDoc *parse(int fd)
 {
 	*why = '\0';
-	xmlSetStructuredErrorFunc(&(struct xml_failure){ why, size },
-				  (xmlStructuredErrorFunc)keep_first_error);
+	xmlSetStructuredErrorFunc(NULL, (xmlStructuredErrorFunc)keep_first_error);
 	xmlDoc *document = xmlReadFd(fd, NULL, NULL, XML_PARSE_NONET | XML_PARSE_NOCDATA);
 	xmlSetStructuredErrorFunc(NULL, NULL);
 	return document;
 }
 
-static int check(xmlDoc *document, char *why, size_t size)
+static bool is_refused(xmlDoc *document)
 {
 	xmlXPathContext *context = xmlXPathNewContext(document);
-	int error = 0;
-	for (size_t i = 0; context && !error && i < sizeof(refusals) / sizeof(*refusals); i++) {
+	*why = '\0';
+	for (size_t i = 0; context && !*why && i < sizeof(refusals) / sizeof(*refusals); i++) {
 		xmlXPathObject *found = xmlXPathEval((const xmlChar *)refusals[i].xpath, context);
-		if (found && !xmlXPathNodeSetIsEmpty(found->nodesetval)) {
-			(void)snprintf(why, size, "line %ld: %s",
+		if (found && !xmlXPathNodeSetIsEmpty(found->nodesetval))
+			(void)snprintf(why, sizeof(why), "line %ld: %s",
 				       xmlGetLineNo(*found->nodesetval->nodeTab), refusals[i].why);
-			error = -EINVAL;
-		}
 		xmlXPathFreeObject(found);
 	}
 	xmlXPathFreeContext(context);
-	return error;
+	return *why;
 }
 
 static void remove_comments(xmlNode *node)
@@ -85,43 +78,35 @@ static void remove_comments(xmlNode *node)
 	}
 }
 
-static int load(struct ry_machine *machine, xmlDoc *document, char *why, size_t size)
+static const char *load(struct ry_machine *machine, xmlDoc *document)
 {
 	hwloc_topology_t topology;
-	int error = ry_hwloc_init(&topology, why, size);
-	if (error)
-		return error;
+	const char *failure = ry_hwloc_init(&topology);
+	if (failure)
+		return failure;
 	xmlChar *text;
 	int length;
 	remove_comments(document->children);
 	xmlDocDumpMemoryEnc(document, &text, &length, "UTF-8");
 	if (!text || hwloc_topology_set_xmlbuffer(topology, (char *)text, length + 1) ||
-	    hwloc_topology_load(topology)) {
-		(void)snprintf(why, size,
-			       "hwloc finds it damaged; set HWLOC_XML_VERBOSE=1 to see where");
-		error = -EINVAL;
-	} else {
-		error = ry_machine_from_hwloc(machine, topology, NULL, why, size);
-	}
+	    hwloc_topology_load(topology))
+		failure = "hwloc finds it damaged; set HWLOC_XML_VERBOSE=1 to see where";
+	else
+		failure = ry_machine_from_hwloc(machine, topology, NULL);
 	hwloc_topology_destroy(topology);
 	xmlFree(text);
-	return error;
+	return failure;
 }
 
-int ry_machine_import(struct ry_machine *machine, const char *path, char *why, size_t size)
+const char *ry_machine_import(struct ry_machine *machine, const char *path)
 {
 	*machine = (struct ry_machine){ 0 };
 	int fd = strcmp(path, "-") ? open(path, O_RDONLY | O_CLOEXEC) : dup(STDIN_FILENO);
-	if (fd < 0) {
-		int error = -errno;
-		(void)snprintf(why, size, "%m");
-		return error;
-	}
-	xmlDoc *document = parse(fd, why, size);
+	if (fd < 0)
+		return strerror(errno);
+	xmlDoc *document = parse(fd);
 	close(fd);
-	int error = document ? check(document, why, size) : -EINVAL;
-	if (!error)
-		error = load(machine, document, why, size);
+	const char *failure = !document || is_refused(document) ? why : load(machine, document);
 	xmlFreeDoc(document);
-	return error;
+	return failure;
 }

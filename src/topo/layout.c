@@ -313,8 +313,8 @@ int ry_layout_discover(struct ry_layout *layout, const struct ry_topo_nic *nics,
 	for (unsigned i = 0; i < count; i++)
 		any_on_pci |= nics[i].pci_path != NULL;
 	struct ry_machine machine = { 0 };
-	char why[200];
-	if (any_on_pci && ry_machine_probe(&machine, why, sizeof(why)))
+	const char *why = any_on_pci ? ry_machine_probe(&machine) : NULL;
+	if (why)
 		RY_WARN("cannot read this host's topology, so each NIC is a device of its own: %s.",
 			why);
 	return ry_layout_make(layout, &machine, nics, count);

@@ -2,6 +2,7 @@
 #include "topo/machine.h"
 
 #include "base/environment.h"
+#include "base/file.h"
 #include "base/numbers.h"
 #include "topo/from_hwloc.h"
 
@@ -15,14 +16,14 @@
 	"hwloc_cuda,hwloc_gl,hwloc_levelzero,hwloc_nvml,hwloc_opencl,hwloc_pci,hwloc_rsmi," \
 	"hwloc_xml_libxml"
 
-static int init_without_side_effects(hwloc_topology_t *topology, char *why, size_t size)
+static const char *init_without_side_effects(hwloc_topology_t *topology)
 {
 	bool ours = !ry_environment_default("HWLOC_PLUGINS_BLACKLIST", UNWANTED_PLUGINS);
-	int error = ry_hwloc_init(topology, why, size);
+	const char *failure = ry_hwloc_init(topology);
 	if (ours)
 		(void)ry_environment_default("HWLOC_PLUGINS_BLACKLIST", NULL);
-	if (error)
-		return error;
+	if (failure)
+		return failure;
 	(void)hwloc_topology_set_cache_types_filter(*topology, HWLOC_TYPE_FILTER_KEEP_NONE);
 	(void)hwloc_topology_set_type_filter(*topology, HWLOC_OBJ_CORE,
 					     HWLOC_TYPE_FILTER_KEEP_NONE);
@@ -31,37 +32,36 @@ static int init_without_side_effects(hwloc_topology_t *topology, char *why, size
 	(void)hwloc_topology_set_components(*topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST,
 					    "x86");
 #endif
-	return 0;
+	return NULL;
 }
 
-int ry_machine_probe(struct ry_machine *machine, char *why, size_t size)
+const char *ry_machine_probe(struct ry_machine *machine)
 {
 	*machine = (struct ry_machine){ 0 };
 	hwloc_topology_t topology;
-	int error = init_without_side_effects(&topology, why, size);
-	if (error)
-		return error;
+	const char *failure = init_without_side_effects(&topology);
+	if (failure)
+		return failure;
 
 	/* These two variables of hwloc's put another machine in place of this one. */
 	const char *root = getenv("HWLOC_FSROOT");
 	bool exported = getenv("HWLOC_XMLFILE") && !root;
-	char sysfs[PATH_MAX];
-	(void)snprintf(sysfs, sizeof(sysfs), "%s/sys", root ? root : "");
+	struct ry_file_path sysfs = ry_path("%s/sys", root ? root : "");
 	/* Without OS devices, a GPU plugin that the application has loaded starts no driver. */
 	if (!exported)
 		(void)hwloc_topology_set_type_filter(topology, HWLOC_OBJ_OS_DEVICE,
 						     HWLOC_TYPE_FILTER_KEEP_NONE);
-	errno = 0;
+	static char why[200];
+	errno = EIO; /* hwloc does not always set it. */
 	if (hwloc_topology_load(topology)) {
-		error = errno ? -errno : -EIO;
-		(void)snprintf(why, size, "hwloc failed%s: %s", exported ? " on HWLOC_XMLFILE" : "",
-			       strerror(-error));
+		(void)snprintf(why, sizeof(why), "hwloc failed%s: %m",
+			       exported ? " on HWLOC_XMLFILE" : "");
+		failure = why;
 	} else {
-		error = ry_machine_from_hwloc(machine, topology, exported ? NULL : sysfs, why,
-					      size);
+		failure = ry_machine_from_hwloc(machine, topology, exported ? NULL : sysfs.text);
 	}
 	hwloc_topology_destroy(topology);
-	return error;
+	return failure;
 }
 
 void ry_machine_free(struct ry_machine *machine)

@@ -21,24 +21,24 @@ static void *table(int version)
 /* The costs are NULL, since the choice of algorithm and protocol stays NCCL's. */
 static int channels_for(int version, size_t hosts, size_t bytes)
 {
-	const struct ry_nccl_tuner_v2 *v2 = table(2);
-	const struct ry_nccl_tuner_v3 *v3 = table(3);
-	const struct ry_nccl_tuner_v4 *v4 = table(4);
-	const struct ry_nccl_tuner_v5 *v5 = table(5);
+	const struct ry_nccl_tuner *v2 = table(2);
+	const struct ry_nccl_tuner *v3 = table(3);
+	const struct ry_nccl_tuner *v4 = table(4);
+	const struct ry_nccl_tuner *v5 = table(5);
 	void *context = RY_STALE_POINTER;
 	int channels = RY_STALE_INT;
 	if (version == 2)
-		ck_assert(!v2->init(8, hosts, NULL, &context) &&
-			  !v2->choose(context, 0, bytes, 0, 0, 1, NULL, NULL, &channels) &&
-			  !v2->destroy(context));
+		ck_assert(!v2->init_v2(8, hosts, NULL, &context) &&
+			  !v2->choose_v2(context, 0, bytes, 0, 0, 1, NULL, NULL, &channels) &&
+			  !v2->finalize(context));
 	else if (version == 3)
-		ck_assert(!v3->init(8, hosts, NULL, &context) &&
-			  !v3->choose(context, 0, bytes, 1, NULL, 7, 3, &channels) &&
-			  !v3->destroy(context));
+		ck_assert(!v3->init_v2(8, hosts, NULL, &context) &&
+			  !v3->choose_v3(context, 0, bytes, 1, NULL, 7, 3, &channels) &&
+			  !v3->finalize(context));
 	else if (version == 4)
-		ck_assert(!v4->init(8, hosts, NULL, &context) &&
+		ck_assert(!v4->init_v2(8, hosts, NULL, &context) &&
 			  !v4->choose(context, 0, bytes, 1, NULL, 7, 3, 0, &channels) &&
-			  !v4->destroy(context));
+			  !v4->finalize(context));
 	else
 		ck_assert(!v5->init(&context, 1, 8, hosts, NULL, NULL, NULL) &&
 			  !v5->choose(context, 0, bytes, 1, NULL, 7, 3, 0, &channels) &&

@@ -67,10 +67,10 @@ START_TEST(probing_leaves_the_process_as_it_was)
 {
 	unsigned long long before, after;
 	struct ry_machine machine;
-	char why[200];
 	forbid_moving_threads();
 	(void)dl_iterate_phdr(read_load_count, &before);
-	ck_assert_msg(!ry_machine_probe(&machine, why, sizeof(why)), "%s", why);
+	const char *why = ry_machine_probe(&machine);
+	ck_assert_msg(!why, "%s", why);
 	(void)dl_iterate_phdr(read_load_count, &after);
 	ck_assert_msg(after == before, "%llu libraries were loaded", after - before);
 	ck_assert_ptr_null(getenv("HWLOC_PLUGINS_BLACKLIST"));
@@ -154,7 +154,7 @@ static void make_healthy_sysfs(void)
 
 static struct ry_machine convert_with_sysfs(void)
 {
-	char path[32], why[200];
+	char path[32];
 	hwloc_topology_t topology;
 	struct ry_machine machine;
 	char text[8192] = "";
@@ -163,10 +163,10 @@ static struct ry_machine convert_with_sysfs(void)
 				  "  device 0000:00:03.0 class=0b40\n",
 				  path);
 	size_t length = fread(text, 1, sizeof(text) - 1, xml);
-	ck_assert(!pclose(xml) && !ry_hwloc_init(&topology, why, sizeof(why)));
+	ck_assert(!pclose(xml) && !ry_hwloc_init(&topology));
 	ck_assert(!hwloc_topology_set_xmlbuffer(topology, text, (int)length + 1) &&
 		  !hwloc_topology_load(topology));
-	ck_assert_int_eq(ry_machine_from_hwloc(&machine, topology, scratch, why, sizeof(why)), 0);
+	ck_assert_ptr_null(ry_machine_from_hwloc(&machine, topology, scratch));
 	hwloc_topology_destroy(topology);
 	return machine;
 }

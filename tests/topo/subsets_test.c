@@ -171,10 +171,10 @@ START_TEST(any_subset_is_grouped_soundly)
 		       "TEST_TOPOLOGIES names no folder of real servers");
 	struct ry_machine machine;
 	if (machines[_i].real) {
-		char path[PATH_MAX], why[200];
+		char path[PATH_MAX];
 		(void)snprintf(path, sizeof(path), "%s/%s.xml", folder, machines[_i].name);
-		ck_assert_msg(!ry_machine_import(&machine, path, why, sizeof(why)), "%s: %s", path,
-			      why);
+		const char *why = ry_machine_import(&machine, path);
+		ck_assert_msg(!why, "%s: %s", path, why);
 	} else {
 		machine = ry_invent_machine(machines[_i].name);
 	}

@@ -2,7 +2,7 @@
  *
  * The coordinator is the process that the user started. For each contender it directs two
  * drivers, the sender and the receiver, which reach each other only through their plugin.
- * Each order gets one answer, or FAILED; until then the driver says BUSY now and then. */
+ * Each order comes back filled in, or FAILED does; until then the driver says BUSY now and then. */
 #pragma once
 
 #include "cli/bench/socket.h"
@@ -32,12 +32,10 @@ struct ry_workload {
 /* The distance between the buffers of successive messages. */
 size_t ry_slot_bytes(size_t message_bytes);
 
-/* Checks every field, and that this host has memory for that many processes.
- * 0, or -1 with `error`. */
-int ry_workload_check(const struct ry_workload *workload, size_t processes,
-		      char error[RY_BENCH_ERROR_BYTES]);
+/* Checks every field, and that this host has memory for that many processes. Empty if so. */
+struct ry_words ry_workload_objection(const struct ry_workload *workload, size_t processes);
 
-#define RY_FRAME_VERSION 2
+#define RY_FRAME_VERSION 3
 #define RY_CONNECT_ROUND 128 /* comms set up at once, as in NCCL */
 #define RY_NAME_BYTES 128
 
@@ -46,17 +44,13 @@ enum ry_frame_kind {
 	RY_FRAME_WELCOME,
 	RY_FRAME_FAILED,
 	RY_FRAME_BUSY,
-	RY_FRAME_DONE,
 	RY_FRAME_OPEN,
-	RY_FRAME_IDENTITY,
 	RY_FRAME_LISTEN,
-	RY_FRAME_HANDLES, /* as an order: connect to these */
+	RY_FRAME_CONNECT,
 	RY_FRAME_ACCEPT,
 	RY_FRAME_REGISTER,
-	RY_FRAME_GET_USAGE,
 	RY_FRAME_USAGE,
 	RY_FRAME_PASS,
-	RY_FRAME_TIMING,
 	RY_FRAME_CLOSE,
 	RY_FRAME_PROGRESS, /* from the receiver of a stream, before its answer */
 	RY_FRAME_KINDS,
@@ -98,6 +92,7 @@ struct ry_pass {
 	uint64_t seed;
 	uint64_t checks_every_byte;
 	uint64_t progress_interval; /* 0 for no reports */
+	uint64_t elapsed, cpu_time; /* the driver's answer */
 };
 
 /* The bytes arrived in the interval that ended `elapsed` into the pass. */
@@ -105,34 +100,27 @@ struct ry_progress {
 	uint64_t elapsed, interval, bytes;
 };
 
-struct ry_timing {
-	uint64_t elapsed, cpu_time;
-};
-
 struct ry_frame {
 	enum ry_frame_kind kind;
 	union {
 		struct ry_bench_hello hello;
 		char error[RY_BENCH_ERROR_BYTES];
-		struct ry_workload workload;
-		struct ry_identity identity;
-		uint64_t listeners;
+		struct {
+			struct ry_workload workload;
+			struct ry_identity identity;
+		};
 		struct ry_handles handles;
 		struct ry_usage usage;
 		struct ry_pass pass;
-		struct ry_timing timing;
 		struct ry_progress progress;
 	};
 };
 
 /* Both return 0 or -errno: -ETIMEDOUT at the deadline, -ECONNRESET when the other end has gone.
  * Receiving returns -EPROTO for anything but a frame whose counts are in range and whose texts
- * end; a workload is left to ry_workload_check. */
+ * end; a workload is left to ry_workload_objection. */
 int ry_frame_send(int link, const struct ry_frame *frame, uint64_t deadline);
 int ry_frame_receive(int link, struct ry_frame *frame, uint64_t deadline);
-
-/* The kind of frame that answers an order. */
-enum ry_frame_kind ry_frame_answer_to(enum ry_frame_kind order);
 
 /* Completes "the other side ..." for such an error. */
 const char *ry_frame_trouble(int error);

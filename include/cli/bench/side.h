@@ -46,7 +46,7 @@ struct ry_side {
 	uint64_t last_keepalive;
 };
 
-void ry_side_run(struct ry_side *side, const struct ry_pass *pass, struct ry_timing *timing);
+void ry_side_run(struct ry_side *side, struct ry_pass *pass);
 
 /* Tells the coordinator, closes the plugin and exits. */
 __attribute__((format(printf, 2, 3))) _Noreturn void ry_side_fail(struct ry_side *side,

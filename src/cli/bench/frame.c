@@ -16,26 +16,13 @@ struct frame_header {
 static const uint32_t body_bytes[RY_FRAME_KINDS] = {
 	[RY_FRAME_HELLO] = sizeof(struct ry_bench_hello),
 	[RY_FRAME_FAILED] = RY_BENCH_ERROR_BYTES,
-	[RY_FRAME_OPEN] = sizeof(struct ry_workload),
-	[RY_FRAME_IDENTITY] = sizeof(struct ry_identity),
-	[RY_FRAME_LISTEN] = sizeof(uint64_t),
-	[RY_FRAME_HANDLES] = sizeof(struct ry_handles),
+	[RY_FRAME_OPEN] = sizeof(struct ry_workload) + sizeof(struct ry_identity),
+	[RY_FRAME_LISTEN] = sizeof(struct ry_handles),
+	[RY_FRAME_CONNECT] = sizeof(struct ry_handles),
 	[RY_FRAME_USAGE] = sizeof(struct ry_usage),
 	[RY_FRAME_PASS] = sizeof(struct ry_pass),
-	[RY_FRAME_TIMING] = sizeof(struct ry_timing),
 	[RY_FRAME_PROGRESS] = sizeof(struct ry_progress),
 };
-
-enum ry_frame_kind ry_frame_answer_to(enum ry_frame_kind order)
-{
-	static const enum ry_frame_kind answers[RY_FRAME_KINDS] = {
-		[RY_FRAME_OPEN] = RY_FRAME_IDENTITY,
-		[RY_FRAME_LISTEN] = RY_FRAME_HANDLES,
-		[RY_FRAME_GET_USAGE] = RY_FRAME_USAGE,
-		[RY_FRAME_PASS] = RY_FRAME_TIMING,
-	};
-	return answers[order] ? answers[order] : RY_FRAME_DONE;
-}
 
 int ry_frame_send(int link, const struct ry_frame *frame, uint64_t deadline)
 {
@@ -47,24 +34,18 @@ int ry_frame_send(int link, const struct ry_frame *frame, uint64_t deadline)
 	return ry_socket_send(link, wire, sizeof(header) + header.bytes, deadline);
 }
 
-static bool is_round(uint64_t count)
-{
-	return count >= 1 && count <= RY_CONNECT_ROUND;
-}
-
 static bool body_is_valid(const struct ry_frame *frame)
 {
 	switch (frame->kind) {
 	case RY_FRAME_FAILED:
 		return memchr(frame->error, 0, sizeof(frame->error));
-	case RY_FRAME_IDENTITY:
+	case RY_FRAME_OPEN:
 		return memchr(frame->identity.name, 0, RY_NAME_BYTES) &&
 		       memchr(frame->identity.device, 0, RY_NAME_BYTES) &&
 		       frame->identity.abi <= RY_NET_ABI_NEWEST;
 	case RY_FRAME_LISTEN:
-		return is_round(frame->listeners);
-	case RY_FRAME_HANDLES:
-		return is_round(frame->handles.count);
+	case RY_FRAME_CONNECT:
+		return frame->handles.count >= 1 && frame->handles.count <= RY_CONNECT_ROUND;
 	case RY_FRAME_PASS:
 		return frame->pass.traffic < RY_TRAFFIC_KINDS && frame->pass.count >= 1 &&
 		       frame->pass.count <= RY_PASS_MAX_COUNT &&
@@ -85,9 +66,7 @@ int ry_frame_receive(int link, struct ry_frame *frame, uint64_t deadline)
 		return -EPROTO;
 	frame->kind = header.kind;
 	error = ry_socket_receive(link, &frame->handles, header.bytes, deadline);
-	if (error)
-		return error;
-	return body_is_valid(frame) ? 0 : -EPROTO;
+	return error || body_is_valid(frame) ? error : -EPROTO;
 }
 
 const char *ry_frame_trouble(int error)
@@ -125,22 +104,16 @@ static bool is_in_range(const struct ry_workload *workload)
 	       (abi_is_known || workload->abi == RY_NET_ABI_HIGHEST_FOUND);
 }
 
-int ry_workload_check(const struct ry_workload *workload, size_t processes,
-		      char error[RY_BENCH_ERROR_BYTES])
+struct ry_words ry_workload_objection(const struct ry_workload *workload, size_t processes)
 {
-	if (!is_in_range(workload)) {
-		(void)snprintf(error, RY_BENCH_ERROR_BYTES,
-			       "the options received are out of range");
-		return -1;
-	}
+	if (!is_in_range(workload))
+		return ry_say("the options received are out of range");
 	uint64_t slots = workload->comms * workload->depth + RY_PING_PONG_DEPTH;
 	double needed = (double)(processes * slots * ry_slot_bytes(workload->largest_message));
 	double present = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
 	if (needed <= present * 0.75)
-		return 0;
-	(void)snprintf(
-		error, RY_BENCH_ERROR_BYTES,
+		return (struct ry_words){ "" };
+	return ry_say(
 		"the buffers would take %.1f GiB of this host's %.1f GiB of memory; lower --depth, --comms or the largest size",
 		needed / GIBIBYTE, present / GIBIBYTE);
-	return -1;
 }

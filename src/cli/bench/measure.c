@@ -58,17 +58,17 @@ static void time_run(struct ry_bench *bench, struct bench_series *series, size_t
 		     uint64_t duration)
 {
 	uint64_t least = series->pass.traffic == RY_STREAM ? bench->workload.depth : 1;
-	struct ry_timing timing;
+	struct ry_pass timed;
 	do {
 		series->pass.count = ry_clamp(series->pass.count, least, RY_PASS_MAX_COUNT);
-		timing = ry_pair_run(&series->contender->pair, series->pass);
+		timed = ry_pair_run(&series->contender->pair, series->pass);
 		check(bench, series->contender);
 		double count = (double)series->pass.count;
-		series->seconds[run] = (double)timing.elapsed / RY_SECOND / count;
-		series->cpu_seconds[run] = (double)timing.cpu_time / RY_SECOND / count;
-		double growth = (double)duration / (double)(timing.elapsed + 1);
+		series->seconds[run] = (double)timed.elapsed / RY_SECOND / count;
+		series->cpu_seconds[run] = (double)timed.cpu_time / RY_SECOND / count;
+		double growth = (double)duration / (double)(timed.elapsed + 1);
 		series->pass.count = (uint64_t)(count * MIN(growth, MAX_GROWTH));
-	} while (timing.elapsed < duration / 4);
+	} while (timed.elapsed < duration / 4);
 }
 
 static void check_and_warm_up(struct ry_bench *bench, struct bench_series *series)

@@ -64,7 +64,7 @@ static void ask(struct ry_driver_pair *pair, const struct ry_frame *orders[RY_RO
 		for (int role = 0; role < RY_ROLES && !*pair->error; role++) {
 			if (!awaited[role].revents)
 				continue;
-			if (receive(pair, role, ry_frame_answer_to(orders[role]->kind)))
+			if (receive(pair, role, orders[role]->kind))
 				awaited[role].fd = -1;
 			heard[role] = ry_now();
 		}
@@ -116,11 +116,11 @@ static void connect_comms(struct ry_driver_pair *pair, enum ry_bench_role to, ui
 	static const struct ry_frame accept = { .kind = RY_FRAME_ACCEPT };
 	for (uint64_t done = 0; done < count; done += RY_CONNECT_ROUND) {
 		struct ry_frame frame = { RY_FRAME_LISTEN,
-					  .listeners = ry_min(count - done, RY_CONNECT_ROUND) };
+					  .handles.count = ry_min(count - done, RY_CONNECT_ROUND) };
 		const struct ry_frame *orders[RY_ROLES] = { NULL };
 		orders[to] = &frame;
 		ask(pair, orders);
-		frame = pair->answers[to];
+		frame = (struct ry_frame){ RY_FRAME_CONNECT, .handles = pair->answers[to].handles };
 		orders[!to] = &frame;
 		orders[to] = &accept;
 		ask(pair, orders);
@@ -135,21 +135,20 @@ void ry_pair_connect(struct ry_driver_pair *pair, const struct ry_workload *work
 
 void ry_pair_order(struct ry_driver_pair *pair, enum ry_frame_kind kind)
 {
-	ask_both(pair, &(struct ry_frame){ .kind = kind });
+	ask_both(pair, &(struct ry_frame){ kind, .handles = { 0 } });
 }
 
 void ry_pair_read_usage(struct ry_driver_pair *pair, struct ry_usage usage[RY_ROLES])
 {
-	ry_pair_order(pair, RY_FRAME_GET_USAGE);
+	ry_pair_order(pair, RY_FRAME_USAGE);
 	for (int role = 0; role < RY_ROLES; role++)
 		usage[role] = pair->answers[role].usage;
 }
 
-struct ry_timing ry_pair_run(struct ry_driver_pair *pair, struct ry_pass pass)
+struct ry_pass ry_pair_run(struct ry_driver_pair *pair, struct ry_pass pass)
 {
 	pass.seed = ry_random();
 	ask_both(pair, &(struct ry_frame){ RY_FRAME_PASS, .pass = pass });
-	struct ry_timing timing = pair->answers[RY_SENDER].timing;
-	timing.cpu_time += pair->answers[RY_RECEIVER].timing.cpu_time;
-	return timing;
+	pair->answers[RY_SENDER].pass.cpu_time += pair->answers[RY_RECEIVER].pass.cpu_time;
+	return pair->answers[RY_SENDER].pass;
 }

@@ -138,10 +138,11 @@ static void open_plugin(struct ry_side *side, const struct ry_workload *workload
 			struct ry_identity *identity)
 {
 	struct ry_side_setup *setup = &side->setup;
-	char error[RY_BENCH_ERROR_BYTES];
-	if (ry_workload_check(workload, setup->drivers_on_host, error))
-		ry_side_fail(side, "%s", error);
+	struct ry_words objection = ry_workload_objection(workload, setup->drivers_on_host);
+	if (*objection.text)
+		ry_side_fail(side, "%s", objection.text);
 	side->workload = *workload;
+	*identity = (struct ry_identity){ 0 };
 	if (setup->only_rail) {
 		keeps_first_warning = true;
 		setup->devices = "0";
@@ -151,6 +152,7 @@ static void open_plugin(struct ry_side *side, const struct ry_workload *workload
 			ry_side_fail(side, "out of memory");
 	}
 	struct ry_net_plugin *plugin = &side->plugin;
+	char error[RY_NET_ERROR_BYTES];
 	if (!setup->plugin)
 		ry_plain_tcp_load(plugin, setup->remote_link);
 	else if (ry_net_load(plugin, setup->plugin, (int)workload->abi, error))
@@ -166,16 +168,15 @@ static void open_plugin(struct ry_side *side, const struct ry_workload *workload
 				      identity->device);
 }
 
-static void open_listeners(struct ry_side *side, size_t count, struct ry_handles *handles)
+static void open_listeners(struct ry_side *side, struct ry_handles *handles)
 {
 	if (side->listener_count)
 		ry_side_fail(side, "told to listen twice in a row");
-	for (size_t i = 0; i < count; side->listener_count = ++i) {
+	for (size_t i = 0; i < handles->count; side->listener_count = ++i) {
 		ry_nccl_result result = ry_net_listen(&side->plugin, side->context, side->device,
 						      handles->handles[i], &side->listeners[i]);
 		ry_side_check(side, result, "listen");
 	}
-	handles->count = count;
 }
 
 /* Connects to the handle, or with none accepts on the listener. NULL until the comm is up. */
@@ -284,18 +285,18 @@ static void read_usage(const char *interface, struct ry_usage *usage)
 	usage->cpu_time_after = ry_cpu_time(CLOCK_PROCESS_CPUTIME_ID);
 }
 
-static void carry_out(struct ry_side *side, struct ry_frame *order, struct ry_frame *answer)
+static void carry_out(struct ry_side *side, struct ry_frame *order)
 {
 	if (side->is_initialised == (order->kind == RY_FRAME_OPEN))
 		ry_side_fail(side, "got an order out of turn");
 	switch (order->kind) {
 	case RY_FRAME_OPEN:
-		open_plugin(side, &order->workload, &answer->identity);
+		open_plugin(side, &order->workload, &order->identity);
 		break;
 	case RY_FRAME_LISTEN:
-		open_listeners(side, order->listeners, &answer->handles);
+		open_listeners(side, &order->handles);
 		break;
-	case RY_FRAME_HANDLES:
+	case RY_FRAME_CONNECT:
 		add_comms(side, order->handles.count, &order->handles);
 		break;
 	case RY_FRAME_ACCEPT:
@@ -305,11 +306,11 @@ static void carry_out(struct ry_side *side, struct ry_frame *order, struct ry_fr
 	case RY_FRAME_REGISTER:
 		register_buffers(side);
 		break;
-	case RY_FRAME_GET_USAGE:
-		read_usage(side->setup.only_rail, &answer->usage);
+	case RY_FRAME_USAGE:
+		read_usage(side->setup.only_rail, &order->usage);
 		break;
 	case RY_FRAME_PASS:
-		ry_side_run(side, &order->pass, &answer->timing);
+		ry_side_run(side, &order->pass);
 		break;
 	case RY_FRAME_CLOSE:
 		close_plugin(side);
@@ -330,10 +331,9 @@ pid_t ry_driver_start(const struct ry_side_setup *setup)
 		struct ry_frame order;
 		if (ry_frame_receive(setup->link, &order, RY_NO_DEADLINE))
 			give_up(&side);
-		struct ry_frame answer = { ry_frame_answer_to(order.kind), .handles = { 0 } };
 		side.last_keepalive = ry_now();
-		carry_out(&side, &order, &answer);
-		ry_side_tell(&side, &answer);
+		carry_out(&side, &order);
+		ry_side_tell(&side, &order);
 	}
 	exit(EXIT_SUCCESS);
 }

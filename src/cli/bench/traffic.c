@@ -201,22 +201,19 @@ static void stream(struct pass_state *run)
 	drain(run, &receipt, 1);
 }
 
-void ry_side_run(struct ry_side *side, const struct ry_pass *pass, struct ry_timing *timing)
+void ry_side_run(struct ry_side *side, struct ry_pass *pass)
 {
 	if (!side->back.buffer || pass->bytes > side->workload.largest_message)
 		ry_side_fail(side, "told to move messages for which there are no buffers");
 
 	/* The clocks start once both sides are awake. */
-	struct pass_state greeting = {
-		.side = side, .pass = { RY_PING_PONG, SIGNAL_BYTES, 1, ~pass->seed, true, 0 }
-	};
-	ping_pong(&greeting);
+	struct ry_pass greeting = { RY_PING_PONG, SIGNAL_BYTES, 1, ~pass->seed,
+				    .checks_every_byte = true };
+	ping_pong(&(struct pass_state){ side, .pass = greeting });
 
 	uint64_t cpu_time = ry_cpu_time(CLOCK_PROCESS_CPUTIME_ID), start = ry_now();
-	struct pass_state run = {
-		.side = side, .pass = *pass, .start = start, .last_report = start
-	};
+	struct pass_state run = { side, *pass, .start = start, .last_report = start };
 	(pass->traffic == RY_PING_PONG ? ping_pong : stream)(&run);
-	timing->elapsed = ry_now() - start;
-	timing->cpu_time = ry_cpu_time(CLOCK_PROCESS_CPUTIME_ID) - cpu_time;
+	pass->elapsed = ry_now() - start;
+	pass->cpu_time = ry_cpu_time(CLOCK_PROCESS_CPUTIME_ID) - cpu_time;
 }

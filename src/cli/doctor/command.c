@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 
 #include "cli/commands.h"
-#include "cli/doctor/session.h"
+#include "cli/doctor/doctor.h"
 
 #define DEFAULT_PORT 7246
 

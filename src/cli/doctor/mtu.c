@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "cli/doctor/session.h"
+#include "cli/doctor/doctor.h"
 
 #define LARGEST_PACKET 65535
 #define SMALLEST_PACKET 128

@@ -1,5 +1,8 @@
-/* Both ends of the test between two hosts. */
-#include "cli/doctor/session.h"
+/* Both ends of the test between two hosts. The client directs it, and both report the result.
+ * Each connection starts with the client's request. On the first, the two then swap inventories,
+ * and at the end the client sends the paths. Each later one asks for a driver or an echo on one
+ * rail. Errors are -errno; -EPROTO is for anything but a doctor of this version. */
+#include "cli/doctor/doctor.h"
 
 #include <errno.h>
 #include <math.h>

@@ -49,9 +49,8 @@ static void start_using_gpu(void)
 static unsigned count_gpus_on_bus(void)
 {
 	struct ry_machine machine;
-	char why[200];
 	unsigned count = 0;
-	if (ry_machine_probe(&machine, why, sizeof(why)))
+	if (ry_machine_probe(&machine))
 		return 0;
 	for (unsigned i = 0; i < machine.gpu_count; i++)
 		count += machine.parts[machine.gpus[i]].vendor == RY_VENDOR_NVIDIA;

@@ -13,8 +13,8 @@
 static int add_machine(struct ry_topo_report *report)
 {
 	struct ry_machine machine;
-	char why[200];
-	if (ry_machine_probe(&machine, why, sizeof(why))) {
+	const char *why = ry_machine_probe(&machine);
+	if (why) {
 		ry_topo_warn(
 			report, "no-topology", RY_NO_PART,
 			ry_say("This host's topology cannot be read, so each NIC is a device of its own: %s.",
@@ -124,8 +124,8 @@ void ry_topo_gather_file(struct ry_topo_report *report, const char *path, const 
 {
 	const char *name = strcmp(path, "-") ? path : "the standard input";
 	struct ry_machine machine;
-	char why[200];
-	if (ry_machine_import(&machine, path, why, sizeof(why)))
+	const char *why = ry_machine_import(&machine, path);
+	if (why)
 		RY_DIE("cannot read %s: %s", name, why);
 	report->source = basename(name);
 	report->provider = provider;

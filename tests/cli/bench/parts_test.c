@@ -112,10 +112,10 @@ static const struct {
 	struct ry_frame frame;
 	int result;
 } frames[] = {
-	{ { RY_FRAME_LISTEN, .listeners = RY_CONNECT_ROUND }, 0 },
-	{ { RY_FRAME_LISTEN, .listeners = RY_CONNECT_ROUND + 1 }, -EPROTO },
-	{ { RY_FRAME_HANDLES, .handles.count = RY_CONNECT_ROUND + 1 }, -EPROTO },
-	{ { RY_FRAME_HANDLES, .handles.count = 0 }, -EPROTO },
+	{ { RY_FRAME_LISTEN, .handles.count = RY_CONNECT_ROUND }, 0 },
+	{ { RY_FRAME_LISTEN, .handles.count = RY_CONNECT_ROUND + 1 }, -EPROTO },
+	{ { RY_FRAME_CONNECT, .handles.count = RY_CONNECT_ROUND + 1 }, -EPROTO },
+	{ { RY_FRAME_CONNECT, .handles.count = 0 }, -EPROTO },
 	{ { RY_FRAME_PASS, .pass = { .count = 1, .bytes = RY_BENCH_MAX_BYTES } }, 0 },
 	{ { RY_FRAME_PASS, .pass = { .count = 1, .bytes = RY_BENCH_MAX_BYTES + 1 } }, -EPROTO },
 	{ { RY_FRAME_PASS, .pass = { .count = 1, .traffic = RY_TRAFFIC_KINDS } }, -EPROTO },
@@ -130,7 +130,7 @@ END_TEST
 
 START_TEST(texts_without_an_end_are_refused)
 {
-	struct ry_frame frame = { .kind = _i ? RY_FRAME_FAILED : RY_FRAME_IDENTITY };
+	struct ry_frame frame = { .kind = _i ? RY_FRAME_FAILED : RY_FRAME_OPEN };
 	ck_assert_int_eq(deliver(&frame), 0);
 	memset(frame.error, 'x', _i ? sizeof(frame.error) : 0);
 	memset(frame.identity.name, 'x', sizeof(frame.identity.name));
@@ -164,13 +164,12 @@ END_TEST
 START_TEST(each_field_of_a_workload_has_a_limit)
 {
 	struct ry_workload workload = { .comms = 1, .depth = 1 };
-	char error[RY_BENCH_ERROR_BYTES];
-	ck_assert_int_eq(ry_workload_check(&workload, 1, error), 0);
+	ck_assert(!*ry_workload_objection(&workload, 1).text);
 	size_t offset = (size_t)_i * sizeof(uint64_t);
 	bool is_text = offset == offsetof(struct ry_workload, devices);
 	memset((char *)&workload + offset, 0xff,
 	       is_text ? sizeof(workload.devices) : sizeof(uint64_t));
-	ck_assert_int_eq(ry_workload_check(&workload, 1, error), -1);
+	ck_assert(strstr(ry_workload_objection(&workload, 1).text, "out of range"));
 }
 END_TEST
 

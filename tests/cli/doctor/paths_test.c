@@ -5,7 +5,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "cli/doctor/session.h"
+#include "cli/doctor/doctor.h"
 #include "rigs/support/suite.h"
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof(*(array))))

@@ -28,10 +28,11 @@ FILE *ry_invent_xml(const char *description, char path[32])
 
 struct ry_machine ry_invent_machine(const char *description)
 {
-	char path[32], why[200];
+	char path[32];
 	struct ry_machine machine;
 	FILE *xml = ry_invent_xml(description, path);
-	ck_assert_msg(!ry_machine_import(&machine, path, why, sizeof(why)), "%s", why);
+	const char *why = ry_machine_import(&machine, path);
+	ck_assert_msg(!why, "%s", why);
 	ck_assert_int_eq(pclose(xml), 0);
 	return machine;
 }
