@@ -92,5 +92,9 @@ struct ry_json_member {
 };
 json_t *ry_json_object(const struct ry_json_member *members);
 
+/* Adds such an object to an array. */
+#define RY_JSON_APPEND(array, ...) json_array_append_new(array, RY_JSON_OBJECT(__VA_ARGS__))
+
 /* Prints the value in ASCII, so that nothing in it can act on a terminal, and frees it. */
 void ry_json_finish(json_t *value, FILE *stream);
+#define RY_JSON_PRINT(...) ry_json_finish(RY_JSON_OBJECT(__VA_ARGS__), stdout)

@@ -28,8 +28,7 @@ int ry_platform_configure_nccl(const struct ry_platform *platform);
 int ry_platform_prepare(const struct ry_platform *platform);
 
 /* Once the provider is known: withdraws the defaults for other providers, and logs the rest.
- * Returns 0, or -ENODEV after a warning if the provider is unsafe without a default that it lacks.
- */
+ * Returns 0, or -ENODEV after a warning if the provider lacks a default that makes it safe. */
 int ry_platform_settle(const struct ry_platform *platform, const char *provider);
 
 /* Like the field `fabric`, for a provider in use. */

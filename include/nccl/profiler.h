@@ -16,8 +16,7 @@ void ry_profiler_detect(void);
 /* 0, or the highest address once there is a profiler. */
 extern __attribute__((visibility("hidden"))) _Atomic uintptr_t ry_profiler_bound;
 
-/* True for NULL, and for anything once there is a profiler: the data path needs one check for both.
- */
+/* True for NULL, and for anything once there is a profiler: the data path checks both at once. */
 static inline bool ry_profiled_or_null(const void *pointer)
 {
 	return (uintptr_t)pointer <= atomic_load_explicit(&ry_profiler_bound, memory_order_relaxed);

@@ -58,7 +58,6 @@ int ry_device_part(const struct ry_layout *layout, const struct ry_topo_device *
 extern const char *const ry_catalog_providers[];
 
 /* Fills `nics`, which has room for one per part, and returns how many there are. Their speeds are
- * the best of each model. Their strings belong to the machine, whose parts get libfabric's names.
- */
+ * each model's best. Their strings belong to the machine, whose parts get libfabric's names. */
 unsigned ry_catalog_find(struct ry_machine *machine, const char *provider,
 			 struct ry_topo_nic *nics);

@@ -74,12 +74,11 @@ static void show_setting(const struct ry_setting *setting, json_t *list)
 	ry_setting_format(setting, setting->fallback, fallback);
 	ry_setting_describe(setting, accepted);
 	if (list)
-		json_array_append_new(
-			list, RY_JSON_OBJECT({ "name", ry_json_text(setting->name) },
-					     { "value", ry_json_text(is_valid ? text : NULL) },
-					     { "default", ry_json_text(fallback) },
-					     { "accepts", ry_json_text(accepted) },
-					     { "help", ry_json_text(setting->help) }));
+		RY_JSON_APPEND(list, { "name", ry_json_text(setting->name) },
+			       { "value", ry_json_text(is_valid ? text : NULL) },
+			       { "default", ry_json_text(fallback) },
+			       { "accepts", ry_json_text(accepted) },
+			       { "help", ry_json_text(setting->help) });
 	else
 		printf("%s%s = %s (default: %s)\n    %s\n    Accepts %s.\n",
 		       setting == ry_settings_table ? "" : "\n", setting->name,
@@ -106,7 +105,7 @@ int ry_settings_main(int argc, char **argv)
 	for (const struct ry_setting *setting = ry_settings_table; setting->name; setting++)
 		show_setting(setting, list);
 	if (json)
-		ry_json_finish(RY_JSON_OBJECT({ "settings", list }), stdout);
+		RY_JSON_PRINT({ "settings", list });
 	(void)fflush(stdout); /* Complaints come last, where they are seen. */
 	ry_aliases_log(environ);
 	struct ry_settings settings;

@@ -293,8 +293,7 @@ static const struct ry_device *find(int device)
 
 /* NCCL 2.24 to 2.30 hang a fused device from the PCI device or socket that its members share, and
  * lose it if there is none. A group of one would count as a second NIC beside its member. Given its
- * first member's name, such a device takes over that member's place and speed in NCCL's topology.
- */
+ * first member's name, such a device takes that member's place and speed in NCCL's topology. */
 static const char *name_for_nccl(const struct ry_device *device)
 {
 	bool has_place = device->members.count > 1;

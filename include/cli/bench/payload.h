@@ -16,8 +16,7 @@ struct ry_payload {
 uint64_t ry_payload_key(uint64_t seed, uint64_t comm, uint64_t message);
 uint8_t ry_payload_byte(const struct ry_payload *payload, size_t offset);
 
-void ry_payload_write(const struct ry_payload *payload, uint8_t *message);
-/* Makes every covered byte wrong, so that one which never arrives is noticed. */
-void ry_payload_spoil(const struct ry_payload *payload, uint8_t *message);
+/* If it spoils, it makes every covered byte wrong, so that one which never arrives is noticed. */
+void ry_payload_write(const struct ry_payload *payload, uint8_t *message, bool spoils);
 /* The offset of a wrong byte (the first, if all are covered), or payload->bytes if none is. */
 size_t ry_payload_find_wrong(const struct ry_payload *payload, const uint8_t *message);

@@ -17,6 +17,7 @@ struct ry_network {
 	const char *spec; /* borrowed */
 	char label[RY_LABEL_MAX];
 	enum ry_network_kind kind;
+	const char *nccl_name; /* NULL for a plugin, which only NCCL's log can name */
 	bool has_tuner;
 	uint64_t abi; /* the only version that NCCL may see; 0 leaves it the choice */
 	char library[PATH_MAX], one_abi_library[PATH_MAX];
@@ -29,10 +30,7 @@ struct ry_network {
 void ry_network_parse(struct ry_network *network, const char *spec);
 void ry_network_find_library(struct ry_network *network);
 
-/* What NCCL calls it; NULL for a plugin, which only NCCL's log can name. */
-const char *ry_network_name(const struct ry_network *network);
-
-/* Makes this process's environment the one to run NCCL in.  */
+/* Makes this process's environment the one to run NCCL in. */
 void ry_network_set_environment(const struct ry_network *network, const struct ry_nccl_job *job);
 
 #define RY_NCCL_NAME_MAX 128

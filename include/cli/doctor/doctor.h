@@ -33,11 +33,10 @@ void ry_check_rails(struct ry_doctor *doctor);
 void ry_check_limits(struct ry_doctor *doctor);
 void ry_check_transfers(struct ry_doctor *doctor);
 
-bool ry_doctor_passed(const struct ry_doctor *doctor);
 /* Those that are new since the last call; none with --json. */
 void ry_doctor_print_findings(const struct ry_doctor *doctor);
-void ry_doctor_print_summary(const struct ry_doctor *doctor);
-void ry_doctor_print_json(const struct ry_doctor *doctor);
+/* Prints the rest of the report, and exits with the verdict. */
+_Noreturn void ry_doctor_finish(const struct ry_doctor *doctor);
 
 /* Checked traffic in one direction between two rails, with the parts of `railyard bench`. */
 struct ry_transfer_test {
@@ -58,7 +57,7 @@ void ry_transfer_test_run(const struct ry_doctor *doctor, struct ry_transfer_tes
 
 struct ry_side_setup ry_transfer_test_side(const struct ry_doctor *doctor, const char *rail);
 
-/* The test between two hosts. These two add their own findings. */
+/* The test between two hosts. These two add their own findings, and finish if it fails. */
 void ry_session_connect(struct ry_doctor *doctor);
 void ry_session_serve(struct ry_doctor *doctor, int listener);
 

@@ -29,65 +29,36 @@ uint8_t ry_payload_byte(const struct ry_payload *payload, size_t offset)
 	return (uint8_t)(word_at(payload, offset) >> offset % WORD * 8);
 }
 
-struct byte_range {
-	size_t start, end;
-};
-
-/* Returns how many ranges the payload covers. Each starts on a word. */
-static size_t covered(const struct ry_payload *payload, struct byte_range ranges[SPOT_CHECKS])
+/* The offset of the next word that the payload covers. */
+static size_t next_word(const struct ry_payload *payload, size_t at)
 {
-	size_t words = payload->bytes / WORD;
-	if (payload->covers_every_byte || words <= SPOT_CHECKS) {
-		ranges[0] = (struct byte_range){ 0, payload->bytes };
-		return 1;
-	}
-	size_t spot = payload->key % words * WORD;
-	ranges[0] = (struct byte_range){ 0, WORD };
-	ranges[1] = (struct byte_range){ spot, spot + WORD };
-	ranges[2] = (struct byte_range){ (words - 1) * WORD, payload->bytes };
-	return SPOT_CHECKS;
+	size_t words = payload->bytes / WORD, last = (words - 1) * WORD;
+	if (payload->covers_every_byte || words <= SPOT_CHECKS || at >= last)
+		return at + WORD;
+	size_t spot = at ? 0 : payload->key % words * WORD;
+	return spot ? spot : last;
 }
 
-static void write_flipped(const struct ry_payload *payload, uint8_t *message, uint64_t flip)
+void ry_payload_write(const struct ry_payload *payload, uint8_t *message, bool spoils)
 {
-	struct byte_range ranges[SPOT_CHECKS];
-	size_t count = covered(payload, ranges);
-	for (size_t i = 0; i < count; i++) {
-		size_t at = ranges[i].start;
-		for (; at + WORD <= ranges[i].end; at += WORD) {
-			uint64_t word = word_at(payload, at) ^ flip;
+	for (size_t at = 0; at < payload->bytes; at = next_word(payload, at)) {
+		uint64_t word = spoils ? ~word_at(payload, at) : word_at(payload, at);
+		if (at + WORD <= payload->bytes) /* A fixed length needs no call. */
 			memcpy(message + at, &word, WORD);
-		}
-		for (; at < ranges[i].end; at++)
-			message[at] = (uint8_t)(ry_payload_byte(payload, at) ^ flip);
+		else
+			memcpy(message + at, &word, payload->bytes - at);
 	}
-}
-
-void ry_payload_write(const struct ry_payload *payload, uint8_t *message)
-{
-	write_flipped(payload, message, 0);
-}
-
-void ry_payload_spoil(const struct ry_payload *payload, uint8_t *message)
-{
-	write_flipped(payload, message, UINT64_MAX);
 }
 
 size_t ry_payload_find_wrong(const struct ry_payload *payload, const uint8_t *message)
 {
-	struct byte_range ranges[SPOT_CHECKS];
-	size_t count = covered(payload, ranges);
-	for (size_t i = 0; i < count; i++) {
-		size_t at = ranges[i].start;
-		for (; at + WORD <= ranges[i].end; at += WORD) {
-			uint64_t word;
-			memcpy(&word, message + at, WORD);
-			if (word != word_at(payload, at))
-				break;
-		}
-		for (; at < ranges[i].end; at++)
-			if (message[at] != ry_payload_byte(payload, at))
-				return at;
+	for (size_t at = 0; at < payload->bytes; at = next_word(payload, at)) {
+		uint64_t word = word_at(payload, at);
+		if (at + WORD <= payload->bytes && memcmp(message + at, &word, WORD) == 0)
+			continue;
+		for (size_t byte = at; byte < at + WORD && byte < payload->bytes; byte++)
+			if (message[byte] != ry_payload_byte(payload, byte))
+				return byte;
 	}
 	return payload->bytes;
 }

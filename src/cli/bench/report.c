@@ -72,17 +72,6 @@ void ry_bench_print(const struct ry_bench *bench)
 	(void)puts("\nFigures are medians, and latency is one way. All data checks passed.");
 }
 
-static json_t *figures_json(uint64_t bytes, const struct ry_figures *figures)
-{
-	return RY_JSON_OBJECT({ "bytes", ry_json_count(bytes) },
-			      { "latency_us", ry_json_number(figures->latency_us) },
-			      { "latency_vs_tcp", ry_json_number(figures->latency_vs_tcp) },
-			      { "gb_per_s", ry_json_number(figures->gb_per_s) },
-			      { "messages_per_s", ry_json_number(figures->messages_per_s) },
-			      { "rate_vs_tcp", ry_json_number(figures->rate_vs_tcp) },
-			      { "cpu_s_per_gb", ry_json_number(figures->cpu_s_per_gb) });
-}
-
 static json_t *contender_json(const struct ry_bench *bench, const struct ry_bench_contender *one)
 {
 	const struct ry_identity *identity = &one->pair.identities[RY_SENDER];
@@ -92,9 +81,16 @@ static json_t *contender_json(const struct ry_bench *bench, const struct ry_benc
 				       { "threads", json_integer(one->threads) },
 				       { "idle_cores", ry_json_number(one->idle_cores) });
 	json_t *results = json_array();
-	for (size_t i = 0; i < bench->sizes.count; i++)
-		json_array_append_new(results,
-				      figures_json(bench->sizes.bytes[i], &one->figures[i]));
+	for (size_t i = 0; i < bench->sizes.count; i++) {
+		const struct ry_figures *figures = &one->figures[i];
+		RY_JSON_APPEND(results, { "bytes", ry_json_count(bench->sizes.bytes[i]) },
+			       { "latency_us", ry_json_number(figures->latency_us) },
+			       { "latency_vs_tcp", ry_json_number(figures->latency_vs_tcp) },
+			       { "gb_per_s", ry_json_number(figures->gb_per_s) },
+			       { "messages_per_s", ry_json_number(figures->messages_per_s) },
+			       { "rate_vs_tcp", ry_json_number(figures->rate_vs_tcp) },
+			       { "cpu_s_per_gb", ry_json_number(figures->cpu_s_per_gb) });
+	}
 	return RY_JSON_OBJECT({ "name", ry_json_text(identity->name) },
 			      { "library", ry_json_text(one->plugin) },
 			      { "device", ry_json_text(one->plugin ? identity->device : NULL) },
@@ -108,11 +104,9 @@ void ry_bench_print_json(const struct ry_bench *bench)
 	json_t *networks = json_array();
 	for (size_t i = 0; i < bench->count; i++)
 		json_array_append_new(networks, contender_json(bench, &bench->contenders[i]));
-	json_t *all = RY_JSON_OBJECT(
-		{ "version", ry_json_text(PACKAGE_VERSION) }, { "peer", ry_json_text(peer) },
-		{ "comms", ry_json_count(bench->workload.comms) },
-		{ "idle_comms", ry_json_count(bench->workload.idle_comms) },
-		{ "depth", ry_json_count(bench->workload.depth) },
-		{ "runs", ry_json_count(bench->runs) }, { "networks", networks });
-	ry_json_finish(all, stdout);
+	RY_JSON_PRINT({ "version", ry_json_text(PACKAGE_VERSION) }, { "peer", ry_json_text(peer) },
+		      { "comms", ry_json_count(bench->workload.comms) },
+		      { "idle_comms", ry_json_count(bench->workload.idle_comms) },
+		      { "depth", ry_json_count(bench->workload.depth) },
+		      { "runs", ry_json_count(bench->runs) }, { "networks", networks });
 }

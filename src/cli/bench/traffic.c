@@ -70,7 +70,7 @@ static void post_next(struct pass_state *run, struct flow *flow)
 	void *data = slot_of(flow, flow->posted), *request = NULL;
 	if (!flow->next_is_prepared) {
 		struct ry_payload payload = payload_of(run, flow, flow->posted);
-		(flow->sends ? ry_payload_write : ry_payload_spoil)(&payload, data);
+		ry_payload_write(&payload, data, !flow->sends);
 	}
 	size_t bytes = flow->bytes;
 	int tag = TAG;

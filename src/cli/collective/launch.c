@@ -139,9 +139,8 @@ static void take_results(const struct launch *launch, const char *log)
 {
 	struct ry_contender *contender = launch->contender;
 	const struct ry_outcome *outcome = &launch->exchange->outcome;
-	const char *name = ry_network_name(&contender->network);
-	if (name)
-		(void)snprintf(contender->nccl_name, RY_NCCL_NAME_MAX, "%s", name);
+	if (contender->network.nccl_name)
+		RY_PRINT(contender->nccl_name, "%s", contender->network.nccl_name);
 	if (!ended_well(launch) ||
 	    !ry_nccl_log_read_evidence(log, (int)contender->network.abi, &contender->evidence,
 				       contender->error) ||

@@ -51,9 +51,11 @@ static void parse_net(struct ry_network *network, const char *net)
 	network->has_tuner = ry_is_word(net, "railyard+tuner");
 	if (network->has_tuner || ry_is_word(net, "railyard")) {
 		network->kind = RY_NETWORK_RAILYARD;
+		network->nccl_name = "Railyard";
 		name = network->has_tuner ? "railyard+tuner" : "railyard";
 	} else if (ry_is_word(net, "socket") || ry_is_word(net, "sockets")) {
 		network->kind = RY_NETWORK_SOCKET;
+		network->nccl_name = "Socket";
 		name = "socket";
 	} else if (strchr(net, '/') || strstr(net, ".so")) {
 		network->kind = RY_NETWORK_PLUGIN;
@@ -115,13 +117,6 @@ void ry_network_find_library(struct ry_network *network)
 		       " beside " RY_OWN_LIBRARY);
 }
 
-const char *ry_network_name(const struct ry_network *network)
-{
-	if (network->kind == RY_NETWORK_PLUGIN)
-		return NULL;
-	return network->kind == RY_NETWORK_RAILYARD ? "Railyard" : "Socket";
-}
-
 /* Only a network's own settings win over these. */
 static const struct {
 	const char *name, *value;
@@ -168,7 +163,7 @@ static void select_network(const struct ry_network *network)
 		[RY_NETWORK_SOCKET] = "none",
 		[RY_NETWORK_PLUGIN] = network->library,
 	};
-	set("NCCL_NET", ry_network_name(network));
+	set("NCCL_NET", network->nccl_name);
 	set("NCCL_NET_PLUGIN", network->abi ? network->one_abi_library : plugins[network->kind]);
 	if (network->abi) {
 		set(RY_ONE_ABI_PLUGIN, network->library);

@@ -183,12 +183,11 @@ void ry_comparison_print_json(const struct ry_comparison *comparison)
 	json_t *networks = json_array();
 	for (size_t i = 0; i < comparison->contender_count; i++)
 		json_array_append_new(networks, contender_json(comparison, i));
-	json_t *all = RY_JSON_OBJECT(
-		{ "nccl_version", ry_json_text(comparison->nccl_version) },
-		{ "nccl_path", ry_json_text(job->nccl_path) },
-		{ "gpu", ry_json_text(comparison->gpu_name) }, { "gpus", json_integer(job->gpus) },
-		{ "ranks", json_integer(job->ranks) }, { "runs", json_integer(comparison->runs) },
-		{ "register", json_boolean(job->registered) },
-		{ "graph", json_boolean(job->graphs) }, { "networks", networks });
-	ry_json_finish(all, stdout);
+	RY_JSON_PRINT({ "nccl_version", ry_json_text(comparison->nccl_version) },
+		      { "nccl_path", ry_json_text(job->nccl_path) },
+		      { "gpu", ry_json_text(comparison->gpu_name) },
+		      { "gpus", json_integer(job->gpus) }, { "ranks", json_integer(job->ranks) },
+		      { "runs", json_integer(comparison->runs) },
+		      { "register", json_boolean(job->registered) },
+		      { "graph", json_boolean(job->graphs) }, { "networks", networks });
 }

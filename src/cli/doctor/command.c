@@ -81,25 +81,6 @@ static void check_this_host(struct ry_doctor *doctor)
 	doctor->here.failures = (uint32_t)doctor->findings.counts[RY_FAILURE];
 }
 
-static int run(struct ry_doctor *doctor)
-{
-	enum ry_remote_mode mode = doctor->remote.mode;
-	/* The port opens first, so that a client that comes early waits for us. */
-	int listener = mode == RY_LISTEN ? ry_remote_listen(&doctor->remote) : -1;
-	check_this_host(doctor);
-
-	doctor->findings.check = "peer";
-	if (mode == RY_CONNECT)
-		ry_session_connect(doctor);
-	if (mode == RY_LISTEN) {
-		ry_session_serve(doctor, listener);
-		close(listener);
-	}
-	ry_doctor_print_findings(doctor);
-	(doctor->json ? ry_doctor_print_json : ry_doctor_print_summary)(doctor);
-	return ry_doctor_passed(doctor) ? EXIT_SUCCESS : EXIT_FAILURE;
-}
-
 int ry_doctor_main(int argc, char **argv)
 {
 	struct ry_doctor *doctor = mmap(NULL, sizeof(*doctor), PROT_READ | PROT_WRITE,
@@ -117,5 +98,13 @@ int ry_doctor_main(int argc, char **argv)
 	};
 	ry_remote_read_options(&doctor->remote, "doctor", argc, argv, table, help);
 	ry_findings_use(&doctor->findings);
-	return run(doctor);
+	/* The port opens first, so that a client that comes early waits for us. */
+	int listener = doctor->remote.mode == RY_LISTEN ? ry_remote_listen(&doctor->remote) : -1;
+	check_this_host(doctor);
+	doctor->findings.check = "peer";
+	if (doctor->remote.mode == RY_CONNECT)
+		ry_session_connect(doctor);
+	if (doctor->remote.mode == RY_LISTEN)
+		ry_session_serve(doctor, listener);
+	ry_doctor_finish(doctor);
 }

@@ -55,11 +55,10 @@ static bool path_works(const struct ry_tested_path *path)
 static const struct ry_tested_path *fastest_path(const struct ry_tested_paths *paths)
 {
 	const struct ry_tested_path *fastest = NULL;
-	for (const struct ry_tested_path *path = paths->list; path < paths->list + paths->count;
-	     path++)
-		if (path_works(path) &&
-		    (!fastest || slower_direction(path) > slower_direction(fastest)))
-			fastest = path;
+	for (unsigned i = 0; i < paths->count; i++)
+		if (path_works(&paths->list[i]) &&
+		    (!fastest || slower_direction(&paths->list[i]) > slower_direction(fastest)))
+			fastest = &paths->list[i];
 	return fastest;
 }
 
@@ -292,14 +291,6 @@ static void report_rail(struct path_analysis *analysis, enum ry_path_end end, un
 	}
 }
 
-static void report_corruption(const struct path_analysis *analysis,
-			      const struct ry_tested_path *path)
-{
-	ry_report(RY_FAILURE, "%s corrupts data; %s", say_path(analysis, path).text, path->error);
-	ry_advise(
-		"Run no job on it: leave both NICs out with RAILYARD_RAILS, and have them and the hosts' memory checked.");
-}
-
 static void report_fastest(const struct path_analysis *analysis, const struct ry_tested_path *path)
 {
 	const struct ry_inventory *here = analysis->hosts[RY_HERE],
@@ -330,9 +321,14 @@ void ry_paths_report(const struct ry_inventory *hosts[RY_ENDS], const struct ry_
 	const struct ry_tested_path *fastest = fastest_path(paths);
 	if (fastest)
 		report_fastest(&analysis, fastest);
-	for (unsigned i = 0; i < paths->count; i++)
-		if (paths->list[i].state == RY_PATH_CORRUPT)
-			report_corruption(&analysis, &paths->list[i]);
+	for (unsigned i = 0; i < paths->count; i++) {
+		if (paths->list[i].state != RY_PATH_CORRUPT)
+			continue;
+		ry_report(RY_FAILURE, "%s corrupts data; %s",
+			  say_path(&analysis, &paths->list[i]).text, paths->list[i].error);
+		ry_advise(
+			"Run no job on it: leave both NICs out with RAILYARD_RAILS, and have them and the hosts' memory checked.");
+	}
 	for (unsigned rail = 0; rail < hosts[RY_HERE]->count; rail++)
 		if (analysis.works[RY_HERE][rail])
 			compare_mtus(&analysis, analysis.best[RY_HERE][rail]);

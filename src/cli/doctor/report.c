@@ -20,7 +20,7 @@ static const struct {
 
 static const char *const link_states[RY_LINK_STATES] = { "unknown", "up", "down" };
 
-bool ry_doctor_passed(const struct ry_doctor *doctor)
+static bool has_passed(const struct ry_doctor *doctor)
 {
 	const size_t *counts = doctor->findings.counts;
 	return !counts[RY_FAILURE] && !(doctor->strict && counts[RY_WARNING]);
@@ -80,7 +80,7 @@ static void print_paths(const struct ry_doctor *doctor)
 	ry_table_finish(&table, stdout);
 }
 
-void ry_doctor_print_summary(const struct ry_doctor *doctor)
+static void print_summary(const struct ry_doctor *doctor)
 {
 	if (doctor->here.count)
 		print_rails(&doctor->here);
@@ -89,7 +89,7 @@ void ry_doctor_print_summary(const struct ry_doctor *doctor)
 	size_t failures = doctor->findings.counts[RY_FAILURE],
 	       warnings = doctor->findings.counts[RY_WARNING];
 	(void)printf("\n%s: %zu failure%s, %zu warning%s.\n",
-		     ry_doctor_passed(doctor) ? "Passed" : "Failed", failures, RY_PLURAL(failures),
+		     has_passed(doctor) ? "Passed" : "Failed", failures, RY_PLURAL(failures),
 		     warnings, RY_PLURAL(warnings));
 }
 
@@ -98,13 +98,12 @@ static json_t *rails_json(const struct ry_inventory *host)
 	json_t *rails = json_array();
 	for (unsigned i = 0; i < host->count; i++) {
 		const struct ry_rail_entry *rail = &host->rails[i];
-		json_t *entry = RY_JSON_OBJECT({ "name", ry_json_text(rail->name) },
-					       { "address", ry_json_text_or_null(rail->address) },
-					       { "link", ry_json_text(link_states[rail->link]) },
-					       { "speed_mbps", json_integer(rail->speed_mbps) },
-					       { "device", ry_json_text(rail->device) },
-					       { "standby", ry_json_text(standby_of(host, rail)) });
-		json_array_append_new(rails, entry);
+		RY_JSON_APPEND(rails, { "name", ry_json_text(rail->name) },
+			       { "address", ry_json_text_or_null(rail->address) },
+			       { "link", ry_json_text(link_states[rail->link]) },
+			       { "speed_mbps", json_integer(rail->speed_mbps) },
+			       { "device", ry_json_text(rail->device) },
+			       { "standby", ry_json_text(standby_of(host, rail)) });
 	}
 	return rails;
 }
@@ -115,39 +114,41 @@ static json_t *peer_json(const struct ry_doctor *doctor)
 	json_t *paths = json_array();
 	for (unsigned i = 0; i < doctor->paths.count; i++) {
 		const struct ry_tested_path *path = &doctor->paths.list[i];
-		json_t *entry = RY_JSON_OBJECT(
-			{ "rail", ry_json_text(here->rails[path->rails[RY_HERE]].name) },
+		RY_JSON_APPEND(
+			paths, { "rail", ry_json_text(here->rails[path->rails[RY_HERE]].name) },
 			{ "peer_rail", ry_json_text(there->rails[path->rails[RY_THERE]].name) },
 			{ "state", ry_json_text(path_states[path->state].key) },
 			{ "latency_us", ry_json_number(path->latency_us) },
 			{ "out_mbps", ry_json_number(path->mbps_from[RY_HERE]) },
 			{ "in_mbps", ry_json_number(path->mbps_from[RY_THERE]) },
 			{ "error", ry_json_text_or_null(path->error) });
-		json_array_append_new(paths, entry);
 	}
 	return RY_JSON_OBJECT({ "host", ry_json_text(there->host) },
 			      { "provider", ry_json_text_or_null(there->provider) },
 			      { "rails", rails_json(there) }, { "paths", paths });
 }
 
-void ry_doctor_print_json(const struct ry_doctor *doctor)
+static void print_json(const struct ry_doctor *doctor)
 {
 	json_t *findings = json_array();
 	for (size_t i = 0; i < doctor->findings.count; i++) {
 		const struct ry_finding *finding = &doctor->findings.list[i];
-		json_t *entry = RY_JSON_OBJECT(
-			{ "check", ry_json_text(finding->check) },
-			{ "status", ry_json_text(severities[finding->severity].key) },
-			{ "message", ry_json_text(finding->message) },
-			{ "fix", ry_json_text_or_null(finding->fix) });
-		json_array_append_new(findings, entry);
+		RY_JSON_APPEND(findings, { "check", ry_json_text(finding->check) },
+			       { "status", ry_json_text(severities[finding->severity].key) },
+			       { "message", ry_json_text(finding->message) },
+			       { "fix", ry_json_text_or_null(finding->fix) });
 	}
-	json_t *all = RY_JSON_OBJECT(
-		{ "version", ry_json_text(PACKAGE_VERSION) },
-		{ "passed", json_boolean(ry_doctor_passed(doctor)) }, { "findings", findings },
-		{ "host", ry_json_text(doctor->here.host) },
-		{ "provider", ry_json_text_or_null(doctor->here.provider) },
-		{ "rails", rails_json(&doctor->here) },
-		{ "peer", doctor->has_peer ? peer_json(doctor) : json_null() });
-	ry_json_finish(all, stdout);
+	RY_JSON_PRINT({ "version", ry_json_text(PACKAGE_VERSION) },
+		      { "passed", json_boolean(has_passed(doctor)) }, { "findings", findings },
+		      { "host", ry_json_text(doctor->here.host) },
+		      { "provider", ry_json_text_or_null(doctor->here.provider) },
+		      { "rails", rails_json(&doctor->here) },
+		      { "peer", doctor->has_peer ? peer_json(doctor) : json_null() });
+}
+
+void ry_doctor_finish(const struct ry_doctor *doctor)
+{
+	ry_doctor_print_findings(doctor);
+	(doctor->json ? print_json : print_summary)(doctor);
+	ry_exit(has_passed(doctor) ? 0 : 1);
 }

@@ -39,27 +39,12 @@ static int receive_marked(int link, void *data, size_t bytes, uint64_t deadline)
 	return error ? error : ry_socket_receive(link, data, bytes, deadline);
 }
 
-static int swap_inventories(struct ry_doctor *doctor, int link, uint64_t deadline)
-{
-	bool speaks_first = doctor->remote.mode == RY_LISTEN;
-	int error =
-		speaks_first ? send_marked(link, &doctor->here, sizeof(doctor->here), deadline) : 0;
-	if (!error)
-		error = receive_marked(link, &doctor->there, sizeof(doctor->there), deadline);
-	if (!error && !ry_inventory_is_valid(&doctor->there))
-		error = -EPROTO;
-	if (!error && !speaks_first)
-		error = send_marked(link, &doctor->here, sizeof(doctor->here), deadline);
-	return error;
-}
-
 int ry_paths_send(const struct ry_doctor *doctor, int link, uint64_t deadline)
 {
 	const struct ry_tested_paths *paths = &doctor->paths;
 	int error = send_marked(link, &paths->count, sizeof(paths->count), deadline);
-	return error ? error
-		     : ry_socket_send(link, paths->list, paths->count * sizeof(*paths->list),
-				      deadline);
+	size_t bytes = paths->count * sizeof(*paths->list);
+	return error ? error : ry_socket_send(link, paths->list, bytes, deadline);
 }
 
 static bool swap_ends(const struct ry_doctor *doctor, struct ry_tested_path *path)
@@ -134,25 +119,71 @@ static const char *describe_error(int error)
 
 #define REQUEST_WAIT (3 * RY_SECOND)
 
-struct session_server {
+struct session {
 	struct ry_doctor *doctor;
-	int listener;
-	uint64_t session;
-	pid_t driver;
+	uint64_t id;
+	int control, listener;
+	union ry_ip_address server; /* A name might lead to another host next time. */
+	pid_t driver;		    /* the server's latest */
 };
 
+static uint64_t deadline_of(const struct session *session)
+{
+	return ry_now() + session->doctor->remote.timeout;
+}
+
+/* Ends the command if the result is an error, and else returns it. */
+static int require(const struct session *session, int result)
+{
+	if (result >= 0)
+		return result;
+	const struct ry_remote *remote = &session->doctor->remote;
+	if (remote->mode == RY_CONNECT)
+		ry_report(RY_FAILURE, "the program at %s, port %d, %s", remote->host.name,
+			  remote->host.port, describe_error(result));
+	else if (session->id)
+		ry_report(RY_FAILURE, "the other host %s", describe_error(result));
+	else if (result == -ETIMEDOUT)
+		ry_report(RY_FAILURE, "no other host called within %s",
+			  ry_say_duration(remote->listen_timeout).text);
+	else
+		ry_report(RY_FAILURE, "cannot accept a call: %s", strerror(-result));
+	if (remote->mode == RY_CONNECT)
+		ry_advise(
+			"Start 'railyard doctor --listen' there, of the same version; each serves one test.");
+	else
+		ry_advise("Start this again, then 'railyard doctor --connect %s' there.",
+			  session->doctor->here.host);
+	(void)ry_helpers_reap(&session->driver, 1, ry_now() + RY_DRIVER_GRACE);
+	ry_doctor_finish(session->doctor);
+}
+
+/* The server speaks first. */
+static void swap_inventories(const struct session *session)
+{
+	struct ry_inventory *here = &session->doctor->here, *there = &session->doctor->there;
+	int link = session->control;
+	ry_socket_keep_alive(link, session->doctor->remote.timeout);
+	if (session->listener >= 0)
+		require(session, send_marked(link, here, sizeof(*here), deadline_of(session)));
+	require(session, receive_marked(link, there, sizeof(*there), deadline_of(session)));
+	require(session, ry_inventory_is_valid(there) ? 0 : -EPROTO);
+	if (session->listener < 0)
+		require(session, send_marked(link, here, sizeof(*here), deadline_of(session)));
+}
+
 /* The link of the next caller who belongs to this test; -ETIMEDOUT, or another -errno. */
-static int accept_request(const struct session_server *server, struct session_request *request,
+static int accept_request(const struct session *session, struct session_request *request,
 			  uint64_t deadline)
 {
 	struct ry_words caller;
 	int link;
-	while ((link = ry_remote_accept(server->listener, deadline, &caller)) >= 0) {
+	while ((link = ry_remote_accept(session->listener, deadline, &caller)) >= 0) {
 		int error =
 			receive_marked(link, request, sizeof(*request), ry_now() + REQUEST_WAIT);
-		if (!error && (server->session ? request->session == server->session &&
-							 request->rail < server->doctor->here.count
-					       : request->session && request->kind == START))
+		if (!error && (session->id ? request->session == session->id &&
+						     request->rail < session->doctor->here.count
+					   : request->session && request->kind == START))
 			break;
 		RY_WARN("ignoring %s, which %s", caller.text,
 			error ? describe_error(error) : "is no part of this test");
@@ -161,97 +192,61 @@ static int accept_request(const struct session_server *server, struct session_re
 	return link;
 }
 
-static int serve_request(struct session_server *server)
+static void serve_request(struct session *session)
 {
-	const struct ry_doctor *doctor = server->doctor;
 	struct session_request request = { 0 };
-	int link = accept_request(server, &request, ry_now() + REQUEST_WAIT);
-	if (link < 0)
-		return link == -ETIMEDOUT ? 0 : link;
-	const struct ry_rail_entry *rail = &doctor->here.rails[request.rail];
+	int link = accept_request(session, &request, ry_now() + REQUEST_WAIT);
+	if (link == -ETIMEDOUT)
+		return;
+	require(session, link);
+	const struct ry_rail_entry *rail = &session->doctor->here.rails[request.rail];
 	if (request.kind == ECHO) {
-		ry_echo_mtu_probes(link, rail, server->session, ry_now() + doctor->remote.timeout);
+		ry_echo_mtu_probes(link, rail, session->id, deadline_of(session));
 	} else {
-		(void)ry_helpers_reap(&server->driver, 1, ry_now() + RY_DRIVER_GRACE);
-		struct ry_side_setup setup = ry_transfer_test_side(doctor, rail->name);
+		(void)ry_helpers_reap(&session->driver, 1, ry_now() + RY_DRIVER_GRACE);
+		struct ry_side_setup setup = ry_transfer_test_side(session->doctor, rail->name);
 		setup.is_sender = request.kind == SEND;
 		setup.link = link;
-		server->driver = ry_driver_start(&setup);
+		require(session, (session->driver = ry_driver_start(&setup)) < 0 ? -ENOMEM : 0);
 	}
 	close(link);
-	return server->driver < 0 ? -ENOMEM : 0;
 }
 
 /* The client starts each test as soon as the last has ended, so a long silence is a timeout. */
-static int serve(struct session_server *server, int control)
-{
-	struct ry_doctor *doctor = server->doctor;
-	uint64_t timeout = doctor->remote.timeout;
-	ry_socket_keep_alive(control, timeout);
-	int error = swap_inventories(doctor, control, ry_now() + timeout);
-	struct pollfd awaited[] = { { control, POLLIN, 0 }, { server->listener, POLLIN, 0 } };
-	while (!error && !awaited[0].revents) {
-		bool was_busy = server->driver > 0 && !ry_helper_has_ended(server->driver);
-		if (ry_socket_wait_any(awaited, 2, ry_now() + timeout + RY_DRIVER_GRACE))
-			error = was_busy ? 0 : -ETIMEDOUT;
-		else if (awaited[1].revents)
-			error = serve_request(server);
-	}
-	if (!error)
-		error = ry_paths_receive(doctor, control, ry_now() + timeout);
-	(void)ry_helpers_reap(&server->driver, 1, ry_now() + RY_DRIVER_GRACE);
-	return error;
-}
-
 void ry_session_serve(struct ry_doctor *doctor, int listener)
 {
-	struct session_server server = { .doctor = doctor, .listener = listener };
-	uint64_t wait = doctor->remote.listen_timeout;
+	struct session session = { .doctor = doctor, .listener = listener };
 	struct session_request request = { 0 };
-	int control = accept_request(&server, &request, ry_now() + wait);
-	server.session = request.session;
-	int error = control < 0 ? control : serve(&server, control);
-	if (control >= 0)
-		close(control);
-	if (!error) {
-		ry_session_conclude(doctor);
-		return;
+	uint64_t deadline = ry_now() + doctor->remote.listen_timeout;
+	session.control = require(&session, accept_request(&session, &request, deadline));
+	session.id = request.session;
+	swap_inventories(&session);
+	struct pollfd awaited[] = { { session.control, POLLIN, 0 }, { listener, POLLIN, 0 } };
+	while (!awaited[0].revents) {
+		bool was_busy = session.driver > 0 && !ry_helper_has_ended(session.driver);
+		if (ry_socket_wait_any(awaited, 2, deadline_of(&session) + RY_DRIVER_GRACE))
+			require(&session, was_busy ? 0 : -ETIMEDOUT);
+		else if (awaited[1].revents)
+			serve_request(&session);
 	}
-	if (control == -ETIMEDOUT)
-		ry_report(RY_FAILURE, "no other host called within %s", ry_say_duration(wait).text);
-	else if (control < 0)
-		ry_report(RY_FAILURE, "cannot accept a call: %s", strerror(-control));
-	else
-		ry_report(RY_FAILURE, "the other host %s", describe_error(error));
-	ry_advise("Start this again, then 'railyard doctor --connect %s' there.",
-		  doctor->here.host);
+	require(&session, ry_paths_receive(doctor, session.control, deadline_of(&session)));
+	(void)ry_helpers_reap(&session.driver, 1, ry_now() + RY_DRIVER_GRACE);
+	ry_session_conclude(doctor);
 }
 
-struct session_client {
-	struct ry_doctor *doctor;
-	uint64_t session;
-	int control;
-	union ry_ip_address address; /* A name might lead to another host next time. */
-	int error;
-};
-
-static uint64_t deadline_of(const struct session_client *client)
+/* Returns the link, once the server has been asked for this on it. */
+static int ask_on(const struct session *session, int link, enum request_kind kind, unsigned rail)
 {
-	return ry_now() + client->doctor->remote.timeout;
+	const struct session_request request = { session->id, kind, rail };
+	require(session, send_marked(link, &request, sizeof(request), deadline_of(session)));
+	return link;
 }
 
-/* A link to the server, on which it has been asked for this; or -1, and the error is kept. */
-static int ask_server(struct session_client *client, enum request_kind kind, unsigned rail)
+static int ask_server(const struct session *session, enum request_kind kind,
+		      const struct ry_tested_path *path)
 {
-	if (client->error)
-		return -1;
-	const struct session_request request = { client->session, kind, rail };
-	int link = ry_socket_connect(&client->address, deadline_of(client));
-	client->error =
-		link < 0 ? link : send_marked(link, &request, sizeof(request), deadline_of(client));
-	if (client->error && link >= 0)
-		close(link);
-	return client->error ? -1 : link;
+	int link = require(session, ry_socket_connect(&session->server, deadline_of(session)));
+	return ask_on(session, link, kind, path->rails[RY_THERE]);
 }
 
 static void record(const struct ry_doctor *doctor, const struct ry_transfer_test *test,
@@ -275,11 +270,10 @@ static void record(const struct ry_doctor *doctor, const struct ry_transfer_test
 	}
 }
 
-/* Once the server is lost, it tries nothing more. */
 static void try_path(void *context, struct ry_tested_path *path)
 {
-	struct session_client *client = context;
-	const struct ry_doctor *doctor = client->doctor;
+	const struct session *session = context;
+	const struct ry_doctor *doctor = session->doctor;
 	const struct ry_rail_entry *own = &doctor->here.rails[path->rails[RY_HERE]];
 	const struct ry_rail_entry *other = &doctor->there.rails[path->rails[RY_THERE]];
 	bool is_same_host = false; /* If so, all goes over loopback. */
@@ -291,66 +285,41 @@ static void try_path(void *context, struct ry_tested_path *path)
 	for (enum ry_path_end from = 0; from < RY_ENDS && path->state == RY_PATH_OK; from++) {
 		struct ry_transfer_test test = {
 			.rail = own->name,
-			.remote_link = ask_server(client, from == RY_THERE ? SEND : RECEIVE,
-						  path->rails[RY_THERE]),
+			.remote_link = ask_server(session, from == RY_THERE ? SEND : RECEIVE, path),
 			.remote_role = from == RY_THERE ? RY_SENDER : RY_RECEIVER,
 			.crosses_interfaces = doctor->here.uses_sockets && !is_same_host,
 		};
-		if (test.remote_link < 0)
-			return;
 		ry_transfer_test_run(doctor, &test);
 		record(doctor, &test, from, path);
 	}
-	int link = path->state == RY_PATH_DEAD && own->mtu
-			   ? ask_server(client, ECHO, path->rails[RY_THERE])
-			   : -1;
-	if (link >= 0) {
-		path->mtu = ry_measure_path_mtu(link, own, other, client->session);
+	if (path->state == RY_PATH_DEAD && own->mtu) {
+		int link = ask_server(session, ECHO, path);
+		path->mtu = ry_measure_path_mtu(link, own, other, session->id);
 		close(link);
 	}
 	/* The server sends nothing more here. Input means that it has gone, not the rail. */
-	if (ry_socket_wait(client->control, POLLIN, 0) == 0)
-		client->error = -ECONNRESET;
-}
-
-static int direct_session(struct session_client *client)
-{
-	struct ry_doctor *doctor = client->doctor;
-	const struct session_request request = { client->session, START, 0 };
-	getpeername(client->control, &client->address.any, &(socklen_t){ sizeof(client->address) });
-	int error = send_marked(client->control, &request, sizeof(request), deadline_of(client));
-	if (error || (error = swap_inventories(doctor, client->control, deadline_of(client))))
-		return error;
-	ry_socket_keep_alive(client->control, doctor->remote.timeout);
-	const struct ry_path_search search = {
-		{ &doctor->here, &doctor->there }, &doctor->paths, try_path, client
-	};
-	if (hosts_can_talk(doctor))
-		ry_paths_explore(&search);
-	return client->error ? client->error
-			     : ry_paths_send(doctor, client->control, deadline_of(client));
+	require(session, ry_socket_wait(session->control, POLLIN, 0) ? 0 : -ECONNRESET);
 }
 
 void ry_session_connect(struct ry_doctor *doctor)
 {
-	const struct ry_host_port *host = &doctor->remote.host;
-	struct session_client client = { .doctor = doctor, .session = ry_random() };
 	const struct ry_captured_log *log = ry_capture_log();
-	client.control = ry_remote_connect(&doctor->remote, "doctor");
+	int control = ry_remote_connect(&doctor->remote, "doctor");
 	ry_log_use(NULL);
-	if (client.control < 0) {
+	if (control < 0) {
 		ry_report_logged(RY_FAILURE, log->lines[0].text,
 				 "Check the name, or give an address.");
 		return;
 	}
-	int error = direct_session(&client);
-	close(client.control);
-	if (!error) {
-		ry_session_conclude(doctor);
-		return;
-	}
-	ry_report(RY_FAILURE, "the program at %s, port %d, %s", host->name, host->port,
-		  describe_error(error));
-	ry_advise(
-		"Start 'railyard doctor --listen' there, of the same version; each serves one test.");
+	struct session session = { doctor, ry_random(), control, .listener = -1 };
+	getpeername(control, &session.server.any, &(socklen_t){ sizeof(session.server) });
+	ask_on(&session, control, START, 0);
+	swap_inventories(&session);
+	const struct ry_path_search search = {
+		{ &doctor->here, &doctor->there }, &doctor->paths, try_path, &session
+	};
+	if (hosts_can_talk(doctor))
+		ry_paths_explore(&search);
+	require(&session, ry_paths_send(doctor, control, deadline_of(&session)));
+	ry_session_conclude(doctor);
 }

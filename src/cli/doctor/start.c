@@ -37,27 +37,6 @@ static bool load(struct basic_cuda *driver, char reason[RY_GPU_REASON_MAX])
 	return ry_cuda_bind(driver, names, true, reason) == 0;
 }
 
-static void start_using_gpu(void)
-{
-	struct basic_cuda driver;
-	char reason[RY_GPU_REASON_MAX];
-	void *context;
-	if (load(&driver, reason) && !driver.cuInit(0))
-		driver.cuDevicePrimaryCtxRetain(&context, 0);
-}
-
-static unsigned count_gpus_on_bus(void)
-{
-	struct ry_machine machine;
-	unsigned count = 0;
-	if (ry_machine_probe(&machine))
-		return 0;
-	for (unsigned i = 0; i < machine.gpu_count; i++)
-		count += machine.parts[machine.gpus[i]].vendor == RY_VENDOR_NVIDIA;
-	ry_machine_free(&machine);
-	return count;
-}
-
 static const char *remedy_for(int result)
 {
 	if (result == NO_DEVICE && getenv("CUDA_VISIBLE_DEVICES"))
@@ -77,7 +56,12 @@ static const char *remedy_for(int result)
 /* No GPU is no fault, unless the PCI bus has one. */
 static void report_absence(const char *cause, const char *remedy)
 {
-	unsigned on_bus = count_gpus_on_bus();
+	struct ry_machine machine;
+	unsigned on_bus = 0;
+	(void)ry_machine_probe(&machine);
+	for (unsigned i = 0; i < machine.gpu_count; i++)
+		on_bus += machine.parts[machine.gpus[i]].vendor == RY_VENDOR_NVIDIA;
+	ry_machine_free(&machine);
 	if (!on_bus) {
 		ry_report(RY_NOTE, "this host has no NVIDIA GPU");
 		return;
@@ -171,17 +155,6 @@ static bool is_about_gpudirect(const char *text)
 	return strncmp(text, NO_GPUDIRECT, strlen(NO_GPUDIRECT)) == 0;
 }
 
-static int count_gpudirect(const struct ry_net_plugin *plugin, int devices)
-{
-	int count = 0;
-	for (int device = 0; device < devices; device++) {
-		struct ry_nccl_properties_v12 properties;
-		count += ry_net_properties(plugin, device, &properties) == RY_NCCL_SUCCESS &&
-			 properties.memory_kinds & ~RY_NCCL_PTR_HOST;
-	}
-	return count;
-}
-
 static void report_gpudirect(struct ry_doctor *doctor, const struct ry_captured_log *log, int with,
 			     int devices)
 {
@@ -209,15 +182,25 @@ static void report_gpudirect(struct ry_doctor *doctor, const struct ry_captured_
 
 static void try_init(struct ry_doctor *doctor, const struct ry_net_plugin *plugin)
 {
+	struct basic_cuda driver;
+	char reason[RY_GPU_REASON_MAX];
+	/* The plugin tries GPUDirect only in a process that uses a GPU. */
+	if (doctor->has_gpu && load(&driver, reason) && !driver.cuInit(0))
+		driver.cuDevicePrimaryCtxRetain(&(void *){ NULL }, 0);
+
 	const struct ry_captured_log *log = ry_capture_log();
 	void *context = NULL;
-	int devices = 0;
+	int devices = 0, with_gpudirect = 0;
 	if (ry_net_init(plugin, &context, COMMUNICATOR_ID, ry_capturing_logger) ||
 	    plugin->table.devices(&devices) || devices < 1) {
 		report_failure(log);
 		return;
 	}
-	int with_gpudirect = count_gpudirect(plugin, devices);
+	for (int device = 0; device < devices; device++) {
+		struct ry_nccl_properties_v12 properties;
+		with_gpudirect += !ry_net_properties(plugin, device, &properties) &&
+				  properties.memory_kinds & ~RY_NCCL_PTR_HOST;
+	}
 	ry_net_finalize(plugin, context);
 	doctor->plugin_starts = true;
 
@@ -244,9 +227,6 @@ void ry_check_start(struct ry_doctor *doctor)
 		ry_report(RY_FAILURE, "%s", error);
 		ry_advise("Install Railyard again, and keep its bin and lib folders together.");
 	} else {
-		/* The plugin tries GPUDirect only in a process that uses a GPU. */
-		if (doctor->has_gpu)
-			start_using_gpu();
 		try_init(doctor, &plugin);
 	}
 }

@@ -189,9 +189,8 @@ void ry_dump_print_json(const struct ry_dump *dump)
 	for (size_t i = 0; i < source->page_count; i++)
 		if (source->pages[i]->open)
 			json_array_append_new(engines, engine_json(dump, source->pages[i]));
-	json_t *all = RY_JSON_OBJECT(
-		{ "pid", json_integer(source->pid) }, { "command", ry_json_text(source->command) },
-		{ "host", ry_json_text(source->pages[0]->host) },
-		{ "stopped", json_boolean(source->stopped) }, { "engines", engines });
-	ry_json_finish(all, stdout);
+	RY_JSON_PRINT({ "pid", json_integer(source->pid) },
+		      { "command", ry_json_text(source->command) },
+		      { "host", ry_json_text(source->pages[0]->host) },
+		      { "stopped", json_boolean(source->stopped) }, { "engines", engines });
 }

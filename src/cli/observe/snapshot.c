@@ -203,25 +203,18 @@ static void compare_row(struct ry_row *row, const void *rows, size_t count, size
 	row->waiting = growth(row->waiting_time, old->waiting_time) / RY_SECOND / seconds;
 }
 
-static const struct ry_process_row *find_job(const struct ry_snapshot *snapshot, pid_t pid)
-{
-	for (size_t i = 0; i < snapshot->job_count; i++)
-		if (snapshot->jobs[i].pid == pid)
-			return &snapshot->jobs[i];
-	return NULL;
-}
-
 void ry_snapshot_compare(struct ry_snapshot *snapshot, const struct ry_snapshot *earlier)
 {
 	static const struct ry_process_row unknown;
 	for (size_t i = 0; i < snapshot->job_count; i++) {
 		struct ry_process_row *job = &snapshot->jobs[i];
-		const struct ry_process_row *old = find_job(earlier, job->pid);
-		double seconds = NAN;
-		if (old)
-			seconds = (double)(snapshot->taken_at - earlier->taken_at) / RY_SECOND;
-		else
-			old = &unknown;
+		const struct ry_process_row *old = &unknown;
+		for (size_t j = 0; j < earlier->job_count; j++)
+			if (earlier->jobs[j].pid == job->pid)
+				old = &earlier->jobs[j];
+		double seconds =
+			old->pid ? (double)(snapshot->taken_at - earlier->taken_at) / RY_SECOND
+				 : NAN;
 		for (size_t j = 0; j < job->rail_count; j++)
 			compare_row(&job->rails[j].row, old->rails, old->rail_count,
 				    sizeof(*old->rails), seconds);

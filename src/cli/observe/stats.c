@@ -78,11 +78,9 @@ static json_t *histogram_json(const struct ry_histogram *histogram)
 	json_t *buckets = json_array();
 	for (unsigned i = 0; i < RY_BUCKETS; i++)
 		if (histogram->buckets[i])
-			json_array_append_new(
-				buckets,
-				RY_JSON_OBJECT(
-					{ "up_to_seconds", ry_json_number(ry_bucket_limit(i)) },
-					{ "count", ry_json_count(histogram->buckets[i]) }));
+			RY_JSON_APPEND(buckets,
+				       { "up_to_seconds", ry_json_number(ry_bucket_limit(i)) },
+				       { "count", ry_json_count(histogram->buckets[i]) });
 	return RY_JSON_OBJECT(
 		{ "total_seconds", ry_json_number((double)histogram->total_time / RY_SECOND) },
 		{ "p50_seconds", ry_json_number(ry_quantile(histogram, 0.5)) },
@@ -133,22 +131,18 @@ static json_t *job_json(const struct ry_process_row *job)
 		{ "bytes_received_on_unknown_rail", ry_json_count(unknown) }, { "peers", peers });
 }
 
-static json_t *finding_json(const struct ry_alert *finding)
-{
-	return RY_JSON_OBJECT({ "pid", json_integer(finding->pid) },
-			      { "subject", ry_json_text(finding->subject) },
-			      { "name", ry_json_text(finding->name) },
-			      { "kind", ry_json_text(finding->kind) },
-			      { "text", ry_json_text(finding->words.text) });
-}
-
 void ry_print_json(const struct ry_snapshot *snapshot)
 {
 	json_t *processes = json_array(), *findings = json_array();
 	for (size_t i = 0; i < snapshot->job_count; i++)
 		json_array_append_new(processes, job_json(&snapshot->jobs[i]));
-	for (size_t i = 0; i < snapshot->finding_count; i++)
-		json_array_append_new(findings, finding_json(&snapshot->findings[i]));
-	ry_json_finish(RY_JSON_OBJECT({ "processes", processes }, { "findings", findings }),
-		       stdout);
+	for (size_t i = 0; i < snapshot->finding_count; i++) {
+		const struct ry_alert *finding = &snapshot->findings[i];
+		RY_JSON_APPEND(findings, { "pid", json_integer(finding->pid) },
+			       { "subject", ry_json_text(finding->subject) },
+			       { "name", ry_json_text(finding->name) },
+			       { "kind", ry_json_text(finding->kind) },
+			       { "text", ry_json_text(finding->words.text) });
+	}
+	RY_JSON_PRINT({ "processes", processes }, { "findings", findings });
 }

@@ -87,9 +87,7 @@ void ry_topo_print_json(const struct ry_topo_report *report)
 	json_t *file = RY_JSON_OBJECT({ "needed", json_boolean(reason) },
 				      { "reason", ry_json_text(reason) },
 				      { "overridden_by", ry_json_text(report->users_file) });
-	ry_json_finish(
-		RY_JSON_OBJECT({ "devices", devices }, { "source", ry_json_text(report->source) },
-			       { "provider", ry_json_text(report->provider) }, { "nics", nics },
-			       { "gpus", gpus }, { "nccl_file", file }, { "warnings", warnings }),
-		stdout);
+	RY_JSON_PRINT({ "devices", devices }, { "source", ry_json_text(report->source) },
+		      { "provider", ry_json_text(report->provider) }, { "nics", nics },
+		      { "gpus", gpus }, { "nccl_file", file }, { "warnings", warnings });
 }

@@ -17,7 +17,7 @@ START_TEST(a_wrong_byte_is_found_at_every_offset_of_every_size)
 	for (size_t bytes = 0; bytes <= LONGEST; bytes++) {
 		struct ry_payload payload = { ry_payload_key(1, 0, bytes), bytes, true };
 		uint8_t message[LONGEST + 1] = { 0 };
-		ry_payload_write(&payload, message);
+		ry_payload_write(&payload, message, false);
 		ck_assert_uint_eq(message[bytes], 0);
 		ck_assert_uint_eq(ry_payload_find_wrong(&payload, message), bytes);
 		for (size_t offset = 0; offset < bytes; offset++) {
@@ -37,7 +37,7 @@ START_TEST(spot_checks_reach_every_offset_in_time)
 			struct ry_payload payload = { ry_payload_key(1, 0, number), LONGEST,
 						      false };
 			uint8_t message[LONGEST] = { 0 };
-			ry_payload_write(&payload, message);
+			ry_payload_write(&payload, message, false);
 			ck_assert_uint_eq(ry_payload_find_wrong(&payload, message), LONGEST);
 			message[offset] ^= 1;
 			caught += ry_payload_find_wrong(&payload, message) == offset;
@@ -51,7 +51,7 @@ START_TEST(another_message_or_offset_does_not_pass)
 {
 	uint8_t message[2 * LONGEST];
 	ry_payload_write(&(struct ry_payload){ ry_payload_key(1, 2, 3), sizeof(message), true },
-			 message);
+			 message, false);
 	const uint64_t keys[] = { ry_payload_key(~UINT64_C(1), 2, 3), ry_payload_key(1, 3, 3),
 				  ry_payload_key(1, 2, 4) };
 	struct ry_payload expected = { .bytes = 8 };
