@@ -3,12 +3,9 @@
  * -EINVAL for text they do not understand, or -ERANGE past 64 bits; outputs change only on 0. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "base/text.h"
 
-/* Room for anything that the formatters write. */
-#define RY_FORMAT_MAX 32
+#include <stdbool.h>
 
 /* "65536", "0x10000", "64K", "64 KiB", "64kb", "1.5M". Every multiple is a power of 1024, leading
  * zeros are decimal, and what a fraction leaves of a byte is dropped. */
@@ -30,5 +27,5 @@ bool ry_is_word(const char *text, const char *word);
 void ry_trim(const char *text, char *copy, size_t capacity);
 
 /* Exact, in the largest unit that divides the value: "64 KiB", "1000 B", "200 us", "2 min". */
-void ry_format_size(uint64_t bytes, char *text, size_t capacity);
-void ry_format_duration(uint64_t nanoseconds, char *text, size_t capacity);
+struct ry_words ry_say_size(uint64_t bytes);
+struct ry_words ry_say_duration(uint64_t nanoseconds);

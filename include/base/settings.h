@@ -1,10 +1,9 @@
 /* settings.h: the RAILYARD_* variables. One row yields the field, the parser and the manual. */
 #pragma once
 
-#include "base/requirements.h"
+#include "base/text.h"
 
-#include <stddef.h>
-#include <stdint.h>
+#include <stdbool.h>
 
 /* The value of a setting left to Railyard's own choice; the user spells it "auto". */
 #define RY_AUTO UINT64_MAX
@@ -98,12 +97,11 @@ enum ry_setting_kind {
 	RY_SETTING_SECONDS,
 	RY_SETTING_SWITCH,
 	RY_SETTING_WORD,
-	RY_SETTING_REQUIREMENTS, /* See base/requirements.h. */
-	RY_SETTING_TEXT,	 /* The field is 1 if it is set; ry_setting_text has the rest. */
+	RY_SETTING_REQUIREMENTS,
+	RY_SETTING_TEXT, /* The field is 1 if it is set; ry_setting_text has the rest. */
 };
 
 #define RY_SETTING_WORDS_MAX 4
-#define RY_SETTING_TEXT_MAX 200
 
 struct ry_setting {
 	const char *name;
@@ -127,6 +125,23 @@ const char *ry_variable_text(const char *name, char *const *environment);
 int ry_setting_find(const struct ry_setting *setting, char *const *environment, uint64_t *value);
 
 /* A value, as the parser would take it back; and the values that the parser takes, in prose. */
-void ry_setting_format(const struct ry_setting *setting, uint64_t value,
-		       char text[static RY_SETTING_TEXT_MAX]);
-void ry_setting_describe(const struct ry_setting *setting, char text[static RY_SETTING_TEXT_MAX]);
+struct ry_words ry_say_value(const struct ry_setting *setting, uint64_t value);
+struct ry_words ry_say_accepted(const struct ry_setting *setting);
+
+/* The value of RAILYARD_REQUIRE is packed into the one word that a setting has. */
+#define RY_REQUIRE_GPUDIRECT 1
+
+/* A fixed list, so that a misspelt word is an error before any job waits in a queue for it. */
+#define RY_REQUIREMENTS_ACCEPTED \
+	"none, or any of these, joined by commas: gpudirect, rails=N (1 to 64), provider=NAME " \
+	"(efa, cxi, opx, verbs, psm3, tcp, shm, ucx, udp, sockets)"
+
+/* "gpudirect, provider=efa, rails=4" or "none". The word "provider=" may be left out. */
+bool ry_requirements_parse(const char *text, uint64_t *requirements);
+struct ry_words ry_say_requirements(uint64_t requirements);
+
+const char *ry_required_provider(uint64_t requirements); /* NULL for any */
+unsigned ry_required_rails(uint64_t requirements);	 /* the fewest NICs that will do */
+
+/* Whether a provider, as libfabric spells it, is good enough: "verbs;ofi_rxm" is verbs. */
+bool ry_requirements_allow(uint64_t requirements, const char *provider);

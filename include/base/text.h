@@ -1,8 +1,15 @@
-/* text.h: lists in messages, and numbers made from text. */
+/* text.h: the parts of messages, and numbers made from text. */
 #pragma once
 
 #include <stddef.h>
 #include <stdint.h>
+
+/* A short text, returned by value. Use as ry_say_size(x).text, within one expression. */
+struct ry_words {
+	char text[512];
+};
+
+__attribute__((format(printf, 1, 2))) struct ry_words ry_phrase(const char *format, ...);
 
 /* Adds an item to a list, after `separator` unless it is the first. A list that runs out of room
  * ends in "...", and takes no more. `size` is at least 16. */

@@ -20,7 +20,6 @@
 struct ry_net_plugin {
 	void *library;
 	int abi;
-	const char *name;
 	struct ry_nccl_net table; /* a copy, in which what `abi` lacks is NULL */
 };
 

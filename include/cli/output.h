@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/parse.h"
 
 /* Both warn and end the program: the first after work that failed, the second for a command line
  * that makes no sense. They skip exit handlers, as libraries' threads may still run. */
@@ -42,11 +43,7 @@ void ry_make_plain(char *text);
 /* The columns that plain text takes on a terminal, after cutting it to at most `most`. */
 int ry_fit_width(char *text, int most);
 
-/* Plain text, returned by value. Use as ry_say_rate(x).text, within one expression. */
-struct ry_words {
-	char text[512];
-};
-
+/* ry_phrase(), made plain. */
 __attribute__((format(printf, 1, 2))) struct ry_words ry_say(const char *format, ...);
 /* Three significant digits or the whole part, whichever is more; "-" unless finite. */
 struct ry_words ry_say_number(double value);
@@ -56,9 +53,6 @@ struct ry_words ry_say_bytes(double bytes);
 struct ry_words ry_say_count(double count);
 struct ry_words ry_say_time(double seconds);
 struct ry_words ry_say_share(double share);
-/* Exact, as an option would take them. */
-struct ry_words ry_say_size(uint64_t bytes);
-struct ry_words ry_say_duration(uint64_t nanoseconds);
 
 #define RY_TABLE_MAX_COLUMNS 32
 

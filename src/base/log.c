@@ -2,7 +2,6 @@
 #include "base/log.h"
 
 #include <stdarg.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -37,14 +36,6 @@ static void emit(enum ry_log_level level, const struct ry_log_line *line)
 		(void)fprintf(stderr, "railyard: %s\n", line->text);
 }
 
-/* The first warnings and the latest are kept: causes come first, and the verdict last. */
-static void hold(const struct ry_log_line *line)
-{
-	if (holding->count == RY_HELD_MAX)
-		emit(RY_LOG_INFO, &holding->lines[--holding->count]);
-	holding->lines[holding->count++] = *line;
-}
-
 void ry_log(enum ry_log_level level, const char *file, int line, const char *format, ...)
 {
 	struct ry_log_line entry = { .file = file, .number = line };
@@ -53,10 +44,14 @@ void ry_log(enum ry_log_level level, const char *file, int line, const char *for
 	(void)vsnprintf(entry.text, sizeof(entry.text), format, arguments);
 	va_end(arguments);
 	ry_make_printable(entry.text);
-	if (holding && level == RY_LOG_WARN)
-		hold(&entry);
-	else
+	if (!holding || level != RY_LOG_WARN) {
 		emit(level, &entry);
+		return;
+	}
+	/* The first warnings and the latest are kept: causes come first, and the verdict last. */
+	if (holding->count == RY_HELD_MAX)
+		emit(RY_LOG_INFO, &holding->lines[--holding->count]);
+	holding->lines[holding->count++] = entry;
 }
 
 void ry_log_hold(struct ry_held_warnings *held)

@@ -132,22 +132,19 @@ bool ry_is_word(const char *text, const char *word)
 	return make_plain(text, plain) && !strcmp(plain, word);
 }
 
-static void format_quantity(uint64_t quantity, const struct unit *unit, char *text, size_t capacity)
+static struct ry_words say_quantity(uint64_t quantity, const struct unit *unit)
 {
 	while (quantity && unit[1].scale && quantity % unit[1].scale == 0)
 		unit++;
-	(void)snprintf(text, capacity, "%" PRIu64 " %s", quantity / unit->scale, unit->symbol);
+	return ry_phrase("%" PRIu64 " %s", quantity / unit->scale, unit->symbol);
 }
 
-void ry_format_size(uint64_t bytes, char *text, size_t capacity)
+struct ry_words ry_say_size(uint64_t bytes)
 {
-	format_quantity(bytes, size_units, text, capacity);
+	return say_quantity(bytes, size_units);
 }
 
-void ry_format_duration(uint64_t nanoseconds, char *text, size_t capacity)
+struct ry_words ry_say_duration(uint64_t nanoseconds)
 {
-	if (nanoseconds)
-		format_quantity(nanoseconds, time_units, text, capacity);
-	else
-		(void)snprintf(text, capacity, "0 s");
+	return nanoseconds ? say_quantity(nanoseconds, time_units) : ry_phrase("0 s");
 }

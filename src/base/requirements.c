@@ -1,10 +1,8 @@
 /* Parses and formats RAILYARD_REQUIRE. */
-#include "base/requirements.h"
+#include "base/settings.h"
 
 #include "base/parse.h"
-#include "base/text.h"
 
-#include <stdio.h>
 #include <string.h>
 
 #define PROVIDER_SHIFT 8
@@ -21,9 +19,9 @@ static const char *const providers[] = { NULL,	"efa", "cxi", "opx", "verbs",  "p
 /* 0 for one that is not listed. */
 static unsigned provider_number(const char *provider)
 {
-	char core[32];
-	(void)snprintf(core, sizeof(core), "%.*s", (int)strcspn(provider, ";"), provider);
-	const char *name = ry_is_word(core, "net") ? "tcp" : core; /* libfabric 1.17's name */
+	struct ry_words core = ry_phrase("%.*s", (int)strcspn(provider, ";"), provider);
+	const char *name =
+		ry_is_word(core.text, "net") ? "tcp" : core.text; /* libfabric 1.17's name */
 	for (unsigned i = 1; i < PROVIDERS; i++)
 		if (ry_is_word(name, providers[i]))
 			return i;
@@ -52,12 +50,12 @@ static bool add_requirement(uint64_t *requirements, const char *key, const char 
 	       set_field(requirements, RAILS_SHIFT, rails);
 }
 
-static void take_word(const char **text, char *word, size_t size)
+static struct ry_words take_word(const char **text)
 {
-	size_t length = strcspn(*text, ",=>:" SPACES);
-	(void)snprintf(word, size, "%.*s", (int)length, *text);
-	*text += length;
-	*text += strspn(*text, SPACES);
+	const char *word = *text + strspn(*text, SPACES);
+	size_t length = strcspn(word, ",=>:" SPACES);
+	*text = word + length + strspn(word + length, SPACES);
+	return ry_phrase("%.*s", (int)length, word);
 }
 
 bool ry_requirements_parse(const char *text, uint64_t *requirements)
@@ -67,14 +65,10 @@ bool ry_requirements_parse(const char *text, uint64_t *requirements)
 	if (ry_is_word(text, "none") || (ry_parse_bool(text, &on) == 0 && !on))
 		return true;
 	while (*(text += strspn(text, "," SPACES))) {
-		char key[32], value[32];
-		take_word(&text, key, sizeof(key));
+		struct ry_words key = take_word(&text);
 		size_t sign = strncmp(text, ">=", 2) ? *text == '=' || *text == ':' : 2;
-		if (sign) {
-			text += sign + strspn(text + sign, SPACES);
-			take_word(&text, value, sizeof(value));
-		}
-		if (!add_requirement(requirements, key, sign ? value : NULL))
+		text += sign;
+		if (!add_requirement(requirements, key.text, sign ? take_word(&text).text : NULL))
 			return false;
 	}
 	return true;
@@ -96,13 +90,15 @@ bool ry_requirements_allow(uint64_t requirements, const char *provider)
 	return !required || required == providers[provider_number(provider)];
 }
 
-void ry_requirements_format(uint64_t requirements, char *text, size_t size)
+struct ry_words ry_say_requirements(uint64_t requirements)
 {
-	(void)snprintf(text, size, "%s", requirements ? "" : "none");
+	char text[64] = "";
 	if (requirements & RY_REQUIRE_GPUDIRECT)
-		ry_text_add(text, size, ",", "gpudirect");
+		ry_text_add(text, sizeof(text), ",", "gpudirect");
 	if (ry_required_provider(requirements))
-		ry_text_add(text, size, ",", "provider=%s", ry_required_provider(requirements));
+		ry_text_add(text, sizeof(text), ",", "provider=%s",
+			    ry_required_provider(requirements));
 	if (ry_required_rails(requirements))
-		ry_text_add(text, size, ",", "rails=%u", ry_required_rails(requirements));
+		ry_text_add(text, sizeof(text), ",", "rails=%u", ry_required_rails(requirements));
+	return ry_phrase("%s", requirements ? text : "none");
 }

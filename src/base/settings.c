@@ -13,7 +13,6 @@
 #include "base/parse.h"
 #include "base/spelling.h"
 #include "base/system.h"
-#include "base/text.h"
 
 #define PREFIX "RAILYARD_"
 #define ALIAS_PREFIX "OFI_NCCL_"
@@ -144,31 +143,24 @@ bool ry_setting_text(const char *name, char *const *environment, char *text, siz
 	return true;
 }
 
-static void format_number(const struct ry_setting *setting, uint64_t number,
-			  char text[static RY_FORMAT_MAX])
+static struct ry_words say_number(const struct ry_setting *setting, uint64_t number)
 {
-	if (setting->kind == RY_SETTING_BYTES)
-		ry_format_size(number, text, RY_FORMAT_MAX);
-	else if (time_unit(setting))
-		ry_format_duration(number * time_unit(setting), text, RY_FORMAT_MAX);
-	else
-		(void)snprintf(text, RY_FORMAT_MAX, "%" PRIu64, number);
+	if (time_unit(setting))
+		return ry_say_duration(number * time_unit(setting));
+	return setting->kind == RY_SETTING_BYTES ? ry_say_size(number)
+						 : ry_phrase("%" PRIu64, number);
 }
 
-void ry_setting_format(const struct ry_setting *setting, uint64_t value,
-		       char text[static RY_SETTING_TEXT_MAX])
+struct ry_words ry_say_value(const struct ry_setting *setting, uint64_t value)
 {
 	if (setting->kind == RY_SETTING_REQUIREMENTS)
-		ry_requirements_format(value, text, RY_SETTING_TEXT_MAX);
-	else if (setting->kind == RY_SETTING_TEXT && value == 1)
-		(void)snprintf(text, RY_SETTING_TEXT_MAX, "set");
-	else if (word_for(setting, value))
-		(void)snprintf(text, RY_SETTING_TEXT_MAX, "%s", word_for(setting, value));
-	else
-		format_number(setting, value, text);
+		return ry_say_requirements(value);
+	const char *word =
+		setting->kind == RY_SETTING_TEXT && value == 1 ? "set" : word_for(setting, value);
+	return word ? ry_phrase("%s", word) : say_number(setting, value);
 }
 
-void ry_setting_describe(const struct ry_setting *setting, char text[static RY_SETTING_TEXT_MAX])
+struct ry_words ry_say_accepted(const struct ry_setting *setting)
 {
 	static const struct {
 		const char *noun, *note;
@@ -178,24 +170,20 @@ void ry_setting_describe(const struct ry_setting *setting, char text[static RY_S
 		[RY_SETTING_MICROSECONDS] = { "a time", " (microseconds if it has no unit)" },
 		[RY_SETTING_SECONDS] = { "a time", " (seconds if it has no unit)" },
 	};
-	if (setting->accepts) {
-		(void)snprintf(text, RY_SETTING_TEXT_MAX, "%s", setting->accepts);
-		return;
-	}
-	(void)snprintf(text, RY_SETTING_TEXT_MAX, "%s", setting->fallback == RY_AUTO ? "auto" : "");
+	if (setting->accepts)
+		return ry_phrase("%s", setting->accepts);
+	struct ry_words list = ry_phrase("%s", setting->fallback == RY_AUTO ? "auto" : "");
 	for (uint64_t value = 0; word_for(setting, value); value++) {
 		bool last = !takes_numbers(setting) && !word_for(setting, value + 1);
-		ry_text_add(text, RY_SETTING_TEXT_MAX, last ? " or " : ", ", "%s",
+		ry_text_add(list.text, sizeof(list.text), last ? " or " : ", ", "%s",
 			    word_for(setting, value));
 	}
-	if (!takes_numbers(setting))
-		return;
-	char least[RY_FORMAT_MAX] = "0", most[RY_FORMAT_MAX];
-	if (setting->least)
-		format_number(setting, setting->least, least);
-	format_number(setting, setting->most, most);
-	ry_text_add(text, RY_SETTING_TEXT_MAX, " or ", "%s from %s to %s%s",
-		    phrases[setting->kind].noun, least, most, phrases[setting->kind].note);
+	if (takes_numbers(setting))
+		ry_text_add(list.text, sizeof(list.text), " or ", "%s from %s to %s%s",
+			    phrases[setting->kind].noun,
+			    setting->least ? say_number(setting, setting->least).text : "0",
+			    say_number(setting, setting->most).text, phrases[setting->kind].note);
+	return list;
 }
 
 /* Kubernetes gives every pod these for each service whose name starts with "railyard". */
@@ -234,10 +222,9 @@ int ry_settings_read(struct ry_settings *settings, char *const *environment)
 	for (const struct ry_setting *setting = ry_settings_table; setting->name; setting++) {
 		if (ry_setting_find(setting, environment, field_of(settings, setting)) == 0)
 			continue;
-		char accepted[RY_SETTING_TEXT_MAX];
-		ry_setting_describe(setting, accepted);
 		RY_WARN("%s cannot be '%.80s': it accepts %s.", setting->name,
-			ry_variable_text(setting->name, environment), accepted);
+			ry_variable_text(setting->name, environment),
+			ry_say_accepted(setting).text);
 		err = -EINVAL;
 	}
 	settings->peer_timeout_is_set =
@@ -255,12 +242,11 @@ static bool note_if_followed(const char *name, char *const *environment, char *l
 	}
 	for (const struct ry_setting *setting = ry_settings_table; setting->name; setting++) {
 		uint64_t value;
-		char text[RY_SETTING_TEXT_MAX];
 		if (!follow_alias(setting, environment, &value) ||
 		    strcmp(setting->alias, name) != 0)
 			continue;
-		ry_setting_format(setting, value, text);
-		ry_text_add(list, size, ", ", "%s as %s=%s", name, setting->name, text);
+		ry_text_add(list, size, ", ", "%s as %s=%s", name, setting->name,
+			    ry_say_value(setting, value).text);
 		return true;
 	}
 	return false;

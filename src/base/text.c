@@ -1,4 +1,4 @@
-/* Joins lists, hashes text, and reads hexadecimal digits. */
+/* Formats words, joins lists, hashes text, and reads hexadecimal digits. */
 #include "base/text.h"
 
 #include <stdarg.h>
@@ -6,6 +6,16 @@
 #include <string.h>
 
 #define MORE "..."
+
+struct ry_words ry_phrase(const char *format, ...)
+{
+	struct ry_words words;
+	va_list arguments;
+	va_start(arguments, format);
+	(void)vsnprintf(words.text, sizeof(words.text), format, arguments);
+	va_end(arguments);
+	return words;
+}
 
 void ry_text_add(char *list, size_t size, const char *separator, const char *format, ...)
 {

@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/parse.h"
 #include "base/spelling.h"
 #include "cli/net_plugin.h"
 

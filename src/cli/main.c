@@ -3,7 +3,6 @@
 
 #include <string.h>
 
-#include "base/parse.h"
 #include "base/spelling.h"
 #include "cli/commands.h"
 

@@ -3,10 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "cli/commands.h"
-#include "cli/output.h"
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define BLANKS " \t\r"

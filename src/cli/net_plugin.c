@@ -66,7 +66,6 @@ void ry_net_use_table(struct ry_net_plugin *plugin, const void *table, int abi)
 {
 	*plugin = (struct ry_net_plugin){ .abi = abi };
 	memcpy(&plugin->table, table, ry_nccl_net_bytes(abi));
-	plugin->name = plugin->table.name;
 }
 
 #define UNWRITTEN 0xa5

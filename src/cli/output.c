@@ -9,8 +9,6 @@
 #include <string.h>
 #include <wchar.h>
 
-#include "base/parse.h"
-
 #define COLUMN_GAP 2
 #define REPLACEMENT_CHARACTER "\xef\xbf\xbd"
 #define JSON_DIGITS 9
@@ -185,20 +183,6 @@ struct ry_words ry_say_time(double seconds)
 struct ry_words ry_say_share(double share)
 {
 	return say(100 * share, 1, (const char *[]){ "%", NULL });
-}
-
-struct ry_words ry_say_size(uint64_t bytes)
-{
-	struct ry_words words;
-	ry_format_size(bytes, words.text, sizeof(words.text));
-	return words;
-}
-
-struct ry_words ry_say_duration(uint64_t nanoseconds)
-{
-	struct ry_words words;
-	ry_format_duration(nanoseconds, words.text, sizeof(words.text));
-	return words;
 }
 
 void ry_table_cells(struct ry_cli_table *table, const char *const *cells)

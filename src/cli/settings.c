@@ -50,39 +50,34 @@ static const char man_end[] = ".SH SEE ALSO\n.B railyard settings\n"
 static void print_manual(bool is_man_page)
 {
 	(void)fputs(is_man_page ? man_start : markdown_start, stdout);
-	for (const struct ry_setting *setting = ry_settings_table; setting->name; setting++) {
-		char fallback[RY_SETTING_TEXT_MAX], accepted[RY_SETTING_TEXT_MAX];
-		ry_setting_format(setting, setting->fallback, fallback);
-		ry_setting_describe(setting, accepted);
+	for (const struct ry_setting *setting = ry_settings_table; setting->name; setting++)
 		printf(is_man_page ? ".TP\n.B %1$s\n%4$s\nAccepts %3$s.\nThe default is %2$s.\n"
 				   : "| `%1$s` | %2$s | %3$s | %4$s |\n",
-		       setting->name, fallback, accepted, setting->help);
-	}
+		       setting->name, ry_say_value(setting, setting->fallback).text,
+		       ry_say_accepted(setting).text, setting->help);
 	(void)fputs(is_man_page ? man_end : markdown_end, stdout);
 }
 
 /* Adds it to the list, or without one prints it. */
 static void show_setting(const struct ry_setting *setting, json_t *list)
 {
-	char text[RY_SETTING_TEXT_MAX], fallback[RY_SETTING_TEXT_MAX],
-		accepted[RY_SETTING_TEXT_MAX];
-	uint64_t value = setting->fallback;
-	bool is_valid = ry_setting_find(setting, environ, &value) == 0;
-	ry_setting_format(setting, value, text);
-	if (ry_setting_text(setting->name, environ, text, sizeof(text)))
-		ry_make_printable(text);
-	ry_setting_format(setting, setting->fallback, fallback);
-	ry_setting_describe(setting, accepted);
+	uint64_t number = setting->fallback;
+	bool is_valid = ry_setting_find(setting, environ, &number) == 0;
+	struct ry_words value = ry_say_value(setting, number), accepted = ry_say_accepted(setting);
+	struct ry_words fallback = ry_say_value(setting, setting->fallback);
+	if (ry_setting_text(setting->name, environ, value.text, sizeof(value.text)))
+		ry_make_printable(value.text);
 	if (list)
 		RY_JSON_APPEND(list, { "name", ry_json_text(setting->name) },
-			       { "value", ry_json_text(is_valid ? text : NULL) },
-			       { "default", ry_json_text(fallback) },
-			       { "accepts", ry_json_text(accepted) },
+			       { "value", ry_json_text(is_valid ? value.text : NULL) },
+			       { "default", ry_json_text(fallback.text) },
+			       { "accepts", ry_json_text(accepted.text) },
 			       { "help", ry_json_text(setting->help) });
 	else
 		printf("%s%s = %s (default: %s)\n    %s\n    Accepts %s.\n",
 		       setting == ry_settings_table ? "" : "\n", setting->name,
-		       is_valid ? text : "invalid", fallback, setting->help, accepted);
+		       is_valid ? value.text : "invalid", fallback.text, setting->help,
+		       accepted.text);
 }
 
 int ry_settings_main(int argc, char **argv)

@@ -175,9 +175,8 @@ static const struct ry_nic *standby_for(const struct ry_topo_device *group)
  * for the same. The suffix is the one that efa gives its domains. */
 static const char *suffix_for(const struct ry_nic *nic)
 {
-	char path[PATH_MAX];
-	(void)snprintf(path, sizeof(path), "/sys/class/infiniband/%s", nic->name);
-	if (nic->traits.sockets || access(path, F_OK))
+	if (nic->traits.sockets ||
+	    access(ry_phrase("/sys/class/infiniband/%s", nic->name).text, F_OK))
 		return "";
 	const char *merge = getenv("NCCL_NET_FORCE_MERGE");
 	if (merge && strstr(merge, nic->name) && !strstr(merge, RY_RDMA_NAME_SUFFIX))

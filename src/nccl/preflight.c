@@ -5,19 +5,18 @@
 #include "base/nccl_variables.h"
 #include "base/settings.h"
 #include "base/system.h"
-#include "base/text.h"
 #include "nccl/platform.h"
 
 #include <dlfcn.h>
 #include <errno.h>
 #include <fnmatch.h>
 #include <glob.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #define NAMES_MAX 160
+#define NO_FINDING ((struct ry_words){ "" })
 
 /* Job scripts have aws-ofi-nccl's names there. */
 const char *ry_requested_name(void)
@@ -80,7 +79,7 @@ static bool has_libibverbs(void)
 	return library;
 }
 
-bool ry_defers_to_nccl(const char *sysfs, char finding[static RY_FINDING_MAX])
+struct ry_words ry_find_reason_to_defer(const char *sysfs)
 {
 	char names[NAMES_MAX] = "";
 	struct ry_platform platform;
@@ -88,7 +87,7 @@ bool ry_defers_to_nccl(const char *sysfs, char finding[static RY_FINDING_MAX])
 	ry_platform_read(&platform, sysfs);
 	/* An EFA host may have a ConnectX too, which only manages NVLink. */
 	if (platform.fabric || is_requested() || ry_nccl_number("NCCL_IB_DISABLE", 0))
-		return false;
+		return NO_FINDING;
 	(void)glob(ry_path("%s/class/infiniband/*", sysfs).text, 0, NULL, &folders);
 	for (size_t i = 0; i < folders.gl_pathc; i++)
 		if (nccl_would_use(folders.gl_pathv[i]))
@@ -96,17 +95,16 @@ bool ry_defers_to_nccl(const char *sysfs, char finding[static RY_FINDING_MAX])
 				    basename(folders.gl_pathv[i]));
 	globfree(&folders);
 	if (!*names || !has_libibverbs())
-		return false;
-	(void)snprintf(finding, RY_FINDING_MAX,
-		       "Railyard stands aside, because NCCL's own IB transport can use %s and is "
-		       "likely to be faster. To use Railyard all the same, set NCCL_NET=Railyard.",
-		       names);
-	return true;
+		return NO_FINDING;
+	return ry_phrase(
+		"Railyard stands aside, because NCCL's own IB transport can use %s and is "
+		"likely to be faster. To use Railyard all the same, set NCCL_NET=Railyard.",
+		names);
 }
 
 /* verbs leaves these to the RDMA connection manager, and libfabric has no option for any of them.
  * FI_VERBS_GID_IDX is only for datagram endpoints. */
-bool ry_find_ignored_ib_variables(const char *provider, char finding[static RY_FINDING_MAX])
+struct ry_words ry_find_ignored_ib_variables(const char *provider)
 {
 	static const char *const variables[][2] = {
 		{ "NCCL_IB_GID_INDEX", "the GID follows the NIC's IP address and cma_roce_mode" },
@@ -114,20 +112,20 @@ bool ry_find_ignored_ib_variables(const char *provider, char finding[static RY_F
 		{ "NCCL_IB_SL", "the subnet manager or that class gives the service level" },
 		{ "NCCL_IB_TIMEOUT", "the timeout follows from the route" },
 	};
-	char list[RY_FINDING_MAX - 200] = "";
+	char list[340] = "";
 	bool verbs = !strncmp(provider, "verbs", strlen("verbs"));
 	if (!verbs && strcmp(provider, "psm3") != 0)
-		return false;
+		return NO_FINDING;
 	for (size_t i = 0; i < sizeof(variables) / sizeof(*variables); i++)
 		if (ry_nccl_number(variables[i][0], -1) >= 0)
 			ry_text_add(list, sizeof(list), ", ", "%s (%s)", variables[i][0],
 				    verbs ? variables[i][1] : "see its PSM3_* variables");
-	(void)snprintf(
-		finding, RY_FINDING_MAX,
+	if (!*list)
+		return NO_FINDING;
+	return ry_phrase(
 		"provider %.40s cannot follow %s. If the network needs these, leave it to NCCL's "
 		"own transport with NCCL_NET=IB.",
 		provider, list);
-	return *list;
 }
 
 int ry_lay_out_nics(const struct ry_nic_list *list, struct ry_layout *layout)
@@ -148,33 +146,27 @@ int ry_lay_out_nics(const struct ry_nic_list *list, struct ry_layout *layout)
 	return error;
 }
 
-bool ry_requirements_are_unmet(uint64_t requirements, const struct ry_nic_list *list,
-			       char finding[static RY_FINDING_MAX])
+struct ry_words ry_find_unmet_requirement(uint64_t requirements, const struct ry_nic_list *list)
 {
 	const char *provider = list->nics[0].provider, *filter = getenv("FI_PROVIDER");
-	if (!ry_requirements_allow(requirements, provider)) {
-		const char *required = ry_required_provider(requirements);
-		(void)snprintf(
-			finding, RY_FINDING_MAX,
+	const char *required = ry_required_provider(requirements);
+	if (!ry_requirements_allow(requirements, provider))
+		return ry_phrase(
 			"RAILYARD_REQUIRE asks for provider %s, but the best that libfabric "
 			"offers%s%.60s is %s. Check that `fi_info -p %s` lists your NICs, and "
 			"set FI_PROVIDER=%s.",
 			required, filter ? " under FI_PROVIDER=" : "", filter ? filter : "",
 			provider, required, required);
-		return true;
-	}
 	if (list->count >= ry_required_rails(requirements))
-		return false;
+		return NO_FINDING;
 	char names[NAMES_MAX] = "";
 	for (unsigned i = 0; i < list->count; i++)
 		ry_text_add(names, sizeof(names), " ", "%s", list->nics[i].name);
-	(void)snprintf(
-		finding, RY_FINDING_MAX,
+	return ry_phrase(
 		"RAILYARD_REQUIRE asks for %u rails, but provider %s has %u (%s). Check that "
 		"every link is up, and that RAILYARD_RAILS, NCCL_SOCKET_IFNAME and NCCL_IB_HCA "
 		"leave none out.",
 		ry_required_rails(requirements), provider, list->count, names);
-	return true;
 }
 
 /* efa calls the domain of device rdmap0s0 "rdmap0s0-rdm". */
@@ -209,7 +201,6 @@ static bool lacks_driver(const char *folder)
 }
 
 struct unoffered {
-	unsigned count;
 	char names[NAMES_MAX];
 	const char *provider; /* for the first NIC that is ready for use, or NULL */
 	bool driverless;
@@ -232,42 +223,34 @@ static void consider(struct unoffered *found, const struct ry_nic_list *list, co
 		found->provider = provider;
 	ry_text_add(found->names, sizeof(found->names), ", ", "%s%s", device, state);
 	found->driverless |= on_bus;
-	found->count++;
 }
 
-static void advise(const struct unoffered *found, char *remedy, size_t size)
+static struct ry_words say_remedy(const struct unoffered *found)
 {
 	const char *filter = getenv("FI_PROVIDER"), *provider = found->provider;
 	if (!provider)
-		(void)snprintf(remedy, size, "%s",
-			       found->driverless ? "Load the kernel driver" : "Bring the links up");
-	else if (!ry_provider_is_admitted(provider))
-		(void)snprintf(remedy, size, "FI_PROVIDER=%.40s rules out provider %s; unset it",
-			       filter, provider);
-	else
-		(void)snprintf(remedy, size,
-			       "See `FI_LOG_LEVEL=info fi_info -p %s`: libfabric must have that "
-			       "provider, and this process needs %s%s",
-			       provider, strcmp(provider, "cxi") ? "/dev/infiniband" : "/dev/cxi*",
-			       strcmp(provider, "verbs") ? "" : " and an IP address on each NIC");
+		return ry_phrase(found->driverless ? "Load the kernel driver"
+						   : "Bring the links up");
+	if (!ry_provider_is_admitted(provider))
+		return ry_phrase("FI_PROVIDER=%.40s rules out provider %s; unset it", filter,
+				 provider);
+	return ry_phrase("See `FI_LOG_LEVEL=info fi_info -p %s`: libfabric must have that "
+			 "provider, and this process needs %s%s",
+			 provider, strcmp(provider, "cxi") ? "/dev/infiniband" : "/dev/cxi*",
+			 strcmp(provider, "verbs") ? "" : " and an IP address on each NIC");
 }
 
-unsigned ry_find_unoffered_nics(const struct ry_nic_list *list, const char *sysfs,
-				char finding[static RY_FINDING_MAX])
+struct ry_words ry_find_unoffered_nics(const struct ry_nic_list *list, const char *sysfs)
 {
-	char remedy[200];
-	struct unoffered found = { 0 };
+	struct unoffered found = { .names = "" };
 	glob_t folders = { 0 };
 	(void)glob(ry_path("%s/{class/infiniband/*,class/cxi/cxi*,bus/pci/devices/*}", sysfs).text,
 		   GLOB_BRACE, NULL, &folders);
 	for (size_t i = 0; i < folders.gl_pathc; i++)
 		consider(&found, list, folders.gl_pathv[i]);
 	globfree(&folders);
-	if (!found.count)
-		return 0;
-	advise(&found, remedy, sizeof(remedy));
-	(void)snprintf(finding, RY_FINDING_MAX,
-		       "sysfs has fabric NICs that libfabric does not offer: %s. %s.", found.names,
-		       remedy);
-	return found.count;
+	if (!*found.names)
+		return NO_FINDING;
+	return ry_phrase("sysfs has fabric NICs that libfabric does not offer: %s. %s.",
+			 found.names, say_remedy(&found).text);
 }

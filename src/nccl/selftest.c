@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/numbers.h"
 #include "base/system.h"
+#include "base/text.h"
 #include "gpu/gpu.h"
 #include "ofi/endpoint.h"
 #include "proto/wire.h"
@@ -234,18 +235,15 @@ static int try_kind(struct ry_endpoint *endpoint, const struct ry_gpu_sample *sa
 	return error;
 }
 
-static const char *try_registrations(struct ry_nic *nic, const struct ry_gpu_sample *sample,
-				     char *text, size_t size)
+/* Empty if either kind registers. */
+static struct ry_words try_registrations(struct ry_nic *nic, const struct ry_gpu_sample *sample)
 {
 	const struct ry_endpoint_options options = { RY_ROLE_IN, .quiet = true,
 						     .traffic_class = -1 };
 	struct ry_endpoint *endpoint;
 	int error = ry_endpoint_open(nic, &options, &endpoint);
-	if (error) {
-		(void)snprintf(text, size, "an endpoint for GPU memory does not open: %s",
-			       strerror(-error));
-		return text;
-	}
+	if (error)
+		return ry_phrase("an endpoint for GPU memory does not open: %s", strerror(-error));
 	const char *untried = NULL;
 	if (!nic->traits.dmabuf)
 		untried = "needs a newer libfabric";
@@ -258,13 +256,11 @@ static const char *try_registrations(struct ry_nic *nic, const struct ry_gpu_sam
 	nic->traits.gpu_memory = !peer_error;
 	nic->traits.dmabuf = !dmabuf_error;
 	if (!peer_error || !dmabuf_error)
-		return NULL;
-	(void)snprintf(
-		text, size,
+		return (struct ry_words){ "" };
+	return ry_phrase(
 		"GPU memory registers neither as peer memory (%s) nor as a dma-buf (%s); load "
 		"nvidia-peermem, or use NVIDIA's open kernel driver on Linux 5.12 or later",
 		strerror(-peer_error), untried ? untried : strerror(-dmabuf_error));
-	return text;
 }
 
 /* One failure settles it for all NICs, which bounds the time spent waiting. */
@@ -285,18 +281,17 @@ static void give_up_on(struct gpu_test *test, struct ry_nic *nic, const char *re
 	if (test->failures++)
 		return;
 	test->failed_nic = nic->name;
-	(void)snprintf(test->reason, sizeof(test->reason), "%s", reason);
+	(void)snprintf(test->reason, sizeof(test->reason), "%.399s", reason);
 }
 
 static void try_nics(struct gpu_test *test, struct ry_nic_list *list)
 {
-	char text[sizeof(test->reason)];
 	for (struct ry_nic *nic = list->nics; nic < list->nics + list->count; nic++) {
-		const char *obstacle = ry_nic_enable_gpu(nic);
-		if (!obstacle)
-			obstacle = try_registrations(nic, &test->sample, text, sizeof(text));
-		if (obstacle)
-			give_up_on(test, nic, obstacle);
+		const char *refusal = ry_nic_enable_gpu(nic);
+		struct ry_words obstacle =
+			refusal ? ry_phrase("%s", refusal) : try_registrations(nic, &test->sample);
+		if (*obstacle.text)
+			give_up_on(test, nic, obstacle.text);
 		else
 			try_reading(test, nic);
 	}
@@ -346,8 +341,7 @@ int ry_selftest_gpu(struct ry_nic_list *list, const struct ry_settings *settings
 	ry_gpu_sample_close(&test.sample);
 	if (!test.failures)
 		return 0;
-	char where[3 * RY_NIC_NAME_MAX];
-	(void)snprintf(where, sizeof(where), "%s (provider %s; %u of %u NICs lack it)",
-		       test.failed_nic, provider, test.failures, list->count);
-	return report(where, test.reason, true, required);
+	struct ry_words where = ry_phrase("%s (provider %s; %u of %u NICs lack it)",
+					  test.failed_nic, provider, test.failures, list->count);
+	return report(where.text, test.reason, true, required);
 }

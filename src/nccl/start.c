@@ -2,16 +2,15 @@
 #include "nccl/start.h"
 
 #include "base/environment.h"
+#include "base/file.h"
 #include "base/log.h"
 #include "base/numa.h"
-#include "base/settings.h"
 #include "nccl/devices.h"
 #include "nccl/preflight.h"
 #include "nccl/protocols.h"
 
 #include <dlfcn.h>
 #include <errno.h>
-#include <limits.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -76,20 +75,28 @@ static int read_settings(struct startup *startup)
 	return ry_settings_read(startup->settings, environ) ? -EDOM : 0;
 }
 
+/* Returns whether there is a finding. */
+static bool warn_of(struct ry_words finding)
+{
+	if (*finding.text)
+		RY_WARN("%s", finding.text);
+	return *finding.text;
+}
+
 /* Beside fabric NICs in use, others are common: spare ports, or those of another container. */
 static void name_unoffered_nics(const struct ry_nic_list *list, bool failed)
 {
-	char finding[RY_FINDING_MAX];
-	if (!ry_find_unoffered_nics(list, SYSFS, finding))
+	struct ry_words finding = ry_find_unoffered_nics(list, SYSFS);
+	if (!*finding.text)
 		return;
 	if (failed)
-		RY_WARN("%s", finding);
+		warn_of(finding);
 	else if (list->nics[0].traits.software)
 		RY_WARN("%s Until then traffic goes over provider %s, which is far slower. If that "
 			"is meant, name the NICs to use in RAILYARD_RAILS.",
-			finding, list->nics[0].provider);
+			finding.text, list->nics[0].provider);
 	else
-		RY_INFO("%s", finding);
+		RY_INFO("%s", finding.text);
 }
 
 /* NCCL prints no warning unless NCCL_DEBUG is set, and a job can run many times too slowly
@@ -110,21 +117,17 @@ static void report_slow_path(const struct startup *startup, const char *outcome,
 static int find_nics(struct startup *startup)
 {
 	struct ry_nic_list *list = ry_devices_nics();
-	char finding[RY_FINDING_MAX];
 	ry_nics_free(list);
 	int error = explain_variable_error(ry_platform_prepare(&startup->platform));
 	if (!error)
 		error = ry_nics_discover(list);
-	if (!error && ry_requirements_are_unmet(startup->settings->require, list, finding)) {
-		RY_WARN("%s", finding);
+	if (!error && warn_of(ry_find_unmet_requirement(startup->settings->require, list)))
 		error = -ENODEV;
-	}
 	name_unoffered_nics(list, error);
 	if (error)
 		return error;
 	const char *provider = list->nics[0].provider;
-	if (ry_find_ignored_ib_variables(provider, finding))
-		RY_WARN("%s", finding);
+	warn_of(ry_find_ignored_ib_variables(provider));
 	error = ry_platform_settle(&startup->platform, provider);
 	if (!startup->platform.fabric)
 		startup->platform.fabric = ry_fabric_of_provider(provider);
@@ -194,9 +197,9 @@ __attribute__((constructor)) static void find_own_folder(void)
 
 static bool load_from(const char *subfolder)
 {
-	char path[PATH_MAX + 64];
-	(void)snprintf(path, sizeof(path), "%s/%s" STAND_IN, own_folder, subfolder);
-	return *own_folder && dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+	struct ry_file_path path = ry_path("%s/%s" STAND_IN, own_folder, subfolder);
+	return *own_folder && *path.text &&
+	       dlopen(path.text, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
 }
 
 /* When their last communicator goes, NCCL 2.28 and 2.29 forget NCCL_NET_PLUGIN, and next open
@@ -220,9 +223,7 @@ int ry_start(struct ry_settings *settings)
 							  find_nics, make_devices };
 	static bool started_before;
 	struct startup startup = { .settings = settings };
-	char finding[RY_FINDING_MAX];
-	if (ry_defers_to_nccl(SYSFS, finding)) {
-		RY_WARN("%s", finding);
+	if (warn_of(ry_find_reason_to_defer(SYSFS))) {
 		ry_devices_clear();
 		(void)ry_environment_withdraw_all(NULL); /* those of a parent process */
 		return -ENODEV;

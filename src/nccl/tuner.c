@@ -8,10 +8,7 @@
 
 #define NCCL_DECIDES 0
 
-static struct step {
-	size_t below;
-	int channels;
-} over_tcp[] = { { 64 * RY_KIB, 1 }, { 8 * RY_MIB, 2 }, { 0, NCCL_DECIDES } };
+static char over_tcp; /* the context of a communicator that is tuned */
 
 static ry_nccl_result init(size_t ranks, size_t hosts, ry_nccl_logger logger, void **context)
 {
@@ -19,8 +16,7 @@ static ry_nccl_result init(size_t ranks, size_t hosts, ry_nccl_logger logger, vo
 	bool has_one_channel = ry_nccl_number("NCCL_MAX_NCHANNELS", 0) == 1 ||
 			       ry_nccl_number("NCCL_MAX_NRINGS", 0) == 1 ||
 			       ry_nccl_number("NCCL_MAX_CTAS", 0) == 1;
-	bool tunes = hosts > 1 && !has_one_channel;
-	*context = tunes ? over_tcp : NULL;
+	*context = hosts > 1 && !has_one_channel ? &over_tcp : NULL;
 	return RY_NCCL_SUCCESS;
 }
 
@@ -31,11 +27,10 @@ static ry_nccl_result init_v5(void **context, uint64_t communicator_id, size_t r
 	return init(ranks, hosts, logger, context);
 }
 
-static ry_nccl_result pick(const struct step *step, size_t bytes, int *channels)
+static ry_nccl_result pick(const void *context, size_t bytes, int *channels)
 {
-	while (step && step->below && bytes >= step->below)
-		step++;
-	*channels = step ? step->channels : NCCL_DECIDES;
+	int few = bytes < 64 * RY_KIB ? 1 : 2;
+	*channels = context && bytes < 8 * RY_MIB ? few : NCCL_DECIDES;
 	return RY_NCCL_SUCCESS;
 }
 

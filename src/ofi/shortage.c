@@ -20,14 +20,11 @@ static bool is_shortage(int error)
 }
 
 /* Returns whether there is one. */
-static bool locked_memory_limit(char text[static RY_FORMAT_MAX])
+static bool locked_memory_limit(struct ry_words *words)
 {
 	struct rlimit limit;
 	bool limited = !getrlimit(RLIMIT_MEMLOCK, &limit) && limit.rlim_cur != RLIM_INFINITY;
-	if (limited)
-		ry_format_size(limit.rlim_cur, text, RY_FORMAT_MAX);
-	else
-		(void)snprintf(text, RY_FORMAT_MAX, "unlimited");
+	*words = limited ? ry_say_size(limit.rlim_cur) : ry_phrase("unlimited");
 	return limited;
 }
 
@@ -38,11 +35,11 @@ void ry_shortage_report(int error)
 	if (!is_shortage(error) || ry_now() < due ||
 	    !atomic_compare_exchange_strong(&next_warning, &due, ry_now() + WARNING_INTERVAL))
 		return;
-	char limit[RY_FORMAT_MAX];
-	locked_memory_limit(limit);
+	struct ry_words limit;
+	locked_memory_limit(&limit);
 	if (error == ENOMEM)
 		RY_WARN(CANNOT "out of memory. The limit on locked memory (ulimit -l) is %s.",
-			limit);
+			limit.text);
 	else if (error == ENFILE)
 		RY_WARN(CANNOT "the host has too many open files. Raise the limit (fs.file-max).");
 	else
@@ -64,8 +61,8 @@ void ry_shortage_suspect(uint64_t *seen_at)
 void ry_warn_of_registration(const struct ry_nic *nic, const struct ry_memory *memory,
 			     size_t registered, int result)
 {
-	char limit[RY_FORMAT_MAX];
-	bool limited = locked_memory_limit(limit);
+	struct ry_words limit;
+	bool limited = locked_memory_limit(&limit);
 	const char *advice = "";
 	if (memory->kind != RY_MEMORY_HOST)
 		advice = " See whether the GPU's BAR1 is full (nvidia-smi -q -d MEMORY).";
@@ -74,6 +71,6 @@ void ry_warn_of_registration(const struct ry_nic *nic, const struct ry_memory *m
 	RY_WARN("cannot register %zu bytes of %s memory on %s (provider %s): %s. This process has %zu "
 		"bytes registered, and its limit on locked memory (ulimit -l) is %s.%s",
 		memory->length, memory->kind == RY_MEMORY_HOST ? "host" : "GPU", nic->name,
-		nic->provider, fi_strerror(-result), registered, limit,
+		nic->provider, fi_strerror(-result), registered, limit.text,
 		result == -FI_EOPNOTSUPP ? "" : advice);
 }

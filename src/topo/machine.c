@@ -16,32 +16,23 @@
 	"hwloc_cuda,hwloc_gl,hwloc_levelzero,hwloc_nvml,hwloc_opencl,hwloc_pci,hwloc_rsmi," \
 	"hwloc_xml_libxml"
 
-static const char *init_without_side_effects(hwloc_topology_t *topology)
-{
-	bool ours = !ry_environment_default("HWLOC_PLUGINS_BLACKLIST", UNWANTED_PLUGINS);
-	const char *failure = ry_hwloc_init(topology);
-	if (ours)
-		(void)ry_environment_default("HWLOC_PLUGINS_BLACKLIST", NULL);
-	if (failure)
-		return failure;
-	(void)hwloc_topology_set_cache_types_filter(*topology, HWLOC_TYPE_FILTER_KEEP_NONE);
-	(void)hwloc_topology_set_type_filter(*topology, HWLOC_OBJ_CORE,
-					     HWLOC_TYPE_FILTER_KEEP_NONE);
-#if HWLOC_API_VERSION >= 0x00020100
-	/* This one moves the calling thread to each CPU in turn. */
-	(void)hwloc_topology_set_components(*topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST,
-					    "x86");
-#endif
-	return NULL;
-}
-
 const char *ry_machine_probe(struct ry_machine *machine)
 {
 	*machine = (struct ry_machine){ 0 };
 	hwloc_topology_t topology;
-	const char *failure = init_without_side_effects(&topology);
+	bool ours = !ry_environment_default("HWLOC_PLUGINS_BLACKLIST", UNWANTED_PLUGINS);
+	const char *failure = ry_hwloc_init(&topology);
+	if (ours)
+		(void)ry_environment_default("HWLOC_PLUGINS_BLACKLIST", NULL);
 	if (failure)
 		return failure;
+	(void)hwloc_topology_set_cache_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_NONE);
+	(void)hwloc_topology_set_type_filter(topology, HWLOC_OBJ_CORE, HWLOC_TYPE_FILTER_KEEP_NONE);
+#if HWLOC_API_VERSION >= 0x00020100
+	/* This one moves the calling thread to each CPU in turn. */
+	(void)hwloc_topology_set_components(topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST,
+					    "x86");
+#endif
 
 	/* These two variables of hwloc's put another machine in place of this one. */
 	const char *root = getenv("HWLOC_FSROOT");

@@ -141,11 +141,10 @@ static const struct {
 
 START_TEST(formatting_is_exact)
 {
-	char text[RY_FORMAT_MAX];
-	ry_format_size(printed[_i].value, text, sizeof(text));
-	ck_assert_str_eq(text, printed[_i].as_size);
-	ry_format_duration(printed[_i].value, text, sizeof(text));
-	ck_assert_str_eq(text, printed[_i].as_duration);
+	struct ry_words size = ry_say_size(printed[_i].value),
+			time = ry_say_duration(printed[_i].value);
+	ck_assert_str_eq(size.text, printed[_i].as_size);
+	ck_assert_str_eq(time.text, printed[_i].as_duration);
 }
 
 int main(void)

@@ -191,10 +191,9 @@ static const char *const requirements[][2] = {
 START_TEST(requirements_are_read_as_people_write_them)
 {
 	uint64_t value;
-	char text[RY_SETTING_TEXT_MAX];
 	ck_assert(ry_requirements_parse(requirements[_i][0], &value));
-	ry_requirements_format(value, text, sizeof(text));
-	ck_assert_str_eq(text, requirements[_i][1]);
+	struct ry_words words = ry_say_requirements(value);
+	ck_assert_str_eq(words.text, requirements[_i][1]);
 	ck_assert_int_eq(ry_requirements_allow(value, "verbs;ofi_rxm"), _i == 2);
 	ck_assert_int_eq(ry_requirements_allow(value, "net"), _i == 3);
 	ck_assert(!ry_requirements_allow(value, "new"));
@@ -286,11 +285,9 @@ START_TEST(every_printed_value_reads_back)
 	for (const struct ry_setting *setting = ry_settings_table; setting->name; setting++) {
 		const uint64_t values[] = { setting->fallback, setting->least, setting->most };
 		for (int i = 0; i < RY_ROWS(values); i++) {
-			char text[RY_SETTING_TEXT_MAX];
-			char entry[2 * RY_SETTING_TEXT_MAX];
-			ry_setting_format(setting, values[i], text);
-			(void)snprintf(entry, sizeof(entry), "%s=%s", setting->name, text);
-			ck_assert_msg(read_entry(entry) == 0, "%s", last_warning);
+			struct ry_words words = ry_phrase("%s=%s", setting->name,
+							  ry_say_value(setting, values[i]).text);
+			ck_assert_msg(read_entry(words.text) == 0, "%s", last_warning);
 			ck_assert_uint_eq(field_at(setting->offset), values[i]);
 		}
 	}

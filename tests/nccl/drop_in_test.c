@@ -34,7 +34,7 @@ START_TEST(every_table_answers_to_the_names_of_aws_ofi_nccl)
 	ry_set("NCCL_NET", names[_i][0]);
 	for (int abi = RY_NET_ABI_OLDEST; abi <= RY_NET_ABI_NEWEST; abi++) {
 		ry_load(abi);
-		ck_assert_str_eq(ry_plugin.name, names[_i][1]);
+		ck_assert_str_eq(ry_plugin.table.name, names[_i][1]);
 	}
 }
 END_TEST

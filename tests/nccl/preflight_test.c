@@ -41,6 +41,15 @@ static const struct {
 	{ "eth0", "eth", "FI_PROVIDER", "tcp", 0, "" },
 };
 
+/* They end the first sentence. */
+static unsigned count_names(const char *finding)
+{
+	unsigned count = *finding != '\0';
+	for (; *finding && strncmp(finding, ". ", 2) != 0; finding++)
+		count += *finding == ',';
+	return count;
+}
+
 START_TEST(unoffered_nics_are_named_with_a_remedy)
 {
 	struct ry_nic nic = { 0 };
@@ -53,9 +62,9 @@ START_TEST(unoffered_nics_are_named_with_a_remedy)
 	unsetenv(stories[_i].variable);
 	if (stories[_i].value)
 		setenv(stories[_i].variable, stories[_i].value, 1);
-	char finding[RY_FINDING_MAX] = "";
-	ck_assert_uint_eq(ry_find_unoffered_nics(&list, sysfs, finding), stories[_i].count);
-	ck_assert_msg(strstr(finding, stories[_i].finding), "%s", finding);
+	struct ry_words finding = ry_find_unoffered_nics(&list, sysfs);
+	ck_assert_uint_eq(count_names(finding.text), stories[_i].count);
+	ck_assert_msg(strstr(finding.text, stories[_i].finding), "%s", finding.text);
 }
 END_TEST
 
@@ -74,11 +83,11 @@ static const struct {
 
 START_TEST(an_ib_variable_that_cannot_be_followed_is_named)
 {
-	char finding[RY_FINDING_MAX] = "";
 	ck_assert(!clearenv() && !setenv(ib_variables[_i].variable, ib_variables[_i].value, 1));
-	bool found = ry_find_ignored_ib_variables(ib_variables[_i].provider, finding);
+	struct ry_words finding = ry_find_ignored_ib_variables(ib_variables[_i].provider);
+	bool found = *finding.text;
 	ck_assert_int_eq(found, ib_variables[_i].ignored);
-	ck_assert(!found || strstr(finding, ib_variables[_i].variable));
+	ck_assert(!found || strstr(finding.text, ib_variables[_i].variable));
 }
 END_TEST
 

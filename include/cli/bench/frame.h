@@ -15,8 +15,6 @@
 #define RY_BENCH_MAX_FUSED 8
 #define RY_BENCH_DEVICES_BYTES 256
 
-#define RY_BENCH_ERROR_BYTES RY_NET_ERROR_BYTES
-
 /* One message travels while the previous send is still being confirmed. */
 #define RY_PING_PONG_DEPTH 2
 
@@ -104,7 +102,7 @@ struct ry_frame {
 	enum ry_frame_kind kind;
 	union {
 		struct ry_bench_hello hello;
-		char error[RY_BENCH_ERROR_BYTES];
+		char error[RY_NET_ERROR_BYTES];
 		struct {
 			struct ry_workload workload;
 			struct ry_identity identity;

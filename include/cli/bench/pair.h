@@ -16,7 +16,7 @@ struct ry_driver_pair {
 	pid_t drivers[RY_ROLES]; /* 0 if on the other host */
 	struct ry_frame answers[RY_ROLES]; /* to the last order */
 	struct ry_identity identities[RY_ROLES];
-	char error[RY_BENCH_ERROR_BYTES];
+	char error[RY_NET_ERROR_BYTES];
 	enum ry_bench_role failed_role;
 	bool is_lost; /* That driver did not tell, so `error` completes "the other side ...". */
 };

@@ -50,7 +50,7 @@ struct ry_transfer_test {
 	bool failed_at_large_message;
 	enum ry_bench_role diverted_at;
 	float latency_us, mbps; /* between hosts only */
-	char error[RY_BENCH_ERROR_BYTES];
+	char error[RY_NET_ERROR_BYTES];
 };
 
 void ry_transfer_test_run(const struct ry_doctor *doctor, struct ry_transfer_test *test);

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "cli/observe/snapshot.h"
-#include "cli/output.h"
 
 #define RY_NO_JOBS "No process on this host has a Railyard connection."
 

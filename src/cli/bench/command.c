@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "base/parse.h"
 #include "cli/bench/bench.h"
 #include "cli/commands.h"
 #include "nccl/preflight.h"

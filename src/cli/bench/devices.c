@@ -1,8 +1,6 @@
 /* Chooses the plugin's devices that a side uses, and fuses several into one. */
 #include <string.h>
 
-#include "base/parse.h"
-#include "base/text.h"
 #include "cli/bench/side.h"
 #include "nccl/preflight.h"
 
@@ -20,7 +18,7 @@ static int find(struct ry_side *side, const char *item, int offered)
 	uint64_t number;
 	if (ry_parse_count(item, &number) == 0 && number < (uint64_t)offered)
 		return (int)number;
-	char names[RY_BENCH_ERROR_BYTES / 2] = "";
+	char names[RY_NET_ERROR_BYTES / 2] = "";
 	for (int device = 0; device < offered; device++) {
 		const char *name = describe(side, device).name;
 		if (!strcmp(name, item) ||

@@ -15,7 +15,7 @@ struct frame_header {
 /* Every version must keep the first three kinds, so that it can refuse another in words. */
 static const uint32_t body_bytes[RY_FRAME_KINDS] = {
 	[RY_FRAME_HELLO] = sizeof(struct ry_bench_hello),
-	[RY_FRAME_FAILED] = RY_BENCH_ERROR_BYTES,
+	[RY_FRAME_FAILED] = RY_NET_ERROR_BYTES,
 	[RY_FRAME_OPEN] = sizeof(struct ry_workload) + sizeof(struct ry_identity),
 	[RY_FRAME_LISTEN] = sizeof(struct ry_handles),
 	[RY_FRAME_CONNECT] = sizeof(struct ry_handles),

@@ -9,7 +9,6 @@
 
 #include "base/file.h"
 #include "base/numbers.h"
-#include "base/parse.h"
 
 #define COMMUNICATOR_ID 1 /* the same on every rank, as in NCCL */
 #define KEEPALIVE_INTERVAL (250 * RY_MS)
@@ -122,7 +121,7 @@ __attribute__((format(printf, 5, 6))) static void log_for_plugin(int level,
 	bool shows_all = wanted && (ry_is_word(wanted, "info") || ry_is_word(wanted, "trace"));
 	if (level != RY_LOG_WARN && !shows_all)
 		return;
-	char text[RY_BENCH_ERROR_BYTES];
+	char text[RY_NET_ERROR_BYTES];
 	va_list arguments;
 	va_start(arguments, format);
 	(void)vsnprintf(text, sizeof(text), format, arguments);
@@ -161,7 +160,7 @@ static void open_plugin(struct ry_side *side, const struct ry_workload *workload
 		      "init");
 	side->is_initialised = true;
 	side->forward = ry_zeroed(workload->comms + workload->idle_comms, sizeof(*side->forward));
-	RY_PRINT(identity->name, "%s", plugin->name ? plugin->name : "unnamed");
+	RY_PRINT(identity->name, "%s", plugin->table.name ? plugin->table.name : "unnamed");
 	identity->abi = (uint64_t)plugin->abi;
 	if (setup->plugin)
 		ry_side_choose_device(side, setup->devices ? setup->devices : workload->devices,

@@ -7,7 +7,6 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "base/parse.h"
 
 #define SOCKET_FLAGS (SOCK_NONBLOCK | SOCK_CLOEXEC)
 #define LONGEST_POLL_MS 60000

@@ -8,7 +8,6 @@
 #include <sys/stat.h>
 
 #include "base/nccl_variables.h"
-#include "base/parse.h"
 #include "cli/collective/rank.h"
 #include "cli/process.h"
 

@@ -41,15 +41,13 @@ bool ry_nccl_log_shows_network(const char *log, size_t communicators, char name[
 	if (!name[0])
 		(void)snprintf(name, RY_NCCL_NAME_MAX, "%.*s", (int)(end - loaded), loaded);
 	char line[LINE_BYTES];
-	char route[RY_NCCL_NAME_MAX + 8];
-	RY_PRINT(route, "NET/%s/", name);
-	size_t named = 0;
-	size_t connections = 0;
+	struct ry_words route = ry_phrase("NET/%s/", name);
+	size_t named = 0, connections = 0;
 	while (next_line(&log, line)) {
 		const char *network = after(line, "NCCL INFO Using network ");
 		const char *via = route_in(line);
 		if ((network && strcmp(network, name) != 0) ||
-		    (via && strncmp(via, route, strlen(route)) != 0))
+		    (via && strncmp(via, route.text, strlen(route.text)) != 0))
 			return PROBLEM("NCCL used %.200s instead of %s", network ? network : via,
 				       name);
 		named += network != NULL;
@@ -102,20 +100,16 @@ bool ry_nccl_log_read_evidence(const char *log, int abi, struct ry_nccl_evidence
 static const char *warning_in(const char *line)
 {
 	const char *info = after(line, "NCCL INFO ");
-	if (!info) {
-		const char *warning = strstr(line, "NCCL WARN ");
-		if (warning)
-			return warning;
-		return line[0] && !strstr(line, "NCCL version ") ? line : NULL;
-	}
+	if (!info && after(line, "NCCL WARN "))
+		return strstr(line, "NCCL WARN ");
+	if (!info)
+		return line[0] && !after(line, "NCCL version ") ? line : NULL;
 	if (after(info, "Loaded ") || after(info, "Failed to find nccl") ||
 	    after(info, "plugin IB"))
 		return NULL;
-	return after(info, "NET/Plugin: ") || after(info, "TUNER/Plugin: Could not") ||
-			       after(info, "Failed to initialize NET") ||
-			       after(info, "is unsupported")
-		       ? info
-		       : NULL;
+	bool explains = after(info, "NET/Plugin: ") || after(info, "TUNER/Plugin: Could not") ||
+			after(info, "Failed to initialize NET") || after(info, "is unsupported");
+	return explains ? info : NULL;
 }
 
 void ry_nccl_log_print_warnings(const char *log, FILE *stream)

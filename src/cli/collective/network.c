@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "base/file.h"
-#include "base/parse.h"
 #include "cli/collective/one_abi.h"
 #include "cli/net_plugin.h"
 

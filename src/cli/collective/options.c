@@ -2,7 +2,6 @@
 #include <string.h>
 #include <strings.h>
 
-#include "base/parse.h"
 #include "cli/collective/comparison.h"
 
 #define DEFAULT_SIZES "8,32K,256K,2M,16M,128M"

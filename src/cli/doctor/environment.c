@@ -8,12 +8,10 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <unistd.h>
 
 #include "base/file.h"
 #include "base/settings.h"
 #include "base/spelling.h"
-#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/doctor/doctor.h"
 

@@ -2,15 +2,12 @@
  * and takes the first net plugin whose name NCCL_NET allows; its own IB and Socket come last. */
 #include <dlfcn.h>
 #include <link.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
 #include "base/file.h"
-#include "base/text.h"
 #include "cli/doctor/doctor.h"
-#include "cli/net_plugin.h"
 
 #define DEFAULT_LIBRARY "libnccl-net.so"
 #define LIBRARIES_MAX 14
@@ -70,7 +67,7 @@ static bool takes(struct plugin_search *search, const char *name)
 	}
 	/* The loader knows it by its soname, whatever the file is called. */
 	bool is_railyard = dlopen(RY_OWN_LIBRARY, RTLD_NOW | RTLD_NOLOAD) == plugin.library;
-	const char *own_name = plugin.name ? plugin.name : "";
+	const char *own_name = plugin.table.name ? plugin.table.name : "";
 	if (search->net && strcasecmp(search->net, own_name) != 0) {
 		ADD_PROBLEM(search, "%s is %s, which NCCL_NET=%s rules out", path, own_name,
 			    search->net);

@@ -1,14 +1,10 @@
 /* Checks the rails that the plugin's own code finds, their links, and the devices made of them. */
 #include <arpa/inet.h>
-#include <ifaddrs.h>
-#include <net/if.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <unistd.h>
 
 #include "base/file.h"
-#include "base/text.h"
 #include "cli/doctor/doctor.h"
 #include "cli/topo/report.h"
 #include "ofi/name_list.h"

@@ -1,10 +1,7 @@
 /* The doctor's findings, rails and paths, as text and as JSON. */
 #include "config.h"
 
-#include <stdio.h>
-
 #include "cli/doctor/doctor.h"
-#include "cli/output.h"
 
 static const struct {
 	const char *key, *label;

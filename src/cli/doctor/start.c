@@ -3,14 +3,12 @@
 #include <string.h>
 
 #include "cli/doctor/doctor.h"
-#include "cli/net_plugin.h"
 #include "gpu/gpu.h"
 #include "nccl/platform.h"
 #include "nccl/preflight.h"
-#include "ofi/nic.h"
-#include "topo/machine.h"
 
 #define OLDEST_CUDA 12000
+#define GIVE_GPUS "a container must be given its GPUs (--gpus all)."
 
 enum cuda_result {
 	STUB_LIBRARY = 34,
@@ -41,16 +39,13 @@ static const char *remedy_for(int result)
 {
 	if (result == NO_DEVICE && getenv("CUDA_VISIBLE_DEVICES"))
 		return "Correct or unset CUDA_VISIBLE_DEVICES.";
-	switch (result) {
-	case STUB_LIBRARY:
+	if (result == STUB_LIBRARY)
 		return "Take the CUDA toolkit's stubs folder off LD_LIBRARY_PATH.";
-	case SYSTEM_NOT_READY:
+	if (result == SYSTEM_NOT_READY)
 		return "Start nvidia-fabricmanager, of the same version as the driver.";
-	case DRIVER_MISMATCH:
+	if (result == DRIVER_MISMATCH)
 		return "Install the libcuda of the loaded kernel driver, or reboot after an update.";
-	default:
-		return "Check nvidia-smi and dmesg; a container must be given its GPUs (--gpus all).";
-	}
+	return "Check nvidia-smi and dmesg; " GIVE_GPUS;
 }
 
 /* No GPU is no fault, unless the PCI bus has one. */
@@ -71,27 +66,12 @@ static void report_absence(const char *cause, const char *remedy)
 	ry_advise("%s", remedy);
 }
 
-static void report_refusal(const struct basic_cuda *driver, int result)
-{
-	const char *text = NULL;
-	if (driver->cuGetErrorString(result, &text) || !text)
-		text = "unknown error";
-	if (result == NO_DEVICE || result == STUB_LIBRARY) {
-		report_absence(text, remedy_for(result));
-		return;
-	}
-	ry_report(RY_FAILURE, "CUDA does not start: %s (error %d)", text, result);
-	ry_advise("%s", remedy_for(result));
-}
-
 void ry_check_gpu(struct ry_doctor *doctor)
 {
 	struct basic_cuda driver;
 	char cause[RY_GPU_REASON_MAX];
 	if (!load(&driver, cause)) {
-		report_absence(
-			cause,
-			"Install NVIDIA's driver; a container must be given its GPUs (--gpus all).");
+		report_absence(cause, "Install NVIDIA's driver; " GIVE_GPUS);
 		return;
 	}
 	int count = 0, version = 0, result = driver.cuInit(0);
@@ -99,16 +79,22 @@ void ry_check_gpu(struct ry_doctor *doctor)
 		result = driver.cuDeviceGetCount(&count);
 	if (!result)
 		result = count ? driver.cuDriverGetVersion(&version) : NO_DEVICE;
-	if (result) {
-		report_refusal(&driver, result);
-		return;
+	const char *text = NULL;
+	if (result && (driver.cuGetErrorString(result, &text) || !text))
+		text = "unknown error";
+	doctor->has_gpu = !result;
+	if (result == NO_DEVICE || result == STUB_LIBRARY) {
+		report_absence(text, remedy_for(result));
+	} else if (result) {
+		ry_report(RY_FAILURE, "CUDA does not start: %s (error %d)", text, result);
+		ry_advise("%s", remedy_for(result));
+	} else {
+		ry_report(version < OLDEST_CUDA ? RY_WARNING : RY_FINE,
+			  "%d GPU%s, with a driver for CUDA %d.%d", count, RY_PLURAL(count),
+			  version / 1000, version % 1000 / 10);
+		if (version < OLDEST_CUDA)
+			ry_advise("Install one for CUDA 12 or later, which GPUDirect needs.");
 	}
-	doctor->has_gpu = true;
-	ry_report(version < OLDEST_CUDA ? RY_WARNING : RY_FINE,
-		  "%d GPU%s, with a driver for CUDA %d.%d", count, RY_PLURAL(count), version / 1000,
-		  version % 1000 / 10);
-	if (version < OLDEST_CUDA)
-		ry_advise("Install one for CUDA 12 or later, which GPUDirect needs.");
 }
 
 #define COMMUNICATOR_ID 1
@@ -215,13 +201,13 @@ void ry_check_start(struct ry_doctor *doctor)
 {
 	struct ry_net_plugin plugin;
 	char error[RY_NET_ERROR_BYTES] = "cannot find " RY_OWN_LIBRARY;
-	char reason[RY_FINDING_MAX];
+	struct ry_words deferral = ry_find_reason_to_defer("/sys");
 	if (!doctor->settings_are_valid) {
 		ry_report(RY_NOTE, "not tried, as a bad setting stops Railyard");
-	} else if (ry_defers_to_nccl("/sys", reason)) {
+	} else if (*deferral.text) {
 		doctor->here.stands_aside = true;
 		/* What RAILYARD_REQUIRE asks for would then go unchecked. */
-		ry_report_logged(doctor->requirements ? RY_FAILURE : RY_NOTE, reason, NULL);
+		ry_report_logged(doctor->requirements ? RY_FAILURE : RY_NOTE, deferral.text, NULL);
 	} else if (!*doctor->library ||
 		   ry_net_load(&plugin, doctor->library, RY_NET_ABI_HIGHEST_FOUND, error)) {
 		ry_report(RY_FAILURE, "%s", error);

@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "base/text.h"
 #include "cli/doctor/doctor.h"
 
 #define MESSAGE_BYTES (UINT64_C(512) * 1024) /* as NCCL sends */

@@ -6,12 +6,12 @@
 #include <string.h>
 #include <time.h>
 
-#include "base/parse.h"
 #include "cli/observe/output.h"
 #include "stats/trace.h"
 #include "stats/waits.h"
 
 #define LONGEST_DUMP_WAIT (4 * RY_WAITS_PERIOD)
+#define STATS_LISTS_THEM "'railyard stats' lists those that run Railyard."
 
 static const char stats_help[] =
 	"Usage: railyard stats [OPTION]... [PID]...\n"
@@ -50,9 +50,7 @@ static void add_pid(const char *text)
 {
 	uint64_t pid;
 	if (ry_parse_count(text, &pid) || !pid || pid > INT_MAX)
-		RY_REFUSE(
-			"'%.64s' is not a process id; 'railyard stats' lists those that run Railyard.",
-			text);
+		RY_REFUSE("'%.64s' is not a process id; " STATS_LISTS_THEM, text);
 	for (size_t i = 0; i < selection.count; i++)
 		if (selection.pids[i] == (pid_t)pid)
 			return;
@@ -166,8 +164,7 @@ int ry_dump_main(int argc, char **argv)
 	};
 	ry_read_options("dump", argc, argv, options, dump_help);
 	if (selection.count != 1)
-		RY_REFUSE(
-			"dump takes one process id; 'railyard stats' lists those that run Railyard.");
+		RY_REFUSE("dump takes one process id; " STATS_LISTS_THEM);
 	struct ry_dump dump;
 	take_dump(selection.pids[0], &dump);
 	if (dump.source.error)

@@ -6,7 +6,6 @@
 
 #include "base/numbers.h"
 #include "base/system.h"
-#include "cli/output.h"
 #include "stats/trace.h"
 #include "stats/waits.h"
 

@@ -6,7 +6,6 @@
 
 #include "base/numbers.h"
 #include "cli/observe/output.h"
-#include "cli/output.h"
 
 #define MOST_FINDINGS 6
 #define MOST_PEERS 20

@@ -3,7 +3,6 @@
 
 #include "base/system.h"
 #include "cli/observe/output.h"
-#include "cli/output.h"
 
 static void add_row(struct ry_cli_table *table, const char *subject, const struct ry_row *row)
 {

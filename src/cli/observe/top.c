@@ -8,9 +8,7 @@
 #include <sys/ioctl.h>
 #include <sys/param.h>
 #include <termios.h>
-#include <unistd.h>
 
-#include "base/log.h"
 #include "base/numbers.h"
 #include "base/system.h"
 #include "cli/observe/output.h"

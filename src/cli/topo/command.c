@@ -1,8 +1,6 @@
 /* `railyard topo`: its options, and the choice of output. */
-#include "base/parse.h"
 #include "cli/commands.h"
 #include "cli/topo/report.h"
-#include "topo/layout.h"
 #include "topo/nccl_file.h"
 
 #include <stdlib.h>

@@ -3,7 +3,6 @@
 
 #include "nccl/platform.h"
 #include "nccl/preflight.h"
-#include "topo/layout.h"
 #include "topo/nccl_file.h"
 
 #include <stdlib.h>
@@ -56,25 +55,20 @@ int ry_topo_gather_host(struct ry_topo_report *report, const char *provider)
 	return 0;
 }
 
-void ry_topo_preflight(struct ry_topo_report *report)
+static void add_finding(struct ry_topo_report *report, const char *kind, const char *start,
+			struct ry_words finding)
 {
-	char finding[RY_FINDING_MAX];
-	if (ry_defers_to_nccl("/sys", finding))
-		ry_topo_warn(report, "defers-to-nccl", RY_NO_PART,
-			     ry_say("The plugin would not start: %s", finding));
-	if (ry_find_unoffered_nics(&report->list, "/sys", finding))
-		ry_topo_warn(report, "unoffered-nics", RY_NO_PART, ry_say("%s", finding));
-	if (ry_requirements_are_unmet(report->settings.require, &report->list, finding))
-		ry_topo_warn(report, "unmet-requirement", RY_NO_PART,
-			     ry_say("The plugin would not start: %s", finding));
+	if (*finding.text)
+		ry_topo_warn(report, kind, RY_NO_PART, ry_say("%s%s", start, finding.text));
 }
 
-static const char *first_with_nics(struct ry_machine *machine, struct ry_topo_nic *nics)
+void ry_topo_preflight(struct ry_topo_report *report)
 {
-	for (const char *const *provider = ry_catalog_providers; *provider; provider++)
-		if (ry_catalog_find(machine, *provider, nics))
-			return *provider;
-	return NULL;
+	const char *fatal = "The plugin would not start: ";
+	add_finding(report, "defers-to-nccl", fatal, ry_find_reason_to_defer("/sys"));
+	add_finding(report, "unoffered-nics", "", ry_find_unoffered_nics(&report->list, "/sys"));
+	add_finding(report, "unmet-requirement", fatal,
+		    ry_find_unmet_requirement(report->settings.require, &report->list));
 }
 
 static void check_rails(struct ry_topo_report *report, const struct ry_topo_nic *nics,
@@ -95,7 +89,9 @@ static void check_rails(struct ry_topo_report *report, const struct ry_topo_nic 
 static unsigned find_nics(struct ry_topo_report *report, struct ry_machine *machine,
 			  struct ry_topo_nic *nics)
 {
-	const char *present = first_with_nics(machine, nics);
+	const char *present = NULL; /* the best provider that has any */
+	for (const char *const *known = ry_catalog_providers; *known && !present; known++)
+		present = ry_catalog_find(machine, *known, nics) ? *known : NULL;
 	if (!report->provider)
 		report->provider = present ? present : "verbs";
 	unsigned found = ry_catalog_find(machine, report->provider, nics);
