@@ -38,22 +38,10 @@ void ry_doctor_print_findings(const struct ry_doctor *doctor);
 /* Prints the rest of the report, and exits with the verdict. */
 _Noreturn void ry_doctor_finish(const struct ry_doctor *doctor);
 
-/* Checked traffic in one direction between two rails, with the parts of `railyard bench`. */
-struct ry_transfer_test {
-	/* Both sides run here unless `remote_link` is a socket, which the test closes. */
-	const char *rail; /* of this host */
-	int remote_link;
-	enum ry_bench_role remote_role;
-	bool crosses_interfaces; /* The counters of the two must show the traffic. */
-
-	enum ry_path_result state;
-	bool failed_at_large_message;
-	enum ry_bench_role diverted_at;
-	float latency_us, mbps; /* between hosts only */
-	char error[RY_NET_ERROR_BYTES];
-};
-
-void ry_transfer_test_run(const struct ry_doctor *doctor, struct ry_transfer_test *test);
+/* Sends checked traffic over a path, with the parts of `railyard bench`, and notes the result.
+ * It closes the link to the other host's driver; with -1, both sides run on this host's rail. */
+void ry_transfer_test_run(const struct ry_doctor *doctor, struct ry_tested_path *path,
+			  enum ry_path_end from, int remote_link);
 
 struct ry_side_setup ry_transfer_test_side(const struct ry_doctor *doctor, const char *rail);
 

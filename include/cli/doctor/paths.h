@@ -46,7 +46,7 @@ bool ry_device_survives(const struct ry_inventory *inventory, unsigned rail, con
 bool ry_inventory_is_valid(const struct ry_inventory *inventory);
 
 #define RY_PATHS_MAX 1024
-#define RY_PATH_ERROR_BYTES 400
+#define RY_PATH_ERROR_BYTES 1000
 
 enum ry_path_end {
 	RY_HERE,

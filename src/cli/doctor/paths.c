@@ -179,8 +179,8 @@ struct path_analysis {
 static void find_best_paths(struct path_analysis *analysis, enum ry_path_end end)
 {
 	const struct ry_tested_paths *paths = analysis->paths;
-	for (const struct ry_tested_path *path = paths->list; path < paths->list + paths->count;
-	     path++) {
+	for (unsigned i = 0; i < paths->count; i++) {
+		const struct ry_tested_path *path = &paths->list[i];
 		const struct ry_tested_path **best = &analysis->best[end][path->rails[end]];
 		if (!*best || path->state < (*best)->state)
 			*best = path;

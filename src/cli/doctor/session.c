@@ -249,48 +249,18 @@ static int ask_server(const struct session *session, enum request_kind kind,
 	return ask_on(session, link, kind, path->rails[RY_THERE]);
 }
 
-static void record(const struct ry_doctor *doctor, const struct ry_transfer_test *test,
-		   enum ry_path_end from, struct ry_tested_path *path)
-{
-	const struct ry_inventory *hosts[RY_ENDS] = { &doctor->here, &doctor->there };
-	path->state = test->state;
-	path->small_messages_arrive = test->failed_at_large_message;
-	if (test->state == RY_PATH_OK) {
-		path->mbps_from[from] = test->mbps;
-		if (from == RY_HERE || test->latency_us < path->latency_us)
-			path->latency_us = test->latency_us;
-	} else if (test->state == RY_PATH_DIVERTED) {
-		bool at_sender = test->diverted_at == RY_SENDER;
-		enum ry_path_end end = at_sender ? from : !from;
-		RY_PRINT(path->error, "%s %s the traffic of %s through another interface",
-			 hosts[end]->host, at_sender ? "sends" : "receives",
-			 hosts[end]->rails[path->rails[end]].name);
-	} else {
-		RY_PRINT(path->error, "sending from %s: %.300s", hosts[from]->host, test->error);
-	}
-}
-
 static void try_path(void *context, struct ry_tested_path *path)
 {
 	const struct session *session = context;
 	const struct ry_doctor *doctor = session->doctor;
 	const struct ry_rail_entry *own = &doctor->here.rails[path->rails[RY_HERE]];
 	const struct ry_rail_entry *other = &doctor->there.rails[path->rails[RY_THERE]];
-	bool is_same_host = false; /* If so, all goes over loopback. */
-	for (unsigned i = 0; i < doctor->here.count; i++)
-		is_same_host |= strcmp(doctor->here.rails[i].address, other->address) == 0;
 
 	path->state = RY_PATH_OK;
 	path->latency_us = path->mbps_from[RY_HERE] = path->mbps_from[RY_THERE] = NAN;
 	for (enum ry_path_end from = 0; from < RY_ENDS && path->state == RY_PATH_OK; from++) {
-		struct ry_transfer_test test = {
-			.rail = own->name,
-			.remote_link = ask_server(session, from == RY_THERE ? SEND : RECEIVE, path),
-			.remote_role = from == RY_THERE ? RY_SENDER : RY_RECEIVER,
-			.crosses_interfaces = doctor->here.uses_sockets && !is_same_host,
-		};
-		ry_transfer_test_run(doctor, &test);
-		record(doctor, &test, from, path);
+		int link = ask_server(session, from == RY_THERE ? SEND : RECEIVE, path);
+		ry_transfer_test_run(doctor, path, from, link);
 	}
 	if (path->state == RY_PATH_DEAD && own->mtu) {
 		int link = ask_server(session, ECHO, path);

@@ -1,5 +1,6 @@
 /* Sends checked traffic between two rails, of this host or of two, and times it. */
 #include <string.h>
+#include <sys/param.h>
 
 #include "base/numbers.h"
 #include "cli/doctor/doctor.h"
@@ -23,11 +24,10 @@ struct ry_side_setup ry_transfer_test_side(const struct ry_doctor *doctor, const
 
 /* The best of a few passes, since other work on the hosts can only make a rail seem slower.
  * Returns the bytes sent. */
-static uint64_t time_stream(struct ry_driver_pair *pair, struct ry_transfer_test *test)
+static uint64_t time_stream(struct ry_driver_pair *pair, float *mbps)
 {
 	struct ry_pass pass = { RY_STREAM, MESSAGE_BYTES, .count = 1 };
 	uint64_t bytes_sent = 0;
-	test->mbps = 0;
 	for (uint64_t spent = 0, passes = 0; passes < PASSES && spent < 2 * PASSES * PASS_TIME;) {
 		uint64_t bytes = pass.count * pass.bytes,
 			 elapsed = ry_pair_run(pair, pass).elapsed + 1;
@@ -35,8 +35,7 @@ static uint64_t time_stream(struct ry_driver_pair *pair, struct ry_transfer_test
 			break;
 		bytes_sent += bytes;
 		if (elapsed >= PASS_TIME / 2) {
-			float mbps = (float)bytes * 8e3F / (float)elapsed;
-			test->mbps = mbps > test->mbps ? mbps : test->mbps;
+			*mbps = MAX(*mbps, (float)bytes * 8e3F / (float)elapsed);
 			spent += elapsed;
 			passes++;
 		}
@@ -46,41 +45,63 @@ static uint64_t time_stream(struct ry_driver_pair *pair, struct ry_transfer_test
 }
 
 /* Linux routes by destination, so a socket with one interface's address may use another's wire. */
-static void measure(struct ry_driver_pair *pair, struct ry_transfer_test *test)
+static bool crosses_interfaces(const struct ry_doctor *doctor, const struct ry_tested_path *path)
+{
+	const char *other = doctor->there.rails[path->rails[RY_THERE]].address;
+	for (unsigned i = 0; i < doctor->here.count; i++)
+		if (strcmp(doctor->here.rails[i].address, other) == 0)
+			return false; /* Within a host, all goes over loopback. */
+	return doctor->here.uses_sockets;
+}
+
+/* Linux routes by destination, so a socket with one interface's address may use another's wire. */
+static void measure(const struct ry_doctor *doctor, struct ry_driver_pair *pair,
+		    struct ry_tested_path *path, enum ry_path_end from)
 {
 	const struct ry_pass pass = { RY_PING_PONG, SMALL_BYTES, .count = ROUND_TRIPS };
 	uint64_t best = UINT64_MAX;
 	for (int i = 0; i < 2 * PASSES; i++)
 		best = ry_min(best, ry_pair_run(pair, pass).elapsed);
-	test->latency_us = (float)best / RY_US / ROUND_TRIPS / 2;
+	float latency_us = (float)best / RY_US / ROUND_TRIPS / 2, mbps = 0;
 
 	struct ry_usage before[RY_ROLES], after[RY_ROLES];
 	ry_pair_read_usage(pair, before);
-	uint64_t bytes = time_stream(pair, test);
+	uint64_t bytes = time_stream(pair, &mbps);
 	ry_pair_read_usage(pair, after);
 	const uint64_t counted[RY_ROLES] = {
 		after[RY_SENDER].sent_bytes - before[RY_SENDER].sent_bytes,
 		after[RY_RECEIVER].received_bytes - before[RY_RECEIVER].received_bytes,
 	};
-	for (int role = RY_ROLES - 1; test->crosses_interfaces && role >= 0; role--) {
+	for (int role = 0; role < RY_ROLES && crosses_interfaces(doctor, path); role++) {
 		/* A sandbox may keep no counters. */
-		bool is_counting = after[role].sent_bytes || after[role].received_bytes;
-		if (is_counting && counted[role] < bytes / 2) {
-			test->state = RY_PATH_DIVERTED;
-			test->diverted_at = role;
-		}
+		if (!(after[role].sent_bytes || after[role].received_bytes) ||
+		    counted[role] >= bytes / 2)
+			continue;
+		enum ry_path_end end = role == RY_SENDER ? from : !from;
+		const struct ry_inventory *host = end == RY_HERE ? &doctor->here : &doctor->there;
+		path->state = RY_PATH_DIVERTED;
+		RY_PRINT(path->error, "%s %s the traffic of %s through another interface",
+			 host->host, role == RY_SENDER ? "sends" : "receives",
+			 host->rails[path->rails[end]].name);
+		return;
 	}
+	if (*pair->error)
+		return;
+	path->mbps_from[from] = mbps;
+	path->latency_us = from == RY_HERE ? latency_us : MIN(latency_us, path->latency_us);
 }
 
-void ry_transfer_test_run(const struct ry_doctor *doctor, struct ry_transfer_test *test)
+void ry_transfer_test_run(const struct ry_doctor *doctor, struct ry_tested_path *path,
+			  enum ry_path_end from, int remote_link)
 {
 	const struct ry_workload workload = { .comms = 1,
 					      .depth = DEPTH,
 					      .largest_message = MESSAGE_BYTES,
 					      .timeout = doctor->rail_timeout };
 	struct ry_driver_pair pair = { doctor->remote.timeout, .links = { -1, -1 } };
-	pair.links[test->remote_role] = test->remote_link;
-	ry_pair_open(&pair, ry_transfer_test_side(doctor, test->rail), &workload);
+	pair.links[from == RY_THERE ? RY_SENDER : RY_RECEIVER] = remote_link;
+	const char *rail = doctor->here.rails[path->rails[RY_HERE]].name;
+	ry_pair_open(&pair, ry_transfer_test_side(doctor, rail), &workload);
 	ry_pair_connect(&pair, &workload);
 	ry_pair_order(&pair, RY_FRAME_REGISTER);
 
@@ -91,15 +112,18 @@ void ry_transfer_test_run(const struct ry_doctor *doctor, struct ry_transfer_tes
 	pass.traffic = RY_STREAM;
 	pass.bytes = MESSAGE_BYTES;
 	ry_pair_run(&pair, pass);
-	test->failed_at_large_message = small_messages_arrive && *pair.error;
-	if (test->remote_link >= 0)
-		measure(&pair, test);
+	path->small_messages_arrive = small_messages_arrive && *pair.error;
+	if (remote_link >= 0)
+		measure(doctor, &pair, path, from);
 	ry_pair_order(&pair, RY_FRAME_CLOSE);
-	if (*pair.error)
-		test->state =
-			strncmp(pair.error, WRONG, strlen(WRONG)) ? RY_PATH_DEAD : RY_PATH_CORRUPT;
-	RY_PRINT(test->error, "%s%.900s", pair.is_lost ? "a process " : "", pair.error);
 	ry_pair_end(&pair, 0);
+	if (!*pair.error)
+		return;
+	path->state = strncmp(pair.error, WRONG, strlen(WRONG)) ? RY_PATH_DEAD : RY_PATH_CORRUPT;
+	const char *host = from == RY_HERE ? doctor->here.host : doctor->there.host;
+	RY_PRINT(path->error, "%.100s%s%.880s",
+		 remote_link < 0 ? "" : ry_say("sending from %s: ", host).text,
+		 pair.is_lost ? "a process " : "", pair.error);
 }
 
 void ry_check_transfers(struct ry_doctor *doctor)
@@ -111,8 +135,8 @@ void ry_check_transfers(struct ry_doctor *doctor)
 			ry_report(RY_NOTE, "not tried on %s, as its link is down", name);
 			continue;
 		}
-		struct ry_transfer_test test = { .rail = name, .remote_link = -1 };
-		ry_transfer_test_run(doctor, &test);
+		struct ry_tested_path test = { .rails = { i }, .state = RY_PATH_OK };
+		ry_transfer_test_run(doctor, &test, RY_HERE, -1);
 		if (test.state == RY_PATH_OK) {
 			ry_text_add(passed, sizeof(passed), ", ", "%s", name);
 			continue;
