@@ -281,7 +281,8 @@ int ry_platform_configure_nccl(const struct ry_platform *platform)
 /* Any host may end up on tcp. */
 static const struct ry_profile *fallback(void)
 {
-	return is_allowed(profile_of("tcp")) ? profile_of("tcp") : NULL;
+	const struct ry_profile *tcp = profile_of("tcp");
+	return tcp && is_allowed(tcp) ? tcp : NULL;
 }
 
 int ry_platform_prepare(const struct ry_platform *platform)
