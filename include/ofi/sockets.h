@@ -79,3 +79,6 @@ void ry_socket_unpin(const struct ry_socket *socket, int pinned);
 /* A non-blocking TCP socket that no child inherits, or -errno. Both without the lock. */
 int ry_plain_socket_open(int family);
 void ry_plain_socket_close(int fd); /* Takes a negative one. */
+
+/* 0 for anything but a socket. Needs no lock. */
+ino_t ry_socket_inode(int fd);

@@ -2,13 +2,13 @@
  * One that cannot be recognised is left alone: it holds no connection. */
 #include "base/file.h"
 #include "ofi/internal.h"
+#include "ofi/sockets.h"
 
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <sys/un.h>
 
 /* New descriptors get the lowest free numbers, and an endpoint needs about ten. */
@@ -36,11 +36,10 @@ void ry_cloexec_begin(struct ry_cloexec *before)
 static ino_t end_of_pair(int fd, bool blocking)
 {
 	struct sockaddr_un name = { 0 };
-	struct stat status;
 	bool fits = !getpeername(fd, (struct sockaddr *)&name, &(socklen_t){ sizeof(name) }) &&
 		    name.sun_family == AF_UNIX && !name.sun_path[0] && !name.sun_path[1] &&
-		    !(fcntl(fd, F_GETFL) & O_NONBLOCK) == blocking && !fstat(fd, &status);
-	return fits ? status.st_ino : 0;
+		    !(fcntl(fd, F_GETFL) & O_NONBLOCK) == blocking;
+	return fits ? ry_socket_inode(fd) : 0;
 }
 
 /* The ends of a pair get consecutive inodes, which each CPU draws from a batch of its own. */

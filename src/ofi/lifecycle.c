@@ -48,7 +48,8 @@ static void release_opens(void)
 
 static void forget_in_child(void)
 {
-	pthread_rwlock_init(&opening, NULL);
+	release_opens();
+	pthread_rwlock_init(&opening, NULL); /* It knew its owner by the parent's thread id. */
 	pthread_mutex_init(&serial, NULL);
 	background_closes = 0;
 }

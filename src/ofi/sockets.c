@@ -80,15 +80,17 @@ struct ry_list *ry_socket_set_bucket(struct ry_socket_set *set, const union ry_i
 	return &set->hosts[hash_host(host) % RY_HOST_BUCKETS];
 }
 
-static ino_t inode_of(int fd)
+/* Other threads may be opening or closing the descriptor. ThreadSanitizer takes fstat for a use. */
+ino_t ry_socket_inode(int fd)
 {
 	struct stat status;
-	return !fstat(fd, &status) && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
+	return !fstatat(fd, "", &status, AT_EMPTY_PATH) && S_ISSOCK(status.st_mode) ? status.st_ino
+										    : 0;
 }
 
 static bool is_open(const struct ry_socket *socket)
 {
-	return socket && socket->inode == inode_of(socket->fd);
+	return socket && socket->inode == ry_socket_inode(socket->fd);
 }
 
 static int option_of(int fd, int name)
@@ -147,7 +149,7 @@ static bool identify(struct ry_socket *socket, struct ry_socket_set *first)
 {
 	if (!matches(socket, first))
 		return false;
-	socket->inode = inode_of(socket->fd);
+	socket->inode = ry_socket_inode(socket->fd);
 	return socket->inode && matches(socket, first) && is_open(socket);
 }
 
@@ -342,7 +344,7 @@ int ry_socket_pin(const struct ry_socket *socket)
 	int pinned = fcntl(socket->fd, F_DUPFD_CLOEXEC, 0);
 	if (pinned < 0) /* Dropping connections matters most when descriptors have run out. */
 		return errno == EMFILE ? socket->fd : -1;
-	if (inode_of(pinned) == socket->inode)
+	if (ry_socket_inode(pinned) == socket->inode)
 		return pinned;
 	close(pinned);
 	return -1;
@@ -408,7 +410,7 @@ int ry_plain_socket_open(int family)
 	if (fd < 0) {
 		fd = -errno;
 	} else if (!record(&(struct ry_socket){
-			   .fd = fd, .inode = inode_of(fd), .kind = RY_SOCKET_PLAIN })) {
+			   .fd = fd, .inode = ry_socket_inode(fd), .kind = RY_SOCKET_PLAIN })) {
 		close(fd);
 		fd = -ENOMEM;
 	}

@@ -1,5 +1,6 @@
 /* Our values in the environment, beside the user's, a parent's and other threads'. */
 #include "base/environment.h"
+#include "rigs/plugin/resources.h"
 #include "rigs/support/suite.h"
 
 #include <errno.h>
@@ -141,9 +142,7 @@ static void *edit_each(void *unused)
 
 START_TEST(a_racing_setenv_is_never_lost)
 {
-#if defined(__SANITIZE_THREAD__)
-	RY_SKIP_UNLESS(false, "ThreadSanitizer cannot see libc's lock on the environment");
-#endif
+	RY_SKIP_UNLESS(!RY_SANITIZED, "ThreadSanitizer cannot see libc's lock on the environment");
 	char name[32];
 	pthread_t writer;
 	for (int i = 0; i < EDITED; i++) {
