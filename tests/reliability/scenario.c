@@ -14,7 +14,6 @@
 #include "rigs/plugin/expect.h"
 
 #define SLACK_SECONDS 8
-#define MOST_OPTIONS 16
 
 static const struct {
 	const char *name;
@@ -40,35 +39,6 @@ static const struct {
 #endif
 };
 
-static char **options;
-static bool was_read[MOST_OPTIONS];
-
-const char *ry_option(const char *name, const char *fallback)
-{
-	size_t length = strlen(name);
-	for (int i = 0; options[i]; i++) {
-		if (strncmp(options[i], name, length) == 0 && options[i][length] == '=') {
-			was_read[i] = true;
-			return options[i] + length + 1;
-		}
-	}
-	return fallback;
-}
-
-bool ry_option_is(const char *name, const char *value)
-{
-	return strcmp(ry_option(name, ""), value) == 0;
-}
-
-double ry_number(const char *name, double fallback)
-{
-	const char *text = ry_option(name, NULL);
-	char *end = NULL;
-	double number = text ? strtod(text, &end) : fallback;
-	RY_EXPECT(!text || (*text && !*end), "%s must be a number", name);
-	return number;
-}
-
 void ry_figure(const char *what, double seconds, double promised)
 {
 	(void)printf("# figure: %s: %.3f s, promised %g s\n", what, seconds, promised);
@@ -78,14 +48,12 @@ void ry_figure(const char *what, double seconds, double promised)
 
 int main(int argc, char **argv)
 {
-	RY_EXPECT(argc <= MOST_OPTIONS, "too many options");
 	for (int i = 0; argc > 1 && i < RY_COUNT(scenarios); i++) {
 		if (strcmp(argv[1], scenarios[i].name) != 0)
 			continue;
-		options = argv + 2;
+		ry_options_use(argv + 2);
 		scenarios[i].run();
-		for (int k = 0; options[k]; k++)
-			RY_EXPECT(was_read[k], "this scenario has no option %s", options[k]);
+		ry_options_expect_all_read();
 		return EXIT_SUCCESS;
 	}
 	for (int i = 0; i < RY_COUNT(scenarios); i++)

@@ -1,12 +1,7 @@
 /* scenario.h: what a scenario is told, and what it reports. */
 #pragma once
 
-#include <stdbool.h>
-
-/* The value of the argument NAME=VALUE. */
-const char *ry_option(const char *name, const char *fallback);
-bool ry_option_is(const char *name, const char *value);
-double ry_number(const char *name, double fallback);
+#include "rigs/plugin/option.h"
 
 /* Prints a time beside the promised one. Only a miss that no load could explain is a failure. */
 void ry_figure(const char *what, double seconds, double promised);

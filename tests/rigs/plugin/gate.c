@@ -21,6 +21,12 @@ struct table_copy {
 static _Atomic enum ry_gated_call shut_for;
 static atomic_bool call_waits;
 static _Thread_local bool has_shut_it;
+static ry_packet_watcher *watcher;
+
+void ry_gate_watch_packets(ry_packet_watcher *function)
+{
+	watcher = function;
+}
 
 void ry_gate_shut(enum ry_gated_call call)
 {
@@ -78,6 +84,28 @@ static int close_endpoint(struct fid *fid)
 	return ORIGINAL(fid->ops)->close(fid);
 }
 
+static ssize_t show(ssize_t result, const void *packet, size_t length)
+{
+	if (!result)
+		watcher(packet, length);
+	return result;
+}
+
+static ssize_t send_packet(struct fid_ep *endpoint, const void *packet, size_t length,
+			   void *descriptor, fi_addr_t target, void *context)
+{
+	return show(ORIGINAL(ORIGINAL(endpoint->msg))
+			    ->send(endpoint, packet, length, descriptor, target, context),
+		    packet, length);
+}
+
+static ssize_t inject_packet(struct fid_ep *endpoint, const void *packet, size_t length,
+			     fi_addr_t target)
+{
+	return show(ORIGINAL(ORIGINAL(endpoint->msg))->inject(endpoint, packet, length, target),
+		    packet, length);
+}
+
 /* tcp opens an endpoint of another type for each connection, which is its own affair. */
 static int open_endpoint(struct fid_domain *domain, struct fi_info *info, struct fid_ep **out,
 			 void *context)
@@ -86,9 +114,14 @@ static int open_endpoint(struct fid_domain *domain, struct fi_info *info, struct
 	if (plugins)
 		pass(RY_GATED_OPEN);
 	int result = ORIGINAL(domain->ops)->endpoint(domain, info, out, context);
-	if (!result && plugins)
-		REPLACE((*out)->fid.ops, close, close_endpoint);
-	return result;
+	if (result || !plugins)
+		return result;
+	REPLACE((*out)->fid.ops, close, close_endpoint);
+	if (watcher) {
+		REPLACE((*out)->msg, send, send_packet);
+		REPLACE((*out)->msg, inject, inject_packet);
+	}
+	return 0;
 }
 
 static ssize_t read_queue(struct fid_cq *queue, void *entries, size_t count)

@@ -2,6 +2,8 @@
  * The program must export its symbols (-export-dynamic). Threads: any. */
 #pragma once
 
+#include <stddef.h>
+
 enum ry_gated_call {
 	RY_GATED_NOTHING,
 	RY_GATED_OPEN,	   /* fi_endpoint */
@@ -16,3 +18,7 @@ void ry_gate_shut(enum ry_gated_call call);
 void ry_gate_await_call(void);
 /* Fails unless a call still waits, and lets it go on. */
 void ry_gate_open(void);
+
+/* Shows the function each packet that libfabric takes, on endpoints opened from now on. */
+typedef void ry_packet_watcher(const void *packet, size_t length);
+void ry_gate_watch_packets(ry_packet_watcher *function);

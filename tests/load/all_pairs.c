@@ -1,0 +1,166 @@
+/* Many ranks run the built library, and all pairs exchange messages of which every byte is checked.
+ *
+ *   all-pairs [OPTION=VALUE...]
+ *
+ * It makes its own network, and prints what it measured without judging it. The options are
+ * described where they are read. Exit status: 1 after a wrong byte or a crash; 77 if this machine
+ * cannot do it. */
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+
+#include "load/job.h"
+#include "rigs/plugin/option.h"
+
+#define GLANCE_SECONDS 5e-3
+
+struct ry_load_job *ry_load_job;
+
+void ry_load_skip(const char *why)
+{
+	(void)printf("skipped: %s\n", why);
+	exit(RY_SKIPPED);
+}
+
+static double within(const char *name, double fallback, double least, double most)
+{
+	double value = ry_number(name, fallback);
+	RY_EXPECT(value >= least && value <= most, "%s must be from %g to %g", name, least, most);
+	return value;
+}
+
+static void read_shape(struct ry_load_job *job)
+{
+	static char built[PATH_MAX];
+	job->library = ry_option("library", NULL);
+	if (!job->library)
+		job->library = ry_built(".libs/libnccl-net-railyard.so", built);
+	job->rank_count = (int)within("ranks", 16, 2, RY_MOST_RANKS);
+	job->hosts = (int)within("hosts", job->rank_count, 2, job->rank_count);
+	job->rails = (int)within("rails", 2, 1, 4);
+	/* With fuse=1, the second rail is a standby. */
+	job->fused = (int)within("fuse", job->rails, 1, job->rails);
+	/* Whether ranks of one host talk too. NCCL seldom asks that of the network. */
+	job->local = within("local", 0, 0, 1) > 0;
+	/* Each has a connection each way for each pair, with `depth` receives of `group` messages.
+	 */
+	job->communicators = (int)within("comms", 2, 1, RY_MOST_COMMUNICATORS);
+	job->depth = (int)within("depth", 1, 1, RY_MOST_DEPTH);
+	job->group = (int)within("group", 2, 1, RY_NET_MAX_GROUP);
+	job->size = (size_t)within("size", 100e3, 1, 64e6);
+	/* Seconds that an idle rank sleeps. With 0 it only yields, as NCCL's proxy does. */
+	job->nap = within("nap", 0, 0, 1);
+	/* Prints each warning, and each line about a rail, as it comes. */
+	job->verbose = within("verbose", 0, 0, 1) > 0;
+}
+
+static void read_story(struct ry_load_job *job)
+{
+	job->seconds = within("seconds", 6, 0.5, RY_MOST_SECONDS);
+	/* Left out of rates. */
+	job->warm_up = within("warm", job->seconds / 4, 0, job->seconds - 0.1);
+	/* cut=RAIL silently drops all that host 0 sends or gets on it. pause=SECONDS stops rank 0.
+	 */
+	if (ry_option("cut", NULL))
+		job->fault = RY_FAULT_CUT;
+	else if (ry_option("pause", NULL))
+		job->fault = RY_FAULT_PAUSE;
+	job->cut_rail = (int)within("cut", -1, -!(job->fault == RY_FAULT_CUT), job->rails - 1);
+	if (job->fault)
+		job->fault_at =
+			within("at", job->seconds / 2, job->warm_up + 0.1, job->seconds - 0.1);
+}
+
+static void end_ranks(void)
+{
+	struct ry_load_rank *ranks = ry_load_job->ranks;
+	for (int i = 0; i < ry_load_job->rank_count; i++)
+		if (ranks[i].process.pid)
+			(void)kill(ranks[i].process.pid, SIGKILL);
+	ry_quota_close();
+	while (wait(NULL) > 0)
+		continue;
+}
+
+static void glance(void)
+{
+	for (int i = 0; i < ry_load_job->rank_count; i++) {
+		struct ry_process *process = &ry_load_job->ranks[i].process;
+		int status = 0;
+		if (waitpid(process->pid, &status, WNOHANG)) {
+			process->pid = 0;
+			RY_FAIL("rank %d ended with wait status %#x", i, status);
+		}
+	}
+	ry_nap(GLANCE_SECONDS);
+}
+
+static void go_through(enum ry_phase phase)
+{
+	double since = ry_seconds();
+	ry_load_job->phase = phase;
+	for (int i = 0; i < ry_load_job->rank_count; i++)
+		for (; ry_load_job->ranks[i].finished < phase; glance())
+			RY_EXPECT(ry_seconds() - since < RY_PATIENCE_SECONDS,
+				  "rank %d is stuck in phase %d", i, phase);
+}
+
+static void watch_until(double seconds)
+{
+	while (ry_seconds() < ry_load_job->started_at + seconds)
+		glance();
+}
+
+static void flow(struct ry_load_job *job, double pause)
+{
+	job->started_at = ry_seconds();
+	job->phase = RY_PHASE_FLOWING;
+	watch_until(job->fault_at);
+	if (job->fault == RY_FAULT_CUT) {
+		ry_network_cut(0, job->cut_rail);
+	} else if (job->fault == RY_FAULT_PAUSE) {
+		ry_process_signal(job->ranks[0].process, SIGSTOP);
+		watch_until(job->fault_at + pause);
+		ry_process_signal(job->ranks[0].process, SIGCONT);
+	}
+	watch_until(job->seconds);
+}
+
+int main(int argc, char **argv)
+{
+	(void)argc;
+	struct ry_load_job *job = ry_load_job =
+		mmap(NULL, sizeof(*job), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	RY_EXPECT(job != MAP_FAILED, "cannot map shared memory");
+	ry_options_use(argv + 1);
+	read_shape(job);
+	read_story(job);
+	double pause = within("pause", 0, 0, job->seconds - job->fault_at);
+	/* What each switch port sends, in Mbit/s, and the milliseconds of it that may queue. */
+	double port = within("port", 0, 0, 100e3), queue = within("queue", 100, 1, 10e3);
+	/* Percent of the packets, each way. */
+	double loss = within("loss", 0, 0, 100);
+	/* Cores for all ranks together, once they have connected. */
+	double quota = within("quota", 0, 0, RY_MOST_RANKS);
+	ry_options_expect_all_read();
+
+	ry_network_build(port, queue, loss);
+	if (quota > 0)
+		ry_quota_open(quota);
+	for (int i = 0; i < job->rank_count; i++)
+		job->ranks[i].process = ry_process_start(ry_load_rank_run, i);
+	ry_on_failure(end_ranks);
+	go_through(RY_PHASE_LISTENING);
+	go_through(RY_PHASE_CONNECTING);
+	for (int i = 0; i < job->rank_count && quota > 0; i++)
+		ry_quota_impose(job->ranks[i].process.pid);
+	flow(job, pause);
+	go_through(RY_PHASE_STOPPED);
+	if (quota > 0)
+		(void)printf("throttled-periods: %ld\n", ry_quota_throttled_periods());
+	end_ranks();
+	ry_load_report();
+	return EXIT_SUCCESS;
+}

@@ -1,0 +1,231 @@
+/* One rank: connects to all the others, and keeps checked messages flowing both ways. */
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "load/job.h"
+#include "rigs/plugin/link.h"
+#include "rigs/plugin/payload.h"
+
+#define WAITING_SECONDS 5e-3
+
+/* One end of a connection. A receive takes a group of messages, and a send one of them. */
+struct flow {
+	struct ry_end end;
+	void *context, *listener, *handle;
+	uint64_t name; /* the same at both ends */
+	bool healthy, failed;
+	long posted, finished; /* messages */
+	double finished_at;
+	void *requests[RY_MOST_DEPTH * RY_NET_MAX_GROUP];
+};
+
+static const struct ry_load_job *job;
+static struct ry_load_rank *self;
+static struct flow flows[2 * RY_MOST_COMMUNICATORS * RY_MOST_RANKS];
+static int flow_count, device;
+
+static int window(void)
+{
+	return job->depth * job->group;
+}
+
+static unsigned char *place_of(const struct flow *flow, long message)
+{
+	return flow->end.memory + ry_room_for((int)(message % window()), job->size);
+}
+
+static uint64_t id_of(const struct flow *flow, long message)
+{
+	return flow->name << 32 | (uint32_t)message;
+}
+
+static bool befallen(int rank)
+{
+	if (job->fault == RY_FAULT_CUT)
+		return ry_host_of(rank) == 0;
+	return job->fault == RY_FAULT_PAUSE && rank == 0;
+}
+
+static void add_flow(int communicator, void *context, int from, int to, bool sends)
+{
+	struct flow *flow = &flows[flow_count++];
+	*flow = (struct flow){ .end.sends = sends,
+			       .context = context,
+			       .handle = ry_load_job->ranks[to].handles[communicator][from],
+			       .name = (uint64_t)communicator << 16 | from << 8 | to,
+			       .healthy = !befallen(from) && !befallen(to) };
+	if (!sends)
+		flow->listener = ry_listener_open(context, device, flow->handle);
+}
+
+static void listen_to_all(int number)
+{
+	char error[RY_NET_ERROR_BYTES];
+	RY_EXPECT(!ry_net_load(&ry_plugin, job->library, RY_NET_ABI_NEWEST, error), "%s", error);
+	for (int i = 0; i < job->communicators; i++) {
+		void *context = NULL;
+		RY_OK(ry_net_init(&ry_plugin, &context, i + 1, ry_tally_log));
+		device = ry_fuse_first(job->fused);
+		for (int step = 1; step < job->rank_count; step++) {
+			int peer = (number + step) % job->rank_count;
+			if (!job->local && ry_host_of(peer) == ry_host_of(number))
+				continue;
+			add_flow(i, context, number, peer, true);
+			add_flow(i, context, peer, number, false);
+		}
+	}
+}
+
+static bool succeeded(struct flow *flow, ry_nccl_result result)
+{
+	if (result) {
+		flow->failed = true;
+		ry_tally(RY_COUNT_FAILED, 1);
+	}
+	return !result;
+}
+
+static bool try_to_connect(struct flow *flow)
+{
+	void *comm = NULL;
+	if (flow->end.comm || flow->failed)
+		return true;
+	if (flow->end.sends)
+		succeeded(flow,
+			  ry_net_connect(&ry_plugin, flow->context, device, flow->handle, &comm));
+	else if ((comm = ry_try_accept(flow->listener)))
+		RY_OK(ry_net_close_listen(&ry_plugin, flow->listener));
+	if (comm)
+		flow->end = ry_end_of(comm, flow->end.sends, ry_room_for(window(), job->size));
+	return comm;
+}
+
+static void connect_to_all(void)
+{
+	for (int left = flow_count; left; ry_nap(WAITING_SECONDS)) {
+		left = 0;
+		for (int i = 0; i < flow_count; i++)
+			left += !try_to_connect(&flows[i]);
+	}
+}
+
+static bool post(struct flow *flow)
+{
+	void *data[RY_NET_MAX_GROUP], *regions[RY_NET_MAX_GROUP];
+	size_t sizes[RY_NET_MAX_GROUP];
+	int tags[RY_NET_MAX_GROUP], count = flow->end.sends ? 1 : job->group;
+	void **request = &flow->requests[flow->posted % window()];
+	if (flow->failed || flow->posted - flow->finished == window())
+		return false;
+	for (int i = 0; i < count; i++) {
+		data[i] = place_of(flow, flow->posted + i);
+		regions[i] = flow->end.region;
+		sizes[i] = job->size;
+		tags[i] = (int)((flow->posted + i) % job->group);
+	}
+	ry_nccl_result result;
+	if (flow->end.sends) {
+		ry_payload_write(*data, *sizes, id_of(flow, flow->posted));
+		result = ry_net_isend(&ry_plugin, flow->end.comm, *data, *sizes, *tags, *regions,
+				      request);
+	} else {
+		result = ry_net_irecv(&ry_plugin, flow->end.comm, count, data, sizes, tags, regions,
+				      request);
+	}
+	if (!succeeded(flow, result) || !*request)
+		return false;
+	flow->posted += count;
+	return true;
+}
+
+static void note_gap(struct flow *flow)
+{
+	double now = ry_seconds(), from = job->started_at + job->warm_up;
+	double gap = now - (flow->finished_at > from ? flow->finished_at : from);
+	flow->finished_at = now;
+	if (gap > self->stall)
+		self->stall = gap;
+	if (flow->healthy && gap > self->healthy_stall)
+		self->healthy_stall = gap;
+}
+
+/* The next message in this place differs, so the buffer needs no blanking. */
+static void check_arrival(const struct flow *flow, int size)
+{
+	const unsigned char *data = place_of(flow, flow->finished);
+	RY_EXPECT(size == (int)job->size, "%zu bytes arrived as %d", job->size, size);
+	ry_payload_expect(data, job->size, id_of(flow, flow->finished));
+	ry_blank_expect(data - RY_GUARD, RY_GUARD, "the memory before a message");
+	ry_blank_expect(data + size, RY_GUARD, "the memory after a message");
+	ry_tally(RY_COUNT_BYTES, size);
+	ry_tally(RY_COUNT_HEALTHY_BYTES, flow->healthy ? size : 0);
+}
+
+static bool finish(struct flow *flow)
+{
+	int sizes[RY_NET_MAX_GROUP];
+	ry_nccl_result result;
+	if (flow->failed || flow->finished == flow->posted ||
+	    !ry_has_ended(flow->requests[flow->finished % window()], sizes, &result) ||
+	    !succeeded(flow, result))
+		return false;
+	if (flow->end.sends) {
+		flow->finished++;
+		return true;
+	}
+	for (int i = 0; i < job->group; i++, flow->finished++)
+		check_arrival(flow, sizes[i]);
+	note_gap(flow);
+	return true;
+}
+
+static void exchange(void)
+{
+	while (job->phase == RY_PHASE_FLOWING) {
+		bool moved = false;
+		for (int i = 0; i < flow_count; i++) {
+			while (finish(&flows[i]))
+				moved = true;
+			while (post(&flows[i]))
+				moved = true;
+		}
+		if (!moved && job->nap > 0)
+			ry_nap(job->nap);
+		else if (!moved)
+			(void)sched_yield();
+	}
+	for (int i = 0; i < flow_count; i++) {
+		if (flows[i].end.sends)
+			continue;
+		note_gap(&flows[i]);
+		self->starved += !flows[i].finished;
+	}
+}
+
+static void finish_phase(enum ry_phase phase)
+{
+	self->finished = phase;
+	while (job->phase <= phase)
+		ry_nap(WAITING_SECONDS);
+}
+
+void ry_load_rank_run(int line, int number)
+{
+	static char name[32];
+	(void)line;
+	(void)snprintf(name, sizeof(name), "rank %d", number);
+	ry_note(name);
+	job = ry_load_job;
+	self = &ry_load_job->ranks[number];
+	ry_network_enter(ry_host_of(number));
+	ry_tally_start(number);
+	listen_to_all(number);
+	finish_phase(RY_PHASE_LISTENING);
+	connect_to_all();
+	finish_phase(RY_PHASE_CONNECTING);
+	exchange();
+	ry_tally_paths();
+	finish_phase(RY_PHASE_STOPPED);
+}

@@ -1,0 +1,106 @@
+/* Prints a finished job: a line for each second, the first warnings, and lines of NAME: FIGURE. */
+#include <stdio.h>
+
+#include "load/job.h"
+
+#define MEGABYTE 1e6
+#define BEFORE_TRAFFIC (-1)
+
+/* What the ranks counted in some time. */
+struct sum {
+	long all, most, least;
+};
+
+static int slot_at(double seconds)
+{
+	return seconds < 0 ? 0 : 1 + (int)(seconds * RY_SLOTS_A_SECOND + 0.5);
+}
+
+static struct sum sum_of(enum ry_count what, double from, double to)
+{
+	struct sum sum = { .least = LONG_MAX };
+	for (int i = 0; i < ry_load_job->rank_count; i++) {
+		long own = 0;
+		for (int slot = slot_at(from); slot < slot_at(to); slot++)
+			own += ry_load_job->ranks[i].counts[what][slot];
+		sum.all += own;
+		sum.most = own > sum.most ? own : sum.most;
+		sum.least = own < sum.least ? own : sum.least;
+	}
+	return sum;
+}
+
+static double rate_of(enum ry_count what, double from, double to)
+{
+	return (double)sum_of(what, from, to).all / MEGABYTE / (to - from);
+}
+
+/* The most that any process did in any second of the traffic. */
+static long peak_of(enum ry_count what)
+{
+	long peak = 0;
+	for (int slot = 1; slot <= (int)(ry_load_job->seconds * RY_SLOTS_A_SECOND); slot++) {
+		double to = (double)slot / RY_SLOTS_A_SECOND;
+		long most = sum_of(what, to > 1 ? to - 1 : 0, to).most;
+		peak = most > peak ? most : peak;
+	}
+	return peak;
+}
+
+static void print_seconds(void)
+{
+	(void)printf("%16s %19s %15s %28s\n", "", "MB/s", "whole job", "busiest process");
+	(void)printf("%16s %9s %9s %8s %6s %8s %8s %10s\n", "second", "all", "healthy", "warnings",
+		     "failed", "probes", "connects", "provider's");
+	for (int at = 0; at + 1 <= ry_load_job->seconds; at++)
+		(void)printf("%16d %9.1f %9.1f %8ld %6ld %8ld %8ld %10ld\n", at + 1,
+			     rate_of(RY_COUNT_BYTES, at, at + 1),
+			     rate_of(RY_COUNT_HEALTHY_BYTES, at, at + 1),
+			     sum_of(RY_COUNT_WARNINGS, at, at + 1).all,
+			     sum_of(RY_COUNT_FAILED, at, at + 1).all,
+			     sum_of(RY_COUNT_PROBES, at, at + 1).most,
+			     sum_of(RY_COUNT_PLAIN_CONNECTS, at, at + 1).most,
+			     sum_of(RY_COUNT_PROVIDER_CONNECTS, at, at + 1).most);
+}
+
+static void print_ranks(void)
+{
+	double stall = 0, healthy_stall = 0;
+	int broken = 0, healthy = 0, starved = 0;
+	for (int i = 0; i < ry_load_job->rank_count; i++) {
+		const struct ry_load_rank *rank = &ry_load_job->ranks[i];
+		for (int k = 0; k < rank->warning_count && k < RY_KEPT_WARNINGS; k++)
+			(void)printf("rank %d on host%d, warning %d of %d: %s\n", i, ry_host_of(i),
+				     k + 1, rank->warning_count, rank->warnings[k]);
+		stall = rank->stall > stall ? rank->stall : stall;
+		healthy_stall =
+			rank->healthy_stall > healthy_stall ? rank->healthy_stall : healthy_stall;
+		broken += rank->broken_given_up;
+		healthy += rank->healthy_given_up;
+		starved += rank->starved;
+	}
+	(void)printf("stall: %.3f\nhealthy-stall: %.3f\nstarved-connections: %d\n", stall,
+		     healthy_stall, starved);
+	(void)printf("broken-paths-given-up: %d\nhealthy-paths-given-up: %d\n", broken, healthy);
+}
+
+void ry_load_report(void)
+{
+	const struct ry_load_job *job = ry_load_job;
+	print_seconds();
+	print_ranks();
+	(void)printf("rate: %.1f\n", rate_of(RY_COUNT_BYTES, job->warm_up, job->seconds));
+	if (job->fault)
+		(void)printf("healthy-rate-before: %.1f\nhealthy-rate-after: %.1f\n",
+			     rate_of(RY_COUNT_HEALTHY_BYTES, job->warm_up, job->fault_at),
+			     rate_of(RY_COUNT_HEALTHY_BYTES, job->fault_at, job->seconds));
+	struct sum warnings = sum_of(RY_COUNT_WARNINGS, BEFORE_TRAFFIC, RY_MOST_SECONDS);
+	(void)printf("failed: %ld\ncalled-down: %ld\n",
+		     sum_of(RY_COUNT_FAILED, BEFORE_TRAFFIC, RY_MOST_SECONDS).all,
+		     sum_of(RY_COUNT_DOWNS, BEFORE_TRAFFIC, RY_MOST_SECONDS).all);
+	(void)printf("warnings: %ld\nmost-warnings: %ld\nfewest-warnings: %ld\n", warnings.all,
+		     warnings.most, warnings.least);
+	(void)printf("peak-probes: %ld\npeak-connects: %ld\npeak-provider-connects: %ld\n",
+		     peak_of(RY_COUNT_PROBES), peak_of(RY_COUNT_PLAIN_CONNECTS),
+		     peak_of(RY_COUNT_PROVIDER_CONNECTS));
+}
