@@ -51,6 +51,7 @@ struct ry_load_rank {
 	double stall, healthy_stall;
 	int starved;			       /* connections over which nothing ever arrived */
 	int broken_given_up, healthy_given_up; /* paths */
+	bool paths_known;		       /* The stats of another release may be unreadable. */
 	atomic_int warning_count;
 	char warnings[RY_KEPT_WARNINGS][600];
 };

@@ -143,6 +143,8 @@ static bool post(struct flow *flow)
 static void note_gap(struct flow *flow)
 {
 	double now = ry_seconds(), from = job->started_at + job->warm_up;
+	if (now > job->started_at + job->seconds)
+		now = job->started_at + job->seconds;
 	double gap = now - (flow->finished_at > from ? flow->finished_at : from);
 	flow->finished_at = now;
 	if (gap > self->stall)

@@ -81,7 +81,9 @@ static void print_ranks(void)
 	}
 	(void)printf("stall: %.3f\nhealthy-stall: %.3f\nstarved-connections: %d\n", stall,
 		     healthy_stall, starved);
-	(void)printf("broken-paths-given-up: %d\nhealthy-paths-given-up: %d\n", broken, healthy);
+	if (ry_load_job->ranks->paths_known)
+		(void)printf("broken-paths-given-up: %d\nhealthy-paths-given-up: %d\n", broken,
+			     healthy);
 }
 
 void ry_load_report(void)

@@ -93,8 +93,8 @@ static bool was_given_up(const struct ry_rail_counters *rail)
 
 static void read_page(const struct ry_page *page)
 {
-	RY_EXPECT(page->version == RY_PAGE_VERSION, "the stats have version %u", page->version);
-	for (uint64_t i = 0; i < page->peer_count; i++) {
+	self->paths_known = page->version == RY_PAGE_VERSION;
+	for (uint64_t i = 0; self->paths_known && i < page->peer_count; i++) {
 		const struct ry_peer_counters *peer = &page->peers[i];
 		bool crosses_cut = (ry_host_of(own_number) == 0) != !strcmp(peer->host, "host0");
 		for (unsigned rail = 0; rail < page->rail_count; rail++) {
