@@ -16,6 +16,10 @@
 
 #define GLANCE_SECONDS 5e-3
 
+struct story {
+	double warm_up, seconds, fault_at, pause;
+};
+
 struct ry_load_job *ry_load_job;
 
 void ry_load_skip(const char *why)
@@ -50,27 +54,32 @@ static void read_shape(struct ry_load_job *job)
 	job->depth = (int)within("depth", 1, 1, RY_MOST_DEPTH);
 	job->group = (int)within("group", 2, 1, RY_NET_MAX_GROUP);
 	job->size = (size_t)within("size", 100e3, 1, 64e6);
-	/* Seconds that an idle rank sleeps. With 0 it only yields, as NCCL's proxy does. */
+	/* Seconds that a rank sleeps after each turn. With 0 it polls, as NCCL's proxy does. */
 	job->nap = within("nap", 0, 0, 1);
 	/* Prints each warning, and each line about a rail, as it comes. */
 	job->verbose = within("verbose", 0, 0, 1) > 0;
 }
 
-static void read_story(struct ry_load_job *job)
+static struct story read_story(struct ry_load_job *job)
 {
-	job->seconds = within("seconds", 6, 0.5, RY_MOST_SECONDS);
-	/* Left out of rates. */
-	job->warm_up = within("warm", job->seconds / 4, 0, job->seconds - 0.1);
-	/* cut=RAIL silently drops all that host 0 sends or gets on it. pause=SECONDS stops rank 0.
+	/* The warm-up lasts until every connection has carried a message, or this long. */
+	struct story story = { .warm_up = within("warm", 10, 0, RY_PATIENCE_SECONDS) };
+	/* The other times count from its end. */
+	story.seconds = within("seconds", 5, 0.5, RY_MOST_SECONDS - RY_PATIENCE_SECONDS);
+	/* cut=RAIL silently drops all that host 0 sends or gets on it; pause=SECONDS stops rank 0.
 	 */
-	if (ry_option("cut", NULL))
+	job->cut_rail = -1;
+	if (ry_option("cut", NULL)) {
 		job->fault = RY_FAULT_CUT;
-	else if (ry_option("pause", NULL))
+		job->cut_rail = (int)within("cut", 0, 0, job->rails - 1);
+	} else if (ry_option("pause", NULL)) {
 		job->fault = RY_FAULT_PAUSE;
-	job->cut_rail = (int)within("cut", -1, -!(job->fault == RY_FAULT_CUT), job->rails - 1);
+	}
 	if (job->fault)
-		job->fault_at =
-			within("at", job->seconds / 2, job->warm_up + 0.1, job->seconds - 0.1);
+		story.fault_at = within("at", story.seconds / 2, 0.1, story.seconds - 0.1);
+	if (job->fault == RY_FAULT_PAUSE)
+		story.pause = within("pause", 0, 0, story.seconds - story.fault_at);
+	return story;
 }
 
 static void end_ranks(void)
@@ -107,25 +116,46 @@ static void go_through(enum ry_phase phase)
 				  "rank %d is stuck in phase %d", i, phase);
 }
 
-static void watch_until(double seconds)
+static void watch_until(double time)
 {
-	while (ry_seconds() < ry_load_job->started_at + seconds)
+	while (ry_job_time() < time)
 		glance();
 }
 
-static void flow(struct ry_load_job *job, double pause)
+/* Counts are kept by slot, so each part of the story starts with one. */
+static double next_slot(void)
 {
+	return (double)(int)(ry_job_time() * RY_SLOTS_A_SECOND + 1) / RY_SLOTS_A_SECOND;
+}
+
+static void stop_ranks(const struct ry_load_job *job)
+{
+	for (int i = 0; i < job->rank_count; i++)
+		(void)kill(job->ranks[i].process.pid, SIGSTOP);
+	for (int i = 0; i < job->rank_count; i++)
+		ry_process_signal(job->ranks[i].process, SIGSTOP);
+}
+
+static void flow(struct ry_load_job *job, const struct story *story)
+{
+	job->warm_at = RY_MOST_SECONDS;
 	job->started_at = ry_seconds();
 	job->phase = RY_PHASE_FLOWING;
+	while (ry_starved_connections() && ry_job_time() < story->warm_up)
+		glance();
+	job->warm_at = next_slot();
+	job->ended_at = job->warm_at + story->seconds;
+	job->fault_at = job->fault ? job->warm_at + story->fault_at : job->ended_at;
 	watch_until(job->fault_at);
 	if (job->fault == RY_FAULT_CUT) {
 		ry_network_cut(0, job->cut_rail);
 	} else if (job->fault == RY_FAULT_PAUSE) {
 		ry_process_signal(job->ranks[0].process, SIGSTOP);
-		watch_until(job->fault_at + pause);
+		watch_until(ry_job_time() + story->pause);
 		ry_process_signal(job->ranks[0].process, SIGCONT);
 	}
-	watch_until(job->seconds);
+	watch_until(job->ended_at);
+	stop_ranks(job);
 }
 
 int main(int argc, char **argv)
@@ -136,8 +166,7 @@ int main(int argc, char **argv)
 	RY_EXPECT(job != MAP_FAILED, "cannot map shared memory");
 	ry_options_use(argv + 1);
 	read_shape(job);
-	read_story(job);
-	double pause = within("pause", 0, 0, job->seconds - job->fault_at);
+	struct story story = read_story(job);
 	/* What each switch port sends, in Mbit/s, and the milliseconds of it that may queue. */
 	double port = within("port", 0, 0, 100e3), queue = within("queue", 100, 1, 10e3);
 	/* Percent of the packets, each way. */
@@ -156,11 +185,11 @@ int main(int argc, char **argv)
 	go_through(RY_PHASE_CONNECTING);
 	for (int i = 0; i < job->rank_count && quota > 0; i++)
 		ry_quota_impose(job->ranks[i].process.pid);
-	flow(job, pause);
-	go_through(RY_PHASE_STOPPED);
+	flow(job, &story);
+	ry_load_report();
+	ry_report_given_up_paths();
 	if (quota > 0)
 		(void)printf("throttled-periods: %ld\n", ry_quota_throttled_periods());
 	end_ranks();
-	ry_load_report();
 	return EXIT_SUCCESS;
 }

@@ -9,7 +9,7 @@
 #define RY_MOST_RANKS 128
 #define RY_MOST_COMMUNICATORS 8
 #define RY_MOST_DEPTH 8
-#define RY_MOST_SECONDS 100
+#define RY_MOST_SECONDS 200
 #define RY_SLOTS_A_SECOND 10
 #define RY_KEPT_WARNINGS 4
 #define RY_SKIPPED 77
@@ -26,7 +26,6 @@ enum ry_phase {
 	RY_PHASE_LISTENING,
 	RY_PHASE_CONNECTING,
 	RY_PHASE_FLOWING,
-	RY_PHASE_STOPPED,
 };
 
 /* A pair is healthy unless the fault befalls one of its ends. */
@@ -48,10 +47,10 @@ struct ry_load_rank {
 	char handles[RY_MOST_COMMUNICATORS][RY_MOST_RANKS][RY_NCCL_HANDLE_BYTES];
 	/* Slot 0 has what came before the traffic. */
 	atomic_long counts[RY_COUNTS][1 + RY_MOST_SECONDS * RY_SLOTS_A_SECOND];
-	double stall, healthy_stall;
-	int starved;			       /* connections over which nothing ever arrived */
-	int broken_given_up, healthy_given_up; /* paths */
-	bool paths_known;		       /* The stats of another release may be unreadable. */
+	/* Of the latest receive from each rank; 0 before the first, or if they are not connected.
+	 */
+	double arrived_at[RY_MOST_COMMUNICATORS][RY_MOST_RANKS];
+	double longest_gap[RY_MOST_RANKS];
 	atomic_int warning_count;
 	char warnings[RY_KEPT_WARNINGS][600];
 };
@@ -62,11 +61,13 @@ struct ry_load_job {
 	int rank_count, hosts, rails, fused, communicators, group, depth;
 	size_t size;
 	bool local, verbose;
-	double nap, seconds, warm_up, fault_at;
+	double nap;
 	enum ry_fault fault;
 	int cut_rail;
 	_Atomic enum ry_phase phase;
 	_Atomic double started_at;
+	/* In seconds of traffic. Rates and stalls leave out the warm-up. */
+	_Atomic double warm_at, fault_at, ended_at;
 	struct ry_load_rank ranks[RY_MOST_RANKS];
 };
 
@@ -75,6 +76,25 @@ extern struct ry_load_job *ry_load_job;
 static inline int ry_host_of(int rank)
 {
 	return rank * ry_load_job->hosts / ry_load_job->rank_count;
+}
+
+static inline bool ry_ranks_talk(int one, int other)
+{
+	return ry_load_job->local ? one != other : ry_host_of(one) != ry_host_of(other);
+}
+
+static inline bool ry_pair_is_healthy(int one, int other)
+{
+	if (ry_load_job->fault == RY_FAULT_CUT)
+		return ry_host_of(one) && ry_host_of(other);
+	return ry_load_job->fault == RY_FAULT_NONE || (one && other);
+}
+
+/* Negative before the traffic. */
+static inline double ry_job_time(void)
+{
+	double started_at = ry_load_job->started_at;
+	return started_at > 0 ? ry_seconds() - started_at : -1;
 }
 
 /* Says why this machine cannot run the job, and exits. */
@@ -100,7 +120,11 @@ void ry_tally(enum ry_count what, long amount);
 __attribute__((format(printf, 5, 6))) void ry_tally_log(int level, unsigned long subsystems,
 							const char *file, int line,
 							const char *format, ...);
-void ry_tally_paths(void);
+
+/* paths.c, while the ranks are stopped. */
+void ry_report_given_up_paths(void);
 
 /* report.c */
+/* Connections over which nothing has arrived. */
+int ry_starved_connections(void);
 void ry_load_report(void);

@@ -133,8 +133,11 @@ void ry_network_enter(int host)
 	RY_EXPECT(!unshare(CLONE_NEWUTS) && !sethostname(name, strlen(name)),
 		  "cannot name the host: %m");
 	/* The plugin does without sysfs, where a container forbids this. */
-	if (!unshare(CLONE_NEWNS) && !mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL))
-		(void)mount("sysfs", "/sys", "sysfs", 0, NULL);
+	if (unshare(CLONE_NEWNS) || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL))
+		return;
+	(void)mount("sysfs", "/sys", "sysfs", 0, NULL);
+	/* libfabric's verbs provider reads all of it, which is most of a rank's start. */
+	(void)mount("/dev/null", "/proc/kallsyms", NULL, MS_BIND, NULL);
 }
 
 void ry_network_cut(int host, int rail)

@@ -15,9 +15,9 @@ struct flow {
 	struct ry_end end;
 	void *context, *listener, *handle;
 	uint64_t name; /* the same at both ends */
+	int communicator, peer;
 	bool healthy, failed;
 	long posted, finished; /* messages */
-	double finished_at;
 	void *requests[RY_MOST_DEPTH * RY_NET_MAX_GROUP];
 };
 
@@ -41,13 +41,6 @@ static uint64_t id_of(const struct flow *flow, long message)
 	return flow->name << 32 | (uint32_t)message;
 }
 
-static bool befallen(int rank)
-{
-	if (job->fault == RY_FAULT_CUT)
-		return ry_host_of(rank) == 0;
-	return job->fault == RY_FAULT_PAUSE && rank == 0;
-}
-
 static void add_flow(int communicator, void *context, int from, int to, bool sends)
 {
 	struct flow *flow = &flows[flow_count++];
@@ -55,7 +48,9 @@ static void add_flow(int communicator, void *context, int from, int to, bool sen
 			       .context = context,
 			       .handle = ry_load_job->ranks[to].handles[communicator][from],
 			       .name = (uint64_t)communicator << 16 | from << 8 | to,
-			       .healthy = !befallen(from) && !befallen(to) };
+			       .communicator = communicator,
+			       .peer = sends ? to : from,
+			       .healthy = ry_pair_is_healthy(from, to) };
 	if (!sends)
 		flow->listener = ry_listener_open(context, device, flow->handle);
 }
@@ -70,7 +65,7 @@ static void listen_to_all(int number)
 		device = ry_fuse_first(job->fused);
 		for (int step = 1; step < job->rank_count; step++) {
 			int peer = (number + step) % job->rank_count;
-			if (!job->local && ry_host_of(peer) == ry_host_of(number))
+			if (!ry_ranks_talk(number, peer))
 				continue;
 			add_flow(i, context, number, peer, true);
 			add_flow(i, context, peer, number, false);
@@ -140,17 +135,13 @@ static bool post(struct flow *flow)
 	return true;
 }
 
-static void note_gap(struct flow *flow)
+static void note_gap(const struct flow *flow)
 {
-	double now = ry_seconds(), from = job->started_at + job->warm_up;
-	if (now > job->started_at + job->seconds)
-		now = job->started_at + job->seconds;
-	double gap = now - (flow->finished_at > from ? flow->finished_at : from);
-	flow->finished_at = now;
-	if (gap > self->stall)
-		self->stall = gap;
-	if (flow->healthy && gap > self->healthy_stall)
-		self->healthy_stall = gap;
+	double now = ry_job_time(), *last = &self->arrived_at[flow->communicator][flow->peer];
+	double gap = now - (*last > job->warm_at ? *last : job->warm_at);
+	*last = now;
+	if (gap > self->longest_gap[flow->peer])
+		self->longest_gap[flow->peer] = gap;
 }
 
 /* The next message in this place differs, so the buffer needs no blanking. */
@@ -183,9 +174,10 @@ static bool finish(struct flow *flow)
 	return true;
 }
 
-static void exchange(void)
+/* Until the conductor kills the process. */
+static _Noreturn void exchange(void)
 {
-	while (job->phase == RY_PHASE_FLOWING) {
+	for (;;) {
 		bool moved = false;
 		for (int i = 0; i < flow_count; i++) {
 			while (finish(&flows[i]))
@@ -193,16 +185,10 @@ static void exchange(void)
 			while (post(&flows[i]))
 				moved = true;
 		}
-		if (!moved && job->nap > 0)
+		if (job->nap > 0)
 			ry_nap(job->nap);
 		else if (!moved)
 			(void)sched_yield();
-	}
-	for (int i = 0; i < flow_count; i++) {
-		if (flows[i].end.sends)
-			continue;
-		note_gap(&flows[i]);
-		self->starved += !flows[i].finished;
 	}
 }
 
@@ -228,6 +214,4 @@ void ry_load_rank_run(int line, int number)
 	connect_to_all();
 	finish_phase(RY_PHASE_CONNECTING);
 	exchange();
-	ry_tally_paths();
-	finish_phase(RY_PHASE_STOPPED);
 }

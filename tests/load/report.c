@@ -39,7 +39,7 @@ static double rate_of(enum ry_count what, double from, double to)
 static long peak_of(enum ry_count what)
 {
 	long peak = 0;
-	for (int slot = 1; slot <= (int)(ry_load_job->seconds * RY_SLOTS_A_SECOND); slot++) {
+	for (int slot = 1; slot <= (int)(ry_load_job->ended_at * RY_SLOTS_A_SECOND); slot++) {
 		double to = (double)slot / RY_SLOTS_A_SECOND;
 		long most = sum_of(what, to > 1 ? to - 1 : 0, to).most;
 		peak = most > peak ? most : peak;
@@ -52,7 +52,7 @@ static void print_seconds(void)
 	(void)printf("%16s %19s %15s %28s\n", "", "MB/s", "whole job", "busiest process");
 	(void)printf("%16s %9s %9s %8s %6s %8s %8s %10s\n", "second", "all", "healthy", "warnings",
 		     "failed", "probes", "connects", "provider's");
-	for (int at = 0; at + 1 <= ry_load_job->seconds; at++)
+	for (int at = 0; at + 1 <= ry_load_job->ended_at; at++)
 		(void)printf("%16d %9.1f %9.1f %8ld %6ld %8ld %8ld %10ld\n", at + 1,
 			     rate_of(RY_COUNT_BYTES, at, at + 1),
 			     rate_of(RY_COUNT_HEALTHY_BYTES, at, at + 1),
@@ -63,39 +63,76 @@ static void print_seconds(void)
 			     sum_of(RY_COUNT_PROVIDER_CONNECTS, at, at + 1).most);
 }
 
-static void print_ranks(void)
+static void print_warnings(void)
 {
-	double stall = 0, healthy_stall = 0;
-	int broken = 0, healthy = 0, starved = 0;
 	for (int i = 0; i < ry_load_job->rank_count; i++) {
 		const struct ry_load_rank *rank = &ry_load_job->ranks[i];
 		for (int k = 0; k < rank->warning_count && k < RY_KEPT_WARNINGS; k++)
 			(void)printf("rank %d on host%d, warning %d of %d: %s\n", i, ry_host_of(i),
 				     k + 1, rank->warning_count, rank->warnings[k]);
-		stall = rank->stall > stall ? rank->stall : stall;
-		healthy_stall =
-			rank->healthy_stall > healthy_stall ? rank->healthy_stall : healthy_stall;
-		broken += rank->broken_given_up;
-		healthy += rank->healthy_given_up;
-		starved += rank->starved;
 	}
-	(void)printf("stall: %.3f\nhealthy-stall: %.3f\nstarved-connections: %d\n", stall,
-		     healthy_stall, starved);
-	if (ry_load_job->ranks->paths_known)
-		(void)printf("broken-paths-given-up: %d\nhealthy-paths-given-up: %d\n", broken,
-			     healthy);
+}
+
+static double later(double one, double other)
+{
+	return one > other ? one : other;
+}
+
+/* The longest that any connection to the rank from the peer delivered nothing. */
+static double stall_of(const struct ry_load_rank *rank, int peer)
+{
+	const struct ry_load_job *job = ry_load_job;
+	double stall = rank->longest_gap[peer];
+	for (int i = 0; i < job->communicators; i++)
+		stall = later(stall,
+			      job->ended_at - later(job->warm_at, rank->arrived_at[i][peer]));
+	return stall;
+}
+
+static double longest_stall(bool only_healthy)
+{
+	double stall = 0;
+	for (int to = 0; to < ry_load_job->rank_count; to++)
+		for (int from = 0; from < ry_load_job->rank_count; from++)
+			if (ry_ranks_talk(from, to) &&
+			    (!only_healthy || ry_pair_is_healthy(from, to)))
+				stall = later(stall, stall_of(&ry_load_job->ranks[to], from));
+	return stall;
+}
+
+static int silent_since(double time)
+{
+	int count = 0;
+	for (int to = 0; to < ry_load_job->rank_count; to++)
+		for (int from = 0; from < ry_load_job->rank_count; from++)
+			for (int i = 0; i < ry_load_job->communicators; i++)
+				count += ry_ranks_talk(from, to) &&
+					 ry_load_job->ranks[to].arrived_at[i][from] <= time;
+	return count;
+}
+
+int ry_starved_connections(void)
+{
+	return silent_since(0);
 }
 
 void ry_load_report(void)
 {
 	const struct ry_load_job *job = ry_load_job;
 	print_seconds();
-	print_ranks();
-	(void)printf("rate: %.1f\n", rate_of(RY_COUNT_BYTES, job->warm_up, job->seconds));
+	print_warnings();
+	(void)printf("warm-up: %.1f\nstarved-connections: %d\n", job->warm_at,
+		     ry_starved_connections());
+	(void)printf("stall: %.3f\nhealthy-stall: %.3f\n", longest_stall(false),
+		     longest_stall(true));
+	/* Up to the fault, if there is one. */
+	(void)printf("rate: %.1f\nunprovoked-warnings: %ld\n",
+		     rate_of(RY_COUNT_BYTES, job->warm_at, job->fault_at),
+		     sum_of(RY_COUNT_WARNINGS, BEFORE_TRAFFIC, job->fault_at).all);
 	if (job->fault)
 		(void)printf("healthy-rate-before: %.1f\nhealthy-rate-after: %.1f\n",
-			     rate_of(RY_COUNT_HEALTHY_BYTES, job->warm_up, job->fault_at),
-			     rate_of(RY_COUNT_HEALTHY_BYTES, job->fault_at, job->seconds));
+			     rate_of(RY_COUNT_HEALTHY_BYTES, job->warm_at, job->fault_at),
+			     rate_of(RY_COUNT_HEALTHY_BYTES, job->fault_at, job->ended_at));
 	struct sum warnings = sum_of(RY_COUNT_WARNINGS, BEFORE_TRAFFIC, RY_MOST_SECONDS);
 	(void)printf("failed: %ld\ncalled-down: %ld\n",
 		     sum_of(RY_COUNT_FAILED, BEFORE_TRAFFIC, RY_MOST_SECONDS).all,
