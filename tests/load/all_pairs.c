@@ -15,9 +15,11 @@
 #include "rigs/plugin/option.h"
 
 #define GLANCE_SECONDS 5e-3
+/* What arrives this soon after a fault may have left before it. */
+#define IN_FLIGHT_SECONDS 0.2
 
 struct story {
-	double warm_up, seconds, fault_at, pause;
+	double patience, seconds, fault_at, pause;
 };
 
 struct ry_load_job *ry_load_job;
@@ -62,10 +64,10 @@ static void read_shape(struct ry_load_job *job)
 
 static struct story read_story(struct ry_load_job *job)
 {
-	/* The warm-up lasts until every connection has carried a message, or this long. */
-	struct story story = { .warm_up = within("warm", 10, 0, RY_PATIENCE_SECONDS) };
-	/* The other times count from its end. */
-	story.seconds = within("seconds", 5, 0.5, RY_MOST_SECONDS - RY_PATIENCE_SECONDS);
+	/* The longest wait, at the start and at the end, for each connection to carry a message and
+	 * for each rank to notice a cut. The other times count from the end of the first. */
+	struct story story = { .patience = within("patience", 10, 0, RY_PATIENCE_SECONDS) };
+	story.seconds = within("seconds", 5, 0.5, RY_MOST_SECONDS / 2.0);
 	/* cut=RAIL silently drops all that host 0 sends or gets on it; pause=SECONDS stops rank 0.
 	 */
 	job->cut_rail = -1;
@@ -136,12 +138,18 @@ static void stop_ranks(const struct ry_load_job *job)
 		ry_process_signal(job->ranks[i].process, SIGSTOP);
 }
 
+static bool is_unsettled(const struct ry_load_job *job)
+{
+	return ry_starved_connections() ||
+	       (job->fault == RY_FAULT_CUT && ry_ranks_without_warning());
+}
+
 static void flow(struct ry_load_job *job, const struct story *story)
 {
 	job->warm_at = RY_MOST_SECONDS;
 	job->started_at = ry_seconds();
 	job->phase = RY_PHASE_FLOWING;
-	while (ry_starved_connections() && ry_job_time() < story->warm_up)
+	while (ry_starved_connections() && ry_job_time() < story->patience)
 		glance();
 	job->warm_at = next_slot();
 	job->ended_at = job->warm_at + story->seconds;
@@ -154,7 +162,12 @@ static void flow(struct ry_load_job *job, const struct story *story)
 		watch_until(ry_job_time() + story->pause);
 		ry_process_signal(job->ranks[0].process, SIGCONT);
 	}
+	if (job->fault)
+		job->awaited_from = ry_job_time() + IN_FLIGHT_SECONDS;
 	watch_until(job->ended_at);
+	for (double limit = job->ended_at + story->patience;
+	     is_unsettled(job) && job->ended_at < limit;)
+		watch_until(job->ended_at = next_slot());
 	stop_ranks(job);
 }
 

@@ -68,6 +68,7 @@ struct ry_load_job {
 	_Atomic double started_at;
 	/* In seconds of traffic. Rates and stalls leave out the warm-up. */
 	_Atomic double warm_at, fault_at, ended_at;
+	double awaited_from; /* Each connection must deliver something after this. */
 	struct ry_load_rank ranks[RY_MOST_RANKS];
 };
 
@@ -125,6 +126,6 @@ __attribute__((format(printf, 5, 6))) void ry_tally_log(int level, unsigned long
 void ry_report_given_up_paths(void);
 
 /* report.c */
-/* Connections over which nothing has arrived. */
 int ry_starved_connections(void);
+int ry_ranks_without_warning(void);
 void ry_load_report(void);

@@ -100,20 +100,24 @@ static double longest_stall(bool only_healthy)
 	return stall;
 }
 
-static int silent_since(double time)
+int ry_starved_connections(void)
 {
 	int count = 0;
 	for (int to = 0; to < ry_load_job->rank_count; to++)
 		for (int from = 0; from < ry_load_job->rank_count; from++)
 			for (int i = 0; i < ry_load_job->communicators; i++)
 				count += ry_ranks_talk(from, to) &&
-					 ry_load_job->ranks[to].arrived_at[i][from] <= time;
+					 ry_load_job->ranks[to].arrived_at[i][from] <=
+						 ry_load_job->awaited_from;
 	return count;
 }
 
-int ry_starved_connections(void)
+int ry_ranks_without_warning(void)
 {
-	return silent_since(0);
+	int count = 0;
+	for (int i = 0; i < ry_load_job->rank_count; i++)
+		count += !ry_load_job->ranks[i].warning_count;
+	return count;
 }
 
 void ry_load_report(void)
@@ -121,8 +125,8 @@ void ry_load_report(void)
 	const struct ry_load_job *job = ry_load_job;
 	print_seconds();
 	print_warnings();
-	(void)printf("warm-up: %.1f\nstarved-connections: %d\n", job->warm_at,
-		     ry_starved_connections());
+	(void)printf("ranks: %d\nwarm-up: %.1f\nstarved-connections: %d\n", job->rank_count,
+		     job->warm_at, ry_starved_connections());
 	(void)printf("stall: %.3f\nhealthy-stall: %.3f\n", longest_stall(false),
 		     longest_stall(true));
 	/* Up to the fault, if there is one. */

@@ -1,0 +1,70 @@
+# shellcheck shell=bash
+# The loads that must not be taken for failures, and the failures that must be found under load.
+# A row runs jobs of all-pairs and names what they must show. Whoever sources this defines:
+#   expect WHAT VALUE '<='|'>='|'==' TARGET     for what holds on any machine
+#   expect_speed, with the same arguments       for what needs a quiet one
+
+# For each process, in any second, as docs/reliability.md promises.
+readonly most_probes=5000 most_connects=200
+readonly says_ours='this host' says_peers="peer's"
+
+declare -A measured
+extra_options=()
+
+# job OPTION=VALUE...: prints the job's report, and leaves it in $report and its figures in $measured.
+job() {
+	local status=0 name value
+	echo "all-pairs $* ${extra_options[*]}"
+	report=$("$TEST_BUILD_DIR/tests/load/all-pairs" "$@" "${extra_options[@]}" 2>&1) || status=$?
+	echo "$report"
+	measured=()
+	while IFS=': ' read -r name value; do
+		measured[$name]=$value
+	done < <(grep -E '^[a-z-]+: [0-9.]+$' <<<"$report")
+	return $status
+}
+
+# ratio A B [FACTOR OF B]
+ratio() {
+	awk -v a="$1" -v b="$2" -v factor="${3:-1}" 'BEGIN { printf "%.2f", b ? a / b / factor : 0 }'
+}
+
+expect_no_harm() {
+	expect 'failed requests' "${measured[failed]}" == 0
+	expect 'connections that carry nothing' "${measured[starved-connections]}" == 0
+	[[ ! -v measured[healthy-paths-given-up] ]] ||
+		expect 'healthy paths given up' "${measured[healthy-paths-given-up]}" == 0
+	expect 'probes a second, in one process' "${measured[peak-probes]}" '<=' $most_probes
+	expect 'plain connects a second, in one process' "${measured[peak-connects]}" '<=' $most_connects
+}
+
+# undisturbed OPTION=VALUE...
+undisturbed() {
+	job "$@" || return
+	expect 'rails called down' "${measured[called-down]}" == 0
+	expect 'warnings' "${measured[warnings]}" == 0
+	expect_no_harm
+}
+
+# with_cut OPTION=VALUE...: host0 loses a rail.
+with_cut() {
+	local blamed
+	job "$@" || return
+	blamed=$(grep -cE "^rank [0-9]+ on (host0, warning 1 .*$says_ours|host[1-9][0-9]*, warning 1 .*$says_peers)" <<<"$report")
+	expect 'warnings before the cut' "${measured[unprovoked-warnings]}" == 0
+	expect 'most warnings in a process' "${measured[most-warnings]}" == 1
+	expect 'processes that do not say whose NIC failed' $((measured[ranks] - blamed)) == 0
+	[[ ! -v measured[broken-paths-given-up] ]] ||
+		expect 'broken paths given up' "${measured[broken-paths-given-up]}" '>=' 1
+	expect_no_harm
+}
+
+expect_healthy_pairs_go_on() {
+	expect_speed 'rate of healthy pairs, after / before' \
+		"$(ratio "${measured[healthy-rate-after]}" "${measured[healthy-rate-before]}")" '>=' 0.8
+}
+
+# A quota that is never reached proves nothing.
+expect_throttling() {
+	expect 'periods in which the quota was used up' "${measured[throttled-periods]}" '>=' 1
+}
