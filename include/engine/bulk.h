@@ -22,6 +22,8 @@ void ry_bulk_forget_workers(void); /* in the child of a fork; needs no lock */
 
 /* Whether polling may yield an event. */
 bool ry_bulk_is_busy(const struct ry_bulk *bulk);
+/* Whether a write has arrived so lately that its sender may not know. */
+bool ry_bulk_has_fresh_arrivals(const struct ry_bulk *bulk);
 
 enum ry_lane_choice {
 	RY_LANES_LIKELY,    /* as the next, less those that cost a system call and have lain idle */
@@ -58,6 +60,8 @@ void ry_bulk_await_resets(struct ry_bulk *bulk);
 
 int ry_bulk_add_peer(struct ry_bulk *bulk, struct ry_peer *peer);
 void ry_bulk_free_peer(struct ry_peer *peer);
+/* For a forgotten peer. Releasing its addresses needs its comms closed. False if a lane is busy. */
+bool ry_bulk_hang_up(struct ry_peer *peer, bool releases);
 /* Sets aside what transfers to the peer need, so that starting one cannot fail. */
 int ry_bulk_prepare_sending(struct ry_peer *peer);
 

@@ -57,16 +57,16 @@ enum ry_peer_state {
 	RY_PEER_DEPARTED, /* It has said goodbye. */
 };
 
-/* Another engine. It stays known for the life of ours, so its channel never has to start again.
- * The link part makes it, inside its own state for that peer, and alone changes `state` and
- * `hello`.
- */
+/* Another engine, for the life of one channel. The link part makes it, inside its own state for
+ * that peer, and alone changes `state` and `hello`. */
 struct ry_peer {
 	struct ry_map_node by_token;
 	struct ry_core *core;
 	enum ry_peer_state state;
 	uint8_t rail_config;
 	bool multipath; /* One of the two ends has several rails. */
+	bool forgotten; /* Its token finds it no more, and it counts as departed. */
+	uint64_t to_us; /* the `to` of its packets */
 	struct ry_list flush_link;
 	struct ry_bulk_peer *bulk;
 	struct ry_message_peer *message;

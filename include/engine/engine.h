@@ -23,8 +23,10 @@ int ry_engine_open(const struct ry_engine_config *config, struct ry_engine **out
 bool ry_engine_prepare_exit(struct ry_engine *engine);
 
 /* Hangs up every comm, and lingers until the peers have what we reported as sent, or until 2 s
- * after `began`. Afterwards the engine is inert, but other threads may still call it. */
-void ry_engine_leave(struct ry_engine *engine, uint64_t began);
+ * after `began`. Afterwards the engine is inert, but other threads may still call it.
+ * Returns false if a peer has not answered. */
+#define RY_LINGER_FOR_GOODBYE (50 * RY_MS) /* instead, if they lack only that */
+bool ry_engine_leave(struct ry_engine *engine, uint64_t began);
 void ry_engine_close(struct ry_engine *engine); /* Takes NULL. */
 
 /* Polls and runs the timers, unless NCCL is doing so. Returns whether to come back soon. */

@@ -23,15 +23,28 @@ void ry_links_close(struct ry_links *links);
 /* Runs the timers. `elapsed` is the time since the last tick. */
 void ry_links_tick(struct ry_links *links, uint64_t now, uint64_t elapsed);
 
-/* Peers. Nobody knows a new one until it is started; only until then can it be discarded. */
+/* Peers. Nobody knows a new one until it is started. Free it before that, or once forgotten. */
 
 int ry_link_new(struct ry_links *links, uint64_t token, uint8_t rail_config, struct ry_peer **out);
 void ry_link_start(struct ry_peer *peer);
-void ry_link_discard(struct ry_peer *peer);
+void ry_link_free(struct ry_peer *peer);
 
 void ry_links_fill_handle(const struct ry_links *links, struct ry_handle *handle);
 /* Returns 0, or -EPROTO after a warning. */
 int ry_link_learn_handle(struct ry_peer *peer, const struct ry_handle *handle);
+
+/* Forgetting. A peer that is met again gets a new link, of a later generation. */
+
+/* For a packet that lacks its sender's `to_us`: whether it calls for a link in place of that to
+ * `peer`, which may be NULL; and whether it belongs to the link after all. */
+bool ry_links_need_another(const struct ry_links *links, const struct ry_peer *peer,
+			   const struct ry_header *header);
+bool ry_link_admit_packet(struct ry_peer *peer, const struct ry_header *header);
+void ry_link_forget(struct ry_peer *peer);
+/* Each peer without users in turn, or NULL if there is none. */
+struct ry_peer *ry_links_next_unused(struct ry_links *links);
+/* For such a peer. Returns whether it is forgotten, and the provider has none of its packets. */
+bool ry_link_forget_if_due(struct ry_peer *peer);
 
 /* Receiving. Poll a rail, and hand each completion to ry_rail_complete. */
 
@@ -45,7 +58,7 @@ int ry_rail_poll(struct ry_rail *rail, struct ry_completion completions[RY_POLL_
 void ry_rail_replace(struct ry_rail *rail);
 void ry_rail_top_up(struct ry_rail *rail);
 
-/* Returns a well-formed packet that is meant for us, or NULL. It must go to ry_rail_receive. */
+/* Returns a well-formed packet, or NULL. It must go to ry_rail_receive. */
 const struct ry_header *ry_rail_complete(struct ry_rail *rail,
 					 const struct ry_completion *completion);
 /* `peer` is the sender, or NULL to drop the packet. Both return the packet whose records come next
@@ -102,7 +115,7 @@ bool ry_link_take_events(struct ry_peer *peer, struct ry_link_events *events);
 
 /* Liveness. Only a peer that something waits for has a deadline. */
 
-/* Only a peer that has users gets keepalives while it is idle. */
+/* Only a peer that has users gets keepalives while it is idle, and is sure to stay known. */
 void ry_link_count_users(struct ry_peer *peer, int change);
 /* Counts requests and connects that have begun or, if negative, ended. */
 void ry_link_count_waits(struct ry_peer *peer, int change);

@@ -90,6 +90,11 @@ const struct ry_address *ry_endpoint_address(const struct ry_endpoint *endpoint)
  * not an address of this provider. */
 int ry_endpoint_resolve(struct ry_endpoint *endpoint, const struct ry_address *address,
 			uint64_t *target);
+/* The same, but it lasts until all its owners have released it, which they may with nothing posted.
+ * Releasing ends all of an owner's targets, and the TCP connections made to them. */
+int ry_endpoint_hold(struct ry_endpoint *endpoint, const void *owner,
+		     const struct ry_address *address, uint64_t *target);
+void ry_endpoint_release(struct ry_endpoint *endpoint, const void *owner);
 
 /* Grants the access that the endpoint's role needs, and no more. Where the provider lets us pick
  * the key, it is wanted_key (cut to the provider's width), or another random one if that is taken.

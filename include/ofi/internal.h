@@ -1,6 +1,7 @@
 /* internal.h: the objects behind nic.h and endpoint.h, for this layer's files only. */
 #pragma once
 
+#include "base/map.h"
 #include "ofi/compat.h"
 #include "ofi/endpoint.h"
 #include "ofi/interface.h"
@@ -41,7 +42,8 @@ struct ry_endpoint {
 	struct fid_wait *wait_set;
 	int wait_fd;
 	int segment; /* shm's file, on which it holds a lock; or -1 */
-	struct ry_list registrations;
+	struct ry_list registrations, holds;
+	struct ry_map holds_by_address, holds_by_owner;
 	struct ry_address address;
 	struct ry_endpoint *next_retired;
 	int error; /* of the step that failed while it opened */
@@ -64,6 +66,8 @@ void ry_nic_describe(struct ry_nic *nic, const struct fi_info *info, uint32_t ve
 
 /* The adapter's port that the fi_info stands for, from 1. */
 unsigned ry_info_port(const struct fi_info *info, const char *sysfs);
+
+void ry_holds_free(struct ry_endpoint *endpoint);
 
 /* False unless that is a valid address, and the provider runs over the kernel's interfaces. */
 bool ry_endpoint_ip(const struct ry_endpoint *endpoint, const struct ry_address *address,

@@ -36,6 +36,7 @@ struct ry_socket {
 	/* For the set's owner; they start at 0. */
 	uint64_t adopted_at, verified_at;
 	unsigned checks, checks_since_end;
+	bool watched;
 };
 
 /* One endpoint's sockets. */
@@ -63,6 +64,7 @@ struct ry_list *ry_socket_set_bucket(struct ry_socket_set *set, const union ry_i
 
 /* Looks for the socket with which the endpoint connects to the peer. False if there is none. */
 bool ry_socket_set_expect(struct ry_socket_set *set, const union ry_ip_address *peer);
+void ry_socket_set_withdraw(struct ry_socket_set *set, const union ry_ip_address *peer);
 
 /* Looks where new descriptors appear, and at a few of the rest, every 10 to 50 ms for the whole
  * process. Its system calls do not grow with the number of sockets. Without the lock. */

@@ -66,7 +66,7 @@ struct ry_header {
 	uint32_t length;
 	uint32_t number;
 	uint32_t ack;	   /* the number that the sender expects next */
-	uint64_t to, from; /* engine tokens */
+	uint64_t to, from; /* engine tokens; the first plus the generations of both links */
 };
 
 enum ry_record_type {

@@ -21,8 +21,9 @@ struct ry_stats {
 	struct ry_sampler sends, receives;
 	int fd; /* -1 if the page is private */
 	struct ry_list link;
-	unsigned capacity;	 /* in peers */
-	unsigned old_peer_count; /* entries left on the page by an earlier engine */
+	unsigned capacity;     /* in peers */
+	unsigned vacant, hand; /* how many entries no peer owns; the last of them to be reused */
+	uint64_t owned[RY_PAGE_PEERS / 64];
 	bool traced;
 	uint64_t ticked_at, allowed_at;
 	uint64_t youngest_wait; /* the index of that, once the list is full */
@@ -47,6 +48,8 @@ void ry_stats_close(struct ry_stats *stats); /* Takes NULL. */
 
 /* The index of this peer's counters on the page: its old one, a new one, or RY_OTHER_PEERS. */
 uint32_t ry_stats_add_peer(struct ry_stats *stats, const char *host, uint32_t pid);
+/* Its counters stay until many others have followed, and are then added to RY_OTHER_PEERS. */
+void ry_stats_remove_peer(struct ry_stats *stats, uint32_t index);
 
 /* Brings the page's `now` up to date, and returns it. */
 uint64_t ry_stats_clock(struct ry_stats *stats);

@@ -7,7 +7,6 @@
 #include <string.h>
 
 #define LINGER_FOR_DATA (2 * RY_SECOND)
-#define LINGER_FOR_GOODBYE (50 * RY_MS)
 #define LINGER_PAUSE (100 * RY_US)
 #define LOCK_PATIENCE_AT_EXIT RY_SECOND
 #define JOB_PATIENCE_AT_EXIT (5 * RY_SECOND)
@@ -106,12 +105,12 @@ void ry_engine_close(struct ry_engine *engine)
 	if (engine->messages)
 		ry_messages_evict_all(engine->messages);
 	fall_silent(engine);
-	RY_LIST_EACH (peer, &core->peers, struct ry_peer, link)
+	RY_LIST_EACH (peer, &core->peers, struct ry_peer, link) {
 		ry_messages_free_peer(peer);
+		ry_bulk_free_peer(peer);
+	}
 	ry_messages_close(engine->messages);
 	ry_bulk_close(engine->bulk);
-	RY_LIST_EACH (peer, &core->peers, struct ry_peer, link)
-		ry_bulk_free_peer(peer);
 	ry_links_close(engine->links);
 	ry_map_destroy(&core->peers_by_token);
 	ry_stats_close(core->stats);
@@ -125,7 +124,7 @@ static bool worth_lingering(const struct ry_engine *engine, uint64_t waited)
 		enum ry_backlog backlog = ry_link_backlog(peer);
 		if (backlog != RY_BACKLOG_NONE &&
 		    waited < (backlog == RY_BACKLOG_DATA && !aborted ? LINGER_FOR_DATA
-								     : LINGER_FOR_GOODBYE))
+								     : RY_LINGER_FOR_GOODBYE))
 			return true;
 	}
 	return false;
@@ -141,7 +140,7 @@ bool ry_engine_prepare_exit(struct ry_engine *engine)
 	return true;
 }
 
-void ry_engine_leave(struct ry_engine *engine, uint64_t began)
+bool ry_engine_leave(struct ry_engine *engine, uint64_t began)
 {
 	struct ry_core *core = &engine->core;
 	ry_lock(&core->lock);
@@ -155,8 +154,10 @@ void ry_engine_leave(struct ry_engine *engine, uint64_t began)
 		ry_sleep(LINGER_PAUSE);
 		ry_lock(&core->lock);
 	}
+	bool answered = !worth_lingering(engine, 0);
 	fall_silent(engine);
 	ry_unlock(&core->lock);
+	return answered;
 }
 
 bool ry_engine_in_use(struct ry_engine *engine)

@@ -2,7 +2,6 @@
  * what they have to send, and runs their timers. */
 #include "base/system.h"
 #include "engine/private.h"
-#include "proto/channel.h"
 
 /* A longer gap between ticks means that we were suspended, which is not the peers' fault. */
 #define LONGEST_TICK (250 * RY_MS)
@@ -12,6 +11,7 @@
 #define POLLS_PER_DRAIN 64
 #define POLLS_PER_SWEEP 16
 #define PLAIN_POLLS 127
+#define REVIEWS_PER_TICK 32
 
 int ry_engine_get_peer(struct ry_engine *engine, uint64_t token, uint8_t rail_config,
 		       struct ry_peer **out)
@@ -23,7 +23,7 @@ int ry_engine_get_peer(struct ry_engine *engine, uint64_t token, uint8_t rail_co
 			return error;
 		if (ry_bulk_add_peer(engine->bulk, peer) || ry_messages_add_peer(peer)) {
 			ry_bulk_free_peer(peer);
-			ry_link_discard(peer);
+			ry_link_free(peer);
 			return -ENOMEM;
 		}
 		ry_link_start(peer);
@@ -98,24 +98,40 @@ static void route_records(struct ry_engine *engine, struct ry_peer *peer,
 	}
 }
 
-RY_COLD static struct ry_peer *meet(struct ry_engine *engine, const struct ry_header *header)
+static void forget_unused_peers(struct ry_engine *engine)
 {
 	struct ry_peer *peer;
-	bool opens_a_channel = header->length > sizeof(*header) &&
-			       ry_rail_config_valid(header->rail_config) &&
-			       header->number - RY_FIRST_NUMBER < RY_CHANNEL_WINDOW;
-	return opens_a_channel &&
-			       !ry_engine_get_peer(engine, header->from, header->rail_config, &peer)
-		       ? peer
-		       : NULL;
+	for (int i = 0; i < REVIEWS_PER_TICK && (peer = ry_links_next_unused(engine->links)); i++) {
+		if (!ry_link_forget_if_due(peer) || !ry_bulk_hang_up(peer, true))
+			continue;
+		ry_messages_free_peer(peer);
+		ry_bulk_free_peer(peer);
+		ry_link_free(peer);
+	}
+}
+
+RY_COLD static struct ry_peer *meet(struct ry_engine *engine, struct ry_peer *peer,
+				    const struct ry_header *header)
+{
+	bool needs_link = ry_links_need_another(engine->links, peer, header);
+	if (needs_link && peer) {
+		poll_lanes(engine, RY_LANES_EXPECTING);
+		ry_link_forget(peer);
+		ry_bulk_hang_up(peer, false);
+		ry_messages_on_goodbye(peer);
+	}
+	if (needs_link && ry_engine_get_peer(engine, header->from, header->rail_config, &peer))
+		return NULL;
+	return peer && ry_link_admit_packet(peer, header) ? peer : NULL;
 }
 
 static struct ry_peer *find_sender(struct ry_engine *engine, const struct ry_header *header)
 {
 	struct ry_peer *peer = ry_map_find(&engine->core.peers_by_token, header->from);
-	if (!peer)
-		return meet(engine, header);
-	return peer->rail_config == header->rail_config ? peer : NULL;
+	return RY_LIKELY(peer && peer->to_us == header->to &&
+			 peer->rail_config == header->rail_config)
+		       ? peer
+		       : meet(engine, peer, header);
 }
 
 RY_NOINLINE RY_FLATTEN static void take_completions(struct ry_engine *engine, struct ry_rail *rail,
@@ -194,6 +210,8 @@ static bool tick(struct ry_engine *engine)
 	ry_links_tick(engine->links, now, elapsed);
 	bool moving = ry_bulk_tick(engine->bulk, now);
 	ry_engine_flush(engine);
+	if (core->stage == RY_STAGE_RUNNING)
+		forget_unused_peers(engine);
 	ry_core_run_threadless_jobs(core);
 	return moving || core->tick_soon || core->active_jobs ||
 	       core->clock - core->progressed_at < STAY_ALERT;

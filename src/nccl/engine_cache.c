@@ -253,7 +253,15 @@ static void put(struct cache_entry *entry)
 	entry->engine = NULL;
 	ry_progress_remove(&entry->progress);
 	pthread_mutex_unlock(&lock);
-	ry_engine_leave(engine, ry_now());
+	/* Engines end one after another, so those that wait for a lost host share their patience.
+	 */
+	static _Atomic uint64_t waited, waited_until;
+	uint64_t began = ry_now();
+	uint64_t earlier = began - waited_until < RY_SECOND ? waited : 0;
+	if (!ry_engine_leave(engine, began - earlier)) {
+		waited = (earlier + RY_LINGER_FOR_GOODBYE) / 2;
+		waited_until = ry_now();
+	}
 	log_summary(engine);
 	pthread_mutex_lock(&lock);
 	if (exiting) {

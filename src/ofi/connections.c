@@ -22,6 +22,8 @@
 #define SHORT_WAIT_US 500000
 #define VERIFY_INTERVAL (200 * RY_MS)
 #define KEEPALIVE_INTERVAL_MAX 32767
+#define WATCH_EVERY_SECONDS 5
+#define WATCH_TRIES 3
 #define PROBE_TIMEOUT_MS 4000
 
 struct ry_connections {
@@ -75,6 +77,32 @@ static bool reset_if_stalled(struct ry_socket *socket, int fd)
 	       (state.tcpi_retransmits || window_probes_fail(&state)) && reset(fd);
 }
 
+static bool has_long_stalled(int fd)
+{
+	struct tcp_info state = state_of(fd);
+	return window_probes_fail(&state) ||
+	       (state.tcpi_retransmits && state.tcpi_rto > SHORT_WAIT_US);
+}
+
+static void keep_alive(int fd, int idle_seconds, int interval_seconds)
+{
+	ry_set_socket_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, interval_seconds);
+	ry_set_socket_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+	ry_set_socket_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, idle_seconds);
+}
+
+/* An accepted socket does not tell which of its host's processes made it, so the kernel decides. */
+static bool hang_up(struct ry_socket *socket, int fd)
+{
+	if (socket->kind == RY_SOCKET_ACCEPTED) {
+		ry_set_socket_option(fd, IPPROTO_TCP, TCP_KEEPCNT, WATCH_TRIES);
+		keep_alive(fd, WATCH_EVERY_SECONDS, 1);
+		socket->watched = true;
+	}
+	bool withdrawn = socket->kind == RY_SOCKET_OUTGOING && !socket->destination;
+	return (withdrawn || has_long_stalled(fd)) && reset(fd);
+}
+
 /* A provider rejects a peer's new connection while it has an older one, and never finds out that an
  * idle one is dead. One keepalive, after a second's idleness, makes the peer's kernel say so. */
 static bool verify_alive(struct ry_socket *socket, int fd)
@@ -83,15 +111,10 @@ static bool verify_alive(struct ry_socket *socket, int fd)
 	if (now - socket->verified_at < VERIFY_INTERVAL)
 		return false;
 	socket->verified_at = now;
-	struct tcp_info state = state_of(fd);
-	if (window_probes_fail(&state) ||
-	    (state.tcpi_retransmits && state.tcpi_rto > SHORT_WAIT_US))
+	if (has_long_stalled(fd))
 		return reset_if_stalled(socket, fd);
-	if (state.tcpi_state == TCP_ESTABLISHED) {
-		ry_set_socket_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, KEEPALIVE_INTERVAL_MAX);
-		ry_set_socket_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
-		ry_set_socket_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, 1);
-	}
+	if (state_of(fd).tcpi_state == TCP_ESTABLISHED)
+		keep_alive(fd, 1, socket->watched ? 1 : KEEPALIVE_INTERVAL_MAX);
 	return false;
 }
 
@@ -261,7 +284,8 @@ void ry_connections_on_refusal(struct ry_connections *connections, const union r
 		ry_shortage_report(ry_sockets_shortage());
 }
 
-bool ry_endpoint_reset_stalled(struct ry_endpoint *endpoint, const struct ry_address *address)
+static bool visit_peer(struct ry_endpoint *endpoint, const struct ry_address *address,
+		       bool (*visit)(struct ry_socket *, int fd), bool withdraws)
 {
 	struct ry_connections *connections = endpoint->connections;
 	union ry_ip_address host;
@@ -269,9 +293,22 @@ bool ry_endpoint_reset_stalled(struct ry_endpoint *endpoint, const struct ry_add
 		return false;
 	ry_sockets_lock();
 	adopt_found(connections);
-	bool any = visit_host(connections, &host, reset_if_stalled);
+	if (withdraws)
+		ry_socket_set_withdraw(&connections->set, &host);
+	bool any = visit_host(connections, &host, visit);
 	ry_sockets_unlock();
 	return any;
+}
+
+bool ry_endpoint_reset_stalled(struct ry_endpoint *endpoint, const struct ry_address *address)
+{
+	return visit_peer(endpoint, address, reset_if_stalled, false);
+}
+
+void ry_endpoint_hang_up(struct ry_endpoint *endpoint, const struct ry_address *address,
+			 bool ours_too)
+{
+	visit_peer(endpoint, address, hang_up, ours_too);
 }
 
 unsigned ry_endpoint_take_dropped(struct ry_endpoint *endpoint)
@@ -343,9 +380,7 @@ static int connect_probe(int probe, struct ry_connections *connections,
 	ry_make_close_abortive(probe);
 	ry_set_socket_option(probe, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
 	ry_set_socket_option(probe, IPPROTO_TCP, TCP_USER_TIMEOUT, PROBE_TIMEOUT_MS);
-	ry_set_socket_option(probe, IPPROTO_TCP, TCP_KEEPIDLE, 1);
-	ry_set_socket_option(probe, IPPROTO_TCP, TCP_KEEPINTVL, 1);
-	ry_set_socket_option(probe, SOL_SOCKET, SO_KEEPALIVE, 1);
+	keep_alive(probe, 1, 1);
 	if (bind(probe, &interface->address.any, ry_ip_length(&interface->address)))
 		return -errno;
 	enum ry_binding binding = ry_subnet_binding(interface, peer);

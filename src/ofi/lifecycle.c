@@ -235,6 +235,9 @@ static bool assemble(struct ry_endpoint *endpoint, const struct ry_endpoint_opti
 		     opened(&endpoint->domain, fi_domain(endpoint->fabric, endpoint->info,
 							 &endpoint->domain, NULL))) &&
 	       check(endpoint, "open an address vector",
+		     ry_map_init(&endpoint->holds_by_address)) &&
+	       check(endpoint, "open an address vector", ry_map_init(&endpoint->holds_by_owner)) &&
+	       check(endpoint, "open an address vector",
 		     opened(&endpoint->av,
 			    fi_av_open(endpoint->domain, &av, &endpoint->av, NULL))) &&
 	       check(endpoint, "open a completion queue",
@@ -272,6 +275,7 @@ int ry_endpoint_open(const struct ry_nic *nic, const struct ry_endpoint_options 
 	endpoint->wait_fd = endpoint->segment = -1;
 	ry_list_init(&endpoint->reads);
 	ry_list_init(&endpoint->registrations);
+	ry_list_init(&endpoint->holds);
 
 	struct ry_cloexec before;
 	if (ry_is_tcp(nic->fabric->quirks))
@@ -324,6 +328,7 @@ static void close_domain(struct ry_endpoint *endpoint)
 static void release(struct ry_endpoint *endpoint)
 {
 	ry_cq_receives_free(endpoint->cq_receives);
+	ry_holds_free(endpoint);
 	if (endpoint->segment >= 0)
 		close(endpoint->segment);
 	fi_freeinfo(endpoint->info);

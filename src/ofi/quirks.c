@@ -14,13 +14,13 @@
 /* An endpoint costs up to eight descriptors, and one more per peer. */
 #define NATIVE_TCP \
 	SOCKETS, .rank = RY_RANK_NATIVE_TCP, .immediate_since = ALWAYS, .waitable = true, \
-		 .max_endpoints = 512, .latency_us = 20
+		 .removes_addresses = true, .max_endpoints = 512, .latency_us = 20
 
 /* No write-with-data: the target crashes if the connection ends in the middle of one. An endpoint
  * fills 70 to 130 MB of receive buffers as it opens. */
 #define LAYERED_TCP \
 	SOCKETS, .rank = RY_RANK_LAYERED_TCP, .immediate_crashes = true, .waitable = true, \
-		 .max_endpoints = 32, .latency_us = 40
+		 .removes_addresses = true, .max_endpoints = 32, .latency_us = 40
 
 /* Meant for testing libfabric. They need timers or threads to make progress. */
 #define SLOW_SOCKETS SOCKETS, .rank = RY_RANK_SLOW, .max_endpoints = 64, .latency_us = 100
@@ -71,7 +71,7 @@ static const struct ry_quirks table[] = {
 	/* The bare device: a send is one packet, and writes from unknown peers are refused. Plain
 	 * efa has neither limit, so it ranks higher. */
 	{ EFA, .fabric = "efa-direct", .rank = RY_RANK_VERBS, .max_send = 8192,
-	  .resolves_writers = true },
+	  .resolves_writers = true, .removes_addresses = true },
 	/* Closing waits for receipts to reach their peers. Older releases also go on copying. */
 	{ EFA, .rank = RY_RANK_OWN_FABRIC, .revocable_since = FI_VERSION(2, 6) },
 
@@ -90,6 +90,7 @@ static const struct ry_quirks table[] = {
 	  .registers_per_write = true,
 	  .rank = RY_RANK_OWN_FABRIC,
 	  .nic_acknowledges = true,
+	  .removes_addresses = true,
 	  .max_endpoints = 48,
 	  .traffic_classes = CLASS(FI_TC_BEST_EFFORT) | CLASS(FI_TC_LOW_LATENCY) |
 			     CLASS(FI_TC_DEDICATED_ACCESS) | CLASS(FI_TC_BULK_DATA),
@@ -117,6 +118,7 @@ static const struct ry_quirks table[] = {
 	  .rank = RY_RANK_VERBS,
 	  .immediate_since = ALWAYS,
 	  .nic_acknowledges = true,
+	  .removes_addresses = true,
 	  .max_endpoints = 96,
 	  .latency_us = 3 },
 

@@ -329,6 +329,18 @@ bool ry_socket_set_expect(struct ry_socket_set *set, const union ry_ip_address *
 	return destination->socket;
 }
 
+void ry_socket_set_withdraw(struct ry_socket_set *set, const union ry_ip_address *peer)
+{
+	struct ry_destination *destination = ry_map_find(&set->destinations, hash_address(peer));
+	if (!destination)
+		return;
+	if (destination->socket)
+		destination->socket->destination = NULL;
+	ry_map_remove(&set->destinations, &destination->node);
+	ry_list_unlink(&destination->link);
+	free(destination);
+}
+
 bool ry_socket_verify(struct ry_socket *socket)
 {
 	if (is_open(socket))

@@ -20,6 +20,7 @@
 
 /* Nobody else can read a private page, so its entries only serve to name peers in our own log. */
 #define PRIVATE_PEERS 256
+#define GONE_PEERS_KEPT 64
 
 #define ALLOWANCE 128
 #define ALLOWANCE_PERIOD (250 * RY_MS)
@@ -180,7 +181,26 @@ int ry_stats_open(const struct ry_stats_config *config, struct ry_stats **out)
 	return stats ? 0 : -ENOMEM;
 }
 
+static bool is_owned(const struct ry_stats *stats, uint32_t index)
+{
+	return stats->owned[index / 64] & RY_BIT(index % 64);
+}
+
 /* Clears all that tells of the present, and keeps the counters. */
+void ry_stats_remove_peer(struct ry_stats *stats, uint32_t index)
+{
+	struct ry_peer_counters *counters = &stats->page->peers[index];
+	if (!is_owned(stats, index))
+		return;
+	stats->owned[index / 64] &= ~RY_BIT(index % 64);
+	stats->vacant++;
+	counters->presence = RY_PRESENCE_GONE;
+	counters->pending = 0;
+	counters->speed = (struct ry_speed){ 0 };
+	for (unsigned rail = 0; rail < stats->page->rail_count; rail++)
+		memset(counters->rails[rail].health, RY_HEALTH_UNTRIED, RY_PAGE_RAILS);
+}
+
 static void mark_closed(struct ry_stats *stats)
 {
 	struct ry_page *page = stats->page;
@@ -189,15 +209,9 @@ static void mark_closed(struct ry_stats *stats)
 	page->waits.count = page->waits.total = 0;
 	for (unsigned i = 0; i < page->rail_count; i++)
 		page->rails[i].speed = (struct ry_speed){ 0 };
-	for (uint64_t i = 0; i < page->peer_count; i++) {
-		struct ry_peer_counters *counters = &page->peers[i];
-		counters->presence = RY_PRESENCE_GONE;
-		counters->pending = 0;
-		counters->speed = (struct ry_speed){ 0 };
-		for (unsigned rail = 0; rail < page->rail_count; rail++)
-			memset(counters->rails[rail].health, RY_HEALTH_UNTRIED, RY_PAGE_RAILS);
-	}
-	stats->old_peer_count = (unsigned)page->peer_count;
+	page->peers[RY_OTHER_PEERS].speed = (struct ry_speed){ 0 };
+	for (uint32_t i = 0; i < page->peer_count; i++)
+		ry_stats_remove_peer(stats, i);
 }
 
 static void free_shared_if_all_closed(void)
@@ -230,27 +244,48 @@ void ry_stats_close(struct ry_stats *stats)
 
 static uint32_t find_old_peer(const struct ry_stats *stats, const char *host, uint32_t pid)
 {
-	for (uint32_t i = RY_OTHER_PEERS + 1; i < stats->old_peer_count; i++) {
+	for (uint32_t i = RY_OTHER_PEERS + 1; stats->vacant && i < stats->page->peer_count; i++) {
 		const struct ry_peer_counters *counters = &stats->page->peers[i];
-		if (counters->pid == pid && strncmp(counters->host, host, RY_PAGE_TEXT - 1) == 0 &&
-		    counters->presence == RY_PRESENCE_GONE)
+		if (!is_owned(stats, i) && counters->pid == pid &&
+		    strncmp(counters->host, host, RY_PAGE_TEXT - 1) == 0)
 			return i;
 	}
 	return RY_OTHER_PEERS;
 }
 
+/* The counters and events of a vacant entry go to the "others", so that totals never fall. */
+static uint32_t reuse_entry(struct ry_stats *stats)
+{
+	struct ry_page *page = stats->page;
+	do
+		stats->hand = stats->hand % (page->peer_count - 1) + 1;
+	while (is_owned(stats, stats->hand));
+	/* From `bulk_sent` on, an entry is all 64-bit sums, or 0 once it is vacant. */
+	uint64_t *sums = (void *)&page->peers[RY_OTHER_PEERS],
+		 *old = (void *)&page->peers[stats->hand];
+	for (size_t i = offsetof(struct ry_peer_counters, bulk_sent) / sizeof(*sums);
+	     i < sizeof(*page->peers) / sizeof(*sums); i++)
+		sums[i] += old[i];
+	memset(old, 0, sizeof(*page->peers));
+	for (unsigned i = 0; i < RY_PAGE_EVENTS; i++)
+		if (page->events[i].peer == stats->hand)
+			page->events[i].peer = RY_OTHER_PEERS;
+	return stats->hand;
+}
+
 uint32_t ry_stats_add_peer(struct ry_stats *stats, const char *host, uint32_t pid)
 {
-	uint32_t old = find_old_peer(stats, host, pid);
-	if (old != RY_OTHER_PEERS)
-		return old;
-	uint64_t count = stats->page->peer_count;
-	if (count == stats->capacity ||
-	    (stats->fd >= 0 &&
-	     !commit(stats->fd, page_size(count), sizeof(struct ry_peer_counters))))
-		return RY_OTHER_PEERS;
-	stats->page->peer_count++;
-	return (uint32_t)count;
+	uint32_t index = find_old_peer(stats, host, pid), count = stats->page->peer_count;
+	if (index == RY_OTHER_PEERS && stats->vacant > GONE_PEERS_KEPT)
+		index = reuse_entry(stats);
+	if (index != RY_OTHER_PEERS)
+		stats->vacant--;
+	else if (count < stats->capacity &&
+		 (stats->fd < 0 ||
+		  commit(stats->fd, page_size(count), sizeof(struct ry_peer_counters))))
+		index = stats->page->peer_count++;
+	stats->owned[index / 64] |= index == RY_OTHER_PEERS ? 0 : RY_BIT(index % 64);
+	return index;
 }
 
 uint64_t ry_stats_clock(struct ry_stats *stats)

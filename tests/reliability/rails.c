@@ -120,6 +120,15 @@ void ry_rail_restore(int rail)
 	}
 }
 
+void ry_rails_renumber_b(int n)
+{
+	char address[32];
+	(void)snprintf(address, sizeof(address), "10.77.0.%d/24", 2 + n % 250);
+	run((const char *[]){ "with-rails", "on", "b", "ip", "address", "flush", "rail0", NULL });
+	run((const char *[]){ "with-rails", "on", "b", "ip", "address", "add", address, "dev",
+			      "rail0", NULL });
+}
+
 static uint64_t veth_bytes(int rail)
 {
 	char line[256], name[16];

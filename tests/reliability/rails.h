@@ -14,6 +14,8 @@ bool ry_rails_are_tcp(void);
  * goes down. */
 void ry_rail_cut(int rail, const char *how, const char *way);
 void ry_rail_restore(int rail);
+/* Host b loses the address of its first rail without a word, and gets the n-th of the others. */
+void ry_rails_renumber_b(int n);
 
 /* What both ranks have sent on the rail so far. */
 uint64_t ry_rail_bytes(int rail);

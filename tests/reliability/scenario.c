@@ -31,6 +31,9 @@ static const struct {
 	{ "idle", ry_scenario_idle },
 	{ "suspended", ry_scenario_suspended },
 	{ "busy", ry_scenario_busy },
+	{ "turnover", ry_scenario_turnover },
+	{ "comeback", ry_scenario_comeback },
+	{ "parting", ry_scenario_parting },
 	{ "abort", ry_scenario_abort },
 	{ "exit", ry_scenario_exit },
 #if defined(HAVE_CUDA) && defined(HAVE_NCCL)

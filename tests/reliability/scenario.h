@@ -24,6 +24,10 @@ void ry_scenario_busy(void);
 /* real_nccl.c */
 void ry_scenario_nccl_cut(void);
 void ry_scenario_nccl_killed(void);
+/* forgetting.c */
+void ry_scenario_turnover(void);
+void ry_scenario_comeback(void);
+void ry_scenario_parting(void);
 /* leaving.c */
 void ry_scenario_abort(void);
 void ry_scenario_exit(void);

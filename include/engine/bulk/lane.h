@@ -68,7 +68,8 @@ static inline bool ry_lane_is_usable(const struct ry_lane *lane)
 }
 
 /* For a usable lane; takes its lock. False if the provider refuses the address. */
-bool ry_lane_resolve(struct ry_lane *lane, const struct ry_address *address, uint64_t *target);
+bool ry_lane_resolve(struct ry_lane *lane, const void *owner, const struct ry_address *address,
+		     uint64_t *target);
 /* The operation is the driver's until it is returned; only its `link` stays the engine's. */
 void ry_lane_submit(struct ry_lane *lane, struct ry_lane_op *op);
 

@@ -8,6 +8,9 @@
 #include "ofi/reach.h"
 #include "proto/pairing.h"
 
+#define RY_CHUNKS_PER_ROUTE 16
+#define RY_CHUNKS_PER_PEER ((size_t)RY_MAX_LANES * RY_CHUNKS_PER_ROUTE)
+
 /* How an engine's lanes are shared among threads, on a software provider. */
 struct ry_assignment {
 	bool made;
@@ -148,7 +151,7 @@ static inline void ry_bulk_submit(struct ry_bulk *bulk, struct ry_lane *lane, st
 void ry_lane_claim(struct ry_lane *lane);
 void ry_lane_unclaim(struct ry_lane *lane);
 /* Some providers take writes only from endpoints that the target knows. */
-void ry_lanes_admit_writer(struct ry_bulk *bulk, const struct ry_address *writer);
+void ry_lanes_admit_writer(const struct ry_peer *peer, const struct ry_address *writer);
 
 /* reset.c: asks for lanes to be closed and opened. The masks are of lane numbers. */
 

@@ -40,6 +40,8 @@ struct ry_links {
 	struct ry_list active;	   /* Ticks look only at these peers, so idle ones cost nothing. */
 	struct ry_list keepalives; /* the peers that have not departed, next keepalive first */
 	unsigned peer_count;	   /* of those */
+	struct ry_list unused;	   /* the peers without users */
+	uint32_t generation;	   /* of the newest link */
 	uint64_t keepalive_at;
 	unsigned tcp_probes;
 	struct ry_rail rails[RY_MAX_RAILS];
@@ -117,6 +119,13 @@ struct ry_link {
 	struct ry_links *links;
 	struct ry_channel channel;
 	struct ry_link_events events;
+
+	/* Forgetting. */
+	uint64_t to;
+	uint32_t generation, peer_generation; /* The second is 0 until the peer is heard. */
+	uint32_t addresses_packet;	      /* the last that told it ours */
+	struct ry_list unused_link, written_off;
+	uint64_t unused_since;
 
 	/* Sending on the channel. */
 	struct ry_list unacked;
@@ -263,6 +272,19 @@ bool ry_packets_scarce(const struct ry_links *links);
 void ry_packet_free(struct ry_links *links, struct ry_packet *packet);
 void *ry_packet_descriptor(const struct ry_links *links, const struct ry_packet *packet,
 			   unsigned rail);
+
+/* peer.c */
+
+void ry_link_on_address(struct ry_link *link, const struct ry_endpoint_record *record);
+void ry_link_depart(struct ry_link *link);
+
+/* forget.c */
+
+void ry_link_pair(struct ry_link *link, uint64_t peer_generation);
+/* A peer that has forgotten us needs our addresses to say so. */
+void ry_link_remind(struct ry_link *link);
+/* Whether the packet is for a link of ours, past or present. */
+bool ry_links_are_addressed(const struct ry_links *links, const struct ry_header *header);
 
 /* tx.c: the sending half of a channel. */
 

@@ -31,8 +31,8 @@ static void admit_all_writers(struct ry_lane *lane)
 		trade_locks(&core->lock, &lane->lock);
 		for (unsigned i = 0; i < RY_MAX_LANES; i++)
 			if (writers[i].address.length)
-				(void)ry_endpoint_resolve(lane->endpoint, &writers[i].address,
-							  &unused);
+				(void)ry_endpoint_hold(lane->endpoint, peer, &writers[i].address,
+						       &unused);
 		trade_locks(&lane->lock, &core->lock);
 	}
 }
@@ -51,14 +51,15 @@ void ry_lane_unclaim(struct ry_lane *lane)
 		ry_worker_rescan(lane->worker);
 }
 
-void ry_lanes_admit_writer(struct ry_bulk *bulk, const struct ry_address *writer)
+void ry_lanes_admit_writer(const struct ry_peer *peer, const struct ry_address *writer)
 {
+	struct ry_bulk *bulk = peer->bulk->bulk;
 	if (!ry_core_traits(bulk->core)->resolves_writers || !writer->length)
 		return;
 	for (struct ry_lane *lane = bulk->in_lanes; lane < bulk->out_lanes; lane++) {
 		uint64_t unused;
 		if (ry_lane_is_usable(lane)) {
-			(void)ry_lane_resolve(lane, writer, &unused);
+			(void)ry_lane_resolve(lane, peer, writer, &unused);
 			continue;
 		}
 		lane->writer_news = true;

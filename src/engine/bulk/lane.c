@@ -21,11 +21,12 @@ void ry_lane_init(struct ry_lane *lane, unsigned number, unsigned rail, bool out
 	ry_list_init(&lane->queue);
 }
 
-bool ry_lane_resolve(struct ry_lane *lane, const struct ry_address *address, uint64_t *target)
+bool ry_lane_resolve(struct ry_lane *lane, const void *owner, const struct ry_address *address,
+		     uint64_t *target)
 {
 	RY_ASSERT(ry_lane_is_usable(lane));
 	ry_lock(&lane->lock);
-	int error = ry_endpoint_resolve(lane->endpoint, address, target);
+	int error = ry_endpoint_hold(lane->endpoint, owner, address, target);
 	ry_unlock(&lane->lock);
 	return !error;
 }

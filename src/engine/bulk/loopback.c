@@ -147,8 +147,8 @@ static void try_posting(struct ry_bulk *bulk, struct ry_loopback *loopback)
 	if (lane->state != RY_LANE_OPEN || (!resolved && lane->claimed))
 		return;
 	if (!resolved) {
-		self->resolved =
-			ry_lane_resolve(lane, ry_endpoint_address(lane->endpoint), &self->target);
+		self->resolved = ry_lane_resolve(lane, lane, ry_endpoint_address(lane->endpoint),
+						 &self->target);
 		self->epoch = lane->epoch;
 	}
 	if (!self->resolved || is_hopeless(bulk->core, loopback))

@@ -32,11 +32,31 @@ int ry_bulk_add_peer(struct ry_bulk *bulk, struct ry_peer *peer)
 	return 0;
 }
 
+bool ry_bulk_hang_up(struct ry_peer *peer, bool releases)
+{
+	RY_ASSERT(!releases || (!peer->bulk->chunks && ry_list_empty(&peer->bulk->ready)));
+	RY_EACH_LANE (lane, peer->bulk->bulk) {
+		if (lane->claimed)
+			return false;
+		ry_lock(&lane->lock);
+		for (unsigned i = 0; lane->endpoint && i < peer->bulk->peer_rails; i++)
+			ry_endpoint_hang_up(lane->endpoint, ry_link_address(peer, i), false);
+		if (lane->endpoint && releases)
+			ry_endpoint_release(lane->endpoint, peer);
+		ry_unlock(&lane->lock);
+	}
+	return true;
+}
+
 void ry_bulk_free_peer(struct ry_peer *peer)
 {
-	if (peer->bulk)
-		free(peer->bulk->routes);
-	free(peer->bulk);
+	struct ry_bulk_peer *theirs = peer->bulk;
+	if (theirs) {
+		ry_list_unlink(&theirs->blocked_link);
+		ry_pool_unreserve(&theirs->bulk->chunks, theirs->routes ? RY_CHUNKS_PER_PEER : 0);
+		free(theirs->routes);
+	}
+	free(theirs);
 }
 
 static bool add_lane_record(struct ry_peer *peer, const struct ry_lane *lane)
@@ -101,7 +121,7 @@ void ry_bulk_on_lane_record(struct ry_peer *peer, const struct ry_endpoint_recor
 	struct ry_peer_lane lane = { record->epoch, ry_endpoint_record_address(record) };
 	if (record->record.kind == RY_ENDPOINT_OUT) {
 		theirs->out_lanes[record->index] = lane;
-		ry_lanes_admit_writer(theirs->bulk, &lane.address);
+		ry_lanes_admit_writer(peer, &lane.address);
 		return;
 	}
 	theirs->in_lanes[record->index] = lane;

@@ -4,16 +4,13 @@
 
 #include <stdlib.h>
 
-#define CHUNKS_PER_ROUTE 16
-#define CHUNKS_PER_PEER ((size_t)RY_MAX_LANES * CHUNKS_PER_ROUTE)
-
 int ry_bulk_prepare_sending(struct ry_peer *peer)
 {
 	struct ry_bulk_peer *to = peer->bulk;
 	if (to->routes)
 		return 0;
 	to->routes = ry_allocate(sizeof(*to->routes) * to->bulk->lane_count * to->peer_rails);
-	if (to->routes && !ry_pool_reserve(&to->bulk->chunks, CHUNKS_PER_PEER))
+	if (to->routes && !ry_pool_reserve(&to->bulk->chunks, RY_CHUNKS_PER_PEER))
 		return 0;
 	free(to->routes);
 	to->routes = NULL;
@@ -86,7 +83,7 @@ RY_COLD static bool resolve_anew(struct ry_bulk_peer *to, struct ry_lane_route *
 	if (route->lane->claimed ||
 	    (ry_core_traits(to->bulk->core)->resolves_writers && !peer_knows_our_lanes(to)))
 		return false;
-	route->resolved = ry_lane_resolve(route->lane, &theirs->address, &route->target);
+	route->resolved = ry_lane_resolve(route->lane, to->peer, &theirs->address, &route->target);
 	route->resolved_epoch = route->lane->epoch;
 	route->resolved_peer_epoch = theirs->epoch;
 	route->refused_since = 0;
@@ -109,7 +106,7 @@ static struct ry_lane_route *idlest_route(struct ry_bulk_peer *to, struct ry_lan
 {
 	struct ry_lane_route *best = NULL, *first = routes + first_route(to);
 	for (struct ry_lane_route *route = first + width(to); route-- > first;)
-		if (route->chunks < CHUNKS_PER_ROUTE &&
+		if (route->chunks < RY_CHUNKS_PER_ROUTE &&
 		    (!best || route->lane->backlog < best->lane->backlog) && resolve(to, route))
 			best = route;
 	return best;
@@ -118,7 +115,7 @@ static struct ry_lane_route *idlest_route(struct ry_bulk_peer *to, struct ry_lan
 /* If the path that would finish soonest is full, waiting for it beats taking a slower one. */
 struct ry_lane_route *ry_route_choose(struct ry_bulk_peer *to, size_t length, uint64_t now)
 {
-	if (to->chunks == CHUNKS_PER_PEER)
+	if (to->chunks == RY_CHUNKS_PER_PEER)
 		return NULL;
 	if (!to->peer->multipath)
 		return idlest_route(to, to->routes);

@@ -3,6 +3,9 @@
 #include "engine/bulk/private.h"
 #include "proto/stripe.h"
 
+/* One whose completion was lost with a rail has failed over by then. */
+#define SENDER_ASKS_WITHIN (500 * RY_MS)
+
 bool ry_bulk_has_spare_slots(const struct ry_bulk *bulk)
 {
 	return bulk->slots.count <= RY_TABLE_CAPACITY / 2;
@@ -94,6 +97,14 @@ void ry_slots_take_arrivals(struct ry_lane *lane)
 		lane->used_at = bulk->core->clock;
 		on_arrival(bulk, immediate, lane->rail);
 	}
+}
+
+bool ry_bulk_has_fresh_arrivals(const struct ry_bulk *bulk)
+{
+	RY_EACH_LANE (lane, bulk)
+		if (bulk->core->clock - lane->used_at < SENDER_ASKS_WITHIN)
+			return true;
+	return false;
 }
 
 /* The incoming lanes that may take writes with the keys of this epoch. */

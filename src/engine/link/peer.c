@@ -21,6 +21,7 @@ int ry_link_new(struct ry_links *links, uint64_t token, uint8_t rail_config, str
 	peer->core = core;
 	peer->rail_config = rail_config;
 	ry_list_init(&peer->flush_link);
+	ry_list_init(&peer->link);
 	ry_peer_stats_init(&peer->stats, core->stats);
 	link->links = links;
 	ry_channel_init(&link->channel);
@@ -28,11 +29,15 @@ int ry_link_new(struct ry_links *links, uint64_t token, uint8_t rail_config, str
 	ry_list_init(&link->in_transit);
 	ry_list_init(&link->early_packets);
 	ry_list_init(&link->active_link);
+	ry_list_init(&link->unused_link);
+	ry_list_init(&link->written_off);
 	link->max_packet = RY_MIN_PACKET;
 	link->needs_ack = ry_link_last_packet(peer);
 	link->pending = RY_PENDING_HELLO;
 	link->acked_at = core->clock;
 	ry_paths_init(link);
+	link->generation = ++links->generation;
+	ry_link_pair(link, 0);
 	*out = peer;
 	return 0;
 }
@@ -44,12 +49,7 @@ void ry_link_start(struct ry_peer *peer)
 	link->links->peer_count++;
 	ry_map_add(&peer->core->peers_by_token, &peer->by_token);
 	ry_list_append(&peer->core->peers, &peer->link);
-}
-
-void ry_link_discard(struct ry_peer *peer)
-{
-	ry_packets_forget_peer(ry_link_of(peer)->links);
-	free(ry_link_of(peer));
+	ry_link_count_users(peer, 0);
 }
 
 int ry_link_learn_handle(struct ry_peer *peer, const struct ry_handle *handle)
@@ -59,6 +59,7 @@ int ry_link_learn_handle(struct ry_peer *peer, const struct ry_handle *handle)
 		peer->hello.pid = handle->pid;
 		memcpy(peer->hello.host, handle->host, sizeof(handle->host));
 	}
+	ry_link_remind(link);
 	/* A handle may be older than what the peer has told us. */
 	for (unsigned rail = 0; rail < handle->address_count; rail++)
 		if (!link->paths.addresses[rail].length)
@@ -77,8 +78,9 @@ static void add_addresses(struct ry_link *link)
 	for (unsigned i = 0; i < link->peer.core->config.rail_count; i++) {
 		const struct ry_rail *rail = &link->links->rails[i];
 		const struct ry_address *address = ry_endpoint_address(rail->control);
-		struct ry_endpoint_record *record = ry_link_add_record(
-			&link->peer, RY_RECORD_ENDPOINT, 0, sizeof(*record) + address->length);
+		struct ry_endpoint_record *record =
+			ry_link_add_record(&link->peer, RY_RECORD_ENDPOINT, link->peer.by_token.key,
+					   sizeof(*record) + address->length);
 		if (!record)
 			return;
 		record->record.kind = RY_ENDPOINT_CONTROL;
@@ -87,6 +89,7 @@ static void add_addresses(struct ry_link *link)
 		memcpy(record->address, address->bytes, address->length);
 	}
 	link->pending &= ~RY_PENDING_ADDRESSES;
+	link->addresses_packet = ry_link_last_packet(&link->peer);
 }
 
 static bool add_hello(struct ry_link *link)
@@ -167,11 +170,13 @@ uint32_t ry_link_longest_record(const struct ry_peer *peer)
 	return ry_link_of(peer)->max_packet - sizeof(struct ry_header);
 }
 
-static void on_address(struct ry_link *link, const struct ry_endpoint_record *record)
+void ry_link_on_address(struct ry_link *link, const struct ry_endpoint_record *record)
 {
 	struct ry_address address = ry_endpoint_record_address(record);
-	ry_paths_learn(link, record->index, &address);
-	if (!record->index)
+	/* Generations hide this half of our token in a header. A stranger gets no answer. */
+	if (record->record.comm == (uint32_t)link->peer.core->token)
+		ry_paths_learn(link, record->index, &address);
+	if (!record->index && link->peer.state != RY_PEER_NEW)
 		ry_link_publish(&link->peer);
 }
 
@@ -184,7 +189,7 @@ static void on_path_record(struct ry_link *link, const struct ry_path_record *re
 		ry_path_fail(link, ry_path_of(link, pair), RY_PATH_PEER_SAYS);
 }
 
-static void on_goodbye(struct ry_link *link)
+void ry_link_depart(struct ry_link *link)
 {
 	link->peer.state = RY_PEER_DEPARTED;
 	ry_list_remove(&link->keepalive_link);
@@ -202,11 +207,11 @@ void ry_link_on_record(struct ry_peer *peer, const struct ry_record *record)
 	if (record->type == RY_RECORD_HELLO)
 		on_hello(link, body);
 	else if (record->type == RY_RECORD_ENDPOINT)
-		on_address(link, body);
+		ry_link_on_address(link, body);
 	else if (record->type == RY_RECORD_PATH)
 		on_path_record(link, body);
 	else
-		on_goodbye(link);
+		ry_link_depart(link);
 }
 
 bool ry_link_take_events(struct ry_peer *peer, struct ry_link_events *events)

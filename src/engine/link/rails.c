@@ -123,6 +123,7 @@ int ry_links_open(struct ry_core *core, struct ry_links **out)
 	links->core = core;
 	ry_list_init(&links->active);
 	ry_list_init(&links->keepalives);
+	ry_list_init(&links->unused);
 	for (unsigned i = 0; i < RY_MAX_RAILS; i++)
 		links->rails[i] =
 			(struct ry_rail){ .links = links, .index = i, .job.step = replace };

@@ -39,9 +39,10 @@ int ry_rail_poll(struct ry_rail *rail, struct ry_completion completions[RY_POLL_
 	return ry_endpoint_poll(rail->control, completions);
 }
 
-RY_COLD static const struct ry_header *drop(struct ry_links *links, struct ry_packet *packet)
+RY_COLD static const struct ry_header *drop(struct ry_links *links, struct ry_packet *packet,
+					    bool merely_late)
 {
-	links->core->counters->dropped_packets++;
+	links->core->counters->dropped_packets += !merely_late;
 	ry_packet_free(links, packet);
 	return NULL;
 }
@@ -60,10 +61,8 @@ const struct ry_header *ry_rail_complete(struct ry_rail *rail,
 	}
 	packet->posted = false;
 	rail->posted_receives--;
-	if (completion->error ||
-	    !ry_packet_well_formed(ry_packet_bytes(packet), completion->value) ||
-	    packet->header.to != links->core->token)
-		return drop(links, packet);
+	if (completion->error || !ry_packet_well_formed(ry_packet_bytes(packet), completion->value))
+		return drop(links, packet, false);
 	return &packet->header;
 }
 
@@ -132,7 +131,7 @@ const struct ry_header *ry_rail_receive(struct ry_rail *rail, struct ry_peer *pe
 	struct ry_links *links = rail->links;
 	struct ry_packet *packet = packet_of(header);
 	if (!peer)
-		return drop(links, packet);
+		return drop(links, packet, ry_links_are_addressed(links, header));
 	struct ry_link *link = ry_link_of(peer);
 	bool kept = false;
 	ry_link_activate(link);

@@ -176,6 +176,9 @@ static bool tick(struct ry_link *link)
 	bool probing = ry_probes_tick(link);
 	link->heard = false;
 	check_deadlines(link);
+	if (link->silent_since && clock - link->silent_since > RY_SECOND &&
+	    (ry_link_is_paused(&link->peer) || !ry_core_timeout(link->peer.core)))
+		ry_link_remind(link);
 	if (ry_channel_resend_due(channel, clock)) {
 		ry_paths_rotate(link);
 		ry_tx_resend(link);
@@ -224,11 +227,6 @@ static void send_keepalives(struct ry_links *links)
 		ry_probe_working_paths(link);
 		ry_link_activate(link);
 	}
-}
-
-void ry_link_count_users(struct ry_peer *peer, int change)
-{
-	ry_link_of(peer)->users += change;
 }
 
 void ry_timers_tick(struct ry_links *links, uint64_t elapsed)

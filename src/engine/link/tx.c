@@ -105,7 +105,9 @@ RY_COLD int ry_path_resolve(struct ry_link *link, struct ry_path *path)
 		return -ENOENT;
 	if (rail->state == RY_RAIL_BROKEN)
 		return -EAGAIN;
-	int error = path->resolved ? 0 : ry_endpoint_resolve(rail->control, address, &path->target);
+	int error = path->resolved
+			    ? 0
+			    : ry_endpoint_hold(rail->control, &link->peer, address, &path->target);
 	path->resolved = !error;
 	return error;
 }
@@ -119,7 +121,7 @@ static void fill_header(const struct ry_link *link, const struct ry_path *path,
 	header->from_rail = path->rail;
 	header->rail_config = core->rail_config;
 	header->ack = link->channel.expected;
-	header->to = link->peer.by_token.key;
+	header->to = link->to;
 	header->from = core->token;
 }
 
@@ -382,10 +384,11 @@ static bool may_keep_packets(const struct ry_path *path, uint64_t clock)
 void ry_tx_write_off(struct ry_link *link)
 {
 	RY_LIST_EACH (packet, &link->in_transit, struct ry_packet, link) {
-		if ((went_to_old_address(packet) ||
+		if ((link->peer.forgotten || went_to_old_address(packet) ||
 		     may_keep_packets(packet->path, ry_link_clock(link))) &&
 		    ry_packet_write_off(link->links, packet)) {
-			ry_list_remove(&packet->link);
+			ry_list_unlink(&packet->link);
+			ry_list_append(&link->written_off, &packet->link);
 			if (link->short_of_room)
 				ry_peer_flush_soon(&link->peer);
 		}

@@ -23,6 +23,7 @@ void ry_comm_end(struct ry_comm *comm)
 	end_connecting(comm);
 	ry_list_remove(&comm->user_link);
 	comm->messages->handles--;
+	ry_link_count_users(comm->peer, -1);
 	ry_stats_comm(&comm->peer->stats, comm->id, comm->sends, false);
 	ry_comm_want_flush(comm, true);
 }
@@ -207,8 +208,9 @@ int ry_connect_check(struct ry_comm *comm, struct ry_comm **out)
 	if (comm->core->clock > ry_sender(comm)->connect_deadline)
 		ry_comm_fail(comm, (struct ry_fault){ .kind = RY_FAULT_PEER_LOST,
 						      .details = { RY_LINK_SILENT } });
-	int error = ry_comm_error(comm);
-	if (error)
+	/* If the peer had forgotten us, the next call starts again. */
+	int error = comm->peer->forgotten ? 0 : ry_comm_error(comm);
+	if (error || comm->peer->forgotten)
 		ry_comm_end(comm);
 	return error;
 }

@@ -52,7 +52,6 @@ RY_COLD void ry_comm_free(struct ry_comm *comm)
 	ry_table_remove(&comm->messages->comms, comm->id);
 	ry_list_remove(&comm->pending_link);
 	ry_list_remove(&comm->peer_link);
-	ry_link_count_users(comm->peer, -1);
 	free(comm);
 }
 
@@ -142,7 +141,9 @@ RY_COLD static bool add_close(struct ry_comm *comm)
 		return false;
 	comm->state = RY_COMM_CLOSED;
 	/* A sender whose last completions were lost learns from this that its sends are done. */
-	if (!comm->sends && comm->close_kind == RY_CLOSE_ORDERLY)
+	if (!comm->sends && comm->close_kind == RY_CLOSE_ORDERLY &&
+	    (ry_bulk_has_fresh_arrivals(comm->messages->bulk) ||
+	     ry_receiver(comm)->confirmation_count))
 		ry_link_need_ack(comm->peer);
 	return true;
 }

@@ -148,6 +148,7 @@ static bool add_confirmations(struct ry_receive_comm *receiver)
 		if (!confirmation)
 			return false;
 		confirmation->slot = receiver->confirmations[--receiver->confirmation_count];
+		ry_link_need_ack(comm->peer);
 	}
 	return true;
 }

@@ -12,6 +12,11 @@ struct registration {
 	struct ry_memory memory;
 };
 
+struct hold {
+	struct ry_map_node by_name, by_owner;
+	struct ry_list link;
+};
+
 static struct ry_list closed = { &closed, &closed };
 
 static void push(struct sim_ring *ring, struct sim_slot slot)
@@ -65,6 +70,12 @@ int ry_endpoint_open(const struct ry_nic *nic, const struct ry_endpoint_options 
 	struct sim_endpoint *endpoint = ry_allocate(sizeof(*endpoint));
 	if (!endpoint)
 		return -ENOMEM;
+	if (ry_map_init(&endpoint->holds_by_name) || ry_map_init(&endpoint->holds_by_owner)) {
+		ry_map_destroy(&endpoint->holds_by_name);
+		free(endpoint);
+		return -ENOMEM;
+	}
+	ry_list_init(&endpoint->holds);
 	endpoint->rail = rail;
 	endpoint->role = options->role;
 	endpoint->name = unused_name(rail);
@@ -90,7 +101,10 @@ void ry_endpoint_close(struct ry_endpoint *endpoint)
 
 	free(self->completions.slots);
 	free(self->receives.slots);
-	free(self->writers);
+	RY_LIST_EACH (hold, &self->holds, struct hold, link)
+		free(hold);
+	ry_map_destroy(&self->holds_by_name);
+	ry_map_destroy(&self->holds_by_owner);
 	self->closed = true;
 	ry_list_remove(&self->link);
 	ry_list_append(&closed, &self->link);
@@ -134,28 +148,49 @@ bool sim_parse_address(const struct ry_address *address, uint64_t *name)
 
 bool sim_knows_writer(const struct sim_endpoint *target, uint64_t writer)
 {
-	for (unsigned i = 0; i < target->writer_count; i++)
-		if (target->writers[i] == writer)
-			return true;
-	return !target->rail->nic.traits.resolves_writers;
+	return !target->rail->nic.traits.resolves_writers ||
+	       ry_map_find(&target->holds_by_name, writer);
 }
 
-int ry_endpoint_resolve(struct ry_endpoint *endpoint, const struct ry_address *address,
-			uint64_t *target)
+int ry_endpoint_hold(struct ry_endpoint *endpoint, const void *owner,
+		     const struct ry_address *address, uint64_t *target)
 {
 	struct sim_endpoint *self = sim_endpoint_of(endpoint);
 	uint64_t name;
 	SIM_REQUIRE(!self->closed);
 	if (!sim_parse_address(address, &name))
 		return -EINVAL;
-	if (self->role == RY_ROLE_IN && !sim_knows_writer(self, name)) {
-		uint64_t *writers = realloc(self->writers, (self->writer_count + 1) * sizeof(name));
-		SIM_REQUIRE(writers);
-		writers[self->writer_count++] = name;
-		self->writers = writers;
-	}
+	struct hold *hold = sim_new(sizeof(*hold));
+	*hold = (struct hold){ .by_name.key = name, .by_owner.key = (uintptr_t)owner };
+	ry_map_add(&self->holds_by_name, &hold->by_name);
+	ry_map_add(&self->holds_by_owner, &hold->by_owner);
+	ry_list_append(&self->holds, &hold->link);
 	*target = name;
 	return 0;
+}
+
+void ry_endpoint_release(struct ry_endpoint *endpoint, const void *owner)
+{
+	struct sim_endpoint *self = sim_endpoint_of(endpoint);
+	SIM_REQUIRE(!self->closed);
+	for (void *node; (node = ry_map_find(&self->holds_by_owner, (uintptr_t)owner));) {
+		struct hold *hold = RY_OWNER(node, struct hold, by_owner);
+		ry_map_remove(&self->holds_by_name, &hold->by_name);
+		ry_map_remove(&self->holds_by_owner, &hold->by_owner);
+		ry_list_unlink(&hold->link);
+		free(hold);
+	}
+}
+
+unsigned sim_count_addresses(const struct sim_host *host)
+{
+	unsigned count = 0;
+	for (unsigned rail = 0; rail < host->config.rail_count; rail++)
+		RY_LIST_EACH (endpoint, &host->rails[rail].endpoints, struct sim_endpoint, link)
+			RY_LIST_EACH (hold, &endpoint->holds, struct hold, link)
+				count += endpoint->role != RY_ROLE_IN ||
+					 hold->by_name.key != endpoint->name;
+	return count;
 }
 
 void ry_endpoint_describe(const struct ry_endpoint *endpoint, const struct ry_address *address,

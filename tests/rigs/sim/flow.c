@@ -251,7 +251,7 @@ static bool call(struct sim_flow *flow, struct sim_side *side, bool rather_post)
 	bool gives_up = side->comm && side->abort_after && !--side->abort_after;
 	if (side->error)
 		SIM_TRACE("host%u gets error %d", side->host->index, side->error);
-	if (side->error || gives_up || side->finished == flow->total)
+	if (side->error || gives_up || (side->finished == flow->total && !flow->lingers))
 		sim_flow_abort(flow, side);
 	return progress_of(side) != before;
 }

@@ -39,6 +39,7 @@ struct sim_flow {
 	unsigned total; /* A stream goes round its script, and so reuses its buffers. */
 	size_t bytes;
 	bool streams;
+	bool lingers;		 /* Its comms stay open after the last message. */
 	uint64_t gap, next_send; /* A stream sends no more often than this. */
 	uint64_t longest_stall;
 };

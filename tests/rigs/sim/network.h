@@ -104,5 +104,8 @@ void sim_break_control_endpoint(struct sim_rail *rail);
 void sim_plan_outage(struct sim_rail *rail, struct sim_outage outage, uint64_t from,
 		     uint64_t until);
 
+/* The entries of its address vectors, less those for loopback reads. */
+unsigned sim_count_addresses(const struct sim_host *host);
+
 /* Fails the run if an endpoint or a TCP probe is still open. */
 void sim_network_end(void);

@@ -109,6 +109,13 @@ bool ry_endpoint_reset_stalled(struct ry_endpoint *endpoint, const struct ry_add
 	       sim_reset_stalls(self->name, sim_rail_of(name));
 }
 
+void ry_endpoint_hang_up(struct ry_endpoint *endpoint, const struct ry_address *address,
+			 bool ours_too)
+{
+	(void)address, (void)ours_too;
+	SIM_REQUIRE(!sim_endpoint_of(endpoint)->closed);
+}
+
 unsigned ry_endpoint_take_dropped(struct ry_endpoint *endpoint)
 {
 	struct sim_endpoint *self = sim_endpoint_of(endpoint);

@@ -24,5 +24,7 @@ void sim_tell(uint64_t seed)
 	sim_make_world(seed);
 	SIM_TRACE("the story is %s", sim_story_of(seed)->name);
 	sim_story_of(seed)->tell();
+	if (sim_chance(100))
+		sim_require_nothing_stays();
 	sim_end_job();
 }

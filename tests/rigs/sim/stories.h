@@ -20,11 +20,17 @@
 	X(patience, 1, "a peer that is idle, late, busy or suspended causes no failover") \
 	X(pause, 1, "a paused peer is waited for, until it is killed or cut off") \
 	X(slowness, 1, "a lane that takes seconds to close lets no stale write through") \
+	X(comeback, 2, "a forgotten peer that was alive gets an error or a fresh start") \
+	X(turnover, 2, "peers come, go and are forgotten beside traffic that stays intact") \
+	X(parting, 1, "an idle rank ends at once when its peer's host is lost") \
 	X(breakage, 1, "a broken control endpoint is replaced, and traffic goes on")
 /* clang-format on */
 
 #define SIM_DECLARE_STORY(name, share, promise) void sim_tell_##name(void);
 SIM_STORIES(SIM_DECLARE_STORY)
+
+/* Closes every comm, and requires that the running engines soon hold nothing for any peer. */
+void sim_require_nothing_stays(void);
 
 struct sim_story {
 	const char *name, *promise;

@@ -192,7 +192,7 @@ static void trace_packet(const struct sim_endpoint *origin, const char *bytes, s
 
 static bool refused(const struct sim_endpoint *origin, uint64_t target)
 {
-	SIM_REQUIRE(!origin->closed);
+	SIM_REQUIRE(!origin->closed && ry_map_find(&origin->holds_by_name, target));
 	return origin->rail->host->state == SIM_KILLED || sim_chance(sim_net.refusal) ||
 	       sim_link_refuses(origin->name, target);
 }

@@ -1,6 +1,7 @@
 /* transit.h: what the files that make up the fake ofi layer share. */
 #pragma once
 
+#include "base/map.h"
 #include "ofi/endpoint.h"
 #include "rigs/sim/network.h"
 
@@ -27,8 +28,8 @@ struct sim_endpoint {
 	uint64_t name; /* what its address resolves to */
 	struct ry_address address;
 	struct ry_list link, registrations;
-	uint64_t *writers; /* those that it has resolved */
-	unsigned writer_count;
+	struct ry_list holds; /* its address vector */
+	struct ry_map holds_by_name, holds_by_owner;
 };
 
 /* To the engine, an endpoint is an opaque pointer. */
