@@ -94,7 +94,7 @@ static void await_forgetting(int descriptors, size_t heap)
 		dials = count_dials() - dials;
 		if (!dials && open <= descriptors && used <= heap && used >= before)
 			return;
-		RY_EXPECT(ry_seconds() - began < RY_PATIENCE_SECONDS,
+		RY_EXPECT(ry_seconds() - began < RY_PATIENCE_SECONDS / 2.0,
 			  "%ld dials, %d descriptors for %d, and %zu bytes of heap for %zu", dials,
 			  open, descriptors, used, heap);
 	}
