@@ -26,6 +26,34 @@ static void await_descriptors(unsigned descriptors)
 		rig_poll(&rig);
 }
 
+START_TEST(an_address_and_its_connection_last_until_the_last_owner_releases_them)
+{
+	const char owners[2] = { 0 };
+	uint64_t again, reused;
+	rig_discover(&rig, _i);
+	rig.from.endpoint = rig_endpoint(&rig, RY_ROLE_CONTROL, false);
+	rig.to.endpoint = rig_endpoint(&rig, RY_ROLE_CONTROL, false);
+	struct ry_endpoint *from = rig.from.endpoint;
+	unsigned unconnected = rig_open_descriptors();
+	for (int meeting = 0; meeting < 2; meeting++) {
+		ck_assert_int_eq(ry_endpoint_hold(from, &owners[0], far_end(), &rig.target), 0);
+		ck_assert_int_eq(ry_endpoint_hold(from, &owners[1], far_end(), &again), 0);
+		ck_assert_uint_eq(again, rig.target);
+		rig_exchange(&rig);
+		ry_endpoint_release(from, &owners[0]);
+		rig_poll_a_while(&rig);
+		ck_assert_uint_eq(rig_open_descriptors(), unconnected + 2);
+		rig_exchange(&rig);
+		ry_endpoint_release(from, &owners[1]);
+		await_descriptors(unconnected);
+	}
+	/* The provider gives out the lowest entry that is free. */
+	ck_assert_int_eq(ry_endpoint_hold(from, owners, ry_endpoint_address(from), &reused), 0);
+	ck_assert_uint_eq(reused, rig.target);
+	rig_close(&rig);
+}
+END_TEST
+
 START_TEST(a_probe_tells_an_open_endpoint_from_a_closed_one)
 {
 	rig_open(&rig, _i, RY_ROLE_CONTROL, true);
@@ -276,6 +304,9 @@ int main(void)
 	tcase_set_timeout(tests, 30);
 	tcase_add_loop_test(tests, a_probe_tells_an_open_endpoint_from_a_closed_one, 0,
 			    RIG_SOCKET_PROVIDERS);
+	tcase_add_loop_test(tests,
+			    an_address_and_its_connection_last_until_the_last_owner_releases_them,
+			    0, RIG_SOCKET_PROVIDERS);
 	tcase_add_test(tests, a_child_does_not_inherit_a_probe);
 	tcase_add_loop_test(tests, a_stray_connection_is_dropped, 0, RIG_SOCKET_PROVIDERS);
 	tcase_add_loop_test(tests, a_silent_connection_is_dropped_after_five_seconds, 0,

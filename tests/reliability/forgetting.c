@@ -15,9 +15,9 @@
 #define MESSAGE (80 * RY_KIB) /* above every eager limit */
 #define MOST_AT_ONCE 100
 #define PROMISED_PARTING 0.25
-/* Tables keep the size that the most peers at once gave them. */
-#define HEAP_SLACK (16 * RY_KIB)
-#define HEAP_SLACK_PER_PEER 100
+/* libfabric's tcp keeps a record of each connection that it has accepted, and 1.17 an fi_info. */
+#define HEAP_SLACK (32 * RY_KIB)
+#define HEAP_SLACK_PER_PEER 1600
 
 /* A comm each way, on a communicator. */
 struct tie {
@@ -82,7 +82,7 @@ static int settle_in(void *context)
 	return ry_holdings_now().descriptors;
 }
 
-/* Lost peers are dialled every 5 s at least, and only a peer that is forgotten frees its memory. */
+/* Until nothing has happened for longer than an idle peer stays known. */
 static void await_forgetting(int descriptors, size_t heap)
 {
 	for (double began = ry_seconds();;) {

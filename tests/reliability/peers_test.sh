@@ -4,6 +4,13 @@ set -u
 # shellcheck source=tests/reliability/scenarios.sh
 . "$TEST_SOURCE_DIR/tests/reliability/scenarios.sh"
 
+for by in kill vanishing finalize; do
+	on_tcp '--rails 1 --rate 0' turnover by=$by first="$(length 10 100)" peers="$(length 40 1000)"
+done
+on_tcp '--rails 1' comeback first=connect timeout="$(length 1 10)"
+on_tcp '--rails 1' comeback timeout="$(length 1 10)"
+on_tcp '--rails 1' parting communicators="$(length 8 16)"
+
 on_tcp '' timeout timeout="$(length 2 30)"
 on_tcp '' idle timeout="$(length 2 10)"
 on_tcp '' suspended timeout="$(length 2 30)"

@@ -119,6 +119,32 @@ START_TEST(totals_outlive_engines_and_pages_do_not_pile_up)
 }
 END_TEST
 
+START_TEST(totals_outlive_peers_and_only_the_latest_keep_their_names)
+{
+	struct ry_stats *stats = open_stats("eth0", NULL);
+	struct ry_peer_stats lasting = meet(stats, "lasting", 1);
+	for (uint32_t pid = 2; pid < 1002; pid++) {
+		struct ry_peer_stats passing = meet(stats, "passing", pid);
+		ck_assert_uint_ne(passing.index, lasting.index);
+		ck_assert_uint_eq(passing.counters->rails[0].sent.eager_bytes, 0);
+		ry_stats_eager_sent(&passing, 10);
+		ry_stats_remove_peer(stats, passing.index);
+	}
+	const struct ry_page *page = stats->page;
+	ck_assert_uint_lt(page->peer_count, 70);
+	ck_assert_uint_eq(meet(stats, "passing", 990).counters->rails[0].sent.eager_bytes, 10);
+	unsigned named_meetings = 0;
+	for (uint64_t i = 0; i < page->event_count; i++)
+		named_meetings += page->events[i].kind == RY_EVENT_PEER_MET &&
+				  page->events[i].peer != RY_OTHER_PEERS;
+	ck_assert_uint_eq(named_meetings, page->peer_count);
+	struct ry_snapshot snapshot = snapshot_self();
+	ck_assert_uint_eq(snapshot.jobs->rails[0].row.sent.eager_bytes, 10000);
+	ry_snapshot_free(&snapshot);
+	ry_stats_close(stats);
+}
+END_TEST
+
 START_TEST(peers_past_the_limit_share_one_entry)
 {
 	struct ry_stats *stats = open_stats("eth0", NULL);
@@ -220,6 +246,7 @@ int main(void)
 	tcase_add_test(cases, a_child_neither_shows_nor_changes_its_parents_page);
 	tcase_add_loop_test(cases, without_shared_memory_counting_goes_on_in_private, 0, 2);
 	tcase_add_test(cases, totals_outlive_engines_and_pages_do_not_pile_up);
+	tcase_add_test(cases, totals_outlive_peers_and_only_the_latest_keep_their_names);
 	tcase_add_test(cases, peers_past_the_limit_share_one_entry);
 	tcase_add_test(cases, a_full_list_keeps_the_oldest_waits);
 	tcase_add_loop_test(cases, a_page_that_makes_no_sense_is_refused, 0, RY_ROWS(damages));
