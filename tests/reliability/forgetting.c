@@ -73,13 +73,22 @@ static long count_dials(void)
 	return active_opens;
 }
 
+/* The plugin opens one for a moment whenever it looks for new sockets. */
+static int count_descriptors(void)
+{
+	int first = ry_holdings_now().descriptors;
+	ry_nap(0.003);
+	int second = ry_holdings_now().descriptors;
+	return first < second ? first : second;
+}
+
 /* Opens the engine, and returns the descriptors that the process has without any peer. */
 static int settle_in(void *context)
 {
 	char handle[RY_NCCL_HANDLE_BYTES];
 	RY_OK(ry_net_close_listen(&ry_plugin, ry_listener_open(context, 0, handle)));
 	ry_nap(0.1);
-	return ry_holdings_now().descriptors;
+	return count_descriptors();
 }
 
 /* Until nothing has happened for longer than an idle peer stays known. */
@@ -89,7 +98,7 @@ static void await_forgetting(int descriptors, size_t heap)
 		long dials = count_dials();
 		size_t before = ry_heap_bytes();
 		ry_nap(2.2);
-		int open = ry_holdings_now().descriptors;
+		int open = count_descriptors();
 		size_t used = ry_heap_bytes();
 		dials = count_dials() - dials;
 		if (!dials && open <= descriptors && used <= heap && used >= before)
@@ -117,8 +126,8 @@ static void show_holdings(int peers)
 	(void)printf(
 		"# holdings: after %d peers: %d descriptors, %zu KiB of heap, %zu KiB resident, "
 		"%.2f%% of a core\n",
-		peers, ry_holdings_now().descriptors, ry_heap_bytes() / RY_KIB,
-		resident_bytes() / RY_KIB, 100 * (ry_cpu_seconds() - cpu) / watch);
+		peers, count_descriptors(), ry_heap_bytes() / RY_KIB, resident_bytes() / RY_KIB,
+		100 * (ry_cpu_seconds() - cpu) / watch);
 	(void)fflush(stdout);
 }
 
@@ -143,7 +152,7 @@ static void keep_house(int conductor, int unused)
 			(void)ry_post(&ties[i].in, ry_nth(0, MESSAGE));
 			(void)ry_post(&ties[i].out, ry_nth(0, MESSAGE));
 		}
-		ry_meet(visits.lines[0]);
+		ry_hear(visits.lines[0], &(char){ 0 }, 1);
 		ry_meet(conductor);
 		ry_meet(conductor); /* The visitor is gone. */
 		for (int i = 0; i < visits.at_once; i++)
@@ -166,7 +175,7 @@ static void visit(int conductor, int unused)
 	enter(1);
 	for (int i = 0; i < visits.at_once; i++)
 		ties[i] = tie_up(ry_communicator_open(), visits.lines[1], 1);
-	ry_meet(visits.lines[1]);
+	ry_tell(visits.lines[1], "", 1);
 	ry_meet(conductor);
 	for (int i = 0; i < visits.at_once; i++) {
 		untie(&ties[i]);
