@@ -119,6 +119,7 @@ void ry_endpoint_close(struct ry_endpoint *endpoint)
 void sim_break_control_endpoint(struct sim_rail *rail)
 {
 	SIM_TRACE("BREAK the control endpoint of %s", rail->nic.name);
+	rail->has_failed = true;
 	RY_LIST_EACH (endpoint, &rail->endpoints, struct sim_endpoint, link)
 		endpoint->broken |= endpoint->role == RY_ROLE_CONTROL;
 }

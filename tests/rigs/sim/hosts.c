@@ -23,6 +23,23 @@ struct ry_traits sim_traits;
 struct sim_host *sim_caller;
 static bool showing_logs;
 
+static const struct sim_rail *rail_named(const char *name)
+{
+	char *end;
+	const struct sim_host *host = sim_hosts[strtoul(name + strlen("host"), &end, 10)];
+	return &host->rails[strtoul(end + strlen("-rail"), NULL, 10)];
+}
+
+/* Nothing but a fault may have a path called down. The line names both of its ends. */
+static void require_fault(const char *line)
+{
+	const struct sim_rail *ours = rail_named(strstr(line, "rail host") + strlen("rail "));
+	const struct sim_rail *theirs = rail_named(strstr(line, ", host") + strlen(", "));
+	if (!ours->has_failed && !theirs->has_failed && !sim_net.write_error && !sim_net.breakage &&
+	    !sim_net.hostile)
+		sim_fail("host%u calls a healthy path down: %s", sim_caller->index, line);
+}
+
 static void read_log(int level, unsigned long subsystems, const char *file, int line,
 		     const char *format, ...)
 {
@@ -35,6 +52,8 @@ static void read_log(int level, unsigned long subsystems, const char *file, int 
 	va_end(arguments);
 	if (showing_logs)
 		sim_say("host%u %s %s", host->index, level == RY_LOG_WARN ? "WARN" : "INFO", text);
+	if (strstr(text, ") is down"))
+		require_fault(text);
 	if (level != RY_LOG_WARN) {
 		host->rails_back += strstr(text, " is back") != NULL;
 		host->resumptions += strstr(text, "after its pause") != NULL;
@@ -140,6 +159,7 @@ struct sim_host *sim_add_host(unsigned rails)
 		(void)snprintf(rail->nic.name, sizeof(rail->nic.name), "host%u-rail%u", host->index,
 			       i);
 		rail->host = host;
+		rail->port = rail;
 		rail->index = i;
 		rail->network = 1;
 		ry_list_init(&rail->endpoints);

@@ -11,19 +11,37 @@
 #define LAST_BACK_OFF (120 * RY_SECOND)
 
 #define MOST_HELD 200
+#define OVERFLOW_LOSS 100 /* per thousand */
+#define BUCKET_BITS 16
 
 /* A connection that waits to retransmit. All that is sent on it meanwhile waits too, and may arrive
  * long after the sending endpoint has closed. */
 struct stall {
 	struct sim_event retry;
-	struct ry_list link, held;
+	struct ry_list link, bucket_link, held;
 	unsigned held_count;
+	bool overflowed;
 	uint64_t from, to;
 	const struct sim_endpoint *owner;
 	uint64_t since, pause;
 };
 
 static struct ry_list stalls = { &stalls, &stalls };
+
+static struct ry_list *bucket_of(uint64_t from, const struct sim_rail *to)
+{
+	static struct ry_list buckets[1 << BUCKET_BITS];
+	uint64_t key = (from >> 32) << 32 | sim_name(to, 0) >> 32;
+	struct ry_list *bucket = &buckets[key * UINT64_C(0x9e3779b97f4a7c15) >> (64 - BUCKET_BITS)];
+	if (!bucket->next)
+		ry_list_init(bucket);
+	return bucket;
+}
+
+bool sim_loses_segment(bool overflowed)
+{
+	return sim_net.tcp && sim_chance(sim_net.segment_loss + (overflowed ? OVERFLOW_LOSS : 0));
+}
 
 bool sim_passable(const struct sim_rail *from, const struct sim_rail *to)
 {
@@ -51,7 +69,9 @@ static bool too_large(const struct sim_parcel *parcel)
 
 static struct stall *find_stall(uint64_t from, uint64_t to)
 {
-	RY_LIST_EACH (stall, &stalls, struct stall, link)
+	if (ry_list_empty(&stalls))
+		return NULL;
+	RY_LIST_EACH (stall, bucket_of(from, sim_rail_of(to)), struct stall, bucket_link)
 		if (stall->from == from && stall->to == to &&
 		    stall->owner == sim_find_endpoint(from))
 			return stall;
@@ -72,6 +92,7 @@ bool sim_link_refuses(uint64_t from, uint64_t to)
 static void end_stall(struct stall *stall, void (*fate)(struct sim_parcel *parcel))
 {
 	ry_list_remove(&stall->link);
+	ry_list_remove(&stall->bucket_link);
 	RY_LIST_EACH (parcel, &stall->held, struct sim_parcel, link)
 		fate(parcel);
 }
@@ -85,7 +106,8 @@ static void retry(void *event)
 		return;
 	}
 	const struct sim_parcel *first = RY_LIST_FIRST(&stall->held, struct sim_parcel, link);
-	if (passable_both_ways(from, to) && !(first && too_large(first)))
+	if (passable_both_ways(from, to) && !(first && too_large(first)) &&
+	    !sim_loses_segment(stall->overflowed))
 		end_stall(stall, sim_deliver);
 	else if (sim_net.retry_limit && sim.now - stall->since > sim_net.retry_limit)
 		end_stall(stall, sim_give_up);
@@ -104,7 +126,9 @@ static struct stall *begin_stall(const struct sim_parcel *parcel)
 	stall->since = sim.now;
 	stall->pause = sim_net.tcp ? FIRST_BACK_OFF : sim_between(20 * RY_MS, 70 * RY_MS);
 	ry_list_init(&stall->held);
+	stall->overflowed = parcel->overflowed;
 	ry_list_append(&stalls, &stall->link);
+	ry_list_append(bucket_of(stall->from, sim_rail_of(stall->to)), &stall->bucket_link);
 	sim_schedule(&stall->retry, sim.now + stall->pause, retry);
 	return stall;
 }
@@ -146,6 +170,8 @@ void sim_arrive(void *event)
 			 from->outage.writes_only ? from->outage.barrier : to->outage.barrier);
 	} else if (!sim_passable(from, to)) {
 		obstruct(parcel, sim_obstacle(from, to).barrier);
+	} else if (sim_loses_segment(parcel->overflowed)) {
+		obstruct(parcel, SIM_HOLDS);
 	} else {
 		/* With no acknowledgement coming back, tcp sends nothing after this. */
 		if (sim_net.tcp && parcel->kind != SIM_RECEIPT && !sim_passable(to, from) &&
@@ -158,7 +184,7 @@ void sim_arrive(void *event)
 bool sim_reset_stalls(uint64_t from, const struct sim_rail *to)
 {
 	bool any = false;
-	RY_LIST_EACH (stall, &stalls, struct stall, link) {
+	RY_LIST_EACH (stall, bucket_of(from, to), struct stall, bucket_link) {
 		if (stall->from != from || sim_rail_of(stall->to) != to ||
 		    stall->owner != sim_find_endpoint(from))
 			continue;
@@ -180,6 +206,7 @@ void sim_cut(struct sim_rail *rail, struct sim_outage outage)
 		  outage.blocks_self_reads ? ", no self-reads" : "",
 		  outage.rejects_tcp_probes ? ", rejects TCP probes" : "");
 	rail->outage = outage;
+	rail->has_failed = true;
 	sim_totals.outages++;
 }
 

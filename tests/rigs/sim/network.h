@@ -31,6 +31,8 @@ struct sim_rail {
 	unsigned subnet;  /* What ry_endpoint_shares_subnet compares; 0 if it cannot tell. */
 	struct sim_outage outage;
 	bool refuses_memory; /* Its lanes register nothing. */
+	bool has_failed;     /* at any time */
+	struct sim_rail *port; /* whose rate and queues it uses: its own, or a fellow rank's */
 	unsigned rate_mbps;  /* 0 for no limit */
 	uint64_t sending_until, receiving_until;
 	uint64_t bytes_written; /* by writes from or to it that landed */
@@ -54,6 +56,8 @@ struct sim_host {
 	uint64_t longest_nap; /* A busy CPU delays its progress thread by up to this. */
 	uint64_t slow_calls;  /* how long it takes to open or close an endpoint again */
 	bool lacks_threads;   /* No control thread will start. */
+	uint64_t posts, bytes_posted, cpu_used; /* for a scheduler */
+	uint64_t probes, tcp_probes;
 	/* What it has logged. */
 	unsigned warnings, rails_down, rails_back, rails_useless, pauses, resumptions, replacements;
 	char last_warning[400];
@@ -63,6 +67,9 @@ struct sim_host {
 struct sim_network {
 	unsigned refusal, loss, duplication, garbage, write_error;
 	unsigned breakage; /* of a lane's queue, for good, when it has something to report */
+	unsigned segment_loss; /* which stalls a TCP connection until it has retransmitted */
+	/* Packets wait no longer than this in a port's queue, and may be lost when it is full. */
+	uint64_t longest_queue;
 	uint64_t latency, longest_delay; /* The delay comes on top, at random. */
 	uint64_t retry_limit;		 /* The transport gives up after this; 0 for never. */
 	enum sim_barrier between_networks;
@@ -85,7 +92,7 @@ struct sim_network {
 	void (*on_post)(uint64_t from, uint64_t to, const void *packet, size_t length);
 };
 
-#define SIM_MAX_HOSTS 4100
+#define SIM_MAX_HOSTS 16400
 
 extern struct sim_network sim_net;
 extern struct sim_host *sim_hosts[SIM_MAX_HOSTS];

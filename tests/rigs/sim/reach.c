@@ -1,11 +1,12 @@
 /* What the kernel would tell of a path. */
 #include "ofi/reach.h"
 
+#include "base/numbers.h"
 #include "rigs/sim/transit.h"
 
 #include <errno.h>
 
-#define MAX_PROBES 1024
+#define MAX_PROBES (4 * SIM_MAX_HOSTS)
 #define KEEPALIVE (4 * RY_SECOND)
 #define FIRST_SYN_RETRY RY_SECOND
 
@@ -15,6 +16,7 @@ static struct tcp_probe {
 	enum ry_tcp_probe_result answer;
 } probes[MAX_PROBES];
 static unsigned open_probes;
+static int last_probe;
 
 bool ry_endpoint_shares_subnet(const struct ry_endpoint *endpoint, const struct ry_address *address)
 {
@@ -22,6 +24,20 @@ bool ry_endpoint_shares_subnet(const struct ry_endpoint *endpoint, const struct 
 	uint64_t name;
 	return self->rail->subnet && sim_parse_address(address, &name) &&
 	       sim_rail_of(name)->subnet == self->rail->subnet;
+}
+
+static uint64_t queue_between(const struct sim_rail *from, const struct sim_rail *to)
+{
+	uint64_t until = ry_max(from->port->sending_until, to->port->receiving_until);
+	return ry_min(until - ry_min(until, sim.now), sim_net.longest_queue);
+}
+
+static uint64_t round_trip(const struct sim_rail *a, const struct sim_rail *b)
+{
+	uint64_t there = queue_between(a, b), back = queue_between(b, a);
+	bool lost = sim_loses_segment(there && there == sim_net.longest_queue);
+	lost |= sim_loses_segment(back && back == sim_net.longest_queue);
+	return (lost ? FIRST_SYN_RETRY : 0) + there + back + 2 * sim_net.latency + sim_delay();
 }
 
 int ry_tcp_probe_start(const struct ry_endpoint *endpoint, const struct ry_address *address)
@@ -35,13 +51,15 @@ int ry_tcp_probe_start(const struct ry_endpoint *endpoint, const struct ry_addre
 		return -EINVAL;
 	if (self->rail->outage.blocks_opening)
 		return -EADDRNOTAVAIL;
-	for (int i = 0; i < MAX_PROBES; i++) {
+	self->rail->host->tcp_probes++;
+	for (int tries = 0; tries < MAX_PROBES; tries++) {
+		int i = last_probe = open_probes ? (last_probe + 1) % MAX_PROBES : 0;
 		if (probes[i].from)
 			continue;
 		probes[i] =
 			(struct tcp_probe){ .from = self->rail,
 					    .to = name,
-					    .next_try = sim.now + 2 * sim_net.latency + sim_delay(),
+					    .next_try = sim.now + round_trip(self->rail, sim_rail_of(name)),
 					    .pause = FIRST_SYN_RETRY };
 		open_probes++;
 		return i;

@@ -72,15 +72,21 @@ static uint64_t occupy(uint64_t *busy_until, unsigned rate_mbps, uint64_t earlie
 	return *busy_until;
 }
 
-static uint64_t arrival_time(const struct sim_parcel *parcel, size_t length)
+static uint64_t arrival_time(struct sim_parcel *parcel, size_t length)
 {
-	struct sim_rail *from = parcel->origin->rail, *to = sim_rail_of(parcel->to);
+	struct sim_rail *from = parcel->origin->rail->port, *to = sim_rail_of(parcel->to)->port;
+	parcel->origin->rail->host->posts++;
+	parcel->origin->rail->host->bytes_posted += length;
 	uint64_t begins = ry_max(sim.now, from->sending_until);
 	uint64_t sent = occupy(&from->sending_until, from->rate_mbps, sim.now, length);
 	if (parcel->kind == SIM_PACKET && !sim_net.packets_queue)
 		return sim.now + sim_net.latency;
 	uint64_t received = occupy(&to->receiving_until, to->rate_mbps, begins, length);
-	return ry_max(sent, received) + sim_net.latency;
+	uint64_t wait = ry_max(sent, received) - sim.now;
+	/* The rest of the backlog waits in its senders' sockets. */
+	parcel->overflowed =
+		parcel->kind == SIM_PACKET && sim_net.longest_queue && wait > sim_net.longest_queue;
+	return sim.now + (parcel->overflowed ? sim_net.longest_queue : wait) + sim_net.latency;
 }
 
 static void begin_write(struct sim_parcel *parcel)
@@ -203,6 +209,7 @@ static int post_packet(struct sim_endpoint *origin, const void *data, size_t len
 	if (refused(origin, target))
 		return -EAGAIN;
 	sim_totals.packets++;
+	origin->rail->host->probes += !!(((const struct ry_header *)data)->flags & RY_HEADER_PROBE);
 	if (sim.tracing)
 		trace_packet(origin, data, length, target);
 	if (sim_net.on_post)

@@ -52,6 +52,7 @@ struct sim_parcel {
 	struct sim_endpoint *origin; /* who posted the operation */
 	struct ry_op *op;	     /* NULL once its completion is queued */
 	int error;
+	bool overflowed; /* It met a full queue. */
 	struct ry_rma write;
 	struct sim_endpoint *begun_at; /* the target, once it has checked the key */
 	char *destination;
@@ -104,6 +105,7 @@ bool sim_passable(const struct sim_rail *from, const struct sim_rail *to);
 /* What stands between two rails that are not passable both ways. */
 struct sim_outage sim_obstacle(const struct sim_rail *a, const struct sim_rail *b);
 bool sim_link_refuses(uint64_t from, uint64_t to);
+bool sim_loses_segment(bool overflowed);
 void sim_arrive(void *event);
 bool sim_reset_stalls(uint64_t from, const struct sim_rail *to);
 
