@@ -4,6 +4,7 @@
 #include "base/host.h"
 #include "base/nccl_variables.h"
 #include "base/settings.h"
+#include "engine/process.h"
 #include "ofi/nic.h"
 #include "proto/wire.h"
 
@@ -20,6 +21,7 @@ struct ry_engine_config {
 	bool has_standby;    /* The last rail is used only while no other reaches a peer. */
 	struct ry_settings settings;
 	struct ry_host host;
+	struct ry_process *process;
 	unsigned process_ranks;
 	int traffic_class;
 	enum ry_ll128 ll128;

@@ -63,5 +63,5 @@ static inline void ry_channel_ack_left(struct ry_channel *channel)
 }
 
 /* Timers, to be asked at every tick. */
-bool ry_channel_resend_due(struct ry_channel *channel, uint64_t now);
+bool ry_channel_resend_due(struct ry_channel *channel, uint64_t now, uint64_t lag);
 bool ry_channel_ack_due(struct ry_channel *channel);

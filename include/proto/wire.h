@@ -112,6 +112,7 @@ struct ry_hello {
 	uint16_t reserved;
 	char host[RY_HOST_NAME_MAX];
 	uint16_t variables[RY_SHARED_VARIABLES]; /* hashes of NCCL's */
+	char nics[RY_MAX_RAILS][16];
 };
 
 enum ry_endpoint_kind {
@@ -129,6 +130,7 @@ struct ry_endpoint_record {
 
 enum ry_path_kind {
 	RY_PATH_FAILED,
+	RY_PATH_AVOID,
 	RY_PATH_WAKE_STANDBY, /* Open the lanes of your standby rail. */
 };
 

@@ -52,9 +52,11 @@ static unsigned count_ranks(void)
 
 static int make_config(int device, int traffic_class, struct ry_engine_config *config)
 {
+	static struct ry_process process;
 	*config = (struct ry_engine_config){
 		.settings = settings,
 		.host = host,
+		.process = &process,
 		.process_ranks = process_ranks,
 		.traffic_class = traffic_class,
 	};

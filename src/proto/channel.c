@@ -18,14 +18,14 @@ void ry_channel_init(struct ry_channel *channel)
 	};
 }
 
-bool ry_channel_resend_due(struct ry_channel *channel, uint64_t now)
+bool ry_channel_resend_due(struct ry_channel *channel, uint64_t now, uint64_t lag)
 {
 	if (channel->acked == channel->sent || now < channel->resend_at)
 		return false;
 	bool was_running = channel->resend_delay;
 	channel->resend_delay =
 		ry_clamp(2 * channel->resend_delay, FIRST_RESEND_DELAY, LAST_RESEND_DELAY);
-	channel->resend_at = now + channel->resend_delay;
+	channel->resend_at = now + channel->resend_delay + 4 * lag;
 	return was_running;
 }
 

@@ -6,7 +6,7 @@
 
 _Static_assert(sizeof(struct ry_header) == 32, "wire layout");
 _Static_assert(sizeof(struct ry_record) == 12, "wire layout");
-_Static_assert(sizeof(struct ry_hello) == 120, "wire layout");
+_Static_assert(sizeof(struct ry_hello) == 248, "wire layout");
 _Static_assert(sizeof(struct ry_endpoint_record) == 20, "wire layout");
 _Static_assert(sizeof(struct ry_path_record) == 16, "wire layout");
 _Static_assert(sizeof(struct ry_connect) == 24, "wire layout");
@@ -36,6 +36,9 @@ static const uint32_t shortest[RY_RECORD_TYPES] = {
 
 RY_COLD static bool hello_in_range(const struct ry_hello *hello)
 {
+	for (unsigned i = 0; i < RY_MAX_RAILS; i++)
+		if (hello->nics[i][sizeof(hello->nics[i]) - 1])
+			return false;
 	return hello->rails >= 1 && hello->rails <= RY_MAX_RAILS && hello->lanes_per_rail >= 1 &&
 	       hello->rails * hello->lanes_per_rail <= RY_MAX_LANES &&
 	       hello->max_packet >= RY_MIN_PACKET && memchr(hello->host, 0, sizeof(hello->host));

@@ -3,17 +3,18 @@
 
 #include "base/pool.h"
 #include "base/system.h"
+#include "base/text.h"
 #include "engine/link.h"
 #include "ofi/reach.h"
 #include "proto/channel.h"
 #include "proto/health.h"
+#include "proto/lag.h"
 #include "proto/pairing.h"
 #include "proto/stripe.h"
 
 enum ry_rail_state {
 	RY_RAIL_OPEN,
-	RY_RAIL_BROKEN, /* Its endpoint still has an address, but is neither polled nor posted to.
-			 */
+	RY_RAIL_BROKEN, /* Its endpoint has an address, but is neither polled nor posted to. */
 };
 
 struct ry_rail {
@@ -24,6 +25,8 @@ struct ry_rail {
 	unsigned posted_receives;
 	uint32_t epoch; /* counts replacements of the endpoint */
 	uint64_t retry_at;
+	uint64_t answered_at, asked_at; /* by any peer; of those that are not in doubt */
+	uint64_t silent_nic;		/* a peer's that is avoided on it, since it last answered */
 	struct ry_control_job job;
 };
 
@@ -33,6 +36,11 @@ struct ry_links {
 	uint8_t busy_rails, rails_used_since_tick;
 	uint8_t heard_rails;
 	uint8_t unpaired_rails; /* reported as reaching nothing */
+	uint8_t dead_rails;
+
+	struct ry_lag lag, write_lag;
+	unsigned spent_budgets; /* in this tick */
+	uint64_t turns[RY_BUDGETS];
 
 	struct ry_pool packets;
 	unsigned shared_packets_out, spare_packets_out;
@@ -59,19 +67,22 @@ struct ry_path {
 	bool resolved;
 	uint8_t unfinished_spares; /* limited, so that a dead path cannot collect them all */
 	uint8_t echo_tries;
-	uint8_t epoch; /* counts the changes of the peer's address */
-	bool outage;   /* A TCP probe has failed since its last answer. */
+	uint8_t epoch;	/* counts the changes of the peer's address */
+	bool outage;	/* A TCP probe has failed since its last answer. */
+	bool delivered; /* a write, since the last tick */
 	uint64_t target;
 	struct ry_path *next_carrying;
 	struct ry_pace pace;
-	uint64_t moved_at; /* when it last delivered a write, or got one while it had none */
+	uint64_t moved_at;    /* when it last delivered a write, or got one while it had none */
+	uint64_t stalled_for; /* at the last tick */
 	uint64_t answering_since;
 	struct ry_path_health health;
 
-	uint64_t probe_at;
+	uint64_t probe_at, probed_at;
 	uint64_t backoff_since; /* Probes grow rarer from here on. */
 	int tcp_probe;		/* negative unless one is open */
 	bool tcp_held;		/* That one has connected, and is kept open. */
+	uint8_t tcp_failures;	/* in a row */
 	enum ry_tcp_probe_result tcp_result;
 	enum ry_nic_answer nic_answer;
 	uint64_t nic_answered_at, tcp_probed_at, reset_at;
@@ -87,7 +98,9 @@ struct ry_path_set {
 	uint64_t with_lanes;
 	uint64_t answered; /* at any time */
 	uint64_t suspect;  /* until their next answer */
-	uint64_t warned;   /* of their last failure */
+	uint64_t avoided;
+	uint64_t retried; /* the avoided that are taking their second test */
+	uint64_t missed;  /* They were in use when they were last given up. */
 	uint64_t pending_echoes, pending_failures;
 	bool woke_standby;
 	bool reported; /* the rails that reach nothing */
@@ -154,11 +167,12 @@ struct ry_link {
 	/* Since the last tick. It is heard only by proof that it also hears us. */
 	bool heard, acked, write_delivered;
 	bool was_awaited;
+	bool denied;	       /* a probe, in this tick */
 	bool refused;	       /* Its host says that its endpoints are gone. */
 	bool send_declined;    /* since it was last heard */
 	uint64_t heard_at;     /* 0 until the first tick */
 	uint64_t silent_since; /* 0 unless an answer is overdue */
-	uint64_t host_heard_at, tcp_stalled_at;
+	uint64_t host_heard_at, tcp_stalled_at, tcp_failed_at;
 	uint64_t acked_at, stuck_since, delivered_at;
 	uint32_t idle_packets; /* sent and received, when it fell idle */
 	uint64_t idle_since, keepalive_at;
@@ -197,6 +211,32 @@ static inline bool ry_link_awaited(const struct ry_link *link)
 static inline bool ry_link_waiting(const struct ry_link *link)
 {
 	return ry_link_awaited(link) || link->channel.acked != link->channel.opened;
+}
+
+/* The same for all processes that use that NIC, and never 0. */
+static inline uint64_t ry_peer_nic(const struct ry_link *link, const struct ry_path *path)
+{
+	const struct ry_hello *hello = &link->peer.hello;
+	uint64_t host = hello->boot_id + ry_text_hash(hello->host);
+	return (31 * host + ry_text_hash(hello->nics[path->peer_rail])) << 1 | 1;
+}
+
+static inline uint64_t ry_write_is_late_after(const struct ry_links *links)
+{
+	return 2 * ry_probe_gap(ry_max(links->lag.time, links->write_lag.time));
+}
+
+/* Silent for so long that its TCP connections are worth checking. */
+static inline bool ry_path_is_unheard(const struct ry_link *link, const struct ry_path *path)
+{
+	return ry_health_silence(&path->health, ry_link_clock(link)) >
+	       150 * RY_MS + 4 * link->links->lag.time;
+}
+
+/* While connections keep stalling, the fault is in the network, and the peer is not just paused. */
+static inline bool ry_link_connections_stall(const struct ry_link *link)
+{
+	return link->tcp_stalled_at && ry_link_clock(link) - link->tcp_stalled_at < 5 * RY_SECOND;
 }
 
 static inline void ry_link_activate(struct ry_link *link)
@@ -323,17 +363,38 @@ void ry_paths_learn(struct ry_link *link, unsigned peer_rail, const struct ry_ad
  * the next one, when its packets are lost or refused. */
 void ry_paths_follow(struct ry_link *link, struct ry_path *path);
 void ry_paths_rotate(struct ry_link *link);
+void ry_path_probe_soon(const struct ry_link *link, struct ry_path *path);
 void ry_path_on_echo(struct ry_link *link, struct ry_path *path);
+void ry_path_avoid(struct ry_link *link, struct ry_path *path, bool tell_peer);
+void ry_path_abandon_writes(struct ry_link *link, const struct ry_path *path);
 void ry_path_fail(struct ry_link *link, struct ry_path *path, enum ry_path_fault fault);
 
-/* probe.c: finds out those states. */
+/* probe.c and tcp_probe.c: gather the evidence for those states. */
 
-/* Asks every working path for a sign of life. */
-void ry_probe_working_paths(struct ry_link *link);
-/* Sends the probes that are due, and judges. Returns whether an answer is still worth waiting for.
- */
+bool ry_link_spend(struct ry_link *link, enum ry_budget budget);
+/* Asks these paths for a sign of life. False if the budget did not cover them. */
+bool ry_probe(struct ry_link *link, uint64_t pairs, enum ry_budget budget);
+/* Judges, and sends the probes that are due. Returns whether an answer is worth waiting for. */
 bool ry_probes_tick(struct ry_link *link);
+
+/* Only if the path is unheard, and at most once in `gap`. */
+void ry_path_start_tcp_probe(struct ry_link *link, struct ry_path *path, uint64_t gap);
+void ry_path_check_tcp_probe(struct ry_link *link, struct ry_path *path);
 void ry_probes_end(struct ry_link *link);
+
+/* judge.c: weighs it. */
+
+enum ry_culprit {
+	RY_CULPRIT_EITHER,
+	RY_CULPRIT_OURS,
+	RY_CULPRIT_THEIRS,
+};
+
+void ry_judge_on_answer(struct ry_link *link, const struct ry_path *path);
+void ry_judge_paths(struct ry_link *link);
+/* How long a path must be silent before the user is told. */
+uint64_t ry_judge_patience(const struct ry_link *link, const struct ry_path *path);
+enum ry_culprit ry_judge_culprit(const struct ry_link *link, const struct ry_path *path);
 
 /* timers.c: acknowledgements, resending, keepalives and deadlines. */
 
@@ -346,8 +407,8 @@ void ry_timers_tick(struct ry_links *links, uint64_t elapsed);
 
 void ry_report_path(struct ry_link *link, const struct ry_path *path);
 void ry_report_path_down(struct ry_link *link, const struct ry_path *path, enum ry_path_fault fault,
-			 bool was_chosen);
-void ry_report_path_back(const struct ry_link *link, const struct ry_path *path);
+			 enum ry_culprit culprit);
+void ry_report_path_up(const struct ry_link *link, const struct ry_path *path);
 void ry_report_unpaired_rails(struct ry_link *link);
 void ry_report_paused(const struct ry_link *link);
 void ry_report_resumed(const struct ry_link *link);

@@ -254,7 +254,8 @@ void ry_chunk_on_return(struct ry_lane_op *op)
 	struct ry_chunk *chunk = RY_OWNER(op, struct ry_chunk, op);
 	struct ry_peer *peer = chunk->transfer->peer;
 	bool failed = op->fate == RY_OP_IN_DOUBT ||
-		      (op->fate == RY_OP_UNSENT && ry_now() - op->refused_since > REFUSAL_PATIENCE);
+		      (op->fate == RY_OP_UNSENT &&
+		       ry_now() - op->refused_since > REFUSAL_PATIENCE + 8 * ry_link_lag(peer));
 	if (failed && !is_orphaned(chunk))
 		ry_link_on_write_failed(peer, chunk->route->path);
 	end_chunk(chunk);
@@ -279,7 +280,9 @@ bool ry_chunks_tick(struct ry_lane *lane)
 			ry_link_excuse_writes(chunk->transfer->peer, chunk->route->path);
 		if (!chunk->orphaned_at && is_orphaned(chunk))
 			chunk->orphaned_at = clock;
-		stuck |= chunk->orphaned_at && clock - chunk->orphaned_at > ORPHAN_PATIENCE;
+		stuck |= chunk->orphaned_at &&
+			 clock - chunk->orphaned_at >
+				 ORPHAN_PATIENCE + 2 * ry_link_lag(chunk->transfer->peer);
 	}
 	return stuck;
 }

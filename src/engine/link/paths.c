@@ -180,31 +180,47 @@ void ry_paths_learn(struct ry_link *link, unsigned peer_rail, const struct ry_ad
 /* The peer is running, so an answer over one path counts against those that stay silent. */
 static void suspect_silent_paths(struct ry_link *link, const struct ry_path *answering)
 {
-	uint64_t clock = ry_link_clock(link);
-	RY_EACH_BIT (pair, link->paths.up & ~RY_BIT(answering->pair)) {
+	struct ry_path_set *paths = &link->paths;
+	uint64_t clock = ry_link_clock(link), lag = link->links->lag.time;
+	RY_EACH_BIT (pair, (paths->up | paths->retried) & ~RY_BIT(answering->pair)) {
 		struct ry_path *path = ry_path_of(link, pair);
 		/* The peer may only just have resumed, so ask this path again soon. */
 		if (path->health.asked_at && !path->health.other_answers) {
 			path->backoff_since = clock;
-			path->probe_at = ry_min(path->probe_at, clock + RY_LATE);
+			ry_path_probe_soon(link, path);
 		}
-		ry_health_on_other_answer(&path->health, clock);
+		ry_health_on_other_answer(&path->health, clock, lag);
 		if (ry_health_doubtful(&path->health))
-			link->paths.suspect |= RY_BIT(pair);
+			paths->suspect |= paths->up & RY_BIT(pair);
 	}
+}
+
+void ry_path_probe_soon(const struct ry_link *link, struct ry_path *path)
+{
+	path->probe_at =
+		ry_min(path->probe_at, ry_link_clock(link) + ry_probe_gap(link->links->lag.time));
 }
 
 static void come_up(struct ry_link *link, struct ry_path *path)
 {
 	struct ry_path_set *paths = &link->paths;
-	if (paths->answered & RY_BIT(path->pair)) {
-		ry_report_path_back(link, path);
+	uint64_t bit = RY_BIT(path->pair);
+	if (!(paths->avoided & bit))
+		ry_report_path_up(link, path);
+	if (paths->answered & bit)
 		ry_pace_forget(&path->pace);
-	}
 	if (!paths->answered)
 		paths->first_answer_at = ry_link_clock(link);
-	paths->up |= RY_BIT(path->pair);
-	paths->answered |= RY_BIT(path->pair);
+	paths->up |= bit;
+	paths->answered |= bit;
+	paths->avoided &= ~bit;
+	paths->retried &= ~bit;
+}
+
+void ry_path_abandon_writes(struct ry_link *link, const struct ry_path *path)
+{
+	link->events.abandoned |= RY_BIT(path->pair);
+	ry_link_raise(link, RY_LINK_PATHS_CHANGED);
 }
 
 /* The path's TCP connections would wait to retransmit for about as long as the outage lasted. */
@@ -212,17 +228,24 @@ static void end_outage(struct ry_link *link, struct ry_path *path)
 {
 	path->outage = false;
 	link->events.recovered |= RY_BIT(path->pair);
-	if (ry_link_clock(link) - path->moved_at > RY_LATE)
-		link->events.abandoned |= RY_BIT(path->pair);
+	if (ry_link_clock(link) - path->moved_at > ry_write_is_late_after(link->links))
+		ry_path_abandon_writes(link, path);
 	ry_link_raise(link, RY_LINK_PATHS_CHANGED);
 }
 
 void ry_path_on_echo(struct ry_link *link, struct ry_path *path)
 {
 	struct ry_path_set *paths = &link->paths;
+	struct ry_lag *lag = &link->links->lag;
 	uint64_t clock = ry_link_clock(link), up = paths->up, suspect = paths->suspect;
-	bool late = ry_health_silence(&path->health, clock) > RY_PROMPT;
+	uint64_t silence = ry_health_silence(&path->health, clock);
+	bool late = silence > ry_prompt(lag->time);
 	link->heard = true;
+	ry_judge_on_answer(link, path);
+	/* Under load, connections stall and new ones fail without an outage. */
+	path->outage &= lag->time < ry_probe_gap(0) || silence > ry_judge_patience(link, path);
+	if (path->health.state <= RY_PATH_AVOIDED && !path->outage)
+		ry_lag_add(lag, silence, clock);
 	/* A peer that resumes answers every old probe, and its own probes queue behind those. */
 	if (!path->health.asked_at && clock - path->answering_since < RY_SECOND)
 		link->links->busy_rails |= RY_BIT(path->rail);
@@ -230,14 +253,17 @@ void ry_path_on_echo(struct ry_link *link, struct ry_path *path)
 		ry_tx_on_new_path(link);
 	/* A late answer means that one end was not running, so silence elsewhere proves nothing. */
 	if (up & ~suspect & RY_BIT(path->pair) && late)
-		RY_EACH_BIT (pair, up)
+		RY_EACH_BIT (pair, up | paths->avoided)
 			ry_path_of(link, pair)->health.other_answers = 0;
 	if (path->outage)
 		end_outage(link, path);
 	path->tcp_result = RY_TCP_PROBE_PENDING;
+	path->tcp_failures = 0;
 	path->nic_answer = RY_NIC_UNKNOWN;
-	path->probe_at = ry_min(path->probe_at, clock + RY_LATE);
 	ry_health_on_answer(&path->health, up & ~suspect, clock);
+	path->probe_at = path->health.state == RY_PATH_UP
+				 ? clock
+				 : ry_min(path->probe_at, clock + ry_prompt(lag->time) / 2);
 	paths->suspect &= ~RY_BIT(path->pair);
 	if (path->health.state == RY_PATH_UP && !(up & RY_BIT(path->pair)))
 		come_up(link, path);
@@ -247,24 +273,41 @@ void ry_path_on_echo(struct ry_link *link, struct ry_path *path)
 		choose(link);
 }
 
-void ry_path_fail(struct ry_link *link, struct ry_path *path, enum ry_path_fault fault)
+static void withdraw(struct ry_link *link, const struct ry_path *path, bool tell_peer)
 {
 	struct ry_path_set *paths = &link->paths;
 	uint64_t bit = RY_BIT(path->pair);
 	/* It may have been passed over a moment ago, when a lane of the dead NIC did not reopen. */
-	bool was_chosen = (paths->chosen | ry_pairing_choose(&paths->pairing, paths->up)) & bit;
-	ry_health_fail(&path->health, fault == RY_PATH_WRITES_STALL ? FLAPS_FOR_A_STALL : 1,
-		       ry_link_clock(link));
+	uint64_t used = paths->chosen | ry_pairing_choose(&paths->pairing, paths->up);
+	if (paths->up & bit)
+		paths->missed = (paths->missed & ~bit) | (used & bit);
 	paths->up &= ~bit;
 	paths->suspect &= ~bit;
-	if (fault != RY_PATH_PEER_SAYS) {
+	paths->retried &= ~bit;
+	if (tell_peer) {
 		paths->pending_failures |= bit;
 		link->pending |= RY_PENDING_FAILURES;
+		ry_peer_flush_soon(&link->peer);
 	}
 	choose(link);
-	ry_report_path_down(link, path, fault, was_chosen);
-	link->events.abandoned |= bit;
-	ry_link_raise(link, RY_LINK_PATHS_CHANGED);
+}
+
+void ry_path_avoid(struct ry_link *link, struct ry_path *path, bool tell_peer)
+{
+	ry_health_avoid(&path->health, ry_link_clock(link));
+	link->paths.avoided |= RY_BIT(path->pair);
+	withdraw(link, path, tell_peer);
+}
+
+void ry_path_fail(struct ry_link *link, struct ry_path *path, enum ry_path_fault fault)
+{
+	enum ry_culprit culprit = ry_judge_culprit(link, path);
+	ry_health_fail(&path->health, fault == RY_PATH_WRITES_STALL ? FLAPS_FOR_A_STALL : 1,
+		       ry_link_clock(link));
+	link->paths.avoided &= ~RY_BIT(path->pair);
+	withdraw(link, path, fault != RY_PATH_PEER_SAYS);
+	ry_report_path_down(link, path, fault, culprit);
+	ry_path_abandon_writes(link, path);
 }
 
 struct ry_path *ry_link_path(const struct ry_peer *peer, unsigned pair)
@@ -309,6 +352,7 @@ void ry_link_on_write_ended(struct ry_peer *peer, struct ry_path *path, size_t l
 {
 	if (delivered) {
 		ry_link_of(peer)->write_delivered = ry_link_of(peer)->heard = true;
+		path->delivered = true;
 		path->moved_at = peer->core->clock;
 		ry_health_on_delivery(&path->health);
 	}
@@ -326,6 +370,12 @@ RY_COLD void ry_link_on_write_failed(struct ry_peer *peer, struct ry_path *path)
 	link->paths.suspect |= RY_BIT(path->pair);
 	choose(link);
 	ry_link_activate(link);
+}
+
+uint64_t ry_link_lag(const struct ry_peer *peer)
+{
+	const struct ry_links *links = ry_link_of(peer)->links;
+	return ry_max(links->lag.time, links->write_lag.time);
 }
 
 void ry_link_excuse_writes(struct ry_peer *peer, struct ry_path *path)

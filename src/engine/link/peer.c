@@ -111,6 +111,9 @@ static bool add_hello(struct ry_link *link)
 	hello->rails = config->rail_count;
 	hello->lanes_per_rail = core->plan.lanes_per_rail;
 	memcpy(hello->host, config->host.name, sizeof(hello->host));
+	memset(hello->nics, 0, sizeof(hello->nics));
+	for (unsigned i = 0; i < config->rail_count; i++)
+		memcpy(hello->nics[i], config->nics[i]->name, sizeof(hello->nics[i]) - 1);
 	memcpy(hello->variables, config->shared_variables, sizeof(hello->variables));
 	add_addresses(link);
 	link->pending &= ~RY_PENDING_HELLO;
@@ -139,7 +142,10 @@ RY_COLD static bool add_pending(struct ry_link *link)
 		add_addresses(link);
 	}
 	RY_EACH_BIT (pair, link->paths.pending_failures) {
-		if (!add_path_record(link, RY_PATH_FAILED, pair))
+		enum ry_path_state state = ry_path_of(link, pair)->health.state;
+		if (state != RY_PATH_UP &&
+		    !add_path_record(
+			    link, state == RY_PATH_AVOIDED ? RY_PATH_AVOID : RY_PATH_FAILED, pair))
 			return false;
 		link->paths.pending_failures &= ~RY_BIT(pair);
 	}
@@ -185,7 +191,11 @@ static void on_path_record(struct ry_link *link, const struct ry_path_record *re
 	unsigned pair = ry_pair(record->peer_rail, record->rail);
 	if (record->record.kind == RY_PATH_WAKE_STANDBY)
 		ry_link_raise(link, RY_LINK_STANDBY_WANTED);
-	else if (link->peer.multipath && link->paths.up & RY_BIT(pair))
+	else if (!link->peer.multipath)
+		return;
+	else if (record->record.kind == RY_PATH_AVOID && link->paths.up & RY_BIT(pair))
+		ry_path_avoid(link, ry_path_of(link, pair), false);
+	else if (record->record.kind == RY_PATH_FAILED && link->paths.up & RY_BIT(pair))
 		ry_path_fail(link, ry_path_of(link, pair), RY_PATH_PEER_SAYS);
 }
 

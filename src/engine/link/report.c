@@ -5,7 +5,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#define SAME_FAILURE_WITHIN (10 * RY_SECOND)
 #define ADDRESS_TEXT 128
 #define RAILS_TEXT ((size_t)RY_MAX_RAILS * (RY_NIC_NAME_MAX + 2))
 
@@ -40,9 +39,8 @@ void ry_link_describe(const struct ry_peer *peer, unsigned peer_rail, char text[
 void ry_report_path(struct ry_link *link, const struct ry_path *path)
 {
 	static const enum ry_health healths[] = {
-		[RY_PATH_UNTRIED] = RY_HEALTH_UNTRIED,
-		[RY_PATH_UP] = RY_HEALTH_UP,
-		[RY_PATH_DOWN] = RY_HEALTH_DOWN,
+		[RY_PATH_UNTRIED] = RY_HEALTH_UNTRIED, [RY_PATH_UP] = RY_HEALTH_UP,
+		[RY_PATH_AVOIDED] = RY_HEALTH_UP,      [RY_PATH_DOWN] = RY_HEALTH_DOWN,
 		[RY_PATH_HELD] = RY_HEALTH_HELD_OFF,
 	};
 	enum ry_health health = healths[path->health.state];
@@ -79,20 +77,39 @@ void ry_report_tick(struct ry_link *link, uint64_t elapsed)
 			   waiting ? elapsed : 0);
 }
 
-/* One NIC takes down every path that it has, and is worth one warning. */
-static bool failed_with_another(const struct ry_link *link, const struct ry_path *path)
+static uint64_t our_nic(const struct ry_link *link, const struct ry_path *path)
 {
-	RY_EACH_BIT (pair, link->paths.warned & ~link->paths.up & ~RY_BIT(path->pair)) {
-		const struct ry_path *other = ry_path_of(link, pair);
-		if ((other->rail == path->rail || other->peer_rail == path->peer_rail) &&
-		    ry_link_clock(link) - other->health.changed_at < SAME_FAILURE_WITHIN)
-			return true;
-	}
-	return false;
+	return (uintptr_t)link->peer.core->config.nics[path->rail];
+}
+
+/* One NIC takes down every path that it has, in every communicator, and is worth one warning. */
+static bool is_news(const struct ry_link *link, const struct ry_path *path, enum ry_culprit culprit)
+{
+	struct ry_process *process = link->peer.core->config.process;
+	return (culprit == RY_CULPRIT_OURS ||
+		ry_process_report_nic(process, ry_peer_nic(link, path))) &&
+	       (culprit == RY_CULPRIT_THEIRS ||
+		ry_process_report_nic(process, our_nic(link, path)));
+}
+
+static void name_culprit(const struct ry_link *link, const struct ry_path *path,
+			 enum ry_culprit culprit, char text[RY_PEER_TEXT])
+{
+	const char *ours = rail_name(link, path->rail),
+		   *theirs = link->peer.hello.nics[path->peer_rail];
+	if (culprit == RY_CULPRIT_OURS)
+		(void)snprintf(text, RY_PEER_TEXT,
+			       "our NIC %s or its switch: no peer answers there", ours);
+	else if (culprit == RY_CULPRIT_THEIRS)
+		(void)snprintf(text, RY_PEER_TEXT,
+			       "the peer's NIC %s or the way to it: others answer on ours", theirs);
+	else
+		(void)snprintf(text, RY_PEER_TEXT, "either end, our %s or the peer's %s", ours,
+			       theirs);
 }
 
 void ry_report_path_down(struct ry_link *link, const struct ry_path *path, enum ry_path_fault fault,
-			 bool was_chosen)
+			 enum ry_culprit culprit)
 {
 	static const char *const evidence[] = {
 		[RY_PATH_SILENT] = "it is silent while another rail gets answers",
@@ -101,25 +118,31 @@ void ry_report_path_down(struct ry_link *link, const struct ry_path *path, enum 
 			"small packets get through, but writes do not (check the MTU)",
 		[RY_PATH_PEER_SAYS] = "the peer has given up on it",
 	};
-	struct ry_path_set *paths = &link->paths;
-	if (was_chosen)
+	const struct ry_path_set *paths = &link->paths;
+	bool missed = paths->missed & RY_BIT(path->pair);
+	if (missed)
 		ry_stats_failover(&link->peer.stats, path->rail);
 	ry_report_path(link, path);
-	bool warns = was_chosen && !failed_with_another(link, path);
-	paths->warned = (paths->warned & ~RY_BIT(path->pair)) | (uint64_t)warns << path->pair;
 	if (link->peer.core->stage != RY_STAGE_RUNNING)
 		return;
-	char peer[RY_PEER_TEXT];
+	char peer[RY_PEER_TEXT], place[RY_PEER_TEXT];
 	ry_link_describe(&link->peer, path->peer_rail, peer);
-	ry_log(warns ? RY_LOG_WARN : RY_LOG_INFO, __FILE__, __LINE__,
-	       "rail %s to %s is down: %s. Traffic moves to %s until it has answered for %.2g s.",
-	       rail_name(link, path->rail), peer, evidence[fault],
-	       paths->chosen & ry_regular_pairs(&paths->pairing) ? "the other rails" : "a standby",
+	name_culprit(link, path, culprit, place);
+	ry_log(missed && is_news(link, path, culprit) ? RY_LOG_WARN : RY_LOG_INFO, __FILE__,
+	       __LINE__,
+	       "rail %s to %s is down: %s. The fault is at %s. Traffic moves to %s "
+	       "until it has answered for %.2g s.",
+	       rail_name(link, path->rail), peer, evidence[fault], place,
+	       paths->chosen & paths->pairing.standby ? "a standby" : "the other rails",
 	       (double)ry_health_hold(&path->health) / RY_SECOND);
 }
 
-void ry_report_path_back(const struct ry_link *link, const struct ry_path *path)
+void ry_report_path_up(const struct ry_link *link, const struct ry_path *path)
 {
+	ry_process_clear_nic(link->peer.core->config.process, our_nic(link, path));
+	ry_process_clear_nic(link->peer.core->config.process, ry_peer_nic(link, path));
+	if (!(link->paths.answered & RY_BIT(path->pair)))
+		return;
 	char peer[RY_PEER_TEXT];
 	ry_link_describe(&link->peer, path->peer_rail, peer);
 	RY_INFO("rail %s to %s is back.", rail_name(link, path->rail), peer);

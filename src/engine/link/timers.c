@@ -15,6 +15,8 @@
 /* The host is asked every second. It counts as answering until it has missed a few. */
 #define HOST_ANSWER_LASTS (3 * RY_SECOND)
 
+#define LONGEST_LAG (2 * RY_SECOND)
+
 void ry_link_count_waits(struct ry_peer *peer, int change)
 {
 	struct ry_link *link = ry_link_of(peer);
@@ -97,15 +99,24 @@ static void on_long_silence(struct ry_link *link, uint64_t timeout)
 	}
 }
 
+/* New connections work, and then stall: each large packet blocks all that follows it. */
+static bool large_packets_block(const struct ry_link *link)
+{
+	return ry_link_connections_stall(link) && link->tcp_failed_at <= link->stuck_since;
+}
+
 static void check_deadlines(struct ry_link *link)
 {
 	uint64_t clock = ry_link_clock(link), timeout = ry_core_timeout(link->peer.core);
 	uint64_t silence = link->silent_since ? clock - link->silent_since : 0;
 	if (link->refused) {
 		give_up(link, RY_LINK_REFUSED);
+	} else if (timeout && large_packets_block(link) &&
+		   clock - link->stuck_since > timeout + GRACE) {
+		give_up(link, RY_LINK_PACKETS_STALLED);
 	} else if (timeout && silence > timeout + GRACE) {
 		on_long_silence(link, timeout);
-	} else if (!timeout || silence > GRACE) {
+	} else if (!timeout || (silence > GRACE && !large_packets_block(link))) {
 		return;
 	} else if (clock - link->stuck_since > timeout + RY_SECOND) {
 		give_up(link, RY_LINK_PACKETS_STALLED);
@@ -119,7 +130,8 @@ static void on_heard(struct ry_link *link)
 {
 	uint64_t clock = ry_link_clock(link);
 	/* The silence does not count as a stall too, but a stall from before it still does. */
-	if (link->silent_since && clock - link->silent_since > GRACE) {
+	if (link->silent_since && clock - link->silent_since > GRACE &&
+	    !large_packets_block(link)) {
 		uint64_t silence = clock - link->silent_since;
 		link->stuck_since = ry_min(link->stuck_since + silence, clock);
 		link->delivered_at = ry_min(link->delivered_at + silence, clock);
@@ -157,8 +169,10 @@ static void probe_if_quiet(struct ry_link *link)
 				     AWAITED_KEEPALIVE_LEAST, AWAITED_KEEPALIVE_MOST);
 	bool quiet = ry_link_awaited(link) && clock - link->heard_at >= interval;
 	if (quiet && !link->silent_since)
-		ry_probe_working_paths(link);
-	bool late = !link->heard && clock - link->acked_at > RY_LATE;
+		quiet = ry_probe(link, link->paths.up & RY_BIT(link->paths.control->pair),
+				 RY_BUDGET_KEEPALIVE);
+	bool late =
+		!link->heard && clock - link->acked_at > 2 * ry_probe_gap(link->links->lag.time);
 	if ((quiet || late) && (!link->silent_since || ry_link_awaited(link) > link->was_awaited))
 		link->silent_since = clock;
 	link->was_awaited = ry_link_awaited(link);
@@ -179,7 +193,7 @@ static bool tick(struct ry_link *link)
 	if (link->silent_since && clock - link->silent_since > RY_SECOND &&
 	    (ry_link_is_paused(&link->peer) || !ry_core_timeout(link->peer.core)))
 		ry_link_remind(link);
-	if (ry_channel_resend_due(channel, clock)) {
+	if (ry_channel_resend_due(channel, clock, link->links->lag.time)) {
 		ry_paths_rotate(link);
 		ry_tx_resend(link);
 	}
@@ -224,17 +238,34 @@ static void send_keepalives(struct ry_links *links)
 		if (ry_list_linked(&link->active_link) || !link->users ||
 		    link->liveness >= RY_LOST || !keepalive_due(link))
 			continue;
-		ry_probe_working_paths(link);
+		ry_probe(link, link->paths.up, RY_BUDGET_KEEPALIVE);
 		ry_link_activate(link);
 	}
 }
 
+/* However much deadlines stretch, a failover must come before the timeout. */
+static void update_lag(struct ry_links *links, uint64_t elapsed)
+{
+	uint64_t timeout = ry_core_timeout(links->core);
+	uint64_t most = timeout ? ry_min(timeout / 16, LONGEST_LAG) : LONGEST_LAG;
+	/* Being late ourselves accuses nobody. */
+	ry_lag_add(&links->lag, elapsed, links->core->clock);
+	ry_lag_fade(&links->lag, elapsed, most);
+	ry_lag_fade(&links->write_lag, elapsed, 2 * most);
+}
+
 void ry_timers_tick(struct ry_links *links, uint64_t elapsed)
 {
+	struct ry_list *first_denied = NULL;
+	links->spent_budgets = 0;
+	update_lag(links, elapsed);
 	send_keepalives(links);
 	RY_LIST_EACH (link, &links->active, struct ry_link, active_link) {
 		ry_report_tick(link, elapsed);
+		link->denied = false;
 		if (tick(link)) {
+			if (link->denied && !first_denied)
+				first_denied = &link->active_link;
 			links->core->tick_soon |= link->unsent && link->liveness == RY_ALIVE;
 		} else {
 			/* The clocks start afresh when there is next something to wait for. */
@@ -242,5 +273,10 @@ void ry_timers_tick(struct ry_links *links, uint64_t elapsed)
 			ry_probes_end(link);
 			ry_list_remove(&link->active_link);
 		}
+	}
+	/* The next tick starts where a budget ran out. */
+	if (first_denied) {
+		ry_list_unlink(&links->active);
+		ry_list_append(first_denied, &links->active);
 	}
 }

@@ -376,7 +376,7 @@ void ry_tx_on_new_path(struct ry_link *link)
 static bool may_keep_packets(const struct ry_path *path, uint64_t clock)
 {
 	const struct ry_path_health *health = &path->health;
-	return health->state == RY_PATH_DOWN || path->outage ||
+	return health->state == RY_PATH_DOWN || health->state == RY_PATH_AVOIDED || path->outage ||
 	       (health->state == RY_PATH_UNTRIED && !health->asked_at) ||
 	       ry_health_silence(health, clock) > STUCK_AFTER;
 }

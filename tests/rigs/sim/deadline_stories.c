@@ -155,7 +155,7 @@ void sim_tell_failover(void)
 			flow->next_send = sim.now + sim_below(2 * RY_SECOND);
 	sim_run_for(idles ? sim_below(300 * RY_MS) : 0);
 	sim_cut(victim, outage);
-	sim_run_for(sim_chance(950) ? sim_between(600 * RY_MS, RY_SECOND) : 8 * RY_SECOND);
+	sim_run_for(sim_chance(950) ? sim_between(RY_SECOND, 1200 * RY_MS) : 8 * RY_SECOND);
 	sim_run_until_flowing();
 	require_one_warning(victim, large && was_used && !idles);
 	if (large && (was_used || at_set_up) && sim_chance(600)) {

@@ -146,6 +146,7 @@ struct sim_host *sim_add_host(unsigned rails)
 	sim_hosts[sim_host_count++] = host;
 	struct ry_engine_config *config = &host->config;
 	config->rail_count = rails;
+	config->process = &host->process;
 	config->process_ranks = 1;
 	config->host.boot_id = config->host.pid = 1000 + host->index;
 	(void)snprintf(config->host.name, sizeof(config->host.name), "host%u", host->index);

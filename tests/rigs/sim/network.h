@@ -30,10 +30,10 @@ struct sim_rail {
 	unsigned network; /* Rails reach each other if this is equal. */
 	unsigned subnet;  /* What ry_endpoint_shares_subnet compares; 0 if it cannot tell. */
 	struct sim_outage outage;
-	bool refuses_memory; /* Its lanes register nothing. */
-	bool has_failed;     /* at any time */
+	bool refuses_memory;   /* Its lanes register nothing. */
+	bool has_failed;       /* at any time */
 	struct sim_rail *port; /* whose rate and queues it uses: its own, or a fellow rank's */
-	unsigned rate_mbps;  /* 0 for no limit */
+	unsigned rate_mbps;    /* 0 for no limit */
 	uint64_t sending_until, receiving_until;
 	uint64_t bytes_written; /* by writes from or to it that landed */
 	struct ry_list endpoints;
@@ -52,6 +52,7 @@ struct sim_host {
 	enum sim_host_state state;
 	struct sim_rail rails[RY_MAX_RAILS];
 	struct ry_engine_config config;
+	struct ry_process process;
 	struct ry_engine *engine;
 	uint64_t longest_nap; /* A busy CPU delays its progress thread by up to this. */
 	uint64_t slow_calls;  /* how long it takes to open or close an endpoint again */
@@ -66,7 +67,7 @@ struct sim_host {
 /* Chances are per thousand. */
 struct sim_network {
 	unsigned refusal, loss, duplication, garbage, write_error;
-	unsigned breakage; /* of a lane's queue, for good, when it has something to report */
+	unsigned breakage;     /* of a lane's queue, for good, when it has something to report */
 	unsigned segment_loss; /* which stalls a TCP connection until it has retransmitted */
 	/* Packets wait no longer than this in a port's queue, and may be lost when it is full. */
 	uint64_t longest_queue;

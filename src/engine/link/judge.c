@@ -1,0 +1,188 @@
+/* Decides that a path is to be avoided, or is down. Evidence is pooled: what all peers show of one
+ * of our rails counts for each of them. */
+#include "engine/link/private.h"
+
+#define AVOID_AFTER (30 * RY_MS)
+
+/* With the time to avoid it and the second test, longer than TCP takes to repair a segment that is
+ * lost twice. */
+#define DOWN_AFTER (500 * RY_MS)
+#define TCP_FAILURES_TO_CONFIRM 2
+#define SLOWER_UNCONFIRMED 6
+
+#define FAILED_WRITES_TO_CONDEMN 4
+#define WRITE_PATIENCE RY_SECOND
+#define SLOWDOWN_ALLOWED 12
+
+#define OTHERS_TO_ASK 3
+
+static struct ry_rail *rail_of(const struct ry_link *link, const struct ry_path *path)
+{
+	return &link->links->rails[path->rail];
+}
+
+void ry_judge_on_answer(struct ry_link *link, const struct ry_path *path)
+{
+	struct ry_rail *rail = rail_of(link, path);
+	rail->answered_at = ry_link_clock(link);
+	rail->silent_nic = 0;
+	link->links->dead_rails &= ~RY_BIT(path->rail);
+}
+
+/* Avoiding a path resets lanes. Where writes wait long anyway, so can that. */
+static uint64_t time_to_avoid(const struct ry_links *links)
+{
+	return AVOID_AFTER + 4 * links->lag.time + links->write_lag.time;
+}
+
+/* Whether the rail works shows only if it is asked, and its other peers may be idle. */
+static void ask_others(struct ry_rail *rail, uint64_t except_nic)
+{
+	struct ry_core *core = rail->links->core;
+	unsigned asked = 0;
+	rail->asked_at = core->clock;
+	RY_LIST_EACH (link, &rail->links->keepalives, struct ry_link, keepalive_link) {
+		uint64_t pairs = link->paths.up & ry_pairs_between(RY_BIT(rail->index), UINT8_MAX);
+		struct ry_path *path = pairs ? ry_path_of(link, __builtin_ctzll(pairs)) : NULL;
+		if (!path || !link->users || path->health.asked_at ||
+		    ry_peer_nic(link, path) == except_nic)
+			continue;
+		ry_probe(link, RY_BIT(path->pair), RY_BUDGET_COMPARE);
+		ry_link_activate(link);
+		if (++asked == OTHERS_TO_ASK)
+			return;
+	}
+}
+
+/* A rail of ours counts as dead while two NICs of peers are avoided on it, and none answers. */
+static void doubt_rail(struct ry_link *link, const struct ry_path *path)
+{
+	struct ry_rail *rail = rail_of(link, path);
+	uint64_t clock = ry_link_clock(link), nic = ry_peer_nic(link, path);
+	uint64_t time = time_to_avoid(link->links);
+	if (clock - ry_max(rail->answered_at, rail->asked_at) > time)
+		ask_others(rail, nic);
+	if (path->health.state != RY_PATH_AVOIDED || clock - rail->answered_at < 2 * time ||
+	    ry_health_silence(&path->health, clock) < time)
+		return;
+	if (rail->silent_nic && rail->silent_nic != nic)
+		link->links->dead_rails |= RY_BIT(path->rail);
+	rail->silent_nic = nic;
+}
+
+/* Only while it answers probes: otherwise the peer is paused, or the silence will tell. */
+static bool writes_have_stalled(const struct ry_link *link, const struct ry_path *path)
+{
+	const struct ry_links *links = link->links;
+	uint64_t stall = ry_min(path->stalled_for, ry_link_clock(link) - path->answering_since);
+	uint64_t patience = WRITE_PATIENCE + 32 * links->lag.time + 8 * links->write_lag.time;
+	return stall > patience && !path->health.asked_at &&
+	       (double)(stall - patience) >
+		       SLOWDOWN_ALLOWED * ry_pace_time_for(&path->pace, path->pace.backlog);
+}
+
+/* The first time may be a run of aborts at the peer, or a connection that a full queue starves. */
+static void blame_writes(struct ry_link *link, struct ry_path *path, enum ry_path_fault fault)
+{
+	if (path->health.on_probation) {
+		ry_path_fail(link, path, fault);
+		return;
+	}
+	path->health.on_probation = true;
+	ry_path_avoid(link, path, false);
+	ry_path_abandon_writes(link, path);
+}
+
+static void judge_working(struct ry_link *link, struct ry_path *path)
+{
+	const struct ry_links *links = link->links;
+	bool outlived = links->dead_rails & RY_BIT(path->rail) &&
+			ry_rails_in(link->paths.up) & ~links->dead_rails;
+	/* A peer's reset fails writes too, and under load its news of that comes late. */
+	uint64_t failures = ry_min(FAILED_WRITES_TO_CONDEMN + links->lag.time / (8 * RY_MS), 100);
+	if (outlived || ry_health_silent_alone(&path->health, time_to_avoid(links)))
+		ry_path_avoid(link, path, true);
+	else if (path->health.failed_writes >= failures)
+		blame_writes(link, path, RY_PATH_WRITES_FAIL);
+	else if (writes_have_stalled(link, path))
+		blame_writes(link, path, RY_PATH_WRITES_STALL);
+}
+
+static bool another_rail_answered_since(const struct ry_links *links, uint64_t time)
+{
+	for (unsigned i = 0; i < links->core->config.rail_count; i++)
+		if (links->rails[i].answered_at > time)
+			return true;
+	return false;
+}
+
+/* On tcp one connection may just be unlucky, so new ones must fail too. */
+uint64_t ry_judge_patience(const struct ry_link *link, const struct ry_path *path)
+{
+	const struct ry_links *links = link->links;
+	bool confirmed = links->dead_rails & RY_BIT(path->rail) ||
+			 !ry_core_traits(links->core)->sockets ||
+			 path->tcp_failures >= TCP_FAILURES_TO_CONFIRM;
+	return (DOWN_AFTER + 8 * links->lag.time) * (confirmed ? 1 : SLOWER_UNCONFIRMED);
+}
+
+static void judge_avoided(struct ry_link *link, struct ry_path *path)
+{
+	const struct ry_links *links = link->links;
+	bool dead = links->dead_rails & RY_BIT(path->rail);
+	uint64_t patience = ry_judge_patience(link, path), clock = ry_link_clock(link);
+	bool due = clock - path->health.avoided_at > patience &&
+		   (dead || ry_health_silence(&path->health, clock) > patience);
+	if (!due)
+		path->health.other_answers = 0;
+	else if (ry_health_silent_alone(&path->health, 0) ||
+		 (dead && another_rail_answered_since(links, clock - patience / 2)))
+		ry_path_fail(link, path, RY_PATH_SILENT);
+	else
+		link->paths.retried |= RY_BIT(path->pair);
+}
+
+static void note_writes(struct ry_link *link, struct ry_path *path)
+{
+	uint64_t clock = ry_link_clock(link);
+	if (path->delivered) {
+		ry_judge_on_answer(link, path);
+		if (!path->outage)
+			ry_lag_add(&link->links->write_lag, path->stalled_for, clock);
+	}
+	path->delivered = false;
+	path->stalled_for = path->pace.backlog ? clock - path->moved_at : 0;
+}
+
+void ry_judge_paths(struct ry_link *link)
+{
+	struct ry_path_set *paths = &link->paths;
+	paths->retried = 0;
+	RY_EACH_BIT (pair, paths->up | paths->avoided) {
+		struct ry_path *path = ry_path_of(link, pair);
+		note_writes(link, path);
+		if (!link->peer.multipath)
+			return;
+		if (paths->up & RY_BIT(pair))
+			judge_working(link, path);
+		if ((paths->suspect | paths->avoided) & RY_BIT(pair))
+			doubt_rail(link, path);
+		if (!(paths->avoided & RY_BIT(pair)))
+			continue;
+		if (path->stalled_for > ry_write_is_late_after(link->links))
+			ry_path_abandon_writes(link, path);
+		judge_avoided(link, path);
+	}
+}
+
+enum ry_culprit ry_judge_culprit(const struct ry_link *link, const struct ry_path *path)
+{
+	uint64_t clock = ry_link_clock(link);
+	if (path->health.state != RY_PATH_AVOIDED)
+		return RY_CULPRIT_EITHER;
+	if (link->links->dead_rails & RY_BIT(path->rail))
+		return RY_CULPRIT_OURS;
+	return clock - rail_of(link, path)->answered_at < (clock - path->health.avoided_at) / 2
+		       ? RY_CULPRIT_THEIRS
+		       : RY_CULPRIT_EITHER;
+}
