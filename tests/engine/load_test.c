@@ -93,7 +93,9 @@ START_TEST(a_failure_under_load_spares_healthy_pairs)
 	sim_crowd_stream(20 * RY_SECOND, load->cores);
 	for (size_t i = 0; i < sim_edge_count; i++) {
 		ck_assert_int_eq(sim_edges[i].error, 0);
-		ck_assert_uint_lt(sim.now - sim_edges[i].received_at, 20 * RY_SECOND);
+		ck_assert_msg(sim.now - sim_edges[i].received_at < 20 * RY_SECOND,
+			      "host%u to host%u is stuck", sim_edges[i].from->index,
+			      sim_edges[i].to->index);
 	}
 	for (unsigned i = 0; i < sim_host_count; i++)
 		ck_assert_uint_eq(sim_hosts[i]->warnings, 1);

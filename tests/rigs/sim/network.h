@@ -69,7 +69,8 @@ struct sim_network {
 	unsigned refusal, loss, duplication, garbage, write_error;
 	unsigned breakage;     /* of a lane's queue, for good, when it has something to report */
 	unsigned segment_loss; /* which stalls a TCP connection until it has retransmitted */
-	/* Packets wait no longer than this in a port's queue, and may be lost when it is full. */
+	/* Unless 0, queues form only at receivers' switch ports. Packets wait no longer than this
+	 * there, and may be lost when one is full. */
 	uint64_t longest_queue;
 	uint64_t latency, longest_delay; /* The delay comes on top, at random. */
 	uint64_t retry_limit;		 /* The transport gives up after this; 0 for never. */

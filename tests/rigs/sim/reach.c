@@ -26,15 +26,15 @@ bool ry_endpoint_shares_subnet(const struct ry_endpoint *endpoint, const struct 
 	       sim_rail_of(name)->subnet == self->rail->subnet;
 }
 
-static uint64_t queue_between(const struct sim_rail *from, const struct sim_rail *to)
+static uint64_t queue_to(const struct sim_rail *rail)
 {
-	uint64_t until = ry_max(from->port->sending_until, to->port->receiving_until);
+	uint64_t until = rail->port->receiving_until;
 	return ry_min(until - ry_min(until, sim.now), sim_net.longest_queue);
 }
 
 static uint64_t round_trip(const struct sim_rail *a, const struct sim_rail *b)
 {
-	uint64_t there = queue_between(a, b), back = queue_between(b, a);
+	uint64_t there = queue_to(b), back = queue_to(a);
 	bool lost = sim_loses_segment(there && there == sim_net.longest_queue);
 	lost |= sim_loses_segment(back && back == sim_net.longest_queue);
 	return (lost ? FIRST_SYN_RETRY : 0) + there + back + 2 * sim_net.latency + sim_delay();
@@ -56,11 +56,11 @@ int ry_tcp_probe_start(const struct ry_endpoint *endpoint, const struct ry_addre
 		int i = last_probe = open_probes ? (last_probe + 1) % MAX_PROBES : 0;
 		if (probes[i].from)
 			continue;
-		probes[i] =
-			(struct tcp_probe){ .from = self->rail,
-					    .to = name,
-					    .next_try = sim.now + round_trip(self->rail, sim_rail_of(name)),
-					    .pause = FIRST_SYN_RETRY };
+		probes[i] = (struct tcp_probe){ .from = self->rail,
+						.to = name,
+						.next_try = sim.now + round_trip(self->rail,
+										 sim_rail_of(name)),
+						.pause = FIRST_SYN_RETRY };
 		open_probes++;
 		return i;
 	}

@@ -41,7 +41,7 @@ static void happen(void *self)
 {
 	struct step_event *step = self;
 	if (step->task && step->host->state == SIM_STOPPED) {
-		sim_schedule(&step->event, sim.now + 10 * RY_MS, happen);
+		sim_schedule(&step->event, sim.now + sim_between(RY_US, 2 * RY_MS), happen);
 		return;
 	}
 	if (step->task)

@@ -77,8 +77,9 @@ static uint64_t arrival_time(struct sim_parcel *parcel, size_t length)
 	struct sim_rail *from = parcel->origin->rail->port, *to = sim_rail_of(parcel->to)->port;
 	parcel->origin->rail->host->posts++;
 	parcel->origin->rail->host->bytes_posted += length;
+	unsigned sending_rate = sim_net.longest_queue ? 0 : from->rate_mbps;
 	uint64_t begins = ry_max(sim.now, from->sending_until);
-	uint64_t sent = occupy(&from->sending_until, from->rate_mbps, sim.now, length);
+	uint64_t sent = occupy(&from->sending_until, sending_rate, sim.now, length);
 	if (parcel->kind == SIM_PACKET && !sim_net.packets_queue)
 		return sim.now + sim_net.latency;
 	uint64_t received = occupy(&to->receiving_until, to->rate_mbps, begins, length);
