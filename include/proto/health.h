@@ -61,6 +61,8 @@ bool ry_health_doubtful(const struct ry_path_health *health);
 bool ry_health_silent_alone(const struct ry_path_health *health, uint64_t time);
 
 void ry_health_avoid(struct ry_path_health *health, uint64_t now);
+/* How often it has failed lately. */
+unsigned ry_health_flaps(const struct ry_path_health *health, uint64_t now);
 /* `flaps` is how many failures this one counts as. */
 void ry_health_fail(struct ry_path_health *health, unsigned flaps, uint64_t now);
 uint64_t ry_health_hold(const struct ry_path_health *health);

@@ -69,10 +69,15 @@ void ry_health_avoid(struct ry_path_health *health, uint64_t now)
 	health->other_answers = health->failed_writes = 0;
 }
 
+unsigned ry_health_flaps(const struct ry_path_health *health, uint64_t now)
+{
+	return health->flaps -
+	       ry_min((now - health->changed_at) / FLAP_FORGOTTEN_AFTER, health->flaps);
+}
+
 void ry_health_fail(struct ry_path_health *health, unsigned flaps, uint64_t now)
 {
-	health->flaps -= ry_min((now - health->changed_at) / FLAP_FORGOTTEN_AFTER, health->flaps);
-	health->flaps = ry_min(health->flaps + flaps, MOST_FLAPS);
+	health->flaps = ry_min(ry_health_flaps(health, now) + flaps, MOST_FLAPS);
 	health->other_answers = health->failed_writes = 0;
 	change(health, RY_PATH_DOWN, now);
 }

@@ -1,24 +1,34 @@
-/* What a rank pays for its peers: memory, connections and keepalives. Every peer is a real engine.
- * TEST_PEERS sets how many. */
+/* What a rank pays for its peers, and how it fares when many of them fail at once. Every peer is a
+ * real engine. TEST_PEERS sets how many a lone rank has, and TEST_MESH the ranks of a full mesh. */
 #include "base/numbers.h"
-#include "proto/handle.h"
-#include "rigs/sim/hosts.h"
+#include "rigs/sim/crowd.h"
 #include "rigs/support/suite.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
+#include <time.h>
 #include <unistd.h>
 
 #define MESSAGE (512 * RY_KIB)
 #define WATCH (2 * RY_SECOND)
 #define MAX_MAPPINGS 1000
+#define RANKS_PER_MACHINE 8
+#define TIMEOUT_SECONDS 5
 
-static char memory[MESSAGE];
-static unsigned peer_count;
+/* For each process, as docs/reliability.md promises. */
+#define PROBES_PER_SECOND 3000
+#define PROBE_BURST 2000
+#define CONNECTS_PER_SECOND 100
+#define CONNECT_BURST 100
 
-/* Of the rank, which is host 0. */
+#define rank sim_hosts[0]
+
+static unsigned peer_count, mesh_ranks;
+
+/* Of the rank. */
 static struct {
 	size_t heap;
 	unsigned mapping_count;
@@ -26,18 +36,8 @@ static struct {
 		void *start;
 		size_t bytes;
 	} mappings[MAX_MAPPINGS];
-	uint64_t packets, probes;
+	uint64_t packets;
 } bill;
-
-struct crowd_link {
-	struct sim_host *from, *to;
-	char handle[RY_HANDLE_BYTES];
-	struct ry_listener *listener;
-	struct ry_comm *sender, *receiver;
-	struct ry_region *source, *destination;
-	struct ry_request *send, *receive;
-	bool posted; /* the send */
-};
 
 /* An endpoint and the one that it posts to. A pair that talks both ways is one connection. */
 static struct connection {
@@ -47,7 +47,7 @@ static size_t connection_slots, connection_count;
 
 static void note_allocation(void *start, size_t bytes, bool mapped)
 {
-	if (sim_caller != sim_hosts[0])
+	if (sim_caller != rank)
 		return;
 	bill.heap += mapped ? 0 : bytes;
 	if (mapped) {
@@ -59,11 +59,11 @@ static void note_allocation(void *start, size_t bytes, bool mapped)
 
 static void note_post(uint64_t from, uint64_t to, const void *packet, size_t length)
 {
-	const struct ry_header *header = packet;
 	(void)length;
-	bool outgoing = sim_host_of(from) == sim_hosts[0];
-	bill.packets += outgoing && header;
-	bill.probes += outgoing && header && header->flags & RY_HEADER_PROBE;
+	bool outgoing = sim_host_of(from) == rank;
+	bill.packets += outgoing && packet;
+	if (!outgoing && sim_host_of(to) != rank)
+		return;
 	struct connection used = { outgoing ? from : to, outgoing ? to : from };
 	size_t at = (used.ours * 31 + used.theirs) * UINT64_C(0x9e3779b97f4a7c15) >> 32;
 	for (;; at++) {
@@ -94,193 +94,210 @@ static size_t resident_bytes(size_t *reserved)
 	return resident;
 }
 
-static struct ry_region *register_memory(struct sim_host *host, struct ry_comm *comm)
-{
-	struct ry_region *region;
-	sim_caller = host;
-	SIM_REQUIRE(!ry_register(comm, &(struct ry_memory){ .start = memory, .length = MESSAGE },
-				 &region));
-	return region;
-}
-
-static bool join(struct crowd_link *link)
-{
-	if (link->sender && link->receiver)
-		return true;
-	sim_caller = link->to;
-	if (!link->listener)
-		SIM_REQUIRE(!ry_listen(link->to->engine, NULL, link->handle, &link->listener));
-	if (!link->receiver)
-		SIM_REQUIRE(!ry_accept(link->listener, &link->receiver));
-	sim_caller = link->from;
-	if (!link->sender)
-		SIM_REQUIRE(!ry_connect(link->from->engine, NULL, link->handle, &link->sender));
-	if (link->sender && link->receiver) {
-		ry_listener_close(link->listener);
-		link->source = register_memory(link->from, link->sender);
-		link->destination = register_memory(link->to, link->receiver);
-	}
-	return false;
-}
-
-static bool post_receive(struct crowd_link *link)
-{
-	sim_caller = link->to;
-	link->posted = false;
-	if (!link->receive)
-		SIM_REQUIRE(!ry_receive(link->receiver, 1, (void *[]){ memory },
-					(size_t[]){ MESSAGE }, (int[]){ 0 },
-					(void *[]){ link->destination }, &link->receive));
-	return link->receive;
-}
-
-static bool post_send(struct crowd_link *link)
-{
-	sim_caller = link->from;
-	if (!link->send)
-		SIM_REQUIRE(!ry_send(link->sender, memory, MESSAGE, 0, link->source, &link->send));
-	return link->send;
-}
-
-static bool test(struct sim_host *host, struct ry_request **request)
-{
-	int done = 0;
-	sim_caller = host;
-	SIM_REQUIRE(!*request || !ry_test(*request, &done, NULL));
-	if (done)
-		*request = NULL;
-	return !*request;
-}
-
-static bool send_and_finish(struct crowd_link *link)
-{
-	link->posted = link->posted || post_send(link);
-	bool sent = link->posted && test(link->from, &link->send);
-	return test(link->to, &link->receive) && sent;
-}
-
-static void for_all(struct crowd_link *links, bool (*step)(struct crowd_link *link))
-{
-	uint64_t began = sim.now;
-	for (bool all = false; !all; sim_pass(RY_MS)) {
-		SIM_REQUIRE(sim.now - began < 10 * RY_SECOND);
-		all = true;
-		for (unsigned i = 0; i < 2 * peer_count; i++)
-			all &= step(&links[i]);
-	}
-}
-
-/* Each peer here has no other, and so asks for signs of life as often as any may. Among ranks that
- * all have this many peers, each would answer as often as it asks. */
+/* The peers of a lone rank have no other, and so ask for signs of life as often as any may. */
 static void count_keepalives(const char *when, uint64_t most_probes)
 {
 	sim_pass(WATCH);
-	bill.packets = bill.probes = 0;
+	bill.packets = rank->probes = 0;
 	sim_pass(WATCH);
-	uint64_t probes = bill.probes * RY_SECOND / WATCH;
+	uint64_t probes = rank->probes * RY_SECOND / WATCH;
 	printf("  %s: %" PRIu64 " probes a second, and %" PRIu64 " answers\n", when, probes,
-	       (bill.packets - bill.probes) * RY_SECOND / WATCH);
+	       (bill.packets - rank->probes) * RY_SECOND / WATCH);
 	ck_assert_uint_le(probes, most_probes);
 }
 
-static void exchange(struct crowd_link *links)
+/* The rank has a machine to itself, and a comm to and from each peer. */
+static unsigned make_star(unsigned rails, bool tcp)
 {
-	for_all(links, post_receive);
-	for_all(links, send_and_finish);
-}
-
-static void end_crowd(struct crowd_link *links)
-{
-	for (unsigned i = 0; i < sim_host_count; i++)
-		sim_kill_engine(sim_hosts[i]);
-	sim_end_world();
-	free(links);
-	free(connections);
-}
-
-static struct crowd_link *make_crowd(unsigned rails, bool tcp)
-{
-	sim_make_plain_world();
-	sim_net.tcp = sim_traits.sockets = tcp;
-	sim.on_allocation = note_allocation;
-
-	sim_net.weightless = true;
-	sim_net.latency = 15 * RY_US;
-	connection_slots = (size_t)peer_count * 64;
-	connections = sim_new(connection_slots * sizeof(*connections));
-	struct crowd_link *links = sim_new(2 * sizeof(*links) * peer_count);
-	struct sim_host *rank = sim_add_host(rails);
+	sim_crowd_begin(tcp, MESSAGE, 2 * (size_t)peer_count);
+	sim_add_machine(1, rails);
 	sim_traits.max_receives = 2; /* Only the rank needs a full pool. */
-	for (size_t i = 0; i < peer_count; i++) {
-		links[2 * i].from = links[2 * i + 1].to = rank;
-		links[2 * i].to = links[2 * i + 1].from = sim_add_host(rails);
+	while (sim_host_count <= peer_count)
+		sim_add_machine(RANKS_PER_MACHINE, rails);
+	for (unsigned i = 1; i <= peer_count; i++) {
+		sim_add_edge(rank, sim_hosts[i]);
+		sim_add_edge(sim_hosts[i], rank);
 	}
-	sim_start_engines();
-	return links;
+	return peer_count;
 }
+
+/* Every two ranks have one comm, and each rank sends on half of its comms. */
+static unsigned make_mesh(unsigned rails, bool tcp)
+{
+	sim_crowd_begin(tcp, MESSAGE, (size_t)mesh_ranks * mesh_ranks / 2);
+	while (sim_host_count < mesh_ranks)
+		sim_add_machine(RANKS_PER_MACHINE, rails);
+	for (unsigned a = 0; a < mesh_ranks; a++)
+		for (unsigned b = 0; b < a; b++)
+			sim_add_edge(sim_hosts[(a + b) % 2 ? a : b],
+				     sim_hosts[(a + b) % 2 ? b : a]);
+	return mesh_ranks - 1;
+}
+
+static const struct shape {
+	const char *name;
+	unsigned (*make)(unsigned rails, bool tcp);
+	unsigned rails;
+} shapes[] = {
+	{ "a lone rank", make_star, 1 },
+	{ "a lone rank", make_star, 4 },
+	{ "a rank of a mesh", make_mesh, 2 },
+};
 
 START_TEST(a_rank_can_afford_its_peers)
 {
-	unsigned rails = _i ? 4 : 1;
-	size_t reserved;
-	struct crowd_link *links = make_crowd(rails, false);
+	const struct shape *shape = &shapes[_i];
+	size_t reserved, peers = shape->make(shape->rails, false);
+	connection_slots = peers * 64;
+	connections = sim_new(connection_slots * sizeof(*connections));
+	sim.on_allocation = note_allocation;
 	sim_net.on_post = note_post;
+	sim_start_engines();
 	size_t alone = resident_bytes(&reserved);
-	for_all(links, join);
+	sim_crowd_join();
 	size_t connected = resident_bytes(&reserved), first_connections = connection_count;
-	exchange(links);
+	sim_crowd_exchange();
 	size_t used = resident_bytes(&reserved);
 
-	printf("%u peers on %u rails, with a comm each way:\n"
-	       "  memory: %.1f MiB alone, %.1f connected, %.1f after 512 KiB to and from each at once; "
+	printf("%s with %zu peers on %u rails:\n"
+	       "  memory: %.1f MiB alone, %.1f connected, %.1f after 512 KiB on every comm at once; "
 	       "%.1f GiB of address space\n"
 	       "  connections: %zu after connecting, %zu after that traffic\n",
-	       peer_count, rails, (double)alone / RY_MIB, (double)connected / RY_MIB,
+	       shape->name, peers, shape->rails, (double)alone / RY_MIB, (double)connected / RY_MIB,
 	       (double)used / RY_MIB, (double)reserved / 1024 / RY_MIB, first_connections,
 	       connection_count);
-	count_keepalives("idle", UINT64_C(60) * rails);
-	for_all(links, post_receive);
-	count_keepalives("waiting for every peer", (peer_count + UINT64_C(120)) * rails);
-	ck_assert_uint_eq(sim_hosts[0]->warnings, 0);
-	ck_assert_uint_le(connection_count, (size_t)peer_count * rails * 3);
-	ck_assert_uint_le(connected - alone, (size_t)peer_count * 32 * RY_KIB);
-
-	end_crowd(links);
+	count_keepalives("idle", UINT64_C(60) * shape->rails);
+	sim_crowd_post_receives();
+	count_keepalives("waiting on every comm",
+			 ry_min(peers, 1000) + UINT64_C(120) * shape->rails);
+	printf("  simulating all ranks took %.1f s\n", (double)clock() / CLOCKS_PER_SEC);
+	ck_assert_uint_eq(rank->warnings, 0);
+	ck_assert_uint_le(connection_count, peers * shape->rails * 3);
+	ck_assert_uint_le(connected - alone, RY_MIB + peers * 32 * RY_KIB);
+	sim_crowd_end();
+	free(connections);
 }
 END_TEST
 
-START_TEST(a_rail_that_fails_under_all_peers_at_once_stalls_them_briefly)
+static uint64_t failed_at;
+
+static unsigned start_crowd(const struct shape *shape, bool tcp)
 {
-	struct crowd_link *links = make_crowd(2, _i % 2);
-	for_all(links, join);
-	exchange(links);
+	unsigned peers = shape->make(2, tcp);
+	for (unsigned i = 0; i < sim_host_count; i++)
+		sim_set_timeout(sim_hosts[i], TIMEOUT_SECONDS);
+	sim_crowd_join();
+	sim_crowd_exchange();
 	sim_pass(RY_SECOND);
-	sim_cut(&sim_hosts[0]->rails[0], (struct sim_outage){ true, true, .barrier = _i / 2 });
-	uint64_t began = sim.now, packets = sim_totals.packets;
+	rank->probes = rank->tcp_probes = 0;
+	failed_at = sim.now;
+	return peers;
+}
+
+/* A path that is tried for the first time gets one probe more. */
+static void end_within_budgets(const char *fault, const struct shape *shape, unsigned peers,
+			       uint64_t stall)
+{
+	double seconds = (double)(sim.now - failed_at) / RY_SECOND;
+	printf("%s fails under %s with %u peers, %s: stall %.3f s; %.0f probes and %.0f connects a second\n",
+	       fault, shape->name, peers, sim_net.tcp ? "tcp" : "RDMA", (double)stall / RY_SECOND,
+	       (double)rank->probes / seconds, (double)rank->tcp_probes / seconds);
+	ck_assert(rank->probes <= PROBES_PER_SECOND * seconds + PROBE_BURST + 2 * peers);
+	ck_assert(rank->tcp_probes <= CONNECTS_PER_SECOND * seconds + CONNECT_BURST + 1);
+	sim_crowd_end();
+}
+
+static uint64_t exchange_without_errors(void)
+{
+	uint64_t stall = sim_crowd_exchange();
+	for (size_t i = 0; i < sim_edge_count; i++)
+		ck_assert_int_eq(sim_edges[i].error, 0);
+	ck_assert_uint_le(stall, RY_SECOND / 10);
+	sim_pass(WATCH);
+	return stall;
+}
+
+static void require_one_warning(const struct sim_host *host, const char *culprit)
+{
+	ck_assert_msg(host->warnings == 1 && strstr(host->last_warning, culprit),
+		      "host%u has %u warnings, the last: %s", host->index, host->warnings,
+		      host->last_warning);
+}
+
+START_TEST(a_nic_that_fails_under_all_peers_stalls_them_briefly_and_is_named_once)
+{
+	const struct shape *shape = &shapes[1 + _i / 2 % 2];
+	unsigned peers = start_crowd(shape, _i % 2);
+	sim_cut_machine(rank, 0, (struct sim_outage){ true, true, .barrier = _i / 4 });
+	uint64_t stall = exchange_without_errors();
 	struct ry_counters counters;
-	exchange(links);
-	ry_engine_counters(sim_hosts[0]->engine, &counters);
-	printf("a rail fails under %u peers: %.3f s, %" PRIu64 " resets, %" PRIu64 " packets\n",
-	       peer_count, (double)(sim.now - began) / RY_SECOND, counters.resets,
-	       sim_totals.packets - packets);
-	ck_assert_uint_le(sim.now - began, RY_SECOND / 2);
+	ry_engine_counters(rank->engine, &counters);
 	ck_assert_uint_le(counters.resets, 20);
-	ck_assert_uint_le(sim_hosts[0]->warnings, peer_count);
-	end_crowd(links);
+	require_one_warning(rank, "at our NIC host0-rail0");
+	/* A peer that has nobody else to ask may not know which end it is. */
+	for (unsigned i = RANKS_PER_MACHINE; i < peers; i++)
+		require_one_warning(sim_hosts[i], shape->make == make_mesh
+							  ? "at the peer's NIC host0-rail0"
+							  : "host0-rail0");
+	end_within_budgets("a NIC", shape, peers, stall);
 }
 END_TEST
+
+START_TEST(a_whole_rail_that_fails_stalls_all_briefly_and_is_named_once)
+{
+	const struct shape *shape = &shapes[1 + _i / 2];
+	unsigned peers = start_crowd(shape, _i % 2);
+	for (unsigned i = 0; i < sim_host_count; i++)
+		sim_cut(&sim_hosts[i]->rails[0],
+			(struct sim_outage){ true, true, .barrier = SIM_HOLDS });
+	uint64_t stall = exchange_without_errors();
+	require_one_warning(rank, "at our NIC host0-rail0 or its switch");
+	end_within_budgets("a whole rail", shape, peers, stall);
+}
+END_TEST
+
+START_TEST(a_host_that_fails_ends_its_requests_in_time_and_no_others)
+{
+	const struct shape *shape = &shapes[1 + _i / 2];
+	unsigned peers = start_crowd(shape, _i % 2);
+	const struct sim_host *victim = sim_hosts[sim_host_count - RANKS_PER_MACHINE];
+	for (unsigned rail = 0; rail < 2; rail++)
+		sim_cut_machine(victim, rail,
+				(struct sim_outage){ true, true, .barrier = SIM_HOLDS });
+	uint64_t stall = sim_crowd_exchange();
+	for (const struct sim_edge *edge = sim_edges; edge < sim_edges + sim_edge_count; edge++)
+		if (ry_max(edge->from->index, edge->to->index) < victim->index)
+			ck_assert_int_eq(edge->error, 0);
+	ck_assert_uint_le(stall, RY_SECOND / 10);
+	ck_assert_uint_le(sim.now - failed_at, (TIMEOUT_SECONDS + 2) * RY_SECOND);
+	ck_assert_uint_eq(rank->rails_down, 0);
+	end_within_budgets("a host", shape, peers, stall);
+}
+END_TEST
+
+static unsigned ranks_from(const char *variable, unsigned fallback)
+{
+	const char *text = getenv(variable);
+	uint64_t count = ry_clamp(text ? strtoul(text, NULL, 0) : fallback, 3 * RANKS_PER_MACHINE,
+				  SIM_MAX_HOSTS - 1);
+	return count / RANKS_PER_MACHINE * RANKS_PER_MACHINE;
+}
 
 int main(void)
 {
-	const char *peers = getenv("TEST_PEERS");
-	peer_count = peers ? ry_clamp(strtoul(peers, NULL, 0), 1, SIM_MAX_HOSTS - 1) : 128;
+	peer_count = ranks_from("TEST_PEERS", 512);
+	mesh_ranks = ranks_from("TEST_MESH", 32);
 	(void)setvbuf(stdout, NULL, _IOLBF, 0);
 	Suite *suite = suite_create("crowd");
 	TCase *tests = tcase_create("crowd");
 	tcase_set_timeout(tests, 0);
-	tcase_add_loop_test(tests, a_rank_can_afford_its_peers, 0, 2);
-	tcase_add_loop_test(tests, a_rail_that_fails_under_all_peers_at_once_stalls_them_briefly, 0,
-			    2 * SIM_BARRIERS);
+	tcase_add_loop_test(tests, a_rank_can_afford_its_peers, 0, RY_ROWS(shapes));
+	tcase_add_loop_test(tests,
+			    a_nic_that_fails_under_all_peers_stalls_them_briefly_and_is_named_once,
+			    0, 4 * SIM_BARRIERS);
+	tcase_add_loop_test(tests, a_whole_rail_that_fails_stalls_all_briefly_and_is_named_once, 0,
+			    4);
+	tcase_add_loop_test(tests, a_host_that_fails_ends_its_requests_in_time_and_no_others, 0, 4);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);
 }

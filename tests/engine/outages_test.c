@@ -98,7 +98,7 @@ START_TEST(a_rail_whose_queue_keeps_filling_earns_patience_for_a_while)
 	ck_assert_uint_eq(ours->warnings + theirs->warnings, 0);
 	flow->longest_stall = 0;
 	sim_cut(slow, silence);
-	sim_run_for(RY_SECOND);
+	sim_run_for(2 * RY_SECOND);
 	ck_assert_uint_eq(ours->rails_down, 1);
 	ck_assert_uint_le(flow->longest_stall, RY_SECOND / 2);
 	end_intact();

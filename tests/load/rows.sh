@@ -6,7 +6,7 @@
 
 # For each process, in any second, as docs/reliability.md promises.
 readonly most_probes=5000 most_connects=200
-readonly says_ours='this host' says_peers="peer's"
+readonly says_ours='at our NIC' says_peers="at the peer's NIC"
 
 declare -A measured
 extra_options=()

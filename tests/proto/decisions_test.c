@@ -27,12 +27,12 @@ START_TEST(resending_backs_off_and_stops_at_the_acknowledgement)
 	static const uint64_t expected_ms[] = { 100, 300, 700, 1500, 2300 };
 	int resends = 0;
 	for (uint64_t ms = 0; ms < 3000; ms++)
-		if (ry_channel_resend_due(&channel, RY_SECOND + ms * RY_MS))
+		if (ry_channel_resend_due(&channel, RY_SECOND + ms * RY_MS, 0))
 			ck_assert_uint_eq(
 				ms, resends < RY_ROWS(expected_ms) ? expected_ms[resends++] : 0);
 	ck_assert_int_eq(resends, RY_ROWS(expected_ms));
 	ry_channel_take_ack(&channel, 1);
-	ck_assert(!ry_channel_resend_due(&channel, 60 * RY_SECOND));
+	ck_assert(!ry_channel_resend_due(&channel, 60 * RY_SECOND, 0));
 }
 END_TEST
 

@@ -1,5 +1,6 @@
 /* Which rails pair up, and when a path counts as dead. */
 #include "proto/health.h"
+#include "proto/lag.h"
 #include "proto/pairing.h"
 #include "rigs/support/suite.h"
 
@@ -72,26 +73,43 @@ END_TEST
 
 static const struct {
 	unsigned other_answers;
-	uint64_t apart;
-	bool condemned;
+	uint64_t apart, lag;
+	bool silent_alone;
 } silences[] = {
-	{ 0, RY_SECOND, false },			/* The peer may be stopped. */
-	{ 100, RY_US, false },				/* It has woken, and answers old probes. */
-	{ 2, RY_SECOND, false }, { 3, RY_LATE, false }, /* It has stopped again. */
-	{ 6, RY_LATE, true },
+	{ 0, RY_SECOND, 0, false }, /* The peer may be stopped. */
+	{ 100, RY_US, 0, false },   /* It has woken, and answers old probes. */
+	{ 3, RY_SECOND, 0, false }, /* It has stopped again. */
+	{ 4, 10 * RY_MS, 0, true },
+	{ 20, 10 * RY_MS, 200 * RY_MS, false }, /* Answers queue, and come in bunches. */
 };
 
-START_TEST(silence_condemns_a_path_only_while_another_keeps_answering)
+START_TEST(silence_counts_against_a_path_only_while_another_keeps_answering)
 {
-	struct ry_path_health health = { .state = RY_PATH_UP };
 	uint64_t now = RY_SECOND;
-	ry_health_on_probe(&health, now);
+	struct ry_path_health health = { .state = RY_PATH_UP, .asked_at = now };
 	for (unsigned i = 0; i < silences[_i].other_answers; i++)
-		ry_health_on_other_answer(&health, now += silences[_i].apart);
-	ck_assert_int_eq(ry_health_condemned(&health, now + 10 * RY_SECOND),
-			 silences[_i].condemned);
+		ry_health_on_other_answer(&health, now += silences[_i].apart, silences[_i].lag);
+	ck_assert_int_eq(ry_health_silent_alone(&health, 30 * RY_MS), silences[_i].silent_alone);
 	ry_health_on_delivery(&health);
-	ck_assert(!ry_health_condemned(&health, now + 10 * RY_SECOND));
+	ck_assert(!ry_health_silent_alone(&health, 0));
+}
+END_TEST
+
+START_TEST(lag_follows_a_run_of_late_answers_but_not_a_burst_and_fades)
+{
+	struct ry_lag lag = { 0 };
+	uint64_t now = RY_SECOND;
+	ry_lag_add(&lag, 20 * RY_MS, now);
+	ck_assert_uint_eq(lag.time, 0);
+	for (int i = 0; i < 1000; i++)
+		ry_lag_add(&lag, 10 * RY_SECOND, now);
+	ck_assert_uint_eq(lag.time, 50 * RY_MS);
+	for (int i = 0; i < 10; i++)
+		ry_lag_add(&lag, 400 * RY_MS, now += 400 * RY_MS);
+	ck_assert(lag.time > 350 * RY_MS && lag.time < 400 * RY_MS);
+	for (int i = 0; i < 1000; i++)
+		ry_lag_fade(&lag, 20 * RY_MS, RY_SECOND);
+	ck_assert_uint_lt(lag.time, RY_MS);
 }
 END_TEST
 
@@ -128,8 +146,9 @@ int main(void)
 			    RY_ROWS(guesses));
 	tcase_add_test(tests, a_standby_is_chosen_only_when_nothing_else_works_and_one_before_two);
 	tcase_add_test(tests, other_partners_are_tried_for_a_rail_that_never_had_one);
-	tcase_add_loop_test(tests, silence_condemns_a_path_only_while_another_keeps_answering, 0,
-			    RY_ROWS(silences));
+	tcase_add_loop_test(tests, silence_counts_against_a_path_only_while_another_keeps_answering,
+			    0, RY_ROWS(silences));
+	tcase_add_test(tests, lag_follows_a_run_of_late_answers_but_not_a_burst_and_fades);
 	tcase_add_test(tests, each_flap_doubles_the_hold_off_and_good_service_forgives);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);

@@ -390,7 +390,7 @@ enum ry_culprit {
 	RY_CULPRIT_THEIRS,
 };
 
-void ry_judge_on_answer(struct ry_link *link, const struct ry_path *path);
+void ry_judge_echo(struct ry_link *link, struct ry_path *path);
 void ry_judge_paths(struct ry_link *link);
 /* How long a path must be silent before the user is told. */
 uint64_t ry_judge_patience(const struct ry_link *link, const struct ry_path *path);

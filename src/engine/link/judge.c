@@ -14,6 +14,7 @@
 #define WRITE_PATIENCE RY_SECOND
 #define SLOWDOWN_ALLOWED 12
 
+#define QUIET_FLAPS 2
 #define OTHERS_TO_ASK 3
 
 static struct ry_rail *rail_of(const struct ry_link *link, const struct ry_path *path)
@@ -21,7 +22,7 @@ static struct ry_rail *rail_of(const struct ry_link *link, const struct ry_path 
 	return &link->links->rails[path->rail];
 }
 
-void ry_judge_on_answer(struct ry_link *link, const struct ry_path *path)
+static void on_answer(struct ry_link *link, const struct ry_path *path)
 {
 	struct ry_rail *rail = rail_of(link, path);
 	rail->answered_at = ry_link_clock(link);
@@ -146,7 +147,7 @@ static void note_writes(struct ry_link *link, struct ry_path *path)
 {
 	uint64_t clock = ry_link_clock(link);
 	if (path->delivered) {
-		ry_judge_on_answer(link, path);
+		on_answer(link, path);
 		if (!path->outage)
 			ry_lag_add(&link->links->write_lag, path->stalled_for, clock);
 	}
@@ -173,6 +174,36 @@ void ry_judge_paths(struct ry_link *link)
 			ry_path_abandon_writes(link, path);
 		judge_avoided(link, path);
 	}
+}
+
+/* An outage that ends before the verdict is held against the path, but only a run of them is worth
+ * a warning. */
+static void on_short_outage(struct ry_link *link, struct ry_path *path)
+{
+	if (ry_health_flaps(&path->health, ry_link_clock(link)) >= QUIET_FLAPS) {
+		ry_path_fail(link, path, RY_PATH_SILENT);
+		return;
+	}
+	ry_health_fail(&path->health, 1, ry_link_clock(link));
+	link->paths.avoided &= ~RY_BIT(path->pair);
+	link->paths.retried &= ~RY_BIT(path->pair);
+}
+
+/* Tells an answer that load has delayed from one that an outage has. */
+void ry_judge_echo(struct ry_link *link, struct ry_path *path)
+{
+	struct ry_lag *lag = &link->links->lag;
+	uint64_t clock = ry_link_clock(link), silence = ry_health_silence(&path->health, clock);
+	/* Under load, connections stall and new ones fail too. */
+	path->outage &= lag->time < ry_probe_gap(0) || silence > ry_judge_patience(link, path);
+	bool cut = !ry_core_traits(link->peer.core)->sockets ||
+		   (path->outage && link->tcp_failed_at > path->health.asked_at);
+	if (path->health.state == RY_PATH_AVOIDED && cut &&
+	    silence > DOWN_AFTER / 2 + 8 * lag->time)
+		on_short_outage(link, path);
+	else if (path->health.state <= RY_PATH_AVOIDED && !path->outage)
+		ry_lag_add(lag, silence, clock);
+	on_answer(link, path);
 }
 
 enum ry_culprit ry_judge_culprit(const struct ry_link *link, const struct ry_path *path)

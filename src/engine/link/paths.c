@@ -236,16 +236,11 @@ static void end_outage(struct ry_link *link, struct ry_path *path)
 void ry_path_on_echo(struct ry_link *link, struct ry_path *path)
 {
 	struct ry_path_set *paths = &link->paths;
-	struct ry_lag *lag = &link->links->lag;
 	uint64_t clock = ry_link_clock(link), up = paths->up, suspect = paths->suspect;
-	uint64_t silence = ry_health_silence(&path->health, clock);
-	bool late = silence > ry_prompt(lag->time);
+	uint64_t prompt = ry_prompt(link->links->lag.time);
+	bool late = ry_health_silence(&path->health, clock) > prompt;
 	link->heard = true;
-	ry_judge_on_answer(link, path);
-	/* Under load, connections stall and new ones fail without an outage. */
-	path->outage &= lag->time < ry_probe_gap(0) || silence > ry_judge_patience(link, path);
-	if (path->health.state <= RY_PATH_AVOIDED && !path->outage)
-		ry_lag_add(lag, silence, clock);
+	ry_judge_echo(link, path);
 	/* A peer that resumes answers every old probe, and its own probes queue behind those. */
 	if (!path->health.asked_at && clock - path->answering_since < RY_SECOND)
 		link->links->busy_rails |= RY_BIT(path->rail);
@@ -261,9 +256,8 @@ void ry_path_on_echo(struct ry_link *link, struct ry_path *path)
 	path->tcp_failures = 0;
 	path->nic_answer = RY_NIC_UNKNOWN;
 	ry_health_on_answer(&path->health, up & ~suspect, clock);
-	path->probe_at = path->health.state == RY_PATH_UP
-				 ? clock
-				 : ry_min(path->probe_at, clock + ry_prompt(lag->time) / 2);
+	path->probe_at =
+		ry_min(path->probe_at, clock + (path->health.state == RY_PATH_UP ? 0 : prompt / 2));
 	paths->suspect &= ~RY_BIT(path->pair);
 	if (path->health.state == RY_PATH_UP && !(up & RY_BIT(path->pair)))
 		come_up(link, path);
