@@ -161,7 +161,9 @@ void ry_link_on_write_ended(struct ry_peer *peer, struct ry_path *path, size_t l
 			    bool delivered, uint64_t now);
 void ry_link_on_write_failed(struct ry_peer *peer, struct ry_path *path);
 /* How late answers and writes have lately been without a fault. 0 on a quiet network. */
-uint64_t ry_link_lag(const struct ry_peer *peer);
+uint64_t ry_links_lag(const struct ry_links *links);
+/* Whether a path on this rail is in doubt, and no peer has answered there since. */
+bool ry_links_doubt_rail(const struct ry_links *links, unsigned rail);
 /* The path's writes are held up at our end, which says nothing about the path. */
 void ry_link_excuse_writes(struct ry_peer *peer, struct ry_path *path);
 void ry_link_on_write_arrived(struct ry_peer *peer);

@@ -223,7 +223,7 @@ static inline uint64_t ry_peer_nic(const struct ry_link *link, const struct ry_p
 
 static inline uint64_t ry_write_is_late_after(const struct ry_links *links)
 {
-	return 2 * ry_probe_gap(ry_max(links->lag.time, links->write_lag.time));
+	return 2 * ry_probe_gap(ry_links_lag(links));
 }
 
 /* Silent for so long that its TCP connections are worth checking. */

@@ -6,7 +6,8 @@
 #define STAGED_COPIES 64
 #define FLUSH_BYTES 4
 #define PATIENCE RY_SECOND
-#define PATIENCE_WITH_A_CHOICE (100 * RY_MS)
+#define PATIENCE_WITH_A_CHOICE (60 * RY_MS)
+#define PATIENCE_IN_DOUBT (10 * RY_MS)
 #define QUICK_RETRIES 8
 #define SLOW_RETRY_EVERY (200 * RY_MS)
 
@@ -246,12 +247,17 @@ void ry_loopbacks_on_close(struct ry_lane *lane)
 	}
 }
 
-static uint64_t patience_with(const struct ry_core *core, const struct ry_loopback *loopback)
+static uint64_t patience_with(const struct ry_lane *lane, const struct ry_loopback *loopback)
 {
+	const struct ry_core *core = lane->bulk->core;
+	uint64_t brief = ry_links_doubt_rail(lane->bulk->links, lane->rail)
+				 ? PATIENCE_IN_DOUBT
+				 : PATIENCE_WITH_A_CHOICE;
 	if (loopback->state == RY_LOOPBACK_SPOILT)
 		return loopback->failures < QUICK_RETRIES ? 0 : SLOW_RETRY_EVERY;
-	return core->config.rail_count > 1 && !loopback->failures ? PATIENCE_WITH_A_CHOICE
-								  : PATIENCE;
+	return core->config.rail_count > 1 && !loopback->failures
+		       ? brief + 4 * ry_links_lag(lane->bulk->links)
+		       : PATIENCE;
 }
 
 bool ry_loopbacks_tick(struct ry_lane *lane)
@@ -264,7 +270,7 @@ bool ry_loopbacks_tick(struct ry_lane *lane)
 		if (!loopback->tried_at || !ry_lane_is_usable(lane))
 			loopback->tried_at = clock;
 		if (!ry_lane_is_usable(lane) ||
-		    clock - loopback->tried_at < patience_with(bulk->core, loopback))
+		    clock - loopback->tried_at < patience_with(lane, loopback))
 			continue;
 		if (loopback->failures++)
 			ry_lanes_want_standby(bulk);

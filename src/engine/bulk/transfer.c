@@ -255,7 +255,8 @@ void ry_chunk_on_return(struct ry_lane_op *op)
 	struct ry_peer *peer = chunk->transfer->peer;
 	bool failed = op->fate == RY_OP_IN_DOUBT ||
 		      (op->fate == RY_OP_UNSENT &&
-		       ry_now() - op->refused_since > REFUSAL_PATIENCE + 8 * ry_link_lag(peer));
+		       ry_now() - op->refused_since >
+			       REFUSAL_PATIENCE + 8 * ry_links_lag(peer->bulk->bulk->links));
 	if (failed && !is_orphaned(chunk))
 		ry_link_on_write_failed(peer, chunk->route->path);
 	end_chunk(chunk);
@@ -282,7 +283,7 @@ bool ry_chunks_tick(struct ry_lane *lane)
 			chunk->orphaned_at = clock;
 		stuck |= chunk->orphaned_at &&
 			 clock - chunk->orphaned_at >
-				 ORPHAN_PATIENCE + 2 * ry_link_lag(chunk->transfer->peer);
+				 ORPHAN_PATIENCE + 2 * ry_links_lag(lane->bulk->links);
 	}
 	return stuck;
 }

@@ -30,6 +30,16 @@ static void on_answer(struct ry_link *link, const struct ry_path *path)
 	link->links->dead_rails &= ~RY_BIT(path->rail);
 }
 
+uint64_t ry_links_lag(const struct ry_links *links)
+{
+	return ry_max(links->lag.time, links->write_lag.time);
+}
+
+bool ry_links_doubt_rail(const struct ry_links *links, unsigned rail)
+{
+	return links->rails[rail].asked_at > links->rails[rail].answered_at;
+}
+
 /* Avoiding a path resets lanes. Where writes wait long anyway, so can that. */
 static uint64_t time_to_avoid(const struct ry_links *links)
 {

@@ -366,12 +366,6 @@ RY_COLD void ry_link_on_write_failed(struct ry_peer *peer, struct ry_path *path)
 	ry_link_activate(link);
 }
 
-uint64_t ry_link_lag(const struct ry_peer *peer)
-{
-	const struct ry_links *links = ry_link_of(peer)->links;
-	return ry_max(links->lag.time, links->write_lag.time);
-}
-
 void ry_link_excuse_writes(struct ry_peer *peer, struct ry_path *path)
 {
 	path->answering_since = peer->core->clock;

@@ -105,6 +105,8 @@ void ry_path_start_tcp_probe(struct ry_link *link, struct ry_path *path, uint64_
 	uint64_t clock = ry_link_clock(link);
 	if (path->tcp_result == RY_TCP_PROBE_CONNECTED)
 		gap = ry_max(gap, RECHECK_EVERY);
+	else if (path->tcp_failures == 1)
+		gap = 0; /* A verdict waits for the second. */
 	if (path->tcp_probe >= 0 || !ry_core_traits(links->core)->sockets ||
 	    !ry_path_is_unheard(link, path) || clock - path->tcp_probed_at < gap ||
 	    links->tcp_probes == MOST_TCP_PROBES ||

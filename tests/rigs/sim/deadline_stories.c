@@ -155,7 +155,7 @@ void sim_tell_failover(void)
 			flow->next_send = sim.now + sim_below(2 * RY_SECOND);
 	sim_run_for(idles ? sim_below(300 * RY_MS) : 0);
 	sim_cut(victim, outage);
-	sim_run_for(sim_chance(950) ? sim_between(RY_SECOND, 1200 * RY_MS) : 8 * RY_SECOND);
+	sim_run_for(sim_chance(950) ? sim_between(1200 * RY_MS, 1400 * RY_MS) : 8 * RY_SECOND);
 	sim_run_until_flowing();
 	require_one_warning(victim, large && was_used && !idles);
 	if (large && (was_used || at_set_up) && sim_chance(600)) {
@@ -165,6 +165,25 @@ void sim_tell_failover(void)
 	}
 	sim_finish_intact();
 	limit_stalls(&sim_totals.stall, RY_SECOND / 2, "failing over");
+}
+
+void sim_tell_quiet(void)
+{
+	sim_net.longest_delay = sim_below(RY_MS / 2);
+	sim_net.refusal = 0;
+	sim_traits.max_write = SIZE_MAX; /* Writes in pieces wait for polls, and so lag. */
+	add_hosts(2, RY_MAX_RAILS);
+	sim_wire_at_random(2);
+	ensure_striping();
+	add_streams(sim_chance(700));
+	sim_run_for(RY_SECOND);
+	warm_up();
+	struct sim_rail *victim = shared_rail();
+	sim_net.busy_polling = true;
+	sim_cut(victim, sim_random_outage());
+	sim_run_for(sim_below(RY_SECOND / 2));
+	sim_finish_intact();
+	limit_stalls(&sim_totals.quiet_stall, RY_SECOND / 10, "failing over");
 }
 
 void sim_tell_farewell(void)

@@ -64,7 +64,8 @@ static void share_memory(const struct sim_flow *flow, struct sim_side *side)
 
 void sim_step(void)
 {
-	sim_pass(sim_below(ry_min(RY_MS + (sim.now - moved_at), LONGEST_PAUSE)));
+	uint64_t idle = sim_net.busy_polling ? 0 : sim.now - moved_at;
+	sim_pass(sim_below(ry_min(RY_MS + idle, LONGEST_PAUSE)));
 	SIM_EACH_FLOW (flow) {
 		if (sim_flow_step(flow))
 			moved_at = sim.now;

@@ -85,6 +85,7 @@ struct sim_network {
 	bool packets_queue; /* behind the writes of their rail, rather than taking turns with them
 			     */
 	bool weightless;    /* Writes take their time, but move no bytes. */
+	bool busy_polling;  /* Ranks never pause for more than a millisecond between calls. */
 	bool hostile;	    /* A peer may lie, so what it writes and where is not checked. */
 	/* Called for each access to a user's memory; it fails the run unless that is on loan. */
 	void (*check_access)(const void *start, size_t length, bool receiving);

@@ -13,11 +13,13 @@
 	X(chaos, 8, "traffic outlives rails that die and return") \
 	X(death, 2, "every request ends when a host is killed or cut off") \
 	X(failover, 3, "a failed rail stalls traffic for 0.5 s at most, and is taken back") \
+	X(quiet, 1, "on a quiet network, that stall is 0.1 s at most") \
 	X(farewell, 1, "a rank that exits as a rail fails has delivered everything") \
 	X(standby, 1, "a standby takes over within 2 s") \
 	X(only_rail, 1, "traffic resumes within 1 s of the only rail's return") \
 	X(deadline, 1, "a lost peer is reported in time, and once") \
 	X(patience, 1, "a peer that is idle, late, busy or suspended causes no failover") \
+	X(load, 2, "loss, full ports and busy CPUs have no healthy path called down") \
 	X(pause, 1, "a paused peer is waited for, until it is killed or cut off") \
 	X(slowness, 1, "a lane that takes seconds to close lets no stale write through") \
 	X(comeback, 2, "a forgotten peer that was alive gets an error or a fresh start") \

@@ -83,6 +83,7 @@ __attribute__((noreturn, format(printf, 1, 2))) void sim_fail(const char *format
 /* The longest that each promise took to keep. */
 #define SIM_RECORDS(X) \
 	X(stall, "stall when one of several rails fails") \
+	X(quiet_stall, "stall when that happens on a quiet network") \
 	X(standby, "stall until a standby takes over") \
 	X(comeback, "wait until a returned rail is used") \
 	X(resumption, "wait after the only rail returns") \
