@@ -13,6 +13,7 @@
 #define RY_UNKNOWN_RAIL RY_PAGE_RAILS /* A write without immediate data does not tell its rail. */
 #define RY_PAGE_PEERS 16384
 #define RY_OTHER_PEERS 0 /* the entry for all peers that have none of their own */
+#define RY_OTHER_PEERS_NAME "other peers"
 #define RY_PAGE_EVENTS 4096
 #define RY_PAGE_WAITS 512
 #define RY_PAGE_TEXT 64
@@ -117,7 +118,8 @@ enum ry_wait_reason {
 	RY_WAIT_CHUNKS,
 	RY_WAIT_GPU_COPY,
 	RY_WAIT_FLUSH,
-	RY_WAIT_ROOM, /* a send that was declined */
+	RY_WAIT_ROOM,	 /* a send that was declined */
+	RY_WAIT_CONNECT, /* an accept; its peer is not known */
 	RY_WAIT_REASONS,
 };
 

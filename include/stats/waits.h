@@ -15,7 +15,7 @@ void ry_waits_end(struct ry_stats *stats);
 void ry_waits_sort(struct ry_waits *waits);
 
 struct ry_wait_words {
-	const char *request; /* "send", "receive", "connect" or "flush" */
+	const char *request; /* "send", "receive", "connect", "accept" or "flush" */
 	const char *object;  /* what that waits for */
 	bool has_message;    /* and so a size and a tag */
 };

@@ -20,6 +20,7 @@ static const struct ry_wait_words words[RY_WAIT_REASONS + 1] = {
 	[RY_WAIT_GPU_COPY] = { "receive", "the NIC to copy it to the GPU", true },
 	[RY_WAIT_FLUSH] = { "flush", "the NIC to read from the GPU", false },
 	[RY_WAIT_ROOM] = { "send", "the peer to make room", false },
+	[RY_WAIT_CONNECT] = { "accept", "a peer to connect", false },
 	[RY_WAIT_REASONS] = { "request", "something unknown", false },
 };
 
@@ -87,7 +88,7 @@ void ry_peer_counters_describe(const struct ry_peer_counters *counters, char *te
 	else if (counters->address[0])
 		(void)snprintf(text, size, "the peer at %s", counters->address);
 	else
-		(void)snprintf(text, size, "other peers");
+		(void)snprintf(text, size, RY_OTHER_PEERS_NAME);
 }
 
 void ry_wait_describe(const struct ry_page *page, const struct ry_wait *wait, char *text,
@@ -98,7 +99,8 @@ void ry_wait_describe(const struct ry_page *page, const struct ry_wait *wait, ch
 	if (ry_wait_words(wait->reason).has_message)
 		(void)snprintf(message, sizeof(message), " (%" PRIu32 " bytes, tag %" PRId32 ")",
 			       wait->size, wait->tag);
-	(void)snprintf(text, size, "a %s%s with %s, %" PRIu64 " ms for %s",
+	(void)snprintf(text, size, "a%s %s%s with %s, %" PRIu64 " ms for %s",
+		       wait->reason == RY_WAIT_CONNECT ? "n" : "",
 		       ry_wait_words(wait->reason).request, message, peer, wait->age / RY_MS,
 		       ry_wait_words(wait->reason).object);
 }

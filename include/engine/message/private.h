@@ -18,6 +18,7 @@ struct ry_messages {
 	bool aborted;	 /* A comm ended with work in flight, and none has opened since. */
 	bool shared;	 /* They have served more than one communicator. */
 	const void *last_owner;
+	uint64_t warned_of_accept_at;
 	struct ry_map listeners_by_token, connects_by_token;
 	struct ry_list listeners, user_comms;
 	atomic_uint handles;	 /* how many those are, for reading without the lock */
@@ -346,7 +347,8 @@ struct ry_listener {
 	struct ry_list link;
 	struct ry_messages *messages;
 	const void *owner;
-	struct ry_comm *comm; /* until accept collects it */
+	struct ry_comm *comm;		   /* until accept collects it */
+	uint64_t first_asked_at, asked_at; /* by accept, in vain; 0 if it has not been */
 	bool reached;
 	int error;
 };

@@ -41,6 +41,8 @@ static struct ry_words say_when(const struct ry_dump *dump, double seconds_ago, 
 
 static const char *presence_name(const struct ry_peer_counters *counters)
 {
+	if (!*counters->host && !*counters->address)
+		return "unknown";
 	if (counters->presence == RY_PRESENCE_SILENT)
 		return "silent";
 	return counters->presence == RY_PRESENCE_ANSWERING ? "answering" : "gone";

@@ -116,7 +116,8 @@ static enum ry_verdict verdict_on_rail(const struct ry_rail_row *rail)
 static enum ry_verdict verdict_on_peer(const struct ry_peer_row *peer)
 {
 	if (peer->presence == RY_PRESENCE_GONE)
-		return RY_VERDICT_GONE;
+		return strcmp(peer->row.name, RY_OTHER_PEERS_NAME) ? RY_VERDICT_GONE
+								   : RY_VERDICT_IDLE;
 	if (peer->presence == RY_PRESENCE_SILENT)
 		return RY_VERDICT_SILENT;
 	return ry_busy_speed(&peer->row) < SLOW_PEER * peer->row.expected_speed ? RY_VERDICT_SLOW

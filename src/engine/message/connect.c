@@ -81,9 +81,31 @@ bool ry_listener_was_reached(const struct ry_listener *listener)
 	return listener->reached;
 }
 
+/* The peer may only be late, so this is no error. One warning covers the accepts begun before it.
+ */
+static void keep_waiting(struct ry_listener *listener)
+{
+	struct ry_messages *messages = listener->messages;
+	const struct ry_core *core = messages->core;
+	uint64_t timeout = ry_core_timeout(core);
+	listener->asked_at = core->clock;
+	if (!listener->first_asked_at)
+		listener->first_asked_at = core->clock;
+	if (!timeout || core->clock - listener->first_asked_at < timeout ||
+	    listener->first_asked_at < messages->warned_of_accept_at)
+		return;
+	messages->warned_of_accept_at = core->clock;
+	RY_WARN("no peer has connected to an accept on %s for %u s (RAILYARD_PEER_TIMEOUT). This "
+		"rank goes on waiting. The peer is late, has ended or cannot reach this host; look for "
+		"the cause in its log.",
+		core->config.nics[0]->name, (unsigned)(timeout / RY_SECOND));
+}
+
 int ry_listener_take_comm(struct ry_listener *listener, struct ry_comm **out)
 {
 	*out = NULL;
+	if (!listener->reached)
+		keep_waiting(listener);
 	if (listener->error)
 		return ry_messages_explain_no_room(listener->messages, listener->error);
 	if (listener->comm && listener->comm->handshake == RY_HANDSHAKE_REFUSED)

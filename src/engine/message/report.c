@@ -74,6 +74,24 @@ static void list_waits_on(struct ry_peer *peer, bool of_failed_comms)
 			list_waits_of(comm);
 }
 
+/* NCCL leaves some listeners open that it has stopped asking, or never asks. */
+static void list_accepts(const struct ry_messages *messages)
+{
+	const struct ry_core *core = messages->core;
+	uint64_t count = 0;
+	RY_LIST_EACH (listener, &messages->listeners, struct ry_listener, link) {
+		if (listener->reached || !listener->asked_at ||
+		    core->clock - listener->asked_at > RY_SECOND)
+			continue;
+		ry_waits_add(core->stats,
+			     &(struct ry_wait){ .reason = RY_WAIT_CONNECT,
+						.peer = RY_OTHER_PEERS,
+						.age = core->clock - listener->first_asked_at });
+		count++;
+	}
+	core->stats->page->peers[RY_OTHER_PEERS].pending = count;
+}
+
 /* Failed comms wait for nothing any more, so they are listed only for the peer at fault. */
 static void list_waits(const struct ry_messages *messages, struct ry_peer *failed)
 {
@@ -90,6 +108,7 @@ static void list_waits(const struct ry_messages *messages, struct ry_peer *faile
 		if (ry_link_waits(peer))
 			list_waits_on(peer, false);
 	}
+	list_accepts(messages);
 	if (failed)
 		ry_waits_sort(&stats->page->waits);
 	ry_waits_end(stats);

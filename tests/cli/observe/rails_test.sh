@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# top and stats on two hosts joined by two rails, one of which is throttled or cut.
+# top, stats and dump on two hosts joined by two rails: one is throttled or cut, or a peer is late.
 # shellcheck disable=SC2016,SC2317
 set -u
 with_rails=$TEST_SOURCE_DIR/scripts/with-rails
@@ -55,7 +55,23 @@ a_cut_rail_is_named() {
 		counters_are_exact
 }
 
+# Two of the four listeners count.
+an_accept_that_nobody_connects_to_is_shown() {
+	local warning='WARN .*no peer has connected to an accept on rail0 for 2 s'
+	RAILYARD_PEER_TIMEOUT=2 start_ranks 1 late && eventually grep "$warning" "$work/a.log" &&
+		holds '.engines[0] | .waiting == 2 and all(.waits[]; .request == "accept" and
+			.waiting_for == "a peer to connect" and .waited_seconds > 1.5 and
+			.peer.state == "unknown")' "$railyard" dump --json "$a" &&
+		exits_with 0 'accept .* other peers +unknown +a peer to connect' "$railyard" dump "$a" &&
+		stats_hold '.processes[0].peers | map([.pending, .health]) == [[2, "idle"]]' "$a" &&
+		touch "$work/stop" && eventually test -e "$work/a.totals" &&
+		eventually exits_with 0 'nothing waits' "$railyard" dump "$a" && counters_are_exact &&
+		[[ $(grep -c WARN "$work/a.log") == 1 ]]
+}
+
 has_top || skip "top points at a throttled rail" "it needs tmux"
 check "a throttled rail is named, and the bytes are those sent" a_throttled_rail_is_named
 check "a cut rail is named until it is back, and repeats count once" a_cut_rail_is_named
+check "an accept that nobody connects to is shown, warned of once, and can still succeed" \
+	an_accept_that_nobody_connects_to_is_shown
 finish

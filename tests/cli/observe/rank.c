@@ -1,9 +1,10 @@
-/* Usage: rank FOLDER a|b RAILS stream|poll|sleep
+/* Usage: rank FOLDER a|b RAILS stream|poll|sleep|late
  * One of two ranks to look at, which meet through files in FOLDER. It writes NAME.ready when there
  * is something to see, and ends when it finds the file "end".
  *   stream  exchanges messages until it finds "stop", then writes its totals to NAME.totals
  *   poll    a posts a send and a receive that b never matches, and tests them until they fail
- *   sleep   the same, but a does not call the plugin again */
+ *   sleep   the same, but a does not call the plugin again
+ *   late    b does not connect until it finds "stop"; then they stream */
 #include "rigs/plugin/cases.h"
 
 #include <stdio.h>
@@ -46,11 +47,30 @@ static void publish(const char *ending, const void *data, size_t size)
 		  "cannot write %s", draft);
 }
 
-static void join(void *context, int device)
+/* Of a's listeners, accept keeps asking two, gives up on one and never asks another. */
+static void await_late_peer(void *context, int device, void *listener)
+{
+	char handle[RY_NCCL_HANDLE_BYTES];
+	void *second = ry_listener_open(context, device, handle);
+	RY_EXPECT(!ry_try_accept(ry_listener_open(context, device, handle)), "nobody connected");
+	ry_listener_open(context, device, handle);
+	publish(".ready", "", 0);
+	RY_AWAIT((ry_nap(NAP), ry_logged_print(), ry_logged_clear(),
+		  ry_try_accept(listener) || ry_try_accept(second) || exists("stop", "")));
+}
+
+static void join(void *context, int device, bool late)
 {
 	char handle[RY_NCCL_HANDLE_BYTES] = { 0 }, path[PATH_MAX];
 	void *listener = ry_listener_open(context, device, handle);
 	publish(".handle", handle, sizeof(handle));
+	if (late && *name == 'a') {
+		await_late_peer(context, device, listener);
+		publish(".waited", "", 0);
+	} else if (late) {
+		publish(".ready", "", 0);
+		await_file(other, ".waited");
+	}
 	await_file(other, ".handle");
 	FILE *file = fopen(path_of(other, ".handle", path), "re");
 	RY_EXPECT(file && fread(handle, sizeof(handle), 1, file) && !fclose(file), "no handle");
@@ -123,14 +143,15 @@ static void hang(bool polls)
 
 int main(int argc, char **argv)
 {
-	RY_EXPECT(argc == 5, "usage: rank FOLDER a|b RAILS stream|poll|sleep");
+	RY_EXPECT(argc == 5, "usage: rank FOLDER a|b RAILS stream|poll|sleep|late");
 	folder = argv[1];
 	name = argv[2];
 	other = *name == 'a' ? "b" : "a";
 	ry_load(RY_NET_ABI_NEWEST);
 	void *context = ry_communicator_open();
-	join(context, ry_fuse_first((int)strtol(argv[3], NULL, 10)));
-	if (strcmp(argv[4], "stream") == 0)
+	bool late = strcmp(argv[4], "late") == 0;
+	join(context, ry_fuse_first((int)strtol(argv[3], NULL, 10)), late);
+	if (late || strcmp(argv[4], "stream") == 0)
 		stream();
 	else
 		hang(strcmp(argv[4], "poll") == 0);
