@@ -37,6 +37,12 @@ bool ry_endpoint_reset_stalled(struct ry_endpoint *endpoint, const struct ry_add
 void ry_endpoint_hang_up(struct ry_endpoint *endpoint, const struct ry_address *address,
 			 bool ours_too);
 
+/* For a peer that is heard but cannot be answered, as when a router rewrites its source address.
+ * Our provider then takes its connection for another host's, and its provider refuses ours as a
+ * second one. So this resets the accepted connections that have just brought data and have never
+ * taken any. Returns whether there were any; send at once, so that ours is the first. */
+bool ry_endpoint_reset_unanswered(struct ry_endpoint *endpoint);
+
 /* Looks after the endpoint's sockets. Call it every 2 to 20 ms, with ry_now(). */
 void ry_endpoint_tick(struct ry_endpoint *endpoint, uint64_t now);
 

@@ -37,6 +37,7 @@ struct ry_socket {
 	uint64_t adopted_at, verified_at;
 	unsigned checks, checks_since_end;
 	bool watched;
+	bool answered;
 };
 
 /* One endpoint's sockets. */

@@ -8,7 +8,7 @@
 #include "ofi/subnet.h"
 
 #include <fcntl.h>
-#include <netinet/tcp.h>
+#include <linux/tcp.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -25,6 +25,15 @@
 #define WATCH_EVERY_SECONDS 5
 #define WATCH_TRIES 3
 #define PROBE_TIMEOUT_MS 4000
+/* A packet that has just come is no older than this. */
+#define JUST_NOW_MS 100
+
+/* The kernel's header has all of tcp_info, but not these. */
+enum tcp_state {
+	TCP_ESTABLISHED = 1,
+	TCP_SYN_SENT = 2,
+	TCP_CLOSE = 7,
+};
 
 struct ry_connections {
 	const struct ry_interface *interface;
@@ -309,6 +318,36 @@ void ry_endpoint_hang_up(struct ry_endpoint *endpoint, const struct ry_address *
 			 bool ours_too)
 {
 	visit_peer(endpoint, address, hang_up, ours_too);
+}
+
+/* The provider's answer to the handshake is the one segment that it has sent. */
+static bool reset_if_unanswered(struct ry_socket *socket)
+{
+	int fd = socket->kind == RY_SOCKET_ACCEPTED && !socket->answered ? ry_socket_pin(socket)
+									 : -1;
+	if (fd < 0)
+		return false;
+	struct tcp_info state = state_of(fd);
+	uint32_t segments = state.tcpi_data_segs_out - state.tcpi_total_retrans;
+	socket->answered = segments > 1;
+	bool was_reset = segments == 1 && state.tcpi_last_data_recv < JUST_NOW_MS &&
+			 state.tcpi_last_data_sent > JUST_NOW_MS && reset(fd);
+	ry_socket_unpin(socket, fd);
+	return was_reset;
+}
+
+bool ry_endpoint_reset_unanswered(struct ry_endpoint *endpoint)
+{
+	struct ry_connections *connections = endpoint->connections;
+	bool any = false;
+	if (!connections)
+		return false;
+	ry_sockets_lock();
+	for (unsigned i = 0; i < RY_HOST_BUCKETS; i++)
+		RY_LIST_EACH (socket, &connections->set.hosts[i], struct ry_socket, host_link)
+			any |= reset_if_unanswered(socket);
+	ry_sockets_unlock();
+	return any;
 }
 
 unsigned ry_endpoint_take_dropped(struct ry_endpoint *endpoint)

@@ -239,10 +239,12 @@ RY_COLD static void post_echoes(struct ry_link *link)
 {
 	RY_EACH_BIT (pair, link->paths.pending_echoes) {
 		struct ry_path *path = ry_path_of(link, pair);
-		if (ry_tx_signal(link, path, RY_HEADER_ECHO) || ++path->echo_tries >= ECHO_TRIES) {
+		bool posted = ry_tx_signal(link, path, RY_HEADER_ECHO);
+		if (!posted && ++path->echo_tries < ECHO_TRIES)
+			continue;
+		path->echo_tries = 0;
+		if (posted || !ry_endpoint_reset_unanswered(link->links->rails[path->rail].control))
 			link->paths.pending_echoes &= ~RY_BIT(pair);
-			path->echo_tries = 0;
-		}
 	}
 }
 

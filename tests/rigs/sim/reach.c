@@ -118,6 +118,13 @@ unsigned sim_open_tcp_probes(void)
 	return open_probes;
 }
 
+/* No address is rewritten here. */
+bool ry_endpoint_reset_unanswered(struct ry_endpoint *endpoint)
+{
+	SIM_REQUIRE(!sim_endpoint_of(endpoint)->closed);
+	return false;
+}
+
 bool ry_endpoint_reset_stalled(struct ry_endpoint *endpoint, const struct ry_address *address)
 {
 	struct sim_endpoint *self = sim_endpoint_of(endpoint);
