@@ -17,8 +17,8 @@ enum ry_ll128 {
 
 struct ry_engine_config {
 	const struct ry_nic *nics[RY_MAX_RAILS];
-	unsigned rail_count; /* the standby included */
-	bool has_standby;    /* The last rail is used only while no other reaches a peer. */
+	unsigned rail_count; /* the standbys included */
+	unsigned standbys;   /* The last rails are used only while no other reaches a peer. */
 	struct ry_settings settings;
 	struct ry_host host;
 	struct ry_process *process;
@@ -30,7 +30,12 @@ struct ry_engine_config {
 
 static inline unsigned ry_regular_rails(const struct ry_engine_config *config)
 {
-	return config->rail_count - config->has_standby;
+	return config->rail_count - config->standbys;
+}
+
+static inline uint8_t ry_rail_config(const struct ry_engine_config *config)
+{
+	return config->rail_count + config->standbys * RY_RAIL_CONFIG_STANDBY;
 }
 
 /* What an engine with some config does, once every "auto" is decided. */

@@ -116,3 +116,8 @@ void ry_core_run_threadless_jobs(struct ry_core *core);
 
 /* Drops the lock for a moment, for a caller that waits for a job or another thread. */
 void ry_core_pause(struct ry_core *core);
+
+static inline unsigned ry_peer_first_lane(const struct ry_peer *peer, unsigned rail)
+{
+	return ry_first_lane(peer->rail_config, peer->hello.lanes_per_rail, rail);
+}

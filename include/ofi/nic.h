@@ -60,6 +60,9 @@ struct ry_nic_list {
  * -errno after one warning. */
 int ry_nics_discover(struct ry_nic_list *list);
 
+/* For NICs with the trait `sockets`. */
+bool ry_nics_share_subnet(const struct ry_nic *a, const struct ry_nic *b);
+
 /* Whether FI_PROVIDER admits this core provider, as libfabric reads it: "verbs;ofi_rxm" asks for
  * verbs, but "^verbs;ofi_rxm" does not ban it. */
 bool ry_provider_is_admitted(const char *core);

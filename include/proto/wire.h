@@ -37,25 +37,36 @@ enum ry_header_flags {
 	RY_HEADER_UNHEARD = 8, /* Earlier probes got no echo. */
 };
 
-/* An engine's rail config is its number of rails, and whether the last is a standby. */
-#define RY_RAIL_CONFIG_STANDBY 0x80
+/* An engine's rail config is its number of rails, plus this for each standby. Those come last. */
+#define RY_RAIL_CONFIG_STANDBY 0x40
+#define RY_MAX_STANDBYS 3
 
 static inline unsigned ry_rail_count(uint8_t rail_config)
 {
-	return rail_config & ~RY_RAIL_CONFIG_STANDBY;
+	return rail_config % RY_RAIL_CONFIG_STANDBY;
 }
 
-/* The standby rail as a mask of rails; 0 without one. */
+static inline unsigned ry_standby_count(uint8_t rail_config)
+{
+	return rail_config / RY_RAIL_CONFIG_STANDBY;
+}
+
 static inline uint8_t ry_standby_mask(uint8_t rail_config)
 {
-	return rail_config & RY_RAIL_CONFIG_STANDBY ? 1U << ry_rail_count(rail_config) >> 1 : 0;
+	unsigned all = 1U << ry_rail_count(rail_config);
+	return all - (all >> ry_standby_count(rail_config));
 }
 
 static inline bool ry_rail_config_valid(uint8_t rail_config)
 {
-	return ry_rail_count(rail_config) > (rail_config & RY_RAIL_CONFIG_STANDBY ? 1 : 0) &&
+	return ry_rail_count(rail_config) > ry_standby_count(rail_config) &&
 	       ry_rail_count(rail_config) <= RY_MAX_RAILS;
 }
+
+/* The standbys together get the room of one rail, so that more of them slow nothing. */
+unsigned ry_most_lanes_per_rail(uint8_t rail_config);
+/* Lanes are numbered rail by rail. For the rail after the last, gives their count. */
+unsigned ry_first_lane(uint8_t rail_config, unsigned lanes_per_rail, unsigned rail);
 
 /* A packet with no records is not numbered: it only acknowledges, probes or echoes. */
 struct ry_header {
@@ -107,7 +118,7 @@ struct ry_hello {
 	uint32_t max_packet;
 	uint32_t max_eager;
 	uint32_t features;
-	uint8_t rails;
+	uint8_t rail_config;
 	uint8_t lanes_per_rail;
 	uint16_t reserved;
 	char host[RY_HOST_NAME_MAX];

@@ -57,8 +57,8 @@ void ry_engine_plan_make(const struct ry_engine_config *config, struct ry_engine
 	uint64_t lanes =
 		chosen(settings->lanes, ry_divide_up(count.per_rank + 1, ry_regular_rails(config)));
 	uint64_t affordable = ry_max((traits->max_endpoints - 1) / 2, 1);
-	plan->lanes_per_rail =
-		ry_clamp(lanes, 1, ry_min(RY_MAX_LANES / config->rail_count, affordable));
+	plan->lanes_per_rail = ry_clamp(
+		lanes, 1, ry_min(ry_most_lanes_per_rail(ry_rail_config(config)), affordable));
 	plan->keeps_first_lane = plan->lanes_per_rail * ry_regular_rails(config) > count.per_rank;
 	plan->endpoints_per_rail = 1 + 2 * plan->lanes_per_rail;
 

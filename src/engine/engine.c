@@ -44,8 +44,7 @@ static int open_parts(struct ry_engine *engine)
 	if (error)
 		return error;
 	ry_engine_plan_make(&core->config, &core->plan);
-	core->rail_config =
-		core->config.rail_count | (core->config.has_standby ? RY_RAIL_CONFIG_STANDBY : 0);
+	core->rail_config = ry_rail_config(&core->config);
 	error = open_stats(engine);
 	if (!error)
 		error = ry_links_post_receives(engine->links);

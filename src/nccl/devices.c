@@ -339,6 +339,21 @@ int ry_devices_properties(int device, struct ry_nccl_properties_v12 *properties)
 	return 0;
 }
 
+/* A peer may share only a subnet that the device is not on. Each rail costs memory for each peer.
+ */
+static void add_other_subnets(struct ry_engine_config *config)
+{
+	for (const struct ry_nic *nic = list.nics; nic < list.nics + list.count; nic++) {
+		bool adds = nic->traits.sockets && are_alike(config->nics[0], nic);
+		for (unsigned i = 0; i < config->rail_count; i++)
+			adds = adds && !ry_nics_share_subnet(config->nics[i], nic);
+		if (adds && config->rail_count <= RY_MAX_STANDBYS) {
+			config->nics[config->rail_count++] = nic;
+			config->standbys++;
+		}
+	}
+}
+
 int ry_devices_rails(int device, struct ry_engine_config *config)
 {
 	const struct ry_device *found = find(device);
@@ -346,9 +361,10 @@ int ry_devices_rails(int device, struct ry_engine_config *config)
 		return -EDOM;
 	for (config->rail_count = 0; config->rail_count < found->rail_count; config->rail_count++)
 		config->nics[config->rail_count] = found->rails[config->rail_count];
-	config->has_standby = found->standby;
+	config->standbys = !!found->standby;
 	if (found->standby)
 		config->nics[config->rail_count++] = found->standby;
+	add_other_subnets(config);
 	config->ll128 = RY_LL128_NO_SAY;
 	for (unsigned i = 0; i < list.count; i++)
 		if (ry_reaches_gpu(&list.nics[i].traits))

@@ -31,7 +31,7 @@ struct cache_entry {
 	struct ry_list users;
 	int traffic_class;
 	const struct ry_nic *nics[RY_MAX_RAILS];
-	bool has_standby;
+	unsigned standbys;
 	unsigned endpoints; /* on each NIC; a standby must have room for its lanes too */
 	unsigned user_count;
 	unsigned references; /* calls in progress, and lasting users */
@@ -57,7 +57,7 @@ static int out_of_memory(void)
 /* A device's number will not do: that of a fused one may pass to other NICs. */
 static bool serves(const struct cache_entry *entry, const struct ry_engine_config *config)
 {
-	return entry->state != ENTRY_CLOSING && entry->has_standby == config->has_standby &&
+	return entry->state != ENTRY_CLOSING && entry->standbys == config->standbys &&
 	       !memcmp((const void *)entry->nics, (const void *)config->nics, sizeof(config->nics));
 }
 
@@ -169,7 +169,7 @@ static int open_entry(const struct ry_engine_user *user, const struct ry_engine_
 		return out_of_memory();
 	ry_list_init(&entry->users);
 	entry->changer = pthread_self();
-	entry->has_standby = config->has_standby;
+	entry->standbys = config->standbys;
 	entry->traffic_class = config->traffic_class;
 	memcpy((void *)entry->nics, (const void *)config->nics, sizeof(entry->nics));
 	entry->endpoints = endpoints_for(config);

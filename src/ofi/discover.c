@@ -216,6 +216,12 @@ int ry_nics_discover(struct ry_nic_list *list)
 	return error;
 }
 
+/* Such a provider names its fabrics after their subnets. */
+bool ry_nics_share_subnet(const struct ry_nic *a, const struct ry_nic *b)
+{
+	return !strcmp(a->fabric->info->fabric_attr->name, b->fabric->info->fabric_attr->name);
+}
+
 void ry_nics_free(struct ry_nic_list *list)
 {
 	for (unsigned i = 0; i < list->count; i++) {

@@ -1,5 +1,6 @@
 #include "proto/wire.h"
 
+#include "base/numbers.h"
 #include "base/speed.h"
 
 #include <string.h>
@@ -34,13 +35,28 @@ static const uint32_t shortest[RY_RECORD_TYPES] = {
 	[RY_RECORD_RETRY] = sizeof(struct ry_retry),
 };
 
+unsigned ry_most_lanes_per_rail(uint8_t rail_config)
+{
+	unsigned standbys = ry_standby_count(rail_config);
+	return RY_MAX_LANES / (ry_rail_count(rail_config) - standbys + !!standbys);
+}
+
+unsigned ry_first_lane(uint8_t rail_config, unsigned lanes_per_rail, unsigned rail)
+{
+	unsigned standbys = ry_standby_count(rail_config);
+	unsigned regular = ry_rail_count(rail_config) - standbys, taken = regular * lanes_per_rail;
+	if (rail <= regular || !standbys)
+		return rail * lanes_per_rail;
+	return taken + (rail - regular) * ry_min(lanes_per_rail, (RY_MAX_LANES - taken) / standbys);
+}
+
 RY_COLD static bool hello_in_range(const struct ry_hello *hello)
 {
 	for (unsigned i = 0; i < RY_MAX_RAILS; i++)
 		if (hello->nics[i][sizeof(hello->nics[i]) - 1])
 			return false;
-	return hello->rails >= 1 && hello->rails <= RY_MAX_RAILS && hello->lanes_per_rail >= 1 &&
-	       hello->rails * hello->lanes_per_rail <= RY_MAX_LANES &&
+	return ry_rail_config_valid(hello->rail_config) && hello->lanes_per_rail >= 1 &&
+	       hello->lanes_per_rail <= ry_most_lanes_per_rail(hello->rail_config) &&
 	       hello->max_packet >= RY_MIN_PACKET && memchr(hello->host, 0, sizeof(hello->host));
 }
 

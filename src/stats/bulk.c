@@ -44,11 +44,12 @@ RY_NOINLINE void ry_sample_chunk_ended(struct ry_peer_stats *peer, const struct 
 						      .detail = delivered });
 }
 
-/* Beside a standby only one rail is in use at a time, and the channel is on it too. */
+/* Where only one rail is in use at a time, the channel is on it too. */
 static struct ry_traffic *traffic_of_unknown_rail(const struct ry_peer_stats *peer)
 {
 	const struct ry_page *page = peer->stats->page;
-	if (page->rail_count == 1 || (page->rail_count == 2 && page->rails[1].standby))
+	if (page->rail_count == 1 ||
+	    (page->rails[1].standby && (page->rail_count == 2 || !peer->receiving_rail)))
 		return peer->receiving;
 	return &peer->counters->rails[RY_UNKNOWN_RAIL].received;
 }

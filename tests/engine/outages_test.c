@@ -122,7 +122,7 @@ START_TEST(lanes_that_cannot_reopen_wait_for_their_nic_or_the_standby)
 {
 	make_world(false);
 	add_hosts(1 + _i, 1 + _i);
-	ours->config.has_standby = theirs->config.has_standby = _i;
+	ours->config.standbys = theirs->config.standbys = _i;
 	struct sim_flow *flow = start_stream(ours, theirs, BULK);
 	/* Its abort resets the lanes. */
 	struct sim_flow *doomed = start_stream(theirs, ours, BULK);
@@ -145,7 +145,7 @@ START_TEST(an_engine_starts_without_a_nic_that_opens_nothing)
 {
 	make_world(false);
 	add_hosts(2, 2);
-	ours->config.has_standby = theirs->config.has_standby = _i / 2;
+	ours->config.standbys = theirs->config.standbys = _i / 2;
 	sim_cut(&ours->rails[_i % 2], dead_nic);
 	start_stream(ours, theirs, BULK);
 	start_stream(theirs, ours, BULK);

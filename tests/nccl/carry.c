@@ -2,8 +2,9 @@
  * Fuses all devices in each of two processes, and sends checked messages from one to the other in
  * rounds, until one round gives a fair share to every interface named. SENDING and RECEIVING are
  * lists such as "rail0,rail1". COMMAND, such as `with-rails on b`, starts the receiver.
- * CARRY_BACKWARDS makes a process fuse in falling order. CARRY_WARNING is a pattern for the one
- * warning that the sender must get; without it, the sender must get none. */
+ * CARRY_BACKWARDS makes a process fuse in falling order, and CARRY_UNFUSED use its first device.
+ * CARRY_WARNING is a pattern for the one warning that the sender must get; without it, the sender
+ * must get none. */
 #include "base/file.h"
 #include "nccl/fusing.h"
 #include "rigs/plugin/cases.h"
@@ -46,7 +47,9 @@ static bool all_had_a_share(struct watch *watch)
 
 static int fuse_all(void)
 {
-	struct ry_nccl_members_v12 members = { .count = ry_device_count() };
+	struct ry_nccl_members_v12 members = { .count = getenv("CARRY_UNFUSED")
+								? 1
+								: ry_device_count() };
 	for (int i = 0; i < members.count && i < RY_COUNT(members.devices); i++)
 		members.devices[i] = getenv("CARRY_BACKWARDS") ? members.count - 1 - i : i;
 	return ry_fuse(members);

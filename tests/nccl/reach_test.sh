@@ -29,4 +29,24 @@ if reason=$("$with_rails" bash -ec "$(rewrite a 101)" 2>&1); then
 else
 	skip "rewritten sources" "${reason%%$'\n'*}"
 fi
+
+# only_on FROM TO RAILS: host b is only on the last of a's subnets.
+only_on() {
+	local last=$(($3 - 1)) setup=true i
+	for ((i = 0; i < last; i++)); do
+		setup+="; with-rails on b ip address flush rail$i"
+	done
+	[[ $1 == b ]] || export CARRY_WARNING='rail rail0 reaches no rail'
+	CARRY_UNFUSED=1 carries "$@" "$setup" rail$last
+}
+
+# Four rails could not each have eight lanes.
+with_many_lanes() {
+	RAILYARD_LANES=8 RAILYARD_WORKERS=2 "$@"
+}
+
+check_row "to a peer that shares only our third subnet" only_on a b 3
+check_row "from a peer that shares only our third subnet" only_on b a 3
+check_row "to one on the fourth, with many lanes" with_many_lanes only_on a b 4
+check_row "from one on the fourth, with many lanes" with_many_lanes only_on b a 4
 finish

@@ -79,7 +79,7 @@ END_TEST
 static const struct ry_hello hello = {
 	.record = { .type = RY_RECORD_HELLO, .length = sizeof(hello) },
 	.max_packet = RY_MIN_PACKET,
-	.rails = 8,
+	.rail_config = 8,
 	.lanes_per_rail = 2,
 };
 
@@ -101,7 +101,7 @@ START_TEST(an_impossible_hello_or_another_version_is_refused)
 {
 	struct packet packet = packet_of(&hello, sizeof(hello));
 	if (_i == 0)
-		packet.hello.rails = 0;
+		packet.hello.rail_config = 0;
 	else if (_i == 1)
 		packet.hello.lanes_per_rail = 3;
 	else if (_i == 2)
@@ -113,6 +113,29 @@ START_TEST(an_impossible_hello_or_another_version_is_refused)
 	else
 		packet.header.version++;
 	ck_assert(!well_formed(&packet, packet.header.length));
+}
+END_TEST
+
+static void check_lanes(unsigned regular, unsigned standbys)
+{
+	uint8_t config = regular + standbys + standbys * RY_RAIL_CONFIG_STANDBY;
+	ck_assert(ry_rail_config_valid(config));
+	ck_assert_uint_eq(ry_standby_mask(config), ((1U << standbys) - 1) << regular);
+	ck_assert_uint_eq(ry_most_lanes_per_rail(config), RY_MAX_LANES / (regular + !!standbys));
+	for (unsigned lanes = 1; lanes <= ry_most_lanes_per_rail(config); lanes++) {
+		ck_assert_uint_eq(ry_first_lane(config, lanes, regular), regular * lanes);
+		for (unsigned rail = 0; rail < regular + standbys; rail++)
+			ck_assert_uint_lt(ry_first_lane(config, lanes, rail),
+					  ry_first_lane(config, lanes, rail + 1));
+		ck_assert_uint_le(ry_first_lane(config, lanes, regular + standbys), RY_MAX_LANES);
+	}
+}
+
+START_TEST(every_rail_has_lanes_and_more_standbys_take_none_from_the_others)
+{
+	for (unsigned standbys = 0; standbys <= RY_MAX_STANDBYS; standbys++)
+		for (unsigned regular = 1; regular + standbys <= RY_MAX_RAILS; regular++)
+			check_lanes(regular, standbys);
 }
 END_TEST
 
@@ -179,6 +202,7 @@ int main(void)
 			    RY_ROWS(records));
 	tcase_add_test(tests, a_packet_cut_short_is_refused_even_if_its_header_agrees);
 	tcase_add_loop_test(tests, an_impossible_hello_or_another_version_is_refused, 0, 6);
+	tcase_add_test(tests, every_rail_has_lanes_and_more_standbys_take_none_from_the_others);
 	tcase_add_loop_test(tests, a_handle_carries_as_many_addresses_as_fit, 0, RY_ROWS(fitting));
 	tcase_add_test(tests, any_flipped_bit_in_a_handle_is_noticed);
 	suite_add_tcase(suite, tests);

@@ -119,6 +119,11 @@ static inline uint32_t ry_incoming_lanes(const struct ry_bulk *bulk)
 	return (UINT32_C(1) << bulk->lane_count) - 1;
 }
 
+static inline unsigned ry_our_first_lane(const struct ry_core *core, unsigned rail)
+{
+	return ry_first_lane(core->rail_config, core->plan.lanes_per_rail, rail);
+}
+
 static inline bool ry_lane_on_standby(const struct ry_lane *lane)
 {
 	return ry_standby_mask(lane->bulk->core->rail_config) >> lane->rail & 1;

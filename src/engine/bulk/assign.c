@@ -38,7 +38,7 @@ void ry_assign_lanes(struct ry_bulk *bulk, unsigned index)
 		return;
 	struct ry_worker_request request = {
 		.wanted = bulk->assignment.workers,
-		.position = index - in->rail * core->plan.lanes_per_rail,
+		.position = index - ry_our_first_lane(core, in->rail),
 		.numa_node = core->config.nics[in->rail]->numa_node,
 		.spin = core->config.settings.spin * RY_US,
 	};

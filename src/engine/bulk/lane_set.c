@@ -8,7 +8,7 @@
 static int make_lanes(struct ry_bulk *bulk)
 {
 	const struct ry_core *core = bulk->core;
-	unsigned count = core->config.rail_count * core->plan.lanes_per_rail;
+	unsigned count = ry_our_first_lane(core, core->config.rail_count);
 	bulk->in_lanes = ry_allocate(2 * sizeof(struct ry_lane) * count);
 	if (!bulk->in_lanes)
 		return -ENOMEM;
@@ -16,7 +16,9 @@ static int make_lanes(struct ry_bulk *bulk)
 	bulk->lane_count = count;
 	for (unsigned i = 0; i < 2 * count; i++) {
 		struct ry_lane *lane = &bulk->in_lanes[i];
-		unsigned rail = i % count / core->plan.lanes_per_rail;
+		unsigned rail = 0;
+		while (ry_our_first_lane(core, rail + 1) <= i % count)
+			rail++;
 		ry_lane_init(lane, i, rail, i >= count, core->config.nics[rail]->traits.max_write);
 		lane->bulk = bulk;
 		lane->epoch = bulk->epoch;

@@ -59,7 +59,7 @@ char *ry_bulk_take_staging(struct ry_bulk *bulk)
 
 static struct ry_lane *lane_on(const struct ry_bulk *bulk, unsigned rail)
 {
-	return &bulk->in_lanes[(size_t)rail * bulk->core->plan.lanes_per_rail];
+	return &bulk->in_lanes[ry_our_first_lane(bulk->core, rail)];
 }
 
 /* Those whose lane is open, or about to be again. */

@@ -7,11 +7,10 @@
 static void tell_link_of_lanes(struct ry_peer *peer)
 {
 	const struct ry_bulk_peer *theirs = peer->bulk;
-	unsigned lanes_per_rail = peer->hello.lanes_per_rail;
 	uint8_t peer_rails = 0;
-	for (unsigned i = 0; i < lanes_per_rail * peer->hello.rails; i++)
-		if (theirs->in_lanes[i].address.length)
-			peer_rails |= RY_BIT(i / lanes_per_rail);
+	for (unsigned rail = 0, i = 0; rail < theirs->peer_rails; rail++)
+		for (unsigned end = ry_peer_first_lane(peer, rail + 1); i < end; i++)
+			peer_rails |= !!theirs->in_lanes[i].address.length << rail;
 	ry_link_set_lanes(peer, theirs->bulk->sending_rails, peer_rails);
 }
 

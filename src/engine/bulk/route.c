@@ -9,7 +9,9 @@ int ry_bulk_prepare_sending(struct ry_peer *peer)
 	struct ry_bulk_peer *to = peer->bulk;
 	if (to->routes)
 		return 0;
-	to->routes = ry_allocate(sizeof(*to->routes) * to->bulk->lane_count * to->peer_rails);
+	const struct ry_core *core = peer->core;
+	to->routes = ry_allocate(sizeof(*to->routes) * core->config.rail_count * to->peer_rails *
+				 core->plan.lanes_per_rail);
 	if (to->routes && !ry_pool_reserve(&to->bulk->chunks, RY_CHUNKS_PER_PEER))
 		return 0;
 	free(to->routes);
@@ -27,20 +29,23 @@ static struct ry_lane_route *routes_on(const struct ry_bulk_peer *to, unsigned p
 RY_COLD static void lay_routes(struct ry_bulk_peer *to)
 {
 	const struct ry_bulk *bulk = to->bulk;
-	unsigned ours = bulk->core->plan.lanes_per_rail, theirs = to->peer->hello.lanes_per_rail;
 	to->immediates =
 		bulk->core->plan.immediate && to->peer->hello.features & RY_FEATURE_IMMEDIATE;
-	to->routes_per_path = ry_min(bulk->assignment.most_width, theirs);
+	to->routes_per_path = ry_min(bulk->assignment.most_width, to->peer->hello.lanes_per_rail);
 	RY_EACH_BIT (pair, ry_pairs_between(ry_low_bits(bulk->core->config.rail_count),
 					    ry_low_bits(to->peer_rails))) {
 		unsigned rail = ry_rail_of(pair), peer_rail = ry_peer_rail_of(pair);
 		unsigned first = ry_max(rail, peer_rail) * to->routes_per_path;
+		unsigned lane = ry_our_first_lane(bulk->core, rail);
+		unsigned peer_lane = ry_peer_first_lane(to->peer, peer_rail);
+		unsigned ours = ry_our_first_lane(bulk->core, rail + 1) - lane;
+		unsigned theirs = ry_peer_first_lane(to->peer, peer_rail + 1) - peer_lane;
 		struct ry_lane_route *route = routes_on(to, pair);
 		for (unsigned i = first; i < first + to->routes_per_path; i++)
 			*route++ = (struct ry_lane_route){
 				.path = ry_link_path(to->peer, pair),
-				.lane = &bulk->out_lanes[rail * ours + i % ours],
-				.peer_lane = peer_rail * theirs + i % theirs,
+				.lane = &bulk->out_lanes[lane + i % ours],
+				.peer_lane = peer_lane + i % theirs,
 			};
 	}
 }

@@ -108,7 +108,7 @@ static bool add_hello(struct ry_link *link)
 			  (config->ll128 == RY_LL128_ALLOWED ? RY_FEATURE_LL128_ALLOWED : 0) |
 			  (config->ll128 == RY_LL128_RULED_OUT ? RY_FEATURE_LL128_RULED_OUT : 0);
 	hello->reserved = 0;
-	hello->rails = config->rail_count;
+	hello->rail_config = core->rail_config;
 	hello->lanes_per_rail = core->plan.lanes_per_rail;
 	memcpy(hello->host, config->host.name, sizeof(hello->host));
 	memset(hello->nics, 0, sizeof(hello->nics));
@@ -163,7 +163,7 @@ bool ry_link_add_pending(struct ry_peer *peer)
 static void on_hello(struct ry_link *link, const struct ry_hello *hello)
 {
 	struct ry_peer *peer = &link->peer;
-	if (peer->state != RY_PEER_NEW || hello->rails != link->paths.peer_rails)
+	if (peer->state != RY_PEER_NEW || hello->rail_config != peer->rail_config)
 		return;
 	peer->state = RY_PEER_INTRODUCED;
 	peer->hello = *hello;

@@ -96,7 +96,7 @@ RY_COLD void ry_rail_replace(struct ry_rail *rail)
 static int open_rails(struct ry_links *links)
 {
 	struct ry_engine_config *config = &links->core->config;
-	unsigned opened = 0;
+	unsigned opened = 0, regular = ry_regular_rails(config);
 	int error = 0;
 	for (unsigned i = 0; i < config->rail_count; i++) {
 		error = open_endpoint(config, i, false, &links->rails[opened].control);
@@ -104,13 +104,15 @@ static int open_rails(struct ry_links *links)
 			return error;
 		if (!error)
 			config->nics[opened++] = config->nics[i];
+		else if (i >= regular)
+			config->standbys--;
 	}
 	if (!opened)
 		return error;
 	if (opened < config->rail_count)
 		RY_INFO("this communicator goes on with %u of its %u rails.", opened,
 			config->rail_count);
-	config->has_standby &= !error && opened > 1;
+	config->standbys = ry_min(config->standbys, opened - 1);
 	config->rail_count = opened;
 	return 0;
 }

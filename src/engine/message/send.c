@@ -277,10 +277,10 @@ RY_COLD static void on_renewal(struct ry_send_comm *sender, const struct ry_cts 
 
 RY_NOINLINE RY_FLATTEN static bool on_cts(struct ry_send_comm *sender, const struct ry_cts *cts)
 {
-	const struct ry_hello *hello = &sender->comm.peer->hello;
+	const struct ry_peer *peer = sender->comm.peer;
 	unsigned keys = ry_cts_key_count(cts);
 	if (sender->clearances == RY_MAX_CLEARANCES ||
-	    (keys != 1 && keys != (unsigned)hello->rails * hello->lanes_per_rail))
+	    (keys != 1 && keys != ry_peer_first_lane(peer, ry_rail_count(peer->rail_config))))
 		return false;
 	if (cts->record.kind < RY_CTS_RENEWAL)
 		return on_first_cts(sender, cts);

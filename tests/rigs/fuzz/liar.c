@@ -142,7 +142,7 @@ void fuzz_as_lying_peer(uint64_t seed, const uint8_t *data, size_t size)
 	sim_net.tamper = tamper;
 	for (int i = 0; i < 2; i++) {
 		struct sim_host *host = sim_add_random_host(sim_between(1, 3));
-		host->config.has_standby = host->config.rail_count == 2 && sim_chance(500);
+		host->config.standbys = host->config.rail_count == 2 && sim_chance(500);
 		sim_set_timeout(host, 1);
 	}
 	sim_start_engines();

@@ -206,9 +206,9 @@ void sim_tell_farewell(void)
 void sim_tell_standby(void)
 {
 	struct sim_host *host = sim_add_random_host(2);
-	host->config.has_standby = true;
+	host->config.standbys = 1;
 	if (sim_chance(700)) {
-		sim_add_random_host(2)->config.has_standby = true;
+		sim_add_random_host(2)->config.standbys = 1;
 		sim_wire_at_random(2);
 	} else {
 		sim_add_random_host(sim_between(1, 3));

@@ -194,7 +194,7 @@ void sim_draw_slow_calls(uint64_t longest)
 /* Each rail gets a network of its own, in an order of the host's own. */
 static void wire_by_subnets(struct sim_host *host, unsigned shared, bool known)
 {
-	unsigned count = host->config.rail_count - host->config.has_standby;
+	unsigned count = host->config.rail_count - host->config.standbys;
 	bool shuffled = sim_chance(700);
 	for (unsigned i = 0; i < host->config.rail_count; i++) {
 		unsigned other = shuffled && i < count ? sim_below(i + 1) : i;
@@ -270,10 +270,10 @@ static void visit_engine(void *event)
 static void trace_host(const struct sim_host *host)
 {
 	const struct ry_engine_config *config = &host->config;
-	sim_say("host%u: %s, lanes %" PRId64 ", eager %" PRId64 ", timeout %" PRIu64 " s%s",
+	sim_say("host%u: %s, lanes %" PRId64 ", eager %" PRId64 ", timeout %" PRIu64
+		" s, %u standbys",
 		host->index, sim_net.tcp ? "tcp" : "no tcp", (int64_t)config->settings.lanes,
-		(int64_t)config->settings.eager, config->settings.peer_timeout,
-		config->has_standby ? ", with a standby" : "");
+		(int64_t)config->settings.eager, config->settings.peer_timeout, config->standbys);
 	for (const struct sim_rail *rail = host->rails; rail < host->rails + config->rail_count;
 	     rail++)
 		sim_say("%s: network %u, subnet %u", rail->nic.name, rail->network, rail->subnet);

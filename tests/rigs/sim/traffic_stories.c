@@ -1,4 +1,5 @@
 /* Stories about what arrives: random traffic among a few hosts, under every fault at once. */
+#include "base/numbers.h"
 #include "rigs/sim/job.h"
 #include "rigs/sim/stories.h"
 
@@ -12,7 +13,9 @@ static void add_hosts(unsigned fewest, unsigned several_rails_chance)
 	for (uint64_t count = sim_between(fewest, MOST_HOSTS); count; count--) {
 		unsigned most = sim_chance(250) ? RY_MAX_RAILS : 3;
 		unsigned rails = sim_chance(several_rails_chance) ? sim_between(2, most) : 1;
-		sim_add_random_host(rails)->config.has_standby = rails == 2 && sim_chance(300);
+		struct sim_host *host = sim_add_random_host(rails);
+		if (rails > 1 && sim_chance(300))
+			host->config.standbys = sim_between(1, ry_min(rails - 1, RY_MAX_STANDBYS));
 	}
 	sim_draw_slow_calls(SLOWEST_CALL);
 }
