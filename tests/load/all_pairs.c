@@ -56,6 +56,10 @@ static void read_shape(struct ry_load_job *job)
 	job->depth = (int)within("depth", 1, 1, RY_MOST_DEPTH);
 	job->group = (int)within("group", 2, 1, RY_NET_MAX_GROUP);
 	job->size = (size_t)within("size", 100e3, 1, 64e6);
+	/* Whether some messages are smaller than `size`, down to what fits any packet. */
+	job->mixed = within("mixed", 0, 0, 1) > 0;
+	/* With more than the switch's, large packets vanish, and the job goes on until it fails. */
+	job->mtu = (int)within("mtu", RY_SWITCH_MTU, 576, 9000);
 	/* Seconds that a rank sleeps after each turn. With 0 it polls, as NCCL's proxy does. */
 	job->nap = within("nap", 0, 0, 1);
 	/* Prints each warning, and each line about a rail, as it comes. */
@@ -140,6 +144,8 @@ static void stop_ranks(const struct ry_load_job *job)
 
 static bool is_unsettled(const struct ry_load_job *job)
 {
+	if (job->mtu > RY_SWITCH_MTU)
+		return ry_ranks_without_failure();
 	return ry_starved_connections() ||
 	       (job->fault == RY_FAULT_CUT && ry_ranks_without_warning());
 }
@@ -149,7 +155,8 @@ static void flow(struct ry_load_job *job, const struct story *story)
 	job->warm_at = RY_MOST_SECONDS;
 	job->started_at = ry_seconds();
 	job->phase = RY_PHASE_FLOWING;
-	while (ry_starved_connections() && ry_job_time() < story->patience)
+	while (job->mtu <= RY_SWITCH_MTU && ry_starved_connections() &&
+	       ry_job_time() < story->patience)
 		glance();
 	job->warm_at = next_slot();
 	job->ended_at = job->warm_at + story->seconds;

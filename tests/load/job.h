@@ -12,6 +12,7 @@
 #define RY_MOST_SECONDS 200
 #define RY_SLOTS_A_SECOND 10
 #define RY_KEPT_WARNINGS 4
+#define RY_SWITCH_MTU 1500
 #define RY_SKIPPED 77
 
 /* A fault befalls rank 0, or a rail of its host. */
@@ -51,6 +52,7 @@ struct ry_load_rank {
 	 */
 	double arrived_at[RY_MOST_COMMUNICATORS][RY_MOST_RANKS];
 	double longest_gap[RY_MOST_RANKS];
+	_Atomic double failed_at; /* first; 0 if never */
 	atomic_int warning_count;
 	char warnings[RY_KEPT_WARNINGS][600];
 };
@@ -60,7 +62,8 @@ struct ry_load_job {
 	const char *library;
 	int rank_count, hosts, rails, fused, communicators, group, depth;
 	size_t size;
-	bool local, verbose;
+	int mtu; /* of the hosts; the switch's is RY_SWITCH_MTU */
+	bool local, mixed, verbose;
 	double nap;
 	enum ry_fault fault;
 	int cut_rail;
@@ -128,4 +131,5 @@ void ry_report_given_up_paths(void);
 /* report.c */
 int ry_starved_connections(void);
 int ry_ranks_without_warning(void);
+int ry_ranks_without_failure(void);
 void ry_load_report(void);

@@ -14,6 +14,10 @@ expect() {
 	(("$2 $3 $4")) || missed+="$1: $2, which should be $3 $4"$'\n'
 }
 
+expect_speed() {
+	echo "$1: $2"
+}
+
 # row NAME COMMAND...
 row() {
 	local status=0
@@ -49,4 +53,5 @@ row '3% loss' undisturbed ranks=8 comms=1 loss=3 nap=0.005 seconds=1.5
 row 'a rank wakes from a pause' undisturbed ranks=12 comms=8 size=1000 nap=0.02 at=0.1 pause=1.5 seconds=2.5
 row 'a cut among congested ports' with_cut ranks=8 comms=1 port=25 nap=0.001 cut=1 at=0.2 seconds=2
 row 'one NIC fails under many peers' with_cut ranks=12 hosts=6 comms=4 size=1000 nap=0.02 cut=0 at=0.1 seconds=2
+row 'large packets vanish on the only rail' black_hole 2
 finish

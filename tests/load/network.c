@@ -52,14 +52,14 @@ static void wire_up(void)
 	finish_tool(ip, "cannot make veth pairs and bridges");
 }
 
-/* Offloaded segments would be lost 45 at a time. */
+/* Offloaded segments would be lost 45 at a time, and would pass any MTU. */
 static void configure(int host, bool single_packets)
 {
 	FILE *ip = start_tool("ip -batch - >/dev/null");
 	(void)fputs("link set lo up\n", ip);
 	for (int rail = 0; rail < ry_load_job->rails; rail++) {
-		(void)fprintf(ip, "link set rail%d addrgenmode none%s\n", rail,
-			      single_packets ? " gso_max_segs 1" : "");
+		(void)fprintf(ip, "link set rail%d mtu %d addrgenmode none%s\n", rail,
+			      ry_load_job->mtu, single_packets ? " gso_max_segs 1" : "");
 		(void)fprintf(ip, "address add 10.78.%d.%d/24 dev rail%d\n", rail, host + 1, rail);
 		/* A new link counts as running only once the kernel has looked. */
 		(void)fprintf(ip, "link set rail%d up\nlink show rail%d\n", rail, rail);
@@ -110,7 +110,7 @@ void ry_network_build(double port_mbits, double queue_ms, double loss_percent)
 	wire_up();
 	for (int host = 0; host < ry_load_job->hosts; host++) {
 		join(host_networks[host]);
-		configure(host, loss_percent > 0);
+		configure(host, loss_percent > 0 || ry_load_job->mtu > RY_SWITCH_MTU);
 	}
 	join(switch_network);
 	/* Likewise, a bridge forwards only to ports that it has seen running. */

@@ -36,6 +36,12 @@ static unsigned char *place_of(const struct flow *flow, long message)
 	return flow->end.memory + ry_room_for((int)(message % window()), job->size);
 }
 
+static size_t size_of(long message)
+{
+	static const size_t divisors[] = { 1000, 10, 1000, 3, 1 };
+	return job->size / (job->mixed ? divisors[message % RY_COUNT(divisors)] : 1);
+}
+
 static uint64_t id_of(const struct flow *flow, long message)
 {
 	return flow->name << 32 | (uint32_t)message;
@@ -78,6 +84,8 @@ static bool succeeded(struct flow *flow, ry_nccl_result result)
 	if (result) {
 		flow->failed = true;
 		ry_tally(RY_COUNT_FAILED, 1);
+		if (self->failed_at == 0)
+			self->failed_at = ry_job_time();
 	}
 	return !result;
 }
@@ -117,7 +125,7 @@ static bool post(struct flow *flow)
 	for (int i = 0; i < count; i++) {
 		data[i] = place_of(flow, flow->posted + i);
 		regions[i] = flow->end.region;
-		sizes[i] = job->size;
+		sizes[i] = size_of(flow->posted + i);
 		tags[i] = (int)((flow->posted + i) % job->group);
 	}
 	ry_nccl_result result;
@@ -148,10 +156,11 @@ static void note_gap(const struct flow *flow)
 static void check_arrival(const struct flow *flow, int size)
 {
 	const unsigned char *data = place_of(flow, flow->finished);
-	RY_EXPECT(size == (int)job->size, "%zu bytes arrived as %d", job->size, size);
-	ry_payload_expect(data, job->size, id_of(flow, flow->finished));
+	size_t sent = size_of(flow->finished);
+	RY_EXPECT(size == (int)sent, "%zu bytes arrived as %d", sent, size);
+	ry_payload_expect(data, sent, id_of(flow, flow->finished));
 	ry_blank_expect(data - RY_GUARD, RY_GUARD, "the memory before a message");
-	ry_blank_expect(data + size, RY_GUARD, "the memory after a message");
+	ry_blank_expect(data + job->size, RY_GUARD, "the memory after a message");
 	ry_tally(RY_COUNT_BYTES, size);
 	ry_tally(RY_COUNT_HEALTHY_BYTES, flow->healthy ? size : 0);
 }

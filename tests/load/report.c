@@ -120,6 +120,22 @@ int ry_ranks_without_warning(void)
 	return count;
 }
 
+int ry_ranks_without_failure(void)
+{
+	int count = 0;
+	for (int i = 0; i < ry_load_job->rank_count; i++)
+		count += ry_load_job->ranks[i].failed_at == 0;
+	return count;
+}
+
+static double last_first_failure(void)
+{
+	double time = 0;
+	for (int i = 0; i < ry_load_job->rank_count; i++)
+		time = later(time, ry_load_job->ranks[i].failed_at ?: ry_load_job->ended_at);
+	return time;
+}
+
 void ry_load_report(void)
 {
 	const struct ry_load_job *job = ry_load_job;
@@ -137,6 +153,9 @@ void ry_load_report(void)
 		(void)printf("healthy-rate-before: %.1f\nhealthy-rate-after: %.1f\n",
 			     rate_of(RY_COUNT_HEALTHY_BYTES, job->warm_at, job->fault_at),
 			     rate_of(RY_COUNT_HEALTHY_BYTES, job->fault_at, job->ended_at));
+	if (job->mtu > RY_SWITCH_MTU)
+		(void)printf("ranks-without-failure: %d\nall-failed-by: %.2f\n",
+			     ry_ranks_without_failure(), last_first_failure());
 	struct sum warnings = sum_of(RY_COUNT_WARNINGS, BEFORE_TRAFFIC, RY_MOST_SECONDS);
 	(void)printf("failed: %ld\ncalled-down: %ld\n",
 		     sum_of(RY_COUNT_FAILED, BEFORE_TRAFFIC, RY_MOST_SECONDS).all,

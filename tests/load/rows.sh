@@ -68,3 +68,11 @@ expect_healthy_pairs_go_on() {
 expect_throttling() {
 	expect 'periods in which the quota was used up' "${measured[throttled-periods]}" '>=' 1
 }
+
+# black_hole TIMEOUT: the only rail passes small packets, and loses large ones.
+black_hole() {
+	RAILYARD_PEER_TIMEOUT=$1 job ranks=2 rails=1 comms=1 mtu=9000 mixed=1 nap=0.001 seconds=0.5 patience=$(($1 + 10)) || return
+	expect 'ranks without an error' "${measured[ranks-without-failure]}" == 0
+	expect 'ranks whose first warning names the MTU' "$(grep -c ', warning 1 .*MTU' <<<"$report")" == 2
+	expect_speed "seconds to the error, at a timeout of $1" "${measured[all-failed-by]}" '<=' $(($1 + 2))
+}
