@@ -133,7 +133,7 @@ static void show_holdings(int peers)
 
 static struct {
 	int lines[2]; /* between the keeper and whichever process visits it */
-	int first, rounds, at_once;
+	int first, rounds, at_once, workers;
 	bool busy;
 } visits;
 
@@ -142,7 +142,7 @@ static void keep_house(int conductor, int unused)
 	(void)unused;
 	enter(0);
 	void *context = ry_communicator_open();
-	int descriptors = settle_in(context);
+	int descriptors = settle_in(context) + visits.workers; /* They start with the traffic. */
 	size_t heap = SIZE_MAX;
 	for (int round = 1; round <= visits.rounds; round++) {
 		ry_meet(conductor);
@@ -161,6 +161,7 @@ static void keep_house(int conductor, int unused)
 			continue;
 		await_forgetting(descriptors, heap);
 		show_holdings(round * visits.at_once);
+		descriptors = count_descriptors();
 		heap = ry_heap_bytes() + HEAP_SLACK +
 		       (size_t)(visits.rounds - round) * visits.at_once * HEAP_SLACK_PER_PEER;
 	}
@@ -184,7 +185,8 @@ static void visit(int conductor, int unused)
 }
 
 /* by=kill, vanishing or finalize. `peers` come, `at-once` in each process, and must leave no more
- * behind than the `first` did. With busy=1 they go while requests wait for them. */
+ * behind than the `first` did. With busy=1 they go while requests wait for them. workers=N is the
+ * setting. */
 void ry_scenario_turnover(void)
 {
 	ry_rails_prepare();
@@ -195,6 +197,8 @@ void ry_scenario_turnover(void)
 	visits.first = (int)ry_number("first", 20) / visits.at_once;
 	visits.rounds = (int)ry_number("peers", 60) / visits.at_once;
 	RY_EXPECT(visits.first > 0 && visits.first < visits.rounds, "there is nothing to compare");
+	visits.workers = (int)ry_number("workers", 0);
+	ry_set("RAILYARD_WORKERS", ry_option("workers", "0"));
 	visits.busy = ry_number("busy", 0) > 0;
 	RY_EXPECT(!socketpair(AF_UNIX, SOCK_SEQPACKET, 0, visits.lines), "no socket pair");
 	struct ry_process keeper = ry_process_start(keep_house, 0);
@@ -242,6 +246,7 @@ void ry_scenario_comeback(void)
 	ry_rails_prepare();
 	struct ry_process peer = ry_process_start(come_back, ry_option_is("first", "connect"));
 	ry_set("RAILYARD_PEER_TIMEOUT", ry_option("timeout", "3"));
+	ry_set("RAILYARD_WORKERS", "0"); /* They would open descriptors later. */
 	enter(0);
 	void *context = ry_communicator_open();
 	int descriptors = settle_in(context);

@@ -4,9 +4,10 @@ set -u
 # shellcheck source=tests/reliability/scenarios.sh
 . "$TEST_SOURCE_DIR/tests/reliability/scenarios.sh"
 
-for by in kill vanishing finalize; do
-	on_tcp '--rails 1 --rate 0' turnover by=$by first="$(length 10 100)" peers="$(length 40 1000)"
-done
+peers=(first="$(length 10 100)" peers="$(length 40 1000)")
+on_tcp '--rails 1 --rate 0' turnover by=vanishing "${peers[@]}"
+on_tcp '--rate 0' turnover by=kill busy=1 workers=2 "${peers[@]}"
+on_tcp '--rails 1 --rate 0' turnover by=finalize "${peers[@]}"
 on_tcp '--rails 1' comeback first=connect timeout="$(length 1 10)"
 on_tcp '--rails 1' comeback timeout="$(length 1 10)"
 on_tcp '--rails 1' parting communicators="$(length 8 16)"

@@ -106,7 +106,7 @@ void ry_link_forget(struct ry_peer *peer)
 		ry_packet_free(link->links, packet);
 	ry_tx_write_off(link);
 	RY_EACH_BIT (pair, link->paths.pairing.all)
-		if (ry_links_rail(link->links, ry_rail_of(pair)))
+		if (link->links->rails[ry_rail_of(pair)].state == RY_RAIL_OPEN)
 			ry_endpoint_hang_up(link->links->rails[ry_rail_of(pair)].control,
 					    ry_link_address(peer, ry_peer_rail_of(pair)), false);
 }
@@ -127,7 +127,7 @@ void ry_link_free(struct ry_peer *peer)
 {
 	struct ry_link *link = ry_link_of(peer);
 	for (unsigned i = 0; i < peer->core->config.rail_count; i++)
-		if (ry_links_rail(link->links, i))
+		if (link->links->rails[i].state == RY_RAIL_OPEN)
 			ry_endpoint_release(link->links->rails[i].control, peer);
 	ry_list_unlink(&link->unused_link);
 	ry_list_unlink(&link->active_link);

@@ -157,6 +157,10 @@ void sim_tell_comeback(void)
 	/* A first hello that comes after its link is forgotten may fail a new comm too. */
 	bool hellos_are_in = sim_chance(800);
 	sim_run_for(hellos_are_in ? RY_SECOND : 0);
+	/* That leaves packets waiting for earlier ones. */
+	sim_net.loss = hellos_are_in ? 500 : 0;
+	sim_run_for(sim_net.loss ? 100 * RY_MS : 0);
+	sim_net.loss = 0;
 	bool idles = sim_chance(300);
 	side_of(old, theirs)->asleep_until = idles ? UINT64_MAX : 0;
 	if (sim_chance(300))
@@ -260,4 +264,22 @@ void sim_tell_parting(void)
 	sim_close_engine(ours);
 	if (sim.now - began > 250 * RY_MS)
 		sim_fail("ending takes %.3f s", (double)(sim.now - began) / 1e9);
+}
+
+void sim_tell_debt(void)
+{
+	sim_traits.gpu_memory = sim_traits.self_read = false;
+	add_hosts(2);
+	ours->config.settings.eager = theirs->config.settings.eager = 1024;
+	sim_start_engines();
+	struct sim_flow *flow = sim_add_stream(ours, theirs, 4, 1, 1000);
+	flow->gap = 20 * RY_MS;
+	sim_run_until_flowing();
+	cut_off(theirs);
+	sim_flow_wind_down(flow);
+	await_end(flow, ours, "waits for a peer to which it only sends small messages");
+	sim_run_for(sim_between(2 * RY_SECOND, 6 * RY_SECOND));
+	bring_back(theirs);
+	sim_run(false);
+	sim_require_intact(flow);
 }

@@ -24,6 +24,7 @@
 	X(slowness, 1, "a lane that takes seconds to close lets no stale write through") \
 	X(comeback, 2, "a forgotten peer that was alive gets an error or a fresh start") \
 	X(turnover, 2, "peers come, go and are forgotten beside traffic that stays intact") \
+	X(debt, 1, "a peer is not forgotten while it lacks what was reported as sent") \
 	X(parting, 1, "an idle rank ends at once when its peer's host is lost") \
 	X(breakage, 1, "a broken control endpoint is replaced, and traffic goes on")
 /* clang-format on */
