@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
+#include <time.h>
 
 #include "load/job.h"
 #include "rigs/plugin/option.h"
@@ -142,6 +143,24 @@ static void stop_ranks(const struct ry_load_job *job)
 		ry_process_signal(job->ranks[i].process, SIGSTOP);
 }
 
+/* What the ranks have used since the last call. */
+static double take_cores(const struct ry_load_job *job)
+{
+	static double used_then, then;
+	double used = 0, now = ry_seconds();
+	for (int i = 0; i < job->rank_count; i++) {
+		clockid_t clock;
+		struct timespec time;
+		if (!clock_getcpuclockid(job->ranks[i].process.pid, &clock) &&
+		    !clock_gettime(clock, &time))
+			used += (double)time.tv_sec + (double)time.tv_nsec / 1e9;
+	}
+	double cores = (used - used_then) / (now - then);
+	used_then = used;
+	then = now;
+	return cores;
+}
+
 static bool is_unsettled(const struct ry_load_job *job)
 {
 	if (job->mtu > RY_SWITCH_MTU)
@@ -161,7 +180,10 @@ static void flow(struct ry_load_job *job, const struct story *story)
 	job->warm_at = next_slot();
 	job->ended_at = job->warm_at + story->seconds;
 	job->fault_at = job->fault ? job->warm_at + story->fault_at : job->ended_at;
+	watch_until(job->warm_at);
+	take_cores(job);
 	watch_until(job->fault_at);
+	job->cores_before = take_cores(job);
 	if (job->fault == RY_FAULT_CUT) {
 		ry_network_cut(0, job->cut_rail);
 	} else if (job->fault == RY_FAULT_PAUSE) {
@@ -175,6 +197,7 @@ static void flow(struct ry_load_job *job, const struct story *story)
 	for (double limit = job->ended_at + story->patience;
 	     is_unsettled(job) && job->ended_at < limit;)
 		watch_until(job->ended_at = next_slot());
+	job->cores_after = take_cores(job);
 	stop_ranks(job);
 }
 

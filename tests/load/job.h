@@ -71,7 +71,8 @@ struct ry_load_job {
 	_Atomic double started_at;
 	/* In seconds of traffic. Rates and stalls leave out the warm-up. */
 	_Atomic double warm_at, fault_at, ended_at;
-	double awaited_from; /* Each connection must deliver something after this. */
+	double cores_before, cores_after; /* that the ranks got; other programs may take some */
+	double awaited_from;		  /* Each connection must deliver something after this. */
 	struct ry_load_rank ranks[RY_MOST_RANKS];
 };
 

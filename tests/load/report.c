@@ -149,6 +149,9 @@ void ry_load_report(void)
 	(void)printf("rate: %.1f\nunprovoked-warnings: %ld\n",
 		     rate_of(RY_COUNT_BYTES, job->warm_at, job->fault_at),
 		     sum_of(RY_COUNT_WARNINGS, BEFORE_TRAFFIC, job->fault_at).all);
+	(void)printf("cores: %.2f\n", job->cores_before);
+	if (job->fault)
+		(void)printf("cores-after: %.2f\n", job->cores_after);
 	if (job->fault)
 		(void)printf("healthy-rate-before: %.1f\nhealthy-rate-after: %.1f\n",
 			     rate_of(RY_COUNT_HEALTHY_BYTES, job->warm_at, job->fault_at),

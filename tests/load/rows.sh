@@ -24,11 +24,6 @@ job() {
 	return $status
 }
 
-# ratio A B [FACTOR OF B]
-ratio() {
-	awk -v a="$1" -v b="$2" -v factor="${3:-1}" 'BEGIN { printf "%.2f", b ? a / b / factor : 0 }'
-}
-
 expect_no_harm() {
 	expect 'failed requests' "${measured[failed]}" == 0
 	expect 'connections that carry nothing' "${measured[starved-connections]}" == 0
@@ -57,11 +52,6 @@ with_cut() {
 	[[ ! -v measured[broken-paths-given-up] ]] ||
 		expect 'broken paths given up' "${measured[broken-paths-given-up]}" '>=' 1
 	expect_no_harm
-}
-
-expect_healthy_pairs_go_on() {
-	expect_speed 'rate of healthy pairs, after / before' \
-		"$(ratio "${measured[healthy-rate-after]}" "${measured[healthy-rate-before]}")" '>=' 0.8
 }
 
 # A quota that is never reached proves nothing.

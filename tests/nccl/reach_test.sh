@@ -37,7 +37,7 @@ only_on() {
 		setup+="; with-rails on b ip address flush rail$i"
 	done
 	[[ $1 == b ]] || export CARRY_WARNING='rail rail0 reaches no rail'
-	CARRY_UNFUSED=1 carries "$@" "$setup" rail$last
+	CARRY_UNFUSED=1 carries "$@" "$setup" "rail$last"
 }
 
 # Four rails could not each have eight lanes.
