@@ -253,8 +253,7 @@ static void put(struct cache_entry *entry)
 	entry->engine = NULL;
 	ry_progress_remove(&entry->progress);
 	pthread_mutex_unlock(&lock);
-	/* Engines end one after another, so those that wait for a lost host share their patience.
-	 */
+	/* Engines end one after another, so a lost host costs each half as much as the last. */
 	static _Atomic uint64_t waited, waited_until;
 	uint64_t began = ry_now();
 	uint64_t earlier = began - waited_until < RY_SECOND ? waited : 0;
