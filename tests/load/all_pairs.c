@@ -195,8 +195,8 @@ static void flow(struct ry_load_job *job, const struct story *story)
 		job->awaited_from = ry_job_time() + IN_FLIGHT_SECONDS;
 	watch_until(job->ended_at);
 	for (double limit = job->ended_at + story->patience;
-	     is_unsettled(job) && job->ended_at < limit;)
-		watch_until(job->ended_at = next_slot());
+	     is_unsettled(job) && job->ended_at < limit; watch_until(job->ended_at))
+		job->ended_at = next_slot();
 	job->cores_after = take_cores(job);
 	stop_ranks(job);
 }

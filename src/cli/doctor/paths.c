@@ -6,17 +6,29 @@
 #include <sys/param.h>
 
 #include "cli/output.h"
+#include "proto/wire.h"
 
 #define ENDS(text) (memchr(text, '\0', sizeof(text)) != NULL)
 
+/* Its rails and standbys are those that ry_devices_rails gives. */
 bool ry_device_survives(const struct ry_inventory *inventory, unsigned rail, const bool *works)
 {
-	const struct ry_rail_entry *entry = &inventory->rails[rail];
+	const struct ry_rail_entry *rails = inventory->rails;
+	unsigned used[RY_INVENTORY_RAILS_MAX], count = 0;
 	for (unsigned i = 0; i < inventory->count; i++)
-		if (works[i] && ((int)i == entry->standby ||
-				 strcmp(inventory->rails[i].device, entry->device) == 0))
-			return true;
-	return false;
+		if ((int)i == rails[rail].standby ||
+		    strcmp(rails[i].device, rails[rail].device) == 0)
+			used[count++] = i;
+	for (unsigned i = 0; i < inventory->count && count <= RY_MAX_STANDBYS; i++) {
+		bool adds = inventory->uses_sockets;
+		for (unsigned k = 0; k < count; k++)
+			adds &= strcmp(rails[used[k]].subnet, rails[i].subnet) != 0;
+		if (adds)
+			used[count++] = i;
+	}
+	while (count && !works[used[count - 1]])
+		count--;
+	return count;
 }
 
 bool ry_inventory_is_valid(const struct ry_inventory *inventory)

@@ -17,7 +17,7 @@ static int make_lanes(struct ry_bulk *bulk)
 	for (unsigned i = 0; i < 2 * count; i++) {
 		struct ry_lane *lane = &bulk->in_lanes[i];
 		unsigned rail = 0;
-		while (ry_our_first_lane(core, rail + 1) <= i % count)
+		while (ry_our_first_lane(core, rail + 1) <= (i < count ? i : i - count))
 			rail++;
 		ry_lane_init(lane, i, rail, i >= count, core->config.nics[rail]->traits.max_write);
 		lane->bulk = bulk;

@@ -112,6 +112,21 @@ START_TEST(only_the_rail_at_fault_is_blamed)
 }
 END_TEST
 
+START_TEST(a_nic_on_another_subnet_stands_by_too)
+{
+	struct ry_inventory *host = &doctor.here;
+	invent_host(host, &(struct path_story){ .rates = { "99999" } }, RY_HERE);
+	host->uses_sockets = true;
+	ck_assert(!ry_device_survives(host, 0, (bool[5]){ [2] = true }));
+	for (unsigned i = 0; i < host->count; i++)
+		(void)snprintf(host->rails[i].subnet, sizeof(host->rails[i].subnet), "10.0.%u.0/24",
+			       i);
+	ck_assert(ry_device_survives(host, 0, (bool[5]){ [2] = true }));
+	ck_assert(ry_device_survives(host, 0, (bool[5]){ [3] = true }));
+	ck_assert(!ry_device_survives(host, 0, (bool[5]){ [4] = true }));
+}
+END_TEST
+
 START_TEST(a_large_dead_fabric_is_not_tried_pair_by_pair)
 {
 	static const char dead[] = "00000000000000000000000000000000";
@@ -160,6 +175,7 @@ int main(void)
 {
 	TCase *tests = tcase_create("paths");
 	tcase_add_loop_test(tests, only_the_rail_at_fault_is_blamed, 0, COUNT(stories));
+	tcase_add_test(tests, a_nic_on_another_subnet_stands_by_too);
 	tcase_add_test(tests, a_large_dead_fabric_is_not_tried_pair_by_pair);
 	tcase_add_loop_test(tests, paths_from_a_peer_are_turned_round_and_checked, 0, 4);
 	tcase_add_loop_test(tests, an_inventory_out_of_range_is_refused, 0, 5);
