@@ -32,6 +32,8 @@ void ry_tcp_probe_end(int probe);
  * retransmit, which after a long outage would take many seconds. What was in them is lost, and the
  * provider connects anew. Returns whether there were any. */
 bool ry_endpoint_reset_stalled(struct ry_endpoint *endpoint, const struct ry_address *address);
+/* Resets all that the endpoint has made to that host, and so fails their operations. */
+void ry_endpoint_disconnect(struct ry_endpoint *endpoint, const struct ry_address *address);
 /* Has the connections that this host made end once it stops answering, and resets those that have
  * long stalled. With `ours_too`, also the one that the endpoint made to this very address. */
 void ry_endpoint_hang_up(struct ry_endpoint *endpoint, const struct ry_address *address,

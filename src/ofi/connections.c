@@ -314,6 +314,16 @@ bool ry_endpoint_reset_stalled(struct ry_endpoint *endpoint, const struct ry_add
 	return visit_peer(endpoint, address, reset_if_stalled, false);
 }
 
+static bool reset_if_ours(struct ry_socket *socket, int fd)
+{
+	return socket->kind == RY_SOCKET_OUTGOING && reset(fd);
+}
+
+void ry_endpoint_disconnect(struct ry_endpoint *endpoint, const struct ry_address *address)
+{
+	visit_peer(endpoint, address, reset_if_ours, false);
+}
+
 void ry_endpoint_hang_up(struct ry_endpoint *endpoint, const struct ry_address *address,
 			 bool ours_too)
 {

@@ -26,6 +26,7 @@ struct ry_lane {
 	bool outgoing;
 	bool claimed;	  /* by a thread that has dropped the engine's lock for a slow call */
 	bool failed;	  /* to open, the last time */
+	bool draining;	  /* It gets no new chunks, since it is about to be reset. */
 	bool writer_news; /* Some outgoing lanes of peers are not resolved on it. */
 	size_t max_write;
 	unsigned number; /* among the engine's lanes of both directions */

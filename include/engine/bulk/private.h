@@ -59,6 +59,7 @@ struct ry_bulk {
 	int error;		 /* of the last lane that failed to open */
 	uint64_t laneless_since; /* 0 while each direction has a lane */
 	uint64_t aborted_at, reopen_at, retry_at;
+	uint64_t ticked_at;
 	struct ry_bulk_event keys_changed, lanes_lost;
 
 	struct ry_map regions_by_range;
@@ -75,7 +76,7 @@ struct ry_lane_route {
 	bool resolved;
 	uint32_t resolved_epoch, resolved_peer_epoch;
 	uint64_t target;
-	uint64_t refused_since;
+	uint64_t refused_since, abandoned_at;
 };
 
 struct ry_peer_lane {
@@ -204,8 +205,8 @@ void ry_slots_take_arrivals(struct ry_lane *lane);
 uint32_t ry_routes_chunk_size(struct ry_bulk_peer *to, uint32_t size, uint64_t bytes_ahead);
 /* NULL if the chunk has to wait. */
 struct ry_lane_route *ry_route_choose(struct ry_bulk_peer *to, size_t length, uint64_t now);
-/* The lanes that have a chunk on these paths. */
-uint32_t ry_routes_busy_lanes(const struct ry_bulk_peer *to, uint64_t pairs);
+/* Has the next tick recall the chunks on these paths. */
+void ry_routes_abandon(const struct ry_bulk_peer *to, uint64_t pairs);
 
 /* transfer.c */
 
@@ -215,7 +216,7 @@ struct ry_chunk {
 	struct ry_lane_route *route;
 	unsigned index;
 	uint32_t epoch; /* of its target */
-	uint64_t began, orphaned_at;
+	uint64_t began, recall_at;
 };
 
 /* Start as many chunks as the routes have room for. */
@@ -223,7 +224,10 @@ void ry_chunks_schedule(struct ry_bulk_peer *to);
 void ry_chunks_schedule_blocked(struct ry_bulk *bulk);
 void ry_chunk_on_return(struct ry_lane_op *op);
 void ry_chunks_on_close(struct ry_lane *lane);
-/* Returns whether the outgoing lane has long held a chunk for a target that no longer exists. */
+/* Whether its target no longer exists. */
+bool ry_chunk_is_orphaned(const struct ry_chunk *chunk);
+
+/* recall.c. Returns whether the outgoing lane must be reset. */
 bool ry_chunks_tick(struct ry_lane *lane);
 
 /* loopback.c */

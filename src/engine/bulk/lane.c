@@ -196,7 +196,7 @@ struct ry_endpoint *ry_lane_swap_endpoint(struct ry_lane *lane, struct ry_endpoi
 	lane->endpoint = endpoint;
 	lane->submitted = NULL;
 	lane->returned = NULL;
-	lane->broken = false;
+	lane->broken = lane->draining = false;
 	ry_list_init(&lane->queue);
 	ry_unlock(&lane->lock);
 	if (lane->worker)

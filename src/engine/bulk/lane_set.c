@@ -164,6 +164,7 @@ bool ry_bulk_tick(struct ry_bulk *bulk, uint64_t now)
 	}
 	bulk->staging.mute_rails &= ~ry_links_take_heard_rails(bulk->links);
 	ry_lanes_tick(bulk);
+	bulk->ticked_at = bulk->core->clock;
 	ry_loopbacks_resume(bulk);
 	ry_chunks_schedule_blocked(bulk);
 	ry_assignment_tick(bulk);

@@ -147,8 +147,7 @@ void ry_bulk_on_link_events(struct ry_peer *peer, const struct ry_link_events *e
 	struct ry_bulk_peer *theirs = peer->bulk;
 	if (events->kinds & RY_LINK_STANDBY_WANTED)
 		ry_lanes_want_standby(theirs->bulk);
-	/* The chunks on those paths still point at their sources. */
-	ry_lanes_reset(theirs->bulk, ry_routes_busy_lanes(theirs, events->abandoned));
+	ry_routes_abandon(theirs, events->abandoned);
 	RY_EACH_BIT (pair, events->recovered)
 		reset_stalled_connections(peer, pair);
 	ry_chunks_schedule(theirs);

@@ -99,7 +99,7 @@ static bool resolve(struct ry_bulk_peer *to, struct ry_lane_route *route)
 {
 	const struct ry_lane *lane = route->lane;
 	const struct ry_peer_lane *theirs = &to->in_lanes[route->peer_lane];
-	if (lane->state != RY_LANE_OPEN || !theirs->address.length)
+	if (lane->state != RY_LANE_OPEN || lane->draining || !theirs->address.length)
 		return false;
 	return (route->resolved && route->resolved_epoch == lane->epoch &&
 		route->resolved_peer_epoch == theirs->epoch) ||
@@ -136,12 +136,9 @@ struct ry_lane_route *ry_route_choose(struct ry_bulk_peer *to, size_t length, ui
 	}
 }
 
-uint32_t ry_routes_busy_lanes(const struct ry_bulk_peer *to, uint64_t pairs)
+void ry_routes_abandon(const struct ry_bulk_peer *to, uint64_t pairs)
 {
-	uint32_t lanes = 0;
 	RY_EACH_BIT (pair, pairs)
 		for (unsigned i = 0; i < to->routes_per_path; i++)
-			if (routes_on(to, pair)[i].chunks)
-				lanes |= RY_BIT(routes_on(to, pair)[i].lane->number);
-	return lanes;
+			routes_on(to, pair)[i].abandoned_at = to->bulk->core->clock;
 }

@@ -4,8 +4,6 @@
 
 #include <string.h>
 
-/* Some providers never fail a write whose target has gone. */
-#define ORPHAN_PATIENCE (100 * RY_MS)
 /* A peer that is short of CPU makes tcp refuse for a while, since it must accept. */
 #define REFUSAL_PATIENCE RY_SECOND
 
@@ -56,7 +54,7 @@ static bool start_next_chunk(struct ry_bulk_peer *to, struct ry_transfer *transf
 	chunk->index = index;
 	chunk->epoch = target->epoch;
 	chunk->op.refused_since = route->refused_since;
-	chunk->orphaned_at = 0;
+	chunk->recall_at = 0;
 	chunk->began = ry_stats_chunk_began(&peer->stats, &transfer->stats, lane->rail, now);
 	transfer->to_do &= ~RY_BIT(index);
 	transfer->in_flight++;
@@ -241,7 +239,7 @@ static void end_chunk(struct ry_chunk *chunk)
 	advance(transfer);
 }
 
-static bool is_orphaned(const struct ry_chunk *chunk)
+bool ry_chunk_is_orphaned(const struct ry_chunk *chunk)
 {
 	const struct ry_transfer *transfer = chunk->transfer;
 	return transfer->target_closed || transfer->state == RY_TRANSFER_CANCELLED ||
@@ -257,7 +255,7 @@ void ry_chunk_on_return(struct ry_lane_op *op)
 		      (op->fate == RY_OP_UNSENT &&
 		       ry_now() - op->refused_since >
 			       REFUSAL_PATIENCE + 8 * ry_links_lag(peer->bulk->bulk->links));
-	if (failed && !is_orphaned(chunk))
+	if (failed && !ry_chunk_is_orphaned(chunk))
 		ry_link_on_write_failed(peer, chunk->route->path);
 	end_chunk(chunk);
 	ry_chunks_schedule(peer->bulk);
@@ -270,22 +268,6 @@ void ry_chunks_on_close(struct ry_lane *lane)
 		end_chunk(chunk);
 		ry_list_append_once(&lane->bulk->blocked_peers, &to->blocked_link);
 	}
-}
-
-bool ry_chunks_tick(struct ry_lane *lane)
-{
-	uint64_t clock = lane->bulk->core->clock;
-	bool stuck = false;
-	RY_LIST_EACH (chunk, &lane->ops, struct ry_chunk, op.link) {
-		if (!ry_lane_is_usable(lane))
-			ry_link_excuse_writes(chunk->transfer->peer, chunk->route->path);
-		if (!chunk->orphaned_at && is_orphaned(chunk))
-			chunk->orphaned_at = clock;
-		stuck |= chunk->orphaned_at &&
-			 clock - chunk->orphaned_at >
-				 ORPHAN_PATIENCE + 2 * ry_links_lag(lane->bulk->links);
-	}
-	return stuck;
 }
 
 void ry_bulk_revoke_cancelled(struct ry_bulk *bulk)

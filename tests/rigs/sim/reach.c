@@ -134,6 +134,12 @@ bool ry_endpoint_reset_stalled(struct ry_endpoint *endpoint, const struct ry_add
 	       sim_reset_stalls(self->name, sim_rail_of(name));
 }
 
+/* Only stalled connections notice, so the engine must cope with those that do not. */
+void ry_endpoint_disconnect(struct ry_endpoint *endpoint, const struct ry_address *address)
+{
+	ry_endpoint_reset_stalled(endpoint, address);
+}
+
 void ry_endpoint_hang_up(struct ry_endpoint *endpoint, const struct ry_address *address,
 			 bool ours_too)
 {

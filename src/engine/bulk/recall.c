@@ -1,0 +1,44 @@
+/* Gets chunks back that will not arrive, since they still point at their sources. A reset does that
+ * for certain, but puts every other chunk of the lane in doubt, and each of their receivers then
+ * resets a lane in turn. So on tcp only the connections to that host end, and otherwise the lane
+ * drains first. */
+#include "engine/bulk/private.h"
+
+/* Some providers never fail a write whose target has gone. */
+#define ORPHAN_PATIENCE (100 * RY_MS)
+#define TIME_TO_DISCONNECT (20 * RY_MS)
+#define TIME_TO_DRAIN (10 * RY_MS)
+
+static void disconnect(struct ry_lane *lane, const struct ry_chunk *chunk)
+{
+	const struct ry_peer *peer = chunk->transfer->peer;
+	unsigned peer_rail = chunk->route->peer_lane / peer->hello.lanes_per_rail;
+	ry_lock(&lane->lock);
+	ry_endpoint_disconnect(lane->endpoint, ry_link_address(peer, peer_rail));
+	ry_unlock(&lane->lock);
+}
+
+bool ry_chunks_tick(struct ry_lane *lane)
+{
+	const struct ry_bulk *bulk = lane->bulk;
+	uint64_t clock = bulk->core->clock, slack = 2 * ry_links_lag(bulk->links), oldest = clock;
+	bool sockets = ry_core_traits(bulk->core)->sockets, recalls = false, others = false;
+	RY_LIST_EACH (chunk, &lane->ops, struct ry_chunk, op.link) {
+		if (!ry_lane_is_usable(lane))
+			ry_link_excuse_writes(chunk->transfer->peer, chunk->route->path);
+		if (!chunk->recall_at && ry_chunk_is_orphaned(chunk))
+			chunk->recall_at = clock + ORPHAN_PATIENCE + slack;
+		if (chunk->route->abandoned_at && chunk->route->abandoned_at >= bulk->ticked_at &&
+		    (!chunk->recall_at || chunk->recall_at > clock))
+			chunk->recall_at = clock;
+		bool due = chunk->recall_at && chunk->recall_at <= clock;
+		if (due && chunk->recall_at > bulk->ticked_at && sockets && ry_lane_is_usable(lane))
+			disconnect(lane, chunk);
+		oldest = due ? ry_min(oldest, chunk->recall_at) : oldest;
+		recalls |= due;
+		others |= !due;
+	}
+	uint64_t drain_from = oldest + (sockets ? TIME_TO_DISCONNECT + slack : 0);
+	lane->draining = recalls && clock >= drain_from;
+	return lane->draining && (!others || clock >= drain_from + TIME_TO_DRAIN + slack);
+}
