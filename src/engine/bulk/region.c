@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#define REGIONS_PER_BATCH 512
+
 static bool lacks_registration(const struct ry_region *region, const struct ry_lane *lane)
 {
 	if (!region->memory.length || region->lanes & RY_BIT(lane->number))
@@ -38,38 +40,49 @@ void ry_regions_update_keys(const struct ry_lane *lane)
 	}
 }
 
-static int register_on(struct ry_region *region, struct ry_lane *lane, uint64_t wanted_key)
+/* A release of one of the regions waits for the claim to end. A key of 0 asks for random ones. */
+static int register_on(struct ry_lane *lane, struct ry_region **regions, unsigned count,
+		       uint64_t key)
 {
+	unsigned done = 0;
+	int error = 0;
 	ry_lane_claim(lane);
-	int error = ry_endpoint_register(lane->endpoint, &region->memory, wanted_key,
-					 &region->mrs[lane->number]);
+	for (; done < count && !error; done += !error)
+		error = ry_endpoint_register(lane->endpoint, &regions[done]->memory,
+					     key ? key : ry_random(),
+					     &regions[done]->mrs[lane->number]);
 	ry_lane_unclaim(lane);
-	if (error)
-		return error;
-	region->lanes |= RY_BIT(lane->number);
-	region->bulk->core->counters->registrations++;
-	/* If it was released meanwhile, another thread is clearing its entries. */
-	if (region->references)
-		update_key(region);
-	return 0;
+	lane->bulk->core->counters->registrations += done;
+	while (done--) {
+		regions[done]->lanes |= RY_BIT(lane->number);
+		/* If it was released meanwhile, another thread is clearing its entries. */
+		if (regions[done]->references)
+			update_key(regions[done]);
+	}
+	return error;
 }
 
-/* The list may change during each registration, so the search starts again every time. To keep that
- * short, the head of the list moves to just behind the region in hand. */
+/* In batches, because on a busy host each turn at the engine's lock waits for a CPU. The list may
+ * change meanwhile, so the search starts again each time, from where it had got to. */
 int ry_regions_register_on(struct ry_lane *lane)
 {
 	struct ry_list *regions = &lane->bulk->regions;
 	for (;;) {
+		struct ry_region *batch[REGIONS_PER_BATCH];
+		unsigned count = 0;
 		while (lane->claimed)
 			ry_core_pause(lane->bulk->core);
-		struct ry_region *region = RY_LIST_FIRST(regions, struct ry_region, link);
-		while (region && !lacks_registration(region, lane))
-			region = RY_LIST_ITEM(regions, region->link.next, struct ry_region, link);
-		if (!region)
+		RY_LIST_EACH (region, regions, struct ry_region, link) {
+			if (lacks_registration(region, lane))
+				batch[count++] = region;
+			if (count == REGIONS_PER_BATCH)
+				break;
+		}
+		if (!count)
 			return 0;
 		ry_list_unlink(regions);
-		ry_list_append(region->link.next, regions);
-		int error = register_on(region, lane, ry_random());
+		ry_list_append(batch[count - 1]->link.next, regions);
+		int error = register_on(lane, batch, count, 0);
 		if (error)
 			return error;
 	}
@@ -87,7 +100,7 @@ static int register_on_open_lanes(struct ry_region *region)
 			ry_core_pause(bulk->core);
 		if (lane->state != RY_LANE_OPEN || !lacks_registration(region, lane))
 			continue;
-		int error = register_on(region, lane, key);
+		int error = register_on(lane, &region, 1, key);
 		if (error && !ry_lane_on_standby(lane))
 			return error;
 		if (error)
