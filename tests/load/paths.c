@@ -2,7 +2,6 @@
 #include <fcntl.h>
 #include <glob.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -16,10 +15,18 @@ struct given_up {
 	bool unknown; /* The library is of a release with other stats. */
 };
 
-static bool was_given_up(const struct ry_rail_counters *rail)
+/* A path is broken if either end is on the cut rail. Hosts number their rails alike. Failovers also
+ * tell of paths that have come back, but not of their far ends. */
+static void read_rail(const struct ry_rail_counters *counters, int rail, int cut,
+		      struct given_up *paths)
 {
-	return rail->failovers || memchr(rail->health, RY_HEALTH_DOWN, sizeof(rail->health)) ||
-	       memchr(rail->health, RY_HEALTH_HELD_OFF, sizeof(rail->health));
+	int broken = 0, healthy = 0;
+	for (int far = 0; far < RY_PAGE_RAILS; far++)
+		if (counters->health[far] == RY_HEALTH_DOWN ||
+		    counters->health[far] == RY_HEALTH_HELD_OFF)
+			++*(rail == cut || far == cut ? &broken : &healthy);
+	paths->broken += broken;
+	paths->healthy += healthy ? healthy : counters->failovers && !broken && rail != cut;
 }
 
 static void read_page(const struct ry_page *page, int host, struct given_up *paths)
@@ -28,13 +35,9 @@ static void read_page(const struct ry_page *page, int host, struct given_up *pat
 	for (uint64_t i = 0; !paths->unknown && i < page->peer_count; i++) {
 		const struct ry_peer_counters *peer = &page->peers[i];
 		bool crosses_cut = (host == 0) != (strcmp(peer->host, "host0") == 0);
-		for (unsigned rail = 0; rail < page->rail_count; rail++) {
-			long number = strtol(page->rails[rail].name + strlen("rail"), NULL, 10);
-			if (crosses_cut && number == ry_load_job->cut_rail)
-				paths->broken += was_given_up(&peer->rails[rail]);
-			else
-				paths->healthy += was_given_up(&peer->rails[rail]);
-		}
+		for (int rail = 0; rail < (int)page->rail_count; rail++)
+			read_rail(&peer->rails[rail], rail,
+				  crosses_cut ? ry_load_job->cut_rail : -1, paths);
 	}
 }
 
