@@ -17,7 +17,7 @@
 #define PROMISED_PARTING 0.25
 /* libfabric's tcp keeps a record of each connection that it has accepted, and 1.17 an fi_info. */
 #define HEAP_SLACK (32 * RY_KIB)
-#define HEAP_SLACK_PER_PEER 1600
+#define HEAP_SLACK_PER_LANE 1600
 
 /* A comm each way, on a communicator. */
 struct tie {
@@ -163,7 +163,8 @@ static void keep_house(int conductor, int unused)
 		show_holdings(round * visits.at_once);
 		descriptors = count_descriptors();
 		heap = ry_heap_bytes() + HEAP_SLACK +
-		       (size_t)(visits.rounds - round) * visits.at_once * HEAP_SLACK_PER_PEER;
+		       (size_t)(visits.rounds - round) * visits.at_once * (1 + visits.workers) *
+			       HEAP_SLACK_PER_LANE;
 	}
 	ry_communicator_close(context);
 	ry_meet(conductor);

@@ -4,7 +4,7 @@ set -u
 # shellcheck source=tests/reliability/scenarios.sh
 . "$TEST_SOURCE_DIR/tests/reliability/scenarios.sh"
 
-peers=(first="$(length 10 100)" peers="$(length 40 1000)")
+peers=(at-once="$(length 10 25)" first="$(length 10 100)" peers="$(length 40 1000)")
 on_tcp '--rails 1 --rate 0' turnover by=vanishing "${peers[@]}"
 on_tcp '--rate 0' turnover by=kill busy=1 workers=2 "${peers[@]}"
 on_tcp '--rails 1 --rate 0' turnover by=finalize "${peers[@]}"
