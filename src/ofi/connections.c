@@ -301,9 +301,9 @@ static bool visit_peer(struct ry_endpoint *endpoint, const struct ry_address *ad
 	if (!connections || !ry_endpoint_ip(endpoint, address, &host))
 		return false;
 	ry_sockets_lock();
-	adopt_found(connections);
 	if (withdraws)
 		ry_socket_set_withdraw(&connections->set, &host);
+	adopt_found(connections);
 	bool any = visit_host(connections, &host, visit);
 	ry_sockets_unlock();
 	return any;

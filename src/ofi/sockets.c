@@ -45,7 +45,7 @@ static struct {
 	int cursor, unswept; /* of the sweep */
 	unsigned records;
 	bool changed;
-	uint64_t changed_at, search_at;
+	uint64_t changed_at, search_at, searched_at;
 } table;
 static _Atomic uint64_t scan_at;
 static atomic_int shortage, waiting;
@@ -250,6 +250,7 @@ static void scan_gaps(struct ry_socket_set *first)
 /* Lets other threads have the lock now and then. */
 static void scan_all(struct ry_socket_set *first)
 {
+	table.searched_at = ry_now();
 	for (int fd = 0; fd < table.top + MARGIN; fd++) {
 		examine(fd, first);
 		if (fd % SWEEP_BUSY == SWEEP_BUSY - 1 && waiting) {
@@ -334,6 +335,9 @@ void ry_socket_set_withdraw(struct ry_socket_set *set, const union ry_ip_address
 	struct ry_destination *destination = ry_map_find(&set->destinations, hash_address(peer));
 	if (!destination)
 		return;
+	/* The last chance to find it. One search serves all that were missed before it. */
+	if (!destination->socket && destination->retry_at > table.searched_at)
+		scan_all(set);
 	if (destination->socket)
 		destination->socket->destination = NULL;
 	ry_map_remove(&set->destinations, &destination->node);
