@@ -70,12 +70,12 @@ static bool reset(int fd)
 	return !shutdown(fd, SHUT_RDWR) || disconnected;
 }
 
-/* The kernel sends window probes instead of retransmitting when the window is shut or the link is
- * down. A live peer whose window is shut ignores the second, because it comes so soon. */
+/* The kernel sends window probes instead of retransmitting when the window is shut or this host
+ * drops the packet. A live peer whose window is shut ignores the second, because it comes so soon.
+ */
 static bool window_probes_fail(const struct tcp_info *state)
 {
-	return state->tcpi_probes && state->tcpi_probes + state->tcpi_backoff > 3 &&
-	       state->tcpi_backoff;
+	return state->tcpi_probes && state->tcpi_probes + state->tcpi_backoff > 3;
 }
 
 static bool reset_if_stalled(struct ry_socket *socket, int fd)

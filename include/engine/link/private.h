@@ -166,6 +166,7 @@ struct ry_link {
 	unsigned users, waits, transfers;
 	/* Since the last tick. It is heard only by proof that it also hears us. */
 	bool heard, acked, write_delivered;
+	bool heard_in_vain; /* after a silence, but it has acknowledged nothing */
 	bool was_awaited;
 	bool denied;	       /* a probe, in this tick */
 	bool refused;	       /* Its host says that its endpoints are gone. */
@@ -173,7 +174,9 @@ struct ry_link {
 	uint64_t heard_at;     /* 0 until the first tick */
 	uint64_t silent_since; /* 0 unless an answer is overdue */
 	uint64_t host_heard_at, tcp_stalled_at, tcp_failed_at;
-	uint64_t acked_at, stuck_since, delivered_at;
+	uint64_t acked_at, delivered_at;
+	/* Without an ack: leaving out silences; and counting them, while TCP probes connect. */
+	uint64_t stuck_since, blocked_since;
 	uint32_t idle_packets; /* sent and received, when it fell idle */
 	uint64_t idle_since, keepalive_at;
 

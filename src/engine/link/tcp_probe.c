@@ -4,6 +4,7 @@
 
 #define TIMEOUT (250 * RY_MS)
 #define RECHECK_EVERY RY_SECOND
+#define STALL_SHOWS_WITHIN (3 * RY_SECOND)
 #define MOST_TCP_PROBES 128
 
 /* A firewall refuses too, so give another path time to answer. */
@@ -53,6 +54,9 @@ static void on_connected(struct ry_link *link, struct ry_path *path)
 		end_tcp_probe(link, path);
 	bool stalled = ry_endpoint_reset_stalled(link->links->rails[path->rail].control,
 						 &link->paths.addresses[path->peer_rail]);
+	if (stalled && !ry_link_connections_stall(link) && !link->heard_in_vain)
+		link->blocked_since =
+			ry_max(link->blocked_since, clock - ry_min(clock, STALL_SHOWS_WITHIN));
 	if (stalled)
 		link->tcp_stalled_at = clock;
 	else if (!ry_link_connections_stall(link))
@@ -71,7 +75,7 @@ static void on_not_connected(struct ry_link *link, struct ry_path *path,
 	path->tcp_result = result;
 	path->tcp_failures += path->tcp_failures < UINT8_MAX;
 	path->outage = true;
-	link->tcp_failed_at = ry_link_clock(link);
+	link->tcp_failed_at = link->blocked_since = ry_link_clock(link);
 	link->refused = refused_everywhere(link);
 }
 

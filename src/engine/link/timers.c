@@ -84,7 +84,7 @@ static void give_up(struct ry_link *link, enum ry_link_event why)
 	link->send_declined = link->refused = false;
 	/* What is asked of it from now on gets a whole timeout of its own. */
 	link->silent_since = 0;
-	link->delivered_at = link->stuck_since = ry_link_clock(link);
+	link->delivered_at = link->stuck_since = link->blocked_since = ry_link_clock(link);
 }
 
 static void on_long_silence(struct ry_link *link, uint64_t timeout)
@@ -99,24 +99,19 @@ static void on_long_silence(struct ry_link *link, uint64_t timeout)
 	}
 }
 
-/* New connections work, and then stall: each large packet blocks all that follows it. */
-static bool large_packets_block(const struct ry_link *link)
-{
-	return ry_link_connections_stall(link) && link->tcp_failed_at <= link->stuck_since;
-}
-
 static void check_deadlines(struct ry_link *link)
 {
 	uint64_t clock = ry_link_clock(link), timeout = ry_core_timeout(link->peer.core);
 	uint64_t silence = link->silent_since ? clock - link->silent_since : 0;
+	/* New connections work and then stall, since a large packet blocks all behind it. */
+	bool blocked = ry_link_connections_stall(link) || (link->heard_in_vain && silence > GRACE);
 	if (link->refused) {
 		give_up(link, RY_LINK_REFUSED);
-	} else if (timeout && large_packets_block(link) &&
-		   clock - link->stuck_since > timeout + GRACE) {
+	} else if (timeout && blocked && clock - link->blocked_since > timeout + GRACE) {
 		give_up(link, RY_LINK_PACKETS_STALLED);
 	} else if (timeout && silence > timeout + GRACE) {
 		on_long_silence(link, timeout);
-	} else if (!timeout || (silence > GRACE && !large_packets_block(link))) {
+	} else if (!timeout || silence > GRACE) {
 		return;
 	} else if (clock - link->stuck_since > timeout + RY_SECOND) {
 		give_up(link, RY_LINK_PACKETS_STALLED);
@@ -130,9 +125,9 @@ static void on_heard(struct ry_link *link)
 {
 	uint64_t clock = ry_link_clock(link);
 	/* The silence does not count as a stall too, but a stall from before it still does. */
-	if (link->silent_since && clock - link->silent_since > GRACE &&
-	    !large_packets_block(link)) {
+	if (link->silent_since && clock - link->silent_since > GRACE) {
 		uint64_t silence = clock - link->silent_since;
+		link->heard_in_vain = ry_core_traits(link->peer.core)->sockets;
 		link->stuck_since = ry_min(link->stuck_since + silence, clock);
 		link->delivered_at = ry_min(link->delivered_at + silence, clock);
 	}
@@ -153,11 +148,12 @@ static void note_progress(struct ry_link *link)
 	if (link->heard || !ry_link_waiting(link))
 		link->silent_since = 0;
 	if (link->acked || link->channel.acked == link->channel.opened || fresh)
-		link->acked_at = link->stuck_since = clock;
+		link->acked_at = link->stuck_since = link->blocked_since = clock;
 	if (!ry_link_awaited(link))
-		link->stuck_since = clock;
+		link->stuck_since = link->blocked_since = clock;
 	if (link->write_delivered || !link->transfers || fresh)
 		link->delivered_at = clock;
+	link->heard_in_vain &= link->blocked_since != clock;
 	link->acked = link->write_delivered = false;
 }
 
@@ -193,7 +189,10 @@ static bool tick(struct ry_link *link)
 	if (link->silent_since && clock - link->silent_since > RY_SECOND &&
 	    (ry_link_is_paused(&link->peer) || !ry_core_timeout(link->peer.core)))
 		ry_link_remind(link);
-	if (ry_channel_resend_due(channel, clock, link->links->lag.time)) {
+	/* On tcp, repeats would only stand in the way of the probe whose echo sets them off. */
+	bool waits_for_echo = ry_core_traits(link->peer.core)->sockets && link->greeted &&
+			      ry_path_is_unheard(link, link->paths.control);
+	if (!waits_for_echo && ry_channel_resend_due(channel, clock, link->links->lag.time)) {
 		ry_paths_rotate(link);
 		ry_tx_resend(link);
 	}

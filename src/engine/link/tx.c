@@ -234,12 +234,14 @@ RY_NOINLINE static bool post_ack(struct ry_link *link)
 	return true;
 }
 
-/* The peer probes again if this fails. */
+/* The peer probes again if this fails. Its own echo must come before what it then resends. */
 RY_COLD static void post_echoes(struct ry_link *link)
 {
 	RY_EACH_BIT (pair, link->paths.pending_echoes) {
 		struct ry_path *path = ry_path_of(link, pair);
-		bool posted = ry_tx_signal(link, path, RY_HEADER_ECHO);
+		bool asks = link->greeted && ry_path_is_unheard(link, path);
+		bool posted =
+			ry_tx_signal(link, path, RY_HEADER_ECHO | (asks ? RY_HEADER_PROBE : 0));
 		if (!posted && ++path->echo_tries < ECHO_TRIES)
 			continue;
 		path->echo_tries = 0;
@@ -314,10 +316,10 @@ void ry_link_flush(struct ry_peer *peer, bool complete)
 	link->pending_above = !complete;
 	if (link->pending_goodbye && complete)
 		add_goodbye(link);
-	bool flushed = (!link->resending || continue_resending(link)) && post_unsent(link) &&
-		       (!link->pending_ack || post_ack(link));
 	if (link->paths.pending_echoes)
 		post_echoes(link);
+	bool flushed = (!link->resending || continue_resending(link)) && post_unsent(link) &&
+		       (!link->pending_ack || post_ack(link));
 	if (flushed || !note_refusal(link))
 		ry_list_remove(&peer->flush_link);
 }
