@@ -189,10 +189,7 @@ static bool tick(struct ry_link *link)
 	if (link->silent_since && clock - link->silent_since > RY_SECOND &&
 	    (ry_link_is_paused(&link->peer) || !ry_core_timeout(link->peer.core)))
 		ry_link_remind(link);
-	/* On tcp, repeats would only stand in the way of the probe whose echo sets them off. */
-	bool waits_for_echo = ry_core_traits(link->peer.core)->sockets && link->greeted &&
-			      ry_path_is_unheard(link, link->paths.control);
-	if (!waits_for_echo && ry_channel_resend_due(channel, clock, link->links->lag.time)) {
+	if (ry_channel_resend_due(channel, clock, link->links->lag.time)) {
 		ry_paths_rotate(link);
 		ry_tx_resend(link);
 	}

@@ -8,6 +8,8 @@
 #define LONGEST_PAUSE (250 * RY_MS)
 #define SPARES_PER_PATH 8
 #define ECHO_TRIES 16
+#define FITS_ANY_MTU 1200
+#define LONGEST_WAIT_FOR_ECHO (5 * RY_SECOND)
 #define STUCK_AFTER (200 * RY_MS)
 
 /* From here on probes ask for completions, which show whether the peer's NIC answers. */
@@ -270,6 +272,16 @@ static bool post_unsent(struct ry_link *link)
 	return true;
 }
 
+/* Behind too small an MTU, it would block the connection before the echo that proves the peer
+ * alive. That echo has it resent. */
+static bool waits_for_echo(const struct ry_link *link, const struct ry_packet *packet)
+{
+	const struct ry_path *path = link->paths.control;
+	return ry_core_traits(link->peer.core)->sockets && packet->header.length > FITS_ANY_MTU &&
+	       ry_path_is_unheard(link, path) &&
+	       ry_health_silence(&path->health, ry_link_clock(link)) < LONGEST_WAIT_FOR_ECHO;
+}
+
 RY_COLD static bool continue_resending(struct ry_link *link)
 {
 	struct ry_path *path = link->paths.control;
@@ -277,6 +289,7 @@ RY_COLD static bool continue_resending(struct ry_link *link)
 		if (packet == link->unsent)
 			break;
 		if (ry_before(packet->header.number, link->resend_from) ||
+		    waits_for_echo(link, packet) ||
 		    (packet->posted && packet->path == path && !went_to_old_address(packet)))
 			continue;
 		if (!(packet->posted ? post_copy(link, path, &packet->header, RY_HEADER_ACK_NOW)
