@@ -208,10 +208,12 @@ void ry_judge_echo(struct ry_link *link, struct ry_path *path)
 	path->outage &= lag->time < ry_probe_gap(0) || silence > ry_judge_patience(link, path);
 	bool cut = !ry_core_traits(link->peer.core)->sockets ||
 		   (path->outage && link->tcp_failed_at > path->health.asked_at);
-	if (path->health.state == RY_PATH_AVOIDED && cut &&
-	    silence > DOWN_AFTER / 2 + 8 * lag->time)
+	bool long_silent = silence > DOWN_AFTER / 2 + 8 * lag->time;
+	enum ry_path_state state = path->health.state;
+	if (state == RY_PATH_AVOIDED && cut && long_silent)
 		on_short_outage(link, path);
-	else if (path->health.state <= RY_PATH_AVOIDED && !path->outage)
+	else if (state == RY_PATH_UNTRIED ? !long_silent
+					  : state <= RY_PATH_AVOIDED && !path->outage)
 		ry_lag_add(lag, silence, clock);
 	on_answer(link, path);
 }

@@ -277,6 +277,10 @@ static bool post_unsent(struct ry_link *link)
 static bool waits_for_echo(const struct ry_link *link, const struct ry_packet *packet)
 {
 	const struct ry_path *path = link->paths.control;
+	/* No echo can come until the peer has the address of a replaced endpoint. */
+	if (link->links->rails[path->rail].epoch &&
+	    !ry_link_has_ack(&link->peer, link->addresses_packet))
+		return false;
 	return ry_core_traits(link->peer.core)->sockets && packet->header.length > FITS_ANY_MTU &&
 	       ry_path_is_unheard(link, path) &&
 	       ry_health_silence(&path->health, ry_link_clock(link)) < LONGEST_WAIT_FOR_ECHO;
