@@ -212,7 +212,7 @@ void ry_judge_echo(struct ry_link *link, struct ry_path *path)
 	enum ry_path_state state = path->health.state;
 	if (state == RY_PATH_AVOIDED && cut && long_silent)
 		on_short_outage(link, path);
-	else if (state == RY_PATH_UNTRIED ? !long_silent
+	else if (state == RY_PATH_UNTRIED ? !long_silent && !link->paths.up
 					  : state <= RY_PATH_AVOIDED && !path->outage)
 		ry_lag_add(lag, silence, clock);
 	on_answer(link, path);
