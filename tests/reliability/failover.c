@@ -6,6 +6,7 @@
 #include "reliability/rails.h"
 #include "reliability/scenario.h"
 
+#define PROMISED_QUIET_STALL 0.1
 #define PROMISED_STALL 0.5
 #define PROMISED_STANDBY_STALL 2
 #define PROMISED_RETURN 5
@@ -90,7 +91,8 @@ void ry_scenario_cut(void)
 	ry_job_watch_for(ry_number("for", 0));
 	if (!ry_option_is("returns", "no"))
 		restore_and_await_use(rail);
-	ry_figure("stall when one of several rails fails", ry_job_take_stall(), PROMISED_STALL);
+	ry_figure("stall when one of several rails fails", ry_job_take_stall(),
+		  PROMISED_QUIET_STALL);
 	ry_job_drain(0);
 	expect_one_warning_of(rail);
 	ry_job_end();

@@ -226,7 +226,7 @@ static inline uint64_t ry_peer_nic(const struct ry_link *link, const struct ry_p
 
 static inline uint64_t ry_write_is_late_after(const struct ry_links *links)
 {
-	return 2 * ry_probe_gap(ry_links_lag(links));
+	return 2 * ry_probe_gap(ry_max(links->lag.time, links->write_lag.time));
 }
 
 /* Silent for so long that its TCP connections are worth checking. */
@@ -240,6 +240,17 @@ static inline bool ry_path_is_unheard(const struct ry_link *link, const struct r
 static inline bool ry_link_connections_stall(const struct ry_link *link)
 {
 	return link->tcp_stalled_at && ry_link_clock(link) - link->tcp_stalled_at < 5 * RY_SECOND;
+}
+
+static inline bool ry_link_spend(struct ry_link *link, enum ry_budget budget)
+{
+	struct ry_links *links = link->links;
+	if (!(links->spent_budgets & RY_BIT(budget)) &&
+	    ry_process_spend(links->core->config.process, budget, &links->turns[budget]))
+		return true;
+	links->spent_budgets |= RY_BIT(budget);
+	link->denied = true;
+	return false;
 }
 
 static inline void ry_link_activate(struct ry_link *link)
@@ -360,6 +371,12 @@ enum ry_path_fault {
 	RY_PATH_PEER_SAYS,
 };
 
+enum ry_culprit {
+	RY_CULPRIT_EITHER,
+	RY_CULPRIT_OURS,
+	RY_CULPRIT_THEIRS,
+};
+
 void ry_paths_init(struct ry_link *link);
 void ry_paths_learn(struct ry_link *link, unsigned peer_rail, const struct ry_address *address);
 /* Moves the channel: to a path on which the peer was heard, while none is known to work; or on to
@@ -370,11 +387,11 @@ void ry_path_probe_soon(const struct ry_link *link, struct ry_path *path);
 void ry_path_on_echo(struct ry_link *link, struct ry_path *path);
 void ry_path_avoid(struct ry_link *link, struct ry_path *path, bool tell_peer);
 void ry_path_abandon_writes(struct ry_link *link, const struct ry_path *path);
-void ry_path_fail(struct ry_link *link, struct ry_path *path, enum ry_path_fault fault);
+void ry_path_fail(struct ry_link *link, struct ry_path *path, enum ry_path_fault fault,
+		  enum ry_culprit culprit);
 
 /* probe.c and tcp_probe.c: gather the evidence for those states. */
 
-bool ry_link_spend(struct ry_link *link, enum ry_budget budget);
 /* Asks these paths for a sign of life. False if the budget did not cover them. */
 bool ry_probe(struct ry_link *link, uint64_t pairs, enum ry_budget budget);
 /* Judges, and sends the probes that are due. Returns whether an answer is worth waiting for. */
@@ -387,17 +404,12 @@ void ry_probes_end(struct ry_link *link);
 
 /* judge.c: weighs it. */
 
-enum ry_culprit {
-	RY_CULPRIT_EITHER,
-	RY_CULPRIT_OURS,
-	RY_CULPRIT_THEIRS,
-};
-
 void ry_judge_echo(struct ry_link *link, struct ry_path *path);
 void ry_judge_paths(struct ry_link *link);
 /* How long a path must be silent before the user is told. */
 uint64_t ry_judge_patience(const struct ry_link *link, const struct ry_path *path);
-enum ry_culprit ry_judge_culprit(const struct ry_link *link, const struct ry_path *path);
+/* How long other paths must answer before a silent one is avoided. */
+uint64_t ry_judge_time_to_avoid(const struct ry_links *links);
 
 /* timers.c: acknowledgements, resending, keepalives and deadlines. */
 

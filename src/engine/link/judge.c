@@ -15,7 +15,6 @@
 #define SLOWDOWN_ALLOWED 12
 
 #define QUIET_FLAPS 2
-#define OTHERS_TO_ASK 3
 
 static struct ry_rail *rail_of(const struct ry_link *link, const struct ry_path *path)
 {
@@ -41,28 +40,9 @@ bool ry_links_doubt_rail(const struct ry_links *links, unsigned rail)
 }
 
 /* Avoiding a path resets lanes. Where writes wait long anyway, so can that. */
-static uint64_t time_to_avoid(const struct ry_links *links)
+uint64_t ry_judge_time_to_avoid(const struct ry_links *links)
 {
 	return AVOID_AFTER + 4 * links->lag.time + links->write_lag.time;
-}
-
-/* Whether the rail works shows only if it is asked, and its other peers may be idle. */
-static void ask_others(struct ry_rail *rail, uint64_t except_nic)
-{
-	struct ry_core *core = rail->links->core;
-	unsigned asked = 0;
-	rail->asked_at = core->clock;
-	RY_LIST_EACH (link, &rail->links->keepalives, struct ry_link, keepalive_link) {
-		uint64_t pairs = link->paths.up & ry_pairs_between(RY_BIT(rail->index), UINT8_MAX);
-		struct ry_path *path = pairs ? ry_path_of(link, __builtin_ctzll(pairs)) : NULL;
-		if (!path || !link->users || path->health.asked_at ||
-		    ry_peer_nic(link, path) == except_nic)
-			continue;
-		ry_probe(link, RY_BIT(path->pair), RY_BUDGET_COMPARE);
-		ry_link_activate(link);
-		if (++asked == OTHERS_TO_ASK)
-			return;
-	}
 }
 
 /* A rail of ours counts as dead while two NICs of peers are avoided on it, and none answers. */
@@ -70,11 +50,8 @@ static void doubt_rail(struct ry_link *link, const struct ry_path *path)
 {
 	struct ry_rail *rail = rail_of(link, path);
 	uint64_t clock = ry_link_clock(link), nic = ry_peer_nic(link, path);
-	uint64_t time = time_to_avoid(link->links);
-	if (clock - ry_max(rail->answered_at, rail->asked_at) > time)
-		ask_others(rail, nic);
-	if (path->health.state != RY_PATH_AVOIDED || clock - rail->answered_at < 2 * time ||
-	    ry_health_silence(&path->health, clock) < time)
+	uint64_t time = ry_judge_time_to_avoid(link->links);
+	if (clock - rail->answered_at < 2 * time || ry_health_silence(&path->health, clock) < time)
 		return;
 	if (rail->silent_nic && rail->silent_nic != nic)
 		link->links->dead_rails |= RY_BIT(path->rail);
@@ -96,7 +73,7 @@ static bool writes_have_stalled(const struct ry_link *link, const struct ry_path
 static void blame_writes(struct ry_link *link, struct ry_path *path, enum ry_path_fault fault)
 {
 	if (path->health.on_probation) {
-		ry_path_fail(link, path, fault);
+		ry_path_fail(link, path, fault, RY_CULPRIT_EITHER);
 		return;
 	}
 	path->health.on_probation = true;
@@ -111,7 +88,7 @@ static void judge_working(struct ry_link *link, struct ry_path *path)
 			ry_rails_in(link->paths.up) & ~links->dead_rails;
 	/* A peer's reset fails writes too, and under load its news of that comes late. */
 	uint64_t failures = ry_min(FAILED_WRITES_TO_CONDEMN + links->lag.time / (8 * RY_MS), 100);
-	if (outlived || ry_health_silent_alone(&path->health, time_to_avoid(links)))
+	if (outlived || ry_health_silent_alone(&path->health, ry_judge_time_to_avoid(links)))
 		ry_path_avoid(link, path, true);
 	else if (path->health.failed_writes >= failures)
 		blame_writes(link, path, RY_PATH_WRITES_FAIL);
@@ -137,6 +114,16 @@ uint64_t ry_judge_patience(const struct ry_link *link, const struct ry_path *pat
 	return (DOWN_AFTER + 8 * links->lag.time) * (confirmed ? 1 : SLOWER_UNCONFIRMED);
 }
 
+static enum ry_culprit culprit_of(const struct ry_link *link, const struct ry_path *path)
+{
+	uint64_t clock = ry_link_clock(link);
+	if (link->links->dead_rails & RY_BIT(path->rail))
+		return RY_CULPRIT_OURS;
+	return clock - rail_of(link, path)->answered_at < (clock - path->health.avoided_at) / 2
+		       ? RY_CULPRIT_THEIRS
+		       : RY_CULPRIT_EITHER;
+}
+
 static void judge_avoided(struct ry_link *link, struct ry_path *path)
 {
 	const struct ry_links *links = link->links;
@@ -148,7 +135,7 @@ static void judge_avoided(struct ry_link *link, struct ry_path *path)
 		path->health.other_answers = 0;
 	else if (ry_health_silent_alone(&path->health, 0) ||
 		 (dead && another_rail_answered_since(links, clock - patience / 2)))
-		ry_path_fail(link, path, RY_PATH_SILENT);
+		ry_path_fail(link, path, RY_PATH_SILENT, culprit_of(link, path));
 	else
 		link->paths.retried |= RY_BIT(path->pair);
 }
@@ -176,10 +163,9 @@ void ry_judge_paths(struct ry_link *link)
 			return;
 		if (paths->up & RY_BIT(pair))
 			judge_working(link, path);
-		if ((paths->suspect | paths->avoided) & RY_BIT(pair))
-			doubt_rail(link, path);
 		if (!(paths->avoided & RY_BIT(pair)))
 			continue;
+		doubt_rail(link, path);
 		if (path->stalled_for > ry_write_is_late_after(link->links))
 			ry_path_abandon_writes(link, path);
 		judge_avoided(link, path);
@@ -191,7 +177,7 @@ void ry_judge_paths(struct ry_link *link)
 static void on_short_outage(struct ry_link *link, struct ry_path *path)
 {
 	if (ry_health_flaps(&path->health, ry_link_clock(link)) >= QUIET_FLAPS) {
-		ry_path_fail(link, path, RY_PATH_SILENT);
+		ry_path_fail(link, path, RY_PATH_SILENT, culprit_of(link, path));
 		return;
 	}
 	ry_health_fail(&path->health, 1, ry_link_clock(link));
@@ -216,16 +202,4 @@ void ry_judge_echo(struct ry_link *link, struct ry_path *path)
 					  : state <= RY_PATH_AVOIDED && !path->outage)
 		ry_lag_add(lag, silence, clock);
 	on_answer(link, path);
-}
-
-enum ry_culprit ry_judge_culprit(const struct ry_link *link, const struct ry_path *path)
-{
-	uint64_t clock = ry_link_clock(link);
-	if (path->health.state != RY_PATH_AVOIDED)
-		return RY_CULPRIT_EITHER;
-	if (link->links->dead_rails & RY_BIT(path->rail))
-		return RY_CULPRIT_OURS;
-	return clock - rail_of(link, path)->answered_at < (clock - path->health.avoided_at) / 2
-		       ? RY_CULPRIT_THEIRS
-		       : RY_CULPRIT_EITHER;
 }

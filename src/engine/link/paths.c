@@ -240,7 +240,6 @@ void ry_path_on_echo(struct ry_link *link, struct ry_path *path)
 	uint64_t prompt = ry_prompt(link->links->lag.time);
 	bool late = ry_health_silence(&path->health, clock) > prompt;
 	link->heard = true;
-	ry_judge_echo(link, path);
 	/* A peer that resumes answers every old probe, and its own probes queue behind those. */
 	if (!path->health.asked_at && clock - path->answering_since < RY_SECOND)
 		link->links->busy_rails |= RY_BIT(path->rail);
@@ -293,9 +292,9 @@ void ry_path_avoid(struct ry_link *link, struct ry_path *path, bool tell_peer)
 	withdraw(link, path, tell_peer);
 }
 
-void ry_path_fail(struct ry_link *link, struct ry_path *path, enum ry_path_fault fault)
+void ry_path_fail(struct ry_link *link, struct ry_path *path, enum ry_path_fault fault,
+		  enum ry_culprit culprit)
 {
-	enum ry_culprit culprit = ry_judge_culprit(link, path);
 	ry_health_fail(&path->health, fault == RY_PATH_WRITES_STALL ? FLAPS_FOR_A_STALL : 1,
 		       ry_link_clock(link));
 	link->paths.avoided &= ~RY_BIT(path->pair);

@@ -196,7 +196,7 @@ static void on_path_record(struct ry_link *link, const struct ry_path_record *re
 	else if (record->record.kind == RY_PATH_AVOID && link->paths.up & RY_BIT(pair))
 		ry_path_avoid(link, ry_path_of(link, pair), false);
 	else if (record->record.kind == RY_PATH_FAILED && link->paths.up & RY_BIT(pair))
-		ry_path_fail(link, ry_path_of(link, pair), RY_PATH_PEER_SAYS);
+		ry_path_fail(link, ry_path_of(link, pair), RY_PATH_PEER_SAYS, RY_CULPRIT_EITHER);
 }
 
 void ry_link_depart(struct ry_link *link)

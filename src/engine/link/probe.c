@@ -14,6 +14,8 @@
 #define GAP_WHEN_SERVED (500 * RY_MS)
 #define GAP_WHEN_LOST (5 * RY_SECOND)
 
+#define OTHERS_TO_ASK 3
+
 /* What this tick has seen of a peer's paths. */
 struct path_status {
 	uint64_t answering; /* the paths that are up and not long silent */
@@ -21,17 +23,6 @@ struct path_status {
 	bool comparing;	    /* One is silent, and the others show whether the peer is. */
 	uint64_t gap;
 };
-
-bool ry_link_spend(struct ry_link *link, enum ry_budget budget)
-{
-	struct ry_links *links = link->links;
-	if (!(links->spent_budgets & RY_BIT(budget)) &&
-	    ry_process_spend(links->core->config.process, budget, &links->turns[budget]))
-		return true;
-	links->spent_budgets |= RY_BIT(budget);
-	link->denied = true;
-	return false;
-}
 
 /* The first probe over a path is a part of connecting, and free. */
 static bool probe(struct ry_link *link, struct ry_path *path, enum ry_budget budget, uint64_t gap)
@@ -65,6 +56,28 @@ bool ry_probe(struct ry_link *link, uint64_t pairs, enum ry_budget budget)
 	RY_EACH_BIT (pair, pairs)
 		all &= probe(link, ry_path_of(link, pair), budget, GAP_WHEN_SERVED);
 	return all;
+}
+
+/* Whether the rail works shows only if it is asked, and its other peers may be idle. */
+static void ask_others(struct ry_rail *rail, uint64_t except_nic)
+{
+	struct ry_core *core = rail->links->core;
+	unsigned asked = 0;
+	if (core->clock - ry_max(rail->answered_at, rail->asked_at) <=
+	    ry_judge_time_to_avoid(rail->links))
+		return;
+	rail->asked_at = core->clock;
+	RY_LIST_EACH (link, &rail->links->keepalives, struct ry_link, keepalive_link) {
+		uint64_t pairs = link->paths.up & ry_pairs_between(RY_BIT(rail->index), UINT8_MAX);
+		struct ry_path *path = pairs ? ry_path_of(link, __builtin_ctzll(pairs)) : NULL;
+		if (!path || !link->users || path->health.asked_at ||
+		    ry_peer_nic(link, path) == except_nic)
+			continue;
+		ry_probe(link, RY_BIT(path->pair), RY_BUDGET_COMPARE);
+		ry_link_activate(link);
+		if (++asked == OTHERS_TO_ASK)
+			return;
+	}
 }
 
 /* A NIC acknowledges probes for a paused process until its receive buffers are used up, and then
@@ -182,6 +195,9 @@ bool ry_probes_tick(struct ry_link *link)
 	struct ry_path_set *paths = &link->paths;
 	struct ry_core *core = link->peer.core;
 	ry_judge_paths(link);
+	RY_EACH_BIT (pair, paths->suspect | paths->avoided)
+		ask_others(&link->links->rails[ry_rail_of(pair)],
+			   ry_peer_nic(link, ry_path_of(link, pair)));
 	struct path_status status = look_at_paths(link);
 	bool late = status.late_for || status.comparing;
 	uint64_t probed = paths_to_seek(link, status.answering) | (late ? paths->up : 0);

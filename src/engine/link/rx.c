@@ -94,8 +94,10 @@ RY_NOINLINE static void learn_of_path(struct ry_link *link, const struct ry_pack
 		link->links->heard_rails |= RY_BIT(path->rail);
 	if (ry_link_departed(link))
 		return;
-	if (flags & RY_HEADER_ECHO)
+	if (flags & RY_HEADER_ECHO) {
+		ry_judge_echo(link, path);
 		ry_path_on_echo(link, path);
+	}
 	if (flags & RY_HEADER_PROBE)
 		on_probe(link, path, flags & RY_HEADER_UNHEARD);
 }
