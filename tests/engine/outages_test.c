@@ -1,5 +1,7 @@
 /* Outages that few seeds draw. */
+#include "base/numbers.h"
 #include "rigs/sim/job.h"
+#include "rigs/sim/transit.h"
 #include "rigs/support/suite.h"
 
 #include <errno.h>
@@ -385,6 +387,74 @@ START_TEST(packets_held_for_a_replaced_endpoint_are_sent_to_the_new_one)
 }
 END_TEST
 
+static uint64_t probed_pairs[SIM_MAX_FLOWS + 1];
+
+static void note_probed_pair(uint64_t from, uint64_t to, const void *packet, size_t length)
+{
+	(void)length;
+	const struct ry_header *header = packet;
+	if (header && header->flags & RY_HEADER_PROBE)
+		probed_pairs[sim_host_of(from)->index] |=
+			RY_BIT(sim_rail_of(from)->index * RY_MAX_RAILS + sim_rail_of(to)->index);
+}
+
+/* Each communicator would want most of the process's budget for probes. */
+START_TEST(every_path_gets_its_turn_at_a_spent_budget)
+{
+	make_world(false);
+	sim_net.address_length = 8;
+	for (unsigned i = 0; i < SIM_MAX_FLOWS + 1; i++) {
+		struct sim_host *host = sim_add_host(RY_MAX_RAILS);
+		for (unsigned rail = 0; rail < RY_MAX_RAILS; rail++)
+			host->rails[rail].network = rail + 1;
+	}
+	for (unsigned i = 1; i < sim_host_count; i++) {
+		sim_hosts[i]->config.process = &theirs->process;
+		start_stream(sim_hosts[i], ours, BULK);
+	}
+	for (unsigned rail = 0; rail < RY_MAX_RAILS; rail++)
+		sim_cut(&ours->rails[rail],
+			(struct sim_outage){ true, true, .barrier = SIM_DROPS });
+	sim_run_for(3 * RY_SECOND);
+	sim_net.on_post = note_probed_pair;
+	sim_run_for(2 * RY_SECOND);
+	for (unsigned i = 1; i < sim_host_count; i++)
+		ck_assert_uint_eq(probed_pairs[i], UINT64_MAX);
+	sim_mend(&ours->rails[RY_MAX_RAILS - 1]);
+	end_intact();
+}
+END_TEST
+
+static void send_while_stopped(const struct sim_flow *flow)
+{
+	const struct sim_side *side = &flow->sender;
+	struct ry_request *request;
+	sim_caller = side->host;
+	ck_assert(!ry_send(side->comm, side->memory, 0, 1, side->region, &request) && request);
+}
+
+/* As under a debugger: it sends between two stops, and takes nothing in. */
+START_TEST(a_paused_peer_that_runs_for_a_moment_is_still_paused)
+{
+	make_world(true);
+	add_hosts(1, 1);
+	ours->config.settings.batch = theirs->config.settings.batch = 0;
+	struct sim_flow *back = start_stream(theirs, ours, EAGER);
+	start_stream(ours, theirs, EAGER);
+	back->next_send = UINT64_MAX;
+	sim_run_for(100 * RY_MS);
+	theirs->state = SIM_STOPPED;
+	send_while_stopped(back); /* with the last of its acknowledgements */
+	sim_run_for(_i ? MINUTE : 29 * RY_SECOND);
+	send_while_stopped(back);
+	sim_run_for(5 * RY_SECOND);
+	sim_require_no_errors();
+	sim_kill(theirs);
+	sim_run(false);
+	sim_end_job();
+}
+END_TEST
+
 int main(void)
 {
 	Suite *suite = suite_create("outages");
@@ -409,6 +479,8 @@ int main(void)
 	tcase_add_loop_test(tests, a_peer_that_has_never_answered_gets_ten_minutes, 0, 2);
 	tcase_add_loop_test(tests, a_control_endpoint_is_replaced_though_the_window_is_full, 0, 2);
 	tcase_add_test(tests, packets_held_for_a_replaced_endpoint_are_sent_to_the_new_one);
+	tcase_add_test(tests, every_path_gets_its_turn_at_a_spent_budget);
+	tcase_add_loop_test(tests, a_paused_peer_that_runs_for_a_moment_is_still_paused, 0, 2);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);
 }

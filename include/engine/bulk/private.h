@@ -71,7 +71,7 @@ struct ry_bulk {
 struct ry_lane_route {
 	struct ry_lane *lane;
 	struct ry_path *path;
-	unsigned peer_lane;
+	unsigned peer_rail, peer_lane;
 	unsigned chunks;
 	bool resolved;
 	uint32_t resolved_epoch, resolved_peer_epoch;

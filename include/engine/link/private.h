@@ -168,7 +168,8 @@ struct ry_link {
 	bool heard, acked, write_delivered;
 	bool heard_in_vain; /* after a silence, but it has acknowledged nothing */
 	bool was_awaited;
-	bool denied;	       /* a probe, in this tick */
+	bool granted, denied; /* a probe, in this tick */
+	uint8_t next_pair;
 	bool refused;	       /* Its host says that its endpoints are gone. */
 	bool send_declined;    /* since it was last heard */
 	uint64_t heard_at;     /* 0 until the first tick */
@@ -242,15 +243,20 @@ static inline bool ry_link_connections_stall(const struct ry_link *link)
 	return link->tcp_stalled_at && ry_link_clock(link) - link->tcp_stalled_at < 5 * RY_SECOND;
 }
 
-static inline bool ry_link_spend(struct ry_link *link, enum ry_budget budget)
+/* Where a budget runs out, peers take turns, and so do the paths of each. */
+static inline bool ry_link_spend(struct ry_link *link, const struct ry_path *path,
+				 enum ry_budget budget)
 {
 	struct ry_links *links = link->links;
-	if (!(links->spent_budgets & RY_BIT(budget)) &&
-	    ry_process_spend(links->core->config.process, budget, &links->turns[budget]))
-		return true;
-	links->spent_budgets |= RY_BIT(budget);
-	link->denied = true;
-	return false;
+	if (links->spent_budgets & RY_BIT(budget) ||
+	    !ry_process_spend(links->core->config.process, budget, &links->turns[budget])) {
+		links->spent_budgets |= RY_BIT(budget);
+		link->denied = true;
+		return false;
+	}
+	link->granted = true;
+	link->next_pair = (path->pair + 1) % 64;
+	return true;
 }
 
 static inline void ry_link_activate(struct ry_link *link)
@@ -392,7 +398,7 @@ void ry_path_fail(struct ry_link *link, struct ry_path *path, enum ry_path_fault
 
 /* probe.c and tcp_probe.c: gather the evidence for those states. */
 
-/* Asks these paths for a sign of life. False if the budget did not cover them. */
+/* Asks these paths for a sign of life. False if one is left unasked for now. */
 bool ry_probe(struct ry_link *link, uint64_t pairs, enum ry_budget budget);
 /* Judges, and sends the probes that are due. Returns whether an answer is worth waiting for. */
 bool ry_probes_tick(struct ry_link *link);

@@ -18,7 +18,8 @@ void ry_lane_claim(struct ry_lane *lane)
 	trade_locks(&lane->bulk->core->lock, &lane->lock);
 }
 
-/* If the provider refuses an address, that writer's writes fail, and its deadline tells. */
+/* No peer is freed while a lane is claimed. If the provider refuses an address, that writer's
+ * writes fail, and its deadline tells. */
 static void admit_all_writers(struct ry_lane *lane)
 {
 	struct ry_core *core = lane->bulk->core;

@@ -11,10 +11,9 @@
 
 static void disconnect(struct ry_lane *lane, const struct ry_chunk *chunk)
 {
-	const struct ry_peer *peer = chunk->transfer->peer;
-	unsigned peer_rail = chunk->route->peer_lane / peer->hello.lanes_per_rail;
 	ry_lock(&lane->lock);
-	ry_endpoint_disconnect(lane->endpoint, ry_link_address(peer, peer_rail));
+	ry_endpoint_disconnect(lane->endpoint,
+			       ry_link_address(chunk->transfer->peer, chunk->route->peer_rail));
 	ry_unlock(&lane->lock);
 }
 

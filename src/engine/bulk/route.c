@@ -45,6 +45,7 @@ RY_COLD static void lay_routes(struct ry_bulk_peer *to)
 			*route++ = (struct ry_lane_route){
 				.path = ry_link_path(to->peer, pair),
 				.lane = &bulk->out_lanes[lane + i % ours],
+				.peer_rail = peer_rail,
 				.peer_lane = peer_lane + i % theirs,
 			};
 	}

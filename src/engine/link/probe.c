@@ -28,11 +28,13 @@ struct path_status {
 static bool probe(struct ry_link *link, struct ry_path *path, enum ry_budget budget, uint64_t gap)
 {
 	uint64_t clock = ry_link_clock(link), least = ry_probe_gap(link->links->lag.time);
-	if (clock < path->probe_at || !link->paths.addresses[path->peer_rail].length)
+	if (!link->paths.addresses[path->peer_rail].length)
 		return true;
+	if (clock < path->probe_at)
+		return path->health.asked_at;
 	bool first = path->health.state == RY_PATH_UNTRIED && !path->probed_at &&
 		     ry_health_silence(&path->health, clock) < RY_SECOND;
-	if (!first && !ry_link_spend(link, budget))
+	if (!first && !ry_link_spend(link, path, budget))
 		return false;
 	if (!path->health.asked_at)
 		path->backoff_since = path->health.asked_at = clock;
@@ -206,7 +208,9 @@ bool ry_probes_tick(struct ry_link *link)
 		probed &= paths->avoided;
 	else
 		core->tick_soon |= late && status.answering;
-	RY_EACH_BIT (pair, paths->pairing.all) {
+	unsigned first = link->next_pair;
+	RY_EACH_BIT (turn, paths->pairing.all >> first | paths->pairing.all << (-first % 64)) {
+		unsigned pair = (first + turn) % 64;
 		struct ry_path *path = ry_path_of(link, pair);
 		if (path->tcp_probe >= 0)
 			ry_path_check_tcp_probe(link, path);

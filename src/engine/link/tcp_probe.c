@@ -116,7 +116,7 @@ void ry_path_start_tcp_probe(struct ry_link *link, struct ry_path *path, uint64_
 	    links->tcp_probes == MOST_TCP_PROBES ||
 	    links->rails[path->rail].state == RY_RAIL_BROKEN)
 		return;
-	if (!ry_link_spend(link, RY_BUDGET_CONNECT)) {
+	if (!ry_link_spend(link, path, RY_BUDGET_CONNECT)) {
 		/* A host that has not been asked may be that of a paused peer. */
 		if (link->tcp_failed_at < link->silent_since && !ry_link_connections_stall(link))
 			link->host_heard_at = clock;

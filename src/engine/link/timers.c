@@ -15,6 +15,9 @@
 /* The host is asked every second. It counts as answering until it has missed a few. */
 #define HOST_ANSWER_LASTS (3 * RY_SECOND)
 
+/* A connection that a large packet blocks is reset sooner. A longer silence was a pause. */
+#define LONGEST_BLOCKAGE (6 * RY_SECOND)
+
 #define LONGEST_LAG (2 * RY_SECOND)
 
 void ry_link_count_waits(struct ry_peer *peer, int change)
@@ -128,6 +131,9 @@ static void on_heard(struct ry_link *link)
 	if (link->silent_since && clock - link->silent_since > GRACE) {
 		uint64_t silence = clock - link->silent_since;
 		link->heard_in_vain = ry_core_traits(link->peer.core)->sockets;
+		if (link->liveness == RY_PAUSED ||
+		    (silence > LONGEST_BLOCKAGE && !ry_link_connections_stall(link)))
+			link->blocked_since = clock;
 		link->stuck_since = ry_min(link->stuck_since + silence, clock);
 		link->delivered_at = ry_min(link->delivered_at + silence, clock);
 	}
@@ -258,9 +264,9 @@ void ry_timers_tick(struct ry_links *links, uint64_t elapsed)
 	send_keepalives(links);
 	RY_LIST_EACH (link, &links->active, struct ry_link, active_link) {
 		ry_report_tick(link, elapsed);
-		link->denied = false;
+		link->granted = link->denied = false;
 		if (tick(link)) {
-			if (link->denied && !first_denied)
+			if (link->denied && !link->granted && !first_denied)
 				first_denied = &link->active_link;
 			links->core->tick_soon |= link->unsent && link->liveness == RY_ALIVE;
 		} else {
