@@ -408,10 +408,10 @@ START_TEST(every_path_gets_its_turn_at_a_spent_budget)
 		for (unsigned rail = 0; rail < RY_MAX_RAILS; rail++)
 			host->rails[rail].network = rail + 1;
 	}
-	for (unsigned i = 1; i < sim_host_count; i++) {
+	for (unsigned i = 1; i < sim_host_count; i++)
 		sim_hosts[i]->config.process = &theirs->process;
+	for (unsigned i = 1; i < sim_host_count; i++)
 		start_stream(sim_hosts[i], ours, BULK);
-	}
 	for (unsigned rail = 0; rail < RY_MAX_RAILS; rail++)
 		sim_cut(&ours->rails[rail],
 			(struct sim_outage){ true, true, .barrier = SIM_DROPS });
