@@ -99,7 +99,7 @@ static bool try_to_connect(struct flow *flow)
 		succeeded(flow,
 			  ry_net_connect(&ry_plugin, flow->context, device, flow->handle, &comm));
 	else if ((comm = ry_try_accept(flow->listener)))
-		RY_OK(ry_net_close_listen(&ry_plugin, flow->listener));
+		RY_OK(ry_plugin.table.close_listen(flow->listener));
 	if (comm)
 		flow->end = ry_end_of(comm, flow->end.sends, ry_room_for(window(), job->size));
 	return comm;

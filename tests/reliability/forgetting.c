@@ -86,7 +86,7 @@ static int count_descriptors(void)
 static int settle_in(void *context)
 {
 	char handle[RY_NCCL_HANDLE_BYTES];
-	RY_OK(ry_net_close_listen(&ry_plugin, ry_listener_open(context, 0, handle)));
+	RY_OK(ry_plugin.table.close_listen(ry_listener_open(context, 0, handle)));
 	ry_nap(0.1);
 	return count_descriptors();
 }
