@@ -66,6 +66,12 @@ static double rate_on(const struct load *load, unsigned rails)
 	double rate = watch(load, 0);
 	for (unsigned i = 0; i < sim_host_count; i++)
 		ck_assert_msg(!sim_hosts[i]->warnings, "%s", sim_hosts[i]->last_warning);
+	uint64_t first_rail = 0, last_rail = 0;
+	for (unsigned i = 0; i < sim_host_count; i++) {
+		first_rail += sim_hosts[i]->rails[0].bytes_written;
+		last_rail += sim_hosts[i]->rails[rails - 1].bytes_written;
+	}
+	ck_assert(first_rail < 2 * last_rail && last_rail < 2 * first_rail);
 	sim_crowd_end();
 	return rate;
 }

@@ -38,7 +38,8 @@ struct ry_links {
 	uint8_t unpaired_rails; /* reported as reaching nothing */
 	uint8_t dead_rails;
 
-	struct ry_lag lag, write_lag;
+	struct ry_lag lag, write_lag, cpu_lag;
+	double detour;		/* Nanoseconds that a path must gain over a peer's favourite. */
 	unsigned spent_budgets; /* in this tick */
 	uint64_t turns[RY_BUDGETS];
 
@@ -90,8 +91,9 @@ struct ry_path {
 
 /* The masks are sets of pairs. */
 struct ry_path_set {
-	struct ry_path *control;	/* carries the channel */
-	uint64_t carrying;		/* those of the chosen that get new writes */
+	struct ry_path *control; /* carries the channel */
+	uint64_t carrying;	 /* those of the chosen that get new writes */
+	struct ry_path *favourite;
 	struct ry_path *first_carrying; /* the same as a list, which is quicker to walk */
 	uint64_t chosen;
 	uint64_t up;

@@ -93,8 +93,12 @@ static void choose(struct ry_link *link)
 					  if_any(paths->up & paths->with_lanes, paths->up));
 	paths->carrying = if_any(paths->chosen & ~paths->suspect, paths->chosen);
 	struct ry_path **next = &paths->first_carrying;
+	uint64_t hash = (link->peer.by_token.key ^ link->peer.core->token) >> 8;
+	uint64_t turn = hash % ry_max(__builtin_popcountll(paths->carrying), 1);
 	RY_EACH_BIT (pair, paths->carrying) {
 		*next = ry_path_of(link, pair);
+		if (!turn--)
+			paths->favourite = *next;
 		next = &(*next)->next_carrying;
 	}
 	*next = NULL;
@@ -320,6 +324,8 @@ int ry_link_soonest_path(const struct ry_peer *peer, uint64_t except, size_t len
 	for (const struct ry_path *path = ry_link_of(peer)->paths.first_carrying; path;
 	     path = path->next_carrying) {
 		double forecast = ry_pace_forecast(&path->pace, length, now);
+		if (path != ry_link_of(peer)->paths.favourite)
+			forecast += ry_link_of(peer)->links->detour;
 		if ((!best || forecast < soonest) && !(except & RY_BIT(path->pair))) {
 			best = path;
 			soonest = forecast;

@@ -252,6 +252,8 @@ static void update_lag(struct ry_links *links, uint64_t elapsed)
 	uint64_t most = timeout ? ry_min(timeout / 16, LONGEST_LAG) : LONGEST_LAG;
 	/* Being late ourselves accuses nobody. */
 	ry_lag_add(&links->lag, elapsed, links->core->clock);
+	ry_lag_add(&links->cpu_lag, elapsed, links->core->clock);
+	ry_lag_fade(&links->cpu_lag, elapsed, most);
 	ry_lag_fade(&links->lag, elapsed, most);
 	ry_lag_fade(&links->write_lag, elapsed, 2 * most);
 }
@@ -259,11 +261,13 @@ static void update_lag(struct ry_links *links, uint64_t elapsed)
 void ry_timers_tick(struct ry_links *links, uint64_t elapsed)
 {
 	struct ry_list *first_denied = NULL;
+	unsigned sending = 0;
 	links->spent_budgets = 0;
 	update_lag(links, elapsed);
 	send_keepalives(links);
 	RY_LIST_EACH (link, &links->active, struct ry_link, active_link) {
 		ry_report_tick(link, elapsed);
+		sending += link->transfers > 0;
 		link->granted = link->denied = false;
 		if (tick(link)) {
 			if (link->denied && !link->granted && !first_denied)
@@ -276,6 +280,11 @@ void ry_timers_tick(struct ry_links *links, uint64_t elapsed)
 			ry_list_remove(&link->active_link);
 		}
 	}
+	/* Where the CPU copies and is short, one connection to a peer costs less than several. With
+	 * enough peers, all rails are still in use. */
+	bool thrifty = ry_core_traits(links->core)->software &&
+		       sending >= 3 * links->core->config.rail_count;
+	links->detour = thrifty ? 8.0 * (double)links->cpu_lag.time : 0;
 	/* The next tick starts where a budget ran out. */
 	if (first_denied) {
 		ry_list_unlink(&links->active);
