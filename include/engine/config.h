@@ -21,7 +21,7 @@ struct ry_engine_config {
 	unsigned standbys;   /* The last rails are used only while no other reaches a peer. */
 	struct ry_settings settings;
 	struct ry_host host;
-	struct ry_process *process;
+	struct ry_process_state *process;
 	unsigned process_ranks;
 	int traffic_class;
 	enum ry_ll128 ll128;

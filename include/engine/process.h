@@ -18,14 +18,14 @@ enum ry_budget {
 
 #define RY_REPORTED_NICS 256
 
-struct ry_process {
+struct ry_process_state {
 	_Atomic uint64_t booked_until[RY_BUDGETS];
 	_Atomic uint64_t reported_nics[RY_REPORTED_NICS];
 };
 
 /* If the budget is spent, `turn` keeps the caller's place in the queue. It starts at 0. */
-bool ry_process_spend(struct ry_process *process, enum ry_budget budget, uint64_t *turn);
+bool ry_process_spend(struct ry_process_state *process, enum ry_budget budget, uint64_t *turn);
 
 /* Notes that a warning has named this NIC. False if one has since the NIC last worked. */
-bool ry_process_report_nic(struct ry_process *process, uint64_t nic);
-void ry_process_clear_nic(struct ry_process *process, uint64_t nic);
+bool ry_process_report_nic(struct ry_process_state *process, uint64_t nic);
+void ry_process_clear_nic(struct ry_process_state *process, uint64_t nic);

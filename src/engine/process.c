@@ -15,7 +15,7 @@ static const struct {
 	[RY_BUDGET_CONNECT] = { 100, 100 },
 };
 
-bool ry_process_spend(struct ry_process *process, enum ry_budget budget, uint64_t *turn)
+bool ry_process_spend(struct ry_process_state *process, enum ry_budget budget, uint64_t *turn)
 {
 	uint64_t now = ry_now(), cost = RY_SECOND / budgets[budget].per_second;
 	if (!*turn) {
@@ -31,7 +31,7 @@ bool ry_process_spend(struct ry_process *process, enum ry_budget budget, uint64_
 	return true;
 }
 
-bool ry_process_report_nic(struct ry_process *process, uint64_t nic)
+bool ry_process_report_nic(struct ry_process_state *process, uint64_t nic)
 {
 	for (unsigned i = 0; i < RY_REPORTED_NICS; i++)
 		if (process->reported_nics[i] == nic)
@@ -47,7 +47,7 @@ bool ry_process_report_nic(struct ry_process *process, uint64_t nic)
 	return true;
 }
 
-void ry_process_clear_nic(struct ry_process *process, uint64_t nic)
+void ry_process_clear_nic(struct ry_process_state *process, uint64_t nic)
 {
 	for (unsigned i = 0; i < RY_REPORTED_NICS; i++)
 		if (process->reported_nics[i] == nic)

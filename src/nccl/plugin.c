@@ -52,7 +52,7 @@ static unsigned count_ranks(void)
 
 static int make_config(int device, int traffic_class, struct ry_engine_config *config)
 {
-	static struct ry_process process;
+	static struct ry_process_state process;
 	*config = (struct ry_engine_config){
 		.settings = settings,
 		.host = host,

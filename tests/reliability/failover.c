@@ -76,13 +76,15 @@ static int busiest_rail(void)
 	return busiest;
 }
 
-/* rail=N, by default the busiest; for=SECONDS more once it was noticed; returns=no. */
+/* rail=N, by default the busiest; for=SECONDS more once it was noticed; returns=no; quiet=yes on
+ * rails without queues. */
 void ry_scenario_cut(void)
 {
 	ry_job_launch(2);
 	ry_job_open(0);
 	int rail = (int)ry_number("rail", busiest_rail());
-	if (ry_job->mix != RY_MIX_EAGER)
+	/* Rails with room to spare need not share evenly. */
+	if (ry_job->mix != RY_MIX_EAGER && !ry_option_is("quiet", "yes"))
 		await_share(rail);
 	ry_job_take_stall();
 	cut(rail);
@@ -91,8 +93,12 @@ void ry_scenario_cut(void)
 	ry_job_watch_for(ry_number("for", 0));
 	if (!ry_option_is("returns", "no"))
 		restore_and_await_use(rail);
-	ry_figure("stall when one of several rails fails", ry_job_take_stall(),
-		  PROMISED_QUIET_STALL);
+	if (ry_option_is("quiet", "yes"))
+		ry_figure("stall when a rail fails on a quiet network", ry_job_take_stall(),
+			  PROMISED_QUIET_STALL);
+	else
+		ry_figure("stall when one of several rails fails", ry_job_take_stall(),
+			  PROMISED_STALL);
 	ry_job_drain(0);
 	expect_one_warning_of(rail);
 	ry_job_end();

@@ -23,6 +23,11 @@ on_tcp '' RAILYARD_WORKERS=2 cut rail=1 how=down mix=both
 on_tcp '--layout switch' cut rail=0 how=down
 on_tcp '--rails 4 --rate 50' cut fuse=4 rail=2
 
+# Those rails are slow enough to queue for 0.1 s.
+on_tcp '--rate 0' cut quiet=yes returns=no
+on_tcp '--rate 0' cut quiet=yes returns=no way=in mix=both
+on_tcp '--rate 0' RAILYARD_WORKERS=2 cut quiet=yes returns=no how=down
+
 on_tcp '' cut-in-setup when=before rail=0
 on_tcp '' cut-in-setup when=before rail=1 way=in
 on_tcp '' cut-in-setup when=during rail=0

@@ -52,7 +52,10 @@ static void expect_peer_named(const struct ry_job_rank *rank, bool met)
 {
 	const struct ry_job_rank *peer = &ry_job->ranks[!rank->number];
 	char pattern[128];
-	expect_warned(rank, ".");
+	/* Its own accept waits too. */
+	int others = ry_logbook_count(&rank->log, RY_LOGGED_WARN, "no peer has connected");
+	RY_EXPECT(ry_logbook_count(&rank->log, RY_LOGGED_WARN, ".") == 1 + (met ? 0 : others),
+		  "rank %d has no single warning of its peer", rank->number);
 	(void)snprintf(pattern, sizeof(pattern), "%s.*\\<%d\\>", peer->host, peer->process.pid);
 	if (met)
 		expect_warned(rank, pattern);
@@ -123,10 +126,14 @@ void ry_scenario_timeout(void)
 			  PROMISED_LATENESS);
 		RY_EXPECT(lateness > -0.75, "that is before the timeout");
 		expect_peer_named(rank, met);
-		for (int rail = 0; rail < ry_job->fused; rail++)
-			expect_warned(rank, rank->rail_names[rail]);
-		char pattern[64];
-		(void)snprintf(pattern, sizeof(pattern), "\\<%d(\\.[0-9]+)? s\\>", timeout);
+		char pattern[128];
+		for (int rail = 0; rail < ry_job->fused; rail++) {
+			(void)snprintf(pattern, sizeof(pattern), "not answered.*%s",
+				       rank->rail_names[rail]);
+			expect_warned(rank, pattern);
+		}
+		(void)snprintf(pattern, sizeof(pattern), "not answered.*\\<%d(\\.[0-9]+)? s\\>",
+			       timeout);
 		expect_warned(rank, pattern);
 	}
 	ry_job_end();

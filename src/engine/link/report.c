@@ -85,7 +85,7 @@ static uint64_t our_nic(const struct ry_link *link, const struct ry_path *path)
 /* One NIC takes down every path that it has, in every communicator, and is worth one warning. */
 static bool is_news(const struct ry_link *link, const struct ry_path *path, enum ry_culprit culprit)
 {
-	struct ry_process *process = link->peer.core->config.process;
+	struct ry_process_state *process = link->peer.core->config.process;
 	return (culprit == RY_CULPRIT_OURS ||
 		ry_process_report_nic(process, ry_peer_nic(link, path))) &&
 	       (culprit == RY_CULPRIT_THEIRS ||

@@ -52,7 +52,7 @@ struct sim_host {
 	enum sim_host_state state;
 	struct sim_rail rails[RY_MAX_RAILS];
 	struct ry_engine_config config;
-	struct ry_process process;
+	struct ry_process_state process;
 	struct ry_engine *engine;
 	uint64_t longest_nap; /* A busy CPU delays its progress thread by up to this. */
 	uint64_t slow_calls;  /* how long it takes to open or close an endpoint again */
