@@ -25,6 +25,7 @@ struct ry_rail {
 	unsigned posted_receives;
 	uint32_t epoch; /* counts replacements of the endpoint */
 	uint64_t retry_at;
+	unsigned tcp_failures;		/* in a row, towards any peers */
 	uint64_t answered_at, asked_at; /* by any peer; of those that are not in doubt */
 	uint64_t silent_nic;		/* a peer's that is avoided on it, since it last answered */
 	struct ry_control_job job;

@@ -25,7 +25,7 @@ static void on_answer(struct ry_link *link, const struct ry_path *path)
 {
 	struct ry_rail *rail = rail_of(link, path);
 	rail->answered_at = ry_link_clock(link);
-	rail->silent_nic = 0;
+	rail->silent_nic = rail->tcp_failures = 0;
 	link->links->dead_rails &= ~RY_BIT(path->rail);
 }
 
@@ -108,7 +108,8 @@ static bool another_rail_answered_since(const struct ry_links *links, uint64_t t
 uint64_t ry_judge_patience(const struct ry_link *link, const struct ry_path *path)
 {
 	const struct ry_links *links = link->links;
-	bool confirmed = links->dead_rails & RY_BIT(path->rail) ||
+	bool confirmed = (links->dead_rails & RY_BIT(path->rail) &&
+			  rail_of(link, path)->tcp_failures >= 2 * TCP_FAILURES_TO_CONFIRM) ||
 			 !ry_core_traits(links->core)->sockets ||
 			 path->tcp_failures >= TCP_FAILURES_TO_CONFIRM;
 	return (DOWN_AFTER + 8 * links->lag.time) * (confirmed ? 1 : SLOWER_UNCONFIRMED);

@@ -65,7 +65,7 @@ static void on_connected(struct ry_link *link, struct ry_path *path)
 	if (stalled || path->tcp_result != RY_TCP_PROBE_CONNECTED)
 		path->probe_at = path->backoff_since = clock;
 	path->tcp_result = RY_TCP_PROBE_CONNECTED;
-	path->tcp_failures = 0;
+	path->tcp_failures = link->links->rails[path->rail].tcp_failures = 0;
 }
 
 static void on_not_connected(struct ry_link *link, struct ry_path *path,
@@ -74,6 +74,7 @@ static void on_not_connected(struct ry_link *link, struct ry_path *path,
 	end_tcp_probe(link, path);
 	path->tcp_result = result;
 	path->tcp_failures += path->tcp_failures < UINT8_MAX;
+	link->links->rails[path->rail].tcp_failures++;
 	path->outage = true;
 	link->tcp_failed_at = link->blocked_since = ry_link_clock(link);
 	link->refused = refused_everywhere(link);
