@@ -1,5 +1,5 @@
-/* speed.h: what the compiler should know of the data path. None of it changes what the code does.
- */
+/* speed.h: what the compiler should know of the data path. None of it changes what the
+ * code does. */
 #pragma once
 
 /* Takes in all that it calls, up to the two kinds below; from other files too, if they are among

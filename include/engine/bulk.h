@@ -52,8 +52,8 @@ struct ry_bulk_event {
 struct ry_bulk_event *ry_bulk_take_event(struct ry_bulk *bulk);
 int ry_bulk_error(const struct ry_bulk *bulk);
 
-/* Returns once the resets begun so far have ended all access through their lanes. Drops the lock.
- */
+/* Returns once the resets begun so far have ended all access through their lanes. Drops
+ * the lock. */
 void ry_bulk_await_resets(struct ry_bulk *bulk);
 
 /* Peers. */

@@ -94,8 +94,7 @@ bool ry_request_is_done(const struct ry_request *request);
 enum ry_batch_state {
 	RY_BATCH_NONE,	  /* Flush, and report the request. */
 	RY_BATCH_POSTED,  /* Report it. Later sends may still be gathering, so do not flush. */
-	RY_BATCH_GROWING, /* Do neither. The caller must come back, so the batch is sure to leave.
-			   */
+	RY_BATCH_GROWING, /* Do neither. The caller must come back, so the batch will leave. */
 };
 
 /* For a request that is done. A batch stays open while the caller adds to it between tests. */

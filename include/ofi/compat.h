@@ -26,8 +26,8 @@ struct ry_mr_dmabuf {
 	void *base; /* the address of the dma-buf's first byte */
 };
 
-/* Endpoint options of type bool, newer than 1.17. Their names are enums, which #ifdef cannot see.
- */
+/* Endpoint options of type bool, newer than 1.17. Their names are enums, which #ifdef
+ * cannot see. */
 enum {
 	RY_OPT_CUDA_API_PERMITTED = 10,
 	RY_OPT_SHARED_MEMORY_PERMITTED = 11,

@@ -47,8 +47,8 @@ enum ry_health {
 	RY_HEALTHS,
 };
 
-/* What passed between one of our rails and one peer. Totals by rail or by peer are sums of these.
- */
+/* What passed between one of our rails and one peer. Totals by rail or by peer are sums
+ * of these. */
 struct ry_rail_counters {
 	struct ry_traffic sent, received;
 	uint64_t waiting_time, retries, failovers, errors;

@@ -339,8 +339,8 @@ int ry_devices_properties(int device, struct ry_nccl_properties_v12 *properties)
 	return 0;
 }
 
-/* A peer may share only a subnet that the device is not on. Each rail costs memory for each peer.
- */
+/* A peer may share only a subnet that the device is not on. Each rail costs memory for
+ * each peer. */
 static void add_other_subnets(struct ry_engine_config *config)
 {
 	for (const struct ry_nic *nic = list.nics; nic < list.nics + list.count; nic++) {

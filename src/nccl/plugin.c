@@ -207,8 +207,8 @@ static const void *owner_of(const void *context)
 /* The engine for this caller and device, to be given back with ry_engine_cache_put. */
 static int enter_engine(void *context, int device, int traffic_class, struct ry_engine **out)
 {
-	ry_stats_publish(); /* Whoever connects through NCCL's ABI is a job, which others may watch.
-			     */
+	/* Whoever connects through NCCL's ABI is a job, which others may watch. */
+	ry_stats_publish();
 	ry_profiler_detect();
 	struct ry_engine_user user = { owner_of(context), number_of(context), false };
 	struct ry_engine_config config;

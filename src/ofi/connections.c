@@ -71,8 +71,8 @@ static bool reset(int fd)
 }
 
 /* The kernel sends window probes instead of retransmitting when the window is shut or this host
- * drops the packet. A live peer whose window is shut ignores the second, because it comes so soon.
- */
+ * drops the packet. A live peer whose window is shut ignores the second, because it comes
+ * so soon. */
 static bool window_probes_fail(const struct tcp_info *state)
 {
 	return state->tcpi_probes && state->tcpi_probes + state->tcpi_backoff > 3;

@@ -1,7 +1,7 @@
 /* Finds libfabric's sockets among the descriptors of the process.
  * The kernel hands out the lowest free number, so a new socket is nearly always where the last scan
- * saw a gap. A slow sweep finds the rest: those whose number was closed and reused between scans.
- */
+ * saw a gap. A slow sweep finds the rest: those whose number was closed and reused
+ * between scans. */
 #include "ofi/sockets.h"
 
 #include "base/system.h"

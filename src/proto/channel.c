@@ -1,3 +1,4 @@
+/* The channel's timers: when to resend, and when to acknowledge. */
 #include "proto/channel.h"
 
 #include "base/numbers.h"

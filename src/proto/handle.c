@@ -1,3 +1,4 @@
+/* Packs and checks the 128 bytes that NCCL carries from listen to connect. */
 #include "proto/handle.h"
 
 #include "base/numbers.h"

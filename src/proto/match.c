@@ -1,3 +1,4 @@
+/* Matches messages with buffers by tag, in posting order. */
 #include "proto/match.h"
 
 _Static_assert((RY_HISTORY & (RY_HISTORY - 1)) == 0, "positions wrap freely");

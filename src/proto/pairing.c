@@ -1,3 +1,4 @@
+/* Chooses pairs of rails, as masks. */
 #include "proto/pairing.h"
 
 #define EVERY_RAIL UINT8_MAX

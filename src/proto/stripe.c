@@ -1,3 +1,4 @@
+/* Cuts messages into chunks, and measures each path's pace. */
 #include "proto/stripe.h"
 
 #include "base/system.h"
@@ -67,8 +68,8 @@ void ry_pace_start(struct ry_pace *pace, uint64_t bytes, uint64_t now)
 void ry_pace_finish(struct ry_pace *pace, uint64_t bytes, bool delivered, uint64_t now)
 {
 	pace->backlog -= bytes;
-	/* A failure says that the path is dead or the peer has reset its lane, not that it is slow.
-	 */
+	/* A failure says that the path is dead or the peer has reset its lane, not that it
+	 * is slow. */
 	if (delivered) {
 		pace->recent_bytes += bytes;
 		pace->recent_time += now - pace->counted_until;

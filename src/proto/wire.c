@@ -1,3 +1,4 @@
+/* Checks every packet from the wire before anything reads it. */
 #include "proto/wire.h"
 
 #include "base/numbers.h"

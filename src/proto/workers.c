@@ -1,3 +1,4 @@
+/* How many workers the CPUs at hand can keep busy. */
 #include "proto/workers.h"
 
 #include "base/numbers.h"

@@ -1,7 +1,7 @@
 /* A libfabric provider with eight RDMA NICs, on which every operation is over as soon as it is
  * posted. It joins endpoints of this process only, and serves one thread.
- * Its data path calls no library, so that all instructions outside this program are the plugin's.
- */
+ * Its data path calls no library, so that all instructions outside this program are
+ * the plugin's. */
 #include "base/list.h"
 
 #include <rdma/fabric.h>

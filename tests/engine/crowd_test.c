@@ -291,13 +291,17 @@ int main(void)
 	Suite *suite = suite_create("crowd");
 	TCase *tests = tcase_create("crowd");
 	tcase_set_timeout(tests, 0);
-	tcase_add_loop_test(tests, a_rank_can_afford_its_peers, 0, RY_ROWS(shapes));
+	/* A crowd of a chosen size gets only its own shape, and one kind of outage. */
+	bool lone = getenv("TEST_PEERS"), mesh = getenv("TEST_MESH");
+	int first = mesh && !lone ? 2 : 0, end = lone && !mesh ? 2 : 4;
+	tcase_add_loop_test(tests, a_rank_can_afford_its_peers, first, end == 2 ? 2 : 3);
 	tcase_add_loop_test(tests,
 			    a_nic_that_fails_under_all_peers_stalls_them_briefly_and_is_named_once,
-			    0, 4 * SIM_BARRIERS);
-	tcase_add_loop_test(tests, a_whole_rail_that_fails_stalls_all_briefly_and_is_named_once, 0,
-			    4);
-	tcase_add_loop_test(tests, a_host_that_fails_ends_its_requests_in_time_and_no_others, 0, 4);
+			    first, lone || mesh ? end : 4 * SIM_BARRIERS);
+	tcase_add_loop_test(tests, a_whole_rail_that_fails_stalls_all_briefly_and_is_named_once,
+			    first, end);
+	tcase_add_loop_test(tests, a_host_that_fails_ends_its_requests_in_time_and_no_others, first,
+			    end);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);
 }

@@ -348,8 +348,8 @@ START_TEST(a_peer_that_has_never_answered_gets_ten_minutes)
 }
 END_TEST
 
-/* The peer's acknowledgements go to the old address, so the window stays full until it has the new.
- */
+/* The peer's acknowledgements go to the old address, so the window stays full until it has
+ * the new. */
 START_TEST(a_control_endpoint_is_replaced_though_the_window_is_full)
 {
 	make_world(_i);

@@ -51,8 +51,8 @@ static void read_shape(struct ry_load_job *job)
 	job->fused = (int)within("fuse", job->rails, 1, job->rails);
 	/* Whether ranks of one host talk too. NCCL seldom asks that of the network. */
 	job->local = within("local", 0, 0, 1) > 0;
-	/* Each has a connection each way for each pair, with `depth` receives of `group` messages.
-	 */
+	/* Each has a connection each way for each pair, with `depth` receives of
+	 * `group` messages. */
 	job->communicators = (int)within("comms", 2, 1, RY_MOST_COMMUNICATORS);
 	job->depth = (int)within("depth", 1, 1, RY_MOST_DEPTH);
 	job->group = (int)within("group", 2, 1, RY_NET_MAX_GROUP);
@@ -73,8 +73,8 @@ static struct story read_story(struct ry_load_job *job)
 	 * for each rank to notice a cut. The other times count from the end of the first. */
 	struct story story = { .patience = within("patience", 10, 0, RY_PATIENCE_SECONDS) };
 	story.seconds = within("seconds", 5, 0.5, RY_MOST_SECONDS / 2.0);
-	/* cut=RAIL silently drops all that host 0 sends or gets on it; pause=SECONDS stops rank 0.
-	 */
+	/* cut=RAIL silently drops all that host 0 sends or gets on it; pause=SECONDS stops
+	 * rank 0. */
 	job->cut_rail = -1;
 	if (ry_option("cut", NULL)) {
 		job->fault = RY_FAULT_CUT;

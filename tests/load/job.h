@@ -48,8 +48,8 @@ struct ry_load_rank {
 	char handles[RY_MOST_COMMUNICATORS][RY_MOST_RANKS][RY_NCCL_HANDLE_BYTES];
 	/* Slot 0 has what came before the traffic. */
 	atomic_long counts[RY_COUNTS][1 + RY_MOST_SECONDS * RY_SLOTS_A_SECOND];
-	/* Of the latest receive from each rank; 0 before the first, or if they are not connected.
-	 */
+	/* Of the latest receive from each rank; 0 before the first, or if they are
+	 * not connected. */
 	double arrived_at[RY_MOST_COMMUNICATORS][RY_MOST_RANKS];
 	double longest_gap[RY_MOST_RANKS];
 	_Atomic double failed_at; /* first; 0 if never */

@@ -1,5 +1,5 @@
-/* Hosts in network namespaces, behind one bridge for each rail. Rail R of host H is 10.78.R.(H+1).
- */
+/* Hosts in network namespaces, behind one bridge for each rail. Rail R of host H
+ * is 10.78.R.(H+1). */
 #include <fcntl.h>
 #include <sched.h>
 #include <stdio.h>

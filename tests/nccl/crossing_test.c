@@ -122,8 +122,8 @@ static struct ry_connection open_link(void *sending, void *receiving, size_t byt
 	return link;
 }
 
-/* Closing an endpoint is what ends its writes, and a child keeps that endpoint's descriptors open.
- */
+/* Closing an endpoint is what ends its writes, and a child keeps that endpoint's
+ * descriptors open. */
 START_TEST(an_abort_ends_all_access_even_while_a_forked_child_lives)
 {
 	ry_load(RY_NET_ABI_NEWEST);

@@ -1,6 +1,6 @@
 /* Communicators that are split with splitShare. NCCL 2.28.3 (ABI v11) makes all of a child's
- * connections with its parent's context, and finalizes that context when the parent is destroyed.
- */
+ * connections with its parent's context, and finalizes that context when the parent
+ * is destroyed. */
 #include "rigs/plugin/cases.h"
 
 #define LINK_BYTES ry_room_for(1, RY_LARGE)

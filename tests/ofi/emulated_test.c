@@ -1,5 +1,5 @@
-/* Endpoints on emulated hardware. The strict provider ends the process at any breach of its rules.
- */
+/* Endpoints on emulated hardware. The strict provider ends the process at any breach of
+ * its rules. */
 #include "base/system.h"
 #include "rigs/ofi/rig.h"
 #include "rigs/strict/provider/counters.h"

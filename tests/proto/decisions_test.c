@@ -1,5 +1,5 @@
-/* The protocol's decisions: numbering, pairing, credit, cutting, pacing and the number of workers.
- */
+/* The protocol's decisions: numbering, pairing, credit, cutting, pacing and the number
+ * of workers. */
 #include "base/system.h"
 #include "proto/channel.h"
 #include "proto/credit.h"

@@ -11,6 +11,6 @@ void ry_all_reduce_destroy(struct ry_job_rank *rank, int unused);
 /* Its answer is how long ncclCommAbort took. */
 void ry_all_reduce_abort(struct ry_job_rank *rank, int unused);
 
-/* For ry_job->also. It also copies NCCL's log to standard error, and its news to the rank's book.
- */
+/* For ry_job->also. It also copies NCCL's log to standard error, and its news to the
+ * rank's book. */
 void ry_all_reduce_step(struct ry_job_rank *rank);

@@ -109,8 +109,8 @@ static void hold_sends(struct ry_job_rank *rank, int session)
 	rank->sessions[session].out.limit = 0;
 }
 
-/* rail=N; when=before connect, during the handshake, or after it but before any lane has connected.
- */
+/* rail=N; when=before connect, during the handshake, or after it but before any lane
+ * has connected. */
 void ry_scenario_cut_in_setup(void)
 {
 	bool during = ry_option_is("when", "during"), after = ry_option_is("when", "after");

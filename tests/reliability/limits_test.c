@@ -1,5 +1,5 @@
-/* Running out of things, and what idle peers cost. With TEST_FULL, at the sizes that are promised.
- */
+/* Running out of things, and what idle peers cost. With TEST_FULL, at the sizes that
+ * are promised. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>

@@ -1,5 +1,5 @@
-/* The receiving end of bulk transfers: buffers that peers may write to, and the chunks that land.
- */
+/* The receiving end of bulk transfers: buffers that peers may write to, and the chunks
+ * that land. */
 #include "engine/bulk/private.h"
 #include "proto/stripe.h"
 

@@ -1,5 +1,5 @@
-/* The message part as a whole: its pools, and finding the comms that a record or an event is for.
- */
+/* The message part as a whole: its pools, and finding the comms that a record or an event
+ * is for. */
 #include "engine/message/private.h"
 
 #include <stdlib.h>

@@ -64,8 +64,8 @@ struct ry_core *ry_listener_core(const struct ry_listener *listener)
 	return listener->messages->core;
 }
 
-/* A comm that was never collected has neither requests nor registrations, so this keeps the lock.
- */
+/* A comm that was never collected has neither requests nor registrations, so this keeps
+ * the lock. */
 void ry_listener_end(struct ry_listener *listener)
 {
 	if (listener->comm)
@@ -81,8 +81,8 @@ bool ry_listener_was_reached(const struct ry_listener *listener)
 	return listener->reached;
 }
 
-/* The peer may only be late, so this is no error. One warning covers the accepts begun before it.
- */
+/* The peer may only be late, so this is no error. One warning covers the accepts begun
+ * before it. */
 static void keep_waiting(struct ry_listener *listener)
 {
 	struct ry_messages *messages = listener->messages;

@@ -20,8 +20,8 @@ void ry_cts_send(struct ry_buffer *buffer)
 	ry_comm_want_flush(&receiver->comm, true);
 }
 
-/* The sender pairs these with its messages by counting, so they go in posting order with no gaps.
- */
+/* The sender pairs these with its messages by counting, so they go in posting order with
+ * no gaps. */
 void ry_cts_send_ahead(struct ry_receive_comm *receiver)
 {
 	if (receiver->comm.fault.kind || !ry_bulk_has_spare_slots(receiver->comm.messages->bulk))

@@ -18,8 +18,8 @@ struct ry_case {
 	int variants; /* The test runs once for each `_i` below this. */
 };
 
-/* Runs them in a network namespace, where the system allows one. CK_RUN_CASE takes a test's name.
- */
+/* Runs them in a network namespace, where the system allows one. CK_RUN_CASE takes a
+ * test's name. */
 int ry_run_cases(const char *name, const struct ry_case *cases, int count);
 /* For cases that all run under the strict provider. libfabric then starts once and not in each,
  * which saves a quarter of a second apiece, but it no longer sees what they put in FI_*. */

@@ -53,8 +53,8 @@ void *ry_communicator_open(void)
 {
 	void *context = NULL;
 	(void)pthread_mutex_lock(&init_lock);
-	/* Ranks of one communicator share its id, so the plugin cannot tell contexts apart by it.
-	 */
+	/* Ranks of one communicator share its id, so the plugin cannot tell contexts apart
+	 * by it. */
 	RY_OK(ry_net_init(&ry_plugin, &context, 1, ry_keep_log));
 	(void)pthread_mutex_unlock(&init_lock);
 	return context;

@@ -32,7 +32,7 @@ void sim_crowd_join(void);
 void sim_crowd_post_receives(void);
 /* One message over every edge at once, or an error. Returns how long the last message took. */
 uint64_t sim_crowd_exchange(void);
-/* Keeps every edge busy. With `cores`, the ranks take turns on that many, and each call costs time.
- */
+/* Keeps every edge busy. With `cores`, the ranks take turns on that many, and each call
+ * costs time. */
 void sim_crowd_stream(uint64_t time, unsigned cores);
 void sim_crowd_end(void);

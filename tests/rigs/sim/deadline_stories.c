@@ -1,5 +1,5 @@
-/* Stories about how long things take, and what is logged: two hosts and one fault, in calm weather.
- */
+/* Stories about how long things take, and what is logged: two hosts and one fault, in
+ * calm weather. */
 #include "base/numbers.h"
 #include "rigs/sim/job.h"
 #include "rigs/sim/stories.h"

@@ -48,8 +48,8 @@ struct sim_flow *sim_add_stream(struct sim_host *from, struct sim_host *to, unsi
 	return flow;
 }
 
-/* As NCCL shares buffers between connections. An abort then cannot rely on the registration's end.
- */
+/* As NCCL shares buffers between connections. An abort then cannot rely on the
+ * registration's end. */
 static void share_memory(const struct sim_flow *flow, struct sim_side *side)
 {
 	if (!side->may_share || !side->region)

@@ -135,8 +135,8 @@ void sim_tell_chaos(void)
 	make_chaos();
 	add_traffic();
 	uint64_t calm_at = plan_outages();
-	/* Its buffers are in use again by the time that a returning rail lets old writes through.
-	 */
+	/* Its buffers are in use again by the time that a returning rail lets old
+	 * writes through. */
 	if (sim_chance(400)) {
 		struct sim_flow *stream = sim_add_stream(sim_hosts[0], sim_hosts[1], 2, 1, 9000);
 		stream->gap = 60 * RY_MS;

@@ -145,8 +145,8 @@ bool strict_gpu_find(const char *start, size_t length, struct strict_gpu_buffer 
 	       query_page(start + length / 2, buffer);
 }
 
-/* The driver's word is not enough: it may call managed and cuMemCreate'd host memory the device's.
- */
+/* The driver's word is not enough: it may call managed and cuMemCreate'd host memory
+ * the device's. */
 bool strict_gpu_only(const void *pointer)
 {
 	struct strict_gpu_buffer buffer;
@@ -178,8 +178,8 @@ void strict_gpu_check_dmabuf(int fd, const void *base, size_t bytes)
 		strict_breach("gpu-stale", "the dma-buf belongs to memory that has been freed");
 }
 
-/* A real NIC would go on using the pages that were registered, and not the ones now mapped there.
- */
+/* A real NIC would go on using the pages that were registered, and not the ones now
+ * mapped there. */
 static struct copier *lock_copier(const struct strict_gpu_buffer *buffer)
 {
 	struct strict_gpu_buffer now;
