@@ -459,6 +459,7 @@ int main(void)
 {
 	Suite *suite = suite_create("outages");
 	TCase *tests = tcase_create("outages");
+	tcase_set_timeout(tests, 60); /* Some simulate many minutes. */
 	tcase_add_loop_test(tests, rails_that_fail_in_opposite_directions_hang_nothing, 0, 40);
 	tcase_add_loop_test(tests, a_kill_is_noticed_though_the_first_guess_at_paths_was_wrong, 0,
 			    4);
