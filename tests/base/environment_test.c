@@ -169,10 +169,11 @@ int __wrap_unsetenv(const char *name);
 /* Stands for other threads: two edits end after our swap, and a third reallocates libc's array. */
 int __wrap_unsetenv(const char *name)
 {
+	const char *a = getenv("A");
 	if (libcs_array && !strcmp(libcs_array[0], "A=old")) {
 		libcs_array[0] = "A=new";
 		libcs_array[1] = "B=new";
-	} else if (libcs_array && !strcmp(getenv("A"), "new")) {
+	} else if (libcs_array && a && !strcmp(a, "new")) {
 		libcs_array = NULL;
 		ck_assert(!setenv("ADDED", "1", 1));
 	}

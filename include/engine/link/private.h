@@ -392,7 +392,6 @@ void ry_paths_learn(struct ry_link *link, unsigned peer_rail, const struct ry_ad
  * the next one, when its packets are lost or refused. */
 void ry_paths_follow(struct ry_link *link, struct ry_path *path);
 void ry_paths_rotate(struct ry_link *link);
-void ry_path_probe_soon(const struct ry_link *link, struct ry_path *path);
 void ry_path_on_echo(struct ry_link *link, struct ry_path *path);
 void ry_path_avoid(struct ry_link *link, struct ry_path *path, bool tell_peer);
 void ry_path_abandon_writes(struct ry_link *link, const struct ry_path *path);

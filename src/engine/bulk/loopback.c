@@ -127,7 +127,8 @@ static void post(struct ry_bulk *bulk, struct ry_loopback *loopback, struct ry_l
 				     loopback->data);
 	else
 		*read = read_between(lane, loopback->region, loopback->data, staging->region,
-				     staging->memory.start);
+				     (char *)staging->memory.start +
+					     (size_t)lane->rail * FLUSH_BYTES);
 	read->length = loopback->size;
 	read->target = self;
 	loopback->op.refused_since = loopback->tried_at = 0;

@@ -191,18 +191,12 @@ static void suspect_silent_paths(struct ry_link *link, const struct ry_path *ans
 		/* The peer may only just have resumed, so ask this path again soon. */
 		if (path->health.asked_at && !path->health.other_answers) {
 			path->backoff_since = clock;
-			ry_path_probe_soon(link, path);
+			path->probe_at = ry_min(path->probe_at, clock + ry_probe_gap(lag));
 		}
 		ry_health_on_other_answer(&path->health, clock, lag);
 		if (ry_health_doubtful(&path->health))
 			paths->suspect |= paths->up & RY_BIT(pair);
 	}
-}
-
-void ry_path_probe_soon(const struct ry_link *link, struct ry_path *path)
-{
-	path->probe_at =
-		ry_min(path->probe_at, ry_link_clock(link) + ry_probe_gap(link->links->lag.time));
 }
 
 static void come_up(struct ry_link *link, struct ry_path *path)

@@ -182,13 +182,12 @@ static void probe_in_turn(struct ry_link *link, struct ry_path *path,
 {
 	uint64_t clock = ry_link_clock(link), least = ry_probe_gap(link->links->lag.time);
 	uint64_t since = clock - path->probed_at;
+	bool asked = path->health.asked_at;
 	if (!(status->answering & RY_BIT(path->pair)))
 		probe(link, path, RY_BUDGET_SEEK, status->gap);
-	else if (path->health.asked_at)
-		probe(link, path, RY_BUDGET_LATE, status->gap);
-	else if (status->comparing && since >= least)
+	else if (!asked && status->comparing && since >= least)
 		probe(link, path, RY_BUDGET_COMPARE, status->gap);
-	else if (since >= ry_max(2 * least, ry_min(status->late_for / 2, status->gap)))
+	else if (asked || since >= ry_max(2 * least, ry_min(status->late_for / 2, status->gap)))
 		probe(link, path, RY_BUDGET_LATE, status->gap);
 }
 

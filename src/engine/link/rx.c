@@ -76,10 +76,6 @@ static void on_probe(struct ry_link *link, struct ry_path *path, bool unheard)
 		path->outage |=
 			ry_endpoint_reset_stalled(link->links->rails[path->rail].control, address);
 	}
-	/* The peer hears us over a path that we have given up, so it is worth another try. */
-	if (!unheard &&
-	    (path->health.state == RY_PATH_AVOIDED || path->health.state == RY_PATH_DOWN))
-		ry_path_probe_soon(link, path);
 	link->paths.pending_echoes |= RY_BIT(path->pair);
 	ry_peer_flush_soon(&link->peer);
 }

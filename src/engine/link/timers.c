@@ -108,10 +108,9 @@ static void check_deadlines(struct ry_link *link)
 	uint64_t silence = link->silent_since ? clock - link->silent_since : 0;
 	/* New connections work and then stall, since a large packet blocks all behind it. */
 	bool blocked = ry_link_connections_stall(link) || (link->heard_in_vain && silence > GRACE);
-	if (link->refused) {
-		give_up(link, RY_LINK_REFUSED);
-	} else if (timeout && blocked && clock - link->blocked_since > timeout + GRACE) {
-		give_up(link, RY_LINK_PACKETS_STALLED);
+	if (link->refused ||
+	    (timeout && blocked && clock - link->blocked_since > timeout + GRACE)) {
+		give_up(link, link->refused ? RY_LINK_REFUSED : RY_LINK_PACKETS_STALLED);
 	} else if (timeout && silence > timeout + GRACE) {
 		on_long_silence(link, timeout);
 	} else if (!timeout || silence > GRACE) {

@@ -236,7 +236,8 @@ RY_NOINLINE static bool post_ack(struct ry_link *link)
 	return true;
 }
 
-/* The peer probes again if this fails. Its own echo must come before what it then resends. */
+/* The peer probes again if this fails. An echo over a silent path also asks, so that both ends take
+ * it back together, before either resends. */
 RY_COLD static void post_echoes(struct ry_link *link)
 {
 	RY_EACH_BIT (pair, link->paths.pending_echoes) {

@@ -132,9 +132,9 @@ static void receive(struct sim_edge *edge)
 		edge->received_at = sim.now;
 	}
 	if (!edge->receive && edge->received < edge->goal && !edge->error)
-		edge->error = ry_receive(edge->receiver, 1, (void *[]){ memory }, &message,
-					 (int[]){ 0 }, (void *[]){ edge->destination },
-					 &edge->receive);
+		edge->error =
+			ry_receive(edge->receiver, 1, (void *[]){ memory }, &message, (int[]){ 0 },
+				   (void *[]){ edge->destination }, &edge->receive);
 }
 
 static void send(struct sim_edge *edge)
