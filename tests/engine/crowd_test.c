@@ -275,6 +275,21 @@ START_TEST(a_host_that_fails_ends_its_requests_in_time_and_no_others)
 }
 END_TEST
 
+START_TEST(idle_peers_are_asked_which_end_has_failed)
+{
+	peer_count = 3 * RANKS_PER_MACHINE;
+	start_crowd(&shapes[1], _i % 2);
+	sim_pass(30 * RY_SECOND); /* Keepalives grow too rare to tell. */
+	sim_edge_count = 2;
+	sim_cut_machine(sim_hosts[_i / 2], 0,
+			(struct sim_outage){ true, true, .barrier = SIM_HOLDS });
+	exchange_without_errors();
+	require_one_warning(rank,
+			    _i / 2 ? "at the peer's NIC host1-rail0" : "at our NIC host0-rail0");
+	sim_crowd_end();
+}
+END_TEST
+
 static unsigned ranks_from(const char *variable, unsigned fallback)
 {
 	const char *text = getenv(variable);
@@ -302,6 +317,7 @@ int main(void)
 			    first, end);
 	tcase_add_loop_test(tests, a_host_that_fails_ends_its_requests_in_time_and_no_others, first,
 			    end);
+	tcase_add_loop_test(tests, idle_peers_are_asked_which_end_has_failed, 0, 4);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);
 }
