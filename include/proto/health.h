@@ -35,7 +35,7 @@ struct ry_path_health {
 	bool on_probation; /* It was avoided for its writes, and has delivered none since. */
 	uint64_t asked_at; /* the first probe since its last answer, or 0 */
 	uint64_t suspected_at, other_answered_at;
-	uint64_t avoided_at;
+	uint64_t avoided_at, probation_since;
 	uint64_t changed_at; /* Being avoided is no change. */
 };
 

@@ -69,10 +69,14 @@ static bool writes_have_stalled(const struct ry_link *link, const struct ry_path
 		       SLOWDOWN_ALLOWED * ry_pace_time_for(&path->pace, path->pace.backlog);
 }
 
-/* The first time may be a run of aborts at the peer, or a connection that a full queue starves. */
+/* At first it may be a run of resets at the peer, for aborts or for another sender's failures; or a
+ * connection that a full queue starves. */
 static void blame_writes(struct ry_link *link, struct ry_path *path, enum ry_path_fault fault)
 {
-	if (path->health.on_probation) {
+	uint64_t clock = ry_link_clock(link);
+	if (!path->health.on_probation) {
+		path->health.probation_since = clock;
+	} else if (clock - path->health.probation_since > DOWN_AFTER) {
 		ry_path_fail(link, path, fault, RY_CULPRIT_EITHER);
 		return;
 	}
