@@ -173,7 +173,7 @@ START_TEST(a_rank_can_afford_its_peers)
 	printf("  simulating all ranks took %.1f s\n", (double)clock() / CLOCKS_PER_SEC);
 	ck_assert_uint_eq(rank->warnings, 0);
 	ck_assert_uint_le(connection_count, peers * shape->rails * 3);
-	ck_assert_uint_le(connected - alone, RY_MIB + peers * 32 * RY_KIB);
+	ck_assert_uint_le(connected - alone, peers * 32 * RY_KIB);
 	sim_crowd_end();
 	free(connections);
 }
