@@ -1,7 +1,7 @@
 /* host.h: who this process is, and how much of the machine it may use. */
 #pragma once
 
-#include <stdint.h>
+#include "base/launch.h"
 
 #define RY_HOST_NAME_MAX 64
 
@@ -12,6 +12,7 @@ struct ry_host {
 	unsigned online_cpus;
 	unsigned quota_cpus;	 /* The cgroup's limit; 0 if there is none. */
 	unsigned launched_ranks; /* On this host, as the job's launcher tells; 0 if unknown. */
+	struct ry_launch launch;
 };
 
 void ry_host_read(struct ry_host *host);

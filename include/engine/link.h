@@ -8,7 +8,7 @@
 #include "ofi/endpoint.h"
 #include "proto/handle.h"
 
-#define RY_PEER_TEXT 256
+#define RY_PEER_TEXT 320
 
 struct ry_links;
 struct ry_rail;
@@ -176,7 +176,8 @@ const struct ry_address *ry_link_address(const struct ry_peer *peer, unsigned pe
 
 /* Words. */
 
-/* Such as "node7 (process 4242, 10.0.0.7:41234)", with the address of that rail of the peer's. */
+/* Such as "rank 3 of job 812 on node7 (process 4242, 10.0.0.7:41234)", with the address of that
+ * rail of the peer's. */
 void ry_link_describe(const struct ry_peer *peer, unsigned peer_rail, char text[RY_PEER_TEXT]);
 /* Says why the peer is lost, after one of the last four events. False if that was said already. */
 bool ry_link_explain_loss(struct ry_peer *peer, enum ry_link_event event, char *text, size_t size);

@@ -124,6 +124,7 @@ struct ry_hello {
 	char host[RY_HOST_NAME_MAX];
 	uint16_t variables[RY_SHARED_VARIABLES]; /* hashes of NCCL's */
 	char nics[RY_MAX_RAILS][16];
+	struct ry_launch launch;
 };
 
 enum ry_endpoint_kind {

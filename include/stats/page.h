@@ -3,11 +3,11 @@
  * Any change here needs a new RY_PAGE_VERSION. */
 #pragma once
 
-#include <stdint.h>
+#include "base/launch.h"
 
 #define RY_PAGE_NAME "railyard-stats" /* of its memfd */
 #define RY_PAGE_MAGIC UINT64_C(0x647261796c696172)
-#define RY_PAGE_VERSION 2
+#define RY_PAGE_VERSION 3
 
 #define RY_PAGE_RAILS 8
 #define RY_UNKNOWN_RAIL RY_PAGE_RAILS /* A write without immediate data does not tell its rail. */
@@ -64,6 +64,7 @@ enum ry_presence {
 struct ry_peer_counters {
 	char host[RY_PAGE_TEXT]; /* empty until the peer has said hello */
 	char address[RY_PAGE_TEXT];
+	struct ry_launch launch;
 	uint32_t pid;
 	uint32_t presence;
 	uint64_t pending;		   /* requests and connects, at the last tick */
@@ -158,6 +159,7 @@ struct ry_page {
 	uint64_t now; /* as of the last tick, or later */
 	char host[RY_PAGE_TEXT];
 	char provider[RY_PAGE_TEXT];
+	struct ry_launch launch;
 	struct ry_page_rail rails[RY_PAGE_RAILS];
 	struct ry_counters counters;
 	struct ry_waits waits;

@@ -27,7 +27,7 @@ static inline void ry_peer_stats_record(const struct ry_peer_stats *peer, struct
 /* The peer counts as one of the "others" until it is named. Naming may be repeated. */
 void ry_peer_stats_init(struct ry_peer_stats *peer, struct ry_stats *stats);
 void ry_peer_stats_name(struct ry_peer_stats *peer, const char *host, uint32_t pid,
-			const char *address);
+			const struct ry_launch *launch, const char *address);
 
 static inline void ry_stats_send_on(struct ry_peer_stats *peer, unsigned rail)
 {

@@ -31,6 +31,7 @@ struct ry_stats {
 
 struct ry_stats_config {
 	const char *host, *provider;
+	struct ry_launch launch;
 	unsigned rail_count;
 	struct {
 		const char *name;

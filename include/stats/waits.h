@@ -22,7 +22,7 @@ struct ry_wait_words {
 
 struct ry_wait_words ry_wait_words(uint32_t reason); /* Takes any number. */
 
-/* Such as "node7 (process 4242)". */
+/* Such as "rank 3 on node7 (process 4242)". */
 void ry_peer_counters_describe(const struct ry_peer_counters *counters, char *text, size_t size);
 
 /* Such as "a send (8 bytes, tag 3) with node7 (process 4242), 950 ms for the peer to ...". */

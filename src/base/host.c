@@ -97,6 +97,7 @@ void ry_host_read(struct ry_host *host)
 		.quota_cpus = ry_quota_cpus("/proc/self/cgroup", "/sys/fs/cgroup"),
 		.launched_ranks = launched_ranks(),
 	};
+	ry_launch_read(&host->launch);
 	gethostname(host->name, sizeof(host->name) - 1);
 	char boot[64];
 	bool known = ry_read_line(boot, sizeof(boot), "/proc/sys/kernel/random/boot_id");

@@ -8,7 +8,7 @@
 
 _Static_assert(sizeof(struct ry_header) == 32, "wire layout");
 _Static_assert(sizeof(struct ry_record) == 12, "wire layout");
-_Static_assert(sizeof(struct ry_hello) == 248, "wire layout");
+_Static_assert(sizeof(struct ry_hello) == 320, "wire layout");
 _Static_assert(sizeof(struct ry_endpoint_record) == 20, "wire layout");
 _Static_assert(sizeof(struct ry_path_record) == 16, "wire layout");
 _Static_assert(sizeof(struct ry_connect) == 24, "wire layout");
@@ -58,7 +58,8 @@ RY_COLD static bool hello_in_range(const struct ry_hello *hello)
 			return false;
 	return ry_rail_config_valid(hello->rail_config) && hello->lanes_per_rail >= 1 &&
 	       hello->lanes_per_rail <= ry_most_lanes_per_rail(hello->rail_config) &&
-	       hello->max_packet >= RY_MIN_PACKET && memchr(hello->host, 0, sizeof(hello->host));
+	       hello->max_packet >= RY_MIN_PACKET && memchr(hello->host, 0, sizeof(hello->host)) &&
+	       memchr(hello->launch.job, 0, sizeof(hello->launch.job));
 }
 
 static bool endpoint_in_range(const struct ry_endpoint_record *endpoint)

@@ -34,7 +34,7 @@ static struct ry_event take_eager_event(struct ry_peer_stats *peer)
 }
 
 void ry_peer_stats_name(struct ry_peer_stats *peer, const char *host, uint32_t pid,
-			const char *address)
+			const struct ry_launch *launch, const char *address)
 {
 	peer->named = true;
 	if (peer->index == RY_OTHER_PEERS) {
@@ -47,6 +47,8 @@ void ry_peer_stats_name(struct ry_peer_stats *peer, const char *host, uint32_t p
 	}
 	struct ry_peer_counters *counters = peer->counters;
 	counters->pid = pid;
+	if (launch->world_size || *launch->job)
+		counters->launch = *launch;
 	(void)snprintf(counters->host, sizeof(counters->host), "%.*s", RY_PAGE_TEXT - 1, host);
 	(void)snprintf(counters->address, sizeof(counters->address), "%s", address);
 }

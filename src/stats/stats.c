@@ -127,6 +127,7 @@ static void fill_header(struct ry_page *page, const struct ry_stats_config *conf
 {
 	page->version = RY_PAGE_VERSION;
 	page->pid = (uint32_t)getpid();
+	page->launch = config->launch;
 	page->rail_count = config->rail_count;
 	page->peer_count = RY_OTHER_PEERS + 1;
 	(void)snprintf(page->host, sizeof(page->host), "%s", config->host);

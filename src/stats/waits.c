@@ -83,7 +83,8 @@ void ry_waits_sort(struct ry_waits *waits)
 void ry_peer_counters_describe(const struct ry_peer_counters *counters, char *text, size_t size)
 {
 	if (counters->host[0])
-		(void)snprintf(text, size, "%s (process %" PRIu32 ")", counters->host,
+		(void)snprintf(text, size, "%.24s%s (process %" PRIu32 ")",
+			       ry_say_rank_on(&counters->launch).text, counters->host,
 			       counters->pid);
 	else if (counters->address[0])
 		(void)snprintf(text, size, "the peer at %s", counters->address);

@@ -71,6 +71,41 @@ START_TEST(launchers_tell_how_many_ranks_share_the_host)
 }
 END_TEST
 
+static const struct {
+	const char *variables[6];
+	struct ry_launch launch;
+} launches[] = {
+	{ { NULL }, { 0 } },
+	{ { "RANK=3", "WORLD_SIZE=16", "TORCHELASTIC_RUN_ID=llama" }, { 3, 16, "llama" } },
+	{ { "RANK=0", "WORLD_SIZE=2", "TORCHELASTIC_RUN_ID=none", "MASTER_ADDR=n1",
+	    "MASTER_PORT=29500" },
+	  { 0, 2, "n1:29500" } },
+	{ { "SLURM_PROCID=5", "SLURM_NTASKS=8", "SLURM_JOB_ID=812" }, { 5, 8, "812" } },
+	{ { "SLURM_PROCID=1", "SLURM_NTASKS=8", "SLURM_STEP_NUM_TASKS=2" }, { 1, 2, "" } },
+	/* srun has started one torchrun on each host. */
+	{ { "SLURM_PROCID=1", "SLURM_NTASKS=2", "SLURM_JOB_ID=812", "RANK=11", "WORLD_SIZE=16",
+	    "TORCHELASTIC_RUN_ID=llama" },
+	  { 11, 16, "812" } },
+	{ { "OMPI_COMM_WORLD_RANK=2", "OMPI_COMM_WORLD_SIZE=4", "PMIX_NAMESPACE=77",
+	    "SLURM_PROCID=0", "SLURM_NTASKS=2" },
+	  { 2, 4, "77" } },
+	{ { "PMI_RANK= 1\r", "PMI_SIZE='4'", "PBS_JOBID=9.pbs\n" }, { 1, 4, "9.pbs" } },
+	{ { "RANK=4", "WORLD_SIZE=4", "PMI_RANK=-1", "PMI_SIZE=4", "SLURM_JOB_ID=" }, { 0 } },
+};
+
+START_TEST(launchers_tell_the_rank_and_the_job)
+{
+	ck_assert(!clearenv());
+	for (size_t i = 0; i < 6 && launches[_i].variables[i]; i++)
+		ck_assert(!putenv((char *)launches[_i].variables[i]));
+	struct ry_host host;
+	ry_host_read(&host);
+	ck_assert_uint_eq(host.launch.rank, launches[_i].launch.rank);
+	ck_assert_uint_eq(host.launch.world_size, launches[_i].launch.world_size);
+	ck_assert_str_eq(host.launch.job, launches[_i].launch.job);
+}
+END_TEST
+
 int main(void)
 {
 	Suite *suite = suite_create("host");
@@ -78,6 +113,7 @@ int main(void)
 	tcase_add_loop_test(tests, the_tightest_cgroup_quota_counts, 0, RY_ROWS(cgroups));
 	tcase_add_loop_test(tests, launchers_tell_how_many_ranks_share_the_host, 0,
 			    RY_ROWS(launchers));
+	tcase_add_loop_test(tests, launchers_tell_the_rank_and_the_job, 0, RY_ROWS(launches));
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);
 }

@@ -5,6 +5,10 @@
 
 #define RY_NO_JOBS "No process on this host has a Railyard connection."
 
+/* What follows a process's name: ", rank 3 of job 812 on node7", or just " on node7". */
+struct ry_words ry_say_place(const struct ry_launch *launch, const char *host);
+json_t *ry_json_rank(const struct ry_launch *launch);
+
 void ry_print_tables(const struct ry_snapshot *snapshot);
 void ry_print_json(const struct ry_snapshot *snapshot);
 void ry_print_prometheus(const struct ry_snapshot *snapshot);

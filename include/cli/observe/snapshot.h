@@ -46,6 +46,7 @@ struct ry_rail_row {
 struct ry_peer_row {
 	struct ry_row row;
 	char host[RY_PAGE_TEXT], address[RY_PAGE_TEXT];
+	struct ry_launch launch;
 	uint32_t pid;
 	enum ry_presence presence;
 	uint64_t pending;
@@ -54,6 +55,7 @@ struct ry_peer_row {
 struct ry_process_row {
 	pid_t pid;
 	char command[RY_PAGE_TEXT], host[RY_PAGE_TEXT], provider[RY_PAGE_TEXT];
+	struct ry_launch launch;
 	bool stopped;
 	unsigned engines;
 	struct ry_rail_row *rails;
@@ -75,12 +77,6 @@ struct ry_snapshot {
 	struct ry_process_row *jobs;
 	struct ry_alert *findings;
 	size_t job_count, finding_count;
-};
-
-/* The processes that a command was asked about; with none, all. */
-struct ry_pid_list {
-	pid_t *pids;
-	size_t count;
 };
 
 /* Replaces a snapshot, which starts zeroed, with one of now. Rates are those since the old one. */

@@ -26,8 +26,16 @@ struct ry_source {
 void ry_source_read(pid_t pid, struct ry_source *source);
 void ry_source_free(struct ry_source *source);
 
-/* Whether the process runs Railyard, even if it cannot be read. */
-bool ry_source_runs_railyard(const struct ry_source *source);
+/* The processes that a command was asked about; with none, all. */
+struct ry_pid_list {
+	pid_t *pids;
+	size_t count;
+	const char *job; /* If not NULL, only those of this job. */
+};
+
+/* Reads each of them in turn. `take` must free the source, which may be unreadable. */
+void ry_sources_read(const struct ry_pid_list *selection,
+		     void (*take)(void *context, struct ry_source *source), void *context);
 
 /* A sentence that names the process, the cause and the remedy. */
 struct ry_words ry_say_read_error(const struct ry_source *source);

@@ -20,6 +20,7 @@ static const char stats_help[] =
 	"and by peer. It points out rails that are slow or down, and peers that are slow or silent.\n"
 	"\n"
 	"  --interval TIME  measure the present rates over this long (default 500ms)\n"
+	"  --job NAME       only the processes of this job\n"
 	"  --json           print JSON instead of tables\n"
 	"  --prometheus     print Prometheus's text format, at once\n"
 	"\n"
@@ -42,7 +43,8 @@ static const char top_help[] =
 	"Shows the rails and the slowest peers of every Railyard process on this host, or of those\n"
 	"named, as they change. The arrow and page keys scroll, and q quits.\n"
 	"\n"
-	"  --interval TIME  time between updates (default 1s)\n";
+	"  --interval TIME  time between updates (default 1s)\n"
+	"  --job NAME       only the processes of this job\n";
 
 static struct ry_pid_list selection;
 
@@ -90,6 +92,7 @@ int ry_stats_main(int argc, char **argv)
 	const struct ry_option options[] = {
 		{ "interval", &interval, .read = ry_option_time },
 		{ "json", .target = &json },
+		{ "job", &selection.job, .read = ry_option_text },
 		{ "prometheus", .target = &prometheus },
 		{ "", .read = read_pids },
 		{ 0 },
@@ -181,6 +184,7 @@ int ry_top_main(int argc, char **argv)
 	uint64_t interval = RY_SECOND;
 	const struct ry_option options[] = {
 		{ "interval", &interval, .read = ry_option_time },
+		{ "job", &selection.job, .read = ry_option_text },
 		{ "", .read = read_pids },
 		{ 0 },
 	};

@@ -1,6 +1,4 @@
 /* Sums the counters of each process by rail and by peer, and turns two snapshots into rates. */
-#include <ctype.h>
-#include <dirent.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -147,6 +145,7 @@ static void add_peers(struct ry_process_row *job, const struct ry_source *source
 		if (!i || strcmp(entries[i - 1].name, entries[i].name) != 0) {
 			struct ry_peer_row *peer = &job->peers[job->peer_count++];
 			*peer = (struct ry_peer_row){ .row.process = job->pid,
+						      .launch = counters->launch,
 						      .pid = counters->pid };
 			COPY_TEXT(peer->row.name, entries[i].name);
 			COPY_TEXT(peer->host, counters->host);
@@ -168,7 +167,9 @@ void ry_snapshot_add(struct ry_snapshot *snapshot, const struct ry_source *sourc
 		return;
 	}
 	struct ry_process_row *job = RY_APPEND(snapshot->jobs, snapshot->job_count);
-	*job = (struct ry_process_row){ .pid = source->pid, .stopped = source->stopped };
+	*job = (struct ry_process_row){ .pid = source->pid,
+					.launch = source->pages[0]->launch,
+					.stopped = source->stopped };
 	COPY_TEXT(job->command, source->command);
 	COPY_TEXT(job->host, source->pages[0]->host);
 	COPY_TEXT(job->provider, source->pages[0]->provider);
@@ -224,34 +225,17 @@ void ry_snapshot_compare(struct ry_snapshot *snapshot, const struct ry_snapshot 
 	}
 }
 
-static void add_process(struct ry_snapshot *snapshot, pid_t pid, bool is_selected)
+static void add_process(void *snapshot, struct ry_source *source)
 {
-	struct ry_source source;
-	ry_source_read(pid, &source);
-	if (is_selected || ry_source_runs_railyard(&source))
-		ry_snapshot_add(snapshot, &source);
-	ry_source_free(&source);
-}
-
-static void add_every_process(struct ry_snapshot *snapshot)
-{
-	DIR *processes = opendir("/proc");
-	if (!processes)
-		RY_DIE("cannot list the processes in /proc: %m");
-	for (const struct dirent *entry; (entry = readdir(processes));)
-		if (isdigit((unsigned char)*entry->d_name))
-			add_process(snapshot, (pid_t)strtol(entry->d_name, NULL, 10), false);
-	closedir(processes);
+	ry_snapshot_add(snapshot, source);
+	ry_source_free(source);
 }
 
 void ry_snapshot_renew(struct ry_snapshot *snapshot, const struct ry_pid_list *selection)
 {
 	struct ry_snapshot earlier = *snapshot;
 	*snapshot = (struct ry_snapshot){ .taken_at = ry_now() };
-	if (!selection->count)
-		add_every_process(snapshot);
-	for (size_t i = 0; i < selection->count; i++)
-		add_process(snapshot, selection->pids[i], true);
+	ry_sources_read(selection, add_process, snapshot);
 	ry_snapshot_compare(snapshot, &earlier);
 	ry_snapshot_free(&earlier);
 	ry_snapshot_judge(snapshot);

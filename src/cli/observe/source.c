@@ -1,6 +1,7 @@
 /* Finds the stats pages of processes through /proc, and makes checked copies. */
 #include "cli/observe/source.h"
 
+#include <ctype.h>
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -17,6 +18,8 @@
 #define PROGRESS_THREAD "railyard-poll"
 #define TRIES_FOR_WHOLE_WAITS 5
 
+_Static_assert(RY_JOB_NAME_MAX == RY_PAGE_TEXT, "all texts are cleaned alike");
+
 static bool read_at(int fd, void *bytes, size_t size, size_t offset)
 {
 	return pread(fd, bytes, size, (off_t)offset) == (ssize_t)size;
@@ -32,11 +35,13 @@ static void sanitize(struct ry_page *page)
 {
 	clean(page->host);
 	clean(page->provider);
+	clean(page->launch.job);
 	for (unsigned i = 0; i < RY_PAGE_RAILS; i++)
 		clean(page->rails[i].name);
 	for (uint64_t i = 0; i < page->peer_count; i++) {
 		clean(page->peers[i].host);
 		clean(page->peers[i].address);
+		clean(page->peers[i].launch.job);
 	}
 	page->waits.count = ry_min(page->waits.count, RY_PAGE_WAITS);
 	for (uint64_t i = 0; i < page->waits.count; i++)
@@ -155,11 +160,49 @@ void ry_source_free(struct ry_source *source)
 	*source = (struct ry_source){ 0 };
 }
 
-bool ry_source_runs_railyard(const struct ry_source *source)
+/* Even if it cannot be read. */
+static bool runs_railyard(const struct ry_source *source)
 {
 	if (source->error == RY_READ_DENIED)
 		return ry_count_threads(source->pid, PROGRESS_THREAD) > 0;
 	return source->page_count || source->error > RY_READ_DENIED;
+}
+
+/* The job of an unreadable process is unknown, so it may be the one. */
+static bool is_selected(const struct ry_source *source, const struct ry_pid_list *selection)
+{
+	if (selection->job && source->page_count)
+		return strcmp(source->pages[0]->launch.job, selection->job) == 0;
+	return selection->count || runs_railyard(source);
+}
+
+static struct ry_pid_list list_every_process(void)
+{
+	struct ry_pid_list all = { 0 };
+	DIR *processes = opendir("/proc");
+	if (!processes)
+		RY_DIE("cannot list the processes in /proc: %m");
+	for (const struct dirent *entry; (entry = readdir(processes));)
+		if (isdigit((unsigned char)*entry->d_name))
+			*RY_APPEND(all.pids, all.count) = (pid_t)strtol(entry->d_name, NULL, 10);
+	closedir(processes);
+	return all;
+}
+
+void ry_sources_read(const struct ry_pid_list *selection,
+		     void (*take)(void *context, struct ry_source *source), void *context)
+{
+	struct ry_pid_list list = selection->count ? *selection : list_every_process();
+	for (size_t i = 0; i < list.count; i++) {
+		struct ry_source source;
+		ry_source_read(list.pids[i], &source);
+		if (is_selected(&source, selection))
+			take(context, &source);
+		else
+			ry_source_free(&source);
+	}
+	if (!selection->count)
+		free(list.pids);
 }
 
 struct ry_words ry_say_read_error(const struct ry_source *source)

@@ -25,10 +25,22 @@ static void add_row(struct ry_cli_table *table, const char *subject, const struc
 		       ry_say_count((double)row->errors).text);
 }
 
+struct ry_words ry_say_place(const struct ry_launch *launch, const char *host)
+{
+	struct ry_words place = ry_say_rank_and_job_on(launch);
+	return ry_say("%s%s%s", *place.text ? ", " : " on ", place.text, host);
+}
+
+json_t *ry_json_rank(const struct ry_launch *launch)
+{
+	return launch->world_size ? json_integer(launch->rank) : json_null();
+}
+
 static void print_job(const struct ry_process_row *job)
 {
-	printf("Process %d (%s) on %s: %u engine%s over %s\n\n", job->pid, job->command, job->host,
-	       job->engines, RY_PLURAL(job->engines), job->provider);
+	printf("Process %d (%s)%s: %u engine%s over %s\n\n", job->pid, job->command,
+	       ry_say_place(&job->launch, job->host).text, job->engines, RY_PLURAL(job->engines),
+	       job->provider);
 	struct ry_cli_table table = { .alignment = "llrrrrrrrrrrrrr" };
 	for (size_t i = 0; i < job->rail_count; i++)
 		add_row(&table, "RAIL", &job->rails[i].row);
@@ -117,6 +129,8 @@ static json_t *job_json(const struct ry_process_row *job)
 		json_t *peer = row_json(&job->peers[i].row);
 		json_object_set_new(peer, "host", ry_json_text(job->peers[i].host));
 		json_object_set_new(peer, "pid", json_integer(job->peers[i].pid));
+		json_object_set_new(peer, "rank", ry_json_rank(&job->peers[i].launch));
+		json_object_set_new(peer, "job", ry_json_text_or_null(job->peers[i].launch.job));
 		json_object_set_new(peer, "address", ry_json_text(job->peers[i].address));
 		json_object_set_new(peer, "pending", ry_json_count(job->peers[i].pending));
 		json_array_append_new(peers, peer);
@@ -125,6 +139,8 @@ static json_t *job_json(const struct ry_process_row *job)
 	return RY_JSON_OBJECT(
 		{ "pid", json_integer(job->pid) }, { "command", ry_json_text(job->command) },
 		{ "host", ry_json_text(job->host) }, { "provider", ry_json_text(job->provider) },
+		{ "rank", ry_json_rank(&job->launch) },
+		{ "job", ry_json_text_or_null(job->launch.job) },
 		{ "stopped", json_boolean(job->stopped) },
 		{ "engines", json_integer(job->engines) }, { "rails", rails },
 		{ "bytes_received_on_unknown_rail", ry_json_count(unknown) }, { "peers", peers });

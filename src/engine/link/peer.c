@@ -101,6 +101,7 @@ static bool add_hello(struct ry_link *link)
 	if (!hello)
 		return false;
 	hello->pid = config->host.pid;
+	hello->launch = config->host.launch;
 	hello->boot_id = config->host.boot_id;
 	hello->max_packet = core->plan.packet_size;
 	hello->max_eager = core->plan.eager_accepted;

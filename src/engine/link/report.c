@@ -32,7 +32,8 @@ void ry_link_describe(const struct ry_peer *peer, unsigned peer_rail, char text[
 {
 	char address[ADDRESS_TEXT];
 	describe_address(ry_link_of(peer), peer_rail, address, sizeof(address));
-	(void)snprintf(text, RY_PEER_TEXT, "%s (process %u, %s)",
+	(void)snprintf(text, RY_PEER_TEXT, "%.96s%s (process %u, %s)",
+		       ry_say_rank_and_job_on(&peer->hello.launch).text,
 		       *peer->hello.host ? peer->hello.host : "the peer", peer->hello.pid, address);
 }
 
@@ -56,7 +57,8 @@ void ry_link_publish(struct ry_peer *peer)
 	char address[RY_PAGE_TEXT] = "";
 	if (link->paths.addresses[0].length)
 		describe_address(link, 0, address, sizeof(address));
-	ry_peer_stats_name(&peer->stats, peer->hello.host, peer->hello.pid, address);
+	ry_peer_stats_name(&peer->stats, peer->hello.host, peer->hello.pid, &peer->hello.launch,
+			   address);
 	RY_EACH_BIT (pair, link->paths.pairing.all)
 		ry_report_path(link, ry_path_of(link, pair));
 }

@@ -260,9 +260,10 @@ static const char *const as_shown[OUTPUTS] = {
 START_TEST(names_from_outside_stay_text)
 {
 	stats = open_stats(hostile, NULL);
+	memcpy(stats->page->launch.job, hostile, sizeof(hostile));
 	struct ry_peer_stats peer_stats;
 	ry_peer_stats_init(&peer_stats, stats);
-	ry_peer_stats_name(&peer_stats, hostile, 7, hostile);
+	ry_peer_stats_name(&peer_stats, hostile, 7, &stats->page->launch, hostile);
 	memcpy(stats->page->host, hostile, sizeof(hostile));
 	memcpy(stats->page->provider, hostile, sizeof(hostile));
 	ry_stats_path(&peer_stats, 0, 0, RY_HEALTH_DOWN);

@@ -29,7 +29,7 @@ struct ry_peer_stats meet(struct ry_stats *stats, const char *host, uint32_t pid
 {
 	struct ry_peer_stats peer_stats;
 	ry_peer_stats_init(&peer_stats, stats);
-	ry_peer_stats_name(&peer_stats, host, pid, "10.0.0.1:7");
+	ry_peer_stats_name(&peer_stats, host, pid, &(struct ry_launch){ 0 }, "10.0.0.1:7");
 	return peer_stats;
 }
 
@@ -47,7 +47,8 @@ void send_taking(struct ry_peer_stats *peer_stats, unsigned rail, uint32_t size,
 struct ry_snapshot snapshot_self(void)
 {
 	struct ry_snapshot snapshot = { 0 };
-	ry_snapshot_renew(&snapshot, &(struct ry_pid_list){ (pid_t[]){ getpid() }, 1 });
+	ry_snapshot_renew(&snapshot,
+			  &(struct ry_pid_list){ .pids = (pid_t[]){ getpid() }, .count = 1 });
 	return snapshot;
 }
 
