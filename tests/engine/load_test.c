@@ -109,6 +109,28 @@ START_TEST(a_failure_under_load_spares_healthy_pairs)
 }
 END_TEST
 
+/* A keepalive that the provider refuses has not left, so its silence says nothing of load. */
+START_TEST(refused_keepalives_do_not_slow_a_later_failover)
+{
+	sim_crowd_begin(_i, MESSAGE, 1);
+	struct sim_host *from = sim_add_machine(1, 2);
+	sim_add_edge(from, sim_add_machine(1, 2));
+	sim_crowd_join();
+	for (int i = 0; i < 8; i++) {
+		sim_crowd_exchange();
+		sim_pass(200 * RY_MS);
+		sim_net.refusal = 1000;
+		for (uint64_t refused = from->refused_packets; from->refused_packets == refused;)
+			sim_pass(RY_MS);
+		sim_net.refusal = 0;
+		sim_pass(300 * RY_MS);
+	}
+	sim_cut_machine(from, 0, (struct sim_outage){ true, true, .barrier = SIM_HOLDS });
+	ck_assert_uint_le(ry_max(sim_crowd_exchange(), sim_crowd_exchange()), RY_SECOND / 10);
+	sim_crowd_end();
+}
+END_TEST
+
 int main(void)
 {
 	(void)setvbuf(stdout, NULL, _IOLBF, 0);
@@ -117,6 +139,7 @@ int main(void)
 	tcase_set_timeout(tests, 0);
 	tcase_add_loop_test(tests, a_second_rail_is_no_burden_under_load, 0, RY_ROWS(loads));
 	tcase_add_loop_test(tests, a_failure_under_load_spares_healthy_pairs, 0, RY_ROWS(loads));
+	tcase_add_loop_test(tests, refused_keepalives_do_not_slow_a_later_failover, 0, 2);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);
 }

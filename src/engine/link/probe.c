@@ -19,6 +19,7 @@
 /* What this tick has seen of a peer's paths. */
 struct path_status {
 	uint64_t answering; /* the paths that are up and not long silent */
+	uint64_t refused;   /* those that are up, and whose probe has not left yet */
 	uint64_t late_for;  /* Unless it is 0, every path that is up must answer. */
 	bool comparing;	    /* One is silent, and the others show whether the peer is. */
 	uint64_t gap;
@@ -117,6 +118,8 @@ static struct path_status look_at_paths(struct ry_link *link)
 		uint64_t stall = if_over(path->stalled_for, ry_write_is_late_after(link->links));
 		status.late_for = ry_max(status.late_for, ry_max(stall, if_over(silence, 3 * gap)));
 		unanswered |= silence >= gap;
+		if (path->health.asked_at > path->probed_at)
+			status.refused |= RY_BIT(pair);
 		if (silence < TRY_ALL_AFTER + 4 * lag)
 			status.answering |= RY_BIT(pair);
 		/* A peer that is short of CPU has slow lanes too. */
@@ -207,6 +210,8 @@ bool ry_probes_tick(struct ry_link *link)
 		probed &= paths->avoided;
 	else
 		core->tick_soon |= late && status.answering;
+	/* Otherwise our own wait would be taken for the network's lag. */
+	probed |= status.refused;
 	unsigned first = link->next_pair;
 	RY_EACH_BIT (turn, paths->pairing.all >> first | paths->pairing.all << (-first % 64)) {
 		unsigned pair = (first + turn) % 64;

@@ -207,8 +207,10 @@ static bool refused(const struct sim_endpoint *origin, uint64_t target)
 static int post_packet(struct sim_endpoint *origin, const void *data, size_t length,
 		       uint64_t target, struct ry_op *op)
 {
-	if (refused(origin, target))
+	if (refused(origin, target)) {
+		origin->rail->host->refused_packets++;
 		return -EAGAIN;
+	}
 	sim_totals.packets++;
 	origin->rail->host->probes += !!(((const struct ry_header *)data)->flags & RY_HEADER_PROBE);
 	if (sim.tracing)
