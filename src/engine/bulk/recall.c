@@ -5,7 +5,7 @@
 #include "engine/bulk/private.h"
 
 /* Some providers never fail a write whose target has gone. */
-#define ORPHAN_PATIENCE (100 * RY_MS)
+#define ORPHAN_PATIENCE (60 * RY_MS)
 #define TIME_TO_DISCONNECT (20 * RY_MS)
 #define TIME_TO_DRAIN (10 * RY_MS)
 
