@@ -121,16 +121,31 @@ static unsigned make_star(unsigned rails, bool tcp)
 	return peer_count;
 }
 
-/* Every two ranks have one comm, and each rank sends on half of its comms. */
+static bool may_fail(unsigned host)
+{
+	return host < RANKS_PER_MACHINE || host >= mesh_ranks - RANKS_PER_MACHINE;
+}
+
+static void add_mesh_edges(bool failing)
+{
+	for (unsigned step = 1; step < mesh_ranks; step++)
+		for (unsigned a = step, b = 0; a < mesh_ranks; a++, b++)
+			if ((may_fail(a) || may_fail(b)) == failing)
+				sim_add_edge(sim_hosts[step % 2 ? a : b],
+					     sim_hosts[step % 2 ? b : a]);
+}
+
+/* Every two ranks have one comm, and each rank sends on half of its comms. All those of the
+ * machines that fail are in the first wave. */
 static unsigned make_mesh(unsigned rails, bool tcp)
 {
 	sim_crowd_begin(tcp, MESSAGE, (size_t)mesh_ranks * mesh_ranks / 2);
+	sim_add_machine(RANKS_PER_MACHINE, rails);
+	sim_traits.max_receives = 32; /* Only the rank needs a full pool. */
 	while (sim_host_count < mesh_ranks)
 		sim_add_machine(RANKS_PER_MACHINE, rails);
-	for (unsigned a = 0; a < mesh_ranks; a++)
-		for (unsigned b = 0; b < a; b++)
-			sim_add_edge(sim_hosts[(a + b) % 2 ? a : b],
-				     sim_hosts[(a + b) % 2 ? b : a]);
+	add_mesh_edges(true);
+	add_mesh_edges(false);
 	return mesh_ranks - 1;
 }
 

@@ -10,6 +10,9 @@
 
 #define GIVE_UP_AFTER (200 * RY_SECOND)
 
+/* Larger crowds join and exchange in waves, or their packets would not fit in memory. */
+#define EDGES_PER_WAVE 65536
+
 /* About what Linux and its TCP take. */
 #define TIME_SLICE (3 * RY_MS)
 #define COST_OF_A_ROUND (50 * RY_US)
@@ -93,16 +96,27 @@ static bool join(struct sim_edge *edge)
 	return true;
 }
 
-static void until_all(bool (*step)(struct sim_edge *edge))
+static size_t end_of_wave(size_t first)
+{
+	return ry_min(first + EDGES_PER_WAVE, sim_edge_count);
+}
+
+static void until_wave(size_t first, bool (*step)(struct sim_edge *edge))
 {
 	for (uint64_t began = sim.now;; sim_pass(RY_MS + (sim.now - began) / 64)) {
 		SIM_REQUIRE(sim.now - began < GIVE_UP_AFTER);
 		bool all = true;
-		for (size_t i = 0; i < sim_edge_count; i++)
+		for (size_t i = first; i < end_of_wave(first); i++)
 			all &= step(&sim_edges[i]);
 		if (all)
 			return;
 	}
+}
+
+static void until_all(bool (*step)(struct sim_edge *edge))
+{
+	for (size_t first = 0; first < sim_edge_count; first = end_of_wave(first))
+		until_wave(first, step);
 }
 
 void sim_crowd_join(void)
@@ -168,12 +182,15 @@ static bool reach_goal(struct sim_edge *edge)
 
 uint64_t sim_crowd_exchange(void)
 {
-	uint64_t began = sim.now, last = began;
-	sim_crowd_post_receives();
-	until_all(reach_goal);
-	for (size_t i = 0; i < sim_edge_count; i++)
-		last = ry_max(last, sim_edges[i].received_at);
-	return last - began;
+	uint64_t longest = 0;
+	for (size_t first = 0; first < sim_edge_count; first = end_of_wave(first)) {
+		uint64_t began = sim.now;
+		until_wave(first, post_receive);
+		until_wave(first, reach_goal);
+		for (size_t i = first; i < end_of_wave(first); i++)
+			longest = ry_max(longest, ry_max(sim_edges[i].received_at, began) - began);
+	}
+	return longest;
 }
 
 static void call_on_all_edges(void)

@@ -30,7 +30,7 @@ void sim_crowd_join(void);
 
 /* Has every receiver wait for one more message. */
 void sim_crowd_post_receives(void);
-/* One message over every edge at once, or an error. Returns how long the last message took. */
+/* One message over every edge, or an error. Returns how long the slowest message took. */
 uint64_t sim_crowd_exchange(void);
 /* Keeps every edge busy. With `cores`, the ranks take turns on that many, and each call
  * costs time. */
