@@ -39,6 +39,8 @@ struct ry_endpoint {
 	struct fid_fabric *fabric;
 	struct fid_domain *domain;
 	struct fid_av *av;
+	struct fid_eq *eq; /* NULL unless the provider needs one */
+	bool had_event;
 	struct fid_wait *wait_set;
 	int wait_fd;
 	int segment; /* shm's file, on which it holds a lock; or -1 */
@@ -85,6 +87,10 @@ static inline bool ry_takes_gpu_memory(const struct ry_endpoint *endpoint)
  * Opening returns 0, or -errno after a warning. Free them after the endpoint has closed. */
 int ry_cq_receives_open(struct ry_endpoint *endpoint);
 void ry_cq_receives_free(struct ry_cq_receives *receives); /* Takes NULL. */
+
+/* Opens and binds the event queue, if any, and returns libfabric's result. */
+int ry_events_open(struct ry_endpoint *endpoint);
+void ry_events_drain(struct ry_endpoint *endpoint);
 
 /* For shm: one before fi_enable, which returns libfabric's result, and the other after. */
 int ry_segment_name(struct ry_endpoint *endpoint);

@@ -45,7 +45,7 @@ void ry_endpoint_hang_up(struct ry_endpoint *endpoint, const struct ry_address *
  * taken any. Returns whether there were any; send at once, so that ours is the first. */
 bool ry_endpoint_reset_unanswered(struct ry_endpoint *endpoint);
 
-/* Looks after the endpoint's sockets. Call it every 2 to 20 ms, with ry_now(). */
+/* Looks after the endpoint's sockets and events. Call it every 2 to 20 ms, with ry_now(). */
 void ry_endpoint_tick(struct ry_endpoint *endpoint, uint64_t now);
 
 /* How many stray connections the ticks have dropped since the last call. Those that the provider

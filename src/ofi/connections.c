@@ -259,6 +259,7 @@ static void check_route(struct ry_connections *connections)
 
 void ry_endpoint_tick(struct ry_endpoint *endpoint, uint64_t now)
 {
+	ry_events_drain(endpoint);
 	struct ry_connections *connections = endpoint->connections;
 	if (!connections)
 		return;

@@ -211,7 +211,7 @@ static int create(struct ry_endpoint *endpoint)
 		result = fi_ep_bind(endpoint->ep, &endpoint->av->fid, 0);
 	if (!result)
 		result = fi_ep_bind(endpoint->ep, &endpoint->cq->fid, FI_TRANSMIT | FI_RECV);
-	return result;
+	return result ? result : ry_events_open(endpoint);
 }
 
 static int learn_address(struct ry_endpoint *endpoint)
@@ -315,6 +315,8 @@ static void close_domain(struct ry_endpoint *endpoint)
 	deregister_all(endpoint);
 	if (endpoint->cq)
 		fi_close(&endpoint->cq->fid);
+	if (endpoint->eq)
+		fi_close(&endpoint->eq->fid);
 	if (endpoint->wait_set)
 		fi_close(&endpoint->wait_set->fid);
 	if (endpoint->av)

@@ -111,7 +111,9 @@ static uint64_t access_of(const struct ry_endpoint *endpoint)
 		return FI_SEND | FI_RECV;
 	if (endpoint->role == RY_ROLE_OUT)
 		return FI_WRITE;
-	return FI_REMOTE_WRITE | (endpoint->nic->traits.self_read ? FI_READ | FI_REMOTE_READ : 0);
+	/* Where efa emulates a write by a read, up to 2.2 only FI_RECV lets that read land. */
+	return FI_REMOTE_WRITE | FI_RECV |
+	       (endpoint->nic->traits.self_read ? FI_READ | FI_REMOTE_READ : 0);
 }
 
 int ry_endpoint_register(struct ry_endpoint *endpoint, const struct ry_memory *memory,

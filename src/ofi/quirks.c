@@ -58,7 +58,8 @@ static const struct ry_gpu_quirks verbs_gpu = {
  * default. */
 #define EFA \
 	.provider = "efa", .gpu = &efa_gpu, .immediate_since = ALWAYS, .max_endpoints = 64, \
-	.nic_acknowledges = true, .traffic_classes = CLASS(FI_TC_LOW_LATENCY), .latency_us = 20
+	.nic_acknowledges = true, .needs_event_queue = true, \
+	.traffic_classes = CLASS(FI_TC_LOW_LATENCY), .latency_us = 20
 
 /* "autoselect_one" stands for whichever NIC is nearest. All domains sit on one instance of
  * the PSM library, with its process-wide list of endpoints. */

@@ -102,8 +102,37 @@ static int fabric_close(struct fid *fid)
 	return 0;
 }
 
+static ssize_t no_event(struct fid_eq *eq, struct fi_eq_err_entry *entry, uint64_t flags)
+{
+	(void)eq, (void)entry, (void)flags;
+	return -FI_EAGAIN;
+}
+
+static int eq_close(struct fid *fid)
+{
+	free(fid);
+	return 0;
+}
+
+static struct fi_ops eq_fid_ops = { .close = eq_close };
+static struct fi_ops_eq eq_ops = { .readerr = no_event };
+STRICT_FILL_GAPS(eq_fid_ops)
+STRICT_FILL_GAPS(eq_ops)
+
+/* It stays empty, since this provider has no operations of its own. */
+static int eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **out,
+		   void *context)
+{
+	(void)fabric, (void)attr;
+	*out = strict_allocate(sizeof(**out));
+	**out = (struct fid_eq){ { FI_CLASS_EQ, context, &eq_fid_ops }, &eq_ops };
+	return 0;
+}
+
 static struct fi_ops fabric_fid_ops = { .close = fabric_close };
-static struct fi_ops_fabric fabric_ops = { .domain = domain_open, .trywait = strict_trywait };
+static struct fi_ops_fabric fabric_ops = { .domain = domain_open,
+					   .eq_open = eq_open,
+					   .trywait = strict_trywait };
 STRICT_FILL_GAPS(fabric_fid_ops)
 STRICT_FILL_GAPS(fabric_ops)
 

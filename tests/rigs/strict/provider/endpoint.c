@@ -125,6 +125,8 @@ static int endpoint_bind(struct fid *fid, struct fid *to, uint64_t flags)
 		err = bind_cq(endpoint, (struct strict_cq *)to, flags);
 	else if (to->fclass == FI_CLASS_AV)
 		err = bind_av(endpoint, (struct strict_av *)to);
+	else if (to->fclass == FI_CLASS_EQ)
+		err = 0;
 	strict_leave(endpoint->domain);
 	return err;
 }
