@@ -62,6 +62,8 @@ int ry_bulk_add_peer(struct ry_bulk *bulk, struct ry_peer *peer);
 void ry_bulk_free_peer(struct ry_peer *peer);
 /* For a forgotten peer. Releasing its addresses needs its comms closed. False if a lane is busy. */
 bool ry_bulk_hang_up(struct ry_peer *peer, bool releases);
+/* Whether writes between us and the peer carry immediates. */
+bool ry_bulk_has_immediates(const struct ry_peer *peer);
 /* Sets aside what transfers to the peer need, so that starting one cannot fail. */
 int ry_bulk_prepare_sending(struct ry_peer *peer);
 
@@ -103,6 +105,7 @@ struct ry_slot {
 	uint32_t id; /* its name on the wire; 0 unless it is open */
 	uint32_t epoch;
 	uint64_t expected, arrived; /* a bit per chunk */
+	uint32_t last_length;	    /* of the last chunk, if its immediate said that it is that */
 	uint8_t rails;		    /* that have written to it */
 	struct ry_receive_stats stats;
 };
@@ -127,6 +130,8 @@ void ry_slot_describe(struct ry_slot *slot, struct ry_peer *peer, const struct r
 /* Tells what will be written. Returns whether it all has been; otherwise an event follows when it
  * has, if the writes carry immediates. */
 bool ry_slot_expect(struct ry_slot *slot, uint32_t size, uint32_t chunk_size);
+/* For one that has become full without being told. */
+uint64_t ry_slot_written_size(const struct ry_slot *slot);
 struct ry_slot *ry_slot_find(const struct ry_bulk *bulk, uint32_t id);
 void ry_slot_close(struct ry_slot *slot);
 /* Begins to reset the lanes through which the open slot can be written. */
@@ -165,6 +170,7 @@ struct ry_transfer {
 	const struct ry_target *target;
 	uint64_t to_do, in_doubt; /* a bit per chunk */
 	unsigned in_flight;
+	unsigned marked_chunk; /* the one that tells the peer where the message ends, if any */
 	uint32_t doubted_lanes, doubted_epoch;
 	bool confirmed, target_closed;
 	struct ry_send_stats stats;
@@ -177,6 +183,10 @@ void ry_transfer_init(struct ry_transfer *transfer, struct ry_peer *peer, const 
 		      uint32_t size, struct ry_region *region, uint64_t bytes_ahead, int32_t label);
 /* Whether its writes announce themselves to the peer. If not, that needs a notice after them. */
 bool ry_transfer_has_immediates(const struct ry_transfer *transfer);
+/* Whether the peer can learn its size from the immediates, or else from the notice. If so, it need
+ * not be told before, and the second call makes the immediates say it. */
+bool ry_transfer_can_tell_size(const struct ry_transfer *transfer);
+void ry_transfer_tell_size(struct ry_transfer *transfer);
 /* The target is borrowed. Call resume after changing it, or repeat if the receiver has also ended
  * the writes in doubt and says that these chunks arrived. */
 void ry_transfer_start(struct ry_transfer *transfer, const struct ry_target *target);

@@ -1,6 +1,7 @@
 /* message.h: the top part of an engine: listeners, comms and their requests, as NCCL knows them.
  * Small messages travel eagerly in the channel. A large one is announced by an RTS (request to
- * send), answered by a CTS (clear to send) that describes the buffer, and then written there.
+ * send), answered by a CTS (clear to send) that describes the buffer, and then written there. If
+ * the CTS has been sent ahead, the message needs no RTS: it is written *directly*.
  * Nothing here polls or flushes. Errors are those of engine.h. */
 #pragma once
 
@@ -73,7 +74,8 @@ bool ry_comm_is_prompt(const struct ry_comm *comm);
 
 int ry_send_check(const struct ry_comm *comm, const void *data, size_t size,
 		  const struct ry_region *region);
-/* Until the caller has polled, a small message would rather wait for credit than for a CTS. */
+/* Until the caller has polled, a small message would rather wait for credit, or for a CTS that is
+ * likely to have come, than go a slower way. */
 struct ry_request *ry_send_post(struct ry_comm *comm, const void *data, uint32_t size, int32_t tag,
 				struct ry_region *region, bool has_polled);
 /* After the second try. Returns the comm's error, if any. */

@@ -36,6 +36,7 @@ struct ry_completion {
 	struct ry_op *op; /* NULL if a peer's write arrived. */
 	uint32_t value;	  /* Bytes received, or the arrived write's immediate. */
 	int error;	  /* 0 or a positive errno; only ever set together with op. */
+	uint32_t length;  /* of the arrived write, with traits.write_lengths */
 };
 
 enum ry_memory_kind {

@@ -30,6 +30,7 @@ struct ry_endpoint {
 	struct ry_connections *connections; /* NULL unless it runs over TCP */
 	enum ry_role role;
 	bool quiet;
+	bool wide_immediates;
 	bool polled; /* since its handshakes were last checked */
 	uint64_t shortage_seen_at;
 	struct ry_list reads; /* those in flight */
@@ -65,6 +66,12 @@ bool ry_provider_is_named(const char *provider);
  * outside tests. `version` is that of the library. The guid differs from those in `earlier`. */
 void ry_nic_describe(struct ry_nic *nic, const struct fi_info *info, uint32_t version,
 		     const char *sysfs, const struct ry_nic_list *earlier);
+
+/* Their upper half then carries the write's length, which not every provider reports. */
+static inline bool ry_has_wide_immediates(const struct fi_info *info)
+{
+	return info->domain_attr->cq_data_size >= sizeof(uint64_t);
+}
 
 /* The adapter's port that the fi_info stands for, from 1. */
 unsigned ry_info_port(const struct fi_info *info, const char *sysfs);

@@ -13,6 +13,7 @@ struct ry_traits {
 	bool software;		/* The CPU copies the bytes, in whichever thread polls. */
 	bool immediate;		/* A write can carry 32 bits to the target's completion queue. */
 	bool may_try_immediate; /* Even if that is not known to work, trying does no harm. */
+	bool write_lengths;	/* An immediate comes with the length of its write. */
 	bool sockets;		/* It runs over the kernel's network interfaces. */
 	bool local_mr;		/* Local buffers of an operation need a registration too. */
 	bool virtual_addresses; /* Remote memory is named by address rather than by offset. */

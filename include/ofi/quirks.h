@@ -43,6 +43,8 @@ struct ry_quirks {
 	enum ry_rank rank;
 	/* The first libfabric whose write-with-data is safe; 0 if none. */
 	uint32_t immediate_since;
+	/* The first whose target learns the length of such a write; 0 if none. */
+	uint32_t lengths_since;
 	/* If set, closing may wait for a peer, and from this release on it touches neither buffers
 	 * nor contexts. Ending the registrations then stops late writes, with no need to reopen the
 	 * endpoint. */

@@ -25,9 +25,10 @@
 #define RY_MIN_PACKET 4096	 /* Everyone takes this much, so it is safe before the hello. */
 #define RY_TAG_CLASSES 8
 
-/* A write's immediate is the low bits of its slot, above the index of its chunk. */
-#define RY_CHUNK_BITS 6
-#define RY_MAX_CHUNKS (1U << RY_CHUNK_BITS)
+/* A write's immediate is the low bits of its slot, a flag, and the index of its chunk. */
+#define RY_MAX_CHUNKS 64U
+#define RY_ENDS_MESSAGE RY_MAX_CHUNKS /* The last chunk of a message that has no RTS. */
+#define RY_SLOT_SHIFT 7
 #define RY_CHUNK_ALIGNMENT 128 /* LL128 must never see part of a line. */
 
 enum ry_header_flags {
@@ -99,8 +100,8 @@ enum ry_record_type {
 
 struct ry_record {
 	uint8_t type;
-	uint8_t kind; /* Its meaning depends on the type. */
-	uint16_t reserved;
+	uint8_t kind;	 /* Its meaning depends on the type. */
+	uint16_t flags;	 /* likewise */
 	uint32_t length; /* without padding */
 	uint32_t comm;	 /* the addressee's id for it, or 0 */
 };
@@ -109,6 +110,7 @@ enum ry_hello_features {
 	RY_FEATURE_IMMEDIATE = 1,
 	RY_FEATURE_LL128_ALLOWED = 2,
 	RY_FEATURE_LL128_RULED_OUT = 4,
+	RY_FEATURE_LENGTHS = 8, /* An immediate comes with the length of its write. */
 };
 
 struct ry_hello {
@@ -176,6 +178,7 @@ enum ry_close_kind {
 struct ry_eager {
 	struct ry_record record;
 	int32_t tag;
+	uint64_t first_cts; /* It is for no buffer whose CTS has a lower number. */
 	uint8_t payload[];
 };
 
@@ -183,6 +186,7 @@ struct ry_eager {
 struct ry_rts {
 	struct ry_record record;
 	int32_t tag;
+	uint64_t first_cts; /* likewise */
 	uint32_t size;
 	uint32_t chunk_size;
 };
@@ -194,7 +198,9 @@ enum ry_cts_kind {
 	RY_CTS_RETRY,	/* Likewise, and the chunks in doubt may now be repeated. */
 };
 
-/* Clear to send. */
+#define RY_CTS_PREFERS_WRITE 1 /* A flag: eager data would need a loopback read. */
+
+/* Clear to send. Both ends number those sent ahead, from 0. */
 struct ry_cts {
 	struct ry_record record;
 	uint32_t slot;
@@ -203,8 +209,12 @@ struct ry_cts {
 	uint32_t capacity;
 	uint32_t epoch;
 	uint64_t address;
-	uint64_t arrived; /* a bit per chunk */
-	uint64_t keys[];  /* one per lane, or one for all */
+	union {
+		uint64_t arrived;     /* a bit per chunk */
+		uint64_t oldest_open; /* In one sent ahead: the buffers of lower numbers are
+					 matched. */
+	};
+	uint64_t keys[]; /* one per lane, or one for all */
 };
 
 struct ry_credit_record {
@@ -217,6 +227,8 @@ struct ry_credit_record {
 struct ry_delivered {
 	struct ry_record record;
 	uint32_t slot;
+	uint32_t size; /* From the sender of a message that had no RTS; otherwise 0. */
+	uint32_t cts;  /* With a size: the low half of the number of the slot's CTS. */
 };
 
 /* Chunks that went to these lanes under this epoch may or may not still arrive. */

@@ -150,6 +150,8 @@ static struct ry_traits find_traits(const struct fi_info *info, const struct ry_
 		.immediate = quirks->immediate_since && version >= quirks->immediate_since &&
 			     may_try_immediate,
 		.may_try_immediate = may_try_immediate,
+		.write_lengths = ry_has_wide_immediates(info) ||
+				 (quirks->lengths_since && version >= quirks->lengths_since),
 		.sockets = quirks->ip_interfaces,
 		.local_mr = info->domain_attr->mr_mode & FI_MR_LOCAL || quirks->registers_per_write,
 		.virtual_addresses = info->domain_attr->mr_mode & FI_MR_VIRT_ADDR,

@@ -272,6 +272,7 @@ int ry_endpoint_open(const struct ry_nic *nic, const struct ry_endpoint_options 
 	endpoint->nic = nic;
 	endpoint->role = options->role;
 	endpoint->quiet = options->quiet;
+	endpoint->wide_immediates = ry_has_wide_immediates(nic->fabric->info);
 	endpoint->wait_fd = endpoint->segment = -1;
 	ry_list_init(&endpoint->reads);
 	ry_list_init(&endpoint->registrations);

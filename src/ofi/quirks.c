@@ -57,8 +57,8 @@ static const struct ry_gpu_quirks verbs_gpu = {
 /* All processes of the host share a NIC's queue pairs. The device knows one class besides its
  * default. */
 #define EFA \
-	.provider = "efa", .gpu = &efa_gpu, .immediate_since = ALWAYS, .max_endpoints = 64, \
-	.nic_acknowledges = true, .needs_event_queue = true, \
+	.provider = "efa", .gpu = &efa_gpu, .immediate_since = ALWAYS, .lengths_since = ALWAYS, \
+	.max_endpoints = 64, .nic_acknowledges = true, .needs_event_queue = true, \
 	.traffic_classes = CLASS(FI_TC_LOW_LATENCY), .latency_us = 20
 
 /* "autoselect_one" stands for whichever NIC is nearest. All domains sit on one instance of
@@ -118,6 +118,7 @@ static const struct ry_quirks table[] = {
 	  .false_nic = "-xrc",
 	  .rank = RY_RANK_VERBS,
 	  .immediate_since = ALWAYS,
+	  .lengths_since = FI_VERSION(1, 18),
 	  .nic_acknowledges = true,
 	  .removes_addresses = true,
 	  .max_endpoints = 96,

@@ -114,7 +114,8 @@ int ry_endpoint_receive(struct ry_endpoint *endpoint, void *buffer, size_t lengt
 		       fi_recv(endpoint->ep, buffer, length, descriptor, FI_ADDR_UNSPEC, op));
 }
 
-static const struct fi_msg_rma *describe(struct ry_op *op, const struct ry_rma *transfer)
+static const struct fi_msg_rma *describe(struct ry_op *op, const struct ry_rma *transfer,
+					 uint64_t data)
 {
 	struct posted_rma *posted = (struct posted_rma *)op;
 	posted->local = (struct iovec){ transfer->local, transfer->length };
@@ -128,27 +129,29 @@ static const struct fi_msg_rma *describe(struct ry_op *op, const struct ry_rma *
 					       .rma_iov = &posted->remote,
 					       .rma_iov_count = 1,
 					       .context = op,
-					       .data = transfer->immediate };
+					       .data = data };
 	return &posted->message;
 }
 
 int ry_endpoint_write(struct ry_endpoint *endpoint, const struct ry_rma *write, struct ry_op *op)
 {
+	uint64_t data =
+		write->immediate | (endpoint->wide_immediates ? (uint64_t)write->length << 32 : 0);
 	if (write->with_immediate && endpoint->nic->fabric->quirks->writedata_variable)
 		return outcome(endpoint, write->target,
 			       fi_writedata(endpoint->ep, write->local, write->length,
-					    write->descriptor, write->immediate, write->target,
+					    write->descriptor, data, write->target,
 					    write->remote_address, write->key, op));
 	uint64_t flags = FI_COMPLETION | FI_DELIVERY_COMPLETE |
 			 (write->with_immediate ? FI_REMOTE_CQ_DATA : 0);
 	return outcome(endpoint, write->target,
-		       fi_writemsg(endpoint->ep, describe(op, write), flags));
+		       fi_writemsg(endpoint->ep, describe(op, write, data), flags));
 }
 
 RY_NOINLINE int ry_endpoint_read(struct ry_endpoint *endpoint, const struct ry_rma *read,
 				 struct ry_op *op)
 {
-	ssize_t result = fi_readmsg(endpoint->ep, describe(op, read), FI_COMPLETION);
+	ssize_t result = fi_readmsg(endpoint->ep, describe(op, read, 0), FI_COMPLETION);
 	if (!result)
 		ry_list_append(&endpoint->reads, &((struct posted_rma *)op)->link);
 	return ry_errno_result(result);
@@ -197,6 +200,7 @@ static bool translate(struct ry_endpoint *endpoint, const struct fi_cq_data_entr
 	if (flags & FI_REMOTE_WRITE) {
 		completion->op = NULL;
 		completion->value = (uint32_t)entry->data;
+		completion->length = endpoint->wide_immediates ? entry->data >> 32 : entry->len;
 		return endpoint->role == RY_ROLE_IN && flags & FI_REMOTE_CQ_DATA;
 	}
 	completion->op = context;

@@ -13,11 +13,11 @@ _Static_assert(sizeof(struct ry_endpoint_record) == 20, "wire layout");
 _Static_assert(sizeof(struct ry_path_record) == 16, "wire layout");
 _Static_assert(sizeof(struct ry_connect) == 24, "wire layout");
 _Static_assert(sizeof(struct ry_accept) == 16, "wire layout");
-_Static_assert(sizeof(struct ry_eager) == 16, "wire layout");
-_Static_assert(sizeof(struct ry_rts) == 24, "wire layout");
+_Static_assert(sizeof(struct ry_eager) == 24, "wire layout");
+_Static_assert(sizeof(struct ry_rts) == 32, "wire layout");
 _Static_assert(sizeof(struct ry_cts) == 48, "wire layout");
 _Static_assert(sizeof(struct ry_credit_record) == 32, "wire layout");
-_Static_assert(sizeof(struct ry_delivered) == 16, "wire layout");
+_Static_assert(sizeof(struct ry_delivered) == 24, "wire layout");
 _Static_assert(sizeof(struct ry_retry) == 24, "wire layout");
 
 static const uint32_t shortest[RY_RECORD_TYPES] = {

@@ -285,7 +285,7 @@ static struct fi_info *make_info(int nic)
 	info->fabric_attr->prov_name = strdup("verbs;ofi_rxm");
 	info->fabric_attr->name = strdup("free");
 	info->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_PROV_KEY;
-	info->domain_attr->cq_data_size = sizeof(uint32_t);
+	info->domain_attr->cq_data_size = sizeof(uint64_t);
 	info->ep_attr->type = FI_EP_RDM;
 	info->ep_attr->max_msg_size = 1 << 30;
 	info->tx_attr->inject_size = 192;

@@ -159,6 +159,7 @@ START_TEST(a_nic_that_cannot_read_from_itself_gets_the_timeout)
 {
 	make_world(false);
 	sim_traits.gpu_memory = sim_traits.self_read = true;
+	sim_traits.immediate = false; /* or the messages would be written */
 	add_hosts(1, 1);
 	sim_start_engines();
 	struct sim_flow *flow = sim_add_stream(theirs, ours, 4, EAGER, EAGER);

@@ -21,13 +21,35 @@ START_TEST(each_message_is_placed_and_flushed_once)
 {
 	static const char *const providers[] = { "efa-direct", "efa-both", "efa", "cxi" };
 	struct ry_pair pair = host_to_gpu(providers[_i], RY_LINK_BYTES);
-	ry_transfer_each_kind(&pair.link);
+	struct ry_parcel early = ry_nth(0, RY_SMALL);
+	ry_finish(&pair.link.sender, early, ry_post(&pair.link.sender, early));
+	ry_finish(&pair.link.receiver, early, ry_post(&pair.link.receiver, early));
+	ry_transfer(&pair.link, ry_nth(0, 0));
+	ry_transfer(&pair.link, ry_nth(0, RY_LARGE));
 	ck_assert_uint_eq(strict_counted(STRICT_reads_into_gpu), 1);
 	ck_assert_uint_eq(strict_counted(STRICT_reads_of_gpu), 2); /* None for the empty one. */
 	ck_assert_uint_eq(strict_counted(STRICT_bytes_to_gpu), RY_SMALL + RY_LARGE);
 	ck_assert_int_eq(fake_cuda_flushes(RY_RECEIVERS_GPU), 0);
 	ry_pair_close(&pair);
 	ry_expect_logged(RY_LOGGED_INFO, "2 flushes and 1 eager cop");
+}
+END_TEST
+
+/* CTS records come in order, so the large message's shows that the small one's is there. */
+START_TEST(with_its_cts_in_hand_a_small_message_is_one_write)
+{
+	static const char *const providers[] = { "efa-direct", "efa-both", "cxi-writedata" };
+	ry_set("FI_CXI_ENABLE_WRITEDATA", "1");
+	struct ry_pair pair = host_to_gpu(providers[_i], ry_room_for(2, RY_LARGE));
+	struct ry_parcel small = ry_nth(0, RY_SMALL), large = ry_nth(1, RY_LARGE);
+	large.tag = 1;
+	void *receive = ry_post(&pair.link.receiver, small);
+	ry_transfer(&pair.link, large);
+	uint64_t writes = strict_counted(STRICT_writes);
+	ry_finish_both(&pair.link, small, ry_post(&pair.link.sender, small), receive);
+	ck_assert_uint_eq(strict_counted(STRICT_writes), writes + 1);
+	ck_assert_uint_eq(strict_counted(STRICT_reads_into_gpu), 0);
+	ry_pair_close(&pair);
 }
 END_TEST
 
@@ -205,6 +227,7 @@ int main(void)
 {
 	const struct ry_case cases[] = {
 		{ each_message_is_placed_and_flushed_once, 4 },
+		{ with_its_cts_in_hand_a_small_message_is_one_write, 3 },
 		{ where_reads_from_self_never_complete_cuda_flushes_and_nothing_is_eager, 1 },
 		{ every_flush_may_be_in_flight_beside_every_receive, 1 },
 		{ a_group_that_spans_two_gpus_and_the_host_is_flushed_on_both_gpus, 2 },

@@ -35,19 +35,19 @@ static bool well_formed(const struct packet *packet, size_t length)
 static const struct {
 	uint8_t type, kind;
 	uint32_t length;
-	uint32_t fields[3];
+	uint32_t fields[5];
 	bool valid;
 } records[] = {
-	{ RY_RECORD_EAGER, 0, 16, { 0 }, true },
-	{ RY_RECORD_EAGER, 0, 17, { 0 }, true },
-	{ RY_RECORD_EAGER, 0, 15, { 0 }, false },
+	{ RY_RECORD_EAGER, 0, 24, { 0 }, true },
+	{ RY_RECORD_EAGER, 0, 25, { 0 }, true },
+	{ RY_RECORD_EAGER, 0, 23, { 0 }, false },
 	{ 0, 0, 16, { 0 }, false },
 	{ RY_RECORD_TYPES, 0, 16, { 0 }, false },
-	{ RY_RECORD_RTS, 0, 24, { 7, 8192, 128 }, true },
-	{ RY_RECORD_RTS, 0, 24, { 7, 8193, 128 }, false },
-	{ RY_RECORD_RTS, 0, 24, { 7, 100, 0 }, false },
-	{ RY_RECORD_RTS, 0, 24, { 7, 100, 64 }, false },
-	{ RY_RECORD_RTS, 0, 24, { 7, 1U << 31, 1U << 30 }, false },
+	{ RY_RECORD_RTS, 0, 32, { 7, 0, 0, 8192, 128 }, true },
+	{ RY_RECORD_RTS, 0, 32, { 7, 0, 0, 8193, 128 }, false },
+	{ RY_RECORD_RTS, 0, 32, { 7, 0, 0, 100, 0 }, false },
+	{ RY_RECORD_RTS, 0, 32, { 7, 0, 0, 100, 64 }, false },
+	{ RY_RECORD_RTS, 0, 32, { 7, 0, 0, 1U << 31, 1U << 30 }, false },
 	{ RY_RECORD_CTS, RY_CTS_RETRY, 56, { 1 }, true },
 	{ RY_RECORD_CTS, RY_CTS_RETRY + 1, 56, { 1 }, false },
 	{ RY_RECORD_CTS, 0, 56, { 0 }, false },

@@ -11,6 +11,11 @@
 
 #define RY_ARRIVALS 1024
 
+/* Of a peer's write. */
+struct ry_arrival {
+	uint32_t immediate, length;
+};
+
 enum ry_lane_state {
 	RY_LANE_CLOSED,
 	RY_LANE_OPENING,
@@ -57,7 +62,7 @@ struct ry_lane {
 	int wait_fd;
 	uint64_t warm_until;
 
-	uint32_t arrivals[RY_ARRIVALS]; /* the immediates of incoming writes */
+	struct ry_arrival arrivals[RY_ARRIVALS];
 };
 
 void ry_lane_init(struct ry_lane *lane, unsigned number, unsigned rail, bool outgoing,
@@ -90,12 +95,12 @@ static inline struct ry_lane_op *ry_lane_take_stack(_Atomic(struct ry_lane_op *)
 								 : NULL;
 }
 
-static inline bool ry_lane_take_arrival(struct ry_lane *lane, uint32_t *immediate)
+static inline bool ry_lane_take_arrival(struct ry_lane *lane, struct ry_arrival *arrival)
 {
 	unsigned taken = atomic_load_explicit(&lane->arrivals_taken, memory_order_relaxed);
 	if (taken == atomic_load_explicit(&lane->arrivals_added, memory_order_acquire))
 		return false;
-	*immediate = lane->arrivals[taken % RY_ARRIVALS];
+	*arrival = lane->arrivals[taken % RY_ARRIVALS];
 	atomic_store_explicit(&lane->arrivals_taken, taken + 1, memory_order_release);
 	return true;
 }

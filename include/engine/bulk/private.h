@@ -94,6 +94,7 @@ struct ry_bulk_peer {
 	struct ry_peer *peer;
 	unsigned chunks, routes_per_path, peer_rails;
 	bool immediates;
+	uint32_t longest_measured;    /* chunk, whose length it would learn with the immediate */
 	struct ry_lane_route *routes; /* NULL until sending is prepared */
 	struct ry_peer_lane in_lanes[RY_MAX_LANES], out_lanes[RY_MAX_LANES];
 };

@@ -104,10 +104,13 @@ struct ry_request {
 struct ry_clearance {
 	struct ry_tagged match;
 	uint32_t capacity;
+	uint32_t direct_size; /* of the message that was written to it with no RTS, or 0 */
+	bool prefers_write;
 	struct ry_target target;
 };
 
-#define RY_MAX_CLEARANCES (4 * RY_MAX_SENDS) /* unused, in use, and awaiting their notices */
+/* Unused, in use, unconfirmed, and awaiting their notices. */
+#define RY_MAX_CLEARANCES (5 * RY_MAX_SENDS)
 
 enum ry_retry_state {
 	RY_RETRY_NONE,
@@ -120,6 +123,8 @@ struct ry_send {
 	uint32_t size;
 	/* The rest is for bulk. */
 	uint32_t position;
+	struct ry_tagged match; /* In the comm's unannounced sends, or in no list. `cts` is 0 once
+				   it has one. */
 	struct ry_region *region;
 	struct ry_clearance *clearance;
 	enum ry_retry_state retry;
@@ -133,7 +138,14 @@ struct ry_send_comm {
 	struct ry_credit spent;
 	struct ry_list unused_clearances; /* for messages not yet sent */
 	struct ry_list notices;		  /* those whose delivery we have yet to tell */
-	unsigned clearances;
+	/* Those of finished direct messages, whose sizes the receiver may yet have to be told. */
+	struct ry_list unconfirmed;
+	struct ry_list unannounced; /* sends that have neither started nor had their RTS added */
+	unsigned clearances, direct_clearances;
+	uint64_t next_cts;   /* the number of the next to come ahead */
+	bool gets_cts_ahead; /* The receiver needs no RTS in order to send them. */
+	bool amid_bulk; /* Set with either of its neighbours, and while a send is unannounced. */
+	bool writes_preferred; /* by any CTS so far */
 	uint64_t unfinished_bytes;
 	bool has_retries;
 	bool connecting; /* Its user has yet to collect it. */
@@ -212,6 +224,7 @@ struct ry_receive_comm {
 	uint32_t read, told_read; /* positions */
 	struct ry_credit returnable;
 	unsigned unexpected_credit, unexpected_rts;
+	uint64_t next_cts; /* the number of the next to go ahead */
 	bool carrying_bulk;
 
 	bool reads_gpu; /* It has GPU memory, and the NIC can reach that by loopback reads. */
@@ -269,11 +282,18 @@ int ry_send_open(struct ry_send_comm *sender);
 void ry_send_close(struct ry_send_comm *sender);
 void ry_send_retire(struct ry_request *request, int *sizes);
 void ry_send_release_buffers(struct ry_send_comm *sender);
-void ry_send_on_record(struct ry_send_comm *sender, const struct ry_record *record);
 void ry_send_on_transfer(struct ry_transfer *transfer);
 /* Returns whether the unfinished sends can finish all the same. */
 bool ry_send_on_close(struct ry_send_comm *sender, bool orderly);
 bool ry_send_add_pending(struct ry_send_comm *sender);
+/* Gives a send the buffer that its CTS describes. */
+void ry_send_clear(struct ry_send *send, struct ry_clearance *clearance);
+
+/* clearance.c: what a sender knows of the receiver's buffers, from the receiver's records. */
+
+void ry_send_on_record(struct ry_send_comm *sender, const struct ry_record *record);
+void ry_clearance_drop(struct ry_send_comm *sender, struct ry_clearance *clearance);
+bool ry_clearances_add_notices(struct ry_send_comm *sender);
 
 /* unexpected.c: messages that came before their receives. */
 
@@ -289,12 +309,13 @@ void ry_unexpected_free(struct ry_receive_comm *receiver, struct ry_unexpected *
 /* replies.c: what a receiver tells its sender: CTS records, confirmations and credit. */
 
 void ry_cts_send(struct ry_buffer *buffer);
-/* For every unmatched buffer that has had none, while the comm carries bulk messages. */
+/* For every unmatched buffer that has had none, while the comm carries bulk messages or has GPU
+ * memory. */
 void ry_cts_send_ahead(struct ry_receive_comm *receiver);
 void ry_cts_renew(struct ry_receive_comm *receiver);
 void ry_cts_withdraw(struct ry_buffer *buffer);
 void ry_replies_on_retry(struct ry_receive_comm *receiver, const struct ry_retry *retry);
-/* The buffer of this comm that awaits chunks in that slot, or NULL. */
+/* The buffer of this comm that has that slot open, or NULL. */
 struct ry_buffer *ry_buffer_in_slot(struct ry_receive_comm *receiver, uint32_t slot);
 void ry_buffer_finish(struct ry_buffer *buffer);
 /* The message no longer takes up room here. */

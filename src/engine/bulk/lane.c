@@ -166,7 +166,8 @@ static bool poll_endpoint(struct ry_lane *lane)
 		} else if (!lane->outgoing) {
 			unsigned added =
 				atomic_load_explicit(&lane->arrivals_added, memory_order_relaxed);
-			lane->arrivals[added % RY_ARRIVALS] = completions[i].value;
+			lane->arrivals[added % RY_ARRIVALS] =
+				(struct ry_arrival){ completions[i].value, completions[i].length };
 			atomic_store_explicit(&lane->arrivals_added, added + 1,
 					      memory_order_release);
 		}

@@ -25,12 +25,28 @@ static struct ry_lane_route *routes_on(const struct ry_bulk_peer *to, unsigned p
 	return &to->routes[path * to->routes_per_path];
 }
 
+bool ry_bulk_has_immediates(const struct ry_peer *peer)
+{
+	return peer->core->plan.immediate && peer->hello.features & RY_FEATURE_IMMEDIATE;
+}
+
+/* Of a chunk that goes in pieces, the peer hears only the last. */
+static uint32_t longest_measured(const struct ry_bulk_peer *to)
+{
+	bool lengths = ry_core_traits(to->bulk->core)->write_lengths &&
+		       to->peer->hello.features & RY_FEATURE_LENGTHS;
+	uint32_t longest = lengths ? UINT32_MAX : 0;
+	RY_EACH_LANE (lane, to->bulk)
+		longest = ry_min(longest, lane->max_write);
+	return longest;
+}
+
 /* Paths that share a rail start at different lanes of it. */
 RY_COLD static void lay_routes(struct ry_bulk_peer *to)
 {
 	const struct ry_bulk *bulk = to->bulk;
-	to->immediates =
-		bulk->core->plan.immediate && to->peer->hello.features & RY_FEATURE_IMMEDIATE;
+	to->immediates = ry_bulk_has_immediates(to->peer);
+	to->longest_measured = longest_measured(to);
 	to->routes_per_path = ry_min(bulk->assignment.most_width, to->peer->hello.lanes_per_rail);
 	RY_EACH_BIT (pair, ry_pairs_between(ry_low_bits(bulk->core->config.rail_count),
 					    ry_low_bits(to->peer_rails))) {

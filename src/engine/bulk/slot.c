@@ -35,6 +35,8 @@ void ry_slot_describe(struct ry_slot *slot, struct ry_peer *peer, const struct r
 		RY_ASSERT(slot->id);
 		slot->peer = peer;
 		slot->arrived = slot->rails = 0;
+		if (!slot->expected)
+			slot->stats.chunk_size = 0;
 		slot->event.kind = RY_BULK_SLOT_FULL;
 		ry_list_init(&slot->event.link);
 		bulk->core->plain_polls = 0;
@@ -62,6 +64,12 @@ bool ry_slot_expect(struct ry_slot *slot, uint32_t size, uint32_t chunk_size)
 	return slot->id && is_full(slot);
 }
 
+uint64_t ry_slot_written_size(const struct ry_slot *slot)
+{
+	return (uint64_t)(63 - __builtin_clzll(slot->expected)) * slot->stats.chunk_size +
+	       slot->last_length;
+}
+
 struct ry_slot *ry_slot_find(const struct ry_bulk *bulk, uint32_t id)
 {
 	return ry_table_find(&bulk->slots, id);
@@ -74,14 +82,21 @@ void ry_slot_close(struct ry_slot *slot)
 	slot->id = 0;
 }
 
-static void on_arrival(struct ry_bulk *bulk, uint32_t immediate, unsigned rail)
+static void on_arrival(struct ry_bulk *bulk, struct ry_arrival arrival, unsigned rail)
 {
-	struct ry_slot *slot = ry_table_find_part(&bulk->slots, immediate >> RY_CHUNK_BITS,
-						  UINT32_MAX >> RY_CHUNK_BITS);
+	unsigned index = arrival.immediate % RY_MAX_CHUNKS;
+	struct ry_slot *slot = ry_table_find_part(&bulk->slots, arrival.immediate >> RY_SLOT_SHIFT,
+						  UINT32_MAX >> RY_SLOT_SHIFT);
 	if (!slot)
 		return; /* The sender's notice came first, or the slot was revoked. */
-	slot->arrived |= RY_BIT(immediate % RY_MAX_CHUNKS);
-	slot->stats.rail_of_chunk[immediate % RY_MAX_CHUNKS] = rail;
+	if (arrival.length > slot->stats.chunk_size)
+		slot->stats.chunk_size = arrival.length;
+	if (arrival.immediate & RY_ENDS_MESSAGE) {
+		slot->expected = UINT64_MAX >> (RY_MAX_CHUNKS - 1 - index);
+		slot->last_length = arrival.length;
+	}
+	slot->arrived |= RY_BIT(index);
+	slot->stats.rail_of_chunk[index] = rail;
 	slot->rails |= RY_BIT(rail);
 	ry_link_on_write_arrived(slot->peer);
 	if (is_full(slot))
@@ -90,12 +105,12 @@ static void on_arrival(struct ry_bulk *bulk, uint32_t immediate, unsigned rail)
 
 void ry_slots_take_arrivals(struct ry_lane *lane)
 {
-	uint32_t immediate;
-	while (ry_lane_take_arrival(lane, &immediate)) {
+	struct ry_arrival arrival;
+	while (ry_lane_take_arrival(lane, &arrival)) {
 		struct ry_bulk *bulk = lane->bulk;
 		bulk->core->progressed = true;
 		lane->used_at = bulk->core->clock;
-		on_arrival(bulk, immediate, lane->rail);
+		on_arrival(bulk, arrival, lane->rail);
 	}
 }
 

@@ -21,6 +21,18 @@ bool ry_transfer_has_immediates(const struct ry_transfer *transfer)
 	return transfer->size && transfer->peer->bulk->immediates;
 }
 
+bool ry_transfer_can_tell_size(const struct ry_transfer *transfer)
+{
+	const struct ry_bulk_peer *to = transfer->peer->bulk;
+	return transfer->size && (transfer->chunk_size <= to->longest_measured || !to->immediates);
+}
+
+void ry_transfer_tell_size(struct ry_transfer *transfer)
+{
+	RY_ASSERT(transfer->state == RY_TRANSFER_NEW);
+	transfer->marked_chunk = 63 - __builtin_clzll(transfer->to_do);
+}
+
 /* Only a choice between paths needs the time. */
 static uint64_t pace_clock(const struct ry_peer *peer)
 {
@@ -46,7 +58,8 @@ static bool start_next_chunk(struct ry_bulk_peer *to, struct ry_transfer *transf
 		.target = route->target,
 		.remote_address = target->address + offset,
 		.key = target->keys[target->key_count == 1 ? 0 : route->peer_lane],
-		.immediate = target->slot << RY_CHUNK_BITS | index,
+		.immediate = target->slot << RY_SLOT_SHIFT |
+			     (index == transfer->marked_chunk ? RY_ENDS_MESSAGE : 0) | index,
 		.with_immediate = to->immediates,
 	};
 	chunk->transfer = transfer;
@@ -144,6 +157,7 @@ void ry_transfer_init(struct ry_transfer *transfer, struct ry_peer *peer, const 
 	transfer->region = region;
 	transfer->to_do = ry_low_bits(ry_chunk_count(size, transfer->chunk_size));
 	transfer->in_doubt = transfer->in_flight = transfer->doubted_lanes = 0;
+	transfer->marked_chunk = RY_MAX_CHUNKS;
 	transfer->confirmed = transfer->target_closed = false;
 	ry_stats_send_began(&peer->stats, &transfer->stats, size, label);
 }

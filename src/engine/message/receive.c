@@ -31,6 +31,32 @@ void ry_receive_close(struct ry_receive_comm *receiver)
 	ry_unreserve_all(RESERVATIONS(messages));
 }
 
+static bool match(struct ry_receive_comm *receiver, struct ry_buffer *buffer,
+		  const struct ry_envelope *envelope)
+{
+	if (envelope->size > buffer->capacity) {
+		ry_comm_fail(&receiver->comm,
+			     (struct ry_fault){
+				     .kind = RY_FAULT_OVERSIZE,
+				     .details = { envelope->size, buffer->capacity, envelope->tag },
+			     });
+		return false;
+	}
+	buffer->state = envelope->chunk_size ? RY_BUFFER_AWAITING_CHUNKS : RY_BUFFER_LOCAL;
+	buffer->size = envelope->size;
+	return true;
+}
+
+/* For a message that had no RTS. */
+static bool match_direct(struct ry_receive_comm *receiver, struct ry_buffer *buffer, uint64_t size)
+{
+	struct ry_envelope envelope = { .tag = buffer->match.tag,
+					.size = ry_min(size, UINT32_MAX),
+					.chunk_size = RY_CHUNK_ALIGNMENT };
+	ry_list_unlink(&buffer->match.link);
+	return match(receiver, buffer, &envelope);
+}
+
 static void count_received(struct ry_buffer *buffer)
 {
 	ry_stats_bulk_received(&ry_receiver_of(buffer)->comm.peer->stats, &buffer->slot.stats,
@@ -41,7 +67,9 @@ void ry_receive_on_slot_full(struct ry_slot *slot)
 {
 	struct ry_buffer *buffer = RY_OWNER(slot, struct ry_buffer, slot);
 	struct ry_receive_comm *receiver = ry_receiver_of(buffer);
-	if (receiver->comm.fault.kind)
+	if (receiver->comm.fault.kind ||
+	    (buffer->state == RY_BUFFER_UNMATCHED &&
+	     !match_direct(receiver, buffer, ry_slot_written_size(slot))))
 		return;
 	count_received(buffer);
 	receiver->unflushed_rails |= slot->rails;
@@ -74,22 +102,6 @@ static void await_chunks(struct ry_buffer *buffer, const struct ry_envelope *env
 		ry_cts_send(buffer);
 }
 
-static bool match(struct ry_receive_comm *receiver, struct ry_buffer *buffer,
-		  const struct ry_envelope *envelope)
-{
-	if (envelope->size > buffer->capacity) {
-		ry_comm_fail(&receiver->comm,
-			     (struct ry_fault){
-				     .kind = RY_FAULT_OVERSIZE,
-				     .details = { envelope->size, buffer->capacity, envelope->tag },
-			     });
-		return false;
-	}
-	buffer->state = envelope->chunk_size ? RY_BUFFER_AWAITING_CHUNKS : RY_BUFFER_LOCAL;
-	buffer->size = envelope->size;
-	return true;
-}
-
 static bool cpu_can_fill(const struct ry_buffer *buffer)
 {
 	return !buffer->size || !ry_region_on_gpu(buffer->region);
@@ -116,9 +128,10 @@ static void keep(struct ry_receive_comm *receiver, struct ry_buffer *buffer,
 }
 
 static void on_message(struct ry_receive_comm *receiver, const struct ry_record *record,
-		       const struct ry_envelope *envelope, const uint8_t *payload)
+		       const struct ry_envelope *envelope, uint64_t first_cts,
+		       const uint8_t *payload)
 {
-	struct ry_tagged *posted = ry_match_take(&receiver->unmatched, envelope->tag);
+	struct ry_tagged *posted = ry_match_take(&receiver->unmatched, envelope->tag, first_cts);
 	struct ry_buffer *buffer = posted ? RY_OWNER(posted, struct ry_buffer, match) : NULL;
 	if (buffer && !match(receiver, buffer, envelope))
 		return;
@@ -146,15 +159,15 @@ static void on_eager(struct ry_receive_comm *receiver, const struct ry_eager *ea
 	ry_stats_eager_received(&receiver->comm.peer->stats, envelope.size);
 	/* NCCL pads bulk traffic with empty messages. */
 	if (envelope.size)
-		receiver->carrying_bulk = false;
-	on_message(receiver, &eager->record, &envelope, eager->payload);
+		receiver->carrying_bulk = receiver->comm.has_gpu_memory;
+	on_message(receiver, &eager->record, &envelope, eager->first_cts, eager->payload);
 }
 
 static void on_rts(struct ry_receive_comm *receiver, const struct ry_rts *rts)
 {
 	struct ry_envelope envelope = { rts->tag, rts->size, receiver->read++, rts->chunk_size };
 	receiver->carrying_bulk = true;
-	on_message(receiver, &rts->record, &envelope, NULL);
+	on_message(receiver, &rts->record, &envelope, rts->first_cts, NULL);
 	ry_cts_send_ahead(receiver);
 }
 
@@ -162,7 +175,9 @@ RY_NOINLINE static void on_notice(struct ry_receive_comm *receiver,
 				  const struct ry_delivered *notice)
 {
 	struct ry_buffer *buffer = ry_buffer_in_slot(receiver, notice->slot);
-	if (buffer)
+	if (buffer && (buffer->state != RY_BUFFER_UNMATCHED ||
+		       (notice->size && notice->cts == (uint32_t)buffer->match.cts &&
+			match_direct(receiver, buffer, notice->size))))
 		take_as_delivered(buffer);
 }
 
@@ -201,7 +216,7 @@ RY_NOINLINE RY_FLATTEN static void take_unexpected(struct ry_receive_comm *recei
 
 static void post_buffer(struct ry_receive_comm *receiver, struct ry_buffer *buffer)
 {
-	struct ry_tagged *early = ry_match_take(&receiver->unexpected, buffer->match.tag);
+	struct ry_tagged *early = ry_match_take(&receiver->unexpected, buffer->match.tag, 0);
 	if (early)
 		take_unexpected(receiver, buffer, RY_OWNER(early, struct ry_unexpected, match));
 	else
@@ -248,12 +263,12 @@ struct ry_request *ry_receive_post(struct ry_comm *comm, int count, void *const 
 		struct ry_buffer *buffer = &receive->buffers[i];
 		size_t size = sizes[i];
 		buffer->match.tag = tags[i];
+		buffer->match.cts = RY_NO_CTS;
 		buffer->receive = receive;
 		buffer->data = data[i];
 		buffer->region = RY_LIKELY(size) ? ry_region_use(regions[i]) : NULL;
 		buffer->capacity = ry_min(size, RY_MAX_MESSAGE);
 		buffer->state = RY_BUFFER_UNMATCHED;
-		buffer->retry_asked = false;
 		ry_list_init(&buffer->cts_link);
 		ry_slot_init(&buffer->slot);
 		if (!comm->fault.kind)
@@ -272,9 +287,9 @@ void ry_receive_retire(struct ry_request *request, int *sizes)
 	if (receive->is_flush) {
 		ry_receiver(request->comm)->flushes--;
 	} else if (sizes) {
-		const struct ry_buffer *buffer = receive->buffers;
-		for (unsigned left = receive->count; left; left--)
-			*sizes++ = (int)buffer++->size;
+		sizes[0] = (int)receive->buffers[0].size;
+		for (unsigned i = 1; i < receive->count; i++)
+			sizes[i] = (int)receive->buffers[i].size;
 	}
 	ry_pool_give(&request->comm->messages->receives, request);
 }

@@ -16,6 +16,8 @@ static bool has_cts(const struct ry_buffer *buffer)
 void ry_cts_send(struct ry_buffer *buffer)
 {
 	struct ry_receive_comm *receiver = ry_receiver_of(buffer);
+	if (!buffer->slot.id)
+		buffer->retry_asked = false;
 	ry_list_append_once(&receiver->pending_cts, &buffer->cts_link);
 	ry_comm_want_flush(&receiver->comm, true);
 }
@@ -77,9 +79,7 @@ struct ry_buffer *ry_buffer_in_slot(struct ry_receive_comm *receiver, uint32_t s
 	if (!found)
 		return NULL;
 	struct ry_buffer *buffer = RY_OWNER(found, struct ry_buffer, slot);
-	return ry_receiver_of(buffer) == receiver && buffer->state == RY_BUFFER_AWAITING_CHUNKS
-		       ? buffer
-		       : NULL;
+	return ry_receiver_of(buffer) == receiver ? buffer : NULL;
 }
 
 RY_COLD void ry_replies_on_retry(struct ry_receive_comm *receiver, const struct ry_retry *retry)
@@ -101,7 +101,7 @@ static unsigned untold(const struct ry_receive_comm *receiver)
 
 void ry_replies_tell_credit(struct ry_receive_comm *receiver)
 {
-	if (untold(receiver) >= WORTH_TELLING)
+	if (RY_UNLIKELY(untold(receiver) >= WORTH_TELLING))
 		ry_comm_want_flush(&receiver->comm, untold(receiver) >= MUST_TELL);
 }
 
@@ -129,13 +129,19 @@ static bool add_cts(struct ry_receive_comm *receiver, struct ry_buffer *buffer)
 	if (!cts)
 		return false;
 	cts->record.kind = kind_of_cts(buffer);
-	if (cts->record.kind == RY_CTS_AHEAD)
-		buffer->position = receiver->told_read = receiver->read;
 	buffer->retry_asked = false;
 	cts->tag = buffer->match.tag;
-	cts->position = buffer->position;
 	cts->capacity = buffer->capacity;
 	ry_slot_describe(&buffer->slot, comm->peer, buffer->region, buffer->data, cts);
+	if (cts->record.kind == RY_CTS_AHEAD) {
+		buffer->position = receiver->told_read = receiver->read;
+		buffer->match.cts = receiver->next_cts++;
+		cts->oldest_open = RY_OWNER(receiver->unmatched.next, struct ry_tagged, link)->cts;
+		if (comm->has_gpu_memory && ry_region_on_gpu(buffer->region) &&
+		    ry_bulk_has_immediates(comm->peer))
+			cts->record.flags = RY_CTS_PREFERS_WRITE;
+	}
+	cts->position = buffer->position;
 	return true;
 }
 
@@ -148,6 +154,7 @@ static bool add_confirmations(struct ry_receive_comm *receiver)
 		if (!confirmation)
 			return false;
 		confirmation->slot = receiver->confirmations[--receiver->confirmation_count];
+		confirmation->size = confirmation->cts = 0;
 		ry_link_need_ack(comm->peer);
 	}
 	return true;

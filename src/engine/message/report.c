@@ -38,7 +38,8 @@ static void explain_receive(const struct ry_receive *receive, struct ry_wait *wa
 	wait->size = unmatched ? worst->capacity : worst->size;
 	wait->tag = worst->match.tag;
 	if (unmatched)
-		wait->reason = RY_WAIT_MESSAGE;
+		wait->reason =
+			worst->slot.id && worst->slot.arrived ? RY_WAIT_CHUNKS : RY_WAIT_MESSAGE;
 	else
 		wait->reason = worst->state == RY_BUFFER_LOCAL ? RY_WAIT_GPU_COPY : RY_WAIT_CHUNKS;
 }

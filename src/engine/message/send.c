@@ -13,29 +13,27 @@ int ry_send_open(struct ry_send_comm *sender)
 {
 	ry_list_init(&sender->unused_clearances);
 	ry_list_init(&sender->notices);
+	ry_list_init(&sender->unconfirmed);
+	ry_list_init(&sender->unannounced);
 	sender->history.read = sender->history.next = RY_FIRST_NUMBER;
 	int error = ry_bulk_prepare_sending(sender->comm.peer);
 	return error ? error : ry_reserve_all(RESERVATIONS(sender->comm.messages));
-}
-
-static void drop_clearance(struct ry_send_comm *sender, struct ry_clearance *clearance)
-{
-	sender->clearances--;
-	ry_pool_give(&sender->comm.messages->clearances, clearance);
 }
 
 void ry_send_close(struct ry_send_comm *sender)
 {
 	struct ry_messages *messages = sender->comm.messages;
 	RY_LIST_EACH (clearance, &sender->unused_clearances, struct ry_clearance, match.link)
-		drop_clearance(sender, clearance);
+		ry_clearance_drop(sender, clearance);
 	RY_LIST_EACH (clearance, &sender->notices, struct ry_clearance, match.link)
-		drop_clearance(sender, clearance);
+		ry_clearance_drop(sender, clearance);
+	RY_LIST_EACH (clearance, &sender->unconfirmed, struct ry_clearance, match.link)
+		ry_clearance_drop(sender, clearance);
 	RY_LIST_EACH (send, &sender->comm.unfinished_requests, struct ry_send, request.link) {
 		RY_ASSERT(send->transfer.state == RY_TRANSFER_CANCELLED &&
 			  !send->transfer.in_flight);
 		if (send->clearance)
-			drop_clearance(sender, send->clearance);
+			ry_clearance_drop(sender, send->clearance);
 	}
 	RY_ASSERT(!sender->clearances);
 	ry_comm_free_requests(&sender->comm, &messages->sends);
@@ -45,11 +43,13 @@ void ry_send_close(struct ry_send_comm *sender)
 static void finish(struct ry_send *send)
 {
 	struct ry_send_comm *sender = ry_sender(send->request.comm);
-	if (send->notify && !send->transfer.confirmed) {
+	if (send->transfer.confirmed || !(send->notify || send->clearance->direct_size)) {
+		ry_clearance_drop(sender, send->clearance);
+	} else if (send->notify) {
 		ry_list_append(&sender->notices, &send->clearance->match.link);
 		ry_comm_want_flush(&sender->comm, true);
 	} else {
-		drop_clearance(sender, send->clearance);
+		ry_list_append(&sender->unconfirmed, &send->clearance->match.link);
 	}
 	ry_transfer_finish(&send->transfer);
 	ry_region_let_go(&send->region);
@@ -72,18 +72,67 @@ void ry_send_on_transfer(struct ry_transfer *transfer)
 	}
 }
 
-/* The receiver refuses a message that is too large as soon as it reads the RTS. */
-static void use_clearance(struct ry_send *send, struct ry_clearance *clearance)
-{
-	send->clearance = clearance;
-	if (send->size <= clearance->capacity)
-		ry_transfer_start(&send->transfer, &clearance->target);
-}
-
 static struct ry_clearance *take_unused_clearance(struct ry_send_comm *sender, int32_t tag)
 {
-	struct ry_tagged *match = ry_match_take(&sender->unused_clearances, tag);
+	struct ry_tagged *match = ry_match_take(&sender->unused_clearances, tag, 0);
 	return match ? RY_OWNER(match, struct ry_clearance, match) : NULL;
+}
+
+/* The receiver refuses a message that is too large as soon as it reads the RTS. */
+static void start(struct ry_send *send)
+{
+	if (send->size <= send->clearance->capacity)
+		ry_transfer_start(&send->transfer, &send->clearance->target);
+}
+
+static bool start_directly(struct ry_send_comm *sender, struct ry_send *send)
+{
+	if (send->size > send->clearance->capacity || sender->direct_clearances == RY_MAX_SENDS ||
+	    !ry_transfer_can_tell_size(&send->transfer))
+		return false;
+	sender->direct_clearances++;
+	send->clearance->direct_size = send->size;
+	ry_transfer_tell_size(&send->transfer);
+	ry_transfer_start(&send->transfer, &send->clearance->target);
+	return true;
+}
+
+void ry_send_clear(struct ry_send *send, struct ry_clearance *clearance)
+{
+	struct ry_send_comm *sender = ry_sender(send->request.comm);
+	send->clearance = clearance;
+	send->match.cts = 0;
+	if (!ry_list_linked(&send->match.link))
+		start(send);
+	else if (start_directly(sender, send))
+		ry_list_remove(&send->match.link);
+	else
+		ry_comm_want_flush(&sender->comm, true);
+}
+
+/* Adds the RTS of each unannounced send. False if some are left. */
+RY_NOINLINE RY_FLATTEN static bool announce(struct ry_send_comm *sender)
+{
+	struct ry_comm *comm = &sender->comm;
+	RY_LIST_EACH (send, &sender->unannounced, struct ry_send, match.link) {
+		struct ry_rts *rts = ry_history_has_room(&sender->history)
+					     ? ry_link_add_record(comm->peer, RY_RECORD_RTS,
+								  comm->remote_id, sizeof(*rts))
+					     : NULL;
+		if (!rts)
+			return false;
+		ry_link_need_ack(comm->peer);
+		ry_list_remove(&send->match.link);
+		sender->gets_cts_ahead = true;
+		send->position = ry_history_add(&sender->history, send->match.tag, send->clearance);
+		rts->tag = send->match.tag;
+		rts->first_cts = send->clearance ? send->clearance->match.cts : sender->next_cts;
+		rts->size = send->size;
+		rts->chunk_size = send->transfer.chunk_size;
+		if (send->clearance)
+			start(send);
+	}
+	return true;
 }
 
 static struct ry_request *send_eager(struct ry_send_comm *sender, const void *data, uint32_t size,
@@ -91,17 +140,22 @@ static struct ry_request *send_eager(struct ry_send_comm *sender, const void *da
 {
 	struct ry_comm *comm = &sender->comm;
 	struct ry_peer *peer = comm->peer;
+	if (RY_UNLIKELY(!ry_history_has_room(&sender->history)))
+		return NULL;
 	struct ry_eager *eager =
 		ry_link_add_record(peer, RY_RECORD_EAGER, comm->remote_id, sizeof(*eager) + size);
 	if (!eager)
 		return NULL;
 	eager->tag = tag;
+	eager->first_cts = sender->next_cts;
 	ry_link_need_ack(peer);
 	ry_credit_add(&sender->spent, tag, size);
 	struct ry_clearance *clearance = take_unused_clearance(sender, tag);
 	ry_history_add(&sender->history, tag, clearance);
-	if (RY_UNLIKELY(clearance))
-		drop_clearance(sender, clearance);
+	if (RY_UNLIKELY(clearance)) {
+		eager->first_cts = clearance->match.cts;
+		ry_clearance_drop(sender, clearance);
+	}
 	ry_stats_eager_sent(&peer->stats, size);
 
 	struct ry_send *send = ry_pool_take(&comm->messages->sends);
@@ -116,32 +170,34 @@ static struct ry_request *send_eager(struct ry_send_comm *sender, const void *da
 	return &send->request;
 }
 
+/* If its CTS will come unasked, the RTS waits for a packet that leaves anyway, and is often spared.
+ */
 RY_NOINLINE RY_FLATTEN static struct ry_request *send_bulk(struct ry_send_comm *sender,
 							   const void *data, uint32_t size,
 							   int32_t tag, struct ry_region *region)
 {
 	struct ry_comm *comm = &sender->comm;
-	struct ry_peer *peer = comm->peer;
-	struct ry_rts *rts = ry_link_add_record(peer, RY_RECORD_RTS, comm->remote_id, sizeof(*rts));
-	if (!rts)
-		return NULL;
-	ry_link_need_ack(peer);
-	struct ry_clearance *clearance = take_unused_clearance(sender, tag);
 	struct ry_send *send = ry_pool_take(&comm->messages->sends);
 	send->size = size;
-	send->position = ry_history_add(&sender->history, tag, clearance);
+	send->match.tag = tag;
 	send->region = size ? ry_region_use(region) : NULL;
-	send->clearance = NULL;
 	send->retry = RY_RETRY_NONE;
-	ry_transfer_init(&send->transfer, peer, data, size, region, sender->unfinished_bytes, tag);
+	ry_transfer_init(&send->transfer, comm->peer, data, size, region, sender->unfinished_bytes,
+			 tag);
 	send->notify = !ry_transfer_has_immediates(&send->transfer);
-	rts->tag = tag;
-	rts->size = size;
-	rts->chunk_size = send->transfer.chunk_size;
 	ry_request_begin(comm, &send->request, false);
 	sender->unfinished_bytes += size;
-	if (clearance)
-		use_clearance(send, clearance);
+	send->clearance = take_unused_clearance(sender, tag);
+	if (send->clearance && start_directly(sender, send)) {
+		ry_list_init(&send->match.link);
+		return &send->request;
+	}
+	send->match.cts = send->clearance ? 0 : RY_NO_CTS;
+	ry_list_append(&sender->unannounced, &send->match.link);
+	sender->amid_bulk = true;
+	bool urgent = send->clearance || !sender->gets_cts_ahead;
+	if (!urgent || !announce(sender))
+		ry_comm_want_flush(comm, urgent);
 	return &send->request;
 }
 
@@ -158,17 +214,34 @@ int ry_send_check(const struct ry_comm *comm, const void *data, size_t size,
 	return -EDOM;
 }
 
+/* An eager message must follow the RTS of earlier ones, and stops the CTS records ahead of a comm
+ * in host memory. */
+RY_NOINLINE RY_FLATTEN static struct ry_request *
+send_small_amid_bulk(struct ry_send_comm *sender, const void *data, uint32_t size, int32_t tag,
+		     struct ry_region *region, bool has_polled)
+{
+	const struct ry_tagged *cts = ry_match_find(&sender->unused_clearances, tag, 0);
+	if (size && cts && RY_OWNER(cts, struct ry_clearance, match)->prefers_write)
+		return send_bulk(sender, data, size, tag, region);
+	if ((size && !cts && sender->writes_preferred && !has_polled) || !announce(sender))
+		return NULL;
+	if (size && !sender->writes_preferred)
+		sender->amid_bulk = sender->gets_cts_ahead = false;
+	return send_eager(sender, data, size, tag);
+}
+
 struct ry_request *ry_send_post(struct ry_comm *comm, const void *data, uint32_t size, int32_t tag,
 				struct ry_region *region, bool has_polled)
 {
 	struct ry_send_comm *sender = ry_sender(comm);
-	if (RY_UNLIKELY(comm->fault.kind || comm->peer_close || comm->requests == RY_MAX_SENDS ||
-			!ry_history_has_room(&sender->history)))
+	if (RY_UNLIKELY(comm->fault.kind || comm->peer_close || comm->requests == RY_MAX_SENDS))
 		return NULL;
 	bool small =
 		RY_UNLIKELY(!size) || (size <= sender->eager_limit && !ry_region_on_gpu(region));
 	if (small && RY_LIKELY(ry_credit_allows(&sender->spent, tag, size)))
-		return send_eager(sender, data, size, tag);
+		return RY_UNLIKELY(sender->amid_bulk)
+			       ? send_small_amid_bulk(sender, data, size, tag, region, has_polled)
+			       : send_eager(sender, data, size, tag);
 	return small && !has_polled ? NULL : send_bulk(sender, data, size, tag, region);
 }
 
@@ -197,123 +270,6 @@ void ry_send_release_buffers(struct ry_send_comm *sender)
 	}
 	if (in_flight)
 		ry_bulk_revoke_cancelled(sender->comm.messages->bulk);
-}
-
-static struct ry_clearance *new_clearance(struct ry_send_comm *sender, const struct ry_cts *cts)
-{
-	struct ry_clearance *clearance = ry_pool_take(&sender->comm.messages->clearances);
-	sender->clearances++;
-	clearance->match.tag = cts->tag;
-	clearance->capacity = cts->capacity;
-	ry_target_read(&clearance->target, cts);
-	return clearance;
-}
-
-static struct ry_send *find_uncleared(struct ry_send_comm *sender, uint32_t position)
-{
-	RY_LIST_EACH (send, &sender->comm.unfinished_requests, struct ry_send, request.link)
-		if (send->position == position && !send->clearance)
-			return send;
-	return NULL;
-}
-
-static struct ry_send *find_by_slot(struct ry_send_comm *sender, uint32_t slot)
-{
-	RY_LIST_EACH (send, &sender->comm.unfinished_requests, struct ry_send, request.link)
-		if (send->clearance && send->clearance->target.slot == slot)
-			return send;
-	return NULL;
-}
-
-static struct ry_clearance *find_clearance(const struct ry_list *list, uint32_t slot)
-{
-	RY_LIST_EACH (clearance, list, struct ry_clearance, match.link)
-		if (clearance->target.slot == slot)
-			return clearance;
-	return NULL;
-}
-
-static bool on_first_cts(struct ry_send_comm *sender, const struct ry_cts *cts)
-{
-	uint32_t position = cts->position;
-	if (cts->record.kind == RY_CTS_AHEAD) {
-		if (!ry_history_advance(&sender->history, cts->position))
-			return false;
-		if (!ry_history_claim(&sender->history, cts->tag, &position)) {
-			ry_list_append(&sender->unused_clearances,
-				       &new_clearance(sender, cts)->match.link);
-			return true;
-		}
-	}
-	struct ry_send *send = find_uncleared(sender, position);
-	if (send)
-		use_clearance(send, new_clearance(sender, cts));
-	/* A CTS sent ahead is not needed if its message went eagerly. */
-	return send || cts->record.kind == RY_CTS_AHEAD;
-}
-
-/* The receiver has reset a lane, and may have lost the news of chunks that we saw delivered. */
-RY_COLD static void on_renewal(struct ry_send_comm *sender, const struct ry_cts *cts)
-{
-	struct ry_send *send = find_by_slot(sender, cts->slot);
-	struct ry_clearance *clearance =
-		send ? send->clearance : find_clearance(&sender->unused_clearances, cts->slot);
-	if (clearance) {
-		ry_target_read(&clearance->target, cts);
-	} else if (!find_clearance(&sender->notices, cts->slot)) {
-		ry_list_append(&sender->notices, &new_clearance(sender, cts)->match.link);
-		ry_comm_want_flush(&sender->comm, true);
-	}
-	if (!send)
-		return;
-	send->notify = true;
-	if (cts->record.kind == RY_CTS_RETRY && send->retry == RY_RETRY_ASKED) {
-		send->retry = RY_RETRY_NONE;
-		ry_transfer_repeat(&send->transfer, cts->arrived);
-	} else {
-		ry_transfer_resume(&send->transfer);
-	}
-}
-
-RY_NOINLINE RY_FLATTEN static bool on_cts(struct ry_send_comm *sender, const struct ry_cts *cts)
-{
-	const struct ry_peer *peer = sender->comm.peer;
-	unsigned keys = ry_cts_key_count(cts);
-	if (sender->clearances == RY_MAX_CLEARANCES ||
-	    (keys != 1 && keys != ry_peer_first_lane(peer, ry_rail_count(peer->rail_config))))
-		return false;
-	if (cts->record.kind < RY_CTS_RENEWAL)
-		return on_first_cts(sender, cts);
-	on_renewal(sender, cts);
-	return true;
-}
-
-RY_NOINLINE RY_FLATTEN static bool on_credit(struct ry_send_comm *sender,
-					     const struct ry_credit_record *credit)
-{
-	return ry_history_advance(&sender->history, credit->position) &&
-	       ry_credit_refund(&sender->spent, credit->returned);
-}
-
-RY_COLD static void on_confirmation(struct ry_send_comm *sender, const struct ry_delivered *record)
-{
-	struct ry_send *send = find_by_slot(sender, record->slot);
-	if (send)
-		ry_transfer_confirm(&send->transfer);
-}
-
-void ry_send_on_record(struct ry_send_comm *sender, const struct ry_record *record)
-{
-	const void *body = record;
-	bool valid = record->type == RY_RECORD_DELIVERED;
-	if (record->type == RY_RECORD_CTS)
-		valid = on_cts(sender, body);
-	else if (record->type == RY_RECORD_CREDIT)
-		valid = on_credit(sender, body);
-	else if (valid)
-		on_confirmation(sender, body);
-	if (!valid)
-		ry_comm_reject(&sender->comm, record);
 }
 
 bool ry_send_on_close(struct ry_send_comm *sender, bool orderly)
@@ -352,16 +308,9 @@ RY_COLD static bool add_retries(struct ry_send_comm *sender)
 
 bool ry_send_add_pending(struct ry_send_comm *sender)
 {
-	struct ry_comm *comm = &sender->comm;
-	RY_LIST_EACH (clearance, &sender->notices, struct ry_clearance, match.link) {
-		struct ry_delivered *notice = ry_link_add_record(comm->peer, RY_RECORD_DELIVERED,
-								 comm->remote_id, sizeof(*notice));
-		if (!notice)
-			return false;
-		notice->slot = clearance->target.slot;
-		ry_link_need_ack(comm->peer);
-		ry_list_remove(&clearance->match.link);
-		drop_clearance(sender, clearance);
-	}
-	return !sender->has_retries || comm->state != RY_COMM_OPEN || add_retries(sender);
+	if (!ry_clearances_add_notices(sender))
+		return false;
+	return sender->comm.state != RY_COMM_OPEN ||
+	       ((!sender->has_retries || add_retries(sender)) &&
+		(ry_list_empty(&sender->unannounced) || announce(sender)));
 }

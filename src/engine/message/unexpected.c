@@ -17,6 +17,7 @@ struct ry_unexpected *ry_unexpected_keep(struct ry_receive_comm *receiver,
 
 	struct ry_unexpected *message = ry_pool_take(&messages->unexpected);
 	message->match.tag = envelope->tag;
+	message->match.cts = RY_NO_CTS;
 	message->envelope = *envelope;
 	struct ry_block **last = &message->blocks;
 	for (size_t at = 0; payload && at < envelope->size; at += RY_CREDIT_UNIT) {

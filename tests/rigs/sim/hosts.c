@@ -79,6 +79,7 @@ static void begin_world(uint64_t seed)
 	ry_log_use(read_log);
 	sim_net = (struct sim_network){ .address_length = 16, .check_access = allow_any_access };
 	sim_traits = (struct ry_traits){ .immediate = true,
+					 .write_lengths = true,
 					 .local_mr = true,
 					 .virtual_addresses = true,
 					 .max_inject = 128,
@@ -120,6 +121,7 @@ void sim_make_world(uint64_t seed)
 	sim_traits.self_read = sim_traits.gpu_memory && sim_chance(800);
 	sim_traits.resolves_writers = sim_chance(300);
 	sim_traits.immediate = sim_chance(800);
+	sim_traits.write_lengths = sim_chance(800);
 	sim_traits.local_mr = sim_chance(500);
 	sim_traits.virtual_addresses = sim_chance(500);
 	sim_traits.max_inject = sim_chance(500) ? 128 : 16;

@@ -122,7 +122,12 @@ static void land(struct sim_parcel *parcel)
 	parcel->origin->rail->bytes_written += write->length;
 	parcel->begun_at->rail->bytes_written += write->length;
 	if (write->with_immediate)
-		sim_complete(parcel->begun_at, (struct ry_completion){ .value = write->immediate });
+		sim_complete(parcel->begun_at,
+			     (struct ry_completion){
+				     .value = write->immediate,
+				     .length = parcel->origin->rail->nic.traits.write_lengths
+						       ? write->length
+						       : 0 });
 	send_receipt(parcel, 0);
 }
 
