@@ -27,6 +27,9 @@ AC_CHECK_PROG([HELP2MAN], [help2man], [help2man])
 AS_IF([test -z "$HELP2MAN"], [AC_MSG_ERROR([help2man is needed (Debian: help2man)])])
 PKG_CHECK_MODULES([CHECK], [check >= 0.15], [have_check=yes], [have_check=no])
 AM_CONDITIONAL([HAVE_CHECK], [test "$have_check" = yes])
+dnl For the software EFA device of the tests (Debian: libibverbs-dev).
+AC_CHECK_HEADERS([infiniband/efadv.h])
+AM_CONDITIONAL([HAVE_EFADV], [test "$ac_cv_header_infiniband_efadv_h" = yes])
 
 RY_FIND_HEADER([cuda], [CUDA], [cuda.h], [the CUDA Toolkit],
 	["$CUDA_HOME" "$CUDA_PATH" "$(dirname "$(command -v nvcc)")/.." /usr/local/cuda /opt/cuda /usr])

@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "reliability/job.h"
+#include "rigs/efa/counters.h"
 #include "rigs/strict/provider/counters.h"
 
 #define MOMENT_SECONDS 0.2
@@ -22,20 +23,25 @@
 static enum {
 	VETH,
 	STRICT,
+	EFA,
 	ROCE,
 } kind;
 
+static const char *control;
 static char outages[RY_MOST_RAILS][64];
 
 void ry_rails_prepare(void)
 {
-	if (getenv("STRICT_PROVIDER") && getenv("STRICT_CONTROL"))
+	if (getenv("STRICT_PROVIDER") && (control = getenv("STRICT_CONTROL")))
 		kind = STRICT;
+	else if (getenv("EFA_FOLDER") && (control = getenv("EFA_OUTAGES")))
+		kind = EFA;
 	else if (getenv("IN_ROCE_VM"))
 		kind = ROCE;
 	else
-		RY_EXPECT(getenv("WITH_RAILS"),
-			  "run this under with-rails or in-roce-vm, or set STRICT_CONTROL");
+		RY_EXPECT(
+			getenv("WITH_RAILS"),
+			"run this under with-rails, with-efa or in-roce-vm, or set STRICT_CONTROL");
 }
 
 bool ry_rails_are_tcp(void)
@@ -76,14 +82,13 @@ static void run(const char *const arguments[])
 /* The ranks read it at any time, so it is replaced whole. */
 static void write_outages(void)
 {
-	const char *control = getenv("STRICT_CONTROL");
 	char draft[PATH_MAX];
 	(void)snprintf(draft, sizeof(draft), "%s.new", control);
 	FILE *file = fopen(draft, "we");
 	RY_EXPECT(file, "cannot write %s", draft);
 	for (int rail = 0; rail < RY_MOST_RAILS; rail++)
 		(void)fputs(outages[rail], file);
-	RY_EXPECT(!fclose(file) && control && !rename(draft, control), "cannot rename %s", draft);
+	RY_EXPECT(!fclose(file) && !rename(draft, control), "cannot rename %s", draft);
 }
 
 static void set_link(int rail, const char *state)
@@ -101,8 +106,8 @@ void ry_rail_cut(int rail, const char *how, const char *way)
 	} else if (kind == ROCE) {
 		set_link(rail, "down");
 	} else {
-		(void)snprintf(outages[rail], sizeof(outages[rail]), "%d %s %s %d\n", rail, how,
-			       way, ry_job->ranks[0].process.pid);
+		(void)snprintf(outages[rail], sizeof(outages[rail]), "%d %s %s %d\n", rail,
+			       kind == EFA ? "" : how, way, ry_job->ranks[0].process.pid);
 		write_outages();
 	}
 }
@@ -167,18 +172,32 @@ static void read_strict_counter(struct ry_job_rank *rank, int counter_and_rail)
 					  counter_and_rail / RY_MOST_RAILS);
 }
 
-static uint64_t strict_sum(int rail, enum strict_counter counter)
+static uint64_t sum_answers(ry_order *order, int argument)
 {
 	uint64_t sum = 0;
 	RY_EACH_RANK (rank) {
-		ry_job_order(rank, read_strict_counter, (int)counter * RY_MOST_RAILS + rail);
+		ry_job_order(rank, order, argument);
 		sum += (uint64_t)rank->answer;
 	}
 	return sum;
 }
 
+static uint64_t strict_sum(int rail, enum strict_counter counter)
+{
+	return sum_answers(read_strict_counter, (int)counter * RY_MOST_RAILS + rail);
+}
+
+static void read_efa_bytes(struct ry_job_rank *rank, int rail)
+{
+	__typeof__(efa_counted) *counted = dlsym(RTLD_DEFAULT, "efa_counted");
+	RY_EXPECT(counted, "the software EFA device is not loaded");
+	rank->answer = (double)counted(EFA_bytes, (unsigned)rail).total;
+}
+
 uint64_t ry_rail_bytes(int rail)
 {
+	if (kind == EFA)
+		return sum_answers(read_efa_bytes, rail);
 	if (kind == STRICT)
 		return strict_sum(rail, STRICT_bytes);
 	return kind == VETH ? veth_bytes(rail) : roce_bytes(rail);
@@ -190,7 +209,7 @@ void ry_rail_release(int rail)
 	uint64_t before = ry_rail_bytes(rail);
 	ry_rail_restore(rail);
 	RY_WATCH(kind == STRICT ? strict_sum(rail, STRICT_cut_packets) > 0
-				: veth_bytes(rail) > before + MORE_THAN_PROBES);
+				: ry_rail_bytes(rail) > before + MORE_THAN_PROBES);
 }
 
 double ry_rail_share(int rail, int rails)

@@ -1,5 +1,5 @@
-/* rails.h: cutting rank 0's rails, be they those of scripts/with-rails, of the strict provider or
- * of scripts/in-roce-vm. Anywhere else, a scenario refuses to run. */
+/* rails.h: cutting rank 0's rails, be they those of scripts/with-rails, of the strict provider, of
+ * the software EFA device or of scripts/in-roce-vm. Anywhere else, a scenario refuses to run. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,8 +10,8 @@ void ry_rails_prepare(void);
 void ry_rails_enter(int rank);
 bool ry_rails_are_tcp(void);
 
-/* `how` and `way` are the words of with-rails, or else of STRICT_CONTROL. Soft-RoCE's link just
- * goes down. */
+/* `how` and `way` are the words of with-rails, or else of STRICT_CONTROL. EFA has only one `how`,
+ * and soft-RoCE's link just goes down. */
 void ry_rail_cut(int rail, const char *how, const char *way);
 void ry_rail_restore(int rail);
 /* Host b loses the address of its first rail without a word, and gets the n-th of the others. */

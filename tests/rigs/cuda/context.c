@@ -43,6 +43,17 @@ CUresult cuGetErrorString(CUresult error, const char **text)
 	return CUDA_SUCCESS;
 }
 
+CUresult cuGetErrorName(CUresult error, const char **text)
+{
+	return cuGetErrorString(error, text);
+}
+
+CUresult cuDeviceCanAccessPeer(int *can, CUdevice device, CUdevice peer)
+{
+	*can = device != peer;
+	return check_device(device);
+}
+
 CUresult cuDeviceGet(CUdevice *device, int ordinal)
 {
 	*device = ordinal;

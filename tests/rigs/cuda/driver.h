@@ -3,6 +3,8 @@
 #pragma once
 
 #include <stddef.h>
+#include <stdio.h>
+#include <stdlib.h>
 
 typedef int CUresult;
 typedef int CUdevice;
@@ -18,6 +20,7 @@ enum {
 	CUDA_ERROR_INVALID_DEVICE = 101,
 	CUDA_ERROR_INVALID_CONTEXT = 201,
 	CUDA_ERROR_NOT_FOUND = 500,
+	CUDA_ERROR_NOT_SUPPORTED = 801,
 
 	CU_DEVICE_ATTRIBUTE_PCI_BUS_ID = 33,
 	CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID = 34,
@@ -29,6 +32,7 @@ enum {
 
 	CU_POINTER_ATTRIBUTE_CONTEXT = 1,
 	CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2,
+	CU_POINTER_ATTRIBUTE_SYNC_MEMOPS = 6,
 	CU_POINTER_ATTRIBUTE_BUFFER_ID = 7,
 	CU_POINTER_ATTRIBUTE_IS_MANAGED = 8,
 	CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9,
@@ -46,6 +50,8 @@ enum {
 CUresult cuInit(unsigned flags);
 CUresult cuDriverGetVersion(int *version);
 CUresult cuGetErrorString(CUresult error, const char **text);
+CUresult cuGetErrorName(CUresult error, const char **text);
+CUresult cuDeviceCanAccessPeer(int *can, CUdevice device, CUdevice peer);
 CUresult cuDeviceGet(CUdevice *device, int ordinal);
 CUresult cuDeviceGetCount(int *count);
 CUresult cuDeviceGetAttribute(int *value, int attribute, CUdevice device);
@@ -67,6 +73,7 @@ CUresult cuMemFreeHost(void *pointer);
 CUresult cuPointerGetAttribute(void *value, int attribute, CUdeviceptr pointer);
 CUresult cuPointerGetAttributes(unsigned count, int *attributes, void **values,
 				CUdeviceptr pointer);
+CUresult cuPointerSetAttribute(const void *value, int attribute, CUdeviceptr pointer);
 CUresult cuMemGetAddressRange_v2(CUdeviceptr *start, size_t *bytes, CUdeviceptr pointer);
 CUresult cuMemGetHandleForAddressRange(void *handle, CUdeviceptr start, size_t bytes, int type,
 				       unsigned long long flags);
@@ -87,6 +94,15 @@ CUresult fake_cuda_remap(CUdeviceptr start);
 /* The calls of cuFlushGPUDirectRDMAWrites so far. */
 int fake_cuda_flushes(CUdevice device);
 #pragma GCC visibility pop
+
+/* A call that libfabric looks up, and must never make for us: most could wait for a kernel. */
+#define FAKE_CUDA_FORBID(name) \
+	__attribute__((visibility("default"))) void name(void); \
+	void name(void) \
+	{ \
+		(void)fputs("fake CUDA: " #name " is forbidden\n", stderr); \
+		abort(); \
+	}
 
 /* What a read of one of the fake driver's dma-bufs yields. */
 #define FAKE_DMABUF_MAGIC 0x66616b6562756621ULL

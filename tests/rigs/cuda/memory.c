@@ -189,6 +189,13 @@ CUresult cuPointerGetAttributes(unsigned count, int *attributes, void **values, 
 	return result;
 }
 
+CUresult cuPointerSetAttribute(const void *value, int attribute, CUdeviceptr pointer)
+{
+	(void)value;
+	bool valid = attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS && holder_of(pointer).id;
+	return valid ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
 CUresult cuMemGetAddressRange_v2(CUdeviceptr *start, size_t *bytes, CUdeviceptr pointer)
 {
 	struct allocation holder = owner_of(pointer);
@@ -281,3 +288,10 @@ CUresult cuMemcpyDtoH_v2(void *to, CUdeviceptr from, size_t bytes)
 {
 	return cuMemcpyDtoHAsync_v2(to, from, bytes, NULL);
 }
+
+FAKE_CUDA_FORBID(cuEventCreate)
+FAKE_CUDA_FORBID(cuEventDestroy_v2)
+FAKE_CUDA_FORBID(cuEventQuery)
+FAKE_CUDA_FORBID(cuEventRecord)
+FAKE_CUDA_FORBID(cuEventSynchronize)
+FAKE_CUDA_FORBID(cuMemcpyDtoDAsync_v2)
