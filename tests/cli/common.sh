@@ -7,6 +7,7 @@ PATH=$TEST_BUILD_DIR:$PATH:/usr/sbin
 unset "${!RAILYARD_@}" NCCL_DEBUG
 
 ours=$TEST_BUILD_DIR/.libs/libnccl-net-railyard.so
+relay=$TEST_BUILD_DIR/tests/cli/relay
 faulty=$TEST_BUILD_DIR/tests/rigs/fakes/.libs/faulty_plugin.so
 export FAULTY_WRAPS=$ours NCCL_CONF_FILE=/dev/null
 

@@ -30,7 +30,7 @@ struct ry_bench {
 	struct ry_workload workload;
 	struct ry_size_list sizes;
 	uint64_t runs, duration, progress_interval;
-	bool skips[RY_TRAFFIC_KINDS];
+	bool skips[RY_BENCH_TRAFFIC_KINDS];
 	bool skips_baseline, json;
 
 	struct ry_bench_contender contenders[RY_BENCH_MAX_CONTENDERS];

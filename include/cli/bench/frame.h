@@ -24,16 +24,19 @@ struct ry_workload {
 	uint64_t largest_message;
 	uint64_t abi;
 	uint64_t timeout;
+	uint64_t streams_back; /* The comm for the way back gets as many buffers as the others. */
+	uint64_t uses_gpu;
 	char devices[RY_BENCH_DEVICES_BYTES]; /* as given to --device; empty for the default */
 };
 
 /* The distance between the buffers of successive messages. */
 size_t ry_slot_bytes(size_t message_bytes);
+size_t ry_slots_back(const struct ry_workload *workload);
 
 /* Checks every field, and that this host has memory for that many processes. Empty if so. */
 struct ry_words ry_workload_objection(const struct ry_workload *workload, size_t processes);
 
-#define RY_FRAME_VERSION 3
+#define RY_FRAME_VERSION 4
 #define RY_CONNECT_ROUND 128 /* comms set up at once, as in NCCL */
 #define RY_NAME_BYTES 128
 
@@ -78,6 +81,9 @@ struct ry_usage {
 enum ry_traffic_kind {
 	RY_PING_PONG,
 	RY_STREAM,
+	RY_BENCH_TRAFFIC_KINDS, /* Only the doctor uses the rest. */
+	RY_STREAM_BACK = RY_BENCH_TRAFFIC_KINDS,
+	RY_ABORT, /* A stream, cut short by closing the plugin. The time is that of closing. */
 	RY_TRAFFIC_KINDS,
 };
 

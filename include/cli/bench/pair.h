@@ -31,5 +31,5 @@ void ry_pair_connect(struct ry_driver_pair *pair, const struct ry_workload *work
 /* For both, an order that has no body: REGISTER, once connected, or CLOSE. */
 void ry_pair_order(struct ry_driver_pair *pair, enum ry_frame_kind kind);
 void ry_pair_read_usage(struct ry_driver_pair *pair, struct ry_usage usage[RY_ROLES]);
-/* With a fresh seed. The result's time is the sender's, and the CPU time that of both sides. */
+/* With a fresh seed. The result's time is that of the side that sent, the CPU time of both. */
 struct ry_pass ry_pair_run(struct ry_driver_pair *pair, struct ry_pass pass);

@@ -13,14 +13,16 @@ struct ry_doctor {
 	struct ry_remote remote;
 	uint64_t rail_timeout;
 	bool json, strict;
+	bool qualifies; /* A path is tested with an abort and in GPU memory too. */
 
 	struct ry_findings findings;
 	char library[PATH_MAX]; /* the Railyard that a job would get, or else this program's */
 	uint64_t requirements;	/* RAILYARD_REQUIRE */
-	bool settings_are_valid, plugin_starts, has_gpu, has_gpudirect;
+	bool settings_are_valid, plugin_starts, has_gpu;
 	struct ry_inventory here, there;
 	bool has_peer; /* `there` and `paths` are filled. */
 	struct ry_tested_paths paths;
+	_Atomic uint64_t connecting_since[RY_INVENTORY_RAILS_MAX]; /* for a rail under test; or 0 */
 };
 
 /* In this order. The first also puts NCCL's configuration files into the environment. */
@@ -30,20 +32,57 @@ void ry_check_libfabric(struct ry_doctor *doctor);
 void ry_check_gpu(struct ry_doctor *doctor);
 void ry_check_start(struct ry_doctor *doctor);
 void ry_check_rails(struct ry_doctor *doctor);
+void ry_check_cables(struct ry_doctor *doctor);
 void ry_check_limits(struct ry_doctor *doctor);
 void ry_check_transfers(struct ry_doctor *doctor);
+
+/* The entry that has this IP address; or, for "", the interface's first. NULL for any interface. */
+const struct ifaddrs *ry_find_address(const struct ifaddrs *all, const char *name, const char *ip);
 
 /* Those that are new since the last call; none with --json. */
 void ry_doctor_print_findings(const struct ry_doctor *doctor);
 /* Prints the rest of the report, and exits with the verdict. */
 _Noreturn void ry_doctor_finish(const struct ry_doctor *doctor);
 
-/* Sends checked traffic over a path, with the parts of `railyard bench`, and notes the result.
- * It closes the link to the other host's driver; with -1, both sides run on this host's rail. */
-void ry_transfer_test_run(const struct ry_doctor *doctor, struct ry_tested_path *path,
-			  enum ry_path_end from, int remote_link);
+/* Sends checked traffic both ways over a path, with the parts of `railyard bench`, and notes the
+ * result. It closes the link to the other host's driver; with -1, both sides run on this host. */
+void ry_transfer_test_run(struct ry_doctor *doctor, struct ry_tested_path *path, int remote_link);
 
-struct ry_side_setup ry_transfer_test_side(const struct ry_doctor *doctor, const char *rail);
+struct ry_side_setup ry_transfer_test_side(const struct ry_doctor *doctor, unsigned rail);
+
+/* A doctor that serves a test. `session` tells the test's callers from strangers. */
+struct ry_server {
+	uint64_t session;
+	union ry_ip_address address;
+};
+
+enum ry_call_kind {
+	RY_CALL_START,
+	RY_CALL_DRIVER,
+	RY_CALL_ECHO,
+};
+
+struct ry_call {
+	uint64_t session;
+	enum ry_call_kind kind;
+	uint32_t rail; /* the server's */
+};
+
+/* Whatever doctors send starts with a mark of their version. Errors are -errno: -EPROTO for another
+ * program, and -EPROTONOSUPPORT for another version. */
+int ry_marked_send(int link, const void *data, size_t bytes, uint64_t deadline);
+int ry_marked_receive(int link, void *data, size_t bytes, uint64_t deadline);
+/* Completes "the other host ...". */
+const char *ry_call_trouble(int error);
+
+/* The link of the next caller who belongs to the session, or with 0 who starts one; or -errno. */
+int ry_call_accept(const struct ry_doctor *doctor, int listener, uint64_t session,
+		   struct ry_call *call, uint64_t deadline);
+/* Closes the link. Returns the helper that serves it, or -1. */
+pid_t ry_call_serve(const struct ry_doctor *doctor, int link, const struct ry_call *call);
+/* Fills all of the path but its rails. Returns 0, or -errno if the server cannot be called. */
+int ry_call_for_path(struct ry_doctor *doctor, const struct ry_server *server,
+		     struct ry_tested_path *path);
 
 /* The test between two hosts. These two add their own findings, and finish if it fails. */
 void ry_session_connect(struct ry_doctor *doctor);
@@ -55,6 +94,9 @@ int ry_paths_receive(struct ry_doctor *doctor, int link, uint64_t deadline);
 
 /* Adds the findings about the other host, and about the paths to it. */
 void ry_session_conclude(struct ry_doctor *doctor);
+
+/* For UDP, on the rail's address and a port of the kernel's choice; or -1. */
+int ry_open_probe_socket(const struct ry_rail_entry *rail, union ry_ip_address *address);
 
 /* The largest IP packet that passes both ways between two rails, while the other end of `link`
  * runs the echo; or 0 if none does. `session` marks the packets. */

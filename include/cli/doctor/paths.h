@@ -22,7 +22,8 @@ struct ry_rail_entry {
 	char name[RY_NIC_NAME_MAX], device[RY_DEVICE_NAME_MAX];
 	char address[RY_ADDRESS_TEXT_BYTES]; /* its IP address, or else its PCI address; or empty */
 	char subnet[RY_ADDRESS_TEXT_BYTES];  /* empty unless it is a network interface */
-	uint32_t speed_mbps;
+	char gpu[RY_PCI_TEXT_MAX];	     /* the first that its device serves; or empty */
+	uint32_t speed_mbps, speed_is_known;
 	uint32_t mtu;	 /* of the interface that has its IP address; or 0 */
 	uint32_t link;	 /* enum ry_link_state */
 	int32_t standby; /* of its device: another rail, or RY_NO_NIC */
@@ -32,7 +33,9 @@ struct ry_rail_entry {
 struct ry_inventory {
 	char host[RY_NIC_NAME_MAX], provider[RY_NIC_NAME_MAX];
 	uint32_t protocol_id, is_software, uses_sockets; /* as in struct ry_nic */
-	uint32_t required_rails;
+	uint32_t required_rails, has_gpudirect;
+	uint32_t least_mbps;   /* --min-rate, or 0 */
+	uint32_t own_mbps;     /* within the host, if measured: what its CPUs can do */
 	uint32_t stands_aside; /* for NCCL's own transport */
 	uint32_t failures;     /* among the host's own checks */
 	uint32_t count;	       /* 0 if the plugin does not start */
@@ -64,15 +67,39 @@ enum ry_path_result {
 	RY_PATH_STATES,
 };
 
+enum ry_test_stage {
+	RY_IN_HOST_MEMORY,
+	RY_IN_ABORT,
+	RY_IN_GPU_MEMORY,
+	RY_TEST_STAGES,
+};
+
 /* It travels to the other host as it is. */
 struct ry_tested_path {
 	uint32_t rails[RY_ENDS];
-	uint32_t state;
+	uint32_t state, stage; /* the last that was begun */
 	/* If dead: whether small messages got across, and the largest packet that does, or 0 */
 	uint32_t small_messages_arrive, mtu;
 	float latency_us, mbps_from[RY_ENDS]; /* NaN unless measured */
+	float abort_ms, gpu_mbps;	      /* likewise; of the slower end and direction */
 	char error[RY_PATH_ERROR_BYTES];
 };
+
+/* Likewise for a path between these two. */
+bool ry_path_is_valid(const struct ry_tested_path *path, const struct ry_inventory *here,
+		      const struct ry_inventory *there);
+
+/* Whether this rate is too low for these rails, even if all others are as slow. If so, returns the
+ * speed of their link, and otherwise 0. */
+unsigned ry_link_speed_missed(const struct ry_inventory *hosts[RY_ENDS],
+			      const uint32_t rails[RY_ENDS], float mbps);
+
+#define RY_CHECK_THE_NETWORK \
+	"Check shaping (tc qdisc), the PCIe width (railyard topo), the switches, and other traffic. If this network gives no more, set --min-rate."
+#define RY_CHECK_THE_SPEED \
+	"Check the link's speed and error counters (ethtool), shaping (tc qdisc), the PCIe width (railyard topo), and other traffic on it."
+#define RY_CHECK_THE_WAY \
+	"Check its cable and switch port, its address and routes, and any firewall or security group."
 
 struct ry_tested_paths {
 	uint32_t count;

@@ -91,6 +91,11 @@ size_t ry_slot_bytes(size_t message_bytes)
 	return ry_round_up(ry_max(message_bytes, 1), SLOT_ALIGNMENT);
 }
 
+size_t ry_slots_back(const struct ry_workload *workload)
+{
+	return ry_max(workload->streams_back ? workload->depth : 0, RY_PING_PONG_DEPTH);
+}
+
 static bool is_in_range(const struct ry_workload *workload)
 {
 	bool abi_is_known =
@@ -100,7 +105,8 @@ static bool is_in_range(const struct ry_workload *workload)
 	       workload->depth <= RY_BENCH_MAX_DEPTH &&
 	       workload->largest_message <= RY_BENCH_MAX_BYTES &&
 	       memchr(workload->devices, 0, sizeof(workload->devices)) &&
-	       workload->timeout <= RY_LONGEST_TIME &&
+	       workload->timeout <= RY_LONGEST_TIME && workload->streams_back <= 1 &&
+	       workload->uses_gpu <= 1 &&
 	       (abi_is_known || workload->abi == RY_NET_ABI_HIGHEST_FOUND);
 }
 
@@ -108,7 +114,7 @@ struct ry_words ry_workload_objection(const struct ry_workload *workload, size_t
 {
 	if (!is_in_range(workload))
 		return ry_say("the options received are out of range");
-	uint64_t slots = workload->comms * workload->depth + RY_PING_PONG_DEPTH;
+	uint64_t slots = workload->comms * workload->depth + ry_slots_back(workload);
 	double needed = (double)(processes * slots * ry_slot_bytes(workload->largest_message));
 	double present = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
 	if (needed <= present * 0.75)

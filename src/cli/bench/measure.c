@@ -204,7 +204,7 @@ void ry_bench_run(struct ry_bench *bench)
 		for (size_t i = 0; i < bench->count; i++)
 			bench->contenders[i].figures[size] =
 				(struct ry_figures){ NAN, NAN, NAN, NAN, NAN, NAN };
-		for (int traffic = 0; traffic < RY_TRAFFIC_KINDS; traffic++)
+		for (int traffic = 0; traffic < RY_BENCH_TRAFFIC_KINDS; traffic++)
 			if (!bench->skips[traffic])
 				compare(bench, size, traffic);
 	}

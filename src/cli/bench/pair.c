@@ -149,6 +149,8 @@ struct ry_pass ry_pair_run(struct ry_driver_pair *pair, struct ry_pass pass)
 {
 	pass.seed = ry_random();
 	ask_both(pair, &(struct ry_frame){ RY_FRAME_PASS, .pass = pass });
-	pair->answers[RY_SENDER].pass.cpu_time += pair->answers[RY_RECEIVER].pass.cpu_time;
-	return pair->answers[RY_SENDER].pass;
+	bool goes_back = pass.traffic == RY_STREAM_BACK;
+	pass = pair->answers[goes_back ? RY_RECEIVER : RY_SENDER].pass;
+	pass.cpu_time += pair->answers[goes_back ? RY_SENDER : RY_RECEIVER].pass.cpu_time;
+	return pass;
 }

@@ -16,6 +16,8 @@
 #define WAIT_BEFORE_NAPS (2 * RY_MS)
 #define NAP (250 * RY_US)
 #define TOUCH_BYTES (16 * RY_MIB)
+#define FREED 0xfd
+#define STRAY_WRITE_WAIT (200 * RY_MS)
 #define FIELDS_EACH_WAY 8 /* in /proc/net/dev */
 
 /* The plugin's logger has no context, and a process holds one side. */
@@ -27,6 +29,8 @@ static void close_comm(struct ry_side *side, const struct ry_bench_comm *comm, b
 	const struct ry_nccl_net *net = &side->plugin.table;
 	if (comm->buffer)
 		ry_side_check(side, net->dereg_mr(comm->handle, comm->region), "deregMr");
+	if (comm->buffer && side->is_aborting) /* NCCL frees it here. */
+		memset(comm->buffer, FREED, comm->bytes);
 	if (comm->handle && sends)
 		ry_side_check(side, net->close_send(comm->handle), "closeSend");
 	else if (comm->handle)
@@ -51,6 +55,21 @@ static void close_plugin(struct ry_side *side)
 		close_comm(side, &side->forward[i], side->setup.is_sender);
 	close_comm(side, &side->back, !side->setup.is_sender);
 	ry_side_check(side, ry_net_finalize(&side->plugin, side->context), "finalize");
+}
+
+/* With requests under way. Returns how long that took. */
+static uint64_t abort_plugin(struct ry_side *side)
+{
+	uint64_t start = ry_now();
+	close_plugin(side);
+	uint64_t elapsed = ry_now() - start;
+	ry_sleep(STRAY_WRITE_WAIT);
+	for (const struct ry_bench_comm *comm = side->forward;
+	     comm < side->forward + side->workload.comms; comm++)
+		if (*comm->buffer != FREED ||
+		    memcmp(comm->buffer, comm->buffer + 1, comm->bytes - 1) != 0)
+			ry_side_fail(side, "wrong data: a buffer was written after deregMr");
+	return elapsed;
 }
 
 static _Noreturn void give_up(struct ry_side *side)
@@ -150,6 +169,8 @@ static void open_plugin(struct ry_side *side, const struct ry_workload *workload
 		    unsetenv("RAILYARD_REQUIRE"))
 			ry_side_fail(side, "out of memory");
 	}
+	if (workload->uses_gpu && setup->plugin)
+		ry_side_start_gpu(side);
 	struct ry_net_plugin *plugin = &side->plugin;
 	char error[RY_NET_ERROR_BYTES];
 	if (!setup->plugin)
@@ -236,10 +257,15 @@ static void give_buffer(struct ry_side *side, struct ry_bench_comm *comm, size_t
 	if (side->plugin.abi < 8 && bytes > INT_MAX)
 		ry_side_fail(side, "ABI v%d cannot register %zu bytes; lower --depth",
 			     side->plugin.abi, bytes);
-	ry_nccl_result result = ry_net_reg_mr(&side->plugin, comm->handle, buffer, bytes,
-					      RY_NCCL_PTR_HOST, &comm->region);
-	ry_side_check(side, result, "regMr");
+	if (side->workload.uses_gpu && side->setup.plugin)
+		ry_side_register_on_gpu(side, comm, bytes);
+	else
+		ry_side_check(side,
+			      ry_net_reg_mr(&side->plugin, comm->handle, buffer, bytes,
+					    RY_NCCL_PTR_HOST, &comm->region),
+			      "regMr");
 	comm->buffer = buffer;
+	comm->bytes = bytes;
 }
 
 static void register_buffers(struct ry_side *side)
@@ -248,7 +274,7 @@ static void register_buffers(struct ry_side *side)
 		ry_side_fail(side, "told to register buffers out of turn");
 	for (size_t i = 0; i < side->workload.comms; i++)
 		give_buffer(side, &side->forward[i], side->workload.depth);
-	give_buffer(side, &side->back, RY_PING_PONG_DEPTH);
+	give_buffer(side, &side->back, ry_slots_back(&side->workload));
 }
 
 /* Unlike sysfs, this file always shows our own network namespace. */
@@ -310,6 +336,8 @@ static void carry_out(struct ry_side *side, struct ry_frame *order)
 		break;
 	case RY_FRAME_PASS:
 		ry_side_run(side, &order->pass);
+		if (side->is_aborting)
+			order->pass.elapsed = abort_plugin(side);
 		break;
 	case RY_FRAME_CLOSE:
 		close_plugin(side);

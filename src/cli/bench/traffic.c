@@ -14,6 +14,7 @@
 #define IDLE_TURNS_BEFORE_YIELD 200
 /* The clock is read after this much work, counting a message as one more than its KiB. */
 #define WORK_BETWEEN_WATCHES 4096
+#define STALL_BEFORE_ABORT (100 * RY_MS)
 
 /* The messages of one pass on one comm. */
 struct flow {
@@ -22,7 +23,7 @@ struct flow {
 	bool sends;
 	size_t bytes, depth;
 	uint64_t count, posted, done;
-	bool next_is_prepared;
+	bool next_is_prepared, has_failed;
 	void *requests[RY_BENCH_MAX_DEPTH];
 };
 
@@ -52,9 +53,22 @@ static struct flow make_flow(const struct pass_state *run, size_t number, size_t
 	return flow;
 }
 
-static uint8_t *slot_of(const struct flow *flow, uint64_t message)
+static size_t slot_of(const struct flow *flow, uint64_t message)
 {
-	return flow->comm.buffer + message % flow->depth * ry_slot_bytes(flow->bytes);
+	return message % flow->depth * ry_slot_bytes(flow->bytes);
+}
+
+/* Copying to and from a GPU would set the pace of a timed pass. */
+static bool is_checked(const struct pass_state *run, const struct flow *flow)
+{
+	return !flow->comm.on_gpu || run->pass.checks_every_byte;
+}
+
+/* Once the other side has aborted, errors are right. */
+static void check_call(const struct pass_state *run, ry_nccl_result result, const char *call)
+{
+	if (!run->side->is_aborting)
+		ry_side_check(run->side, result, call);
 }
 
 static struct ry_payload payload_of(const struct pass_state *run, const struct flow *flow,
@@ -67,10 +81,13 @@ static struct ry_payload payload_of(const struct pass_state *run, const struct f
 static void post_next(struct pass_state *run, struct flow *flow)
 {
 	const struct ry_net_plugin *plugin = &run->side->plugin;
-	void *data = slot_of(flow, flow->posted), *request = NULL;
-	if (!flow->next_is_prepared) {
+	size_t slot = slot_of(flow, flow->posted);
+	void *data = (flow->comm.on_gpu ?: flow->comm.buffer) + slot, *request = NULL;
+	if (!flow->next_is_prepared && is_checked(run, flow)) {
 		struct ry_payload payload = payload_of(run, flow, flow->posted);
-		ry_payload_write(&payload, data, !flow->sends);
+		ry_payload_write(&payload, flow->comm.buffer + slot, !flow->sends);
+		if (flow->comm.on_gpu)
+			ry_side_copy_to_gpu(run->side, &flow->comm, slot, flow->bytes);
 	}
 	size_t bytes = flow->bytes;
 	int tag = TAG;
@@ -79,7 +96,7 @@ static void post_next(struct pass_state *run, struct flow *flow)
 						       flow->comm.region, &request)
 					: ry_net_irecv(plugin, flow->comm.handle, 1, &data, &bytes,
 						       &tag, &flow->comm.region, &request);
-	ry_side_check(run->side, result, flow->sends ? "isend" : "irecv");
+	check_call(run, result, flow->sends ? "isend" : "irecv");
 	flow->next_is_prepared = !request;
 	if (request) {
 		flow->requests[flow->posted++ % flow->depth] = request;
@@ -90,13 +107,18 @@ static void post_next(struct pass_state *run, struct flow *flow)
 static void check_arrival(const struct pass_state *run, const struct flow *flow, int size)
 {
 	struct ry_payload payload = payload_of(run, flow, flow->done);
-	const uint8_t *data = slot_of(flow, flow->done);
+	size_t slot = slot_of(flow, flow->done);
+	const uint8_t *data = flow->comm.buffer + slot;
 	size_t comm = flow->number == BACK_COMM ? 0 : flow->number;
 	if ((size_t)size != flow->bytes)
 		ry_side_fail(run->side,
 			     "wrong size: message %" PRIu64
 			     " on comm %zu arrived as %d bytes, not %zu",
 			     flow->done, comm, size, flow->bytes);
+	if (!is_checked(run, flow))
+		return;
+	if (flow->comm.on_gpu)
+		ry_side_copy_from_gpu(run->side, &flow->comm, slot, flow->bytes);
 	size_t offset = ry_payload_find_wrong(&payload, data);
 	if (offset < flow->bytes)
 		ry_side_fail(run->side,
@@ -111,8 +133,9 @@ static void test_oldest(struct pass_state *run, struct flow *flow)
 	int done = 0, size = -1;
 	void *request = flow->requests[flow->done % flow->depth];
 	ry_nccl_result result = run->side->plugin.table.test(request, &done, &size);
-	ry_side_check(run->side, result, flow->sends ? "test of a send" : "test of a receive");
-	if (!done)
+	check_call(run, result, flow->sends ? "test of a send" : "test of a receive");
+	flow->has_failed = result != RY_NCCL_SUCCESS;
+	if (!done || flow->has_failed)
 		return;
 	if (!flow->sends)
 		check_arrival(run, flow, size);
@@ -189,21 +212,37 @@ static void drain(struct pass_state *run, struct flow *flows, size_t count)
 /* Ends with a receipt, because a send may be done long before its data has arrived. */
 static void stream(struct pass_state *run)
 {
-	size_t comms = run->side->workload.comms;
+	bool goes_back = run->pass.traffic == RY_STREAM_BACK;
+	size_t comms = goes_back ? 1 : run->side->workload.comms;
 	static struct flow flows[RY_BENCH_MAX_COMMS];
 	for (size_t i = 0; i < comms; i++)
-		flows[i] = make_flow(run, i, RY_BENCH_MAX_DEPTH);
+		flows[i] = make_flow(run, goes_back ? BACK_COMM : i, RY_BENCH_MAX_DEPTH);
 	drain(run, flows, comms);
 
-	struct flow receipt = make_flow(run, BACK_COMM, 1);
+	struct flow receipt = make_flow(run, goes_back ? 0 : BACK_COMM, 1);
 	receipt.bytes = SIGNAL_BYTES;
 	receipt.count = 1;
 	drain(run, &receipt, 1);
 }
 
+/* The receiver stops after `count` messages, and the sender once it notices. */
+static void stream_until_abort(struct pass_state *run)
+{
+	struct flow flow = make_flow(run, 0, RY_BENCH_MAX_DEPTH);
+	flow.count = RY_PASS_MAX_COUNT;
+	run->side->is_aborting = true;
+	run->last_progress = ry_now();
+	while ((flow.sends || flow.done < run->pass.count) && !flow.has_failed &&
+	       ry_now() - run->last_progress < STALL_BEFORE_ABORT) {
+		take_turn(run, &flow, UINT64_MAX);
+		end_turn(run);
+	}
+}
+
 void ry_side_run(struct ry_side *side, struct ry_pass *pass)
 {
-	if (!side->back.buffer || pass->bytes > side->workload.largest_message)
+	if (!side->back.buffer || pass->bytes > side->workload.largest_message ||
+	    (pass->traffic == RY_STREAM_BACK && !side->workload.streams_back))
 		ry_side_fail(side, "told to move messages for which there are no buffers");
 
 	/* The clocks start once both sides are awake. */
@@ -213,7 +252,10 @@ void ry_side_run(struct ry_side *side, struct ry_pass *pass)
 
 	uint64_t cpu_time = ry_cpu_time(CLOCK_PROCESS_CPUTIME_ID), start = ry_now();
 	struct pass_state run = { side, *pass, .start = start, .last_report = start };
-	(pass->traffic == RY_PING_PONG ? ping_pong : stream)(&run);
+	if (pass->traffic == RY_ABORT)
+		stream_until_abort(&run);
+	else
+		(pass->traffic == RY_PING_PONG ? ping_pong : stream)(&run);
 	pass->elapsed = ry_now() - start;
 	pass->cpu_time = ry_cpu_time(CLOCK_PROCESS_CPUTIME_ID) - cpu_time;
 }

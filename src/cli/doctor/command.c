@@ -1,5 +1,7 @@
 /* `railyard doctor`: its command line, and the checks in order. */
+#include <fnmatch.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #include "cli/commands.h"
@@ -21,7 +23,9 @@ static const char help[] =
 	"  --timeout TIME       how long to wait for a check or for the other host\n"
 	"                       (default 60s; --listen waits for 10 minutes)\n"
 	"  --rail-timeout TIME  a rail that moves nothing for this long is dead (default 5s)\n"
-	"  --strict             exit with 1 after a warning too\n"
+	"  --min-rate RATE      fail a rail that is slower, such as 90G; a bare number is Mbit/s\n"
+	"  --strict             exit with 1 after a warning too; on one host, also ask whether\n"
+	"                       a gateway or a neighbour answers on each rail\n"
 	"  --json               print JSON instead of text\n\n"
 	"Example: NCCL_NET_PLUGIN=railyard RAILYARD_REQUIRE=efa,rails=4 railyard doctor\n";
 
@@ -37,6 +41,7 @@ static const struct check {
 	{ "gpu", ry_check_gpu, "starting the GPU's driver", false },
 	{ "start", ry_check_start, "starting Railyard", false },
 	{ "rails", ry_check_rails, "finding the rails", true },
+	{ "cables", ry_check_cables, "asking the rails' neighbours", true },
 	{ "limits", ry_check_limits, NULL, false },
 	{ "transfer", ry_check_transfers, NULL, true },
 };
@@ -69,6 +74,10 @@ static void check_this_host(struct ry_doctor *doctor)
 	(void)gethostname(doctor->here.host, sizeof(doctor->here.host) - 1);
 	for (size_t i = 0; i < RY_COUNT(checks); i++) {
 		doctor->findings.check = checks[i].name;
+		/* Only this one sends packets to machines that the user did not name. */
+		if (checks[i].run == ry_check_cables &&
+		    (!doctor->strict || doctor->remote.mode != RY_ONE_HOST))
+			continue;
 		if (checks[i].needs_start && !doctor->plugin_starts)
 			ry_report(RY_NOTE, "not checked, as Railyard %s",
 				  doctor->here.stands_aside ? "stands aside" : "does not start");
@@ -79,6 +88,26 @@ static void check_this_host(struct ry_doctor *doctor)
 		ry_doctor_print_findings(doctor);
 	}
 	doctor->here.failures = (uint32_t)doctor->findings.counts[RY_FAILURE];
+}
+
+/* Into whole Mbit/s. Links are rated in bits, so only a capital B, as in "12 GB/s", means bytes. */
+static void read_rate(const struct ry_option *option, const char *text)
+{
+	char plain[64], *unit;
+	ry_trim(text, plain, sizeof(plain));
+	double mbps = strtod(plain, &unit);
+	unit += strspn(unit, " ");
+	bool is_known = !*unit || !fnmatch("[mgt]?(b|bit|bits)?(/s|ps|/sec)", unit,
+					   FNM_EXTMATCH | FNM_CASEFOLD);
+	if (*unit && strchr("gGtT", *unit))
+		mbps *= strchr("gG", *unit) ? 1e3 : 1e6;
+	if (strchr(unit, 'B') && !strpbrk(unit, "iI"))
+		mbps *= 8;
+	if (!is_known || !(mbps >= 1 && mbps <= 1e8))
+		RY_REFUSE(
+			"--%s takes a rate from 1 Mbit/s to 100 Tbit/s, such as 900M or 90G, not '%s'",
+			option->name, text);
+	*(uint32_t *)option->target = (uint32_t)(mbps + 0.5);
 }
 
 int ry_doctor_main(int argc, char **argv)
@@ -92,11 +121,14 @@ int ry_doctor_main(int argc, char **argv)
 	doctor->rail_timeout = 5 * RY_SECOND;
 	const struct ry_option table[] = {
 		{ "rail-timeout", &doctor->rail_timeout, .read = ry_option_time },
+		{ "min-rate", &doctor->here.least_mbps, .read = read_rate },
 		{ "strict", .target = &doctor->strict },
 		{ "json", .target = &doctor->json },
 		{ 0 },
 	};
 	ry_remote_read_options(&doctor->remote, "doctor", argc, argv, table, help);
+	if (doctor->here.least_mbps && doctor->remote.mode == RY_ONE_HOST)
+		RY_REFUSE("--min-rate needs --listen or --connect");
 	ry_findings_use(&doctor->findings);
 	/* The port opens first, so that a client that comes early waits for us. */
 	int listener = doctor->remote.mode == RY_LISTEN ? ry_remote_listen(&doctor->remote) : -1;

@@ -147,7 +147,8 @@ static void check_locked_memory(struct ry_doctor *doctor, rlim_t limit)
 			  size.text);
 	else
 		ry_report(
-			limit < LEAST_LOCKED && !doctor->has_gpudirect ? RY_FAILURE : RY_WARNING,
+			limit < LEAST_LOCKED && !doctor->here.has_gpudirect ? RY_FAILURE
+									    : RY_WARNING,
 			"locked memory is limited to %s, and provider %s locks 9 MiB or more for each of NCCL's connections",
 			size.text, doctor->here.provider);
 	ry_advise(

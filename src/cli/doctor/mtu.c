@@ -30,8 +30,7 @@ static bool parse_address(const char *text, const char *interface, union ry_ip_a
 	return true;
 }
 
-/* On a port of the kernel's choice; or -1. */
-static int open_probe_socket(const struct ry_rail_entry *rail, union ry_ip_address *address)
+int ry_open_probe_socket(const struct ry_rail_entry *rail, union ry_ip_address *address)
 {
 	if (!parse_address(rail->address, rail->name, address))
 		return -1;
@@ -56,7 +55,7 @@ void ry_echo_mtu_probes(int link, const struct ry_rail_entry *own, uint64_t sess
 {
 	static struct mtu_probe probe;
 	union ry_ip_address address;
-	int udp = open_probe_socket(own, &address);
+	int udp = ry_open_probe_socket(own, &address);
 	if (udp < 0)
 		return;
 	struct pollfd awaited[] = { { link, POLLIN, 0 }, { udp, POLLIN, 0 } };
@@ -108,7 +107,7 @@ unsigned ry_measure_path_mtu(int link, const struct ry_rail_entry *own,
 	    ry_socket_receive(link, &peer.v4.sin_port, sizeof(in_port_t),
 			      ry_now() + 3 * ECHO_TIMEOUT))
 		return 0;
-	int udp = open_probe_socket(own, &local);
+	int udp = ry_open_probe_socket(own, &local);
 	if (udp < 0)
 		return 0;
 	for (; passes && passes + 1 < fails; size = (passes + fails) / 2) {

@@ -39,11 +39,40 @@ bool ry_inventory_is_valid(const struct ry_inventory *inventory)
 	for (unsigned i = 0; i < inventory->count; i++) {
 		const struct ry_rail_entry *rail = &inventory->rails[i];
 		if (!ENDS(rail->name) || !ENDS(rail->device) || !ENDS(rail->address) ||
-		    !ENDS(rail->subnet) || rail->link >= RY_LINK_STATES ||
+		    !ENDS(rail->subnet) || !ENDS(rail->gpu) || rail->link >= RY_LINK_STATES ||
 		    rail->standby < RY_NO_NIC || rail->standby >= (int32_t)inventory->count)
 			return false;
 	}
 	return true;
+}
+
+bool ry_path_is_valid(const struct ry_tested_path *path, const struct ry_inventory *here,
+		      const struct ry_inventory *there)
+{
+	return path->rails[RY_HERE] < here->count && path->rails[RY_THERE] < there->count &&
+	       path->state < RY_PATH_STATES && path->stage < RY_TEST_STAGES && ENDS(path->error);
+}
+
+/* Where the CPU copies, one connection may rightly get little of a fast link. So it must also be
+ * far below what each host manages with no wire in between. */
+#define LEAST_SHARE_OF_LINK 0.5F
+#define LEAST_SOFTWARE_SHARE_OF_LINK 0.25F
+#define LEAST_SHARE_OF_CPUS 0.33F
+
+unsigned ry_link_speed_missed(const struct ry_inventory *hosts[RY_ENDS],
+			      const uint32_t rails[RY_ENDS], float mbps)
+{
+	unsigned link = UINT32_MAX;
+	float share =
+		hosts[RY_HERE]->is_software ? LEAST_SOFTWARE_SHARE_OF_LINK : LEAST_SHARE_OF_LINK;
+	for (int end = 0; end < RY_ENDS; end++) {
+		const struct ry_inventory *host = hosts[end];
+		if (host->least_mbps || !host->rails[rails[end]].speed_is_known ||
+		    (host->is_software && mbps >= LEAST_SHARE_OF_CPUS * (float)host->own_mbps))
+			return 0;
+		link = MIN(link, host->rails[rails[end]].speed_mbps);
+	}
+	return mbps < share * (float)link ? link : 0;
 }
 
 #define TRIES_PER_RAIL 6
@@ -137,9 +166,22 @@ static bool falls_below(const struct ry_tested_paths *paths, const struct ry_tes
 	return false;
 }
 
+static bool misses_least_rate(const struct ry_inventory *const hosts[RY_ENDS],
+			      const struct ry_tested_path *path)
+{
+	return slower_direction(path) <
+	       (float)MAX(hosts[RY_HERE]->least_mbps, hosts[RY_THERE]->least_mbps);
+}
+
+static bool is_slow(const struct ry_path_search *search, const struct ry_tested_path *path)
+{
+	return falls_below(search->paths, path, SLOW_SHARE) ||
+	       (path_works(path) && misses_least_rate(search->hosts, path));
+}
+
 static void confirm(const struct ry_path_search *search, struct ry_tested_path *path)
 {
-	for (int i = 0; i < MOST_REPEATS && falls_below(search->paths, path, SLOW_SHARE); i++) {
+	for (int i = 0; i < MOST_REPEATS && is_slow(search, path); i++) {
 		const struct ry_tested_path before = *path;
 		search->try_path(search->context, path);
 		for (int end = 0; end < RY_ENDS; end++)
@@ -168,16 +210,13 @@ void ry_paths_explore(const struct ry_path_search *search)
 	const struct ry_tested_path *last = paths->list + paths->count;
 	for (struct ry_tested_path *path = paths->list; path < last; path++) {
 		confirm(search, path);
-		if (falls_below(paths, path, SLOW_SHARE))
+		if (is_slow(search, path))
 			cross_check(search, path);
 	}
 	for (unsigned i = 0; i < paths->count; i++)
-		if (falls_below(paths, &paths->list[i], SLOW_SHARE))
+		if (is_slow(search, &paths->list[i]))
 			paths->list[i].state = RY_PATH_SLOW;
 }
-
-/* An RDMA NIC that gets less of its link's speed is slow, even if all the others are too. */
-#define LEAST_SHARE_OF_LINK 0.5F
 
 struct path_analysis {
 	const struct ry_inventory **hosts;
@@ -227,12 +266,13 @@ static void report_slow(const struct path_analysis *analysis, const char *name,
 			const struct ry_tested_path *path)
 {
 	const struct ry_tested_path *fastest = fastest_path(analysis->paths);
-	ry_report(RY_WARNING,
-		  "%s is slow: %.0f Mbit/s out and %.0f in, where the fastest has %.0f and %.0f",
+	bool fails = misses_least_rate(analysis->hosts, path);
+	struct ry_words measure = ry_say("where the fastest has %.0f and %.0f",
+					 fastest->mbps_from[RY_HERE], fastest->mbps_from[RY_THERE]);
+	ry_report(fails ? RY_FAILURE : RY_WARNING, "%s is slow: %.0f Mbit/s out and %.0f in, %s",
 		  name, path->mbps_from[RY_HERE], path->mbps_from[RY_THERE],
-		  fastest->mbps_from[RY_HERE], fastest->mbps_from[RY_THERE]);
-	ry_advise(
-		"Check the link's speed and error counters (ethtool), shaping (tc qdisc), the PCIe width (railyard topo), and other traffic on it.");
+		  fails ? "below --min-rate" : measure.text);
+	ry_advise(RY_CHECK_THE_SPEED);
 }
 
 static void report_dead(const struct path_analysis *analysis, const char *name,
@@ -252,8 +292,7 @@ static void report_dead(const struct path_analysis *analysis, const char *name,
 		return;
 	}
 	const char *state = "dead";
-	const char *fix =
-		"Check its cable and switch port, its address and routes, and any firewall or security group.";
+	const char *fix = RY_CHECK_THE_WAY;
 	if (path && path->small_messages_arrive && path->mtu) {
 		state = "too slow or lossy to measure";
 		fix = "Check its speed and error counters (ethtool), and shaping (tc qdisc).";
@@ -314,15 +353,13 @@ static void report_fastest(const struct path_analysis *analysis, const struct ry
 		ry_report(RY_WARNING, "the hosts differ in their number of rails");
 		ry_advise("If they are built alike, see what the one with fewer left out.");
 	}
-	unsigned link = MIN(rail_at(analysis, path, RY_HERE)->speed_mbps,
-			    rail_at(analysis, path, RY_THERE)->speed_mbps);
-	if (here->is_software || slower_direction(path) >= LEAST_SHARE_OF_LINK * (float)link)
+	unsigned link = ry_link_speed_missed(analysis->hosts, path->rails, slower_direction(path));
+	if (!link)
 		return;
 	ry_report(RY_WARNING,
 		  "even the fastest rail has only %.0f Mbit/s out and %.0f in, on a link of %u",
 		  path->mbps_from[RY_HERE], path->mbps_from[RY_THERE], link);
-	ry_advise(
-		"Check the PCIe width (railyard topo), the switches between the hosts, and other traffic.");
+	ry_advise(RY_CHECK_THE_NETWORK);
 }
 
 void ry_paths_report(const struct ry_inventory *hosts[RY_ENDS], const struct ry_tested_paths *paths)

@@ -1,5 +1,7 @@
 /* Checks the rails that the plugin's own code finds, their links, and the devices made of them. */
 #include <arpa/inet.h>
+#include <linux/ethtool.h>
+#include <linux/sockios.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -12,9 +14,7 @@
 
 #define CHECK_THE_CABLE "Check its cable, its transceiver and the switch's port."
 
-/* The entry that has this IP address; or, for "", the interface's first. NULL for any interface. */
-static const struct ifaddrs *find_address(const struct ifaddrs *all, const char *name,
-					  const char *ip)
+const struct ifaddrs *ry_find_address(const struct ifaddrs *all, const char *name, const char *ip)
 {
 	for (char text[INET6_ADDRSTRLEN]; all; all = all->ifa_next) {
 		union ry_ip_address address = ry_ip_from(all->ifa_addr);
@@ -40,16 +40,30 @@ static void describe_subnet(struct ry_rail_entry *rail, const struct ifaddrs *en
 	RY_PRINT(rail->subnet, "%s/%d", text, bits);
 }
 
+static bool ask_interface(const char *interface, unsigned long question, struct ifreq *request)
+{
+	RY_PRINT(request->ifr_name, "%s", interface);
+	int any = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	if (any < 0)
+		return false;
+	int error = ioctl(any, question, request);
+	close(any);
+	return !error;
+}
+
 static unsigned read_mtu(const char *interface)
 {
 	struct ifreq request = { 0 };
-	RY_PRINT(request.ifr_name, "%s", interface);
-	int any = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-	if (any < 0)
-		return 0;
-	int error = ioctl(any, SIOCGIFMTU, &request);
-	close(any);
-	return error ? 0 : (unsigned)request.ifr_mtu;
+	return ask_interface(interface, SIOCGIFMTU, &request) ? (unsigned)request.ifr_mtu : 0;
+}
+
+/* For one that does not, as in many virtual machines, the plugin has assumed a speed. */
+static bool tells_its_speed(const char *interface)
+{
+	struct ethtool_cmd link = { .cmd = ETHTOOL_GSET };
+	return ask_interface(interface, SIOCETHTOOL,
+			     &(struct ifreq){ .ifr_data = (void *)&link }) &&
+	       (int32_t)ethtool_cmd_speed(&link) > 0;
 }
 
 static void describe_link(struct ry_rail_entry *rail, const struct ry_nic *nic,
@@ -58,9 +72,10 @@ static void describe_link(struct ry_rail_entry *rail, const struct ry_nic *nic,
 	RY_PRINT(rail->address, "%s",
 		 !*nic->ip && nic->pci_path ? basename(nic->pci_path) : nic->ip);
 	const struct ifaddrs *entry =
-		*nic->ip ? find_address(all, nic->traits.sockets ? nic->name : NULL, nic->ip)
+		*nic->ip ? ry_find_address(all, nic->traits.sockets ? nic->name : NULL, nic->ip)
 			 : NULL;
 	rail->mtu = entry ? read_mtu(entry->ifa_name) : 0;
+	rail->speed_is_known = !nic->traits.software || (entry && tells_its_speed(entry->ifa_name));
 	if (entry && nic->traits.sockets) {
 		rail->link = entry->ifa_flags & IFF_RUNNING ? RY_LINK_UP : RY_LINK_DOWN;
 		describe_subnet(rail, entry);
@@ -120,7 +135,7 @@ static void check_shared_subnets(struct ry_doctor *doctor, const struct ifaddrs 
 	const struct ry_captured_log *log = ry_capture_log();
 	for (unsigned i = 0; i < doctor->here.count; i++) {
 		const struct ry_rail_entry *rail = &doctor->here.rails[i];
-		const struct ifaddrs *entry = find_address(all, rail->name, rail->address);
+		const struct ifaddrs *entry = ry_find_address(all, rail->name, rail->address);
 		if (!entry)
 			continue;
 		struct ry_interface interface =
@@ -138,7 +153,7 @@ static void check_interfaces(struct ry_doctor *doctor, const struct ifaddrs *all
 		if (ry_ip_from(link->ifa_addr).any.sa_family ||
 		    is_a_rail(&doctor->here, link->ifa_name))
 			continue;
-		bool has_address = find_address(all, link->ifa_name, "");
+		bool has_address = ry_find_address(all, link->ifa_name, "");
 		if (is_expected(link->ifa_name, has_address))
 			report_left_out(link, has_address);
 	}
@@ -181,6 +196,7 @@ static void check_links(struct ry_doctor *doctor, const struct ifaddrs *all)
 static void take_inventory(struct ry_inventory *inventory, const struct ry_nic_list *list,
 			   const struct ry_layout *layout, const struct ifaddrs *all)
 {
+	const struct ry_machine *machine = &layout->machine;
 	const struct ry_nic *first = &list->nics[0];
 	memcpy(inventory->provider, first->provider, sizeof(inventory->provider));
 	inventory->protocol_id = first->protocol_id;
@@ -195,6 +211,11 @@ static void take_inventory(struct ry_inventory *inventory, const struct ry_nic_l
 			memcpy(rail->device, device->name, sizeof(rail->device));
 			rail->speed_mbps = nic->speed_mbps;
 			rail->standby = device->standby;
+			if (device->gpus)
+				RY_PRINT(
+					rail->gpu, "%s",
+					machine->parts[machine->gpus[__builtin_ctzll(device->gpus)]]
+						.address);
 			describe_link(rail, nic, all);
 		}
 	}

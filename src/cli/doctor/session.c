@@ -1,48 +1,14 @@
 /* Both ends of the test between two hosts. The client directs it, and both report the result.
- * Each connection starts with the client's request. On the first, the two then swap inventories,
- * and at the end the client sends the paths. Each later one asks for a driver or an echo on one
- * rail. Errors are -errno; -EPROTO is for anything but a doctor of this version. */
+ * After its first call the two swap inventories, and at the end it sends the paths there too. */
 #include "cli/doctor/doctor.h"
 
 #include <errno.h>
-#include <math.h>
 #include <string.h>
-
-/* The number changes with the structs that travel. */
-static const char magic[16] = { 'R', 'Y', 'D', 'O', 'C', 'T', 'O', 'R', 2, RY_FRAME_VERSION };
-
-enum request_kind {
-	START,
-	RECEIVE,
-	SEND,
-	ECHO
-};
-
-struct session_request {
-	uint64_t session;
-	enum request_kind kind;
-	uint32_t rail; /* the server's */
-};
-
-static int send_marked(int link, const void *data, size_t bytes, uint64_t deadline)
-{
-	int error = ry_socket_send(link, magic, sizeof(magic), deadline);
-	return error ? error : ry_socket_send(link, data, bytes, deadline);
-}
-
-static int receive_marked(int link, void *data, size_t bytes, uint64_t deadline)
-{
-	char mark[sizeof(magic)];
-	int error = ry_socket_receive(link, mark, sizeof(mark), deadline);
-	if (!error && memcmp(mark, magic, sizeof(magic)) != 0)
-		error = -EPROTO;
-	return error ? error : ry_socket_receive(link, data, bytes, deadline);
-}
 
 int ry_paths_send(const struct ry_doctor *doctor, int link, uint64_t deadline)
 {
 	const struct ry_tested_paths *paths = &doctor->paths;
-	int error = send_marked(link, &paths->count, sizeof(paths->count), deadline);
+	int error = ry_marked_send(link, &paths->count, sizeof(paths->count), deadline);
 	size_t bytes = paths->count * sizeof(*paths->list);
 	return error ? error : ry_socket_send(link, paths->list, bytes, deadline);
 }
@@ -54,16 +20,14 @@ static bool swap_ends(const struct ry_doctor *doctor, struct ry_tested_path *pat
 		path->rails[end] = seen.rails[!end];
 		path->mbps_from[end] = seen.mbps_from[!end];
 	}
-	return path->rails[RY_HERE] < doctor->here.count &&
-	       path->rails[RY_THERE] < doctor->there.count && path->state < RY_PATH_STATES &&
-	       memchr(path->error, '\0', sizeof(path->error));
+	return ry_path_is_valid(path, &doctor->here, &doctor->there);
 }
 
 int ry_paths_receive(struct ry_doctor *doctor, int link, uint64_t deadline)
 {
 	struct ry_tested_paths *paths = &doctor->paths;
 	uint32_t count = 0;
-	int error = receive_marked(link, &count, sizeof(count), deadline);
+	int error = ry_marked_receive(link, &count, sizeof(count), deadline);
 	if (!error && count > RY_PATHS_MAX)
 		error = -EPROTO;
 	if (!error)
@@ -110,21 +74,13 @@ void ry_session_conclude(struct ry_doctor *doctor)
 	}
 }
 
-/* Completes "the other host ...". */
-static const char *describe_error(int error)
-{
-	return error == -EPROTO ? "is not this version of 'railyard doctor'"
-				: ry_frame_trouble(error);
-}
-
-#define REQUEST_WAIT (3 * RY_SECOND)
+#define CALL_WAIT (3 * RY_SECOND)
 
 struct session {
 	struct ry_doctor *doctor;
-	uint64_t id;
+	struct ry_server server; /* by address: a name might lead to another host next time */
 	int control, listener;
-	union ry_ip_address server; /* A name might lead to another host next time. */
-	pid_t driver;		    /* the server's latest */
+	pid_t driver; /* the server's latest */
 };
 
 static uint64_t deadline_of(const struct session *session)
@@ -140,9 +96,9 @@ static int require(const struct session *session, int result)
 	const struct ry_remote *remote = &session->doctor->remote;
 	if (remote->mode == RY_CONNECT)
 		ry_report(RY_FAILURE, "the program at %s, port %d, %s", remote->host.name,
-			  remote->host.port, describe_error(result));
-	else if (session->id)
-		ry_report(RY_FAILURE, "the other host %s", describe_error(result));
+			  remote->host.port, ry_call_trouble(result));
+	else if (session->server.session)
+		ry_report(RY_FAILURE, "the other host %s", ry_call_trouble(result));
 	else if (result == -ETIMEDOUT)
 		ry_report(RY_FAILURE, "no other host called within %s",
 			  ry_say_duration(remote->listen_timeout).text);
@@ -165,61 +121,34 @@ static void swap_inventories(const struct session *session)
 	int link = session->control;
 	ry_socket_keep_alive(link, session->doctor->remote.timeout);
 	if (session->listener >= 0)
-		require(session, send_marked(link, here, sizeof(*here), deadline_of(session)));
-	require(session, receive_marked(link, there, sizeof(*there), deadline_of(session)));
+		require(session, ry_marked_send(link, here, sizeof(*here), deadline_of(session)));
+	require(session, ry_marked_receive(link, there, sizeof(*there), deadline_of(session)));
 	require(session, ry_inventory_is_valid(there) ? 0 : -EPROTO);
 	if (session->listener < 0)
-		require(session, send_marked(link, here, sizeof(*here), deadline_of(session)));
+		require(session, ry_marked_send(link, here, sizeof(*here), deadline_of(session)));
 }
 
-/* The link of the next caller who belongs to this test; -ETIMEDOUT, or another -errno. */
-static int accept_request(const struct session *session, struct session_request *request,
-			  uint64_t deadline)
+static void serve_call(struct session *session)
 {
-	struct ry_words caller;
-	int link;
-	while ((link = ry_remote_accept(session->listener, deadline, &caller)) >= 0) {
-		int error =
-			receive_marked(link, request, sizeof(*request), ry_now() + REQUEST_WAIT);
-		if (!error && (session->id ? request->session == session->id &&
-						     request->rail < session->doctor->here.count
-					   : request->session && request->kind == START))
-			break;
-		RY_WARN("ignoring %s, which %s", caller.text,
-			error ? describe_error(error) : "is no part of this test");
-		close(link);
-	}
-	return link;
-}
-
-static void serve_request(struct session *session)
-{
-	struct session_request request = { 0 };
-	int link = accept_request(session, &request, ry_now() + REQUEST_WAIT);
+	struct ry_call call = { 0 };
+	int link = ry_call_accept(session->doctor, session->listener, session->server.session,
+				  &call, ry_now() + CALL_WAIT);
 	if (link == -ETIMEDOUT)
 		return;
 	require(session, link);
-	const struct ry_rail_entry *rail = &session->doctor->here.rails[request.rail];
-	if (request.kind == ECHO) {
-		ry_echo_mtu_probes(link, rail, session->id, deadline_of(session));
-	} else {
-		(void)ry_helpers_reap(&session->driver, 1, ry_now() + RY_DRIVER_GRACE);
-		struct ry_side_setup setup = ry_transfer_test_side(session->doctor, rail->name);
-		setup.is_sender = request.kind == SEND;
-		setup.link = link;
-		require(session, (session->driver = ry_driver_start(&setup)) < 0 ? -ENOMEM : 0);
-	}
-	close(link);
+	(void)ry_helpers_reap(&session->driver, 1, ry_now() + RY_DRIVER_GRACE);
+	session->driver = ry_call_serve(session->doctor, link, &call);
+	require(session, session->driver < 0 ? -ENOMEM : 0);
 }
 
 /* The client starts each test as soon as the last has ended, so a long silence is a timeout. */
 void ry_session_serve(struct ry_doctor *doctor, int listener)
 {
 	struct session session = { .doctor = doctor, .listener = listener };
-	struct session_request request = { 0 };
+	struct ry_call call = { 0 };
 	uint64_t deadline = ry_now() + doctor->remote.listen_timeout;
-	session.control = require(&session, accept_request(&session, &request, deadline));
-	session.id = request.session;
+	session.control = require(&session, ry_call_accept(doctor, listener, 0, &call, deadline));
+	session.server.session = call.session;
 	swap_inventories(&session);
 	struct pollfd awaited[] = { { session.control, POLLIN, 0 }, { listener, POLLIN, 0 } };
 	while (!awaited[0].revents) {
@@ -227,46 +156,17 @@ void ry_session_serve(struct ry_doctor *doctor, int listener)
 		if (ry_socket_wait_any(awaited, 2, deadline_of(&session) + RY_DRIVER_GRACE))
 			require(&session, was_busy ? 0 : -ETIMEDOUT);
 		else if (awaited[1].revents)
-			serve_request(&session);
+			serve_call(&session);
 	}
 	require(&session, ry_paths_receive(doctor, session.control, deadline_of(&session)));
 	(void)ry_helpers_reap(&session.driver, 1, ry_now() + RY_DRIVER_GRACE);
 	ry_session_conclude(doctor);
 }
 
-/* Returns the link, once the server has been asked for this on it. */
-static int ask_on(const struct session *session, int link, enum request_kind kind, unsigned rail)
-{
-	const struct session_request request = { session->id, kind, rail };
-	require(session, send_marked(link, &request, sizeof(request), deadline_of(session)));
-	return link;
-}
-
-static int ask_server(const struct session *session, enum request_kind kind,
-		      const struct ry_tested_path *path)
-{
-	int link = require(session, ry_socket_connect(&session->server, deadline_of(session)));
-	return ask_on(session, link, kind, path->rails[RY_THERE]);
-}
-
 static void try_path(void *context, struct ry_tested_path *path)
 {
 	const struct session *session = context;
-	const struct ry_doctor *doctor = session->doctor;
-	const struct ry_rail_entry *own = &doctor->here.rails[path->rails[RY_HERE]];
-	const struct ry_rail_entry *other = &doctor->there.rails[path->rails[RY_THERE]];
-
-	path->state = RY_PATH_OK;
-	path->latency_us = path->mbps_from[RY_HERE] = path->mbps_from[RY_THERE] = NAN;
-	for (enum ry_path_end from = 0; from < RY_ENDS && path->state == RY_PATH_OK; from++) {
-		int link = ask_server(session, from == RY_THERE ? SEND : RECEIVE, path);
-		ry_transfer_test_run(doctor, path, from, link);
-	}
-	if (path->state == RY_PATH_DEAD && own->mtu) {
-		int link = ask_server(session, ECHO, path);
-		path->mtu = ry_measure_path_mtu(link, own, other, session->id);
-		close(link);
-	}
+	require(session, ry_call_for_path(session->doctor, &session->server, path));
 	/* The server sends nothing more here. Input means that it has gone, not the rail. */
 	require(session, ry_socket_wait(session->control, POLLIN, 0) ? 0 : -ECONNRESET);
 }
@@ -281,9 +181,11 @@ void ry_session_connect(struct ry_doctor *doctor)
 				 "Check the name, or give an address.");
 		return;
 	}
-	struct session session = { doctor, ry_random(), control, .listener = -1 };
-	getpeername(control, &session.server.any, &(socklen_t){ sizeof(session.server) });
-	ask_on(&session, control, START, 0);
+	struct session session = { doctor, { .session = ry_random() }, control, .listener = -1 };
+	getpeername(control, &session.server.address.any,
+		    &(socklen_t){ sizeof(session.server.address) });
+	const struct ry_call start = { session.server.session, .kind = RY_CALL_START };
+	require(&session, ry_marked_send(control, &start, sizeof(start), deadline_of(&session)));
 	swap_inventories(&session);
 	const struct ry_path_search search = {
 		{ &doctor->here, &doctor->there }, &doctor->paths, try_path, &session

@@ -145,7 +145,7 @@ static void report_gpudirect(struct ry_doctor *doctor, const struct ry_captured_
 			     int devices)
 {
 	doctor->findings.check = "gpudirect";
-	doctor->has_gpudirect = with == devices;
+	doctor->here.has_gpudirect = with == devices;
 	if (with)
 		ry_report(RY_FINE, "GPU memory registers on %d of %d devices", with, devices);
 	else if (!doctor->has_gpu)

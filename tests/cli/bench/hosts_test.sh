@@ -56,6 +56,13 @@ connecting_side_rules() {
 			--connect localhost --sizes 99 --comms 2 --no-baseline && listener_ends 0 ':7245$'
 }
 
+another_version_is_refused() {
+	local refusal="different versions of 'railyard bench'"
+	start_listener --listen 127.0.0.1:0 && in_background "$relay" 7002 "$port" 16 -1 &&
+		exits_with 1 "$refusal" bench --connect 127.0.0.1:7002 --sizes 8 &&
+		bench --connect "127.0.0.1:$port" --sizes 8 && listener_ends 0 "refusing 127.*$refusal"
+}
+
 connecting_side_may_start_first() {
 	in_background bench --connect 127.0.0.1 --port 7001 --sizes 8
 	sleep 0.3
@@ -192,4 +199,5 @@ if ip link add wire type veth 2>/dev/null; then
 else
 	skip "two hosts" "this kernel has no veth"
 fi
+check "both sides name another version, and the listener goes on" another_version_is_refused
 finish

@@ -17,7 +17,7 @@ case_of() {
 
 rails=2 options=--strict check "a healthy Ethernet host without a GPU has no warning" reports 0 '
 	troubles == [] and .host == "host-a" and .peer == null and
-	([.findings[].check] | unique) == ["devices", "gpu", "gpudirect", "libfabric", "limits", "plugin",
+	([.findings[].check] | unique) == ["cables", "devices", "gpu", "gpudirect", "libfabric", "limits", "plugin",
 		"rails", "settings", "start", "transfer"] and
 	finds("transfer"; "ok"; "rail0, rail1") and finds("libfabric"; "ok"; "libfabric.so.* offers .*tcp") and
 	[.rails[] | [.name, .address, .link, .standby]] ==
@@ -28,6 +28,22 @@ check "the text gives the fix, and shows outside text as text" exits_with 1 \
 	bash -o pipefail -c 'with-rails env RAILYARD_LANES=$(printf "\033[2J") railyard doctor | tr "\n" "~"'
 options=--strict case_of "--strict fails on a warning, here of a lone rail" 1 \
 	'[troubles[].status] == ["warning"] and finds("devices"; "warning"; "rail0 has no second rail")'
+
+rails='2 --nowhere b1' options=--strict check "--strict fails a rail that is up but unplugged" reports 1 '
+	[troubles[].check] == ["cables"] and finds("cables"; "ok"; "answers on rail0 =>") and
+	finds("cables"; "warning"; "rail1 is up, but no gateway or neighbour answers.* => Check its cable")' doctor
+# Host b's addresses are far from ours, and it answers only ARP.
+far_and_mute='with-rails on b nft "add table ip mute; add chain ip mute in { type filter hook input priority 0; policy drop; }"'
+rails='2 --layout wires' before="$far_and_mute; ip route add default via 10.77.0.110 dev rail0" options=--strict \
+	case_of "a gateway's answer counts, and our own other address does not" 1 \
+	'finds("cables"; "ok"; "answers on rail0 =>") and finds("cables"; "warning"; "rail1 is up")'
+rails=2 before='for n in 0 1; do echo >/dev/udp/10.77.$n.2/9; done; sleep 0.1; with-rails cut a1' options=--strict \
+	case_of "a neighbour that answered before the cable was pulled does not count" 1 \
+	'finds("cables"; "ok"; "answers on rail0 =>") and finds("cables"; "warning"; "rail1 is up")'
+before='ip address add fd00::1/64 dev rail0 nodad; with-rails on b ip address add fd00::2/64 dev rail0 nodad' \
+	options=--strict case_of "a neighbour answers over IPv6" 1 'finds("cables"; "ok"; "rail0")' NCCL_SOCKET_FAMILY=AF_INET6
+check_row "without --strict, nothing leaves the host" exits_with 0 '^a0 0 0$' \
+	with-rails --rails 1 sh -c 'railyard doctor && with-rails bytes a0'
 
 case_of "misspelt and ignored settings" 0 '
 	finds("settings"; "warning"; "RAILYARD_LANE is not.* => Did you mean RAILYARD_LANES") and
@@ -206,6 +222,9 @@ done <<'CASES'
 --connect|--connect needs a value
 --port 7000|needs --listen or --connect
 --listen --connect 127.0.0.1|one --listen or one --connect
+--min-rate 90G|--min-rate needs
+--listen --min-rate 9fast|--min-rate takes a rate
+--listen --min-rate nan|--min-rate takes a rate
 --rail-timeout 0|--rail-timeout takes a time
 CASES
 finish

@@ -17,6 +17,7 @@ static const struct path_story {
 	const char *rates[RY_ENDS];
 	const char *wires; /* each rail's only partner; NULL for a switch */
 	bool is_rdma, has_no_standby, stumbles_once;
+	unsigned link_mbps, own_mbps, least_mbps; /* The link has 9000 unless told. */
 	unsigned tests_run;
 	const char *blamed;
 } stories[] = {
@@ -47,6 +48,24 @@ static const struct path_story {
 	  .blamed =
 		  "warning: even the fastest rail has only 4000 Mbit/s out and 4000 in, on a link of 9000|" },
 	{ { "55", "55" }, .is_rdma = true, .tests_run = 2, .blamed = "" },
+	{ { "11", "11" },
+	  .link_mbps = 10000,
+	  .own_mbps = 20000,
+	  .tests_run = 2,
+	  .blamed =
+		  "warning: even the fastest rail has only 1000 Mbit/s out and 1000 in, on a link of 10000|" },
+	/* The CPUs set the pace; the user expects no more. */
+	{ { "99", "99" }, .link_mbps = 100000, .own_mbps = 20000, .tests_run = 2, .blamed = "" },
+	{ { "11", "11" },
+	  .link_mbps = 10000,
+	  .own_mbps = 20000,
+	  .least_mbps = 900,
+	  .tests_run = 2,
+	  .blamed = "" },
+	{ { "97", "99" },
+	  .least_mbps = 8000,
+	  .tests_run = 7,
+	  .blamed = "failure: r1 on a is slow|" },
 };
 
 static unsigned tests_run;
@@ -56,12 +75,15 @@ static void invent_host(struct ry_inventory *host, const struct path_story *stor
 {
 	*host = (struct ry_inventory){ .host = { end == RY_HERE ? 'a' : 'b' },
 				       .is_software = !story->is_rdma,
+				       .own_mbps = story->own_mbps,
+				       .least_mbps = story->least_mbps,
 				       .count = (uint32_t)strlen(story->rates[end]) };
 	for (unsigned i = 0; i < host->count; i++) {
 		struct ry_rail_entry *rail = &host->rails[i];
 		(void)snprintf(rail->name, sizeof(rail->name), "r%u", i);
 		(void)snprintf(rail->device, sizeof(rail->device), "r%u", i);
-		rail->speed_mbps = 9000;
+		rail->speed_mbps = story->link_mbps ?: 9000;
+		rail->speed_is_known = true;
 		bool has_standby = !story->has_no_standby && host->count > 1;
 		rail->standby = has_standby ? (int32_t)((i + 1) % host->count) : RY_NO_NIC;
 	}

@@ -8,11 +8,11 @@ source "$TEST_SOURCE_DIR/tests/cli/doctor/common.sh"
 meet() {
 	with-rails "$@" bash -c "${before:-}"'
 		with-rails on b env $1 railyard doctor --json --listen --timeout 60 >"$0" &
-		railyard doctor --json --connect "$(with-rails address "$2")" --rail-timeout "$3"
+		railyard doctor --json --connect "$(with-rails address "$2")" --rail-timeout "$3" $4
 		status=$?
 		wait
 		cat "$0"
-		exit $status' "$scratch/listener" "${there:-}" "${via:-b0}" "${patience:-30}"
+		exit $status' "$scratch/listener" "${there:-}" "${via:-b0}" "${patience:-30}" "${options:-}"
 }
 
 fields_are_documented() {
@@ -25,13 +25,19 @@ fields_are_documented() {
 }
 
 # The slow rail is so slow that the shaping alone decides, however busy the machine.
-check "a throttled rail is marked at both ends" reports 0 '
+options='--min-rate 2' check "a throttled rail is marked at both ends" reports 0 '
 	paths == ["rail0 rail0 ok", "rail1 rail1 slow"] and .peer.host == "host-b" and
 	[troubles[].check] == ["peer"] and finds("peer"; "warning"; "rail1 here to rail1 on host-b is slow") and
 	($all[1] | finds("peer"; "warning"; "rail1 on host-a is slow")) and
 	.peer.paths[1].out_mbps < 60 and .peer.paths[1].out_mbps == $all[1].peer.paths[1].in_mbps' \
 	meet --rate 500,50
 check "the manual has every JSON field" fields_are_documented
+options=--strict check "a link far below its speed fails --strict, though no other is faster" reports 1 '
+	all($all[0, 1]; finds("peer"; "warning"; "fastest rail has only .* on a link of 10000 => .*--min-rate")) and
+	[troubles[].check] == ["peer"]' meet --rate 30
+options='--min-rate 0.1Gbit/s' check_row "a rail below --min-rate fails at both ends" reports 1 '
+	paths == ["rail0 rail0 slow"] and all($all[0, 1]; finds("peer"; "failure"; "is slow.*below --min-rate"))' \
+	meet --rails 1 --rate 50
 
 patience=3 before='with-rails cut a0' via=b1 check_row \
 	"a dead rail does not hide behind its standby, and fails a requirement" reports 1 '
@@ -108,6 +114,11 @@ check_row "the connecting side is killed in mid-test" reports 1 'finds("peer"; "
 		visitor=$!
 		until read -r _ sent _ < <(with-rails bytes a0); ((sent > 200000 || SECONDS > 60)); do sleep 0.2; done
 		kill -KILL $visitor; wait $listener'
+check_row "both ends name another version" reports 1 '
+	finds("peer"; "failure"; "port 7001, runs another version of .railyard doctor. => .*same version")' \
+	alone "railyard doctor --listen 127.0.0.1:7000 --timeout 60 >/dev/null 2>'$scratch/told' & listener=\$!
+		'$relay' 7001 7000 8 8 & railyard doctor --json --connect 127.0.0.1:7001; status=\$?
+		kill -KILL \$listener; grep 'ignoring 127.*another version' '$scratch/told' >&2 && exit \$status; exit 2"
 check_row "bench listens there instead" reports 1 'finds("peer"; "failure"; "port 7245, has gone")' \
 	alone 'railyard bench --listen --timeout 60 & railyard doctor --json --connect 127.0.0.1:7245
 		status=$?; kill -KILL $!; exit $status'
