@@ -52,7 +52,8 @@ struct efa_count {
 struct efa_count efa_counted(enum efa_counter counter, unsigned nic);
 
 /* While the network is held, each step lets every packet of every process cross it once. So a write
- * lands after one step and completes after two, and a read takes two. Loopback reads are free. */
+ * lands after one step and completes after two, and a read takes two. Loopback reads are free.
+ * efa_hold also moves those of this process that may move. */
 void efa_hold(bool held);
 void efa_step(void);
 #pragma GCC visibility pop

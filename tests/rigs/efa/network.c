@@ -94,6 +94,7 @@ void efa_hold(bool held)
 {
 	attach();
 	efa_network->held = held;
+	efa_progress();
 }
 
 void efa_step(void)
