@@ -35,6 +35,20 @@ enum {
 	RY_OPT_EFA_WRITE_IN_ORDER_128 = -(0xefa << 16) + 6,
 };
 
+/* Commands of type bool for a cxi domain, from its own header, which most installs lack. */
+enum {
+	RY_OPT_CXI_SET_OPTIMIZED_MRS = -(0xccc << 16) + 5,
+	RY_OPT_CXI_SET_PROV_KEY_CACHE = -(0xccc << 16) + 7,
+};
+
+/* A provider that fails to open an object may leave a dangling pointer in `*object`. */
+static inline int ry_opened(void *object, int result)
+{
+	if (result)
+		*(void **)object = NULL;
+	return result;
+}
+
 /* 1.18 turns on efa's RDMA and 1.20 brings dma-buf; later versions add nothing that we use. */
 static inline uint32_t ry_api_version(void)
 {

@@ -1,5 +1,5 @@
-/* endpoint.h: one libfabric endpoint with a domain, address vector and completion queue of its own.
- * Owns:    all of those. Borrows the NIC, which must outlive it.
+/* endpoint.h: one libfabric endpoint with an address vector and a completion queue of its own.
+ * Owns:    those, and a domain unless it shares the NIC's. Borrows the NIC, which must outlive it.
  * Threads: has no lock; callers use one endpoint from one thread at a time. Different endpoints may
  *          be opened, used and closed at once.
  * Buffers: the provider's from post until their completion is polled or the endpoint is closed.
@@ -25,6 +25,8 @@ struct ry_endpoint_options {
 	bool quiet;	   /* A failure to open or to register is not logged. */
 	bool disabled;	   /* It stops short of fi_enable, and serves only to query the provider. */
 	int traffic_class; /* NCCL's; -1 if unset */
+	unsigned rails;	   /* of its engine, which share a budget of pinned memory; 0 asks for the
+			      least */
 };
 
 /* Scratch space that belongs to this layer while an operation is posted. */
@@ -55,13 +57,29 @@ struct ry_memory {
 	uint64_t dmabuf_offset; /* of `start` within the dma-buf */
 };
 
+static inline bool ry_memory_is_same(const struct ry_memory *a, const struct ry_memory *b)
+{
+	if (a->start != b->start || a->length != b->length)
+		return false;
+	if (a->kind == RY_MEMORY_HOST || b->kind == RY_MEMORY_HOST)
+		return a->kind == b->kind;
+	return a->identity && a->identity == b->identity && a->device == b->device;
+}
+
+static inline uint64_t ry_memory_hash(const struct ry_memory *memory)
+{
+	return (uintptr_t)memory->start ^
+	       (memory->length + memory->identity) * UINT64_C(0xff51afd7ed558ccd);
+}
+
 /* One registration on one endpoint. All zero is "none"; it must not move while registered. */
 struct ry_mr {
 	uint64_t key;
 	void *descriptor;
-	void *handle;	     /* private to this layer */
-	size_t length;	     /* likewise */
-	struct ry_list link; /* likewise */
+	void *handle;		  /* private to this layer */
+	struct ry_source *source; /* likewise */
+	size_t length;		  /* likewise */
+	struct ry_list link;	  /* likewise */
 };
 
 /* A write or a read. Only a write has an immediate. */

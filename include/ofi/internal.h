@@ -16,8 +16,11 @@ struct ry_fabric {
 	struct fi_info *gpu_info; /* What lanes open with instead; NULL without GPUDirect. */
 	const struct ry_quirks *quirks;
 
-	pthread_mutex_t lock; /* of the rest; not held while a domain or endpoint opens or closes */
-	struct fid_fabric *fid; /* Open while there are users. */
+	pthread_mutex_t lock; /* of the rest; of slow calls, held only to open `fid` and `domain` */
+	struct fid_fabric *fid;	   /* Open while there are users. */
+	struct fid_domain *domain; /* Likewise, if the provider has the quirk one_domain. */
+	struct ry_map
+		sources; /* In that domain: GPU memory that outgoing lanes read, by identity. */
 	unsigned users;
 	struct ry_interface interface; /* Looked up by the first endpoint, then constant. */
 	struct ry_endpoint *retired;   /* Never polled again, and closed with the last user. */
@@ -75,6 +78,13 @@ static inline bool ry_has_wide_immediates(const struct fi_info *info)
 
 /* The adapter's port that the fi_info stands for, from 1. */
 unsigned ry_info_port(const struct fi_info *info, const char *sysfs);
+
+/* Whether deregistering ends all access to buffers, so that a close can finish in the background.
+ * Without FI_MR_LOCAL the provider would make registrations of its own. */
+bool ry_fabric_is_revocable(const struct ry_fabric *fabric);
+/* These set the endpoint's `fabric` and then its `domain`, and return libfabric's result. */
+int ry_fabric_join(struct ry_endpoint *endpoint);
+int ry_domain_join(struct ry_endpoint *endpoint);
 
 void ry_holds_free(struct ry_endpoint *endpoint);
 

@@ -25,6 +25,7 @@ struct ry_traits {
 	bool ordered_writes;	/* Each aligned 128 bytes of a write appear in order. */
 	bool emulated_writes;	/* The target's provider copies what is written into place. */
 	bool gpu_orders_writes; /* The GPU's kernels see a finished write without a flush. */
+	size_t max_copied;	/* Messages up to this need no registration, even with local_mr. */
 	size_t max_inject;
 	size_t max_send;
 	size_t max_write;

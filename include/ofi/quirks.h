@@ -6,7 +6,8 @@
 
 /* Best first. */
 enum ry_rank {
-	RY_RANK_OWN_FABRIC, /* The provider made for this very hardware. */
+	RY_RANK_OWN_FABRIC,	  /* The provider made for this very hardware. */
+	RY_RANK_EMULATING_FABRIC, /* Likewise, with protocols of its own on top. */
 	RY_RANK_VERBS,
 	RY_RANK_OTHER_HARDWARE,
 	RY_RANK_NATIVE_TCP,
@@ -49,6 +50,9 @@ struct ry_quirks {
 	 * nor contexts. Ending the registrations then stops late writes, with no need to reopen the
 	 * endpoint. */
 	uint32_t revocable_since;
+	/* Up to this release, messages up to max_copied go through packets of its own. */
+	uint32_t copies_until;
+	size_t max_copied;
 	unsigned max_endpoints;
 	unsigned traffic_classes; /* Bit n: the label FI_TC_BEST_EFFORT + n has an effect. */
 	size_t max_send;	  /* 0 if max_msg_size holds for sends too. */
@@ -60,6 +64,11 @@ struct ry_quirks {
 	bool ip_interfaces;	  /* Its domains are the kernel's network interfaces. */
 	bool waitable;		  /* Its wait descriptor tells of all work, connections included. */
 	bool shares_domain_state; /* Keep its own locks on, and close one domain at a time. */
+	bool one_domain;  /* A NIC's endpoints share it, and none holds up another by that. */
+	bool keys_recur;  /* Unless told not to, it gives new memory the key of a closed one. */
+	bool pins_queues; /* An endpoint pins a packet for each entry of its queues. */
+	bool posts_message_buffers; /* An endpoint that may receive posts many megabytes. */
+	bool hastens_control; /* Unless NCCL names a class, control packets take the fastest. */
 	bool lends_mapping; /* Closing an endpoint unmaps memory that this process's others use. */
 	bool named_by_pid;  /* A dead process's leftovers would block the next one with its id. */
 	bool removes_addresses; /* fi_av_remove is quick, and safe even if that peer comes back. */

@@ -8,6 +8,8 @@
 
 /* Room for the records that travel with a full eager message. */
 #define PACKET_OVERHEAD 256
+/* Every packet is pinned for every rail, and the peers' channels spread over the rails. */
+#define RECEIVES_ON_ALL_RAILS 384
 
 struct provider_defaults {
 	uint32_t eager_limit;
@@ -62,16 +64,18 @@ void ry_engine_plan_make(const struct ry_engine_config *config, struct ry_engine
 	plan->keeps_first_lane = plan->lanes_per_rail * ry_regular_rails(config) > count.per_rank;
 	plan->endpoints_per_rail = 1 + 2 * plan->lanes_per_rail;
 
-	uint64_t eager = chosen(settings->eager, defaults->eager_limit);
+	/* No NIC promises that what a read brings appears in order, as LL128 needs. */
+	bool unsafe = (traits->gpu_memory || traits->dmabuf) &&
+		      (!traits->self_read || config->ll128 == RY_LL128_ALLOWED);
+	uint64_t eager = chosen(settings->eager, unsafe ? 0 : defaults->eager_limit);
 	plan->packet_size = ry_clamp(ry_padded(eager + PACKET_OVERHEAD), RY_MIN_PACKET,
 				     ry_max(traits->max_send & ~(size_t)7, RY_MIN_PACKET));
 	plan->eager_limit = ry_min(eager, plan->packet_size - sizeof(struct ry_header) -
 						  sizeof(struct ry_eager));
-	/* No NIC promises that what a read brings appears in order, as LL128 needs. */
-	bool unsafe = (traits->gpu_memory || traits->dmabuf) &&
-		      (!traits->self_read || config->ll128 == RY_LL128_ALLOWED);
 	plan->eager_accepted = unsafe ? 0 : plan->eager_limit;
-	plan->receives_high = ry_clamp(traits->max_receives, 2, defaults->receives);
+	plan->receives_high =
+		ry_clamp(traits->max_receives, 2,
+			 ry_min(defaults->receives, RECEIVES_ON_ALL_RAILS / config->rail_count));
 	plan->receives_low = ry_divide_up(plan->receives_high * UINT64_C(3), 4);
 
 	plan->smallest_chunk = chosen(settings->chunk, defaults->smallest_chunk);

@@ -156,6 +156,7 @@ static struct ry_traits find_traits(const struct fi_info *info, const struct ry_
 		.local_mr = info->domain_attr->mr_mode & FI_MR_LOCAL || quirks->registers_per_write,
 		.virtual_addresses = info->domain_attr->mr_mode & FI_MR_VIRT_ADDR,
 		.resolves_writers = quirks->resolves_writers,
+		.max_copied = version <= quirks->copies_until ? quirks->max_copied : 0,
 		.max_inject = info->tx_attr->inject_size,
 		.max_send = quirks->max_send && quirks->max_send < max_size ? quirks->max_send
 									    : max_size,

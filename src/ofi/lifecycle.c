@@ -88,21 +88,31 @@ static bool check(struct ry_endpoint *endpoint, const char *step, int result)
 	return false;
 }
 
-/* A provider that fails to open an object may leave a dangling pointer in `*object`. */
-static int opened(void *object, int result)
-{
-	if (result)
-		*(void **)object = NULL;
-	return result;
-}
-
 /* NCCL leaves the meaning of its traffic class to the plugin. It indexes libfabric's labels. */
-static uint32_t traffic_label(const struct ry_quirks *quirks, int traffic_class)
+static uint32_t traffic_label(const struct ry_quirks *quirks, enum ry_role role, int traffic_class)
 {
+	if (traffic_class < 0 && role == RY_ROLE_CONTROL && quirks->hastens_control)
+		return FI_TC_LOW_LATENCY;
 	if (traffic_class < 0 || traffic_class > FI_TC_NETWORK_CTRL - FI_TC_BEST_EFFORT ||
 	    !(quirks->traffic_classes >> traffic_class & 1))
 		return FI_TC_UNSPEC;
 	return FI_TC_BEST_EFFORT + (uint32_t)traffic_class;
+}
+
+/* The rails of an engine share 32 MiB, of which a rail with GPU memory needs 5 whatever its queues.
+ * A write that is emulated by sends takes 32 entries at once. */
+static void shorten_queues(struct fi_info *info, const struct ry_endpoint_options *options)
+{
+	static const struct {
+		size_t transmits, receives;
+	} entries[] = { [RY_ROLE_CONTROL] = { 128, 64 },
+			[RY_ROLE_OUT] = { 64, 16 },
+			[RY_ROLE_IN] = { 16, 80 } };
+	if (getenv("FI_EFA_TX_SIZE") || getenv("FI_EFA_RX_SIZE") || getenv("FI_EFA_TX_MIN_CREDITS"))
+		return;
+	size_t scale = options->rails == 1 ? 8 : options->rails == 2 ? 3 : 1;
+	info->tx_attr->size = ry_min(info->tx_attr->size, scale * entries[options->role].transmits);
+	info->rx_attr->size = ry_min(info->rx_attr->size, scale * entries[options->role].receives);
 }
 
 static int copy_info(struct ry_endpoint *endpoint, const struct ry_endpoint_options *options)
@@ -112,11 +122,18 @@ static int copy_info(struct ry_endpoint *endpoint, const struct ry_endpoint_opti
 		fi_dupinfo(ry_takes_gpu_memory(endpoint) ? fabric->gpu_info : fabric->info);
 	if (!info)
 		return -FI_ENOMEM;
-	if (fabric->quirks->shares_domain_state)
+	if (fabric->quirks->shares_domain_state || fabric->quirks->one_domain)
 		info->domain_attr->threading = FI_THREAD_SAFE;
+	if (fabric->quirks->pins_queues)
+		shorten_queues(info, options);
+	if (fabric->quirks->posts_message_buffers && endpoint->role != RY_ROLE_CONTROL) {
+		info->caps &= ~FI_RECV;
+		info->rx_attr->caps &= ~(FI_MSG | FI_RECV);
+	}
 	if (fabric->quirks->writedata_variable && endpoint->role == RY_ROLE_OUT)
 		info->tx_attr->op_flags |= FI_DELIVERY_COMPLETE; /* fi_writedata takes no flags. */
-	info->tx_attr->tclass = traffic_label(fabric->quirks, options->traffic_class);
+	info->tx_attr->tclass =
+		traffic_label(fabric->quirks, options->role, options->traffic_class);
 	return 0;
 }
 
@@ -139,31 +156,6 @@ static int find_interface(struct ry_fabric *fabric)
 	return result;
 }
 
-/* Whether deregistering ends all access to buffers, so that the close can finish in the background.
- * Without FI_MR_LOCAL the provider would make registrations of its own. */
-static bool is_revocable(const struct ry_fabric *fabric)
-{
-	uint32_t since = fabric->quirks->revocable_since;
-	return since && fi_version() >= since && fabric->info->domain_attr->mr_mode & FI_MR_LOCAL;
-}
-
-static int join_fabric(struct ry_endpoint *endpoint)
-{
-	struct ry_fabric *fabric = endpoint->nic->fabric;
-	/* An endpoint that closes in the background may outlive its NIC, so it shares nothing. */
-	if (is_revocable(fabric))
-		return opened(&endpoint->fabric,
-			      fi_fabric(endpoint->info->fabric_attr, &endpoint->fabric, NULL));
-	pthread_mutex_lock(&fabric->lock);
-	int result = fabric->users ? 0 : fi_fabric(fabric->info->fabric_attr, &fabric->fid, NULL);
-	if (!result) {
-		fabric->users++;
-		endpoint->fabric = fabric->fid;
-	}
-	pthread_mutex_unlock(&fabric->lock);
-	return result;
-}
-
 static int open_queue(struct ry_endpoint *endpoint, enum fi_wait_obj wait_object)
 {
 	struct fi_cq_attr attributes = { .format = FI_CQ_FORMAT_DATA,
@@ -172,8 +164,8 @@ static int open_queue(struct ry_endpoint *endpoint, enum fi_wait_obj wait_object
 	size_t posted = endpoint->info->tx_attr->size + endpoint->info->rx_attr->size;
 	if (!endpoint->nic->traits.software)
 		attributes.size = ry_max(posted, HARDWARE_QUEUE_MIN);
-	return opened(&endpoint->cq,
-		      fi_cq_open(endpoint->domain, &attributes, &endpoint->cq, NULL));
+	return ry_opened(&endpoint->cq,
+			 fi_cq_open(endpoint->domain, &attributes, &endpoint->cq, NULL));
 }
 
 /* With a wait descriptor, if that is wanted and to be had. */
@@ -187,8 +179,8 @@ static int open_completion_queue(struct ry_endpoint *endpoint, bool waitable)
 	/* Native tcp's fi_trywait does nothing in 1.17, so the descriptor stays readable from the
 	 * first completion on. Polling a wait set clears it. Wait sets are deprecated from 2.0. */
 	if (quirks->rank == RY_RANK_NATIVE_TCP && fi_version() < FI_VERSION(2, 0))
-		result = opened(&endpoint->wait_set,
-				fi_wait_open(endpoint->fabric, &attributes, &endpoint->wait_set));
+		result = ry_opened(&endpoint->wait_set, fi_wait_open(endpoint->fabric, &attributes,
+								     &endpoint->wait_set));
 	if (!result)
 		result = open_queue(endpoint, endpoint->wait_set ? FI_WAIT_SET : FI_WAIT_FD);
 	if (result == -FI_ENOSYS || result == -FI_EINVAL)
@@ -203,8 +195,8 @@ static int open_completion_queue(struct ry_endpoint *endpoint, bool waitable)
 
 static int create(struct ry_endpoint *endpoint)
 {
-	int result = opened(&endpoint->ep,
-			    fi_endpoint(endpoint->domain, endpoint->info, &endpoint->ep, NULL));
+	int result = ry_opened(&endpoint->ep,
+			       fi_endpoint(endpoint->domain, endpoint->info, &endpoint->ep, NULL));
 	if (!result && endpoint->nic->fabric->quirks->named_by_pid)
 		result = ry_segment_name(endpoint);
 	if (!result)
@@ -230,16 +222,14 @@ static bool assemble(struct ry_endpoint *endpoint, const struct ry_endpoint_opti
 		av.type = FI_AV_TABLE;
 	return check(endpoint, "describe an endpoint", copy_info(endpoint, options)) &&
 	       check(endpoint, "look up the interface", find_interface(fabric)) &&
-	       check(endpoint, "open the fabric", join_fabric(endpoint)) &&
-	       check(endpoint, "open a domain",
-		     opened(&endpoint->domain, fi_domain(endpoint->fabric, endpoint->info,
-							 &endpoint->domain, NULL))) &&
+	       check(endpoint, "open the fabric", ry_fabric_join(endpoint)) &&
+	       check(endpoint, "open a domain", ry_domain_join(endpoint)) &&
 	       check(endpoint, "open an address vector",
 		     ry_map_init(&endpoint->holds_by_address)) &&
 	       check(endpoint, "open an address vector", ry_map_init(&endpoint->holds_by_owner)) &&
 	       check(endpoint, "open an address vector",
-		     opened(&endpoint->av,
-			    fi_av_open(endpoint->domain, &av, &endpoint->av, NULL))) &&
+		     ry_opened(&endpoint->av,
+			       fi_av_open(endpoint->domain, &av, &endpoint->av, NULL))) &&
 	       check(endpoint, "open a completion queue",
 		     open_completion_queue(endpoint, options->waitable)) &&
 	       check(endpoint, "open an endpoint", create(endpoint));
@@ -303,7 +293,7 @@ static void deregister_all(struct ry_endpoint *endpoint)
 		ry_endpoint_deregister(endpoint, mr);
 }
 
-static void close_domain(struct ry_endpoint *endpoint)
+static void close_objects(struct ry_endpoint *endpoint)
 {
 	if (endpoint->connections && ry_connections_prepare_close(endpoint->connections))
 		(void)fi_cq_read(endpoint->cq, NULL, 0);
@@ -322,7 +312,7 @@ static void close_domain(struct ry_endpoint *endpoint)
 		fi_close(&endpoint->wait_set->fid);
 	if (endpoint->av)
 		fi_close(&endpoint->av->fid);
-	if (endpoint->domain)
+	if (endpoint->domain && !endpoint->nic->fabric->quirks->one_domain)
 		fi_close(&endpoint->domain->fid);
 	if (endpoint->connections)
 		ry_connections_close(endpoint->connections);
@@ -348,24 +338,31 @@ static void leave_fabric(struct ry_fabric *fabric, struct ry_endpoint *retiring)
 	}
 	struct fid_fabric *unused = --fabric->users ? NULL : fabric->fid;
 	struct ry_endpoint *retired = fabric->retired;
-	if (unused)
+	struct fid_domain *domain = fabric->domain;
+	if (unused) {
 		fabric->retired = NULL;
+		fabric->domain = NULL;
+		if (domain)
+			ry_map_destroy(&fabric->sources);
+	}
 	pthread_mutex_unlock(&fabric->lock);
 	if (!unused)
 		return;
 	while (retired) {
 		struct ry_endpoint *endpoint = retired;
 		retired = endpoint->next_retired;
-		close_domain(endpoint);
+		close_objects(endpoint);
 		release(endpoint);
 	}
+	if (domain)
+		fi_close(&domain->fid);
 	fi_close(&unused->fid);
 }
 
 static void *close_with_fabric(void *argument)
 {
 	struct ry_endpoint *endpoint = argument;
-	close_domain(endpoint);
+	close_objects(endpoint);
 	fi_close(&endpoint->fabric->fid);
 	release(endpoint);
 	background_closes--;
@@ -404,12 +401,12 @@ void ry_endpoint_close(struct ry_endpoint *endpoint)
 	if (fabric->quirks->lends_mapping && endpoint->ep) {
 		deregister_all(endpoint);
 		leave_fabric(fabric, endpoint);
-	} else if (endpoint->fabric && is_revocable(fabric)) {
+	} else if (endpoint->fabric && ry_fabric_is_revocable(fabric)) {
 		deregister_all(endpoint);
 		close_in_background(endpoint);
 	} else {
 		begin_serial(fabric);
-		close_domain(endpoint);
+		close_objects(endpoint);
 		if (endpoint->fabric)
 			leave_fabric(fabric, NULL);
 		end_serial(fabric);

@@ -3,11 +3,21 @@
 #include "ofi/internal.h"
 
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define KEY_ATTEMPTS 64
 
-/* The sum over all endpoints: each registration counts against the limit on locked memory. */
+/* A registration that the outgoing lanes of one domain share. Incoming lanes share none, since
+ * their keys must end with them. */
+struct ry_source {
+	struct ry_map_node by_identity;
+	struct ry_memory memory;
+	struct fid_mr *handle;
+	unsigned users;
+};
+
+/* The sum over all domains: each registration counts against the limit on locked memory. */
 static atomic_size_t registered_bytes;
 
 static uint64_t cut_key(const struct ry_endpoint *endpoint, uint64_t key)
@@ -70,24 +80,78 @@ static bool takes_kind(const struct ry_endpoint *endpoint, enum ry_memory_kind k
 		(kind == RY_MEMORY_DMABUF ? traits->dmabuf : traits->gpu_memory));
 }
 
+/* Host memory has no identity, so another holder's range may have been unmapped since. */
+static bool may_share(const struct ry_endpoint *endpoint, const struct ry_memory *memory)
+{
+	return endpoint->role == RY_ROLE_OUT && endpoint->nic->fabric->quirks->one_domain &&
+	       !(endpoint->info->domain_attr->mr_mode & FI_MR_ENDPOINT) &&
+	       memory->kind != RY_MEMORY_HOST && memory->identity;
+}
+
+static struct ry_source *join_source(struct ry_fabric *fabric, const struct ry_memory *memory)
+{
+	pthread_mutex_lock(&fabric->lock);
+	struct ry_source *source = ry_map_find(&fabric->sources, ry_memory_hash(memory));
+	if (source && ry_memory_is_same(&source->memory, memory))
+		source->users++;
+	else
+		source = NULL;
+	pthread_mutex_unlock(&fabric->lock);
+	return source;
+}
+
+/* Without memory for that, the registration stays private. */
+static struct ry_source *offer_source(struct ry_fabric *fabric, const struct ry_memory *memory,
+				      struct fid_mr *handle)
+{
+	struct ry_source *source = ry_allocate(sizeof(*source));
+	if (!source)
+		return NULL;
+	*source = (struct ry_source){ { .key = ry_memory_hash(memory) }, *memory, handle, 1 };
+	pthread_mutex_lock(&fabric->lock);
+	ry_map_add(&fabric->sources, &source->by_identity);
+	pthread_mutex_unlock(&fabric->lock);
+	return source;
+}
+
+/* Returns whether that was the last user. */
+static bool leave_source(struct ry_fabric *fabric, struct ry_source *source)
+{
+	pthread_mutex_lock(&fabric->lock);
+	bool last = !--source->users;
+	if (last)
+		ry_map_remove(&fabric->sources, &source->by_identity);
+	pthread_mutex_unlock(&fabric->lock);
+	if (last)
+		free(source);
+	return last;
+}
+
 /* Returns libfabric's result. */
 static int add(struct ry_endpoint *endpoint, uint64_t access, const struct ry_memory *memory,
 	       uint64_t wanted_key, struct ry_mr *mr)
 {
 	if (!takes_kind(endpoint, memory->kind))
 		return -FI_EOPNOTSUPP;
-	struct fid_mr *handle;
-	int result = create(endpoint, access, memory, wanted_key, &handle);
-	if (!result)
-		result = activate(endpoint, handle);
-	if (result)
-		return result;
+	struct ry_fabric *fabric = endpoint->nic->fabric;
+	struct ry_source *source = may_share(endpoint, memory) ? join_source(fabric, memory) : NULL;
+	struct fid_mr *handle = source ? source->handle : NULL;
+	if (!source) {
+		int result = create(endpoint, access, memory, wanted_key, &handle);
+		if (!result)
+			result = activate(endpoint, handle);
+		if (result)
+			return result;
+		registered_bytes += memory->length;
+		if (may_share(endpoint, memory))
+			source = offer_source(fabric, memory, handle);
+	}
 	*mr = (struct ry_mr){ .key = fi_mr_key(handle),
 			      .descriptor = fi_mr_desc(handle),
 			      .handle = handle,
+			      .source = source,
 			      .length = memory->length };
 	ry_list_append(&endpoint->registrations, &mr->link);
-	registered_bytes += mr->length;
 	return 0;
 }
 
@@ -124,12 +188,13 @@ int ry_endpoint_register(struct ry_endpoint *endpoint, const struct ry_memory *m
 
 void ry_endpoint_deregister(struct ry_endpoint *endpoint, struct ry_mr *mr)
 {
-	(void)endpoint; /* The caller has it to itself, which also guards its list. */
 	struct fid_mr *handle = mr->handle;
 	if (!handle)
 		return;
-	fi_close(&handle->fid);
-	registered_bytes -= mr->length;
+	if (!mr->source || leave_source(endpoint->nic->fabric, mr->source)) {
+		fi_close(&handle->fid);
+		registered_bytes -= mr->length;
+	}
 	ry_list_unlink(&mr->link);
 	*mr = (struct ry_mr){ 0 };
 }

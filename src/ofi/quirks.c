@@ -59,7 +59,7 @@ static const struct ry_gpu_quirks verbs_gpu = {
 #define EFA \
 	.provider = "efa", .gpu = &efa_gpu, .immediate_since = ALWAYS, .lengths_since = ALWAYS, \
 	.max_endpoints = 64, .nic_acknowledges = true, .needs_event_queue = true, \
-	.traffic_classes = CLASS(FI_TC_LOW_LATENCY), .latency_us = 20
+	.traffic_classes = CLASS(FI_TC_LOW_LATENCY), .hastens_control = true, .latency_us = 20
 
 /* "autoselect_one" stands for whichever NIC is nearest. All domains sit on one instance of
  * the PSM library, with its process-wide list of endpoints. */
@@ -69,17 +69,21 @@ static const struct ry_gpu_quirks verbs_gpu = {
 
 /* The first row that fits counts. */
 static const struct ry_quirks table[] = {
-	/* The bare device: a send is one packet, and writes from unknown peers are refused. Plain
-	 * efa has neither limit, so it ranks higher. */
-	{ EFA, .fabric = "efa-direct", .rank = RY_RANK_VERBS, .max_send = 8192,
-	  .resolves_writers = true, .removes_addresses = true },
-	/* Closing waits for receipts to reach their peers. Older releases also go on copying. */
-	{ EFA, .rank = RY_RANK_OWN_FABRIC, .revocable_since = FI_VERSION(2, 6) },
+	/* The bare device: a send is one packet, and writes from unknown peers are refused. It
+	 * offers writes only where an immediate uses up no receive. */
+	{ EFA, .fabric = "efa-direct", .rank = RY_RANK_OWN_FABRIC, .one_domain = true,
+	  .max_send = 8192, .resolves_writers = true, .removes_addresses = true },
+	/* Closing waits for receipts to reach their peers, and holds the domain's lock meanwhile.
+	   Older releases also go on copying. */
+	{ EFA, .rank = RY_RANK_EMULATING_FABRIC, .pins_queues = true,
+	  .copies_until = FI_VERSION(2, 6), .max_copied = 8448,
+	  .revocable_since = FI_VERSION(2, 6) },
 
 	/* Its 8 bytes of completion data are for sends. From 2.5 the user may turn them on for
 	 * fi_writedata, but fi_writemsg refuses them in every release. A NIC has 511 endpoint ids,
 	 * for all processes of the host. Closing waits 3 s for transmits, and their buffers stay
-	 * mapped whatever becomes of our registrations. */
+	 * mapped whatever becomes of our registrations. Its cached and its optimised keys, like its
+	 * addresses, come back after a close, so a late write would land. */
 	{ .provider = "cxi",
 	  .gpu = &cxi_gpu,
 	  .if_domain_refused =
@@ -89,6 +93,9 @@ static const struct ry_quirks table[] = {
 	  .immediate_since = FI_VERSION(2, 5),
 	  .writedata_variable = "FI_CXI_ENABLE_WRITEDATA",
 	  .registers_per_write = true,
+	  .one_domain = true,
+	  .keys_recur = true,
+	  .posts_message_buffers = true,
 	  .rank = RY_RANK_OWN_FABRIC,
 	  .nic_acknowledges = true,
 	  .removes_addresses = true,
@@ -108,7 +115,8 @@ static const struct ry_quirks table[] = {
 	  .max_endpoints = 16,
 	  .latency_us = 2 },
 
-	/* An "-xrc" domain is the same device again. Each endpoint has large buffer pools. */
+	/* An "-xrc" domain is the same device again. Each endpoint has large buffer pools. Every
+	   post and poll takes the domain's lock, so endpoints share none. */
 	{ .provider = "verbs;ofi_rxm",
 	  .gpu = &verbs_gpu,
 	  /* verbs reports all that a shared receive queue gets as messages. */

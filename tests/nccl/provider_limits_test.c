@@ -37,10 +37,10 @@ static const struct {
 	int nccl_class;
 	uint32_t label;
 } classes[] = {
-	{ "efa-direct", -1, FI_TC_UNSPEC }, { "efa-direct", 1, FI_TC_LOW_LATENCY },
+	{ "cxi", -1, FI_TC_UNSPEC },	   { "efa-direct", 1, FI_TC_LOW_LATENCY },
 	{ "efa-direct", 3, FI_TC_UNSPEC }, /* The device has no such class. */
-	{ "cxi", 0, FI_TC_BEST_EFFORT },    { "cxi", 3, FI_TC_BULK_DATA },
-	{ "cxi", 255, FI_TC_UNSPEC },	    { "opx", 1, FI_TC_UNSPEC },
+	{ "cxi", 0, FI_TC_BEST_EFFORT },   { "cxi", 3, FI_TC_BULK_DATA },
+	{ "cxi", 255, FI_TC_UNSPEC },	   { "opx", 1, FI_TC_UNSPEC },
 };
 
 static uint64_t transmits(void)

@@ -177,7 +177,7 @@ START_TEST(the_traffic_class_reaches_the_provider)
 	static const struct {
 		int traffic_class;
 		const char *counter;
-	} rows[] = { { 1, " low_latency_endpoints=3" }, { -1, " low_latency_endpoints=0" } };
+	} rows[] = { { 1, " low_latency_endpoints=3" }, { -1, " low_latency_endpoints=1" } };
 	char output[2048] = "";
 	FILE *errors = tmpfile();
 	ck_assert_ptr_nonnull(errors);

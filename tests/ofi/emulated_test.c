@@ -21,7 +21,7 @@ static const char *const personalities[] = { "efa-both", "efa-direct", "efa-dire
 					     "opx",	 "opx-stub" };
 
 enum {
-	EFA = 0,
+	EFA = 3,
 	CXI = 4
 };
 

@@ -94,7 +94,7 @@ static const struct {
 	{ "shm=shm", "=eth0", AF_INET6, "0" },
 	{ "efa/efa-direct=rdmap1-rdm efa/efa-direct=rdmap0-rdm efa/efa=rdmap1-rdm "
 	  "efa/efa=rdmap0-rdm " LO,
-	  "=lo", AF_UNSPEC, "3 2" },
+	  "=lo", AF_UNSPEC, "1 0" },
 	{ LO " efa/efa-direct=rdmap0-rdm", NULL, AF_UNSPEC, "2" },
 	{ "cxi=cxi0 cxi=cxi0 cxi=cxi1 cxi=cxi1 tcp=hsn0@10.0.0.2", "hsn", AF_UNSPEC, "0 2" },
 	{ "psm3/RoCE-10.0.0.0=mlx5_0 verbs;ofi_rxm=mlx5_0-xrc@10.0.0.2 verbs;ofi_rxm=mlx5_0@fe80::1 "

@@ -3,7 +3,7 @@
 #include "base/numa.h"
 #include "engine/bulk/private.h"
 
-#define STAGED_COPIES 64
+#define STAGED_COPIES 32
 #define FLUSH_BYTES 4
 #define PATIENCE RY_SECOND
 #define PATIENCE_WITH_A_CHOICE (60 * RY_MS)

@@ -129,21 +129,11 @@ int ry_region_register(struct ry_region *region, enum ry_direction direction)
 	return error;
 }
 
-static bool same_memory(const struct ry_memory *a, const struct ry_memory *b)
-{
-	if (a->start != b->start || a->length != b->length)
-		return false;
-	if (a->kind == RY_MEMORY_HOST || b->kind == RY_MEMORY_HOST)
-		return a->kind == b->kind;
-	return a->identity && a->identity == b->identity && a->device == b->device;
-}
-
 int ry_region_get(struct ry_bulk *bulk, const struct ry_memory *memory, struct ry_region **out)
 {
-	uint64_t key = (uintptr_t)memory->start ^
-		       (memory->length + memory->identity) * UINT64_C(0xff51afd7ed558ccd);
+	uint64_t key = ry_memory_hash(memory);
 	struct ry_region *region = ry_map_find(&bulk->regions_by_range, key);
-	if (region && same_memory(&region->memory, memory)) {
+	if (region && ry_memory_is_same(&region->memory, memory)) {
 		region->references++;
 		*out = region;
 		return 0;

@@ -48,6 +48,7 @@ int ry_lane_open(struct ry_lane *lane)
 			    (lane->number % bulk->lane_count || !core->plan.keeps_first_lane),
 		.quiet = lane->failed,
 		.traffic_class = core->config.traffic_class,
+		.rails = core->config.rail_count,
 	};
 	struct ry_endpoint *endpoint;
 	RY_ASSERT(lane->state == RY_LANE_OPENING && ry_list_empty(&lane->ops));

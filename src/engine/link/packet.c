@@ -62,7 +62,8 @@ int ry_packets_register_on(struct ry_rail *rail)
 static int reserve(struct ry_links *links, size_t count)
 {
 	int error = ry_pool_reserve(&links->packets, count);
-	if (error || !ry_core_traits(links->core)->local_mr)
+	const struct ry_traits *traits = ry_core_traits(links->core);
+	if (error || !traits->local_mr || links->core->plan.packet_size <= traits->max_copied)
 		return error;
 	for (struct ry_slab *slab = links->packets.slabs; slab && !error; slab = slab->next)
 		error = register_everywhere(links, slab);

@@ -12,7 +12,8 @@ static int open_endpoint(const struct ry_engine_config *config, unsigned rail, b
 {
 	struct ry_endpoint_options options = { .role = RY_ROLE_CONTROL,
 					       .quiet = quiet,
-					       .traffic_class = config->traffic_class };
+					       .traffic_class = config->traffic_class,
+					       .rails = config->rail_count };
 	return ry_endpoint_open(config->nics[rail], &options, out);
 }
 

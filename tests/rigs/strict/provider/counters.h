@@ -4,13 +4,16 @@
 #include <stdint.h>
 
 #define STRICT_COUNTERS(X) \
+	X(domains) \
 	X(endpoints) \
+	X(receiving_endpoints) \
 	X(low_latency_endpoints) \
 	X(closed_endpoints) \
 	X(host_registrations) \
 	X(peermem_registrations) \
 	X(dmabuf_registrations) \
 	X(refused_registrations) \
+	X(recurring_keys) \
 	X(registered_bytes) \
 	X(sends) \
 	X(writes) \

@@ -1,4 +1,5 @@
 /* Fabrics and domains, and the rule of one thread at a time. */
+#include "rigs/strict/provider/newer.h"
 #include "rigs/strict/provider/objects.h"
 
 #include <stdlib.h>
@@ -60,7 +61,21 @@ static int domain_close(struct fid *fid)
 	return 0;
 }
 
-static struct fi_ops domain_fid_ops = { .close = domain_close };
+static int domain_control(struct fid *fid, int command, void *argument)
+{
+	struct strict_domain *domain = (struct strict_domain *)fid;
+	if (domain->is->family != STRICT_CXI || !(domain->mr_mode & FI_MR_PROV_KEY))
+		return -FI_EINVAL;
+	if (command == NEWER_OPT_CXI_SET_OPTIMIZED_MRS)
+		domain->optimizes_keys = *(bool *)argument;
+	else if (command == NEWER_OPT_CXI_SET_PROV_KEY_CACHE)
+		domain->caches_keys = *(bool *)argument;
+	else
+		return -FI_EINVAL;
+	return 0;
+}
+
+static struct fi_ops domain_fid_ops = { .close = domain_close, .control = domain_control };
 static struct fi_ops_domain domain_ops = {
 	.av_open = strict_av_open,
 	.cq_open = strict_cq_open,
@@ -88,6 +103,8 @@ static int domain_open(struct fid_fabric *fid, struct fi_info *info, struct fid_
 	domain->mr_mode = info->domain_attr->mr_mode;
 	domain->hmem = info->caps & FI_HMEM;
 	domain->one_thread = info->domain_attr->threading == FI_THREAD_DOMAIN;
+	domain->optimizes_keys = domain->caches_keys = fabric->is->family == STRICT_CXI;
+	strict_count(domain->rail, STRICT_domains, 1);
 	pthread_mutex_init(&domain->lock, NULL);
 	fabric->domains++;
 	*out = &domain->fid;

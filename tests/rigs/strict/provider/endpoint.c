@@ -251,6 +251,7 @@ int strict_endpoint_open(struct fid_domain *fid, struct fi_info *info, struct fi
 	LIST_INSERT_HEAD(&domain->endpoints, endpoint, siblings);
 	strict_leave(domain);
 	strict_count(domain->rail, STRICT_endpoints, 1);
+	strict_count(domain->rail, STRICT_receiving_endpoints, !!(info->rx_attr->caps & FI_RECV));
 	strict_count(domain->rail, STRICT_low_latency_endpoints,
 		     info->tx_attr->tclass == FI_TC_LOW_LATENCY);
 	strict_ticker_add(endpoint);

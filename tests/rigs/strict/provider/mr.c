@@ -187,6 +187,9 @@ static int choose_key(struct strict_mr *mr, uint64_t requested)
 	const struct strict_personality *is = mr->domain->is;
 	if (mr->domain->mr_mode & FI_MR_PROV_KEY) {
 		mr->key = invent_key(is->provider_key_bytes);
+		strict_count(mr->domain->rail, STRICT_recurring_keys,
+			     mr->access & STRICT_REMOTE_ACCESS &&
+				     (mr->domain->optimizes_keys || mr->domain->caches_keys));
 		return 0;
 	}
 	mr->key = FI_KEY_NOTAVAIL;

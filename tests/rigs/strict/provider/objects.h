@@ -32,6 +32,7 @@ struct strict_domain {
 	unsigned rail;
 	int mr_mode;
 	bool hmem, one_thread;
+	bool optimizes_keys, caches_keys; /* With either, cxi's keys outlive their registrations. */
 	pthread_mutex_t lock;
 	atomic_uint callers;
 	unsigned children;

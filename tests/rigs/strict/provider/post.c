@@ -7,6 +7,7 @@
 #define BURST_ONE_IN 32
 #define LONGEST_BURST 4 /* in polls */
 #define MOST_REFUSALS_WITHOUT_POLL 100000
+#define EFA_PACKET_PAYLOAD 8700
 
 static const char *kind_name(uint64_t kind)
 {
@@ -67,7 +68,10 @@ static struct strict_mr *check_buffer(const struct strict_endpoint *endpoint,
 	if (on_gpu && (injected || !is_rma(call)))
 		strict_breach("gpu-copy",
 			      "only plain RMA may use GPU memory; the provider would call CUDA");
-	if (!mr && (on_gpu || (!injected && (endpoint->domain->mr_mode & FI_MR_LOCAL))))
+	/* Whatever its mode says, efa takes a short message through a packet of its own. */
+	bool copied = injected || (endpoint->is->family == STRICT_EFA && !is_rma(call) &&
+				   buffer.iov_len <= EFA_PACKET_PAYLOAD);
+	if (!mr && (on_gpu || (!copied && (endpoint->domain->mr_mode & FI_MR_LOCAL))))
 		strict_breach("descriptor", "%s of this buffer needs one", kind_name(call->kind));
 	if (!mr)
 		return NULL;
