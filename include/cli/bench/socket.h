@@ -41,7 +41,8 @@ struct ry_remote {
 	enum ry_remote_mode {
 		RY_ONE_HOST,
 		RY_LISTEN,
-		RY_CONNECT
+		RY_CONNECT,
+		RY_JOB, /* `host` is rank 0's. */
 	} mode;
 	struct ry_host_port host;
 	int default_port;
@@ -52,10 +53,11 @@ struct ry_remote {
 void ry_remote_read_options(struct ry_remote *remote, const char *command, int argc, char **argv,
 			    const struct ry_option *own, const char *help);
 
-/* Prints its address; or ends the program. */
+/* Prints its address, unless that is a job's; or ends the program. */
 int ry_remote_listen(const struct ry_remote *remote);
 /* Keeps trying, since the other side, a `railyard COMMAND --listen`, may start later.
- * Returns a descriptor, or -1 after saying why. */
+ * So may a job's rank 0, whose name may be unknown till then. Returns a descriptor, or -1 after
+ * saying why. */
 int ry_remote_connect(const struct ry_remote *remote, const char *command);
 
 /* The next caller's link, and its address as text; -ETIMEDOUT, or another -errno. */

@@ -9,23 +9,54 @@
 #include "cli/doctor/paths.h"
 #include "cli/output.h"
 
+/* It changes with the structs that travel between doctors. */
+#define RY_DOCTOR_VERSION 3
+
+#define RY_FACTS_MAX 256
+
+/* What it means if hosts differ in a fact; job/compare.c has the table. */
+enum ry_fact_rule {
+	RY_FACT_MODEL, /* Nothing: it is for --report. */
+	RY_FACT_RELEASE,
+	RY_FACT_VERSION,
+	RY_FACT_PROVIDER,
+	RY_FACT_AMOUNT,
+	RY_FACT_MTU,
+	RY_FACT_SHARED, /* a variable that ranks must agree on */
+	RY_FACT_SETTING,
+	RY_FACT_RULES,
+};
+
+struct ry_fact {
+	uint64_t key; /* equal for values that mean the same */
+	uint32_t rule;
+	uint32_t is_public; /* It may leave the site; of a setting's value, only a number may. */
+	char name[88], value[104];
+};
+
 struct ry_doctor {
 	struct ry_remote remote;
 	uint64_t rail_timeout;
 	bool json, strict;
-	bool qualifies; /* A path is tested with an abort and in GPU memory too. */
+	const char *report_file;
+	bool tests_all_rails_later; /* with other hosts */
+	bool qualifies;		    /* A path is tested with an abort and in GPU memory too. */
 
 	struct ry_findings findings;
 	char library[PATH_MAX]; /* the Railyard that a job would get, or else this program's */
 	uint64_t requirements;	/* RAILYARD_REQUIRE */
 	bool settings_are_valid, plugin_starts, has_gpu;
+	struct ry_fact facts[RY_FACTS_MAX];
+	size_t fact_count;
 	struct ry_inventory here, there;
 	bool has_peer; /* `there` and `paths` are filled. */
 	struct ry_tested_paths paths;
 	_Atomic uint64_t connecting_since[RY_INVENTORY_RAILS_MAX]; /* for a rail under test; or 0 */
 };
 
-/* In this order. The first also puts NCCL's configuration files into the environment. */
+void ry_doctor_check_host(struct ry_doctor *doctor);
+
+/* Its steps, in this order. The first also puts NCCL's configuration files into the environment. */
 void ry_check_settings(struct ry_doctor *doctor);
 void ry_check_plugin(struct ry_doctor *doctor);
 void ry_check_libfabric(struct ry_doctor *doctor);
@@ -36,10 +67,21 @@ void ry_check_cables(struct ry_doctor *doctor);
 void ry_check_limits(struct ry_doctor *doctor);
 void ry_check_transfers(struct ry_doctor *doctor);
 
+struct ry_fact ry_fact_of_text(enum ry_fact_rule rule, const char *name, const char *value);
+struct ry_fact ry_fact_of_number(enum ry_fact_rule rule, const char *name, uint64_t value);
+/* As a public one. The checks note what only they see, and the second adds the rest. */
+void ry_note_fact(struct ry_doctor *doctor, struct ry_fact fact);
+void ry_note_last_facts(struct ry_doctor *doctor);
+
 /* The entry that has this IP address; or, for "", the interface's first. NULL for any interface. */
 const struct ifaddrs *ry_find_address(const struct ifaddrs *all, const char *name, const char *ip);
 
-/* Those that are new since the last call; none with --json. */
+/* As in JSON. */
+const char *ry_severity_name(enum ry_severity severity);
+const char *ry_path_state_name(enum ry_path_result state);
+
+void ry_print_finding(const struct ry_finding *finding);
+/* Those that are new since the last call; none with --json or --job. */
 void ry_doctor_print_findings(const struct ry_doctor *doctor);
 /* Prints the rest of the report, and exits with the verdict. */
 _Noreturn void ry_doctor_finish(const struct ry_doctor *doctor);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stdint.h>
+#include <string.h>
 
 #include "cli/doctor/findings.h"
 #include "ofi/nic.h"
@@ -34,16 +35,26 @@ struct ry_inventory {
 	char host[RY_NIC_NAME_MAX], provider[RY_NIC_NAME_MAX];
 	uint32_t protocol_id, is_software, uses_sockets; /* as in struct ry_nic */
 	uint32_t required_rails, has_gpudirect;
-	uint32_t least_mbps;   /* --min-rate, or 0 */
-	uint32_t own_mbps;     /* within the host, if measured: what its CPUs can do */
+	uint32_t least_mbps; /* --min-rate, or 0 */
+	uint32_t own_mbps;   /* within the host, if measured: what its CPUs can do */
+	uint32_t cpus;
+	uint64_t must_share;   /* Hosts that differ in it refuse to connect. */
 	uint32_t stands_aside; /* for NCCL's own transport */
 	uint32_t failures;     /* among the host's own checks */
 	uint32_t count;	       /* 0 if the plugin does not start */
 	struct ry_rail_entry rails[RY_INVENTORY_RAILS_MAX];
 };
 
+/* Up to the end of its last rail. */
+static inline size_t ry_inventory_bytes(const struct ry_inventory *inventory)
+{
+	return offsetof(struct ry_inventory, rails) + inventory->count * sizeof(*inventory->rails);
+}
+
 /* Whether a job on this rail's device would go on, given which rails work. */
 bool ry_device_survives(const struct ry_inventory *inventory, unsigned rail, const bool *works);
+
+#define RY_TEXT_ENDS(array) (memchr(array, '\0', sizeof(array)) != NULL)
 
 /* For one that came from outside: whether its numbers are in range and its texts end. */
 bool ry_inventory_is_valid(const struct ry_inventory *inventory);
@@ -89,6 +100,13 @@ struct ry_tested_path {
 bool ry_path_is_valid(const struct ry_tested_path *path, const struct ry_inventory *here,
 		      const struct ry_inventory *there);
 
+float ry_slower_direction(const struct ry_tested_path *path);
+
+/* Shares of what others manage. Where the CPUs set the pace, one measurement of a healthy rail may
+ * fall below the first. */
+#define RY_SLOW_SHARE 0.6F
+#define RY_HOPELESS_SHARE 0.3F
+
 /* Whether this rate is too low for these rails, even if all others are as slow. If so, returns the
  * speed of their link, and otherwise 0. */
 unsigned ry_link_speed_missed(const struct ry_inventory *hosts[RY_ENDS],
@@ -98,6 +116,8 @@ unsigned ry_link_speed_missed(const struct ry_inventory *hosts[RY_ENDS],
 	"Check shaping (tc qdisc), the PCIe width (railyard topo), the switches, and other traffic. If this network gives no more, set --min-rate."
 #define RY_CHECK_THE_SPEED \
 	"Check the link's speed and error counters (ethtool), shaping (tc qdisc), the PCIe width (railyard topo), and other traffic on it."
+#define RY_SEPARATE_THE_RAILS \
+	"Give each interface a subnet of its own; or a routing table of its own (ip rule add from ADDRESS), with the sysctls arp_ignore=1 and arp_announce=2."
 #define RY_CHECK_THE_WAY \
 	"Check its cable and switch port, its address and routes, and any firewall or security group."
 

@@ -133,6 +133,7 @@ int ry_socket_receive(int socket, void *data, size_t bytes, uint64_t deadline)
 #define MAX_ADDRESSES 16
 #define LISTEN_TIMEOUT (600 * RY_SECOND) /* time for a person to start the other side */
 #define RETRY_PAUSE (100 * RY_MS)
+#define RESOLVE_PAUSE RY_SECOND
 /* An address that swallows packets must not keep us from the host's other ones. */
 #define ATTEMPT_TIME (3 * RY_SECOND)
 
@@ -166,6 +167,8 @@ int ry_host_parse(const char *text, struct ry_host_port *host)
 static void read_host(const struct ry_option *option, const char *text)
 {
 	struct ry_remote *remote = option->target;
+	if (remote->mode == RY_JOB)
+		RY_REFUSE("--job and --%s do not go together", option->name);
 	if (remote->mode != RY_ONE_HOST)
 		RY_REFUSE("give one --listen or one --connect: each host takes one part");
 	remote->mode = option->value_is_optional ? RY_LISTEN : RY_CONNECT;
@@ -205,13 +208,17 @@ void ry_remote_read_options(struct ry_remote *remote, const char *command, int a
 		RY_REFUSE("--connect needs the port that the listening side printed, not 0");
 }
 
-/* Returns how many addresses there are, or 0 after saying why. */
-static size_t resolve(const struct ry_host_port *host, union ry_ip_address addresses[MAX_ADDRESSES])
+/* Returns how many addresses there are, or 0 after saying why. It tries until the deadline. */
+static size_t resolve(const struct ry_host_port *host, union ry_ip_address addresses[MAX_ADDRESSES],
+		      uint64_t deadline)
 {
 	size_t count = 0;
 	if (*host->name) {
 		struct addrinfo hints = { .ai_socktype = SOCK_STREAM }, *list;
-		int error = getaddrinfo(host->name, NULL, &hints, &list);
+		int error;
+		while ((error = getaddrinfo(host->name, NULL, &hints, &list)) &&
+		       ry_now() < deadline)
+			ry_sleep(RESOLVE_PAUSE);
 		if (error) {
 			RY_WARN("cannot resolve '%s': %s", host->name, gai_strerror(error));
 			return 0;
@@ -232,7 +239,7 @@ static size_t resolve(const struct ry_host_port *host, union ry_ip_address addre
 int ry_remote_listen(const struct ry_remote *remote)
 {
 	union ry_ip_address addresses[MAX_ADDRESSES];
-	size_t count = resolve(&remote->host, addresses), tried = 0;
+	size_t count = resolve(&remote->host, addresses, 0), tried = 0;
 	if (!count)
 		ry_exit(1);
 	int listener = -1;
@@ -241,7 +248,8 @@ int ry_remote_listen(const struct ry_remote *remote)
 	struct ry_words address = say_address(&addresses[tried - 1]);
 	if (listener < 0)
 		RY_DIE("cannot listen on %s: %s", address.text, strerror(-listener));
-	(void)fprintf(stderr, "Listening on %s\n", address.text);
+	if (remote->mode != RY_JOB)
+		(void)fprintf(stderr, "Listening on %s\n", address.text);
 	return listener;
 }
 
@@ -259,10 +267,10 @@ int ry_remote_accept(int listener, uint64_t deadline, struct ry_words *caller)
 int ry_remote_connect(const struct ry_remote *remote, const char *command)
 {
 	union ry_ip_address addresses[MAX_ADDRESSES];
-	size_t count = resolve(&remote->host, addresses);
+	uint64_t deadline = ry_now() + remote->timeout;
+	size_t count = resolve(&remote->host, addresses, remote->mode == RY_JOB ? deadline : 0);
 	if (!count)
 		return -1;
-	uint64_t deadline = ry_now() + remote->timeout;
 	int link = -1;
 	do {
 		for (size_t i = 0; i < count; i++) {
@@ -273,8 +281,9 @@ int ry_remote_connect(const struct ry_remote *remote, const char *command)
 		}
 		ry_sleep(RETRY_PAUSE);
 	} while (ry_now() < deadline);
-	RY_WARN("cannot connect to %s, port %d, within %s: %s. Is 'railyard %s --listen' running there?",
+	RY_WARN("cannot connect to %s, port %d, within %s: %s. Is %s'railyard %s --%s' running there?",
 		remote->host.name, remote->host.port, ry_say_duration(remote->timeout).text,
-		strerror(-link), command);
+		strerror(-link), remote->mode == RY_JOB ? "rank 0 of " : "", command,
+		remote->mode == RY_JOB ? "job" : "listen");
 	return -1;
 }

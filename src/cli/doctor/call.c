@@ -9,8 +9,9 @@
 #define PROGRAM "RYDOCTOR"
 #define CALL_WAIT (3 * RY_SECOND)
 
-/* The number changes with the structs that travel. */
-static const char mark[16] = { 'R', 'Y', 'D', 'O', 'C', 'T', 'O', 'R', 3, RY_FRAME_VERSION };
+static const char mark[16] = {
+	'R', 'Y', 'D', 'O', 'C', 'T', 'O', 'R', RY_DOCTOR_VERSION, RY_FRAME_VERSION
+};
 
 int ry_marked_send(int link, const void *data, size_t bytes, uint64_t deadline)
 {

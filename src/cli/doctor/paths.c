@@ -8,8 +8,6 @@
 #include "cli/output.h"
 #include "proto/wire.h"
 
-#define ENDS(text) (memchr(text, '\0', sizeof(text)) != NULL)
-
 /* Its rails and standbys are those that ry_devices_rails gives. */
 bool ry_device_survives(const struct ry_inventory *inventory, unsigned rail, const bool *works)
 {
@@ -33,13 +31,14 @@ bool ry_device_survives(const struct ry_inventory *inventory, unsigned rail, con
 
 bool ry_inventory_is_valid(const struct ry_inventory *inventory)
 {
-	if (!ENDS(inventory->host) || !ENDS(inventory->provider) ||
+	if (!RY_TEXT_ENDS(inventory->host) || !RY_TEXT_ENDS(inventory->provider) ||
 	    inventory->count > RY_INVENTORY_RAILS_MAX)
 		return false;
 	for (unsigned i = 0; i < inventory->count; i++) {
 		const struct ry_rail_entry *rail = &inventory->rails[i];
-		if (!ENDS(rail->name) || !ENDS(rail->device) || !ENDS(rail->address) ||
-		    !ENDS(rail->subnet) || !ENDS(rail->gpu) || rail->link >= RY_LINK_STATES ||
+		if (!RY_TEXT_ENDS(rail->name) || !RY_TEXT_ENDS(rail->device) ||
+		    !RY_TEXT_ENDS(rail->address) || !RY_TEXT_ENDS(rail->subnet) ||
+		    !RY_TEXT_ENDS(rail->gpu) || rail->link >= RY_LINK_STATES ||
 		    rail->standby < RY_NO_NIC || rail->standby >= (int32_t)inventory->count)
 			return false;
 	}
@@ -50,7 +49,8 @@ bool ry_path_is_valid(const struct ry_tested_path *path, const struct ry_invento
 		      const struct ry_inventory *there)
 {
 	return path->rails[RY_HERE] < here->count && path->rails[RY_THERE] < there->count &&
-	       path->state < RY_PATH_STATES && path->stage < RY_TEST_STAGES && ENDS(path->error);
+	       path->state < RY_PATH_STATES && path->stage < RY_TEST_STAGES &&
+	       RY_TEXT_ENDS(path->error);
 }
 
 /* Where the CPU copies, one connection may rightly get little of a fast link. So it must also be
@@ -76,13 +76,10 @@ unsigned ry_link_speed_missed(const struct ry_inventory *hosts[RY_ENDS],
 }
 
 #define TRIES_PER_RAIL 6
-/* Where the CPUs set the pace, one measurement of a healthy rail may fall below this share of the
- * fastest. So a slow path is measured again: once if it is far below, or else more often. */
-#define SLOW_SHARE 0.6F
-#define HOPELESS_SHARE 0.3F
+/* A slow path is measured again: once if it is hopeless, or else more often. */
 #define MOST_REPEATS 3
 
-static float slower_direction(const struct ry_tested_path *path)
+float ry_slower_direction(const struct ry_tested_path *path)
 {
 	return MIN(path->mbps_from[RY_HERE], path->mbps_from[RY_THERE]);
 }
@@ -98,7 +95,8 @@ static const struct ry_tested_path *fastest_path(const struct ry_tested_paths *p
 	const struct ry_tested_path *fastest = NULL;
 	for (unsigned i = 0; i < paths->count; i++)
 		if (path_works(&paths->list[i]) &&
-		    (!fastest || slower_direction(&paths->list[i]) > slower_direction(fastest)))
+		    (!fastest ||
+		     ry_slower_direction(&paths->list[i]) > ry_slower_direction(fastest)))
 			fastest = &paths->list[i];
 	return fastest;
 }
@@ -169,13 +167,13 @@ static bool falls_below(const struct ry_tested_paths *paths, const struct ry_tes
 static bool misses_least_rate(const struct ry_inventory *const hosts[RY_ENDS],
 			      const struct ry_tested_path *path)
 {
-	return slower_direction(path) <
+	return ry_slower_direction(path) <
 	       (float)MAX(hosts[RY_HERE]->least_mbps, hosts[RY_THERE]->least_mbps);
 }
 
 static bool is_slow(const struct ry_path_search *search, const struct ry_tested_path *path)
 {
-	return falls_below(search->paths, path, SLOW_SHARE) ||
+	return falls_below(search->paths, path, RY_SLOW_SHARE) ||
 	       (path_works(path) && misses_least_rate(search->hosts, path));
 }
 
@@ -187,7 +185,7 @@ static void confirm(const struct ry_path_search *search, struct ry_tested_path *
 		for (int end = 0; end < RY_ENDS; end++)
 			if (before.mbps_from[end] > path->mbps_from[end])
 				path->mbps_from[end] = before.mbps_from[end];
-		if (falls_below(search->paths, path, HOPELESS_SHARE))
+		if (falls_below(search->paths, path, RY_HOPELESS_SHARE))
 			break;
 	}
 }
@@ -337,8 +335,7 @@ static void report_rail(struct path_analysis *analysis, enum ry_path_end end, un
 		report_slow(analysis, name.text, path);
 	} else if (path->state == RY_PATH_DIVERTED) {
 		ry_report(RY_WARNING, "%s was not measured: %s", name.text, path->error);
-		ry_advise(
-			"Give each interface a subnet of its own; or a routing table of its own (ip rule add from ADDRESS), with the sysctls arp_ignore=1 and arp_announce=2.");
+		ry_advise(RY_SEPARATE_THE_RAILS);
 	}
 }
 
@@ -353,7 +350,8 @@ static void report_fastest(const struct path_analysis *analysis, const struct ry
 		ry_report(RY_WARNING, "the hosts differ in their number of rails");
 		ry_advise("If they are built alike, see what the one with fewer left out.");
 	}
-	unsigned link = ry_link_speed_missed(analysis->hosts, path->rails, slower_direction(path));
+	unsigned link =
+		ry_link_speed_missed(analysis->hosts, path->rails, ry_slower_direction(path));
 	if (!link)
 		return;
 	ry_report(RY_WARNING,

@@ -274,6 +274,12 @@ static const char *remedy_for(const struct ry_topo_warning *warning)
 	return "See the layout with `railyard topo`; choose other NICs with RAILYARD_RAILS, or move the card.";
 }
 
+static void note_model(struct ry_doctor *doctor, const char *name, const struct ry_part *part)
+{
+	ry_note_fact(doctor, ry_fact_of_text(RY_FACT_MODEL, name,
+					     ry_say("%04x:%04x", part->vendor, part->model).text));
+}
+
 /* It runs in a child, whose end frees everything. */
 void ry_check_rails(struct ry_doctor *doctor)
 {
@@ -287,6 +293,11 @@ void ry_check_rails(struct ry_doctor *doctor)
 	}
 	(void)getifaddrs(&all);
 	take_inventory(&doctor->here, &report.list, &report.layout, all);
+	const struct ry_machine *machine = &report.layout.machine;
+	if (report.layout.nics[0].part != RY_NO_PART)
+		note_model(doctor, "the first NIC", &machine->parts[report.layout.nics[0].part]);
+	if (machine->gpu_count)
+		note_model(doctor, "the first GPU", &machine->parts[machine->gpus[0]]);
 	report_rails(&doctor->here);
 	check_links(doctor, all);
 	doctor->findings.check = "devices";

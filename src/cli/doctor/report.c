@@ -23,16 +23,30 @@ static bool has_passed(const struct ry_doctor *doctor)
 	return !counts[RY_FAILURE] && !(doctor->strict && counts[RY_WARNING]);
 }
 
+const char *ry_severity_name(enum ry_severity severity)
+{
+	return severities[severity].key;
+}
+
+const char *ry_path_state_name(enum ry_path_result state)
+{
+	return path_states[state].key;
+}
+
+void ry_print_finding(const struct ry_finding *finding)
+{
+	printf("%-4s  %-9s  %s\n", severities[finding->severity].label, finding->check,
+	       finding->message);
+	if (*finding->fix)
+		printf("%16s %s\n", "fix:", finding->fix);
+}
+
 void ry_doctor_print_findings(const struct ry_doctor *doctor)
 {
 	static size_t shown;
-	for (; !doctor->json && shown < doctor->findings.count; shown++) {
-		const struct ry_finding *finding = &doctor->findings.list[shown];
-		printf("%-4s  %-9s  %s\n", severities[finding->severity].label, finding->check,
-		       finding->message);
-		if (*finding->fix)
-			printf("%16s %s\n", "fix:", finding->fix);
-	}
+	for (; !doctor->json && doctor->remote.mode != RY_JOB && shown < doctor->findings.count;
+	     shown++)
+		ry_print_finding(&doctor->findings.list[shown]);
 	(void)fflush(stdout);
 }
 

@@ -8,6 +8,7 @@
 #include "nccl/preflight.h"
 
 #define OLDEST_CUDA 12000
+#define GPU_COUNT "the number of GPUs"
 #define GIVE_GPUS "a container must be given its GPUs (--gpus all)."
 
 enum cuda_result {
@@ -71,6 +72,7 @@ void ry_check_gpu(struct ry_doctor *doctor)
 	struct basic_cuda driver;
 	char cause[RY_GPU_REASON_MAX];
 	if (!load(&driver, cause)) {
+		ry_note_fact(doctor, ry_fact_of_number(RY_FACT_AMOUNT, GPU_COUNT, 0));
 		report_absence(cause, "Install NVIDIA's driver; " GIVE_GPUS);
 		return;
 	}
@@ -83,6 +85,8 @@ void ry_check_gpu(struct ry_doctor *doctor)
 	if (result && (driver.cuGetErrorString(result, &text) || !text))
 		text = "unknown error";
 	doctor->has_gpu = !result;
+	ry_note_fact(doctor,
+		     ry_fact_of_number(RY_FACT_AMOUNT, GPU_COUNT, result ? 0 : (uint64_t)count));
 	if (result == NO_DEVICE || result == STUB_LIBRARY) {
 		report_absence(text, remedy_for(result));
 	} else if (result) {
@@ -92,6 +96,10 @@ void ry_check_gpu(struct ry_doctor *doctor)
 		ry_report(version < OLDEST_CUDA ? RY_WARNING : RY_FINE,
 			  "%d GPU%s, with a driver for CUDA %d.%d", count, RY_PLURAL(count),
 			  version / 1000, version % 1000 / 10);
+		ry_note_fact(
+			doctor,
+			ry_fact_of_text(RY_FACT_VERSION, "the CUDA driver",
+					ry_say("%d.%d", version / 1000, version % 1000 / 10).text));
 		if (version < OLDEST_CUDA)
 			ry_advise("Install one for CUDA 12 or later, which GPUDirect needs.");
 	}
@@ -104,7 +112,6 @@ void ry_check_gpu(struct ry_doctor *doctor)
 /* Lists what FI_PROVIDER could choose from. Whether a job gets any is for the start to say. */
 void ry_check_libfabric(struct ry_doctor *doctor)
 {
-	(void)doctor;
 	struct ry_platform platform;
 	unsigned major, minor;
 	char providers[400];
@@ -112,6 +119,11 @@ void ry_check_libfabric(struct ry_doctor *doctor)
 	ry_platform_read(&platform, "/sys");
 	(void)ry_platform_prepare(&platform);
 	ry_fabric_version(&major, &minor);
+	ry_note_fact(doctor, ry_fact_of_text(RY_FACT_VERSION, "libfabric",
+					     ry_say("%u.%u", major, minor).text));
+	if (*platform.product)
+		ry_note_fact(doctor,
+			     ry_fact_of_text(RY_FACT_MODEL, "the machine", platform.product));
 	int error = ry_usable_providers(providers, sizeof(providers));
 	if (!error) {
 		ry_report(RY_FINE, "%u.%u from %s offers %s", major, minor, ry_fabric_file(),

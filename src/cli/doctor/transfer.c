@@ -190,7 +190,8 @@ void ry_transfer_test_run(struct ry_doctor *doctor, struct ry_tested_path *path,
 void ry_check_transfers(struct ry_doctor *doctor)
 {
 	char passed[RY_FINDING_TEXT_BYTES / 2] = "";
-	for (unsigned i = 0; i < doctor->here.count; i++) {
+	for (unsigned i = 0; i < doctor->here.count && !(*passed && doctor->tests_all_rails_later);
+	     i++) {
 		const char *name = doctor->here.rails[i].name;
 		if (doctor->here.rails[i].link == RY_LINK_DOWN) {
 			ry_report(RY_NOTE, "not tried on %s, as its link is down", name);

@@ -3,10 +3,10 @@
 # Sourced by the tests of `railyard doctor`. It uses every rail, so each case gets namespaces.
 # shellcheck source=tests/cli/common.sh
 source "$TEST_SOURCE_DIR/tests/cli/common.sh"
-PATH=$TEST_SOURCE_DIR/scripts:$PATH
+PATH=$TEST_SOURCE_DIR/scripts:$TEST_SOURCE_DIR/tests/cli/doctor:$PATH
 with-rails true || exit 77
 
-unset FI_PROVIDER NCCL_NET "${!OFI_NCCL_@}"
+unset FI_PROVIDER NCCL_NET "${!OFI_NCCL_@}" "${!SLURM@}" "${!MASTER_@}" RANK WORLD_SIZE
 export NCCL_NET_PLUGIN=$ours
 export ASAN_OPTIONS=${ASAN_OPTIONS:+$ASAN_OPTIONS:}verify_asan_link_order=0
 stand_in=$TEST_BUILD_DIR/tests/rigs/fakes/.libs/stand_in.so
@@ -27,6 +27,12 @@ fabric_nic() {
 	echo "mount -t tmpfs none /sys/class; mkdir -p $port; echo $2 >$port/state"
 }
 
+# Makes an install in $scratch/bad, whose plugin commits the fault in $FAULT.
+faulty_install() {
+	mkdir -p "$scratch"/bad/{bin,lib} && cp "$TEST_BUILD_DIR/railyard" "$scratch/bad/bin" &&
+		cp "$faulty" "$scratch/bad/lib/libnccl-net-railyard.so"
+}
+
 # reports STATUS FILTER COMMAND...: the command ends so, and the filter accepts the first JSON value
 # that it prints. `finds(CHECK; STATUS; PATTERN)` matches "MESSAGE => FIX".
 reports() {
@@ -37,6 +43,8 @@ reports() {
 		def troubles: [.findings[] | select(.status == "warning" or .status == "failure")];
 		def finds($check; $status; $pattern): any(.findings[];
 			.check == $check and .status == $status and ("\(.message) => \(.fix)" | test($pattern)));
+		def blames($host; $status; $pattern): any(.findings[];
+			.hosts == [$host] and .status == $status and ("\(.message) => \(.fix)" | test($pattern)));
 		def paths: [.peer.paths[] | "\(.rail) \(.peer_rail) \(.state)"];
 		. as $all | .[0] | .passed == ('"$1"' == 0) and all(troubles[]; .fix) and ('"$2"')' <<<"$json"
 }

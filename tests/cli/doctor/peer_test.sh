@@ -91,8 +91,7 @@ there="$strict STRICT_PROVIDER=cxi" check_row "the hosts have different provider
 	'finds("peer"; "failure"; "cannot talk to provider cxi on host-b")' meet --rails 1
 
 # The listener's install holds a plugin that flips a bit in a small message.
-mkdir -p "$scratch"/bad/{bin,lib}
-cp "$TEST_BUILD_DIR/railyard" "$scratch/bad/bin" && cp "$faulty" "$scratch/bad/lib/libnccl-net-railyard.so"
+faulty_install
 there="-u NCCL_NET_PLUGIN PATH=$scratch/bad/bin FAULT=flip-last FAULT_BYTES=8 FAULT_AT=20" \
 	check_row "a wrong byte fails, whatever else works" reports 1 \
 	'paths == ["rail0 rail0 corrupt"] and finds("peer"; "failure"; "corrupts data.*wrong data")' meet --rails 1

@@ -60,6 +60,12 @@ CUresult cuDeviceGet(CUdevice *device, int ordinal)
 	return check_device(ordinal);
 }
 
+CUresult cuDeviceGetByPCIBusId(CUdevice *device, const char *address)
+{
+	*device = 0;
+	return *address ? check_device(0) : CUDA_ERROR_INVALID_VALUE;
+}
+
 CUresult cuDeviceGetCount(int *count)
 {
 	*count = GPUS;

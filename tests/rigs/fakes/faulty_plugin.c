@@ -92,6 +92,13 @@ static ry_nccl_result faulty_test(void *request, int *done, int *sizes)
 	return strike(sizes);
 }
 
+static ry_nccl_result faulty_close_recv(void *comm)
+{
+	if (fault_is("late-write") && victim_data)
+		*victim_data ^= 0x10;
+	return real.close_recv(comm);
+}
+
 __attribute__((constructor)) static void wrap(void)
 {
 	const char *path = getenv("FAULTY_WRAPS"), *name = getenv("FAULT"),
@@ -112,6 +119,7 @@ __attribute__((constructor)) static void wrap(void)
 	ncclNetPlugin_v8.isend_v6 = faulty_isend;
 	ncclNetPlugin_v8.irecv_v6 = faulty_irecv;
 	ncclNetPlugin_v8.test = faulty_test;
+	ncclNetPlugin_v8.close_recv = faulty_close_recv;
 	if (fault_is("rude"))
 		(void)puts("a plugin's chatter");
 }

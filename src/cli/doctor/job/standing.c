@@ -1,0 +1,228 @@
+/* Works out, from the tests so far, which rate is usual and how each rail of each host has fared.
+ */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/doctor/job/job.h"
+
+void ry_job_admit(struct ry_job *job, uint32_t rank, const struct ry_inventory *inventory)
+{
+	struct ry_job_host *host = &job->hosts[rank];
+	host->inventory =
+		memcpy(ry_zeroed(1, sizeof(*inventory)), inventory, ry_inventory_bytes(inventory));
+	host->rails = ry_zeroed(inventory->count + 1, sizeof(*host->rails));
+	host->attendance = RY_PRESENT;
+}
+
+struct ry_meeting *ry_job_meeting(const struct ry_job *job, uint32_t rank, unsigned round)
+{
+	struct ry_meeting *meeting = job->hosts[rank].meetings[round];
+	for (int end = 0; meeting && end < RY_ENDS; end++)
+		if (job->hosts[meeting->ranks[end]].attendance != RY_PRESENT)
+			return NULL;
+	return meeting;
+}
+
+/* Among the other's rails on the same subnet, or among all if there are none, it is the one of the
+ * same name; or else that in the same place, if both hosts have as many. */
+int ry_counterpart(const struct ry_inventory *own, unsigned rail, const struct ry_inventory *other)
+{
+	const struct ry_rail_entry *wanted = &own->rails[rail];
+	bool shares_subnet = false;
+	for (unsigned i = 0; i < other->count; i++)
+		shares_subnet |= strcmp(wanted->subnet, other->rails[i].subnet) == 0;
+	unsigned place = 0, own_count = 0, count = 0;
+	for (unsigned i = 0; i < own->count; i++) {
+		bool counts = !shares_subnet || strcmp(wanted->subnet, own->rails[i].subnet) == 0;
+		own_count += counts;
+		place += counts && i < rail;
+	}
+	int found = RY_NO_NIC;
+	for (unsigned i = 0; i < other->count; i++) {
+		if (shares_subnet && strcmp(wanted->subnet, other->rails[i].subnet) != 0)
+			continue;
+		if (strcmp(wanted->name, other->rails[i].name) == 0)
+			return (int)i;
+		found = count++ == place ? (int)i : found;
+	}
+	return count == own_count ? found : RY_NO_NIC;
+}
+
+static void choose_model(struct ry_job *job)
+{
+	unsigned hosts_with[RY_INVENTORY_RAILS_MAX + 1] = { 0 }, commonest = 1;
+	for (uint32_t rank = 0; rank < job->size; rank++)
+		hosts_with[ry_job_rail_count(&job->hosts[rank])]++;
+	for (unsigned count = 1; count <= RY_INVENTORY_RAILS_MAX; count++)
+		commonest = hosts_with[count] >= hosts_with[commonest] ? count : commonest;
+	job->model = NULL;
+	for (uint32_t rank = 0; rank < job->size && !job->model; rank++)
+		if (ry_job_rail_count(&job->hosts[rank]) == commonest)
+			job->model = job->hosts[rank].inventory;
+	for (struct ry_job_host *host = job->hosts; host < job->hosts + job->size; host++) {
+		for (unsigned rail = 0; job->model && rail < ry_job_rail_count(host); rail++) {
+			int kind = ry_counterpart(host->inventory, rail, job->model);
+			host->rails[rail] =
+				(struct ry_standing){ .kind = kind == RY_NO_NIC ? RY_RAIL_KINDS - 1
+										: (unsigned)kind };
+		}
+	}
+}
+
+void ry_job_each_path(struct ry_job *job, ry_path_visitor *visit, void *context)
+{
+	for (unsigned round = 0; round < job->rounds; round++) {
+		for (uint32_t rank = 0; rank < job->size; rank++) {
+			const struct ry_meeting *meeting = ry_job_meeting(job, rank, round);
+			for (unsigned i = 0;
+			     meeting && meeting->ranks[RY_HERE] == rank && i < meeting->count; i++)
+				visit(job, meeting, &meeting->paths[i], context);
+		}
+	}
+}
+
+struct rates {
+	double *values;
+	size_t count;
+};
+
+static void add_rate(struct ry_job *job, const struct ry_meeting *meeting,
+		     const struct ry_tested_path *path, void *context)
+{
+	struct rates *rates =
+		(struct rates *)context + ry_standing_at(job, meeting, path, RY_HERE)->kind;
+	if (meeting->is_survey && path->state == RY_PATH_OK)
+		*RY_APPEND(rates->values, rates->count) = ry_slower_direction(path);
+}
+
+/* The upper quartile, since each bad host spoils a good one's rate too. A kind that only one pair
+ * has shown is also held to the other kinds with links as fast, though more loosely. */
+static void find_usual_rates(struct ry_job *job)
+{
+	struct rates rates[RY_RAIL_KINDS] = { 0 };
+	float quartiles[RY_RAIL_KINDS];
+	ry_job_each_path(job, add_rate, rates);
+	for (unsigned kind = 0; kind < RY_RAIL_KINDS; kind++) {
+		(void)ry_median(rates[kind].values, rates[kind].count); /* It sorts them. */
+		quartiles[kind] = rates[kind].count
+					  ? (float)rates[kind].values[rates[kind].count * 3 / 4]
+					  : 0;
+		job->usual_mbps[kind] = quartiles[kind];
+		free(rates[kind].values);
+	}
+	for (unsigned kind = 0; kind < job->model->count; kind++)
+		for (unsigned other = 0; rates[kind].count == 1 && other < job->model->count;
+		     other++)
+			if (job->model->rails[other].speed_mbps ==
+			    job->model->rails[kind].speed_mbps)
+				job->usual_mbps[kind] = fmaxf(job->usual_mbps[kind],
+							      RY_SLOW_SHARE * quartiles[other]);
+}
+
+static bool is_below(const struct ry_job *job, const struct ry_meeting *meeting,
+		     const struct ry_tested_path *path, float share)
+{
+	float usual = job->usual_mbps[ry_standing_at(job, meeting, path, RY_HERE)->kind];
+	return ry_slower_direction(path) < fmaxf(share * usual, (float)job->least_mbps);
+}
+
+enum ry_path_result ry_job_state(const struct ry_job *job, const struct ry_meeting *meeting,
+				 const struct ry_tested_path *path)
+{
+	bool is_slow = path->state == RY_PATH_OK && is_below(job, meeting, path, RY_SLOW_SHARE);
+	return is_slow ? RY_PATH_SLOW : path->state;
+}
+
+static bool is_better(enum ry_path_result state, const struct ry_tested_path *path,
+		      const struct ry_standing *rail)
+{
+	if (!rail->meeting || ry_passes(state) != ry_passes(rail->state))
+		return !rail->meeting || ry_passes(state);
+	if (state == rail->state && state <= RY_PATH_SLOW)
+		return ry_slower_direction(path) > ry_slower_direction(rail->path);
+	return state <= rail->state;
+}
+
+static void note_path(struct ry_job *job, const struct ry_meeting *meeting,
+		      const struct ry_tested_path *path, void *context)
+{
+	(void)context;
+	enum ry_path_result state = ry_job_state(job, meeting, path);
+	for (enum ry_path_end end = 0; end < RY_ENDS; end++) {
+		struct ry_standing *rail = ry_standing_at(job, meeting, path, end);
+		rail->tests++;
+		if (!is_better(state, path, rail))
+			continue;
+		rail->state = state;
+		rail->meeting = meeting;
+		rail->path = path;
+		rail->end = end;
+	}
+}
+
+static void note_partner(struct ry_job *job, const struct ry_meeting *meeting,
+			 const struct ry_tested_path *path, void *context)
+{
+	(void)context;
+	for (enum ry_path_end end = 0; end < RY_ENDS; end++)
+		ry_standing_at(job, meeting, path, end)->has_met_a_good_rail |=
+			ry_is_good(ry_standing_at(job, meeting, path, !end));
+}
+
+void ry_job_assess(struct ry_job *job)
+{
+	choose_model(job);
+	if (!job->model)
+		return;
+	find_usual_rates(job);
+	ry_job_each_path(job, note_path, NULL);
+	ry_job_each_path(job, note_partner, NULL);
+}
+
+struct ry_link_record ry_job_link_record(const struct ry_job *job, const struct ry_meeting *meeting,
+					 const struct ry_tested_path *path)
+{
+	struct ry_link_record record = { 0 };
+	if (!ry_is_good(ry_standing_at(job, meeting, path, RY_HERE)) ||
+	    !ry_is_good(ry_standing_at(job, meeting, path, RY_THERE)) ||
+	    path->state == RY_PATH_DIVERTED ||
+	    (path->state == RY_PATH_OK && !is_below(job, meeting, path, RY_HOPELESS_SHARE)))
+		return record;
+	for (unsigned round = 0; round < job->rounds; round++) {
+		const struct ry_meeting *other =
+			ry_job_meeting(job, meeting->ranks[RY_HERE], round);
+		for (unsigned i = 0; other && other->ranks[RY_THERE] == meeting->ranks[RY_THERE] &&
+				     i < other->count;
+		     i++) {
+			if (other->paths[i].rails[RY_HERE] != path->rails[RY_HERE])
+				continue;
+			record.is_latest = &other->paths[i] == path;
+			record.tests++;
+			record.failures += !ry_passes(ry_job_state(job, other, &other->paths[i]));
+		}
+	}
+	return record;
+}
+
+struct ry_spread ry_job_spread(const struct ry_job *job, unsigned kind,
+			       float (*figure)(const struct ry_tested_path *path))
+{
+	struct ry_spread spread = { NAN, NAN, NAN, RY_NO_RANK };
+	struct rates found = { 0 };
+	for (uint32_t rank = 0; rank < job->size; rank++) {
+		for (unsigned i = 0; i < ry_job_rail_count(&job->hosts[rank]); i++) {
+			const struct ry_standing *rail = &job->hosts[rank].rails[i];
+			if (rail->kind != kind || !rail->meeting || rail->state > RY_PATH_SLOW ||
+			    isnan(figure(rail->path)))
+				continue;
+			double value = *RY_APPEND(found.values, found.count) = figure(rail->path);
+			spread.rank_of_least = value >= spread.least ? spread.rank_of_least : rank;
+			spread.least = fmin(spread.least, value);
+			spread.most = fmax(spread.most, value);
+		}
+	}
+	spread.median = ry_median(found.values, found.count);
+	free(found.values);
+	return spread;
+}
