@@ -8,6 +8,7 @@
 struct ry_host {
 	char name[RY_HOST_NAME_MAX];
 	uint64_t boot_id; /* Equal for all processes under one kernel, in containers too. */
+	uint64_t network; /* The inode of its network namespace; 0 if unknown. */
 	uint32_t pid;
 	unsigned online_cpus;
 	unsigned quota_cpus;	 /* The cgroup's limit; 0 if there is none. */

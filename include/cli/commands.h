@@ -9,6 +9,7 @@ void ry_load_nccl_conf(void);
 
 int ry_bench_main(int argc, char **argv);
 int ry_bench_nccl_main(int argc, char **argv);
+int ry_diagnose_main(int argc, char **argv);
 int ry_doctor_main(int argc, char **argv);
 int ry_dump_main(int argc, char **argv);
 int ry_settings_main(int argc, char **argv);

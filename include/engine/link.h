@@ -7,6 +7,7 @@
 #include "engine/core.h"
 #include "ofi/endpoint.h"
 #include "proto/handle.h"
+#include "stats/history.h"
 
 #define RY_PEER_TEXT 320
 
@@ -183,3 +184,5 @@ void ry_link_describe(const struct ry_peer *peer, unsigned peer_rail, char text[
 bool ry_link_explain_loss(struct ry_peer *peer, enum ry_link_event event, char *text, size_t size);
 /* Brings the peer's name and paths up to date in the stats. */
 void ry_link_publish(struct ry_peer *peer);
+/* Fills in what this part knows. */
+void ry_link_sample(const struct ry_peer *peer, struct ry_peer_sample *sample);

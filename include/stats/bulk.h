@@ -39,6 +39,7 @@ static inline void ry_stats_send_began(struct ry_peer_stats *peer, struct ry_sen
 {
 	send->size = send->uncounted = size;
 	send->tag = tag;
+	ry_stats_spoke(peer, true);
 	send->weight = send->doubted_rail = 0;
 	if (!--peer->stats->sends.countdown)
 		ry_sample_send_began(peer, send);

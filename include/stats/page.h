@@ -18,6 +18,13 @@
 #define RY_PAGE_WAITS 512
 #define RY_PAGE_TEXT 64
 #define RY_BUCKETS 26
+#define RY_PAGE_NIC_NAME 16
+
+/* The lengths are in nanoseconds: about 2 s, and about 4 ms. */
+#define RY_PERIODS 4
+#define RY_PERIOD (UINT64_C(1) << 31)
+#define RY_MOMENTS 4096
+#define RY_MOMENT (UINT64_C(1) << 22)
 
 /* In this order no two neighbours grow together, which gcc would make dearer by vectorizing. */
 struct ry_traffic {
@@ -61,12 +68,59 @@ enum ry_presence {
 	RY_PRESENCE_SILENT,
 };
 
+/* Time in which data was under way; and the same, divided among the peers that had some at once. */
+struct ry_busy {
+	uint32_t whole, shared;
+};
+
+/* What passed between us and one peer in one period. */
+struct ry_period {
+	uint32_t number;
+	uint32_t waited; /* for the peer to post a send or a receive */
+	uint32_t unacknowledged,
+		acknowledgements; /* the time with packets out; how often that ended */
+	struct ry_busy receiving;
+	struct {
+		float bytes;
+		struct ry_busy busy;
+	} rails[RY_PAGE_RAILS]; /* sent */
+};
+
+enum ry_failure {
+	RY_FAILURE_NONE,
+	RY_FAILURE_CLOSED, /* The peer closed or aborted a comm that had work. */
+	RY_FAILURE_LOST,
+	RY_FAILURE_OVERSIZE, /* It sent more than our receive takes. */
+};
+
+struct ry_peer_history {
+	uint64_t moved_at, failed_at;
+	uint32_t failure, paused;
+	uint64_t counted[RY_PAGE_RAILS]; /* the bytes sent that periods have got */
+	struct ry_period periods[RY_PERIODS];
+};
+
+/* What an engine was doing in one moment. NCCL posts receives before its GPU is ready, so they
+ * show a wait only if the rank has done its own part. */
+enum ry_stance {
+	RY_STANCE_UNKNOWN,
+	RY_STANCE_IDLE,
+	RY_STANCE_HOLDING, /* It has only receives, and has sent nothing since the last arrival. */
+	RY_STANCE_LISTENING, /* Likewise, but it spoke last to a peer that it would receive from. */
+	RY_STANCE_WAITING,
+};
+
+#define RY_MOMENT_STANCE 7
+#define RY_MOMENT_SENT 8
+
 struct ry_peer_counters {
 	char host[RY_PAGE_TEXT]; /* empty until the peer has said hello */
 	char address[RY_PAGE_TEXT];
 	struct ry_launch launch;
 	uint32_t pid;
 	uint32_t presence;
+	char nics[RY_PAGE_RAILS][RY_PAGE_NIC_NAME];
+	struct ry_peer_history history;
 	uint64_t pending;		   /* requests and connects, at the last tick */
 	uint64_t bulk_sent, bulk_received; /* messages */
 	struct ry_speed speed;
@@ -162,6 +216,10 @@ struct ry_page {
 	struct ry_launch launch;
 	struct ry_page_rail rails[RY_PAGE_RAILS];
 	struct ry_counters counters;
+	uint64_t network;  /* the inode of its network namespace */
+	uint64_t connects; /* begun */
+	uint64_t moved_at, sent_at, sampled_at;
+	uint8_t moments[RY_MOMENTS];
 	struct ry_waits waits;
 	uint64_t event_count;
 	struct ry_event events[RY_PAGE_EVENTS];

@@ -12,7 +12,11 @@ struct ry_peer_stats {
 	struct ry_stats *stats;
 	uint32_t index;
 	bool named;
-	uint8_t sending_rail, receiving_rail;
+	bool spoke_last; /* We posted a send to it after its last message arrived. */
+	bool unacknowledged, is_sending;
+	uint8_t sending_rail, receiving_rail, busy_rails;
+	uint32_t acked;
+	uint64_t eager_bytes_acked;
 	uint64_t recorded_sent, recorded_received; /* eager messages */
 	uint64_t bulk_received_at_tick;
 };
@@ -43,15 +47,22 @@ static inline void ry_stats_receive_on(struct ry_peer_stats *peer, unsigned rail
 	peer->receiving = &peer->counters->rails[rail].received;
 }
 
-static inline void ry_stats_eager_sent(const struct ry_peer_stats *peer, uint32_t size)
+static inline void ry_stats_spoke(struct ry_peer_stats *peer, bool we_did)
 {
+	peer->spoke_last = peer->stats->spoke_last = we_did;
+}
+
+static inline void ry_stats_eager_sent(struct ry_peer_stats *peer, uint32_t size)
+{
+	ry_stats_spoke(peer, true);
 	struct ry_traffic *traffic = peer->sending;
 	traffic->eager_messages++;
 	traffic->eager_bytes += size;
 }
 
-static inline void ry_stats_eager_received(const struct ry_peer_stats *peer, uint32_t size)
+static inline void ry_stats_eager_received(struct ry_peer_stats *peer, uint32_t size)
 {
+	ry_stats_spoke(peer, false);
 	struct ry_traffic *traffic = peer->receiving;
 	traffic->eager_messages++;
 	traffic->eager_bytes += size;
@@ -59,7 +70,7 @@ static inline void ry_stats_eager_received(const struct ry_peer_stats *peer, uin
 
 void ry_stats_retry(struct ry_peer_stats *peer, unsigned rail);
 void ry_stats_failover(struct ry_peer_stats *peer, unsigned rail);
-void ry_stats_error(struct ry_peer_stats *peer, uint32_t comm);
+void ry_stats_error(struct ry_peer_stats *peer, uint32_t comm, enum ry_failure failure);
 void ry_stats_comm(struct ry_peer_stats *peer, uint32_t comm, bool sends, bool opened);
 
 void ry_stats_path(struct ry_peer_stats *peer, unsigned rail, unsigned peer_rail,

@@ -25,6 +25,8 @@ struct ry_stats {
 	unsigned vacant, hand; /* how many entries no peer owns; the last of them to be reused */
 	uint64_t owned[RY_PAGE_PEERS / 64];
 	bool traced;
+	bool spoke_last; /* A send was posted after the last arrival. */
+	unsigned sampled_peers;
 	uint64_t ticked_at, allowed_at;
 	uint64_t youngest_wait; /* the index of that, once the list is full */
 };
@@ -32,6 +34,7 @@ struct ry_stats {
 struct ry_stats_config {
 	const char *host, *provider;
 	struct ry_launch launch;
+	uint64_t network;
 	unsigned rail_count;
 	struct {
 		const char *name;
@@ -46,6 +49,10 @@ void ry_stats_publish(void);
 /* Returns 0, or -ENOMEM if not even private memory is to be had. */
 int ry_stats_open(const struct ry_stats_config *config, struct ry_stats **out);
 void ry_stats_close(struct ry_stats *stats); /* Takes NULL. */
+
+/* Copies this page and the process's other shared ones. Returns how many, or 0 without memory.
+ * Free each, and the array. */
+size_t ry_stats_copy_pages(const struct ry_stats *stats, struct ry_page ***copies);
 
 /* The index of this peer's counters on the page: its old one, a new one, or RY_OTHER_PEERS. */
 uint32_t ry_stats_add_peer(struct ry_stats *stats, const char *host, uint32_t pid);

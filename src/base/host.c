@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define MOST_CPUS 8192
@@ -97,6 +98,8 @@ void ry_host_read(struct ry_host *host)
 		.quota_cpus = ry_quota_cpus("/proc/self/cgroup", "/sys/fs/cgroup"),
 		.launched_ranks = launched_ranks(),
 	};
+	struct stat network;
+	host->network = stat("/proc/thread-self/ns/net", &network) ? 0 : network.st_ino;
 	ry_launch_read(&host->launch);
 	gethostname(host->name, sizeof(host->name) - 1);
 	char boot[64];

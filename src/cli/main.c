@@ -16,10 +16,11 @@ static int help_main(int argc, char **argv);
 
 static const struct command commands[] = {
 	{ "doctor", ry_doctor_main, "Check this host, or the rails between two" },
+	{ "diagnose", ry_diagnose_main, "Name what makes a whole job slow or hung" },
 	{ "topo", ry_topo_main, "Show which NICs serve which GPUs" },
 	{ "top", ry_top_main, "Watch the rails and peers of this host's jobs" },
 	{ "stats", ry_stats_main, "Print their counters once" },
-	{ "dump", ry_dump_main, "Ask a process what it is waiting for" },
+	{ "dump", ry_dump_main, "Ask processes what they are waiting for" },
 	{ "bench", ry_bench_main, "Measure NCCL net plugins, with the data checked" },
 	{ "bench nccl", ry_bench_nccl_main, "Compare networks under real NCCL on a GPU" },
 	{ "settings", ry_settings_main, "Show and check the RAILYARD_* variables" },

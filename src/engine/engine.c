@@ -22,6 +22,7 @@ static int open_stats(struct ry_engine *engine)
 	struct ry_stats_config wanted = { .host = config->host.name,
 					  .provider = config->nics[0]->provider,
 					  .launch = config->host.launch,
+					  .network = config->host.network,
 					  .rail_count = config->rail_count };
 	for (unsigned i = 0; i < config->rail_count; i++) {
 		wanted.rails[i].name = config->nics[i]->name;

@@ -79,6 +79,7 @@ void ry_stats_bulk_received(struct ry_peer_stats *peer, const struct ry_receive_
 	if (unknown + left)
 		ry_count_chunk(traffic_of_unknown_rail(peer), unknown + left);
 	counters->bulk_received++;
+	ry_stats_spoke(peer, false);
 	if (!--peer->stats->receives.countdown)
 		sample_receive(peer, size, tag);
 }

@@ -1,6 +1,8 @@
 /* Keeps a peer's counters up to date, and records its events. */
 #include "stats/peer.h"
 
+#include "stats/history.h"
+
 #include <stdio.h>
 
 static void use_counters(struct ry_peer_stats *peer, uint32_t index)
@@ -43,6 +45,7 @@ void ry_peer_stats_name(struct ry_peer_stats *peer, const char *host, uint32_t p
 			return;
 		take_eager_event(peer);
 		peer->counters->presence = RY_PRESENCE_ANSWERING;
+		peer->counters->history.failure = RY_FAILURE_NONE;
 		ry_peer_stats_record(peer, (struct ry_event){ .kind = RY_EVENT_PEER_MET });
 	}
 	struct ry_peer_counters *counters = peer->counters;
@@ -68,15 +71,19 @@ void ry_stats_failover(struct ry_peer_stats *peer, unsigned rail)
 	peer->counters->rails[rail].failovers++;
 }
 
-void ry_stats_error(struct ry_peer_stats *peer, uint32_t comm)
+void ry_stats_error(struct ry_peer_stats *peer, uint32_t comm, enum ry_failure failure)
 {
+	struct ry_peer_history *history = &peer->counters->history;
 	peer->counters->rails[peer->sending_rail].errors++;
-	ry_stats_clock(peer->stats);
+	history->failed_at = ry_stats_clock(peer->stats);
+	if (failure > history->failure)
+		history->failure = failure;
 	ry_peer_stats_record(peer, (struct ry_event){ .kind = RY_EVENT_ERROR, .value = comm });
 }
 
 void ry_stats_comm(struct ry_peer_stats *peer, uint32_t comm, bool sends, bool opened)
 {
+	peer->stats->page->connects += sends && opened;
 	ry_stats_clock(peer->stats);
 	ry_peer_stats_record(peer, (struct ry_event){ .kind = opened ? RY_EVENT_COMM_OPENED
 								     : RY_EVENT_COMM_CLOSED,
@@ -107,8 +114,10 @@ void ry_peer_stats_tick(struct ry_peer_stats *peer, enum ry_presence presence, u
 	struct ry_event eager = take_eager_event(peer);
 	if (eager.value || eager.detail)
 		ry_peer_stats_record(peer, eager);
-	if (!eager.detail && counters->bulk_received == peer->bulk_received_at_tick)
+	bool received = eager.detail || counters->bulk_received != peer->bulk_received_at_tick;
+	if (!received)
 		counters->rails[peer->receiving_rail].waiting_time += waited;
+	ry_history_count(peer, eager.value, received);
 	peer->bulk_received_at_tick = counters->bulk_received;
 	if (presence == RY_PRESENCE_GONE && counters->presence != RY_PRESENCE_GONE)
 		ry_peer_stats_record(peer, (struct ry_event){ .kind = RY_EVENT_PEER_LEFT });

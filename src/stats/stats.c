@@ -127,6 +127,7 @@ static void fill_header(struct ry_page *page, const struct ry_stats_config *conf
 {
 	page->version = RY_PAGE_VERSION;
 	page->pid = (uint32_t)getpid();
+	page->network = config->network;
 	page->launch = config->launch;
 	page->rail_count = config->rail_count;
 	page->peer_count = RY_OTHER_PEERS + 1;
@@ -169,7 +170,9 @@ int ry_stats_open(const struct ry_stats_config *config, struct ry_stats **out)
 	if (!stats)
 		stats = make(config);
 	if (stats) {
-		stats->page->now = stats->ticked_at = ry_now();
+		stats->page->now = stats->page->sampled_at = stats->ticked_at = ry_now();
+		stats->page->moved_at = stats->page->sent_at = stats->ticked_at;
+		memset(stats->page->moments, RY_STANCE_UNKNOWN, RY_MOMENTS);
 		stats->page->open = true;
 		stats->traced = false;
 		stats->allowed_at = 0;
@@ -241,6 +244,38 @@ void ry_stats_close(struct ry_stats *stats)
 	mark_closed(stats);
 	free_shared_if_all_closed();
 	pthread_mutex_unlock(&lock);
+}
+
+/* Another engine's page changes meanwhile, so it is read as the commands read it. */
+static struct ry_page *copy_of_other(const struct ry_stats *stats)
+{
+	uint64_t count;
+	if (pread(stats->fd, &count, sizeof(count), offsetof(struct ry_page, peer_count)) < 0)
+		return NULL;
+	struct ry_page *copy = malloc(page_size(count));
+	if (copy && pread(stats->fd, copy, page_size(count), 0) == (ssize_t)page_size(count)) {
+		copy->peer_count = count;
+		return copy;
+	}
+	free(copy);
+	return NULL;
+}
+
+size_t ry_stats_copy_pages(const struct ry_stats *stats, struct ry_page ***copies)
+{
+	size_t room = 1, count = 0, size = page_size(stats->page->peer_count);
+	pthread_mutex_lock(&lock);
+	RY_LIST_EACH (other, &shared_stats, struct ry_stats, link)
+		room++;
+	struct ry_page **pages = *copies = calloc(room, sizeof(struct ry_page *));
+	if (pages && (*pages = malloc(size))) {
+		memcpy(pages[count++], stats->page, size);
+		RY_LIST_EACH (other, &shared_stats, struct ry_stats, link)
+			if (other != stats && (pages[count] = copy_of_other(other)))
+				count++;
+	}
+	pthread_mutex_unlock(&lock);
+	return count;
 }
 
 static uint32_t find_old_peer(const struct ry_stats *stats, const char *host, uint32_t pid)

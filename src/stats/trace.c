@@ -42,7 +42,7 @@ static const char *const event_names[RY_EVENT_KINDS] = {
 	[RY_EVENT_ERROR] = "error",
 };
 
-static const char *health_name(uint32_t health)
+const char *ry_health_name(uint32_t health)
 {
 	static const char *const names[RY_HEALTHS] = {
 		[RY_HEALTH_UNTRIED] = "untried", [RY_HEALTH_UNREACHABLE] = "unreachable",
@@ -86,7 +86,7 @@ int ry_event_describe(const struct ry_page *page, const struct ry_event *event, 
 				(unsigned)detail);
 	case RY_EVENT_PATH:
 		return snprintf(text, size, "%s to rail %d of %s is %s", rail, detail, peer,
-				health_name(value));
+				ry_health_name(value));
 	case RY_EVENT_ERROR:
 		return snprintf(text, size, "error on comm %u with %s", value, peer);
 	default:
@@ -95,15 +95,21 @@ int ry_event_describe(const struct ry_page *page, const struct ry_event *event, 
 }
 
 /* Names come from other hosts, so nothing but printable ASCII gets through. */
-static void put_string(FILE *out, const char *key, const char *text)
+void ry_put_json_string(FILE *out, const char *text)
 {
-	(void)fprintf(out, "\"%s\":\"", key);
+	(void)fputc('"', out);
 	for (const unsigned char *at = (const unsigned char *)text; *at; at++) {
 		if (*at == '"' || *at == '\\')
 			(void)fputc('\\', out);
 		(void)fputc(*at >= ' ' && *at <= '~' ? *at : '?', out);
 	}
 	(void)fputc('"', out);
+}
+
+static void put_string(FILE *out, const char *key, const char *text)
+{
+	(void)fprintf(out, "\"%s\":", key);
+	ry_put_json_string(out, text);
 }
 
 /* Leaves the entry open for more fields. The time has no floating point, whatever the locale. */
@@ -201,24 +207,35 @@ void ry_trace_write(FILE *out, const struct ry_page *const *pages, size_t count)
 	(void)fputs("\n]}\n", out);
 }
 
-/* `path` ends in XXXXXX.json, which becomes a new name: the folder may be shared. */
-static int write_new_file(char *path, const struct ry_page *page)
+int ry_save_new_file(const char *folder, const char *stem, const struct ry_page *page,
+		     int (*write)(FILE *out, const void *what), const void *what,
+		     char path[PATH_MAX])
 {
 	struct rlimit limit;
 	if (!getrlimit(RLIMIT_FSIZE, &limit) && limit.rlim_cur < LARGEST_TRACE)
 		return -EFBIG; /* rather than SIGXFSZ */
+	(void)mkdir(folder, S_IRWXU);
+	(void)snprintf(path, PATH_MAX, "%s/%s-%.*s-%" PRIu32 "-XXXXXX.json", folder, stem,
+		       (int)strcspn(page->host, "/."), page->host, page->pid);
 	int fd = mkostemps(path, strlen(".json"), O_CLOEXEC);
 	if (fd < 0)
 		return -errno;
 	FILE *out = fdopen(fd, "w");
-	if (out)
-		ry_trace_write(out, &page, 1);
-	int error = !out || fflush(out) || ferror(out) ? -errno : 0;
+	int error = out ? write(out, what) : -errno;
+	if (!error && (fflush(out) || ferror(out)))
+		error = -errno;
 	if ((out ? fclose(out) : close(fd)) && !error)
 		error = -errno;
 	if (error)
 		unlink(path);
 	return error;
+}
+
+static int write_trace(FILE *out, const void *what)
+{
+	const struct ry_page *page = what;
+	ry_trace_write(out, &page, 1);
+	return 0;
 }
 
 void ry_trace_save(struct ry_stats *stats, const char *folder, char *text, size_t size)
@@ -227,12 +244,9 @@ void ry_trace_save(struct ry_stats *stats, const char *folder, char *text, size_
 	if (stats->traced)
 		return;
 	stats->traced = true;
-	const struct ry_page *page = stats->page;
 	char path[PATH_MAX];
-	(void)snprintf(path, sizeof(path), "%s/railyard-%.*s-%" PRIu32 "-XXXXXX.json", folder,
-		       (int)strcspn(page->host, "/."), page->host, page->pid);
-	(void)mkdir(folder, S_IRWXU);
-	int error = write_new_file(path, page);
+	int error =
+		ry_save_new_file(folder, "railyard", stats->page, write_trace, stats->page, path);
 	if (error)
 		(void)snprintf(text, size, " Cannot write a trace in %s (RAILYARD_TRACE_DIR): %s.",
 			       folder, strerror(-error));

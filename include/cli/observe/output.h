@@ -48,3 +48,5 @@ struct ry_dump {
 
 void ry_dump_print(const struct ry_dump *dump);
 void ry_dump_print_json(const struct ry_dump *dump);
+/* Only the records of stats/snapshot.h, a line each. */
+void ry_dumps_print_records(const struct ry_dump *dumps, size_t count);

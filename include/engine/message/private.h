@@ -8,6 +8,8 @@
 #include "proto/credit.h"
 #include "proto/match.h"
 
+#include <limits.h>
+
 struct ry_messages {
 	struct ry_core *core;
 	struct ry_links *links;
@@ -18,7 +20,7 @@ struct ry_messages {
 	bool aborted;	 /* A comm ended with work in flight, and none has opened since. */
 	bool shared;	 /* They have served more than one communicator. */
 	const void *last_owner;
-	uint64_t warned_of_accept_at;
+	uint64_t warned_of_accept_at, long_wait_at;
 	struct ry_map listeners_by_token, connects_by_token;
 	struct ry_list listeners, user_comms;
 	atomic_uint handles;	 /* how many those are, for reading without the lock */
@@ -382,3 +384,16 @@ void ry_connect_on_accept(struct ry_comm *comm, const struct ry_accept *accept);
 
 /* Whether the two ranks' settings would make NCCL run differently on them. */
 bool ry_peer_conflicts(const struct ry_peer *peer);
+/* Gives the reason, size and tag of an unfinished request. */
+void ry_request_explain(const struct ry_request *request, struct ry_wait *wait);
+/* Before a comm with work in flight is ended. */
+void ry_comm_report_abort(struct ry_comm *comm);
+
+/* history.c: samples, and snapshots for after the job. */
+
+void ry_messages_sample(const struct ry_messages *messages);
+/* Once the waits have been listed. */
+void ry_messages_watch_waits(struct ry_messages *messages);
+void ry_messages_leave_snapshot(const struct ry_messages *messages, const char *cause);
+/* False if RAILYARD_TRACE_DIR is not set. */
+bool ry_messages_trace_folder(const struct ry_messages *messages, char folder[PATH_MAX]);

@@ -27,13 +27,15 @@ static const char stats_help[] =
 	"Example: railyard stats --json | jq .findings\n";
 
 static const char dump_help[] =
-	"Usage: railyard dump [OPTION]... PID\n"
+	"Usage: railyard dump [OPTION]... [PID]...\n"
 	"\n"
-	"Says which requests of a process wait, on which peer, for what and since when, and lists\n"
-	"its last events. The process is only read, so it may be running, hung or stopped.\n"
+	"Says which requests wait, on which peer, for what and since when, and lists the last events,\n"
+	"of every Railyard process on this host or of those named. A process is only read, so it may\n"
+	"be running, hung or stopped.\n"
 	"\n"
-	"  --trace FILE  also write all its recorded events, for ui.perfetto.dev\n"
-	"  --json        print JSON instead of tables\n"
+	"  --job NAME    only the processes of this job\n"
+	"  --json        print a snapshot for 'railyard diagnose' instead of tables\n"
+	"  --trace FILE  also write all recorded events of one process, for ui.perfetto.dev\n"
 	"\n"
 	"Example: railyard dump 4242 --trace hang.json\n";
 
@@ -117,6 +119,17 @@ int ry_stats_main(int argc, char **argv)
 	return status;
 }
 
+struct dumps {
+	struct ry_dump *list;
+	size_t count;
+};
+
+static void add_dump(void *context, struct ry_source *source)
+{
+	struct dumps *dumps = context;
+	*RY_APPEND(dumps->list, dumps->count) = (struct ry_dump){ .source = *source };
+}
+
 static bool is_as_of(const struct ry_source *source, uint64_t time)
 {
 	for (size_t i = 0; i < source->page_count; i++)
@@ -125,22 +138,46 @@ static bool is_as_of(const struct ry_source *source, uint64_t time)
 	return true;
 }
 
-/* Each engine renews its list by itself, unless the process is stopped or the engine is stuck. */
-static void take_dump(pid_t pid, struct ry_dump *dump)
+/* Each engine renews its list by itself, unless the process is stopped or the engine is stuck.
+ * Returns whether the dump is final. */
+static bool renew_dump(struct ry_dump *dump, uint64_t began)
 {
-	uint64_t began = ry_now();
-	for (;;) {
-		ry_source_read(pid, &dump->source);
-		dump->now = ry_now();
-		if (dump->source.stopped || is_as_of(&dump->source, began) ||
-		    dump->now - began > LONGEST_DUMP_WAIT)
-			break;
-		ry_source_free(&dump->source);
-		ry_sleep(RY_WAITS_PERIOD / 5);
-	}
+	pid_t pid = dump->source.pid;
+	if (dump->now)
+		return true;
+	ry_source_free(&dump->source);
+	ry_source_read(pid, &dump->source);
+	uint64_t now = ry_now();
+	if (!dump->source.stopped && !is_as_of(&dump->source, began) &&
+	    now - began <= LONGEST_DUMP_WAIT)
+		return false;
 	struct timespec time;
 	clock_gettime(CLOCK_REALTIME, &time);
 	dump->unix_now = (double)time.tv_sec + (double)time.tv_nsec / RY_SECOND;
+	dump->now = now;
+	return true;
+}
+
+/* Leaves out, with a warning, those that cannot be read. Returns whether there were none. */
+static bool take_dumps(struct dumps *dumps)
+{
+	uint64_t began = ry_now();
+	ry_sources_read(&selection, add_dump, dumps);
+	for (size_t left = dumps->count; left;) {
+		ry_sleep(RY_WAITS_PERIOD / 2);
+		left = 0;
+		for (size_t i = 0; i < dumps->count; i++)
+			left += !renew_dump(&dumps->list[i], began);
+	}
+	size_t found = dumps->count;
+	dumps->count = 0;
+	for (size_t i = 0; i < found; i++) {
+		if (dumps->list[i].source.error)
+			RY_WARN("%s", ry_say_read_error(&dumps->list[i].source).text);
+		else
+			dumps->list[dumps->count++] = dumps->list[i];
+	}
+	return dumps->count == found;
 }
 
 static bool write_trace(const struct ry_source *source, const char *path)
@@ -161,21 +198,34 @@ int ry_dump_main(int argc, char **argv)
 	bool json = false;
 	const struct ry_option options[] = {
 		{ "trace", &trace, .read = ry_option_text },
+		{ "job", &selection.job, .read = ry_option_text },
 		{ "json", .target = &json },
 		{ "", .read = read_pids },
 		{ 0 },
 	};
 	ry_read_options("dump", argc, argv, options, dump_help);
-	if (selection.count != 1)
-		RY_REFUSE("dump takes one process id; " STATS_LISTS_THEM);
-	struct ry_dump dump;
-	take_dump(selection.pids[0], &dump);
-	if (dump.source.error)
-		RY_DIE("%s", ry_say_read_error(&dump.source).text);
+	if (trace && selection.count != 1)
+		RY_REFUSE("dump --trace takes one process id; " STATS_LISTS_THEM);
+	struct dumps dumps = { 0 };
+	bool failed = !take_dumps(&dumps) && selection.count;
+	if (failed && !dumps.count)
+		ry_exit(EXIT_FAILURE);
 	/* First, since a reader such as head may end us while we print. */
-	bool failed = trace && !write_trace(&dump.source, trace);
-	(json ? ry_dump_print_json : ry_dump_print)(&dump);
-	ry_source_free(&dump.source);
+	failed |= trace && dumps.count && !write_trace(&dumps.list->source, trace);
+	if (json && selection.count == 1 && dumps.count)
+		ry_dump_print_json(dumps.list);
+	else if (json)
+		ry_dumps_print_records(dumps.list, dumps.count);
+	else if (!dumps.count)
+		puts(RY_NO_JOBS);
+	for (size_t i = 0; i < dumps.count; i++) {
+		if (!json) {
+			(void)fputs(i ? "\n" : "", stdout);
+			ry_dump_print(&dumps.list[i]);
+		}
+		ry_source_free(&dumps.list[i].source);
+	}
+	free(dumps.list);
 	return failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 

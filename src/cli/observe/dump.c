@@ -2,10 +2,14 @@
 #include "cli/observe/output.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
 #include <time.h>
 
 #include "base/numbers.h"
 #include "base/system.h"
+#include "stats/snapshot.h"
 #include "stats/trace.h"
 #include "stats/waits.h"
 
@@ -131,7 +135,8 @@ static void print_engine(const struct ry_dump *dump, size_t index)
 void ry_dump_print(const struct ry_dump *dump)
 {
 	const struct ry_source *source = &dump->source;
-	printf("Process %d (%s) on %s%s\n", source->pid, source->command, source->pages[0]->host,
+	printf("Process %d (%s)%s%s\n", source->pid, source->command,
+	       ry_say_place(&source->pages[0]->launch, source->pages[0]->host).text,
 	       source->stopped ? " is stopped, so its peers wait for it." : "");
 	for (size_t i = 0; i < source->page_count; i++)
 		if (source->pages[i]->open)
@@ -146,6 +151,7 @@ static json_t *wait_json(const struct ry_dump *dump, const struct ry_page *page,
 	struct ry_wait_words words = ry_wait_words(wait->reason);
 	json_t *peer = RY_JSON_OBJECT({ "host", ry_json_text(counters->host) },
 				      { "pid", json_integer(counters->pid) },
+				      { "rank", ry_json_rank(&counters->launch) },
 				      { "address", ry_json_text(counters->address) },
 				      { "state", ry_json_text(presence_name(counters)) });
 	return RY_JSON_OBJECT(
@@ -183,6 +189,40 @@ static json_t *engine_json(const struct ry_dump *dump, const struct ry_page *pag
 		{ "last_events", events });
 }
 
+/* Free the result. */
+static char *records_of(const struct ry_dump *dumps, size_t count, const char *begin,
+			const char *end)
+{
+	char *text = NULL;
+	size_t size;
+	FILE *out = open_memstream(&text, &size);
+	bool failed = !out || fputs(begin, out) < 0;
+	for (size_t i = 0; i < count && !failed; i++) {
+		const struct ry_source *source = &dumps[i].source;
+		struct ry_snapshot_of process = { (const struct ry_page *const *)source->pages,
+						  source->page_count, dumps[i].now, "dump",
+						  source->stopped };
+		failed = fputs(i ? ",\n" : "\n", out) < 0 || ry_snapshot_write(out, &process);
+	}
+	if (failed || fputs(end, out) < 0 || fclose(out))
+		RY_DIE("out of memory");
+	return text;
+}
+
+/* mpirun passes on whatever it has read, even half a line. So it gets time to read each. */
+void ry_dumps_print_records(const struct ry_dump *dumps, size_t count)
+{
+	struct stat output;
+	bool is_file = !fstat(STDOUT_FILENO, &output) && S_ISREG(output.st_mode);
+	char *text = records_of(dumps, count, RY_SNAPSHOT_BEGIN, "\n" RY_SNAPSHOT_END);
+	for (char *rest = text; rest;) {
+		puts(strsep(&rest, "\n"));
+		if (!is_file && !fflush(stdout))
+			ry_sleep(RY_MS);
+	}
+	free(text);
+}
+
 void ry_dump_print_json(const struct ry_dump *dump)
 {
 	const struct ry_source *source = &dump->source;
@@ -190,8 +230,13 @@ void ry_dump_print_json(const struct ry_dump *dump)
 	for (size_t i = 0; i < source->page_count; i++)
 		if (source->pages[i]->open)
 			json_array_append_new(engines, engine_json(dump, source->pages[i]));
-	RY_JSON_PRINT({ "pid", json_integer(source->pid) },
-		      { "command", ry_json_text(source->command) },
-		      { "host", ry_json_text(source->pages[0]->host) },
-		      { "stopped", json_boolean(source->stopped) }, { "engines", engines });
+	const struct ry_launch *launch = &source->pages[0]->launch;
+	char *records = records_of(dump, 1, "[", "]");
+	RY_JSON_PRINT(
+		{ "pid", json_integer(source->pid) }, { "command", ry_json_text(source->command) },
+		{ "host", ry_json_text(source->pages[0]->host) }, { "rank", ry_json_rank(launch) },
+		{ "job", ry_json_text_or_null(launch->job) },
+		{ "stopped", json_boolean(source->stopped) }, { "engines", engines },
+		{ "records", json_loads(records, 0, NULL) });
+	free(records);
 }

@@ -42,6 +42,8 @@ static void sanitize(struct ry_page *page)
 		clean(page->peers[i].host);
 		clean(page->peers[i].address);
 		clean(page->peers[i].launch.job);
+		for (unsigned rail = 0; rail < RY_PAGE_RAILS; rail++)
+			page->peers[i].nics[rail][RY_PAGE_NIC_NAME - 1] = '\0';
 	}
 	page->waits.count = ry_min(page->waits.count, RY_PAGE_WAITS);
 	for (uint64_t i = 0; i < page->waits.count; i++)

@@ -1,10 +1,9 @@
 /* The topology report as SVG: a line for each row of the tree, and beside the first rail of each
  * device a box, which curves join to its rails and GPUs. */
-#include <libxml/parser.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/numbers.h"
+#include "cli/svg.h"
 #include "cli/topo/report.h"
 
 #define MARGIN 16
@@ -37,26 +36,6 @@ struct drawing {
 	int right;	     /* where the rows end */
 	int width, baseline; /* the latter of the last note */
 };
-
-/* Cuts the text to `most` columns. The output is ASCII, so that it survives being pasted. */
-static void put_escaped(FILE *out, struct ry_words words, int most)
-{
-	bool cut = ry_fit_width(words.text, sizeof(words.text)) > most;
-	(void)ry_fit_width(words.text, most - cut);
-	xmlChar *escaped = xmlEncodeEntitiesReentrant(NULL, (xmlChar *)words.text);
-	(void)fprintf(out, "%s%s", escaped ? (char *)escaped : "", cut ? "&#8230;" : "");
-	xmlFree(escaped);
-}
-
-static void put_text(FILE *out, int x, int baseline, const char *colour, struct ry_words words,
-		     int most)
-{
-	if (!*words.text)
-		return;
-	(void)fprintf(out, "<text x=\"%d\" y=\"%d\" fill=\"%s\">", x, baseline, colour);
-	put_escaped(out, words, most);
-	(void)fputs("</text>\n", out);
-}
 
 static void put_box(FILE *out, int x, int middle, int width, const char *fill, const char *outline)
 {
@@ -92,10 +71,10 @@ static void draw_row(const struct drawing *drawing, const struct ry_topo_row *ro
 	const char *ink = is_solid ? "#fff" : INK;
 	const char *title = is_solid ? report->layout.machine.parts[row->part].title : "";
 	put_box(out, x, y, right - x, is_solid ? hue.dark : hue.light, outline);
-	put_text(out, x + PADDING, y + 4, ink, ry_say("%s %s", row->name.text, title), 22);
-	put_text(out, right - 47 * CHARACTER, y + 4, ink, row->address, 13);
-	put_text(out, right - 33 * CHARACTER, y + 4, ink, row->link, 20);
-	put_text(out, right - 12 * CHARACTER, y + 4, ink, row->network, 11);
+	ry_svg_put_text(out, x + PADDING, y + 4, ink, ry_say("%s %s", row->name.text, title), 22);
+	ry_svg_put_text(out, right - 47 * CHARACTER, y + 4, ink, row->address, 13);
+	ry_svg_put_text(out, right - 33 * CHARACTER, y + 4, ink, row->link, 20);
+	ry_svg_put_text(out, right - 12 * CHARACTER, y + 4, ink, row->network, 11);
 }
 
 static void draw_device(const struct drawing *drawing, unsigned index)
@@ -125,7 +104,7 @@ static void draw_device(const struct drawing *drawing, unsigned index)
 	if (device->standby != RY_NO_NIC)
 		words = ry_say("%s, standby %s", words.text, layout->nics[device->standby].name);
 	put_box(drawing->out, x, y, DEVICE_COLUMNS * CHARACTER, hue.light, hue.dark);
-	put_text(drawing->out, x + PADDING, y + 4, INK, words, DEVICE_COLUMNS - 2);
+	ry_svg_put_text(drawing->out, x + PADDING, y + 4, INK, words, DEVICE_COLUMNS - 2);
 }
 
 static void add_note(struct drawing *drawing, const char *colour, const char *text)
@@ -137,18 +116,15 @@ static void add_note(struct drawing *drawing, const char *colour, const char *te
 		if (space)
 			length = (int)(space + 1 - text);
 		drawing->baseline += 2 * PADDING;
-		put_text(drawing->out, MARGIN, drawing->baseline, colour,
-			 ry_say("%.*s", length, text), most);
+		ry_svg_put_text(drawing->out, MARGIN, drawing->baseline, colour,
+				ry_say("%.*s", length, text), most);
 	}
 }
 
 void ry_topo_print_svg(const struct ry_topo_report *report, FILE *stream)
 {
-	char *body = NULL; /* The height is known only once it is drawn. */
-	size_t size;
-	struct drawing drawing = { report, open_memstream(&body, &size), .baseline = MARGIN };
-	if (!drawing.out)
-		RY_DIE("out of memory");
+	struct ry_svg svg;
+	struct drawing drawing = { report, ry_svg_begin(&svg), .baseline = MARGIN };
 	uint64_t depth = 0;
 	for (unsigned i = 0; i < report->row_count; i++)
 		depth = ry_max(depth, (uint64_t)report->rows[i].depth);
@@ -167,19 +143,6 @@ void ry_topo_print_svg(const struct ry_topo_report *report, FILE *stream)
 	for (unsigned i = 0; i < report->warning_count; i++)
 		add_note(&drawing, ALARM,
 			 ry_say("Warning: %s", report->warnings[i].words.text).text);
-	if (fclose(drawing.out))
-		RY_DIE("out of memory");
-
-	int height = drawing.baseline + MARGIN;
-	(void)fprintf(
-		stream,
-		"<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%d\" viewBox=\"0 0 %d %d\" "
-		"font-family=\"DejaVu Sans Mono, Menlo, Consolas, monospace\" font-size=\"11\">\n<title>",
-		drawing.width, height, drawing.width, height);
-	put_escaped(stream, ry_say_summary(report), sizeof(struct ry_words));
-	(void)fprintf(
-		stream,
-		"</title>\n<rect width=\"100%%\" height=\"100%%\" fill=\"#fff\"/>\n%s</svg>\n",
-		body);
-	free(body);
+	ry_svg_finish(&svg, drawing.width, drawing.baseline + MARGIN, ry_say_summary(report),
+		      stream);
 }

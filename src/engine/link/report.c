@@ -4,9 +4,13 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 #define ADDRESS_TEXT 128
 #define RAILS_TEXT ((size_t)RY_MAX_RAILS * (RY_NIC_NAME_MAX + 2))
+
+_Static_assert(sizeof((struct ry_hello){ 0 }.nics) == sizeof((struct ry_peer_counters){ 0 }.nics),
+	       "the page has the names of a peer's NICs");
 
 static const char *rail_name(const struct ry_link *link, unsigned rail)
 {
@@ -59,8 +63,22 @@ void ry_link_publish(struct ry_peer *peer)
 		describe_address(link, 0, address, sizeof(address));
 	ry_peer_stats_name(&peer->stats, peer->hello.host, peer->hello.pid, &peer->hello.launch,
 			   address);
+	if (peer->state != RY_PEER_NEW && peer->stats.index != RY_OTHER_PEERS)
+		memcpy(peer->stats.counters->nics, peer->hello.nics, sizeof(peer->hello.nics));
 	RY_EACH_BIT (pair, link->paths.pairing.all)
 		ry_report_path(link, ry_path_of(link, pair));
+}
+
+void ry_link_sample(const struct ry_peer *peer, struct ry_peer_sample *sample)
+{
+	struct ry_link *link = ry_link_of(peer);
+	RY_EACH_BIT (pair, link->transfers ? link->paths.answered : 0)
+		if (ry_path_has_writes(ry_path_of(link, pair)))
+			sample->busy_rails |= RY_BIT(ry_rail_of(pair));
+	sample->unacknowledged = link->channel.acked != link->channel.opened;
+	sample->acked = link->channel.acked;
+	sample->sends_wait = link->send_declined;
+	sample->paused = ry_link_is_paused(peer);
 }
 
 static enum ry_presence presence_of(const struct ry_link *link)

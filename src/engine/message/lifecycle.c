@@ -57,6 +57,8 @@ RY_COLD void ry_comm_free(struct ry_comm *comm)
 
 void ry_comm_hang_up(struct ry_comm *comm, enum ry_fault_kind reason)
 {
+	if (comm->unfinished && !comm->fault.kind)
+		ry_comm_report_abort(comm);
 	comm->messages->aborted |= comm->unfinished && reason == RY_FAULT_ABORTED;
 	if (!comm->unfinished && !comm->fault.kind)
 		ry_comm_begin_closing(comm, RY_CLOSE_ORDERLY);

@@ -8,7 +8,6 @@
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 #define LISTED_PER_COMM 4
 #define TEXT_BYTES 800
@@ -44,6 +43,14 @@ static void explain_receive(const struct ry_receive *receive, struct ry_wait *wa
 		wait->reason = worst->state == RY_BUFFER_LOCAL ? RY_WAIT_GPU_COPY : RY_WAIT_CHUNKS;
 }
 
+void ry_request_explain(const struct ry_request *request, struct ry_wait *wait)
+{
+	if (request->comm->sends)
+		explain_send(RY_OWNER(request, struct ry_send, request), wait);
+	else
+		explain_receive(RY_OWNER(request, struct ry_receive, request), wait);
+}
+
 static void list_waits_of(struct ry_comm *comm)
 {
 	const struct ry_core *core = comm->core;
@@ -55,10 +62,7 @@ static void list_waits_of(struct ry_comm *comm)
 	}
 	unsigned listed = 0;
 	RY_LIST_EACH (request, &comm->unfinished_requests, struct ry_request, link) {
-		if (comm->sends)
-			explain_send(RY_OWNER(request, struct ry_send, request), &wait);
-		else
-			explain_receive(RY_OWNER(request, struct ry_receive, request), &wait);
+		ry_request_explain(request, &wait);
 		wait.age = core->clock - request->since;
 		wait.behind = ++listed == LISTED_PER_COMM ? comm->unfinished - listed : 0;
 		ry_waits_add(core->stats, &wait);
@@ -118,8 +122,31 @@ static void list_waits(const struct ry_messages *messages, struct ry_peer *faile
 void ry_messages_tick(struct ry_messages *messages)
 {
 	const struct ry_page *page = messages->core->stats->page;
-	if (page->now - page->waits.taken_at >= RY_WAITS_PERIOD)
-		list_waits(messages, NULL);
+	ry_messages_sample(messages);
+	if (page->now - page->waits.taken_at < RY_WAITS_PERIOD)
+		return;
+	list_waits(messages, NULL);
+	if (messages->core->config.settings.trace_dir)
+		ry_messages_watch_waits(messages);
+}
+
+RY_COLD void ry_comm_report_abort(struct ry_comm *comm)
+{
+	if (!comm->core->config.settings.trace_dir || comm->messages->aborted)
+		return;
+	ry_stats_clock(comm->core->stats);
+	list_waits(comm->messages, NULL);
+	ry_messages_leave_snapshot(comm->messages, "abort");
+}
+
+static enum ry_failure failure_of(enum ry_fault_kind kind)
+{
+	if (kind == RY_FAULT_PEER_LOST)
+		return RY_FAILURE_LOST;
+	if (kind == RY_FAULT_OVERSIZE)
+		return RY_FAILURE_OVERSIZE;
+	return kind == RY_FAULT_PEER_CLOSED || kind == RY_FAULT_PEER_ABORTED ? RY_FAILURE_CLOSED
+									     : RY_FAILURE_NONE;
 }
 
 /* Counts the comm's fault. Gives sentences, each after a space, to end its warning with. */
@@ -127,13 +154,13 @@ static void record_fault(struct ry_comm *comm, char text[TEXT_BYTES])
 {
 	const struct ry_core *core = comm->core;
 	ry_link_publish(comm->peer);
-	ry_stats_error(&comm->peer->stats, comm->id);
+	ry_stats_error(&comm->peer->stats, comm->id, failure_of(comm->fault.kind));
 	list_waits(comm->messages, comm->peer);
 	char folder[PATH_MAX];
 	text[0] = '\0';
 	/* Here and now, since the job may abort as soon as it hears of the error. */
-	if (core->config.settings.trace_dir &&
-	    ry_setting_text("RAILYARD_TRACE_DIR", environ, folder, sizeof(folder)))
+	ry_messages_leave_snapshot(comm->messages, "error");
+	if (ry_messages_trace_folder(comm->messages, folder))
 		ry_trace_save(core->stats, folder, text, TEXT_BYTES / 2);
 	size_t length = strlen(text);
 	ry_waits_summarize(core->stats->page, comm->peer->stats.index, text + length,

@@ -88,8 +88,8 @@ top_can_be_suspended() {
 }
 
 bad_command_lines_are_explained() {
-	exits_with 2 'dump takes one process id' "$railyard" dump &&
-		exits_with 2 'dump takes one process id' "$railyard" dump 1,2 &&
+	exits_with 2 'trace takes one process id' "$railyard" dump --trace "$scratch/t" &&
+		exits_with 2 'trace takes one process id' "$railyard" dump 1,2 --trace "$scratch/t" &&
 		exits_with 2 "'python' is not a process id" "$railyard" dump python &&
 		exits_with 2 "'' is not a process id" "$railyard" stats '' &&
 		exits_with 2 'did you mean --prometheus' "$railyard" stats --promethus &&

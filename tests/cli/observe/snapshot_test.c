@@ -225,7 +225,7 @@ START_TEST(the_recorder_keeps_the_latest_events)
 	stats = open_stats("eth0", NULL);
 	struct ry_peer_stats peer_stats = meet(stats, "there", 7);
 	for (uint32_t comm = 1; comm <= RY_PAGE_EVENTS + 5; comm++)
-		ry_stats_error(&peer_stats, comm);
+		ry_stats_error(&peer_stats, comm, RY_FAILURE_NONE);
 	char *trace = print_self(TRACE);
 	ck_assert(!strstr(trace, "comm 5 ") && strstr(trace, "comm 6 "));
 	ck_assert(strstr(trace, "comm 6 ") < strstr(trace, "comm 4101 "));

@@ -1,0 +1,50 @@
+/* fabric.h: a job's NICs, and the flows between those of different places. */
+#pragma once
+
+#include "cli/diagnose/job.h"
+
+enum ry_side {
+	RY_SENDING,
+	RY_RECEIVING,
+	RY_SIDES,
+};
+
+struct ry_leg {
+	const struct ry_member *members[RY_SIDES];
+	struct ry_port *ports[RY_SIDES];
+	const struct ry_contact *contact;
+	const struct ry_flow *flow;
+	bool measured; /* Its speed can be compared. */
+	/* As if it had both NICs to itself: in its second best period, and over all of them. */
+	double speed, mean_speed;
+	double usual; /* the speed of others on rails of that name */
+	bool good, bad, explained;
+};
+
+/* A NIC. Each is allocated by itself. */
+struct ry_port {
+	const struct ry_group *place;
+	const char *name;
+	struct ry_leg **legs[RY_SIDES];
+	size_t counts[RY_SIDES];
+	size_t bad_legs;
+	bool guilty;
+};
+
+struct ry_ports {
+	struct ry_port **list;
+	size_t count;
+};
+
+struct ry_fabric {
+	struct ry_leg *legs;
+	size_t leg_count, place_count;
+	struct ry_ports *places;
+	double usual; /* over all rails */
+};
+
+void ry_fabric_map(struct ry_fabric *fabric, const struct ry_job *job);
+void ry_fabric_free(struct ry_fabric *fabric);
+
+/* The median of its measured legs; NaN if there are none. */
+double ry_port_speed(const struct ry_port *port, enum ry_side side);

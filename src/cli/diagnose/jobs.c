@@ -1,0 +1,183 @@
+/* Sorts the processes into jobs, and those of a job into places and nodes. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/diagnose/job.h"
+
+#define MOST_ABSENT_RANKS 65536
+
+double ry_member_history(const struct ry_member *member)
+{
+	double time = 0;
+	for (unsigned stance = RY_STANCE_IDLE; stance <= RY_STANCE_WAITING; stance++)
+		for (unsigned i = 0; i < RY_PERIODS; i++)
+			time += member->stances[stance][i];
+	return time;
+}
+
+struct ry_words ry_say_member(const struct ry_member *member)
+{
+	return member->rank == RY_NO_RANK
+		       ? ry_say("%s (process %lld)", member->host, member->pid)
+		       : ry_say("rank %lld on %s (process %lld)", member->rank, member->host,
+				member->pid);
+}
+
+static int compare(json_int_t a, json_int_t b)
+{
+	return (a > b) - (a < b);
+}
+
+static int by_job(const void *left, const void *right)
+{
+	const struct ry_member *a = *(void *const *)left, *b = *(void *const *)right;
+	return strverscmp(a->job, b->job);
+}
+
+/* Those without a snapshot come last on their host, since their namespace is unknown. */
+static int by_place(const void *left, const void *right)
+{
+	const struct ry_member *a = *(void *const *)left, *b = *(void *const *)right;
+	return strverscmp(a->host, b->host) ?: b->has_snapshot - a->has_snapshot ?:
+		       compare(a->network, b->network) ?: compare(a->rank, b->rank) ?:
+		       compare(a->pid, b->pid);
+}
+
+static size_t root_of(size_t *parents, size_t index)
+{
+	while (parents[index] != index)
+		index = parents[index] = parents[parents[index]];
+	return index;
+}
+
+/* Processes are of one job if they have its name, or talk to one that is. */
+static void join_jobs(const struct ry_evidence *evidence, size_t *parents)
+{
+	qsort(evidence->members, evidence->count, sizeof(void *), by_job);
+	const struct ry_member *last = NULL;
+	for (size_t i = 0; i < evidence->count; i++) {
+		struct ry_member *member = evidence->members[i];
+		member->index = parents[i] = i;
+		if (!member->has_snapshot)
+			continue;
+		if (last && last->job == member->job)
+			parents[i] = last->index;
+		else
+			last = member;
+	}
+	RY_EACH_OF (member, evidence->members, evidence->count) {
+		RY_EACH_IN (contact, member->contacts, member->contact_count) {
+			size_t root = root_of(parents, member->index);
+			parents[root_of(parents, contact->peer->index)] = root;
+		}
+	}
+}
+
+static bool talk_among_themselves(const struct ry_group *place)
+{
+	RY_EACH_OF (member, place->members, place->count)
+		RY_EACH_IN (contact, member->contacts, member->contact_count)
+			if (contact->peer->place == place && contact->peer != member)
+				return true;
+	return false;
+}
+
+static void find_groups(struct ry_job *job)
+{
+	qsort(job->members, job->count, sizeof(void *), by_place);
+	job->places = ry_zeroed(job->count, sizeof(*job->places));
+	job->nodes = ry_zeroed(job->count, sizeof(*job->nodes));
+	struct ry_group *place = NULL;
+	for (size_t i = 0; i < job->count; i++) {
+		struct ry_member *member = job->members[i];
+		if (!place || (*place->members)->host != member->host ||
+		    (member->has_snapshot && (*place->members)->network != member->network)) {
+			place = &job->places[job->place_count];
+			*place = (struct ry_group){ &job->members[i], 0, job->place_count++ };
+		}
+		place->count++;
+		member->place = place;
+		member->index = i;
+	}
+	RY_EACH_IN (each, job->places, job->place_count) {
+		bool apart = talk_among_themselves(each);
+		for (size_t i = 0; i < each->count; i++) {
+			if (!i || apart) {
+				job->nodes[job->node_count] = (struct ry_group){
+					&each->members[i], apart ? 1 : each->count, job->node_count
+				};
+				job->node_count++;
+			}
+			each->members[i]->node = &job->nodes[job->node_count - 1];
+		}
+	}
+}
+
+static int ascending(const void *left, const void *right)
+{
+	return compare(*(const json_int_t *)left, *(const json_int_t *)right);
+}
+
+static void find_absent_ranks(struct ry_job *job)
+{
+	json_int_t *ranks = ry_resize(NULL, job->count + 1, sizeof(*ranks)), next = 0;
+	for (size_t i = 0; i < job->count; i++) {
+		ranks[i] = job->members[i]->rank;
+		if (job->members[i]->world_size > job->world_size)
+			job->world_size = job->members[i]->world_size;
+	}
+	ranks[job->count] = job->world_size;
+	qsort(ranks, job->count + 1, sizeof(*ranks), ascending);
+	for (size_t i = 0; i <= job->count && next < job->world_size; i++) {
+		if (ranks[i] < next)
+			continue;
+		job->absent_count += ranks[i] - next;
+		for (; next < ranks[i] && job->absent_listed < MOST_ABSENT_RANKS; next++)
+			*RY_APPEND(job->absent_ranks, job->absent_listed) = next;
+		next = ranks[i] + (ranks[i] < job->world_size);
+	}
+	free(ranks);
+}
+
+/* A snapshot that lacks its first line says too little to be used. */
+static void note_damage(struct ry_evidence *evidence, struct ry_member *member)
+{
+	if (member->has_snapshot ? (json_int_t)member->contact_count >= member->listed_peers
+				 : member->at < 0)
+		return;
+	json_array_append_new(evidence->damage,
+			      ry_json_text(ry_say("The snapshot of %s lacks some of its lines.",
+						  ry_say_member(member).text)
+						   .text));
+	while (!member->has_snapshot && member->contact_count)
+		free(member->contacts[--member->contact_count].flows);
+}
+
+void ry_evidence_find_jobs(struct ry_evidence *evidence, const char *name)
+{
+	if (!evidence->count)
+		return;
+	size_t *parents = ry_zeroed(evidence->count, sizeof(*parents));
+	struct ry_job *jobs = evidence->jobs = ry_zeroed(evidence->count, sizeof(*jobs));
+	RY_EACH_OF (member, evidence->members, evidence->count)
+		note_damage(evidence, member);
+	join_jobs(evidence, parents);
+	RY_EACH_OF (member, evidence->members, evidence->count) {
+		struct ry_job *job = &jobs[root_of(parents, member->index)];
+		job->members = ry_resize(job->members, job->count + 1, sizeof(void *));
+		job->members[job->count++] = member;
+		job->snapshots += member->has_snapshot;
+		if (!job->name || !*job->name || (name && strcmp(member->job, name) == 0))
+			job->name = member->job;
+	}
+	RY_EACH_IN (job, jobs, evidence->count) {
+		if (!job->snapshots || (name && strcmp(job->name, name) != 0)) {
+			free(job->members);
+			continue;
+		}
+		find_groups(job);
+		find_absent_ranks(job);
+		jobs[evidence->job_count++] = *job;
+	}
+	free(parents);
+}

@@ -1,0 +1,168 @@
+/* Names a rank that holds up a running job. In lock-step every rank waits, except that one. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/numbers.h"
+#include "cli/diagnose/verdict.h"
+
+#define MARGIN 0.2 /* of the time */
+#define STEADY_PERIODS 3
+#define ALL_PERIODS RY_PERIODS
+
+struct waiter {
+	const struct ry_member *member;
+	double share;
+};
+
+struct score {
+	const struct ry_group *node;
+	double excess;
+};
+
+struct lateness {
+	const struct ry_job *job;
+	struct waiter *waiters; /* by member: the one that has waited most for it */
+	enum ry_stance most;	/* Time in the stances up to this one is a process's own. */
+	double usual[ALL_PERIODS + 1];
+};
+
+static bool has_history(const struct ry_member *member)
+{
+	return ry_member_history(member) >= RY_ENOUGH_HISTORY;
+}
+
+static double own_share(const struct ry_member *member, enum ry_stance most, unsigned period)
+{
+	double own = 0, all = 0;
+	for (unsigned i = 0; i < RY_PERIODS; i++) {
+		for (unsigned stance = RY_STANCE_IDLE;
+		     stance <= RY_STANCE_WAITING && (period == i || period == ALL_PERIODS);
+		     stance++) {
+			all += member->stances[stance][i];
+			own += stance <= most ? member->stances[stance][i] : 0;
+		}
+	}
+	return all > 0 ? own / all : 0;
+}
+
+/* Over the nodes, the lower third of the least that a member has. NaN without two nodes. */
+static double usual_share(const struct ry_job *job, enum ry_stance most, unsigned period)
+{
+	double *shares = ry_resize(NULL, job->node_count, sizeof(*shares));
+	size_t count = 0;
+	RY_EACH_IN(node, job->nodes, job->node_count)
+	{
+		double least = INFINITY;
+		RY_EACH_OF(member, node->members, node->count)
+		if (has_history(member))
+			least = fmin(least, own_share(member, most, period));
+		if (isfinite(least))
+			shares[count++] = least;
+	}
+	ry_median(shares, count); /* It sorts them. */
+	double usual = count > 1 ? shares[count / 3] : NAN;
+	free(shares);
+	return usual;
+}
+
+/* The part of its own time that is unusual, and in which a peer may have waited for it. */
+static double excess_of(const struct lateness *lateness, const struct ry_member *member)
+{
+	if (!has_history(member))
+		return 0;
+	double own = own_share(member, lateness->most, ALL_PERIODS);
+	return fmin(own - lateness->usual[ALL_PERIODS], lateness->waiters[member->index].share);
+}
+
+static bool is_steady(const struct lateness *lateness, const struct ry_member *member)
+{
+	unsigned periods = 0;
+	for (unsigned i = 0; i < RY_PERIODS; i++)
+		periods += own_share(member, lateness->most, i) >= lateness->usual[i] + MARGIN / 2;
+	return periods >= STEADY_PERIODS;
+}
+
+static int greatest_first(const void *left, const void *right)
+{
+	const struct score *a = left, *b = right;
+	return (a->excess < b->excess) - (a->excess > b->excess);
+}
+
+/* The others on its node wait for it out of our sight, but they send their first part sooner. */
+static void blame_node(struct ry_diagnosis *diagnosis, const struct lateness *lateness,
+		       const struct score *score, double listening)
+{
+	struct ry_contest contest = { 0 };
+	RY_EACH_OF(member, score->node->members, score->node->count)
+	if (excess_of(lateness, member) > score->excess - MARGIN && is_steady(lateness, member))
+		ry_contest_enter(&contest, member, member->mean_unsent);
+	if (!contest.count)
+		return;
+	const struct waiter *waiter = &lateness->waiters[contest.leader->index];
+	double own = own_share(contest.leader, lateness->most, ALL_PERIODS);
+	/* In an exchange, whoever sends first also seems to hold what the others then send. */
+	if (lateness->most == RY_STANCE_HOLDING && !(own >= listening + MARGIN))
+		return;
+	ry_blame_rank(
+		diagnosis, RY_KIND_LATE, score->node,
+		ry_contest_winner(&contest, contest.best / 25),
+		ry_format("In the last %.0f s it spent %.0f%% of the time without waiting for a "
+			  "peer or the network, against %.0f%% on other hosts, and %s waited "
+			  "for it %.0f%% of the time.",
+			  ry_member_history(contest.leader), 100 * own,
+			  100 * lateness->usual[ALL_PERIODS], ry_say_member(waiter->member).text,
+			  100 * waiter->share));
+}
+
+/* At most `few` nodes may stand out. */
+static void judge_by(struct ry_diagnosis *diagnosis, struct lateness *lateness, size_t few)
+{
+	const struct ry_job *job = lateness->job;
+	for (unsigned i = 0; i <= ALL_PERIODS; i++)
+		lateness->usual[i] = usual_share(job, lateness->most, i);
+	if (isnan(lateness->usual[ALL_PERIODS]))
+		return;
+	struct score *scores = ry_zeroed(job->node_count, sizeof(*scores));
+	RY_EACH_IN(node, job->nodes, job->node_count)
+	{
+		struct score *score = &scores[node->index];
+		score->node = node;
+		RY_EACH_OF(member, node->members, node->count)
+		score->excess = fmax(score->excess, excess_of(lateness, member));
+	}
+	qsort(scores, job->node_count, sizeof(*scores), greatest_first);
+	size_t late = ry_max(few, 1);
+	while (late && scores[late - 1].excess < scores[late].excess + MARGIN)
+		late--;
+	double listening = usual_share(job, RY_STANCE_LISTENING, ALL_PERIODS);
+	RY_EACH_IN(score, scores, late)
+	blame_node(diagnosis, lateness, score, listening);
+	free(scores);
+}
+
+void ry_judge_lateness(struct ry_diagnosis *diagnosis)
+{
+	const struct ry_job *job = diagnosis->job;
+	struct lateness lateness = { job, ry_zeroed(job->count, sizeof(*lateness.waiters)),
+				     .most = RY_STANCE_IDLE };
+	RY_EACH_OF(member, job->members, job->count)
+	{
+		RY_EACH_IN(contact, member->contacts,
+			   has_history(member) ? member->contact_count : 0)
+		{
+			struct waiter *waiter = &lateness.waiters[contact->peer->index];
+			/* The history of peers is shorter, by half a period on average. */
+			double share = fmin(contact->waited / ry_member_history(member) *
+						    RY_PERIODS / (RY_PERIODS - 0.5),
+					    1);
+			if (share > waiter->share)
+				*waiter = (struct waiter){ member, share };
+		}
+	}
+	judge_by(diagnosis, &lateness, job->node_count / 4);
+	lateness.most = RY_STANCE_HOLDING;
+	/* Two ranks that take turns each hold the other's data. */
+	if (!diagnosis->count && job->node_count > 2)
+		judge_by(diagnosis, &lateness, job->node_count / 8);
+	free(lateness.waiters);
+}

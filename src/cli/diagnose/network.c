@@ -1,0 +1,375 @@
+/* Names slow and dead NICs, hosts and links. A NIC is at fault if its legs to several hosts are;
+ * what that leaves unexplained is a link's. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/numbers.h"
+#include "cli/diagnose/fabric.h"
+#include "cli/diagnose/verdict.h"
+
+/* Of the usual speed. Two senders into one NIC halve it without a fault. */
+#define SLOW 0.3
+#define FAST 0.5
+#define MOSTLY 0.6
+#define LEAST_BUSY 0.75 /* seconds of slow legs; less does not hold a job up */
+#define NOTHING_MOVES 6.0
+
+struct inquiry {
+	struct ry_diagnosis *diagnosis;
+	struct ry_fabric fabric;
+	bool *excused; /* by member: its own fault explains its legs */
+	bool of_dead;  /* It is about dead legs, and not slow ones. */
+};
+
+struct tally {
+	size_t bad, good;
+	const struct ry_leg *example;
+	bool several; /* bad legs to more than one place */
+	double busy, speed;
+};
+
+static bool is_unheard(const struct ry_leg *leg)
+{
+	const struct ry_contact *contact = leg->contact;
+	if (contact->view == RY_VIEW_ANSWERING)
+		return contact->wait >= NOTHING_MOVES && contact->reason == RY_WAIT_DELIVERY &&
+		       leg->flow->bytes == 0 && (leg->flow->busy > 0 || !contact->flow_count);
+	return contact->view == RY_VIEW_LOST ||
+	       ((contact->view == RY_VIEW_SILENT || contact->view == RY_VIEW_PAUSED) &&
+		contact->wait >= RY_SILENCE);
+}
+
+static void grade(const struct inquiry *inquiry, struct ry_leg *leg)
+{
+	const struct ry_flow *flow = leg->flow;
+	bool dead = flow->down || flow->unreachable || is_unheard(leg);
+	leg->explained |= inquiry->excused[leg->members[RY_SENDING]->index] ||
+			  inquiry->excused[leg->members[RY_RECEIVING]->index];
+	leg->bad =
+		inquiry->of_dead ? dead : !dead && leg->measured && leg->speed < SLOW * leg->usual;
+	leg->good = inquiry->of_dead ? !dead && leg->contact->view == RY_VIEW_ANSWERING
+				     : leg->measured && leg->speed >= FAST * leg->usual;
+	for (enum ry_side side = 0; side < RY_SIDES; side++)
+		leg->ports[side]->bad_legs += leg->bad && !leg->explained;
+}
+
+static void count(struct tally *tally, const struct ry_leg *leg, const struct ry_group *place)
+{
+	tally->good += leg->good;
+	if (!leg->bad || leg->explained)
+		return;
+	if (!tally->bad++)
+		tally->example = leg;
+	for (enum ry_side side = 0; side < RY_SIDES; side++) {
+		const struct ry_group *end = leg->ports[side]->place;
+		tally->several |= end != place && end != tally->example->ports[RY_SENDING]->place &&
+				  end != tally->example->ports[RY_RECEIVING]->place;
+	}
+	tally->busy += leg->flow->busy;
+	tally->speed += (leg->mean_speed - tally->speed) / (double)tally->bad;
+}
+
+/* RY_SIDES counts both. */
+static struct tally tally_of(const struct ry_port *port, enum ry_side only)
+{
+	struct tally tally = { 0 };
+	for (enum ry_side side = 0; side < RY_SIDES; side++)
+		RY_EACH_OF(leg, port->legs[side],
+			   only == side || only == RY_SIDES ? port->counts[side] : 0)
+	count(&tally, leg, port->place);
+	return tally;
+}
+
+static bool is_mostly_bad(const struct inquiry *inquiry, struct tally tally)
+{
+	return tally.bad && (double)tally.bad >= MOSTLY * (double)(tally.bad + tally.good) &&
+	       (inquiry->of_dead || tally.busy >= LEAST_BUSY);
+}
+
+static void explain(const struct ry_port *port, enum ry_side side)
+{
+	RY_EACH_OF(leg, port->legs[side], port->counts[side])
+	leg->explained = true;
+}
+
+/* With one peer, a NIC cannot be told from the link to it. The NIC is likelier, if the other end
+ * works with others. */
+static bool has_only_a_healthy_peer(const struct ry_port *port, struct tally both)
+{
+	if (both.good || !both.example)
+		return false;
+	enum ry_side far = both.example->ports[RY_SENDING] == port ? RY_RECEIVING : RY_SENDING;
+	return tally_of(both.example->ports[far], far).good;
+}
+
+static bool is_guilty(const struct inquiry *inquiry, const struct ry_port *port)
+{
+	struct tally out = tally_of(port, RY_SENDING), in = tally_of(port, RY_RECEIVING),
+		     both = tally_of(port, RY_SIDES);
+	return (out.several && is_mostly_bad(inquiry, out)) ||
+	       (in.several && is_mostly_bad(inquiry, in)) ||
+	       (is_mostly_bad(inquiry, both) &&
+		(both.several || has_only_a_healthy_peer(port, both)));
+}
+
+static int most_bad_legs_first(const void *left, const void *right)
+{
+	const struct ry_port *a = *(void *const *)left, *b = *(void *const *)right;
+	if (a->bad_legs != b->bad_legs)
+		return a->bad_legs > b->bad_legs ? -1 : 1;
+	return (a->place->index > b->place->index) - (a->place->index < b->place->index);
+}
+
+static void find_guilty_ports(const struct inquiry *inquiry)
+{
+	struct ry_port **suspects = NULL;
+	size_t suspect_count = 0;
+	RY_EACH_IN(ports, inquiry->fabric.places, inquiry->fabric.place_count)
+	{
+		RY_EACH_OF(port, ports->list, ports->count)
+		{
+			if (!port->bad_legs)
+				continue;
+			suspects = ry_resize(suspects, suspect_count + 1, sizeof(void *));
+			suspects[suspect_count++] = port;
+		}
+	}
+	if (suspect_count)
+		qsort(suspects, suspect_count, sizeof(void *), most_bad_legs_first);
+	RY_EACH_OF(port, suspects, suspect_count)
+	{
+		port->guilty = is_guilty(inquiry, port);
+		for (enum ry_side side = 0; port->guilty && side < RY_SIDES; side++)
+			explain(port, side);
+	}
+	free(suspects);
+}
+
+static const char *host_of(const struct ry_group *place)
+{
+	return (*place->members)->host;
+}
+
+/* The process that uses the place's NIC, or any of them, if there is only one. */
+static const struct ry_member *user_of(const struct ry_group *place, const struct ry_port *port)
+{
+	const struct ry_member *user = place->count == 1 ? *place->members : NULL;
+	for (enum ry_side side = 0; port && side < RY_SIDES; side++) {
+		RY_EACH_OF(leg, port->legs[side], port->counts[side])
+		{
+			if (user && user != leg->members[side])
+				return NULL;
+			user = leg->members[side];
+		}
+	}
+	return user;
+}
+
+static struct ry_words say_port(const struct inquiry *inquiry, const struct ry_port *port,
+				bool *alone)
+{
+	size_t bad = 0, all = 0;
+	const struct ry_leg *first = NULL;
+	for (enum ry_side side = 0; side < RY_SIDES; side++) {
+		RY_EACH_OF(leg, port->legs[side], port->counts[side])
+		{
+			all += leg->bad || leg->good;
+			bad += leg->bad;
+			if (leg->bad && !first)
+				first = leg;
+			*alone &= !leg->bad ||
+				  leg->ports[!side]->place ==
+					  first->ports[first->ports[RY_SENDING] == port]->place;
+		}
+	}
+	const char *name = *port->name ? port->name : "It";
+	if (inquiry->of_dead || !first)
+		return ry_say("%s is down or silent on %zu of %zu paths to and from it.", name, bad,
+			      all);
+	return ry_say("%s sends at %s and receives at %s while busy, against %s elsewhere; %zu of "
+		      "its %zu paths are slow.",
+		      name, ry_say_rate(ry_port_speed(port, RY_SENDING)).text,
+		      ry_say_rate(ry_port_speed(port, RY_RECEIVING)).text,
+		      ry_say_rate(first->usual).text, bad, all);
+}
+
+/* `port` is NULL for all of the place's. */
+static void blame_ports(const struct inquiry *inquiry, const struct ry_ports *ports,
+			const struct ry_port *port)
+{
+	const struct ry_group *place = (*ports->list)->place;
+	char evidence[1200] = "";
+	bool alone = true;
+	RY_EACH_OF(each, ports->list, ports->count)
+	if (each->guilty && (!port || each == port))
+		ry_text_add(evidence, sizeof(evidence), " ", "%s",
+			    say_port(inquiry, each, &alone).text);
+	if (alone)
+		ry_text_add(evidence, sizeof(evidence), " ",
+			    "It has only one peer, which is well with others, so the link between "
+			    "the two would look the same.");
+	const char *rail = port && *port->name ? port->name : NULL;
+	struct ry_blame blame = { RY_KIND_DEAD_RAIL,
+				  place,
+				  user_of(place, port),
+				  rail,
+				  alone,
+				  .evidence = ry_format("%s", evidence) };
+	if (!inquiry->of_dead)
+		blame.kind = rail ? RY_KIND_SLOW_NIC : RY_KIND_SLOW_HOST;
+	blame.headline = rail ? ry_format("%s %s of %s is %s", inquiry->of_dead ? "Rail" : "NIC",
+					  rail, host_of(place), inquiry->of_dead ? "dead" : "slow")
+			      : ry_format("Host %s is %s on all its rails", host_of(place),
+					  inquiry->of_dead ? "unreachable" : "slow");
+	ry_blame(inquiry->diagnosis, blame);
+}
+
+static void blame_place(const struct inquiry *inquiry, const struct ry_ports *ports)
+{
+	size_t guilty = 0, well = 0;
+	RY_EACH_OF(port, ports->list, ports->count)
+	{
+		guilty += port->guilty;
+		well += !port->guilty && tally_of(port, RY_SIDES).good;
+	}
+	if (guilty > 1 && !well)
+		blame_ports(inquiry, ports, NULL);
+	else
+		RY_EACH_OF(port, ports->list, ports->count)
+	if (port->guilty)
+		blame_ports(inquiry, ports, port);
+}
+
+static void blame_link(const struct inquiry *inquiry, struct tally tally, bool one_rail,
+		       bool one_way)
+{
+	const struct ry_leg *leg = tally.example;
+	const char *from = host_of(leg->ports[RY_SENDING]->place),
+		   *to = host_of(leg->ports[RY_RECEIVING]->place);
+	bool cleared = true;
+	for (enum ry_side side = 0; side < RY_SIDES; side++)
+		cleared &= tally_of(leg->ports[side], inquiry->of_dead ? RY_SIDES : side).good > 0;
+	struct ry_words facts =
+		inquiry->of_dead
+			? ry_say("Nothing passes between them%s%s.", one_rail ? " on " : "",
+				 one_rail ? leg->flow->rail : "")
+			: ry_say("Data goes from %s to %s%s at %s while busy, against %s elsewhere.",
+				 from, to, one_way ? "" : " and back",
+				 ry_say_rate(tally.speed).text, ry_say_rate(leg->usual).text);
+	for (enum ry_side side = 0; side < RY_SIDES; side++) {
+		const struct ry_port *port = leg->ports[side];
+		struct ry_blame blame = { inquiry->of_dead ? RY_KIND_DEAD_RAIL : RY_KIND_SLOW_LINK,
+					  port->place, user_of(port->place, port),
+					  one_rail ? port->name : NULL, .uncertain = !cleared };
+		blame.evidence =
+			ry_format("%s %s", facts.text,
+				  cleared ? "Both are well with other hosts."
+					  : "They have no other such traffic to compare with, "
+					    "so a fault at either end would look the same.");
+		if (side == RY_SENDING)
+			blame.headline = ry_format(
+				"The link between %s and %s is %s%s%s%s", from, to,
+				inquiry->of_dead ? "dead" : "slow", one_rail ? " on " : "",
+				one_rail ? port->name : "",
+				cleared ? "" : "; the evidence cannot tell its two ends apart");
+		ry_blame(inquiry->diagnosis, blame);
+	}
+}
+
+/* All the legs between the two places of this one. */
+static void judge_link(const struct inquiry *inquiry, const struct ry_leg *first)
+{
+	const struct ry_group *near = first->ports[RY_SENDING]->place,
+			      *far = first->ports[RY_RECEIVING]->place;
+	const struct ry_ports *ports = &inquiry->fabric.places[near->index];
+	struct tally tally = { 0 };
+	bool one_rail = *first->flow->rail, one_way = true;
+	RY_EACH_OF(port, ports->list, ports->count)
+	{
+		for (enum ry_side side = 0; side < RY_SIDES; side++) {
+			RY_EACH_OF(leg, port->legs[side], port->counts[side])
+			{
+				if (leg->ports[!side]->place != far || leg->explained)
+					continue;
+				count(&tally, leg, near);
+				one_rail &= !leg->bad || port == first->ports[RY_SENDING];
+				one_way &= !leg->bad || side == RY_SENDING;
+				leg->explained = leg->bad;
+			}
+		}
+	}
+	tally.example = first;
+	if (inquiry->of_dead || tally.busy >= LEAST_BUSY)
+		blame_link(inquiry, tally, one_rail, one_way);
+}
+
+/* What so many hosts have in common is the job's design, or a fault of no one host. */
+static void drop_if_widespread(const struct inquiry *inquiry, size_t before)
+{
+	struct ry_diagnosis *diagnosis = inquiry->diagnosis;
+	bool *named = ry_zeroed(inquiry->fabric.place_count, sizeof(*named)), went_down = false;
+	size_t places = 0;
+	for (size_t i = before; i < diagnosis->count; i++) {
+		places += !named[diagnosis->culprits[i].place->index];
+		named[diagnosis->culprits[i].place->index] = true;
+	}
+	free(named);
+	if (places <= ry_max(inquiry->fabric.place_count / 2, 2))
+		return;
+	const char *rail = diagnosis->culprits[before].rail;
+	for (; diagnosis->count > before; diagnosis->count--) {
+		struct ry_blame *last = &diagnosis->culprits[diagnosis->count - 1];
+		rail = last->rail == rail ? rail : NULL;
+		free(last->headline);
+		free(last->evidence);
+	}
+	RY_EACH_IN(leg, inquiry->fabric.legs, inquiry->fabric.leg_count)
+	went_down |= leg->bad && !leg->flow->unreachable;
+	struct ry_words words =
+		ry_say("Paths%s%s are %s at %zu of %zu hosts.", rail ? " on " : "", rail ?: "",
+		       inquiry->of_dead ? "dead" : "slow", places, inquiry->fabric.place_count);
+	if (inquiry->of_dead && went_down)
+		ry_blame(diagnosis, (struct ry_blame){ RY_KIND_DEAD_RAIL, .rail = rail,
+						       .headline = ry_format(
+							       "A switch or a whole rail is dead"),
+						       .evidence = ry_format("%s", words.text) });
+	else
+		ry_note_that(diagnosis, words);
+}
+
+static void inquire(const struct inquiry *inquiry)
+{
+	const struct ry_fabric *fabric = &inquiry->fabric;
+	size_t before = inquiry->diagnosis->count;
+	RY_EACH_IN(ports, fabric->places, fabric->place_count)
+	RY_EACH_OF(port, ports->list, ports->count)
+	port->bad_legs = port->guilty = 0;
+	RY_EACH_IN(leg, fabric->legs, fabric->leg_count)
+	grade(inquiry, leg);
+	find_guilty_ports(inquiry);
+	RY_EACH_IN(ports, fabric->places, fabric->place_count)
+	blame_place(inquiry, ports);
+	RY_EACH_IN(leg, fabric->legs, fabric->leg_count)
+	if (leg->bad && !leg->explained)
+		judge_link(inquiry, leg);
+	drop_if_widespread(inquiry, before);
+}
+
+void ry_judge_network(struct ry_diagnosis *diagnosis)
+{
+	const struct ry_job *job = diagnosis->job;
+	struct inquiry inquiry = { diagnosis, .excused = ry_zeroed(job->count, sizeof(bool)),
+				   .of_dead = true };
+	RY_EACH_IN(blame, diagnosis->culprits, diagnosis->count)
+	RY_EACH_OF(member, blame->place ? blame->place->members : NULL,
+		   blame->place ? blame->place->count : 0)
+	inquiry.excused[member->index] |= !blame->member || blame->member == member;
+	ry_fabric_map(&inquiry.fabric, job);
+	inquire(&inquiry);
+	/* Once a job stands still, speeds are those of its last moments. */
+	inquiry.of_dead = false;
+	if (!diagnosis->count || diagnosis->culprits->kind <= RY_KIND_LATE)
+		inquire(&inquiry);
+	ry_fabric_free(&inquiry.fabric);
+	free(inquiry.excused);
+}

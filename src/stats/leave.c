@@ -1,0 +1,101 @@
+/* Leaves a process's snapshot in a folder, for after the job. */
+#include "stats/snapshot.h"
+
+#include "base/log.h"
+#include "base/system.h"
+#include "stats/trace.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Messages that were under way may still arrive for this long. */
+#define SETTLING RY_SECOND
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct {
+	uint64_t at;		       /* 0 if nothing stands */
+	const struct ry_stats *waiter; /* the engine, if a wait was the cause */
+	char path[PATH_MAX];
+} left;
+
+/* The file is the parent's, and another of its threads may hold the lock. */
+static void in_child(void)
+{
+	pthread_mutex_init(&lock, NULL);
+	memset(&left, 0, sizeof(left));
+}
+
+static void watch_forks(void)
+{
+	(void)pthread_atfork(NULL, NULL, in_child);
+}
+
+static void take_lock(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	pthread_once(&once, watch_forks);
+	pthread_mutex_lock(&lock);
+}
+
+static int write_snapshot(FILE *out, const void *process)
+{
+	(void)fputs(RY_SNAPSHOT_BEGIN "\n", out);
+	int error = ry_snapshot_write(out, process);
+	(void)fputs("\n" RY_SNAPSHOT_END "\n", out);
+	return error;
+}
+
+static bool has_moved_on(const struct ry_stats *stats)
+{
+	return !left.at || stats->page->moved_at > left.at + SETTLING;
+}
+
+static int save(struct ry_stats *stats, const char *folder, const char *cause, char *path)
+{
+	struct ry_page **pages;
+	size_t count = ry_stats_copy_pages(stats, &pages);
+	struct ry_snapshot_of process = { (const struct ry_page *const *)pages, count,
+					  ry_stats_clock(stats), cause, false };
+	int error = count ? ry_save_new_file(folder, "snapshot", stats->page, write_snapshot,
+					     &process, path)
+			  : -ENOMEM;
+	while (count)
+		free(pages[--count]);
+	free(pages);
+	return error;
+}
+
+void ry_snapshot_leave(struct ry_stats *stats, const char *folder, const char *cause)
+{
+	take_lock();
+	if (has_moved_on(stats)) {
+		char path[PATH_MAX];
+		int error = save(stats, folder, cause, path);
+		if (error)
+			RY_INFO("cannot write a snapshot in %s (RAILYARD_TRACE_DIR): %s.", folder,
+				strerror(-error));
+		else if (left.at)
+			unlink(left.path);
+		if (!error)
+			memcpy(left.path, path, sizeof(path));
+		left.at = stats->page->now;
+		left.waiter = stats;
+	}
+	if (strcmp(cause, "wait") != 0)
+		left.waiter = NULL;
+	pthread_mutex_unlock(&lock);
+}
+
+void ry_snapshot_withdraw(struct ry_stats *stats)
+{
+	take_lock();
+	if (left.at && left.waiter == stats && has_moved_on(stats)) {
+		unlink(left.path);
+		left.at = 0;
+	}
+	pthread_mutex_unlock(&lock);
+}
