@@ -11,9 +11,9 @@ struct ry_peer_sample {
 	uint8_t busy_rails; /* ours, with data on its way to the peer */
 	bool unacknowledged, paused;
 	bool sends_wait, receives_wait; /* for the peer to post its side */
-	bool receiving;
-	bool busy;	/* with anything else that is not finished */
-	uint32_t acked; /* the channel's position */
+	bool receiving;			/* A message that was announced is under way. */
+	bool busy;			/* with anything else that is not finished */
+	uint32_t acked;			/* the channel's position */
 };
 
 /* One round of samples, over all peers that are not idle. */

@@ -79,7 +79,7 @@ struct ry_period {
 	uint32_t waited; /* for the peer to post a send or a receive */
 	uint32_t unacknowledged,
 		acknowledgements; /* the time with packets out; how often that ended */
-	struct ry_busy receiving;
+	struct ry_busy receiving; /* A direct write is not announced, so any open receive counts. */
 	struct {
 		float bytes;
 		struct ry_busy busy;

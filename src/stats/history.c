@@ -71,7 +71,7 @@ void ry_round_add(struct ry_round *round, struct ry_peer_stats *peer,
 		round->flows[rail]++;
 	round->peers++;
 	round->stance = ry_max(round->stance, stance_towards(peer, &whole));
-	round->senders += peer->is_sending = sample->receiving;
+	round->senders += peer->is_sending = sample->receives_wait || sample->receiving;
 	peer->counters->history.paused = sample->paused;
 	if (round->elapsed > ABSENCE)
 		return;

@@ -27,6 +27,7 @@ struct ry_port {
 	const char *name;
 	struct ry_leg **legs[RY_SIDES];
 	size_t counts[RY_SIDES];
+	double incoming; /* the busy times of its senders, summed */
 	size_t bad_legs;
 	bool guilty;
 };

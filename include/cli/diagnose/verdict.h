@@ -47,8 +47,9 @@ void ry_judge_mismatches(struct ry_diagnosis *diagnosis);
 void ry_judge_accepts(struct ry_diagnosis *diagnosis);
 void ry_judge_stalls(struct ry_diagnosis *diagnosis);
 void ry_judge_endings(struct ry_diagnosis *diagnosis);
-void ry_judge_lateness(struct ry_diagnosis *diagnosis);
+void ry_judge_idling(struct ry_diagnosis *diagnosis);
 void ry_judge_network(struct ry_diagnosis *diagnosis);
+void ry_judge_holding(struct ry_diagnosis *diagnosis);
 
 /* blame.c. Both take over the texts. The second names the process, or else its host. */
 struct ry_blame *ry_blame(struct ry_diagnosis *diagnosis, struct ry_blame blame);

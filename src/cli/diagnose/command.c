@@ -35,18 +35,21 @@ static void judge(struct ry_diagnosis *diagnosis)
 {
 	static void (*const judges[])(struct ry_diagnosis *) = {
 		ry_judge_absent, ry_judge_mismatches, ry_judge_accepts,
-		ry_judge_stalls, ry_judge_endings,    ry_judge_lateness,
+		ry_judge_stalls, ry_judge_endings,    ry_judge_idling,
 	};
 	for (size_t i = 0; i < RY_COUNT(judges) && !diagnosis->count; i++)
 		judges[i](diagnosis);
 	ry_judge_network(diagnosis);
+	if (!diagnosis->count)
+		ry_judge_holding(diagnosis);
 	bool has_history = false;
-	RY_EACH_OF (member, diagnosis->job->members, diagnosis->job->count)
-		has_history |= ry_member_history(member) >= RY_ENOUGH_HISTORY;
+	RY_EACH_OF(member, diagnosis->job->members, diagnosis->job->count)
+	has_history |= ry_member_history(member) >= RY_ENOUGH_HISTORY;
 	if (!diagnosis->count && !has_history)
-		ry_note_that(diagnosis,
-			     ry_say("The snapshots hold too little history to show a late rank: they "
-				    "are of a job that has just begun, or of Railyard 0.2.0."));
+		ry_note_that(
+			diagnosis,
+			ry_say("The snapshots hold too little history to show a late rank: they "
+			       "are of a job that has just begun, or of Railyard 0.2.0."));
 }
 
 static bool save_heat_map(const char *path)
@@ -84,7 +87,8 @@ int ry_diagnose_main(int argc, char **argv)
 	ry_read_options("diagnose", argc, argv, options, help);
 	bool draws_alone = svg && strcmp(svg, "-") == 0;
 	if (!path_count)
-		RY_REFUSE("diagnose takes files or folders of snapshots, or - for the standard input");
+		RY_REFUSE(
+			"diagnose takes files or folders of snapshots, or - for the standard input");
 	if (draws_alone && json)
 		RY_REFUSE("only one of --json and --svg - can have the standard output");
 	evidence = (struct ry_evidence){ json_object(), json_object(), .damage = json_array() };

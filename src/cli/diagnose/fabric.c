@@ -60,7 +60,8 @@ static void attach(const struct ry_fabric *fabric, struct ry_leg *leg)
 	}
 }
 
-/* How many sent to the peer while this member did. If it lists other senders only, their mean. */
+/* How many could send to the peer while this member could. If it lists other senders only, their
+ * mean. */
 static double crowd_at(const struct ry_member *peer, const struct ry_member *member)
 {
 	double sum = 0, count = 0;
@@ -81,8 +82,10 @@ static void measure(struct ry_leg *leg, double usual_piece)
 					: flow->busy >= LEAST_BUSY;
 	if (!leg->measured)
 		return;
-	double crowd = fmax(fmax(flow->crowd, 1),
-			    crowd_at(leg->members[RY_RECEIVING], leg->members[RY_SENDING]));
+	/* The senders into one NIC are no more than had receives, nor than were busy as long. */
+	double senders = fmin(crowd_at(leg->members[RY_RECEIVING], leg->members[RY_SENDING]),
+			      leg->ports[RY_RECEIVING]->incoming / flow->busy);
+	double crowd = fmax(fmax(flow->crowd, 1), senders);
 	leg->mean_speed = crowd * flow->bytes / fmax(flow->busy, (double)RY_MOMENT / RY_SECOND);
 	leg->speed = crowd * flow->speed;
 }
@@ -141,6 +144,7 @@ void ry_fabric_map(struct ry_fabric *fabric, const struct ry_job *job)
 	RY_EACH_IN(leg, fabric->legs, fabric->leg_count)
 	{
 		attach(fabric, leg);
+		leg->ports[RY_RECEIVING]->incoming += leg->flow->busy;
 		bytes += leg->flow->bytes;
 		pieces += leg->flow->bytes * leg->flow->piece;
 	}

@@ -140,11 +140,11 @@ static void judge_by(struct ry_diagnosis *diagnosis, struct lateness *lateness, 
 	free(scores);
 }
 
-void ry_judge_lateness(struct ry_diagnosis *diagnosis)
+static void judge(struct ry_diagnosis *diagnosis, enum ry_stance most, size_t few)
 {
 	const struct ry_job *job = diagnosis->job;
 	struct lateness lateness = { job, ry_zeroed(job->count, sizeof(*lateness.waiters)),
-				     .most = RY_STANCE_IDLE };
+				     .most = most };
 	RY_EACH_OF(member, job->members, job->count)
 	{
 		RY_EACH_IN(contact, member->contacts,
@@ -159,10 +159,18 @@ void ry_judge_lateness(struct ry_diagnosis *diagnosis)
 				*waiter = (struct waiter){ member, share };
 		}
 	}
-	judge_by(diagnosis, &lateness, job->node_count / 4);
-	lateness.most = RY_STANCE_HOLDING;
-	/* Two ranks that take turns each hold the other's data. */
-	if (!diagnosis->count && job->node_count > 2)
-		judge_by(diagnosis, &lateness, job->node_count / 8);
+	judge_by(diagnosis, &lateness, few);
 	free(lateness.waiters);
+}
+
+void ry_judge_idling(struct ry_diagnosis *diagnosis)
+{
+	judge(diagnosis, RY_STANCE_IDLE, diagnosis->job->node_count / 4);
+}
+
+void ry_judge_holding(struct ry_diagnosis *diagnosis)
+{
+	/* Two ranks that take turns each hold the other's data. */
+	if (diagnosis->job->node_count > 2)
+		judge(diagnosis, RY_STANCE_HOLDING, diagnosis->job->node_count / 8);
 }
