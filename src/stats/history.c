@@ -41,7 +41,8 @@ void ry_history_count(struct ry_peer_stats *peer, bool sent, bool received)
 bool ry_round_begin(struct ry_stats *stats, struct ry_round *round)
 {
 	const struct ry_page *page = stats->page;
-	*round = (struct ry_round){ .elapsed = page->now - page->sampled_at };
+	*round = (struct ry_round){ .elapsed = page->now - page->sampled_at,
+				    .stance = RY_STANCE_IDLE };
 	return page->now / RY_MOMENT > page->sampled_at / RY_MOMENT &&
 	       round->elapsed >= ry_min(stats->sampled_peers * ROUND_PER_PEER, RAREST_ROUND);
 }
@@ -58,6 +59,11 @@ static enum ry_stance stance_towards(const struct ry_peer_stats *peer,
 	return peer->spoke_last ? RY_STANCE_LISTENING : RY_STANCE_HOLDING;
 }
 
+static bool is_booked(const struct ry_round *round, const struct ry_peer_stats *peer)
+{
+	return round->elapsed <= ABSENCE && peer->index != RY_OTHER_PEERS;
+}
+
 void ry_round_add(struct ry_round *round, struct ry_peer_stats *peer,
 		  const struct ry_peer_sample *sample)
 {
@@ -72,9 +78,9 @@ void ry_round_add(struct ry_round *round, struct ry_peer_stats *peer,
 	round->peers++;
 	round->stance = ry_max(round->stance, stance_towards(peer, &whole));
 	round->senders += peer->is_sending = sample->receives_wait || sample->receiving;
-	peer->counters->history.paused = sample->paused;
-	if (round->elapsed > ABSENCE)
+	if (!is_booked(round, peer))
 		return;
+	peer->counters->history.paused = sample->paused;
 	struct ry_period *period = period_of(peer);
 	if (sample->sends_wait || sample->receives_wait)
 		period->waited += (uint32_t)round->elapsed;
@@ -94,7 +100,7 @@ static void book(struct ry_busy *busy, uint64_t time, unsigned peers)
 
 void ry_round_book(const struct ry_round *round, struct ry_peer_stats *peer)
 {
-	if (round->elapsed > ABSENCE)
+	if (!is_booked(round, peer))
 		return;
 	RY_EACH_BIT (rail, peer->busy_rails)
 		book(&period_of(peer)->rails[rail].busy, round->elapsed, round->flows[rail]);

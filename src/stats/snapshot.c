@@ -28,7 +28,7 @@ struct peer {
 	double trouble, slowness;
 };
 
-struct flow {
+struct rail_flow {
 	const char *rail, *peer_rail;
 	unsigned health;
 	double bytes[RY_PERIODS], busy[RY_PERIODS], shared, all_bytes, pieces;
@@ -39,7 +39,7 @@ struct summary {
 	const struct ry_wait *wait;
 	uint64_t wait_age, moved_at, waited, unacknowledged, acknowledgements;
 	double receiving, receiving_shared;
-	struct flow flows[RY_PAGE_RAILS];
+	struct rail_flow flows[RY_PAGE_RAILS];
 	unsigned flow_count;
 };
 
@@ -73,14 +73,14 @@ static void begin_record(const struct writer *writer)
 	put_number(writer, "pid", page->pid);
 }
 
-static struct flow *flow_on(struct summary *summary, const char *rail)
+static struct rail_flow *flow_on(struct summary *summary, const char *rail)
 {
 	for (unsigned i = 0; i < summary->flow_count; i++)
 		if (strcmp(summary->flows[i].rail, rail) == 0)
 			return &summary->flows[i];
 	if (summary->flow_count == RY_PAGE_RAILS)
 		return NULL;
-	summary->flows[summary->flow_count] = (struct flow){ rail, .peer_rail = "" };
+	summary->flows[summary->flow_count] = (struct rail_flow){ rail, .peer_rail = "" };
 	return &summary->flows[summary->flow_count++];
 }
 
@@ -97,7 +97,7 @@ static void add_flow(const struct writer *writer, struct summary *summary,
 	for (unsigned i = 0; i < RY_PAGE_RAILS; i++)
 		if (counters->health[i] > counters->health[best])
 			best = i;
-	struct flow *flow =
+	struct rail_flow *flow =
 		counters->health[best] ? flow_on(summary, entry->page->rails[rail].name) : NULL;
 	if (!flow)
 		return;
@@ -160,7 +160,7 @@ static double sum_of(const double values[RY_PERIODS])
 }
 
 /* In its second best period, so that neither one stall nor one burst decides. */
-static double speed_of(const struct flow *flow)
+static double speed_of(const struct rail_flow *flow)
 {
 	double best = -1, second = -1;
 	for (unsigned i = 0; i < RY_PERIODS; i++) {
@@ -189,8 +189,8 @@ static uint64_t crowd_of(double time, double shared)
 static void put_flows(const struct writer *writer, const struct summary *summary)
 {
 	(void)fputs(",\"rails\":[", writer->out);
-	for (const struct flow *flow = summary->flows; flow < summary->flows + summary->flow_count;
-	     flow++) {
+	for (const struct rail_flow *flow = summary->flows;
+	     flow < summary->flows + summary->flow_count; flow++) {
 		(void)fputs(flow == summary->flows ? "[" : ",[", writer->out);
 		ry_put_json_string(writer->out, flow->rail);
 		(void)fputc(',', writer->out);
@@ -371,8 +371,8 @@ static void weigh(const struct writer *writer, struct peer *peer)
 		(double)(summary.waited + (summary.wait_age > LONG_WAIT) * summary.wait_age);
 	if (counters->history.failure || counters->presence == RY_PRESENCE_SILENT)
 		peer->trouble += 0x1p60;
-	for (const struct flow *flow = summary.flows; flow < summary.flows + summary.flow_count;
-	     flow++) {
+	for (const struct rail_flow *flow = summary.flows;
+	     flow < summary.flows + summary.flow_count; flow++) {
 		double slowness = flow->health == RY_HEALTH_UP
 					  ? flow->shared / (sum_of(flow->bytes) + 1)
 					  : 0x1p60;

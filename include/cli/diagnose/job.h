@@ -68,13 +68,13 @@ struct ry_member {
 	size_t contact_count;
 
 	size_t index; /* in its job */
-	struct ry_group *place, *node;
+	struct ry_members *place, *node;
 };
 
 /* A place is a host, or a network namespace of one: its members share NICs.
  * A node's members wait for each other out of our sight, as over NVLink. It is a place, unless
  * the members of that talk over the network. */
-struct ry_group {
+struct ry_members {
 	struct ry_member **members;
 	size_t count, index;
 };
@@ -82,13 +82,14 @@ struct ry_group {
 struct ry_job {
 	const char *name;
 	struct ry_member **members; /* by host */
-	struct ry_group *places, *nodes;
+	struct ry_members *places, *nodes;
 	size_t count, place_count, node_count;
 	size_t snapshots;
 	json_int_t world_size;
 	/* Those of which nobody has heard, up to a limit, and how many there are. */
 	json_int_t *absent_ranks, absent_count;
 	size_t absent_listed;
+	const char *empty_host; /* if exactly one showed no process */
 };
 
 /* All that has been read. It lasts as long as the program. */
@@ -96,7 +97,8 @@ struct ry_evidence {
 	json_t *texts, *numbers; /* the latter of members, by host and pid */
 	struct ry_member **members;
 	size_t count;
-	json_t *damage; /* sentences */
+	json_t *empty_hosts; /* as keys */
+	json_t *damage;	     /* sentences */
 	struct ry_job *jobs;
 	size_t job_count;
 };

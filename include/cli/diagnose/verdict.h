@@ -26,12 +26,15 @@ enum ry_kind {
 
 struct ry_blame {
 	enum ry_kind kind;
-	const struct ry_group *place;	/* NULL if the host is unknown */
+	const struct ry_members *place; /* NULL if the host is unknown */
 	const struct ry_member *member; /* NULL if the fault is no one process's */
 	const char *rail;
 	bool uncertain;
 	/* Culprits that share a fault follow each other, and only the first has a headline. */
 	char *headline, *evidence;
+	/* For a rank of which there is no trace. Either may be NULL. */
+	const char *host;
+	const json_int_t *rank;
 };
 
 struct ry_diagnosis {
@@ -54,7 +57,7 @@ void ry_judge_holding(struct ry_diagnosis *diagnosis);
 /* blame.c. Both take over the texts. The second names the process, or else its host. */
 struct ry_blame *ry_blame(struct ry_diagnosis *diagnosis, struct ry_blame blame);
 struct ry_blame *ry_blame_rank(struct ry_diagnosis *diagnosis, enum ry_kind kind,
-			       const struct ry_group *node, const struct ry_member *member,
+			       const struct ry_members *node, const struct ry_member *member,
 			       char *evidence);
 void ry_note_that(struct ry_diagnosis *diagnosis, struct ry_words words);
 const char *ry_kind_name(enum ry_kind kind);

@@ -13,10 +13,8 @@ struct hearsay {
 static struct hearsay *gather(const struct ry_job *job)
 {
 	struct hearsay *all = ry_zeroed(job->count, sizeof(*all));
-	RY_EACH_OF(member, job->members, job->count)
-	{
-		RY_EACH_IN(contact, member->contacts, member->contact_count)
-		{
+	RY_EACH_OF (member, job->members, job->count) {
+		RY_EACH_IN (contact, member->contacts, member->contact_count) {
 			/* A busy peer is silent now and then. */
 			if (contact->view == RY_VIEW_SILENT && contact->wait < RY_SILENCE)
 				continue;
@@ -29,9 +27,9 @@ static struct hearsay *gather(const struct ry_job *job)
 
 static bool sees(const struct ry_member *member, enum ry_view least)
 {
-	RY_EACH_IN(contact, member->contacts, member->contact_count)
-	if (contact->view >= least)
-		return true;
+	RY_EACH_IN (contact, member->contacts, member->contact_count)
+		if (contact->view >= least)
+			return true;
 	return false;
 }
 
@@ -71,15 +69,14 @@ void ry_judge_absent(struct ry_diagnosis *diagnosis)
 {
 	const struct ry_job *job = diagnosis->job;
 	size_t paused = 0;
-	RY_EACH_OF(member, job->members, job->count)
-	paused += is_paused(member);
+	RY_EACH_OF (member, job->members, job->count)
+		paused += is_paused(member);
 	if (paused == job->count && paused > 1) {
 		ry_note_that(diagnosis, ry_say("The whole job is suspended."));
 		return;
 	}
 	struct hearsay *hearsay = gather(job);
-	RY_EACH_OF(member, job->members, job->count)
-	{
+	RY_EACH_OF (member, job->members, job->count) {
 		if (is_paused(member))
 			ry_blame_rank(diagnosis, RY_KIND_PAUSED, member->node, member,
 				      ry_format("%s, and Railyard last ran in it %s ago.",
@@ -115,16 +112,52 @@ static bool blame_unconnected(struct ry_diagnosis *diagnosis, bool (*is)(const s
 {
 	const struct ry_job *job = diagnosis->job;
 	size_t count = 0;
-	RY_EACH_OF(member, job->members, job->count)
-	count += is(member);
+	RY_EACH_OF (member, job->members, job->count)
+		count += is(member);
 	if (!count || count > ry_max(job->count / 2, 1))
 		return false;
-	RY_EACH_OF(member, job->members, job->count)
-	if (is(member))
-		ry_blame_rank(diagnosis, RY_KIND_NEVER_CONNECTED, member->node, member,
-			      ry_format("%s, and %s.", accepts, why))
-			->uncertain = count > 1;
+	RY_EACH_OF (member, job->members, job->count)
+		if (is(member))
+			ry_blame_rank(diagnosis, RY_KIND_NEVER_CONNECTED, member->node, member,
+				      ry_format("%s, and %s.", accepts, why))
+				->uncertain = count > 1;
 	return true;
+}
+
+/* Launchers give each host as many ranks. NULL unless just one host is short of them. */
+static const char *host_of_absent_ranks(const struct ry_job *job)
+{
+	size_t most = 0, short_places = 0;
+	const char *host = NULL;
+	RY_EACH_IN (place, job->places, job->place_count)
+		most = ry_max(most, place->count);
+	RY_EACH_IN (place, job->places, job->place_count) {
+		short_places += place->count < most;
+		if (place->count + (size_t)job->absent_count == most)
+			host = (*place->members)->host;
+	}
+	if (!short_places && (size_t)job->absent_count == most)
+		return job->empty_host;
+	return short_places == 1 ? host : NULL;
+}
+
+static void blame_absent_ranks(struct ry_diagnosis *diagnosis, const char *accepts)
+{
+	const struct ry_job *job = diagnosis->job;
+	const char *host = host_of_absent_ranks(job);
+	RY_EACH_IN (rank, job->absent_ranks, job->absent_listed)
+		ry_blame(
+			diagnosis,
+			(struct ry_blame){
+				RY_KIND_NEVER_CONNECTED,
+				.uncertain = job->absent_count > 1 && !host, .host = host,
+				.rank = rank,
+				.headline = ry_format("Rank %lld%s%s never connected", *rank,
+						      host ? " on " : "", host ?: ""),
+				.evidence = ry_format(
+					"%s. There is no snapshot of this rank, and no peer has heard of it.%s",
+					accepts,
+					host ? " Only that host is short of ranks." : "") });
 }
 
 /* An accept does not know whom it waits for, so the culprit is found by what it has not done. */
@@ -132,9 +165,9 @@ void ry_judge_accepts(struct ry_diagnosis *diagnosis)
 {
 	const struct ry_job *job = diagnosis->job;
 	struct ry_contest longest = { 0 };
-	RY_EACH_OF(member, job->members, job->count)
-	if (member->accept >= RY_STALL)
-		ry_contest_enter(&longest, member, member->accept);
+	RY_EACH_OF (member, job->members, job->count)
+		if (member->accept >= RY_STALL)
+			ry_contest_enter(&longest, member, member->accept);
 	if (!longest.count)
 		return;
 	struct ry_words accepts =
@@ -142,17 +175,7 @@ void ry_judge_accepts(struct ry_diagnosis *diagnosis)
 		       longest.count == 1 ? "" : "es", ry_say_time(longest.best).text,
 		       ry_say_member(longest.leader).text);
 	if (job->absent_listed && job->absent_count <= (json_int_t)job->count) {
-		RY_EACH_IN(rank, job->absent_ranks, job->absent_listed)
-		{
-			struct ry_member *absent = ry_zeroed(1, sizeof(*absent));
-			*absent = (struct ry_member){ .rank = *rank, .pid = -1 };
-			ry_blame_rank(
-				diagnosis, RY_KIND_NEVER_CONNECTED, NULL, absent,
-				ry_format("%s. There is no snapshot of this rank, and no peer "
-					  "has heard of it.",
-					  accepts.text))
-				->uncertain = job->absent_count > 1;
-		}
+		blame_absent_ranks(diagnosis, accepts.text);
 	} else if (!blame_unconnected(diagnosis, has_made_no_connect, accepts.text,
 				      "this one has never called connect") &&
 		   !blame_unconnected(diagnosis, waits_for_nothing, accepts.text,
@@ -176,13 +199,12 @@ void ry_judge_endings(struct ry_diagnosis *diagnosis)
 	const struct ry_job *job = diagnosis->job;
 	struct hearsay *all = gather(job);
 	size_t count = 0;
-	RY_EACH_OF(member, job->members, job->count)
-	count += ended_first(member, &all[member->index]);
+	RY_EACH_OF (member, job->members, job->count)
+		count += ended_first(member, &all[member->index]);
 	bool together = count > ry_max(job->count / 2, 1);
 	if (together)
 		ry_note_that(diagnosis, ry_say("Most ranks aborted of their own accord."));
-	RY_EACH_OF(member, job->members, job->count)
-	{
+	RY_EACH_OF (member, job->members, job->count) {
 		const struct hearsay *hearsay = &all[member->index];
 		if (together || !ended_first(member, hearsay))
 			continue;
@@ -203,10 +225,8 @@ void ry_judge_endings(struct ry_diagnosis *diagnosis)
 /* Either of the two may be the one that is in another collective than the rest. */
 void ry_judge_mismatches(struct ry_diagnosis *diagnosis)
 {
-	RY_EACH_OF(member, diagnosis->job->members, diagnosis->job->count)
-	{
-		RY_EACH_IN(contact, member->contacts, member->contact_count)
-		{
+	RY_EACH_OF (member, diagnosis->job->members, diagnosis->job->count) {
+		RY_EACH_IN (contact, member->contacts, member->contact_count) {
 			if (contact->view != RY_VIEW_OVERSIZE)
 				continue;
 			struct ry_words ours = ry_say_member(member),
@@ -222,7 +242,7 @@ void ry_judge_mismatches(struct ry_diagnosis *diagnosis)
 							: ry_format(
 								  "Two ranks disagree about a collective: %s and %s",
 								  ours.text, theirs.text),
-						ry_format(
+						.evidence = ry_format(
 							"A message from %s was larger than the receive of %s.",
 							theirs.text, ours.text) });
 		}

@@ -17,14 +17,14 @@ static const struct {
 				"Test both hosts against others with " RUN_DOCTOR ". If both pass, "
 				"check the switches between them." },
 	[RY_KIND_DEAD_RAIL] = { "dead-rail", NULL,
-				"Check the cable, the switch port, the MTU and any firewall; "
-				RUN_DOCTOR " tests each rail." },
+				"Check the cable, the switch port, the MTU and any firewall; " RUN_DOCTOR
+				" tests each rail." },
 	[RY_KIND_LATE] = { "late-rank", "is late, and the job waits for it",
 			   "The network is not at fault. Look at that rank's GPU (clocks, "
 			   "temperature), its CPUs and its input." },
 	[RY_KIND_STOPPED] = { "stopped-posting", "has stopped posting, and the job waits for it",
 			      SEE_ITS_STACK ": it has skipped a collective, or is stuck in its "
-			      "own code or on its GPU." },
+					    "own code or on its GPU." },
 	[RY_KIND_PAUSED] = { "paused-rank", "is paused",
 			     "Look for a debugger, a checkpoint, a frozen cgroup or a SIGSTOP. "
 			     "The job goes on once it runs again." },
@@ -59,7 +59,7 @@ struct ry_blame *ry_blame(struct ry_diagnosis *diagnosis, struct ry_blame blame)
 }
 
 struct ry_blame *ry_blame_rank(struct ry_diagnosis *diagnosis, enum ry_kind kind,
-			       const struct ry_group *node, const struct ry_member *member,
+			       const struct ry_members *node, const struct ry_member *member,
 			       char *evidence)
 {
 	const char *predicate = kinds[kind].predicate;
@@ -71,12 +71,11 @@ struct ry_blame *ry_blame_rank(struct ry_diagnosis *diagnosis, enum ry_kind kind
 	else if (node && member->rank != RY_NO_RANK)
 		blame.headline = ry_format("R%s %s", ry_say_member(member).text + 1, predicate);
 	else if (node)
-		blame.headline = ry_format("Process %lld on %s %s", member->pid, member->host,
-					   predicate);
-	else if (member)
-		blame.headline = ry_format("Rank %lld %s", member->rank, predicate);
+		blame.headline =
+			ry_format("Process %lld on %s %s", member->pid, member->host, predicate);
 	else
-		blame.headline = ry_format("A rank %s; the evidence does not tell which", predicate);
+		blame.headline =
+			ry_format("A rank %s; the evidence does not tell which", predicate);
 	return ry_blame(diagnosis, blame);
 }
 

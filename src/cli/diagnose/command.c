@@ -1,6 +1,7 @@
 /* The command line of diagnose, and the order in which a job is judged. */
 #include "cli/commands.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -43,8 +44,8 @@ static void judge(struct ry_diagnosis *diagnosis)
 	if (!diagnosis->count)
 		ry_judge_holding(diagnosis);
 	bool has_history = false;
-	RY_EACH_OF(member, diagnosis->job->members, diagnosis->job->count)
-	has_history |= ry_member_history(member) >= RY_ENOUGH_HISTORY;
+	RY_EACH_OF (member, diagnosis->job->members, diagnosis->job->count)
+		has_history |= ry_member_history(member) >= RY_ENOUGH_HISTORY;
 	if (!diagnosis->count && !has_history)
 		ry_note_that(
 			diagnosis,
@@ -67,7 +68,7 @@ static _Noreturn void refuse_evidence(const char *job)
 {
 	for (size_t i = 0; i < json_array_size(evidence.damage) && i < 8; i++)
 		RY_WARN("%s", json_string_value(json_array_get(evidence.damage, i)));
-	if (job && evidence.count)
+	if (job && (evidence.count || json_object_size(evidence.empty_hosts)))
 		RY_DIE("no snapshot is of job '%.64s'; without --job, all jobs are judged.", job);
 	RY_DIE("there is no snapshot to judge. 'railyard dump --json' prints them, on the job's "
 	       "hosts and as its user.");
@@ -91,10 +92,16 @@ int ry_diagnose_main(int argc, char **argv)
 			"diagnose takes files or folders of snapshots, or - for the standard input");
 	if (draws_alone && json)
 		RY_REFUSE("only one of --json and --svg - can have the standard output");
-	evidence = (struct ry_evidence){ json_object(), json_object(), .damage = json_array() };
+	evidence = (struct ry_evidence){ json_object(), json_object(), .empty_hosts = json_object(),
+					 .damage = json_array() };
 	for (size_t i = 0; i < path_count; i++)
 		ry_evidence_read(&evidence, paths[i]);
-	ry_evidence_find_jobs(&evidence, job);
+	/* Records are ASCII. */
+	struct ry_words name = ry_say("%s", job ?: "");
+	for (char *letter = name.text; *letter; letter++)
+		if (!isascii(*letter))
+			*letter = '?';
+	ry_evidence_find_jobs(&evidence, job ? name.text : NULL);
 	if (!evidence.job_count)
 		refuse_evidence(job);
 	diagnoses = ry_zeroed(evidence.job_count, sizeof(*diagnoses));

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "cli/diagnose/fabric.h"
+#include "cli/diagnose/net_map.h"
 #include "cli/diagnose/verdict.h"
 #include "cli/svg.h"
 
@@ -22,15 +22,15 @@
 struct sheet {
 	FILE *out;
 	const struct ry_diagnosis *diagnosis;
-	struct ry_fabric fabric;
+	struct ry_net_map map;
 	int width, bottom;
 };
 
 /* From pale at the usual speed to dark red at a tenth of it. It also reads in grey. */
 static void put_cell(const struct sheet *sheet, int x, int y, const struct ry_port *port,
-		     enum ry_side side)
+		     enum ry_leg_end side)
 {
-	double speed = ry_port_speed(port, side), usual = sheet->fabric.usual;
+	double speed = ry_port_speed(port, side), usual = sheet->map.usual;
 	bool down = port->counts[side];
 	RY_EACH_OF (leg, port->legs[side], port->counts[side])
 		down &= leg->flow->down || leg->flow->unreachable;
@@ -38,8 +38,9 @@ static void put_cell(const struct sheet *sheet, int x, int y, const struct ry_po
 	struct ry_words fill = ry_say("#%02x%02x%02x", (int)(255 - 115 * heat * heat),
 				      (int)(244 - 234 * heat), (int)(214 - 190 * sqrt(heat)));
 	struct ry_words value = down ? ry_say("down") : ry_say_rate(speed);
-	(void)fprintf(sheet->out, "<rect x=\"%d\" y=\"%d\" width=\"%d\" height=\"%d\" fill=\"%s\"><title>",
-		      x, y, CELL - 1, ROW - 1, isnan(speed) && !down ? "#eaeef2" : fill.text);
+	(void)fprintf(sheet->out,
+		      "<rect x=\"%d\" y=\"%d\" width=\"%d\" height=\"%d\" fill=\"%s\"><title>", x,
+		      y, CELL - 1, ROW - 1, isnan(speed) && !down ? "#eaeef2" : fill.text);
 	ry_svg_put_escaped(sheet->out,
 			   ry_say("%s %s %s: %s", (*port->place->members)->host, port->name,
 				  side == RY_SENDING ? "out" : "in", value.text),
@@ -54,17 +55,18 @@ static int by_name(const void *left, const void *right)
 	return strverscmp(a->name, b->name);
 }
 
-static void put_row(const struct sheet *sheet, int x, int y, const struct ry_group *place,
+static void put_row(const struct sheet *sheet, int x, int y, const struct ry_members *place,
 		    const struct ry_blame *blame)
 {
-	const struct ry_ports *ports = &sheet->fabric.places[place->index];
+	const struct ry_ports *ports = &sheet->map.places[place->index];
 	const char *host = (*place->members)->host;
 	ry_svg_put_text(sheet->out, x, y + ROW - 5, blame ? ALARM : INK,
-			blame ? ry_say("%s: %s", host, ry_kind_name(blame->kind)) : ry_say("%s", host),
+			blame ? ry_say("%s: %s", host, ry_kind_name(blame->kind))
+			      : ry_say("%s", host),
 			NAME_COLUMNS - 1);
 	x += NAME_WIDTH;
 	RY_EACH_OF (port, ports->list, ports->count)
-		for (enum ry_side side = 0; side < RY_SIDES; side++, x += CELL)
+		for (enum ry_leg_end side = 0; side < RY_SIDES; side++, x += CELL)
 			put_cell(sheet, x, y, port, side);
 }
 
@@ -89,8 +91,8 @@ static void draw_job(struct sheet *sheet)
 	RY_EACH_IN (blame, sheet->diagnosis->culprits, sheet->diagnosis->count)
 		if (blame->place && !blames[blame->place->index])
 			blames[blame->place->index] = blame;
-	const struct ry_ports *fullest = sheet->fabric.places;
-	RY_EACH_IN (ports, sheet->fabric.places, job->place_count) {
+	const struct ry_ports *fullest = sheet->map.places;
+	RY_EACH_IN (ports, sheet->map.places, job->place_count) {
 		if (ports->count)
 			qsort(ports->list, ports->count, sizeof(void *), by_name);
 		fullest = ports->count > fullest->count ? ports : fullest;
@@ -116,16 +118,17 @@ void ry_print_heat_map(const struct ry_diagnosis *diagnoses, size_t count, FILE 
 	struct sheet sheet = { ry_svg_begin(&svg), .width = LEAST_WIDTH, .bottom = HEADER };
 	RY_EACH_IN (diagnosis, diagnoses, count) {
 		sheet.diagnosis = diagnosis;
-		ry_fabric_map(&sheet.fabric, diagnosis->job);
+		ry_net_map_make(&sheet.map, diagnosis->job);
 		draw_job(&sheet);
-		ry_fabric_free(&sheet.fabric);
+		ry_net_map_free(&sheet.map);
 	}
 	struct ry_words verdict = ry_say_verdict(diagnoses, count);
 	int columns = (sheet.width - 2 * MARGIN) / CHARACTER;
 	ry_svg_put_text(sheet.out, MARGIN, 2 * MARGIN - 4, INK, verdict, columns);
-	ry_svg_put_text(sheet.out, MARGIN, 3 * MARGIN, INK,
-			ry_say("Each NIC's speed while busy, as the median over its peers. Dark red is "
-			       "a tenth of the usual; grey is no traffic."),
-			columns);
+	ry_svg_put_text(
+		sheet.out, MARGIN, 3 * MARGIN, INK,
+		ry_say("Each NIC's speed while busy, as the median over its peers. Dark red is "
+		       "a tenth of the usual; grey is no traffic."),
+		columns);
 	ry_svg_finish(&svg, sheet.width, sheet.bottom, verdict, stream);
 }

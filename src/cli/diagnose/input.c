@@ -44,7 +44,8 @@ static bool append(struct text *text, const char *bytes, size_t length)
 	if (text->length + length > LONGEST_VALUE)
 		return false;
 	if (text->length + length >= text->room)
-		text->bytes = ry_resize(text->bytes, text->room = 2 * (text->length + length + 1), 1);
+		text->bytes =
+			ry_resize(text->bytes, text->room = 2 * (text->length + length + 1), 1);
 	memcpy(text->bytes + text->length, bytes, length);
 	text->bytes[text->length += length] = '\0';
 	return true;

@@ -17,10 +17,9 @@ double ry_member_history(const struct ry_member *member)
 
 struct ry_words ry_say_member(const struct ry_member *member)
 {
-	return member->rank == RY_NO_RANK
-		       ? ry_say("%s (process %lld)", member->host, member->pid)
-		       : ry_say("rank %lld on %s (process %lld)", member->rank, member->host,
-				member->pid);
+	return member->rank == RY_NO_RANK ? ry_say("%s (process %lld)", member->host, member->pid)
+					  : ry_say("rank %lld on %s (process %lld)", member->rank,
+						   member->host, member->pid);
 }
 
 static int compare(json_int_t a, json_int_t b)
@@ -73,7 +72,7 @@ static void join_jobs(const struct ry_evidence *evidence, size_t *parents)
 	}
 }
 
-static bool talk_among_themselves(const struct ry_group *place)
+static bool talk_among_themselves(const struct ry_members *place)
 {
 	RY_EACH_OF (member, place->members, place->count)
 		RY_EACH_IN (contact, member->contacts, member->contact_count)
@@ -87,13 +86,13 @@ static void find_groups(struct ry_job *job)
 	qsort(job->members, job->count, sizeof(void *), by_place);
 	job->places = ry_zeroed(job->count, sizeof(*job->places));
 	job->nodes = ry_zeroed(job->count, sizeof(*job->nodes));
-	struct ry_group *place = NULL;
+	struct ry_members *place = NULL;
 	for (size_t i = 0; i < job->count; i++) {
 		struct ry_member *member = job->members[i];
 		if (!place || (*place->members)->host != member->host ||
 		    (member->has_snapshot && (*place->members)->network != member->network)) {
 			place = &job->places[job->place_count];
-			*place = (struct ry_group){ &job->members[i], 0, job->place_count++ };
+			*place = (struct ry_members){ &job->members[i], 0, job->place_count++ };
 		}
 		place->count++;
 		member->place = place;
@@ -103,7 +102,7 @@ static void find_groups(struct ry_job *job)
 		bool apart = talk_among_themselves(each);
 		for (size_t i = 0; i < each->count; i++) {
 			if (!i || apart) {
-				job->nodes[job->node_count] = (struct ry_group){
+				job->nodes[job->node_count] = (struct ry_members){
 					&each->members[i], apart ? 1 : each->count, job->node_count
 				};
 				job->node_count++;
@@ -162,6 +161,8 @@ void ry_evidence_find_jobs(struct ry_evidence *evidence, const char *name)
 	RY_EACH_OF (member, evidence->members, evidence->count)
 		note_damage(evidence, member);
 	join_jobs(evidence, parents);
+	RY_EACH_OF (member, evidence->members, evidence->count)
+		json_object_del(evidence->empty_hosts, member->host);
 	RY_EACH_OF (member, evidence->members, evidence->count) {
 		struct ry_job *job = &jobs[root_of(parents, member->index)];
 		job->members = ry_resize(job->members, job->count + 1, sizeof(void *));
@@ -175,6 +176,9 @@ void ry_evidence_find_jobs(struct ry_evidence *evidence, const char *name)
 			free(job->members);
 			continue;
 		}
+		if (json_object_size(evidence->empty_hosts) == 1)
+			job->empty_host =
+				json_object_iter_key(json_object_iter(evidence->empty_hosts));
 		find_groups(job);
 		find_absent_ranks(job);
 		jobs[evidence->job_count++] = *job;

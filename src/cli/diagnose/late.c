@@ -5,7 +5,7 @@
 #include "base/numbers.h"
 #include "cli/diagnose/verdict.h"
 
-#define MARGIN 0.2 /* of the time */
+#define MARGIN 0.15 /* of the time */
 #define STEADY_PERIODS 3
 #define ALL_PERIODS RY_PERIODS
 
@@ -15,7 +15,7 @@ struct waiter {
 };
 
 struct score {
-	const struct ry_group *node;
+	const struct ry_members *node;
 	double excess;
 };
 
@@ -23,6 +23,7 @@ struct lateness {
 	const struct ry_job *job;
 	struct waiter *waiters; /* by member: the one that has waited most for it */
 	enum ry_stance most;	/* Time in the stances up to this one is a process's own. */
+	bool whole_node;	/* It counts only while all on its node have it. */
 	double usual[ALL_PERIODS + 1];
 };
 
@@ -45,17 +46,23 @@ static double own_share(const struct ry_member *member, enum ry_stance most, uns
 	return all > 0 ? own / all : 0;
 }
 
+/* Infinite if no member has a history. */
+static double least_share(const struct ry_members *node, enum ry_stance most, unsigned period)
+{
+	double least = INFINITY;
+	RY_EACH_OF (member, node->members, node->count)
+		if (has_history(member))
+			least = fmin(least, own_share(member, most, period));
+	return least;
+}
+
 /* Over the nodes, the lower third of the least that a member has. NaN without two nodes. */
 static double usual_share(const struct ry_job *job, enum ry_stance most, unsigned period)
 {
 	double *shares = ry_resize(NULL, job->node_count, sizeof(*shares));
 	size_t count = 0;
-	RY_EACH_IN(node, job->nodes, job->node_count)
-	{
-		double least = INFINITY;
-		RY_EACH_OF(member, node->members, node->count)
-		if (has_history(member))
-			least = fmin(least, own_share(member, most, period));
+	RY_EACH_IN (node, job->nodes, job->node_count) {
+		double least = least_share(node, most, period);
 		if (isfinite(least))
 			shares[count++] = least;
 	}
@@ -93,9 +100,9 @@ static void blame_node(struct ry_diagnosis *diagnosis, const struct lateness *la
 		       const struct score *score, double listening)
 {
 	struct ry_contest contest = { 0 };
-	RY_EACH_OF(member, score->node->members, score->node->count)
-	if (excess_of(lateness, member) > score->excess - MARGIN && is_steady(lateness, member))
-		ry_contest_enter(&contest, member, member->mean_unsent);
+	RY_EACH_OF (member, score->node->members, score->node->count)
+		if (excess_of(lateness, member) > score->excess / 2 && is_steady(lateness, member))
+			ry_contest_enter(&contest, member, member->mean_unsent);
 	if (!contest.count)
 		return;
 	const struct waiter *waiter = &lateness->waiters[contest.leader->index];
@@ -123,20 +130,23 @@ static void judge_by(struct ry_diagnosis *diagnosis, struct lateness *lateness, 
 	if (isnan(lateness->usual[ALL_PERIODS]))
 		return;
 	struct score *scores = ry_zeroed(job->node_count, sizeof(*scores));
-	RY_EACH_IN(node, job->nodes, job->node_count)
-	{
+	RY_EACH_IN (node, job->nodes, job->node_count) {
 		struct score *score = &scores[node->index];
 		score->node = node;
-		RY_EACH_OF(member, node->members, node->count)
-		score->excess = fmax(score->excess, excess_of(lateness, member));
+		RY_EACH_OF (member, node->members, node->count)
+			score->excess = fmax(score->excess, excess_of(lateness, member));
+		if (lateness->whole_node)
+			score->excess =
+				fmin(score->excess, least_share(node, lateness->most, ALL_PERIODS) -
+							    lateness->usual[ALL_PERIODS]);
 	}
 	qsort(scores, job->node_count, sizeof(*scores), greatest_first);
 	size_t late = ry_max(few, 1);
 	while (late && scores[late - 1].excess < scores[late].excess + MARGIN)
 		late--;
 	double listening = usual_share(job, RY_STANCE_LISTENING, ALL_PERIODS);
-	RY_EACH_IN(score, scores, late)
-	blame_node(diagnosis, lateness, score, listening);
+	RY_EACH_IN (score, scores, late)
+		blame_node(diagnosis, lateness, score, listening);
 	free(scores);
 }
 
@@ -144,12 +154,10 @@ static void judge(struct ry_diagnosis *diagnosis, enum ry_stance most, size_t fe
 {
 	const struct ry_job *job = diagnosis->job;
 	struct lateness lateness = { job, ry_zeroed(job->count, sizeof(*lateness.waiters)),
-				     .most = most };
-	RY_EACH_OF(member, job->members, job->count)
-	{
-		RY_EACH_IN(contact, member->contacts,
-			   has_history(member) ? member->contact_count : 0)
-		{
+				     .most = most, .whole_node = true };
+	RY_EACH_OF (member, job->members, job->count) {
+		RY_EACH_IN (contact, member->contacts,
+			    has_history(member) ? member->contact_count : 0) {
 			struct waiter *waiter = &lateness.waiters[contact->peer->index];
 			/* The history of peers is shorter, by half a period on average. */
 			double share = fmin(contact->waited / ry_member_history(member) *
@@ -160,6 +168,10 @@ static void judge(struct ry_diagnosis *diagnosis, enum ry_stance most, size_t fe
 		}
 	}
 	judge_by(diagnosis, &lateness, few);
+	/* In small collectives, the others on its node keep receives open. */
+	lateness.whole_node = false;
+	if (!diagnosis->count && most == RY_STANCE_IDLE)
+		judge_by(diagnosis, &lateness, few);
 	free(lateness.waiters);
 }
 

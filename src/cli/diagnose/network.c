@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/numbers.h"
-#include "cli/diagnose/fabric.h"
+#include "cli/diagnose/net_map.h"
 #include "cli/diagnose/verdict.h"
 
 /* Of the usual speed. Two senders into one NIC halve it without a fault. */
@@ -16,7 +16,7 @@
 
 struct inquiry {
 	struct ry_diagnosis *diagnosis;
-	struct ry_fabric fabric;
+	struct ry_net_map map;
 	bool *excused; /* by member: its own fault explains its legs */
 	bool of_dead;  /* It is about dead legs, and not slow ones. */
 };
@@ -49,19 +49,19 @@ static void grade(const struct inquiry *inquiry, struct ry_leg *leg)
 		inquiry->of_dead ? dead : !dead && leg->measured && leg->speed < SLOW * leg->usual;
 	leg->good = inquiry->of_dead ? !dead && leg->contact->view == RY_VIEW_ANSWERING
 				     : leg->measured && leg->speed >= FAST * leg->usual;
-	for (enum ry_side side = 0; side < RY_SIDES; side++)
+	for (enum ry_leg_end side = 0; side < RY_SIDES; side++)
 		leg->ports[side]->bad_legs += leg->bad && !leg->explained;
 }
 
-static void count(struct tally *tally, const struct ry_leg *leg, const struct ry_group *place)
+static void count(struct tally *tally, const struct ry_leg *leg, const struct ry_members *place)
 {
 	tally->good += leg->good;
 	if (!leg->bad || leg->explained)
 		return;
 	if (!tally->bad++)
 		tally->example = leg;
-	for (enum ry_side side = 0; side < RY_SIDES; side++) {
-		const struct ry_group *end = leg->ports[side]->place;
+	for (enum ry_leg_end side = 0; side < RY_SIDES; side++) {
+		const struct ry_members *end = leg->ports[side]->place;
 		tally->several |= end != place && end != tally->example->ports[RY_SENDING]->place &&
 				  end != tally->example->ports[RY_RECEIVING]->place;
 	}
@@ -70,13 +70,13 @@ static void count(struct tally *tally, const struct ry_leg *leg, const struct ry
 }
 
 /* RY_SIDES counts both. */
-static struct tally tally_of(const struct ry_port *port, enum ry_side only)
+static struct tally tally_of(const struct ry_port *port, enum ry_leg_end only)
 {
 	struct tally tally = { 0 };
-	for (enum ry_side side = 0; side < RY_SIDES; side++)
-		RY_EACH_OF(leg, port->legs[side],
-			   only == side || only == RY_SIDES ? port->counts[side] : 0)
-	count(&tally, leg, port->place);
+	for (enum ry_leg_end side = 0; side < RY_SIDES; side++)
+		RY_EACH_OF (leg, port->legs[side],
+			    only == side || only == RY_SIDES ? port->counts[side] : 0)
+			count(&tally, leg, port->place);
 	return tally;
 }
 
@@ -86,10 +86,10 @@ static bool is_mostly_bad(const struct inquiry *inquiry, struct tally tally)
 	       (inquiry->of_dead || tally.busy >= LEAST_BUSY);
 }
 
-static void explain(const struct ry_port *port, enum ry_side side)
+static void explain(const struct ry_port *port, enum ry_leg_end side)
 {
-	RY_EACH_OF(leg, port->legs[side], port->counts[side])
-	leg->explained = true;
+	RY_EACH_OF (leg, port->legs[side], port->counts[side])
+		leg->explained = true;
 }
 
 /* With one peer, a NIC cannot be told from the link to it. The NIC is likelier, if the other end
@@ -98,7 +98,7 @@ static bool has_only_a_healthy_peer(const struct ry_port *port, struct tally bot
 {
 	if (both.good || !both.example)
 		return false;
-	enum ry_side far = both.example->ports[RY_SENDING] == port ? RY_RECEIVING : RY_SENDING;
+	enum ry_leg_end far = both.example->ports[RY_SENDING] == port ? RY_RECEIVING : RY_SENDING;
 	return tally_of(both.example->ports[far], far).good;
 }
 
@@ -124,10 +124,8 @@ static void find_guilty_ports(const struct inquiry *inquiry)
 {
 	struct ry_port **suspects = NULL;
 	size_t suspect_count = 0;
-	RY_EACH_IN(ports, inquiry->fabric.places, inquiry->fabric.place_count)
-	{
-		RY_EACH_OF(port, ports->list, ports->count)
-		{
+	RY_EACH_IN (ports, inquiry->map.places, inquiry->map.place_count) {
+		RY_EACH_OF (port, ports->list, ports->count) {
 			if (!port->bad_legs)
 				continue;
 			suspects = ry_resize(suspects, suspect_count + 1, sizeof(void *));
@@ -136,27 +134,25 @@ static void find_guilty_ports(const struct inquiry *inquiry)
 	}
 	if (suspect_count)
 		qsort(suspects, suspect_count, sizeof(void *), most_bad_legs_first);
-	RY_EACH_OF(port, suspects, suspect_count)
-	{
+	RY_EACH_OF (port, suspects, suspect_count) {
 		port->guilty = is_guilty(inquiry, port);
-		for (enum ry_side side = 0; port->guilty && side < RY_SIDES; side++)
+		for (enum ry_leg_end side = 0; port->guilty && side < RY_SIDES; side++)
 			explain(port, side);
 	}
 	free(suspects);
 }
 
-static const char *host_of(const struct ry_group *place)
+static const char *host_of(const struct ry_members *place)
 {
 	return (*place->members)->host;
 }
 
 /* The process that uses the place's NIC, or any of them, if there is only one. */
-static const struct ry_member *user_of(const struct ry_group *place, const struct ry_port *port)
+static const struct ry_member *user_of(const struct ry_members *place, const struct ry_port *port)
 {
 	const struct ry_member *user = place->count == 1 ? *place->members : NULL;
-	for (enum ry_side side = 0; port && side < RY_SIDES; side++) {
-		RY_EACH_OF(leg, port->legs[side], port->counts[side])
-		{
+	for (enum ry_leg_end side = 0; port && side < RY_SIDES; side++) {
+		RY_EACH_OF (leg, port->legs[side], port->counts[side]) {
 			if (user && user != leg->members[side])
 				return NULL;
 			user = leg->members[side];
@@ -170,9 +166,8 @@ static struct ry_words say_port(const struct inquiry *inquiry, const struct ry_p
 {
 	size_t bad = 0, all = 0;
 	const struct ry_leg *first = NULL;
-	for (enum ry_side side = 0; side < RY_SIDES; side++) {
-		RY_EACH_OF(leg, port->legs[side], port->counts[side])
-		{
+	for (enum ry_leg_end side = 0; side < RY_SIDES; side++) {
+		RY_EACH_OF (leg, port->legs[side], port->counts[side]) {
 			all += leg->bad || leg->good;
 			bad += leg->bad;
 			if (leg->bad && !first)
@@ -197,13 +192,13 @@ static struct ry_words say_port(const struct inquiry *inquiry, const struct ry_p
 static void blame_ports(const struct inquiry *inquiry, const struct ry_ports *ports,
 			const struct ry_port *port)
 {
-	const struct ry_group *place = (*ports->list)->place;
+	const struct ry_members *place = (*ports->list)->place;
 	char evidence[1200] = "";
 	bool alone = true;
-	RY_EACH_OF(each, ports->list, ports->count)
-	if (each->guilty && (!port || each == port))
-		ry_text_add(evidence, sizeof(evidence), " ", "%s",
-			    say_port(inquiry, each, &alone).text);
+	RY_EACH_OF (each, ports->list, ports->count)
+		if (each->guilty && (!port || each == port))
+			ry_text_add(evidence, sizeof(evidence), " ", "%s",
+				    say_port(inquiry, each, &alone).text);
 	if (alone)
 		ry_text_add(evidence, sizeof(evidence), " ",
 			    "It has only one peer, which is well with others, so the link between "
@@ -227,17 +222,16 @@ static void blame_ports(const struct inquiry *inquiry, const struct ry_ports *po
 static void blame_place(const struct inquiry *inquiry, const struct ry_ports *ports)
 {
 	size_t guilty = 0, well = 0;
-	RY_EACH_OF(port, ports->list, ports->count)
-	{
+	RY_EACH_OF (port, ports->list, ports->count) {
 		guilty += port->guilty;
 		well += !port->guilty && tally_of(port, RY_SIDES).good;
 	}
 	if (guilty > 1 && !well)
 		blame_ports(inquiry, ports, NULL);
 	else
-		RY_EACH_OF(port, ports->list, ports->count)
-	if (port->guilty)
-		blame_ports(inquiry, ports, port);
+		RY_EACH_OF (port, ports->list, ports->count)
+			if (port->guilty)
+				blame_ports(inquiry, ports, port);
 }
 
 static void blame_link(const struct inquiry *inquiry, struct tally tally, bool one_rail,
@@ -247,7 +241,7 @@ static void blame_link(const struct inquiry *inquiry, struct tally tally, bool o
 	const char *from = host_of(leg->ports[RY_SENDING]->place),
 		   *to = host_of(leg->ports[RY_RECEIVING]->place);
 	bool cleared = true;
-	for (enum ry_side side = 0; side < RY_SIDES; side++)
+	for (enum ry_leg_end side = 0; side < RY_SIDES; side++)
 		cleared &= tally_of(leg->ports[side], inquiry->of_dead ? RY_SIDES : side).good > 0;
 	struct ry_words facts =
 		inquiry->of_dead
@@ -256,7 +250,7 @@ static void blame_link(const struct inquiry *inquiry, struct tally tally, bool o
 			: ry_say("Data goes from %s to %s%s at %s while busy, against %s elsewhere.",
 				 from, to, one_way ? "" : " and back",
 				 ry_say_rate(tally.speed).text, ry_say_rate(leg->usual).text);
-	for (enum ry_side side = 0; side < RY_SIDES; side++) {
+	for (enum ry_leg_end side = 0; side < RY_SIDES; side++) {
 		const struct ry_port *port = leg->ports[side];
 		struct ry_blame blame = { inquiry->of_dead ? RY_KIND_DEAD_RAIL : RY_KIND_SLOW_LINK,
 					  port->place, user_of(port->place, port),
@@ -279,16 +273,14 @@ static void blame_link(const struct inquiry *inquiry, struct tally tally, bool o
 /* All the legs between the two places of this one. */
 static void judge_link(const struct inquiry *inquiry, const struct ry_leg *first)
 {
-	const struct ry_group *near = first->ports[RY_SENDING]->place,
-			      *far = first->ports[RY_RECEIVING]->place;
-	const struct ry_ports *ports = &inquiry->fabric.places[near->index];
+	const struct ry_members *near = first->ports[RY_SENDING]->place,
+				*far = first->ports[RY_RECEIVING]->place;
+	const struct ry_ports *ports = &inquiry->map.places[near->index];
 	struct tally tally = { 0 };
 	bool one_rail = *first->flow->rail, one_way = true;
-	RY_EACH_OF(port, ports->list, ports->count)
-	{
-		for (enum ry_side side = 0; side < RY_SIDES; side++) {
-			RY_EACH_OF(leg, port->legs[side], port->counts[side])
-			{
+	RY_EACH_OF (port, ports->list, ports->count) {
+		for (enum ry_leg_end side = 0; side < RY_SIDES; side++) {
+			RY_EACH_OF (leg, port->legs[side], port->counts[side]) {
 				if (leg->ports[!side]->place != far || leg->explained)
 					continue;
 				count(&tally, leg, near);
@@ -307,14 +299,14 @@ static void judge_link(const struct inquiry *inquiry, const struct ry_leg *first
 static void drop_if_widespread(const struct inquiry *inquiry, size_t before)
 {
 	struct ry_diagnosis *diagnosis = inquiry->diagnosis;
-	bool *named = ry_zeroed(inquiry->fabric.place_count, sizeof(*named)), went_down = false;
+	bool *named = ry_zeroed(inquiry->map.place_count, sizeof(*named)), went_down = false;
 	size_t places = 0;
 	for (size_t i = before; i < diagnosis->count; i++) {
 		places += !named[diagnosis->culprits[i].place->index];
 		named[diagnosis->culprits[i].place->index] = true;
 	}
 	free(named);
-	if (places <= ry_max(inquiry->fabric.place_count / 2, 2))
+	if (places <= ry_max(inquiry->map.place_count / 2, 2))
 		return;
 	const char *rail = diagnosis->culprits[before].rail;
 	for (; diagnosis->count > before; diagnosis->count--) {
@@ -323,11 +315,11 @@ static void drop_if_widespread(const struct inquiry *inquiry, size_t before)
 		free(last->headline);
 		free(last->evidence);
 	}
-	RY_EACH_IN(leg, inquiry->fabric.legs, inquiry->fabric.leg_count)
-	went_down |= leg->bad && !leg->flow->unreachable;
+	RY_EACH_IN (leg, inquiry->map.legs, inquiry->map.leg_count)
+		went_down |= leg->bad && !leg->flow->unreachable;
 	struct ry_words words =
 		ry_say("Paths%s%s are %s at %zu of %zu hosts.", rail ? " on " : "", rail ?: "",
-		       inquiry->of_dead ? "dead" : "slow", places, inquiry->fabric.place_count);
+		       inquiry->of_dead ? "dead" : "slow", places, inquiry->map.place_count);
 	if (inquiry->of_dead && went_down)
 		ry_blame(diagnosis, (struct ry_blame){ RY_KIND_DEAD_RAIL, .rail = rail,
 						       .headline = ry_format(
@@ -339,19 +331,19 @@ static void drop_if_widespread(const struct inquiry *inquiry, size_t before)
 
 static void inquire(const struct inquiry *inquiry)
 {
-	const struct ry_fabric *fabric = &inquiry->fabric;
+	const struct ry_net_map *map = &inquiry->map;
 	size_t before = inquiry->diagnosis->count;
-	RY_EACH_IN(ports, fabric->places, fabric->place_count)
-	RY_EACH_OF(port, ports->list, ports->count)
-	port->bad_legs = port->guilty = 0;
-	RY_EACH_IN(leg, fabric->legs, fabric->leg_count)
-	grade(inquiry, leg);
+	RY_EACH_IN (ports, map->places, map->place_count)
+		RY_EACH_OF (port, ports->list, ports->count)
+			port->bad_legs = port->guilty = 0;
+	RY_EACH_IN (leg, map->legs, map->leg_count)
+		grade(inquiry, leg);
 	find_guilty_ports(inquiry);
-	RY_EACH_IN(ports, fabric->places, fabric->place_count)
-	blame_place(inquiry, ports);
-	RY_EACH_IN(leg, fabric->legs, fabric->leg_count)
-	if (leg->bad && !leg->explained)
-		judge_link(inquiry, leg);
+	RY_EACH_IN (ports, map->places, map->place_count)
+		blame_place(inquiry, ports);
+	RY_EACH_IN (leg, map->legs, map->leg_count)
+		if (leg->bad && !leg->explained)
+			judge_link(inquiry, leg);
 	drop_if_widespread(inquiry, before);
 }
 
@@ -360,16 +352,16 @@ void ry_judge_network(struct ry_diagnosis *diagnosis)
 	const struct ry_job *job = diagnosis->job;
 	struct inquiry inquiry = { diagnosis, .excused = ry_zeroed(job->count, sizeof(bool)),
 				   .of_dead = true };
-	RY_EACH_IN(blame, diagnosis->culprits, diagnosis->count)
-	RY_EACH_OF(member, blame->place ? blame->place->members : NULL,
-		   blame->place ? blame->place->count : 0)
-	inquiry.excused[member->index] |= !blame->member || blame->member == member;
-	ry_fabric_map(&inquiry.fabric, job);
+	RY_EACH_IN (blame, diagnosis->culprits, diagnosis->count)
+		RY_EACH_OF (member, blame->place ? blame->place->members : NULL,
+			    blame->place ? blame->place->count : 0)
+			inquiry.excused[member->index] |= !blame->member || blame->member == member;
+	ry_net_map_make(&inquiry.map, job);
 	inquire(&inquiry);
 	/* Once a job stands still, speeds are those of its last moments. */
 	inquiry.of_dead = false;
 	if (!diagnosis->count || diagnosis->culprits->kind <= RY_KIND_LATE)
 		inquire(&inquiry);
-	ry_fabric_free(&inquiry.fabric);
+	ry_net_map_free(&inquiry.map);
 	free(inquiry.excused);
 }

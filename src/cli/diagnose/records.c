@@ -88,8 +88,8 @@ static struct ry_member *member_in(struct ry_evidence *evidence, const json_t *o
 
 static void begin_anew(struct ry_member *member, json_int_t at)
 {
-	RY_EACH_IN(contact, member->contacts, member->contact_count)
-	free(contact->flows);
+	RY_EACH_IN (contact, member->contacts, member->contact_count)
+		free(contact->flows);
 	free(member->contacts);
 	*member = (struct ry_member){ member->host, member->job, member->pid, member->rank,
 				      .at = at };
@@ -171,6 +171,10 @@ static bool add_peer(struct ry_evidence *evidence, struct ry_member *member, con
 static bool add_record(struct ry_evidence *evidence, const json_t *record)
 {
 	json_int_t at = integer_in(record, "at", -1);
+	if (!at && !integer_in(record, "processes", 1))
+		return !json_object_set_new_nocheck(evidence->empty_hosts,
+						    kept(evidence, text_in(record, "host")),
+						    json_null());
 	struct ry_member *member = at < 0 ? NULL : member_in(evidence, record, "host", "pid");
 	if (!member || at < member->at)
 		return member;
@@ -197,9 +201,9 @@ static void add_listed_wait(struct ry_evidence *evidence, struct ry_member *memb
 	member->stance = RY_STANCE_WAITING;
 	if (contact.reason == RY_WAIT_CONNECT && contact.wait > member->accept)
 		member->accept = contact.wait;
-	RY_EACH_IN(known, member->contacts, member->contact_count)
-	if (known->peer == contact.peer)
-		return; /* The oldest came first. */
+	RY_EACH_IN (known, member->contacts, member->contact_count)
+		if (known->peer == contact.peer)
+			return; /* The oldest came first. */
 	if (contact.peer)
 		*RY_APPEND(member->contacts, member->contact_count) = contact;
 }
@@ -229,13 +233,12 @@ static bool add_dump(struct ry_evidence *evidence, const json_t *dump)
 	member->connects = -1;
 	size_t i, j;
 	const json_t *engine, *item;
-	json_array_foreach(json_object_get(dump, "engines"), i, engine)
-	{
+	json_array_foreach (json_object_get(dump, "engines"), i, engine) {
 		if (json_is_true(json_object_get(engine, "stale")))
 			member->stale = amount(json_object_get(engine, "as_of_seconds_ago"));
-		json_array_foreach(json_object_get(engine, "waits"), j, item)
+		json_array_foreach (json_object_get(engine, "waits"), j, item)
 			add_listed_wait(evidence, member, item);
-		json_array_foreach(json_object_get(engine, "last_events"), j, item)
+		json_array_foreach (json_object_get(engine, "last_events"), j, item)
 			add_listed_event(member, item);
 	}
 	return true;

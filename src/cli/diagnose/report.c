@@ -11,12 +11,10 @@ struct ry_words ry_say_verdict(const struct ry_diagnosis *diagnoses, size_t coun
 {
 	const char *first = NULL;
 	size_t faults = 0, snapshots = 0, places = 0;
-	RY_EACH_IN(diagnosis, diagnoses, count)
-	{
+	RY_EACH_IN (diagnosis, diagnoses, count) {
 		snapshots += diagnosis->job->snapshots;
 		places += diagnosis->job->place_count;
-		RY_EACH_IN(blame, diagnosis->culprits, diagnosis->count)
-		{
+		RY_EACH_IN (blame, diagnosis->culprits, diagnosis->count) {
 			first = first ?: blame->headline;
 			faults += blame->headline != NULL;
 		}
@@ -47,15 +45,15 @@ static json_t *list_missing(const struct ry_job *job)
 {
 	json_t *missing = json_array();
 	bool *awaited = ry_zeroed(job->count, sizeof(*awaited));
-	RY_EACH_OF(member, job->members, job->count)
-	RY_EACH_IN(contact, member->contacts, member->contact_count)
-	awaited[contact->peer->index] |= contact->view != RY_VIEW_GONE;
-	RY_EACH_OF(member, job->members, job->count)
-	if (!member->has_snapshot && (awaited[member->index] || member->rank != RY_NO_RANK))
-		json_array_append_new(missing,
-				      missing_json(job, member->host, member->rank, member->pid));
-	RY_EACH_IN(rank, job->absent_ranks, job->absent_listed)
-	json_array_append_new(missing, missing_json(job, NULL, *rank, -1));
+	RY_EACH_OF (member, job->members, job->count)
+		RY_EACH_IN (contact, member->contacts, member->contact_count)
+			awaited[contact->peer->index] |= contact->view != RY_VIEW_GONE;
+	RY_EACH_OF (member, job->members, job->count)
+		if (!member->has_snapshot && (awaited[member->index] || member->rank != RY_NO_RANK))
+			json_array_append_new(missing, missing_json(job, member->host, member->rank,
+								    member->pid));
+	RY_EACH_IN (rank, job->absent_ranks, job->absent_listed)
+		json_array_append_new(missing, missing_json(job, NULL, *rank, -1));
 	free(awaited);
 	return missing;
 }
@@ -66,8 +64,11 @@ static json_t *culprit_json(const struct ry_job *job, const struct ry_blame *bla
 	const struct ry_member *member = blame->member;
 	return RY_JSON_OBJECT(
 		{ "kind", ry_json_text(ry_kind_name(blame->kind)) },
-		{ "host", ry_json_text(blame->place ? (*blame->place->members)->host : NULL) },
-		{ "rank", rank_json(member ? member->rank : -1) },
+		{ "host",
+		  ry_json_text(blame->place ? (*blame->place->members)->host : blame->host) },
+		{ "rank", rank_json(member	  ? member->rank
+				    : blame->rank ? *blame->rank
+						  : -1) },
 		{ "pid", rank_json(member ? member->pid : -1) },
 		{ "rail", ry_json_text(blame->rail) }, { "job", ry_json_text_or_null(job->name) },
 		{ "certain", json_boolean(!blame->uncertain) }, { "fault", ry_json_text(headline) },
@@ -79,11 +80,9 @@ static void print_json(const struct ry_diagnosis *diagnoses, const struct ry_evi
 {
 	json_t *culprits = json_array(), *missing = json_array(), *notes = json_array();
 	size_t snapshots = 0;
-	RY_EACH_IN(diagnosis, diagnoses, evidence->job_count)
-	{
+	RY_EACH_IN (diagnosis, diagnoses, evidence->job_count) {
 		const char *headline = NULL;
-		RY_EACH_IN(blame, diagnosis->culprits, diagnosis->count)
-		{
+		RY_EACH_IN (blame, diagnosis->culprits, diagnosis->count) {
 			headline = blame->headline ?: headline;
 			json_array_append_new(culprits,
 					      culprit_json(diagnosis->job, blame, headline));
@@ -180,8 +179,8 @@ void ry_print_diagnoses(const struct ry_diagnosis *diagnoses, const struct ry_ev
 	puts(ry_say_verdict(diagnoses, evidence->job_count).text);
 	/* The verdict's own evidence comes next to it. */
 	for (int healthy = 0; healthy <= 1; healthy++)
-		RY_EACH_IN(diagnosis, diagnoses, evidence->job_count)
-	if ((diagnosis->count == 0) == healthy)
-		print_job(diagnosis, &faults);
+		RY_EACH_IN (diagnosis, diagnoses, evidence->job_count)
+			if ((diagnosis->count == 0) == healthy)
+				print_job(diagnosis, &faults);
 	print_sentences("Damaged", evidence->damage);
 }

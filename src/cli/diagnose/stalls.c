@@ -83,7 +83,7 @@ static bool is_held_up(const struct ry_member *member)
 	return member->has_snapshot && member->stance != RY_STANCE_IDLE && !on_its_gpu;
 }
 
-static bool node_is_held_up(const struct ry_group *node)
+static bool node_is_held_up(const struct ry_members *node)
 {
 	RY_EACH_OF (member, node->members, node->count)
 		if (is_held_up(member))
@@ -126,7 +126,7 @@ static double lag_of(const struct ry_member *member)
 			    : member->unsent - member->quiet;
 }
 
-static struct ry_contest suspects_on(const struct stall *stall, const struct ry_group *node,
+static struct ry_contest suspects_on(const struct stall *stall, const struct ry_members *node,
 				     suspicion *suspects)
 {
 	struct ry_contest contest = { 0 };
@@ -140,10 +140,11 @@ static struct ry_contest suspects_on(const struct stall *stall, const struct ry_
 static struct ry_words say_conduct(const struct stall *stall, const struct ry_member *member)
 {
 	if (!member->has_snapshot)
-		return ry_say(stall->after_the_job
-				      ? "It answered, but left no snapshot, so it had no work in flight."
-				      : "It answers, but without its snapshot it may only be waiting "
-					"for another.");
+		return ry_say(
+			stall->after_the_job
+				? "It answered, but left no snapshot, so it had no work in flight."
+				: "It answers, but without its snapshot it may only be waiting "
+				  "for another.");
 	if (member->stance == RY_STANCE_HOLDING)
 		return ry_say("It has receives posted, but has sent nothing for %s, though data "
 			      "has come since: its GPU has not begun the collective.",
@@ -216,23 +217,25 @@ static void blame_cycle(const struct stall *stall, const struct ry_cycle *cycle)
 		const struct ry_contact *contact = contact_with(member, next);
 		struct ry_blame blame = { RY_KIND_CYCLE, member->place, member,
 					  .uncertain = cycle->set_size > cycle->count };
-		blame.evidence = ry_format(
-			"The %s of %s has waited %s for %s: %s.",
-			ry_wait_words(contact->reason).request, ry_say_member(member).text,
-			ry_say_time(contact->wait).text, ry_wait_words(contact->reason).object,
-			ry_say_member(next).text);
+		blame.evidence =
+			ry_format("The %s of %s has waited %s for %s: %s.",
+				  ry_wait_words(contact->reason).request,
+				  ry_say_member(member).text, ry_say_time(contact->wait).text,
+				  ry_wait_words(contact->reason).object, ry_say_member(next).text);
 		if (!i)
 			blame.headline = ry_format("%zu ranks wait for each other in a cycle: %s",
 						   cycle->count, names);
 		ry_blame(stall->diagnosis, blame);
 	}
 	if (cycle->set_size > cycle->count)
-		ry_note_that(stall->diagnosis,
-			     ry_say("That is one of several cycles among %zu ranks.", cycle->set_size));
+		ry_note_that(
+			stall->diagnosis,
+			ry_say("That is one of several cycles among %zu ranks.", cycle->set_size));
 	if (cycle->set_size >= stall->job->node_count)
-		ry_note_that(stall->diagnosis,
-			     ry_say("Ranks that all compute for so long, with receives posted, look "
-				    "the same. Take the snapshots again to be sure."));
+		ry_note_that(
+			stall->diagnosis,
+			ry_say("Ranks that all compute for so long, with receives posted, look "
+			       "the same. Take the snapshots again to be sure."));
 }
 
 /* A collective's own shape makes cycles too, but those are large or tangled. */
@@ -273,9 +276,10 @@ void ry_judge_stalls(struct ry_diagnosis *diagnosis)
 	if (stall.longest > 0)
 		judge(&stall);
 	if (stall.longest > 0 && stall.still && !diagnosis->count)
-		ry_note_that(diagnosis, ry_say("Requests have waited for %s. Take the snapshots again "
-					       "if the job stays still.",
-					       ry_say_time(stall.longest).text));
+		ry_note_that(diagnosis,
+			     ry_say("Requests have waited for %s. Take the snapshots again "
+				    "if the job stays still.",
+				    ry_say_time(stall.longest).text));
 	free(stall.queues);
 	free(stall.silent);
 }

@@ -208,15 +208,13 @@ int ry_dump_main(int argc, char **argv)
 		RY_REFUSE("dump --trace takes one process id; " STATS_LISTS_THEM);
 	struct dumps dumps = { 0 };
 	bool failed = !take_dumps(&dumps) && selection.count;
-	if (failed && !dumps.count)
-		ry_exit(EXIT_FAILURE);
 	/* First, since a reader such as head may end us while we print. */
 	failed |= trace && dumps.count && !write_trace(&dumps.list->source, trace);
 	if (json && selection.count == 1 && dumps.count)
 		ry_dump_print_json(dumps.list);
 	else if (json)
 		ry_dumps_print_records(dumps.list, dumps.count);
-	else if (!dumps.count)
+	else if (!dumps.count && !failed)
 		puts(RY_NO_JOBS);
 	for (size_t i = 0; i < dumps.count; i++) {
 		if (!json) {

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <time.h>
 
+#include "base/host.h"
 #include "base/numbers.h"
 #include "base/system.h"
 #include "stats/snapshot.h"
@@ -203,6 +204,14 @@ static char *records_of(const struct ry_dump *dumps, size_t count, const char *b
 						  source->page_count, dumps[i].now, "dump",
 						  source->stopped };
 		failed = fputs(i ? ",\n" : "\n", out) < 0 || ry_snapshot_write(out, &process);
+	}
+	/* It may be the host of a rank that never started. */
+	if (!failed && !count) {
+		struct ry_host host;
+		ry_host_read(&host);
+		(void)fputs("\n" RY_RECORD_BEGIN "0,\"processes\":0,\"host\":", out);
+		ry_put_json_string(out, host.name);
+		(void)fputc('}', out);
 	}
 	if (failed || fputs(end, out) < 0 || fclose(out))
 		RY_DIE("out of memory");

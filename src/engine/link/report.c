@@ -69,18 +69,6 @@ void ry_link_publish(struct ry_peer *peer)
 		ry_report_path(link, ry_path_of(link, pair));
 }
 
-void ry_link_sample(const struct ry_peer *peer, struct ry_peer_sample *sample)
-{
-	struct ry_link *link = ry_link_of(peer);
-	RY_EACH_BIT (pair, link->transfers ? link->paths.answered : 0)
-		if (ry_path_has_writes(ry_path_of(link, pair)))
-			sample->busy_rails |= RY_BIT(ry_rail_of(pair));
-	sample->unacknowledged = link->channel.acked != link->channel.opened;
-	sample->acked = link->channel.acked;
-	sample->sends_wait = link->send_declined;
-	sample->paused = ry_link_is_paused(peer);
-}
-
 static enum ry_presence presence_of(const struct ry_link *link)
 {
 	if (ry_link_departed(link))

@@ -197,7 +197,7 @@ static void dump_hosts(const char *command, const char *folder)
 			(void)sprintf(pids + strlen(pids), " %d",
 				      ry_trial->ranks[host * ry_trial->per_host + i].process.pid);
 		dumps[host] =
-			start_on(SWITCH, "sleep %.2f; '%s' dump --json%s >'%s/host%d.json' 2>&1; :",
+			start_on(host, "sleep %.2f; '%s' dump --json%s >'%s/host%d.json' 2>&1; :",
 				 between(0, LAUNCH_SKEW), command, pids, folder, host);
 	}
 	for (int host = 0; host < ry_trial->hosts; host++)

@@ -273,9 +273,12 @@ START_TEST(names_from_outside_stay_text)
 	ry_waits_end(stats);
 	char *text = print_self(_i);
 	int shown = 0;
-	for (const char *at = text; (at = strstr(at, "[2J")); at++, shown++)
-		ck_assert_msg(strncmp(at - 1, as_shown[_i], strlen(as_shown[_i])) == 0, "%.60s",
-			      at);
+	for (const char *at = text; (at = strstr(at, "[2J")); at++, shown++) {
+		/* The plugin writes records too, as it does traces. */
+		const char *records = strstr(text, "\"records\"");
+		const char *expected = as_shown[records && at > records ? TRACE : _i];
+		ck_assert_msg(strncmp(at - 1, expected, strlen(expected)) == 0, "%.60s", at);
+	}
 	ck_assert_int_ge(shown, 4);
 	free(text);
 }

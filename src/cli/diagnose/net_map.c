@@ -1,5 +1,5 @@
 /* Joins the flows of all processes to NICs, and finds the speed that is usual for each. */
-#include "cli/diagnose/fabric.h"
+#include "cli/diagnose/net_map.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -16,14 +16,14 @@
 #define LEAST_BUSY 0.5	 /* seconds, for a flow that has delivered nothing */
 
 /* A peer knows only the start of a NIC's name. */
-static struct ry_port *port_of(const struct ry_fabric *fabric, const struct ry_group *place,
+static struct ry_port *port_of(const struct ry_net_map *map, const struct ry_members *place,
 			       const char *name)
 {
-	struct ry_ports *ports = &fabric->places[place->index];
-	RY_EACH_OF(port, ports->list, ports->count)
-	if (port->name == name || (strlen(name) == RY_PAGE_NIC_NAME - 1 &&
-				   strncmp(port->name, name, RY_PAGE_NIC_NAME - 1) == 0))
-		return port;
+	struct ry_ports *ports = &map->places[place->index];
+	RY_EACH_OF (port, ports->list, ports->count)
+		if (port->name == name || (strlen(name) == RY_PAGE_NIC_NAME - 1 &&
+					   strncmp(port->name, name, RY_PAGE_NIC_NAME - 1) == 0))
+			return port;
 	if (ports->count == MOST_PORTS)
 		return *ports->list;
 	struct ry_port *port = ry_zeroed(1, sizeof(*port));
@@ -32,27 +32,27 @@ static struct ry_port *port_of(const struct ry_fabric *fabric, const struct ry_g
 	return ports->list[ports->count++] = port;
 }
 
-static void add_legs(struct ry_fabric *fabric, const struct ry_member *member,
+static void add_legs(struct ry_net_map *map, const struct ry_member *member,
 		     const struct ry_contact *contact)
 {
 	static const struct ry_flow unknown = { "", .peer_rail = "" };
 	if (contact->peer->place == member->place)
 		return;
-	RY_EACH_IN(flow, contact->flow_count ? contact->flows : &unknown, contact->flow_count ?: 1)
-	*RY_APPEND(fabric->legs, fabric->leg_count) = (struct ry_leg){
-		{ member, contact->peer },
-		{ port_of(fabric, member->place, flow->rail) },
-		contact,
-		.flow = flow,
-	};
+	RY_EACH_IN (flow, contact->flow_count ? contact->flows : &unknown, contact->flow_count ?: 1)
+		*RY_APPEND(map->legs, map->leg_count) = (struct ry_leg){
+			{ member, contact->peer },
+			{ port_of(map, member->place, flow->rail) },
+			contact,
+			.flow = flow,
+		};
 }
 
-static void attach(const struct ry_fabric *fabric, struct ry_leg *leg)
+static void attach(const struct ry_net_map *map, struct ry_leg *leg)
 {
 	const struct ry_flow *flow = leg->flow;
-	leg->ports[RY_RECEIVING] = port_of(fabric, leg->contact->peer->place,
+	leg->ports[RY_RECEIVING] = port_of(map, leg->contact->peer->place,
 					   *flow->peer_rail ? flow->peer_rail : flow->rail);
-	for (enum ry_side side = 0; side < RY_SIDES; side++) {
+	for (enum ry_leg_end side = 0; side < RY_SIDES; side++) {
 		struct ry_port *port = leg->ports[side];
 		port->legs[side] =
 			ry_resize(port->legs[side], port->counts[side] + 1, sizeof(void *));
@@ -65,8 +65,7 @@ static void attach(const struct ry_fabric *fabric, struct ry_leg *leg)
 static double crowd_at(const struct ry_member *peer, const struct ry_member *member)
 {
 	double sum = 0, count = 0;
-	RY_EACH_IN(contact, peer->contacts, ry_min(peer->contact_count, RY_SNAPSHOT_PEERS))
-	{
+	RY_EACH_IN (contact, peer->contacts, ry_min(peer->contact_count, RY_SNAPSHOT_PEERS)) {
 		if (contact->peer == member)
 			return contact->crowd;
 		sum += contact->crowd;
@@ -99,33 +98,32 @@ static int by_rail_and_speed(const void *left, const void *right)
 }
 
 /* The median; but of a few hosts, one fault may slow most legs. */
-static size_t usual_among(const struct ry_fabric *fabric, size_t count)
+static size_t usual_among(const struct ry_net_map *map, size_t count)
 {
-	return fabric->place_count > FEW_PLACES ? count / 2 : count * 3 / 4;
+	return map->place_count > FEW_PLACES ? count / 2 : count * 3 / 4;
 }
 
 /* Rails may differ by design, so each is its own scale if it has enough legs. */
-static void find_usual_speeds(struct ry_fabric *fabric)
+static void find_usual_speeds(struct ry_net_map *map)
 {
-	struct ry_leg **legs = ry_resize(NULL, fabric->leg_count, sizeof(void *));
-	double *speeds = ry_resize(NULL, fabric->leg_count, sizeof(*speeds));
+	struct ry_leg **legs = ry_resize(NULL, map->leg_count, sizeof(void *));
+	double *speeds = ry_resize(NULL, map->leg_count, sizeof(*speeds));
 	size_t count = 0;
-	RY_EACH_IN(leg, fabric->legs, fabric->leg_count)
-	{
+	RY_EACH_IN (leg, map->legs, map->leg_count) {
 		if (leg->measured) {
 			speeds[count] = leg->mean_speed;
 			legs[count++] = leg;
 		}
 	}
 	ry_median(speeds, count); /* It sorts them. */
-	fabric->usual = count ? speeds[usual_among(fabric, count)] : NAN;
+	map->usual = count ? speeds[usual_among(map, count)] : NAN;
 	qsort(legs, count, sizeof(void *), by_rail_and_speed);
 	for (size_t first = 0, end = 0; first < count; first = end) {
 		while (end < count && legs[end]->flow->rail == legs[first]->flow->rail)
 			end++;
-		double usual = end - first >= LEGS_FOR_OWN_SCALE && fabric->place_count > 2
-				       ? legs[first + usual_among(fabric, end - first)]->mean_speed
-				       : fabric->usual;
+		double usual = end - first >= LEGS_FOR_OWN_SCALE && map->place_count > 2
+				       ? legs[first + usual_among(map, end - first)]->mean_speed
+				       : map->usual;
 		for (size_t i = first; i < end; i++)
 			legs[i]->usual = usual;
 	}
@@ -133,49 +131,46 @@ static void find_usual_speeds(struct ry_fabric *fabric)
 	free(speeds);
 }
 
-void ry_fabric_map(struct ry_fabric *fabric, const struct ry_job *job)
+void ry_net_map_make(struct ry_net_map *map, const struct ry_job *job)
 {
-	*fabric = (struct ry_fabric){ .place_count = job->place_count };
-	fabric->places = ry_zeroed(job->place_count, sizeof(*fabric->places));
-	RY_EACH_OF(member, job->members, job->count)
-	RY_EACH_IN(contact, member->contacts, member->contact_count)
-	add_legs(fabric, member, contact);
+	*map = (struct ry_net_map){ .place_count = job->place_count };
+	map->places = ry_zeroed(job->place_count, sizeof(*map->places));
+	RY_EACH_OF (member, job->members, job->count)
+		RY_EACH_IN (contact, member->contacts, member->contact_count)
+			add_legs(map, member, contact);
 	double bytes = 0, pieces = 0;
-	RY_EACH_IN(leg, fabric->legs, fabric->leg_count)
-	{
-		attach(fabric, leg);
+	RY_EACH_IN (leg, map->legs, map->leg_count) {
+		attach(map, leg);
 		leg->ports[RY_RECEIVING]->incoming += leg->flow->busy;
 		bytes += leg->flow->bytes;
 		pieces += leg->flow->bytes * leg->flow->piece;
 	}
-	RY_EACH_IN(leg, fabric->legs, fabric->leg_count)
-	measure(leg, bytes > 0 ? pieces / bytes : 0);
-	find_usual_speeds(fabric);
+	RY_EACH_IN (leg, map->legs, map->leg_count)
+		measure(leg, bytes > 0 ? pieces / bytes : 0);
+	find_usual_speeds(map);
 }
 
-void ry_fabric_free(struct ry_fabric *fabric)
+void ry_net_map_free(struct ry_net_map *map)
 {
-	RY_EACH_IN(ports, fabric->places, fabric->place_count)
-	{
-		RY_EACH_OF(port, ports->list, ports->count)
-		{
+	RY_EACH_IN (ports, map->places, map->place_count) {
+		RY_EACH_OF (port, ports->list, ports->count) {
 			free(port->legs[RY_SENDING]);
 			free(port->legs[RY_RECEIVING]);
 			free(port);
 		}
 		free(ports->list);
 	}
-	free(fabric->places);
-	free(fabric->legs);
+	free(map->places);
+	free(map->legs);
 }
 
-double ry_port_speed(const struct ry_port *port, enum ry_side side)
+double ry_port_speed(const struct ry_port *port, enum ry_leg_end side)
 {
 	double *speeds = ry_resize(NULL, port->counts[side], sizeof(*speeds));
 	size_t count = 0;
-	RY_EACH_OF(leg, port->legs[side], port->counts[side])
-	if (leg->measured)
-		speeds[count++] = leg->mean_speed;
+	RY_EACH_OF (leg, port->legs[side], port->counts[side])
+		if (leg->measured)
+			speeds[count++] = leg->mean_speed;
 	double median = ry_median(speeds, count);
 	free(speeds);
 	return median;

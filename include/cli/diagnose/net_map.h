@@ -1,9 +1,9 @@
-/* fabric.h: a job's NICs, and the flows between those of different places. */
+/* net_map.h: a job's NICs, and the flows between those of different places. */
 #pragma once
 
 #include "cli/diagnose/job.h"
 
-enum ry_side {
+enum ry_leg_end {
 	RY_SENDING,
 	RY_RECEIVING,
 	RY_SIDES,
@@ -23,7 +23,7 @@ struct ry_leg {
 
 /* A NIC. Each is allocated by itself. */
 struct ry_port {
-	const struct ry_group *place;
+	const struct ry_members *place;
 	const char *name;
 	struct ry_leg **legs[RY_SIDES];
 	size_t counts[RY_SIDES];
@@ -37,15 +37,15 @@ struct ry_ports {
 	size_t count;
 };
 
-struct ry_fabric {
+struct ry_net_map {
 	struct ry_leg *legs;
 	size_t leg_count, place_count;
 	struct ry_ports *places;
 	double usual; /* over all rails */
 };
 
-void ry_fabric_map(struct ry_fabric *fabric, const struct ry_job *job);
-void ry_fabric_free(struct ry_fabric *fabric);
+void ry_net_map_make(struct ry_net_map *map, const struct ry_job *job);
+void ry_net_map_free(struct ry_net_map *map);
 
 /* The median of its measured legs; NaN if there are none. */
-double ry_port_speed(const struct ry_port *port, enum ry_side side);
+double ry_port_speed(const struct ry_port *port, enum ry_leg_end side);
