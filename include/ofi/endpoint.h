@@ -130,7 +130,8 @@ int ry_endpoint_send(struct ry_endpoint *endpoint, const void *data, size_t leng
 		     void *descriptor, uint64_t target, struct ry_op *op);
 int ry_endpoint_receive(struct ry_endpoint *endpoint, void *buffer, size_t length, void *descriptor,
 			struct ry_op *op);
-/* Completes without error only once the bytes are in the target's memory. */
+/* Completes without error only once the bytes are in the target's memory. With EAGAIN they are
+ * there, but the immediate has not gone and never will. */
 int ry_endpoint_write(struct ry_endpoint *endpoint, const struct ry_rma *write, struct ry_op *op);
 /* Has an RY_ROLE_IN endpoint copy between two of its own registrations: the target is its own
  * address. Needs traits.self_read. */

@@ -29,12 +29,14 @@ struct ry_fabric {
 struct ry_endpoint {
 	struct fid_ep *ep;
 	struct fid_cq *cq;
-	struct ry_cq_receives *cq_receives; /* NULL unless immediates use up receives */
+	struct ry_cq_receives *cq_receives; /* NULL unless immediates or trailers use up receives */
 	struct ry_connections *connections; /* NULL unless it runs over TCP */
 	enum ry_role role;
 	bool quiet;
 	bool wide_immediates;
-	bool polled; /* since its handshakes were last checked */
+	bool sends_trailers;
+	bool polls_specially; /* It sends those, or has such receives. */
+	bool polled;	      /* since its handshakes were last checked */
 	uint64_t shortage_seen_at;
 	struct ry_list reads; /* those in flight */
 
@@ -100,14 +102,24 @@ static inline bool ry_takes_gpu_memory(const struct ry_endpoint *endpoint)
 	return endpoint->role != RY_ROLE_CONTROL && endpoint->nic->fabric->gpu_info;
 }
 
-/* Receives for an RY_ROLE_IN endpoint under FI_RX_CQ_DATA, where each immediate uses one up.
- * Opening returns 0, or -errno after a warning. Free them after the endpoint has closed. */
+/* Receives for an RY_ROLE_IN endpoint that gets trailers, or whose immediates each use one up
+ * (FI_RX_CQ_DATA). Opening returns 0, or -errno after a warning. Free them after the endpoint has
+ * closed. */
 int ry_cq_receives_open(struct ry_endpoint *endpoint);
 void ry_cq_receives_free(struct ry_cq_receives *receives); /* Takes NULL. */
 
 /* Opens and binds the event queue, if any, and returns libfabric's result. */
 int ry_events_open(struct ry_endpoint *endpoint);
 void ry_events_drain(struct ry_endpoint *endpoint);
+
+struct ry_trailer {
+	uint32_t immediate, length;
+};
+
+/* Call one straight after every write is posted. The other leaves one completion for each write,
+ * and takes and returns a count or -errno. */
+void ry_trailer_send(struct ry_endpoint *endpoint, const struct ry_rma *write, struct ry_op *op);
+int ry_trailers_merge(struct ry_completion *completions, int count);
 
 /* For shm: one before fi_enable, which returns libfabric's result, and the other after. */
 int ry_segment_name(struct ry_endpoint *endpoint);

@@ -14,8 +14,10 @@ struct ry_traits {
 	bool immediate;		/* A write can carry 32 bits to the target's completion queue. */
 	bool may_try_immediate; /* Even if that is not known to work, trying does no harm. */
 	bool write_lengths;	/* An immediate comes with the length of its write. */
-	bool sockets;		/* It runs over the kernel's network interfaces. */
-	bool local_mr;		/* Local buffers of an operation need a registration too. */
+	bool trailers;		/* A send behind the write carries it. Peers must do alike. */
+	bool connects; /* A first post to an address is refused until a connection is made. */
+	bool sockets;  /* It runs over the kernel's network interfaces. */
+	bool local_mr; /* Local buffers of an operation need a registration too. */
 	bool virtual_addresses; /* Remote memory is named by address rather than by offset. */
 	bool resolves_writers;	/* A write fails unless its target has resolved the writer. */
 	bool nic_acknowledges;	/* A send completes only once the target's NIC has taken it. */

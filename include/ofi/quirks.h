@@ -40,7 +40,8 @@ struct ry_quirks {
 	const char *writedata_variable; /* If set, immediates need it on, and go by fi_writedata. */
 	const char *if_invalid; /* Advice for when opening an endpoint gives EINVAL, or NULL. */
 	const char *if_domain_refused;	      /* Likewise for when opening a domain fails. */
-	const char *immediates_lost_variable; /* If set and on, immediates never arrive. */
+	const char *immediates_lost_variable; /* If set and on, immediates never arrive, so trailers
+						 stand in. */
 	enum ry_rank rank;
 	/* The first libfabric whose write-with-data is safe; 0 if none. */
 	uint32_t immediate_since;
@@ -73,7 +74,7 @@ struct ry_quirks {
 	bool named_by_pid;  /* A dead process's leftovers would block the next one with its id. */
 	bool removes_addresses; /* fi_av_remove is quick, and safe even if that peer comes back. */
 	bool needs_event_queue; /* Without one it aborts when an operation of its own fails. */
-	bool resolves_writers, nic_acknowledges; /* See struct ry_traits. */
+	bool resolves_writers, nic_acknowledges, connects; /* See struct ry_traits. */
 };
 
 /* Never NULL: an unknown provider gets cautious values. */

@@ -110,7 +110,8 @@ enum ry_hello_features {
 	RY_FEATURE_IMMEDIATE = 1,
 	RY_FEATURE_LL128_ALLOWED = 2,
 	RY_FEATURE_LL128_RULED_OUT = 4,
-	RY_FEATURE_LENGTHS = 8, /* An immediate comes with the length of its write. */
+	RY_FEATURE_LENGTHS = 8,	  /* An immediate comes with the length of its write. */
+	RY_FEATURE_TRAILERS = 16, /* Immediates come in sends behind their writes. */
 };
 
 struct ry_hello {

@@ -92,6 +92,9 @@ static const struct ry_profile profiles[] = {
 		/* Each posted receive takes one of the NIC's list entries. In the default mode,
 		 * running out of them ends the process. */
 		{ .name = "FI_CXI_RX_MATCH_MODE", "hybrid" },
+		/* From libfabric 2.5 a write can then announce itself, which spares each message a
+		 * round trip, and the GPU a flush. */
+		{ .name = "FI_CXI_ENABLE_WRITEDATA", "1" },
 		/* On older kernels, a fork can leave the NIC writing to pages that the parent has
 		 * lost. The provider's queues are on huge pages. */
 		{ .name = "CXI_FORK_SAFE", "1" },

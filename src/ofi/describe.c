@@ -139,10 +139,10 @@ static struct ry_traits find_traits(const struct fi_info *info, const struct ry_
 				    uint32_t version)
 {
 	size_t max_size = info->ep_attr->max_msg_size;
+	bool trailers = quirks->immediates_lost_variable &&
+			is_switched_on(quirks->immediates_lost_variable);
 	bool may_try_immediate =
 		!quirks->immediate_crashes && info->domain_attr->cq_data_size >= sizeof(uint32_t) &&
-		!(quirks->immediates_lost_variable &&
-		  is_switched_on(quirks->immediates_lost_variable)) &&
 		(!quirks->writedata_variable || is_switched_on(quirks->writedata_variable));
 	return (struct ry_traits){
 		.software = quirks->software,
@@ -150,7 +150,9 @@ static struct ry_traits find_traits(const struct fi_info *info, const struct ry_
 		.immediate = quirks->immediate_since && version >= quirks->immediate_since &&
 			     may_try_immediate,
 		.may_try_immediate = may_try_immediate,
-		.write_lengths = ry_has_wide_immediates(info) ||
+		.trailers = trailers,
+		.connects = quirks->connects,
+		.write_lengths = trailers || ry_has_wide_immediates(info) ||
 				 (quirks->lengths_since && version >= quirks->lengths_since),
 		.sockets = quirks->ip_interfaces,
 		.local_mr = info->domain_attr->mr_mode & FI_MR_LOCAL || quirks->registers_per_write,

@@ -124,6 +124,10 @@ static int copy_info(struct ry_endpoint *endpoint, const struct ry_endpoint_opti
 		return -FI_ENOMEM;
 	if (fabric->quirks->shares_domain_state || fabric->quirks->one_domain)
 		info->domain_attr->threading = FI_THREAD_SAFE;
+	if (endpoint->nic->traits.trailers && endpoint->role != RY_ROLE_CONTROL) {
+		info->tx_attr->msg_order |= FI_ORDER_SAW;
+		info->rx_attr->msg_order |= FI_ORDER_SAW;
+	}
 	if (fabric->quirks->pins_queues)
 		shorten_queues(info, options);
 	if (fabric->quirks->posts_message_buffers && endpoint->role != RY_ROLE_CONTROL) {
@@ -235,6 +239,14 @@ static bool assemble(struct ry_endpoint *endpoint, const struct ry_endpoint_opti
 	       check(endpoint, "open an endpoint", create(endpoint));
 }
 
+/* The refusal starts the connection, so that the first flush need not wait for it. */
+static void connect_to_self(struct ry_endpoint *endpoint)
+{
+	uint64_t self;
+	if (!ry_endpoint_resolve(endpoint, &endpoint->address, &self))
+		(void)fi_inject(endpoint->ep, "", 0, self);
+}
+
 static void enable(struct ry_endpoint *endpoint, int traffic_class)
 {
 	if (!check(endpoint, "ready an endpoint for GPU memory",
@@ -245,9 +257,15 @@ static void enable(struct ry_endpoint *endpoint, int traffic_class)
 		return;
 	if (endpoint->nic->fabric->quirks->named_by_pid)
 		ry_segment_lock_and_remove_orphans(endpoint);
+	const struct ry_traits *traits = &endpoint->nic->traits;
 	if (endpoint->role == RY_ROLE_IN &&
-	    (endpoint->info->mode | endpoint->info->rx_attr->mode) & FI_RX_CQ_DATA)
+	    (traits->trailers ||
+	     (endpoint->info->mode | endpoint->info->rx_attr->mode) & FI_RX_CQ_DATA))
 		endpoint->error = ry_cq_receives_open(endpoint);
+	if (endpoint->role == RY_ROLE_IN && traits->connects && traits->self_read)
+		connect_to_self(endpoint);
+	endpoint->sends_trailers = endpoint->role == RY_ROLE_OUT && traits->trailers;
+	endpoint->polls_specially = endpoint->cq_receives || endpoint->sends_trailers;
 }
 
 int ry_endpoint_open(const struct ry_nic *nic, const struct ry_endpoint_options *options,

@@ -127,6 +127,7 @@ static const struct ry_quirks table[] = {
 	  .rank = RY_RANK_VERBS,
 	  .immediate_since = ALWAYS,
 	  .lengths_since = FI_VERSION(1, 18),
+	  .connects = true,
 	  .nic_acknowledges = true,
 	  .removes_addresses = true,
 	  .max_endpoints = 96,

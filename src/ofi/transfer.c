@@ -19,33 +19,40 @@ struct posted_rma {
 _Static_assert(sizeof(struct posted_rma) <= sizeof(struct ry_op), "the scratch is too small");
 
 #define RECEIVES_MAX 256
-#define BUFFER_BYTES 64
 
-/* Under FI_RX_CQ_DATA, the immediate of each arriving write uses up a posted receive. */
+/* Each arriving write uses one up: by its trailer, or under FI_RX_CQ_DATA by its immediate. */
 struct ry_cq_receives {
 	struct fi_context2 contexts[RECEIVES_MAX];
 	struct fi_context2 *unposted[RECEIVES_MAX];
 	unsigned unposted_count;
 	unsigned count;
 	struct ry_mr mr;
-	char buffer[BUFFER_BYTES]; /* No write touches it, but a receive needs a registered one. */
+	struct ry_trailer buffers[RECEIVES_MAX];
 };
 
-/* Takes any pointer. */
+/* These two take any pointer. */
+static struct ry_trailer *buffer_of(struct ry_cq_receives *receives, const void *context)
+{
+	size_t index =
+		((uintptr_t)context - (uintptr_t)receives->contexts) / sizeof(*receives->contexts);
+	return index < RECEIVES_MAX ? &receives->buffers[index] : NULL;
+}
+
 static void reclaim_receive(struct ry_cq_receives *receives, void *context)
 {
-	uintptr_t offset = (uintptr_t)context - (uintptr_t)receives->contexts;
-	if (offset < sizeof(receives->contexts) && receives->unposted_count < receives->count)
+	if (buffer_of(receives, context) && receives->unposted_count < receives->count)
 		receives->unposted[receives->unposted_count++] = context;
 }
 
 static void repost_receives(struct ry_endpoint *endpoint)
 {
 	struct ry_cq_receives *receives = endpoint->cq_receives;
-	while (receives->unposted_count &&
-	       !fi_recv(endpoint->ep, receives->buffer, BUFFER_BYTES, receives->mr.descriptor,
-			FI_ADDR_UNSPEC, receives->unposted[receives->unposted_count - 1]))
-		receives->unposted_count--;
+	for (; receives->unposted_count; receives->unposted_count--) {
+		void *context = receives->unposted[receives->unposted_count - 1];
+		if (fi_recv(endpoint->ep, buffer_of(receives, context), sizeof(struct ry_trailer),
+			    receives->mr.descriptor, FI_ADDR_UNSPEC, context))
+			break;
+	}
 }
 
 int ry_cq_receives_open(struct ry_endpoint *endpoint)
@@ -57,7 +64,8 @@ int ry_cq_receives_open(struct ry_endpoint *endpoint)
 				endpoint->nic->name);
 		return -ENOMEM;
 	}
-	struct ry_memory memory = { .start = receives->buffer, .length = BUFFER_BYTES };
+	struct ry_memory memory = { .start = receives->buffers,
+				    .length = sizeof(receives->buffers) };
 	int error = ry_register_for(endpoint, FI_RECV, &memory, ry_random(), &receives->mr);
 	if (error)
 		return error;
@@ -133,8 +141,20 @@ static const struct fi_msg_rma *describe(struct ry_op *op, const struct ry_rma *
 	return &posted->message;
 }
 
+RY_NOINLINE static int write_and_trail(struct ry_endpoint *endpoint, const struct ry_rma *write,
+				       struct ry_op *op)
+{
+	ssize_t result = fi_writemsg(endpoint->ep, describe(op, write, 0),
+				     FI_COMPLETION | FI_DELIVERY_COMPLETE);
+	if (!result)
+		ry_trailer_send(endpoint, write, op);
+	return outcome(endpoint, write->target, result);
+}
+
 int ry_endpoint_write(struct ry_endpoint *endpoint, const struct ry_rma *write, struct ry_op *op)
 {
+	if (endpoint->sends_trailers)
+		return write_and_trail(endpoint, write, op);
 	uint64_t data =
 		write->immediate | (endpoint->wide_immediates ? (uint64_t)write->length << 32 : 0);
 	if (write->with_immediate && endpoint->nic->fabric->quirks->writedata_variable)
@@ -185,8 +205,8 @@ RY_COLD static int take_error(struct ry_endpoint *endpoint, struct ry_completion
 	if (!complete_op(endpoint, entry->flags, entry->op_context))
 		return 0;
 	int error = -ry_errno_result(entry->err > 0 ? -entry->err : entry->err);
-	*completion =
-		(struct ry_completion){ .op = entry->op_context, .error = error ? error : EIO };
+	*completion = (struct ry_completion){ .op = entry->op_context,
+					      .error = error && error != EAGAIN ? error : EIO };
 	return 1;
 }
 
@@ -224,12 +244,28 @@ RY_NOINLINE RY_FLATTEN static int translate_all(struct ry_endpoint *endpoint,
 	return (int)(next - completions);
 }
 
-RY_NOINLINE static int poll_and_repost(struct ry_endpoint *endpoint,
-				       struct ry_completion *completions)
+/* Makes the receipt of a trailer look like the arrival of its write. */
+static void read_trailer(const struct ry_endpoint *endpoint, struct fi_cq_data_entry *entry)
+{
+	const struct ry_trailer *trailer = buffer_of(endpoint->cq_receives, entry->op_context);
+	if (!trailer || !(entry->flags & FI_RECV) || entry->len != sizeof(*trailer))
+		return;
+	entry->flags = FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA;
+	entry->data = trailer->immediate | (uint64_t)trailer->length << 32;
+	entry->len = trailer->length;
+}
+
+RY_NOINLINE static int poll_specially(struct ry_endpoint *endpoint,
+				      struct ry_completion *completions)
 {
 	struct fi_cq_data_entry entries[RY_POLL_MAX];
 	ssize_t found = fi_cq_read(endpoint->cq, entries, RY_POLL_MAX);
+	if (endpoint->cq_receives && endpoint->nic->traits.trailers)
+		for (ssize_t i = 0; i < found; i++)
+			read_trailer(endpoint, &entries[i]);
 	int stored = found == -FI_EAGAIN ? 0 : translate_all(endpoint, entries, found, completions);
+	if (endpoint->sends_trailers)
+		return ry_trailers_merge(completions, stored);
 	if (stored >= 0) {
 		for (ssize_t i = 0; i < found; i++)
 			reclaim_receive(endpoint->cq_receives, entries[i].op_context);
@@ -240,8 +276,8 @@ RY_NOINLINE static int poll_and_repost(struct ry_endpoint *endpoint,
 
 int ry_endpoint_poll(struct ry_endpoint *endpoint, struct ry_completion completions[RY_POLL_MAX])
 {
-	if (endpoint->cq_receives)
-		return poll_and_repost(endpoint, completions);
+	if (endpoint->polls_specially)
+		return poll_specially(endpoint, completions);
 	endpoint->polled = true;
 	struct fi_cq_data_entry entries[RY_POLL_MAX];
 	ssize_t found = fi_cq_read(endpoint->cq, entries, RY_POLL_MAX);

@@ -180,6 +180,31 @@ START_TEST(a_nic_that_cannot_read_from_itself_gets_the_timeout)
 }
 END_TEST
 
+START_TEST(a_slow_connection_to_self_resets_no_lane)
+{
+	struct ry_counters counters;
+	make_world(false);
+	sim_traits.gpu_memory = sim_traits.self_read = sim_traits.connects = true;
+	sim_traits.immediate = false; /* or the messages would be written */
+	add_hosts(2, 2);
+	sim_start_engines();
+	struct sim_flow *flow = sim_add_stream(theirs, ours, 4, EAGER, EAGER);
+	flow->sender.on_gpu = false;
+	flow->receiver.on_gpu = true;
+	for (int rail = 0; rail < 2; rail++)
+		sim_plan_outage(
+			&ours->rails[rail],
+			(struct sim_outage){ .barrier = SIM_REFUSES, .blocks_self_reads = true },
+			sim.now, sim.now + 600 * RY_MS);
+	sim_run_for(500 * RY_MS);
+	ck_assert(flow->receiver.posted && !flow->receiver.finished);
+	sim_run_for(RY_SECOND);
+	ry_engine_counters(ours->engine, &counters);
+	ck_assert_uint_eq(counters.resets, 0);
+	end_intact();
+}
+END_TEST
+
 START_TEST(a_receiver_that_exits_tells_a_sender_whose_completions_are_lost)
 {
 	make_world(false);
@@ -483,6 +508,7 @@ int main(void)
 	tcase_add_test(tests, packets_held_for_a_replaced_endpoint_are_sent_to_the_new_one);
 	tcase_add_test(tests, every_path_gets_its_turn_at_a_spent_budget);
 	tcase_add_loop_test(tests, a_paused_peer_that_runs_for_a_moment_is_still_paused, 0, 2);
+	tcase_add_test(tests, a_slow_connection_to_self_resets_no_lane);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);
 }

@@ -66,6 +66,72 @@ START_TEST(inject_copies_at_once_and_never_completes)
 }
 END_TEST
 
+/* rxm is what needs these, and over tcp it keeps the same order as over verbs. */
+static void open_as_verbs(struct rig *rig)
+{
+	rig_discover(rig, RIG_LAYERED_TCP);
+	struct ry_traits *traits = &rig->list.nics[0].traits;
+	traits->immediate = traits->trailers = traits->connects = traits->self_read = true;
+	rig_pair(rig, RY_ROLE_OUT, false);
+}
+
+START_TEST(a_trailer_tells_of_its_write_only_once_that_is_there)
+{
+	struct rig rig;
+	struct rig_transfer transfer;
+	open_as_verbs(&rig);
+	rig_prepare(&rig, &transfer, 100001);
+	for (uint32_t i = 0; i < 300; i++) { /* more than it has receives */
+		rig.from.event_count = rig.to.event_count = 0;
+		transfer.write.immediate = transfer.source[100000] = (uint8_t)i;
+		transfer.write.with_immediate = i % 10;
+		rig_post_write(&rig, &transfer);
+		rig_poll_until(&rig, !transfer.write.with_immediate, transfer.write.with_immediate);
+		ck_assert(!memcmp(transfer.destination, transfer.source, transfer.write.length));
+		rig_poll_until(&rig, 1, transfer.write.with_immediate);
+		expect_success(&rig.from.events[0], &transfer.op, 0);
+		if (transfer.write.with_immediate) {
+			expect_success(&rig.to.events[0], NULL, (uint8_t)i);
+			ck_assert_uint_eq(rig.to.events[0].length, transfer.write.length);
+		}
+	}
+	rig_poll_a_while(&rig);
+	ck_assert(rig.from.event_count == 1 && rig.to.event_count == 1);
+	rig_close(&rig);
+	rig_release(&transfer);
+}
+END_TEST
+
+START_TEST(a_write_that_is_turned_away_has_no_trailer)
+{
+	struct rig rig;
+	struct rig_transfer transfer;
+	open_as_verbs(&rig);
+	rig_prepare(&rig, &transfer, 1000);
+	transfer.write.key++;
+	rig_post_write(&rig, &transfer);
+	rig_poll_until(&rig, 1, 0);
+	rig_poll_a_while(&rig);
+	ck_assert(rig.from.event_count == 1 && rig.from.events[0].error && !rig.to.event_count);
+	rig_close(&rig);
+	rig_release(&transfer);
+}
+END_TEST
+
+START_TEST(a_lane_that_reads_from_itself_connects_as_it_opens)
+{
+	struct rig rig;
+	uint64_t self;
+	open_as_verbs(&rig);
+	ck_assert(
+		!ry_endpoint_resolve(rig.to.endpoint, ry_endpoint_address(rig.to.endpoint), &self));
+	for (int i = 0; i < 100; i++, ry_sleep(5 * RY_MS))
+		rig_poll(&rig);
+	ck_assert_int_eq(ry_endpoint_inject(rig.to.endpoint, "", 0, self), 0);
+	rig_close(&rig);
+}
+END_TEST
+
 START_TEST(send_on_sockets_completes_without_the_peer)
 {
 	struct rig rig;
@@ -257,6 +323,9 @@ int main(void)
 	tcase_add_loop_test(tests, write_before_a_reset_does_not_land_after_it, 0, RIG_PROVIDERS);
 	tcase_add_loop_test(tests, write_with_a_stale_key_fails, 0, RIG_SOCKET_PROVIDERS);
 	tcase_add_test(tests, target_replaces_the_receives_that_immediates_use_up);
+	tcase_add_test(tests, a_trailer_tells_of_its_write_only_once_that_is_there);
+	tcase_add_test(tests, a_write_that_is_turned_away_has_no_trailer);
+	tcase_add_test(tests, a_lane_that_reads_from_itself_connects_as_it_opens);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);
 }

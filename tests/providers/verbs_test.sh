@@ -18,6 +18,9 @@ export NCCL_NET=Railyard # or it would leave these NICs to NCCL
 check "the start line names verbs and both devices" \
 	starts_with "verbs;ofi_rxm (libfabric $(system_libfabric)), rails rxe0 rxe1"
 
+check "writes announce themselves, though the receive queue is shared" \
+	exits_with 0 'bulk by immediate' "$TEST_BUILD_DIR/tests/rigs/plugin/start_log"
+
 check "the NICs are placed, chosen and fused" "$TEST_SOURCE_DIR/tests/providers/roce_test.sh"
 
 export FI_PROVIDER='verbs;ofi_rxm' TEST_SCALE=${TEST_SCALE:-0.05}

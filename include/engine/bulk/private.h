@@ -31,6 +31,7 @@ struct ry_staging {
 	struct ry_list waiting;
 	struct ry_self_target {
 		bool resolved;
+		bool connected; /* It needs no connection, or a read has ended since. */
 		uint32_t epoch;
 		uint64_t target;
 	} selves[RY_MAX_RAILS];

@@ -7,6 +7,8 @@
 #include "engine/bulk/worker.h"
 #include "proto/wire.h"
 
+#include <errno.h>
+
 /* A refused operation goes back to the engine, which may know a better route or a newer address. */
 #define RETURN_REFUSED_AFTER (50 * RY_MS)
 
@@ -139,10 +141,11 @@ static bool arrivals_have_room(const struct ry_lane *lane)
 	       RY_ARRIVALS - RY_POLL_MAX;
 }
 
+/* A piece whose immediate was left behind goes again. */
 static void complete(struct ry_lane *lane, struct ry_lane_op *op, int error)
 {
-	if (!error && !at_last_piece(lane, op)) {
-		op->written += lane->max_write;
+	if (error ? error == EAGAIN : !at_last_piece(lane, op)) {
+		op->written += error ? 0 : lane->max_write;
 		op->fate = RY_OP_UNSENT;
 		op->refused_since = op->return_at = 0;
 		ry_list_append(lane->queue.next, &op->queue_link);

@@ -152,6 +152,7 @@ static void try_posting(struct ry_bulk *bulk, struct ry_loopback *loopback)
 		self->resolved = ry_lane_resolve(lane, lane, ry_endpoint_address(lane->endpoint),
 						 &self->target);
 		self->epoch = lane->epoch;
+		self->connected = !ry_core_traits(bulk->core)->connects;
 	}
 	if (!self->resolved || is_hopeless(bulk->core, loopback))
 		end(bulk, loopback, RY_LOOPBACK_FAILED);
@@ -226,6 +227,7 @@ void ry_loopback_on_return(struct ry_lane *lane, struct ry_lane_op *op)
 	} else if (op->fate == RY_OP_IN_DOUBT) {
 		loopback->state = RY_LOOPBACK_SPOILT;
 	} else {
+		lane->bulk->staging.selves[lane->rail].connected = true;
 		lane->bulk->ops_out--;
 		end(lane->bulk, loopback, RY_LOOPBACK_DONE);
 	}
@@ -251,9 +253,11 @@ void ry_loopbacks_on_close(struct ry_lane *lane)
 static uint64_t patience_with(const struct ry_lane *lane, const struct ry_loopback *loopback)
 {
 	const struct ry_core *core = lane->bulk->core;
-	uint64_t brief = ry_links_doubt_rail(lane->bulk->links, lane->rail)
-				 ? PATIENCE_IN_DOUBT
-				 : PATIENCE_WITH_A_CHOICE;
+	/* Connecting asks the subnet's manager for a route, as thousands of ranks may at once. */
+	uint64_t brief = lane->bulk->staging.selves[lane->rail].connected ? PATIENCE_WITH_A_CHOICE
+									  : PATIENCE;
+	if (ry_links_doubt_rail(lane->bulk->links, lane->rail))
+		brief = PATIENCE_IN_DOUBT;
 	if (loopback->state == RY_LOOPBACK_SPOILT)
 		return loopback->failures < QUICK_RETRIES ? 0 : SLOW_RETRY_EVERY;
 	return core->config.rail_count > 1 && !loopback->failures

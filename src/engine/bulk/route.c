@@ -27,7 +27,9 @@ static struct ry_lane_route *routes_on(const struct ry_bulk_peer *to, unsigned p
 
 bool ry_bulk_has_immediates(const struct ry_peer *peer)
 {
-	return peer->core->plan.immediate && peer->hello.features & RY_FEATURE_IMMEDIATE;
+	uint32_t features = peer->hello.features;
+	return peer->core->plan.immediate && features & RY_FEATURE_IMMEDIATE &&
+	       !(features & RY_FEATURE_TRAILERS) == !ry_core_traits(peer->core)->trailers;
 }
 
 /* Of a chunk that goes in pieces, the peer hears only the last. */

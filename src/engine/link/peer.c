@@ -106,6 +106,7 @@ static bool add_hello(struct ry_link *link)
 	hello->max_packet = core->plan.packet_size;
 	hello->max_eager = core->plan.eager_accepted;
 	hello->features = (core->plan.immediate ? RY_FEATURE_IMMEDIATE : 0) |
+			  (ry_core_traits(core)->trailers ? RY_FEATURE_TRAILERS : 0) |
 			  (ry_core_traits(core)->write_lengths ? RY_FEATURE_LENGTHS : 0) |
 			  (config->ll128 == RY_LL128_ALLOWED ? RY_FEATURE_LL128_ALLOWED : 0) |
 			  (config->ll128 == RY_LL128_RULED_OUT ? RY_FEATURE_LL128_RULED_OUT : 0);

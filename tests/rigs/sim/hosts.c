@@ -122,6 +122,7 @@ void sim_make_world(uint64_t seed)
 	sim_traits.resolves_writers = sim_chance(300);
 	sim_traits.immediate = sim_chance(800);
 	sim_traits.write_lengths = sim_chance(800);
+	sim_traits.trailers = sim_chance(200);
 	sim_traits.local_mr = sim_chance(500);
 	sim_traits.virtual_addresses = sim_chance(500);
 	sim_traits.max_inject = sim_chance(500) ? 128 : 16;
@@ -182,6 +183,9 @@ struct sim_host *sim_add_random_host(unsigned rails)
 	settings->batch = sim_below(2);
 	settings->bulk = sim_chance(100) ? RY_BULK_NOTICE : RY_AUTO;
 	host->lacks_threads = sim_chance(100);
+	bool trailers = sim_traits.trailers && sim_chance(800);
+	for (unsigned i = 0; i < rails; i++)
+		host->rails[i].nic.traits.trailers = trailers;
 	return host;
 }
 

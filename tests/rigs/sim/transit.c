@@ -121,6 +121,9 @@ static void land(struct sim_parcel *parcel)
 		memcpy(parcel->destination, parcel->bytes, write->length);
 	parcel->origin->rail->bytes_written += write->length;
 	parcel->begun_at->rail->bytes_written += write->length;
+	SIM_REQUIRE(!write->with_immediate || sim_net.hostile ||
+		    parcel->origin->rail->nic.traits.trailers ==
+			    parcel->begun_at->rail->nic.traits.trailers);
 	if (write->with_immediate)
 		sim_complete(parcel->begun_at,
 			     (struct ry_completion){
@@ -128,7 +131,7 @@ static void land(struct sim_parcel *parcel)
 				     .length = parcel->origin->rail->nic.traits.write_lengths
 						       ? write->length
 						       : 0 });
-	send_receipt(parcel, 0);
+	send_receipt(parcel, parcel->error == EAGAIN ? EAGAIN : 0);
 }
 
 void sim_land(struct sim_parcel *parcel)
@@ -307,6 +310,10 @@ int ry_endpoint_write(struct ry_endpoint *endpoint, const struct ry_rma *write, 
 		new_parcel(SIM_WRITE, self, write->target, sim_net.weightless ? 0 : write->length);
 	parcel->op = op;
 	parcel->write = *write;
+	if (write->with_immediate && traits->trailers && sim_chance(sim_net.refusal / 4)) {
+		parcel->write.with_immediate = false;
+		parcel->error = EAGAIN;
+	}
 	sim_schedule(&parcel->event, arrival_time(parcel, write->length) + sim_delay(),
 		     read_source);
 	return 0;
