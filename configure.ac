@@ -23,6 +23,8 @@ PKG_CHECK_MODULES([XML], [libxml-2.0], [],
 	[AC_MSG_ERROR([libxml2 is needed (Debian: libxml2-dev)])])
 PKG_CHECK_MODULES([JSON], [jansson >= 2.11], [],
 	[AC_MSG_ERROR([Jansson 2.11 or later is needed (Debian: libjansson-dev)])])
+PKG_CHECK_MODULES([HTTP], [libmicrohttpd >= 0.9.59], [],
+	[AC_MSG_ERROR([libmicrohttpd is needed (Debian: libmicrohttpd-dev)])])
 AC_CHECK_PROG([HELP2MAN], [help2man], [help2man])
 AS_IF([test -z "$HELP2MAN"], [AC_MSG_ERROR([help2man is needed (Debian: help2man)])])
 PKG_CHECK_MODULES([CHECK], [check >= 0.15], [have_check=yes], [have_check=no])

@@ -29,11 +29,14 @@ spec:
           command: [sh, -ec]
           args:
             - |
-              railyard doctor
+              # If a node is unfit, all pods end here, and the first one's log names it.
+              RANK=$JOB_COMPLETION_INDEX WORLD_SIZE=2 MASTER_ADDR=ddp-0.ddp \
+                railyard doctor --job --name "$NODE_NAME" --timeout 10m
               exec torchrun --nnodes 2 --node-rank "$JOB_COMPLETION_INDEX" --nproc-per-node gpu \
                 --master-addr ddp-0.ddp --master-port 29500 \
                 /opt/railyard/share/doc/railyard/examples/ddp.py
           env:
+            - { name: NODE_NAME, valueFrom: { fieldRef: { fieldPath: spec.nodeName } } }
             - { name: NCCL_NET, value: Railyard }
             - { name: NCCL_DEBUG, value: WARN }
           resources:

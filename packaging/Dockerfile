@@ -8,7 +8,7 @@ ARG BASE_IMAGE=nvidia/cuda:13.0.1-runtime-ubuntu24.04
 FROM ${BUILD_IMAGE} AS build
 RUN apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
         autoconf automake gcc help2man libc6-dev libfabric-dev libhwloc-dev libjansson-dev \
-        libtool libxml2-dev make pkg-config
+        libmicrohttpd-dev libtool libxml2-dev make pkg-config
 WORKDIR /src
 COPY . /src
 RUN autoreconf -i && ./configure && make -j"$(nproc)" tarball && \
@@ -17,7 +17,7 @@ RUN autoreconf -i && ./configure && make -j"$(nproc)" tarball && \
 FROM ${BASE_IMAGE}
 # A libfabric that the image already has, such as a vendor's, stays the only one.
 RUN apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-        libhwloc15 libjansson4 libxml2 \
+        libhwloc15 libjansson4 libmicrohttpd12 libxml2 \
         $(ldconfig -p | grep -q libfabric.so.1 || echo libfabric1) && \
     rm -rf /var/lib/apt/lists/*
 COPY --from=build /opt/railyard /opt/railyard

@@ -17,7 +17,7 @@ missing_build_packages() {
 		PATH=$PATH:/usr/sbin command -v "${pair%:*}" >/dev/null || echo "${pair#*:}"
 	done
 	for pair in libfabric:libfabric-dev hwloc:libhwloc-dev check:check \
-		libxml-2.0:libxml2-dev jansson:libjansson-dev; do
+		libxml-2.0:libxml2-dev jansson:libjansson-dev libmicrohttpd:libmicrohttpd-dev; do
 		pkg-config --exists "${pair%:*}" 2>/dev/null || echo "${pair#*:}"
 	done
 	cc -E - <<<'#include <stdio.h>' >/dev/null 2>&1 || echo libc6-dev

@@ -56,7 +56,7 @@ offers_the_tuner() {
 # A job must not come to need what only the command uses.
 libraries_need_nothing_more() {
 	readelf -d "$lib"/*.so >"$scratch/needs" && grep libfabric "$scratch/needs" &&
-		! grep -E 'NEEDED.*(jansson|xml|curses|tinfo)' "$scratch/needs"
+		! grep -E 'NEEDED.*(jansson|microhttpd|xml|curses|tinfo)' "$scratch/needs"
 }
 
 uninstall_leaves_nothing() {
@@ -114,7 +114,7 @@ check "its launcher passes on arguments and status" \
 check "without libfabric it tells its version" exits_with 0 "^$version$" without libfabric --version
 check "without libfabric it says how to bring one" \
 	exits_with 1 '^  apt-get install libfabric1 ' without libfabric doctor
-for library in libfabric libhwloc libjansson libxml2; do
+for library in libfabric libhwloc libjansson libmicrohttpd libxml2; do
 	check "a missing $library is named" exits_with 1 "$library\.so\.[0-9]*X" without $library doctor
 done
 

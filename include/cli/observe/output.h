@@ -12,6 +12,10 @@ json_t *ry_json_rank(const struct ry_launch *launch);
 void ry_print_tables(const struct ry_snapshot *snapshot);
 void ry_print_json(const struct ry_snapshot *snapshot);
 void ry_print_prometheus(const struct ry_snapshot *snapshot);
+/* The same without the series of each peer, and with the host in every one. */
+void ry_write_scrape(FILE *out, const struct ry_snapshot *snapshot);
+/* Serves that over HTTP, at the value of --listen, until it is told to end. */
+void ry_serve_prometheus(const char *address, const struct ry_pid_list *selection);
 
 enum ry_line_style {
 	RY_LINE_PLAIN,

@@ -22,6 +22,9 @@ static const char stats_help[] =
 	"  --interval TIME  measure the present rates over this long (default 500ms)\n"
 	"  --job NAME       only the processes of this job\n"
 	"  --json           print JSON instead of tables\n"
+	"  --listen [ADDRESS]\n"
+	"                   serve Prometheus at /metrics, without the series of each peer\n"
+	"                   (default 127.0.0.1:7247; 0.0.0.0 lets other hosts in)\n"
 	"  --prometheus     print Prometheus's text format, at once\n"
 	"\n"
 	"Example: railyard stats --json | jq .findings\n";
@@ -87,14 +90,21 @@ static int complain_of_unreadable(const struct ry_snapshot *snapshot)
 	return status;
 }
 
+static void read_address(const struct ry_option *option, const char *text)
+{
+	*(const char **)option->target = text;
+}
+
 int ry_stats_main(int argc, char **argv)
 {
 	uint64_t interval = 500 * RY_MS;
 	bool json = false, prometheus = false;
+	const char *address = NULL;
 	const struct ry_option options[] = {
 		{ "interval", &interval, .read = ry_option_time },
 		{ "json", .target = &json },
 		{ "job", &selection.job, .read = ry_option_text },
+		{ "listen", &address, read_address, .value_is_optional = true },
 		{ "prometheus", .target = &prometheus },
 		{ "", .read = read_pids },
 		{ 0 },
@@ -102,6 +112,12 @@ int ry_stats_main(int argc, char **argv)
 	ry_read_options("stats", argc, argv, options, stats_help);
 	if (json && prometheus)
 		RY_REFUSE("stats takes --json or --prometheus, not both");
+	if (json && address)
+		RY_REFUSE("stats takes --json or --listen, not both");
+	if (address) {
+		ry_serve_prometheus(address, &selection);
+		return EXIT_SUCCESS;
+	}
 	struct ry_snapshot snapshot = { 0 };
 	ry_snapshot_renew(&snapshot, &selection);
 	if (snapshot.job_count && !prometheus) {
