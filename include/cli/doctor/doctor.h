@@ -90,6 +90,10 @@ _Noreturn void ry_doctor_finish(const struct ry_doctor *doctor);
  * result. It closes the link to the other host's driver; with -1, both sides run on this host. */
 void ry_transfer_test_run(struct ry_doctor *doctor, struct ry_tested_path *path, int remote_link);
 
+/* Starting libfabric 1.17 is most of a short test's work, so the drivers of a job inherit it. That
+ * is safe only on sockets, where it holds no device. */
+void ry_start_fabric_for_drivers(const struct ry_doctor *doctor);
+
 struct ry_side_setup ry_transfer_test_side(const struct ry_doctor *doctor, unsigned rail);
 
 /* A doctor that serves a test. `session` tells the test's callers from strangers. */

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/utsname.h>
 
+#include "base/environment.h"
 #include "base/host.h"
 #include "base/nccl_variables.h"
 #include "cli/doctor/doctor.h"
@@ -55,15 +56,14 @@ static void note_shared_variables(struct ry_doctor *doctor)
 
 static void note_setting(struct ry_doctor *doctor, const char *entry)
 {
-	size_t length = strcspn(entry, "=");
-	struct ry_words name = ry_say("%.*s", (int)length, entry);
+	struct ry_words name = ry_say("%.*s", (int)strcspn(entry, "="), entry);
 	for (unsigned i = 0; ry_shared_variable_name(i); i++)
 		if (strcmp(name.text, ry_shared_variable_name(i)) == 0)
 			return;
-	if (entry[length] && !fnmatch(SETTINGS, name.text, FNM_EXTMATCH) &&
+	const char *value = ry_environment_user_value(entry);
+	if (value && !fnmatch(SETTINGS, name.text, FNM_EXTMATCH) &&
 	    fnmatch(OWN_SETTINGS, name.text, FNM_EXTMATCH))
-		ry_note_fact(doctor,
-			     ry_fact_of_text(RY_FACT_SETTING, name.text, entry + length + 1));
+		ry_note_fact(doctor, ry_fact_of_text(RY_FACT_SETTING, name.text, value));
 }
 
 static void note_provider(struct ry_doctor *doctor)

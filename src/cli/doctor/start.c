@@ -124,6 +124,8 @@ void ry_check_libfabric(struct ry_doctor *doctor)
 	if (*platform.product)
 		ry_note_fact(doctor,
 			     ry_fact_of_text(RY_FACT_MODEL, "the machine", platform.product));
+	if (doctor->remote.mode == RY_JOB) /* It would not print the list. */
+		return;
 	int error = ry_usable_providers(providers, sizeof(providers));
 	if (!error) {
 		ry_report(RY_FINE, "%u.%u from %s offers %s", major, minor, ry_fabric_file(),
@@ -133,6 +135,17 @@ void ry_check_libfabric(struct ry_doctor *doctor)
 	ry_report(RY_WARNING, "%u.%u from %s offers no provider that will do", major, minor,
 		  ry_fabric_file());
 	ry_advise("Bring up a network interface, or install your fabric's libfabric.");
+}
+
+void ry_start_fabric_for_drivers(const struct ry_doctor *doctor)
+{
+	struct ry_platform platform;
+	char providers[400];
+	if (!doctor->here.uses_sockets)
+		return;
+	ry_platform_read(&platform, "/sys");
+	if (!ry_platform_prepare(&platform))
+		(void)ry_usable_providers(providers, sizeof(providers));
 }
 
 static void report_failure(const struct ry_captured_log *log)

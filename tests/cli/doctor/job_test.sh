@@ -33,6 +33,9 @@ check "the manual has every JSON field" fields_are_documented
 check_row "a healthy job passes --strict, and names nobody" reports 0 \
 	'troubles == [] and .exclude == [] and .missing == [] and .rounds == 1' \
 	cluster --hosts 2 --rate 80 'launch --json --strict --min-rate 2'
+echo NCCL_BUFFSIZE=8192 >"$scratch/nccl.conf"
+check_row "the tests between hosts follow nccl.conf too" reports 0 '[.hosts[].rails[].state] == ["ok", "ok"]' \
+	cluster --hosts 2 --rails 1 --rate 80 'on_1=NCCL_BUFFSIZE=8192 NCCL_CONF_FILE=$scratch/nccl.conf launch --json'
 check_row "hosts that cannot work with the others are named" reports 1 '
 	.exclude == ["node1", "node2", "node4"] and blames("node1"; "failure"; "number of NICs is 1, but 2") and
 	blames("node2"; "failure"; "NCCL_BUFFSIZE is 8192, but unset") and

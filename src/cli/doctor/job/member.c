@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 
 #include "base/numbers.h"
+#include "cli/commands.h"
 #include "cli/doctor/job/protocol.h"
 
 #define PING_INTERVAL (2 * RY_SECOND)
@@ -65,6 +66,10 @@ static void report_checks(struct member *member)
 	if (!ry_helpers_reap(&member->checker, 1, 0))
 		RY_DIE("the checks of this host crashed");
 	member->checker = 0;
+	ry_capture_log(); /* The checks have said all that these would. */
+	ry_load_nccl_conf();
+	ry_start_fabric_for_drivers(doctor);
+	ry_log_use(NULL);
 	for (size_t i = 0; i < doctor->findings.count; i++) {
 		const struct ry_finding *finding = &doctor->findings.list[i];
 		if (finding->severity == RY_FINE)

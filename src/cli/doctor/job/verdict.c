@@ -187,7 +187,8 @@ static void report_kinds(struct ry_job *job)
 		unsigned link =
 			ry_link_speed_missed((const struct ry_inventory *[]){ model, model },
 					     (uint32_t[]){ kind, kind }, (float)best[kind]);
-		if (job->least_mbps || !(link || best[kind] < RY_SLOW_SHARE * best[fastest]))
+		bool lags = best[kind] < RY_SLOW_SHARE * job->usual_mbps[fastest];
+		if (job->least_mbps || !(link || lags))
 			continue;
 		ry_job_report(job, RY_NO_RANK, "traffic", RY_WARNING, RY_CHECK_THE_NETWORK,
 			      "%s has at most %.0f Mbit/s on any host, %s", model->rails[kind].name,
