@@ -22,7 +22,8 @@
 #define RY_MAX_RECEIVES 32
 #define RY_MAX_SENDS (RY_MAX_RECEIVES * RY_MAX_GROUP)
 #define RY_MAX_MESSAGE INT32_MAX /* NCCL takes sizes back as int. */
-#define RY_MIN_PACKET 4096	 /* Everyone takes this much, so it is safe before the hello. */
+#define RY_MIN_PACKET 1152	 /* Everyone takes this much, so it is safe before the hello. */
+#define RY_USUAL_PACKET 4096	 /* A provider must move this much at once. */
 #define RY_TAG_CLASSES 8
 
 /* A write's immediate is the low bits of its slot, a flag, and the index of its chunk. */

@@ -68,8 +68,10 @@ void ry_engine_plan_make(const struct ry_engine_config *config, struct ry_engine
 	bool unsafe = (traits->gpu_memory || traits->dmabuf) &&
 		      (!traits->self_read || config->ll128 == RY_LL128_ALLOWED);
 	uint64_t eager = chosen(settings->eager, unsafe ? 0 : defaults->eager_limit);
-	plan->packet_size = ry_clamp(ry_padded(eager + PACKET_OVERHEAD), RY_MIN_PACKET,
-				     ry_max(traits->max_send & ~(size_t)7, RY_MIN_PACKET));
+	/* Other records are short, and packets that are pinned should be no longer than needed. */
+	uint32_t least = !eager && traits->local_mr ? RY_MIN_PACKET : RY_USUAL_PACKET;
+	plan->packet_size = ry_clamp(ry_padded(eager + PACKET_OVERHEAD), least,
+				     ry_max(traits->max_send & ~(size_t)7, least));
 	plan->eager_limit = ry_min(eager, plan->packet_size - sizeof(struct ry_header) -
 						  sizeof(struct ry_eager));
 	plan->eager_accepted = unsafe ? 0 : plan->eager_limit;

@@ -152,11 +152,11 @@ static const char *run_loop(const struct ry_nic *nic, bool reads)
 static bool is_roomy_enough(const struct ry_nic *nic)
 {
 	size_t limit = ry_min(nic->traits.max_send, nic->traits.max_write);
-	if (limit >= RY_MIN_PACKET)
+	if (limit >= RY_USUAL_PACKET)
 		return true;
 	RY_WARN("cannot use %s: provider %s moves at most %zu bytes at once, and %d are needed. "
 		"Choose another with FI_PROVIDER.",
-		nic->name, nic->provider, limit, RY_MIN_PACKET);
+		nic->name, nic->provider, limit, RY_USUAL_PACKET);
 	return false;
 }
 

@@ -19,6 +19,11 @@ _Static_assert(sizeof(struct ry_cts) == 48, "wire layout");
 _Static_assert(sizeof(struct ry_credit_record) == 32, "wire layout");
 _Static_assert(sizeof(struct ry_delivered) == 24, "wire layout");
 _Static_assert(sizeof(struct ry_retry) == 24, "wire layout");
+_Static_assert(sizeof(struct ry_header) + sizeof(struct ry_hello) +
+			       RY_MAX_RAILS *
+				       (sizeof(struct ry_endpoint_record) + RY_ADDRESS_MAX + 7) <=
+		       RY_MIN_PACKET,
+	       "the first packet has the hello and every control address");
 
 static const uint32_t shortest[RY_RECORD_TYPES] = {
 	[RY_RECORD_HELLO] = sizeof(struct ry_hello),
