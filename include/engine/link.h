@@ -103,6 +103,7 @@ enum ry_link_event {
 	RY_LINK_REFUSED = 8,	      /* Likewise: its host refuses connections to it. */
 	RY_LINK_PACKETS_STALLED = 16, /* It answers probes, but acknowledges nothing. */
 	RY_LINK_WRITES_STALLED = 32,  /* It answers, but no write reaches it. */
+	RY_LINK_PROBED = 64, /* over a new path. The echo leaves at the end of this flush. */
 };
 
 struct ry_link_events {
@@ -151,6 +152,8 @@ unsigned ry_link_path_count(const struct ry_peer *peer);
  * out the pairs in `except`; or -1. */
 int ry_link_soonest_path(const struct ry_peer *peer, uint64_t except, size_t length, uint64_t now);
 bool ry_path_has_writes(const struct ry_path *path);
+/* Those that the peer may write over: it takes none without an echo from us. */
+uint64_t ry_link_inward_paths(const struct ry_peer *peer);
 /* Paths are chosen among those with a lane at both ends. */
 void ry_link_set_lanes(struct ry_peer *peer, uint8_t our_rails, uint8_t peer_rails);
 
@@ -180,7 +183,8 @@ const struct ry_address *ry_link_address(const struct ry_peer *peer, unsigned pe
 /* Such as "rank 3 of job 812 on node7 (process 4242, 10.0.0.7:41234)", with the address of that
  * rail of the peer's. */
 void ry_link_describe(const struct ry_peer *peer, unsigned peer_rail, char text[RY_PEER_TEXT]);
-/* Says why the peer is lost, after one of the last four events. False if that was said already. */
+/* Says why the peer is lost, after one of the four events of loss. False if that was said already.
+ */
 bool ry_link_explain_loss(struct ry_peer *peer, enum ry_link_event event, char *text, size_t size);
 /* Brings the peer's name and paths up to date in the stats. */
 void ry_link_publish(struct ry_peer *peer);

@@ -1,4 +1,4 @@
-/* What one message costs in records, writes and crossings, once its CTS comes ahead. */
+/* What a bulk stream costs: records, writes and crossings for a message, and addresses. */
 #include "base/numbers.h"
 #include "rigs/sim/job.h"
 #include "rigs/support/suite.h"
@@ -151,6 +151,18 @@ START_TEST(a_send_that_comes_first_seldom_needs_an_rts)
 }
 END_TEST
 
+/* On EFA each further NIC of a peer would cost an address handle, of which a NIC has 65,535. */
+START_TEST(a_lane_admits_only_the_writers_that_have_a_path_to_it)
+{
+	sim_make_plain_world();
+	sim_traits.resolves_writers = true;
+	struct sim_flow *flow = warm_up(LARGE, false);
+	/* On each rail, a control endpoint and an incoming lane know one of the sender's. */
+	ck_assert_uint_eq(sim_count_addresses(sim_hosts[1]), (uintmax_t)2 * RAILS);
+	end_job(flow);
+}
+END_TEST
+
 int main(void)
 {
 	Suite *suite = suite_create("direct");
@@ -158,6 +170,7 @@ int main(void)
 	tcase_add_loop_test(tests, a_message_whose_receive_was_posted_early_costs_the_least, 0,
 			    RY_ROWS(messages));
 	tcase_add_test(tests, a_send_that_comes_first_seldom_needs_an_rts);
+	tcase_add_test(tests, a_lane_admits_only_the_writers_that_have_a_path_to_it);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);
 }

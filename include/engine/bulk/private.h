@@ -159,7 +159,7 @@ static inline void ry_bulk_submit(struct ry_bulk *bulk, struct ry_lane *lane, st
 void ry_lane_claim(struct ry_lane *lane);
 void ry_lane_unclaim(struct ry_lane *lane);
 /* Some providers take writes only from endpoints that the target knows. */
-void ry_lanes_admit_writer(const struct ry_peer *peer, const struct ry_address *writer);
+void ry_lanes_admit_writers(const struct ry_peer *peer);
 
 /* reset.c: asks for lanes to be closed and opened. The masks are of lane numbers. */
 

@@ -100,6 +100,7 @@ struct ry_path_set {
 	uint64_t up;
 	uint64_t with_lanes;
 	uint64_t answered; /* at any time */
+	uint64_t probed;   /* by the peer, at any time */
 	uint64_t suspect;  /* until their next answer */
 	uint64_t avoided;
 	uint64_t retried; /* the avoided that are taking their second test */

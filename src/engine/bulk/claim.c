@@ -18,6 +18,19 @@ void ry_lane_claim(struct ry_lane *lane)
 	trade_locks(&lane->bulk->core->lock, &lane->lock);
 }
 
+/* Only those that have a path to the lane, since each other NIC would cost an address handle. */
+static uint32_t writers_to(const struct ry_lane *lane, const struct ry_peer *peer)
+{
+	uint64_t paths = ry_link_inward_paths(peer);
+	uint32_t writers = 0;
+	for (unsigned rail = 0, i = 0; rail < peer->bulk->peer_rails; rail++)
+		for (unsigned end = ry_peer_first_lane(peer, rail + 1); i < end; i++)
+			if (paths & RY_BIT(ry_pair(lane->rail, rail)) &&
+			    peer->bulk->out_lanes[i].address.length)
+				writers |= RY_BIT(i);
+	return writers;
+}
+
 /* No peer is freed while a lane is claimed. If the provider refuses an address, that writer's
  * writes fail, and its deadline tells. */
 static void admit_all_writers(struct ry_lane *lane)
@@ -29,11 +42,10 @@ static void admit_all_writers(struct ry_lane *lane)
 		if (peer->state != RY_PEER_INTRODUCED)
 			continue;
 		memcpy(writers, peer->bulk->out_lanes, sizeof(writers));
+		uint32_t wanted = writers_to(lane, peer);
 		trade_locks(&core->lock, &lane->lock);
-		for (unsigned i = 0; i < RY_MAX_LANES; i++)
-			if (writers[i].address.length)
-				(void)ry_endpoint_hold(lane->endpoint, peer, &writers[i].address,
-						       &unused);
+		RY_EACH_BIT (i, wanted)
+			(void)ry_endpoint_hold(lane->endpoint, peer, &writers[i].address, &unused);
 		trade_locks(&lane->lock, &core->lock);
 	}
 }
@@ -52,15 +64,17 @@ void ry_lane_unclaim(struct ry_lane *lane)
 		ry_worker_rescan(lane->worker);
 }
 
-void ry_lanes_admit_writer(const struct ry_peer *peer, const struct ry_address *writer)
+void ry_lanes_admit_writers(const struct ry_peer *peer)
 {
 	struct ry_bulk *bulk = peer->bulk->bulk;
-	if (!ry_core_traits(bulk->core)->resolves_writers || !writer->length)
+	if (!ry_core_traits(bulk->core)->resolves_writers || peer->state != RY_PEER_INTRODUCED)
 		return;
 	for (struct ry_lane *lane = bulk->in_lanes; lane < bulk->out_lanes; lane++) {
 		uint64_t unused;
 		if (ry_lane_is_usable(lane)) {
-			(void)ry_lane_resolve(lane, peer, writer, &unused);
+			RY_EACH_BIT (i, writers_to(lane, peer))
+				(void)ry_lane_resolve(lane, peer, &peer->bulk->out_lanes[i].address,
+						      &unused);
 			continue;
 		}
 		lane->writer_news = true;

@@ -120,7 +120,7 @@ void ry_bulk_on_lane_record(struct ry_peer *peer, const struct ry_endpoint_recor
 	struct ry_peer_lane lane = { record->epoch, ry_endpoint_record_address(record) };
 	if (record->record.kind == RY_ENDPOINT_OUT) {
 		theirs->out_lanes[record->index] = lane;
-		ry_lanes_admit_writer(peer, &lane.address);
+		ry_lanes_admit_writers(peer);
 		return;
 	}
 	theirs->in_lanes[record->index] = lane;
@@ -147,6 +147,8 @@ void ry_bulk_on_link_events(struct ry_peer *peer, const struct ry_link_events *e
 	struct ry_bulk_peer *theirs = peer->bulk;
 	if (events->kinds & RY_LINK_STANDBY_WANTED)
 		ry_lanes_want_standby(theirs->bulk);
+	if (events->kinds & RY_LINK_PROBED)
+		ry_lanes_admit_writers(peer);
 	ry_routes_abandon(theirs, events->abandoned);
 	RY_EACH_BIT (pair, events->recovered)
 		reset_stalled_connections(peer, pair);

@@ -30,7 +30,7 @@ void ry_paths_init(struct ry_link *link)
 	link->peer.multipath = paths->pairing.all != 1;
 	if (!link->peer.multipath) {
 		paths->control->health.state = RY_PATH_UP;
-		paths->up = paths->answered = paths->chosen = paths->carrying = 1;
+		paths->up = paths->answered = paths->probed = paths->chosen = paths->carrying = 1;
 		paths->reported = true;
 	}
 	count_expected(paths);
@@ -304,6 +304,11 @@ void ry_path_fail(struct ry_link *link, struct ry_path *path, enum ry_path_fault
 struct ry_path *ry_link_path(const struct ry_peer *peer, unsigned pair)
 {
 	return ry_path_of(ry_link_of(peer), pair);
+}
+
+uint64_t ry_link_inward_paths(const struct ry_peer *peer)
+{
+	return ry_link_of(peer)->paths.probed;
 }
 
 unsigned ry_link_path_count(const struct ry_peer *peer)

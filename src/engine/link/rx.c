@@ -76,6 +76,9 @@ static void on_probe(struct ry_link *link, struct ry_path *path, bool unheard)
 		path->outage |=
 			ry_endpoint_reset_stalled(link->links->rails[path->rail].control, address);
 	}
+	if (!(link->paths.probed & RY_BIT(path->pair)))
+		ry_link_raise(link, RY_LINK_PROBED);
+	link->paths.probed |= RY_BIT(path->pair);
 	link->paths.pending_echoes |= RY_BIT(path->pair);
 	ry_peer_flush_soon(&link->peer);
 }
