@@ -40,6 +40,7 @@ struct ry_links {
 	uint8_t dead_rails;
 
 	struct ry_lag lag, write_lag, cpu_lag;
+	uint64_t crowded_until; /* It has lately sent to several peers for each rail at once. */
 	double detour;		/* Nanoseconds that a path must gain over a peer's favourite. */
 	unsigned spent_budgets; /* in this tick */
 	uint64_t turns[RY_BUDGETS];
@@ -227,6 +228,12 @@ static inline uint64_t ry_peer_nic(const struct ry_link *link, const struct ry_p
 	const struct ry_hello *hello = &link->peer.hello;
 	uint64_t host = hello->boot_id + ry_text_hash(hello->host);
 	return (31 * host + ry_text_hash(hello->nics[path->peer_rail])) << 1 | 1;
+}
+
+/* Probes cost what a process that is short of CPU lacks, so it waits this long before any. */
+static inline uint64_t ry_links_thrift(const struct ry_links *links)
+{
+	return 8 * links->cpu_lag.time;
 }
 
 static inline uint64_t ry_write_is_late_after(const struct ry_links *links)

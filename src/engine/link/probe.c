@@ -126,6 +126,7 @@ static struct path_status look_at_paths(struct ry_link *link)
 		if (silence > ry_prompt(lag))
 			path->answering_since = clock;
 	}
+	status.late_for = if_over(status.late_for, ry_links_thrift(link->links));
 	status.comparing |= unanswered && status.late_for;
 	if (link->liveness >= RY_LOST && !ry_link_awaited(link))
 		status.gap = GAP_WHEN_LOST;

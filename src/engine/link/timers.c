@@ -20,6 +20,9 @@
 
 #define LONGEST_LAG (2 * RY_SECOND)
 
+/* A tick may come just as a round of transfers has ended. */
+#define CROWDED_FOR (2 * RY_SECOND)
+
 void ry_link_count_waits(struct ry_peer *peer, int change)
 {
 	struct ry_link *link = ry_link_of(peer);
@@ -166,7 +169,8 @@ static void note_progress(struct ry_link *link)
 static void probe_if_quiet(struct ry_link *link)
 {
 	uint64_t clock = ry_link_clock(link);
-	uint64_t interval = ry_clamp(link->links->peer_count * KEEPALIVE_PER_PEER,
+	uint64_t interval = ry_clamp(link->links->peer_count * KEEPALIVE_PER_PEER +
+					     ry_links_thrift(link->links),
 				     AWAITED_KEEPALIVE_LEAST, AWAITED_KEEPALIVE_MOST);
 	bool quiet = ry_link_awaited(link) && clock - link->heard_at >= interval;
 	if (quiet && !link->silent_since)
@@ -230,6 +234,7 @@ static void send_keepalives(struct ry_links *links)
 	if (!links->peer_count || links->core->stage != RY_STAGE_RUNNING)
 		return;
 	uint64_t step = ry_max(IDLE_KEEPALIVE_LEAST / links->peer_count, KEEPALIVE_PER_PEER);
+	step += ry_links_thrift(links);
 	links->keepalive_at = ry_max(links->keepalive_at, clock - ry_min(clock, 4 * step));
 	for (; clock - links->keepalive_at >= step; links->keepalive_at += step) {
 		struct ry_link *link =
@@ -281,9 +286,10 @@ void ry_timers_tick(struct ry_links *links, uint64_t elapsed)
 	}
 	/* Where the CPU copies and is short, one connection to a peer costs less than several. With
 	 * enough peers, all rails are still in use. */
-	bool thrifty = ry_core_traits(links->core)->software &&
-		       sending >= 3 * links->core->config.rail_count;
-	links->detour = thrifty ? 8.0 * (double)links->cpu_lag.time : 0;
+	if (ry_core_traits(links->core)->software && sending >= 3 * links->core->config.rail_count)
+		links->crowded_until = links->core->clock + CROWDED_FOR;
+	bool crowded = links->core->clock < links->crowded_until;
+	links->detour = crowded ? 8.0 * (double)ry_links_thrift(links) : 0;
 	/* The next tick starts where a budget ran out. */
 	if (first_denied) {
 		ry_list_unlink(&links->active);
