@@ -20,7 +20,7 @@
 #define IN_FLIGHT_SECONDS 0.2
 
 struct story {
-	double patience, seconds, fault_at, pause;
+	double patience, measure_from, seconds, fault_at, pause;
 };
 
 struct ry_load_job *ry_load_job;
@@ -72,6 +72,9 @@ static struct story read_story(struct ry_load_job *job)
 	/* The longest wait, at the start and at the end, for each connection to carry a message and
 	 * for each rank to notice a cut. The other times count from the end of the first. */
 	struct story story = { .patience = within("patience", 10, 0, RY_PATIENCE_SECONDS) };
+	/* The warm-up lasts until this many seconds after the program's start, at least. Jobs that
+	 * start together can so be measured together. */
+	story.measure_from = ry_seconds() + within("from", 0, 0, RY_PATIENCE_SECONDS);
 	story.seconds = within("seconds", 5, 0.5, RY_MOST_SECONDS / 2.0);
 	/* cut=RAIL silently drops all that host 0 sends or gets on it; pause=SECONDS stops
 	 * rank 0. */
@@ -177,6 +180,7 @@ static void flow(struct ry_load_job *job, const struct story *story)
 	while (job->mtu <= RY_SWITCH_MTU && ry_starved_connections() &&
 	       ry_job_time() < story->patience)
 		glance();
+	watch_until(story->measure_from - job->started_at);
 	job->warm_at = next_slot();
 	job->ended_at = job->warm_at + story->seconds;
 	job->fault_at = job->fault ? job->warm_at + story->fault_at : job->ended_at;

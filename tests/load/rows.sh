@@ -13,15 +13,24 @@ extra_options=()
 
 # job OPTION=VALUE...: prints the job's report, and leaves it in $report and its figures in $measured.
 job() {
-	local status=0 name value
+	local status=0
+	report=$(run_job "$@") || status=$?
+	take_report "$@"
+	return $status
+}
+
+run_job() {
+	"$TEST_BUILD_DIR/tests/load/all-pairs" "$@" "${extra_options[@]}" 2>&1
+}
+
+take_report() {
+	local name value
 	echo "all-pairs $* ${extra_options[*]}"
-	report=$("$TEST_BUILD_DIR/tests/load/all-pairs" "$@" "${extra_options[@]}" 2>&1) || status=$?
 	echo "$report"
 	measured=()
 	while IFS=': ' read -r name value; do
 		measured[$name]=$value
 	done < <(grep -E '^[a-z-]+: [0-9.]+$' <<<"$report")
-	return $status
 }
 
 expect_no_harm() {
@@ -35,7 +44,10 @@ expect_no_harm() {
 
 # undisturbed OPTION=VALUE...
 undisturbed() {
-	job "$@" || return
+	job "$@" && expect_calm
+}
+
+expect_calm() {
 	expect 'rails called down' "${measured[called-down]}" == 0
 	expect 'warnings' "${measured[warnings]}" == 0
 	expect_no_harm
