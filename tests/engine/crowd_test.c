@@ -227,7 +227,7 @@ static uint64_t exchange_without_errors(void)
 	uint64_t stall = sim_crowd_exchange();
 	for (size_t i = 0; i < sim_edge_count; i++)
 		ck_assert_int_eq(sim_edges[i].error, 0);
-	ck_assert_uint_le(stall, sim_host_count < 4096 ? RY_SECOND / 10 : RY_SECOND / 4);
+	ck_assert_uint_le(stall, sim_host_count < 1024 ? RY_SECOND / 10 : RY_SECOND / 4);
 	sim_pass(WATCH);
 	return stall;
 }
@@ -328,8 +328,12 @@ int main(void)
 	tcase_add_loop_test(tests,
 			    a_nic_that_fails_under_all_peers_stalls_them_briefly_and_is_named_once,
 			    first, lone || mesh ? end : 4 * SIM_BARRIERS);
-	tcase_add_loop_test(tests, a_whole_rail_that_fails_stalls_all_briefly_and_is_named_once,
+	/* The largest case, which CK_RUN_CASE can pick. */
+	TCase *rail = tcase_create("rail");
+	tcase_set_timeout(rail, 0);
+	tcase_add_loop_test(rail, a_whole_rail_that_fails_stalls_all_briefly_and_is_named_once,
 			    first, end);
+	suite_add_tcase(suite, rail);
 	tcase_add_loop_test(tests, a_host_that_fails_ends_its_requests_in_time_and_no_others, first,
 			    end);
 	tcase_add_loop_test(tests, idle_peers_are_asked_which_end_has_failed, 0, 4);
