@@ -92,6 +92,8 @@ int ry_flush_post(struct ry_comm *comm, int count, void *const *data, const int 
 
 struct ry_comm *ry_request_comm(const struct ry_request *request); /* needs no lock */
 bool ry_request_is_done(const struct ry_request *request);
+/* A byte for the engine, which starts at 0. */
+uint8_t *ry_request_tested_after(struct ry_request *request);
 
 enum ry_batch_state {
 	RY_BATCH_NONE,	  /* Flush, and report the request. */

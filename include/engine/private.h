@@ -11,6 +11,8 @@ struct ry_engine {
 	struct ry_messages *messages;
 	struct ry_rail *plain_rail; /* the one that the core's plain polls look at */
 	uint8_t polls;
+	uint8_t test_polls, tests_without_poll;
+	const void *poller;  /* the request whose test polled last; it may be gone */
 	unsigned slow_calls; /* NCCL's, which may be in libfabric without the lock */
 	uint64_t ticked_at;
 	struct ry_counters counters_at_open;

@@ -2,6 +2,9 @@
  * the message part, and polls or flushes as that calls for. */
 #include "engine/private.h"
 
+/* Data that arrives in parts needs many polls, however many requests there are. */
+#define MOST_TESTS_PER_POLL 8
+
 static struct ry_engine *enter(struct ry_core *core)
 {
 	ry_lock(&core->lock);
@@ -225,13 +228,37 @@ static bool may_report(struct ry_engine *engine, const struct ry_request *reques
 	return batch != RY_BATCH_GROWING;
 }
 
+/* NCCL tests its requests in turn, and one poll serves them all. So a request that has not been
+ * tested since the last poll does without one. */
+RY_NOINLINE static bool takes_over_polling(struct ry_engine *engine, struct ry_request *request)
+{
+	uint8_t *tested_after = ry_request_tested_after(request), poll = engine->test_polls | 1;
+	bool polls = *tested_after == poll || !*tested_after ||
+		     ++engine->tests_without_poll % MOST_TESTS_PER_POLL == 0;
+	*tested_after = poll;
+	if (polls)
+		engine->poller = request;
+	else
+		ry_engine_flush(engine);
+	return polls;
+}
+
+/* Returns false if nothing can have finished. */
+static bool poll_in_turn(struct ry_engine *engine, struct ry_request *request)
+{
+	if (RY_UNLIKELY(request != engine->poller) && !takes_over_polling(engine, request))
+		return false;
+	engine->test_polls += 2;
+	return ry_engine_progress(engine);
+}
+
 int ry_test(struct ry_request *request, int *done, int *sizes)
 {
 	struct ry_engine *engine = enter(ry_comm_core(ry_request_comm(request)));
 	int error = 0;
 	if (ry_request_is_done(request)
 		    ? may_report(engine, request)
-		    : ry_engine_progress(engine) && ry_request_is_done(request)) {
+		    : poll_in_turn(engine, request) && ry_request_is_done(request)) {
 		*done = 1;
 		ry_request_retire(request, sizes);
 	} else {

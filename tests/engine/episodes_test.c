@@ -75,6 +75,29 @@ static struct ry_region *register_memory(struct ry_comm *comm)
 	return region;
 }
 
+START_TEST(requests_that_are_tested_in_turn_share_a_poll)
+{
+	enum {
+		REQUESTS = 4,
+		SWEEPS = 50
+	};
+	make_two_engines(_i);
+	struct comm_pair pair = join(theirs, ours, NULL);
+	struct ry_request *requests[REQUESTS];
+	for (int i = 0; i < REQUESTS; i++)
+		requests[i] = post_receive(pair.receiver, 0, NULL);
+	uint64_t polls[2];
+	for (int shared = 0, done; shared < 2; shared++) {
+		polls[shared] = sim_hosts[0]->polls;
+		for (int i = 0; i < REQUESTS * SWEEPS; i++)
+			ck_assert(!ry_test(requests[shared ? i % REQUESTS : 0], &done, NULL) &&
+				  !done);
+		polls[shared] = sim_hosts[0]->polls - polls[shared];
+	}
+	ck_assert(polls[1] >= SWEEPS && polls[1] < polls[0] / 2);
+}
+END_TEST
+
 START_TEST(a_pending_receive_fails_at_the_timeout)
 {
 	make_two_engines(_i);
@@ -285,6 +308,7 @@ int main(void)
 {
 	Suite *suite = suite_create("episodes");
 	TCase *tests = tcase_create("episodes");
+	tcase_add_loop_test(tests, requests_that_are_tested_in_turn_share_a_poll, 1, 3);
 	tcase_add_loop_test(tests, a_pending_receive_fails_at_the_timeout, 1, 3);
 	tcase_add_loop_test(tests, a_send_that_keeps_being_declined_fails_too, 1, 5);
 	tcase_add_loop_test(tests, a_peer_that_stops_while_nothing_waits_for_it_may_return, 1, 3);

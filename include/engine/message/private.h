@@ -95,9 +95,10 @@ struct ry_request {
 	struct ry_list link; /* in the comm's unfinished or finished requests */
 	struct ry_comm *comm;
 	bool done;
-	bool batched;	 /* an eager send that may share its packet with later ones */
-	uint32_t packet; /* that packet's number */
-	uint64_t since;	 /* on the engine's clock, if it was not done at once */
+	bool batched;	      /* an eager send that may share its packet with later ones */
+	uint8_t tested_after; /* the engine's poll of that number; 0 until its first test */
+	uint32_t packet;      /* that packet's number */
+	uint64_t since;	      /* on the engine's clock, if it was not done at once */
 };
 
 /* Sending. */

@@ -23,6 +23,7 @@ void ry_request_begin(struct ry_comm *comm, struct ry_request *request, bool don
 	request->comm = comm;
 	request->done = done;
 	request->batched = false;
+	request->tested_after = 0;
 	comm->requests++;
 	ry_list_append(done ? &comm->finished_requests : &comm->unfinished_requests,
 		       &request->link);
@@ -47,6 +48,11 @@ struct ry_comm *ry_request_comm(const struct ry_request *request)
 bool ry_request_is_done(const struct ry_request *request)
 {
 	return request->done;
+}
+
+uint8_t *ry_request_tested_after(struct ry_request *request)
+{
+	return &request->tested_after;
 }
 
 enum ry_batch_state ry_request_batch(const struct ry_request *request)

@@ -308,6 +308,7 @@ int ry_endpoint_poll(struct ry_endpoint *endpoint, struct ry_completion completi
 {
 	struct sim_endpoint *self = sim_endpoint_of(endpoint);
 	SIM_REQUIRE(!self->closed);
+	self->rail->host->polls++;
 	if (!ry_list_empty(&self->waiting))
 		(self->role == RY_ROLE_IN ? land_writes : fill_receives)(self);
 	if (self->completions.count && self->role != RY_ROLE_CONTROL)

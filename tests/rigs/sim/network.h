@@ -58,7 +58,7 @@ struct sim_host {
 	uint64_t slow_calls;  /* how long it takes to open or close an endpoint again */
 	bool lacks_threads;   /* No control thread will start. */
 	uint64_t posts, bytes_posted, cpu_used; /* for a scheduler */
-	uint64_t probes, tcp_probes, refused_packets;
+	uint64_t probes, tcp_probes, refused_packets, polls;
 	/* What it has logged. */
 	unsigned warnings, rails_down, rails_back, rails_useless, pauses, resumptions, replacements;
 	char last_warning[400];
