@@ -45,7 +45,7 @@ struct ry_engine_plan {
 	uint32_t eager_limit;
 	uint32_t eager_accepted; /* 0 where eager data could not safely reach a GPU */
 	uint32_t packet_size;
-	uint32_t smallest_chunk;
+	uint32_t smallest_chunk, smallest_later_chunk;
 	unsigned receives_high, receives_low;
 	unsigned workers;
 	unsigned prompt_requests; /* A comm with more than these sends its records at a test. */

@@ -9,4 +9,4 @@ struct ry_cpu_budget {
 	unsigned host_ranks;	/* including those; 0 if unknown */
 };
 
-unsigned ry_workers_per_rank(const struct ry_cpu_budget *budget);
+unsigned ry_affordable_workers(const struct ry_cpu_budget *budget);

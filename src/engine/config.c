@@ -20,7 +20,7 @@ struct provider_defaults {
 /* A software provider pays a system call per operation, and its sockets buffer a burst. */
 static const struct provider_defaults software = { 64 * RY_KIB, 64 * RY_KIB, 32 };
 /* Copying side by side soon makes up for the CTS and the hand-over. */
-static const struct provider_defaults with_workers = { 8 * RY_KIB, 16 * RY_KIB, 32 };
+static const struct provider_defaults with_workers = { 32 * RY_KIB, 64 * RY_KIB, 32 };
 static const struct provider_defaults hardware = { 8 * RY_KIB, 64 * RY_KIB, 256 };
 
 static uint64_t chosen(uint64_t setting, uint64_t fallback)
@@ -40,8 +40,7 @@ struct ry_worker_count ry_count_workers(const struct ry_engine_config *config,
 		.process_ranks = ry_max(process_ranks, config->process_ranks),
 		.host_ranks = ry_max(host_ranks, config->host.launched_ranks),
 	};
-	unsigned workers = chosen(config->settings.workers,
-				  (uint64_t)ry_workers_per_rank(&budget) * budget.process_ranks);
+	unsigned workers = chosen(config->settings.workers, ry_affordable_workers(&budget));
 	return (struct ry_worker_count){ ry_divide_up(workers, budget.process_ranks), workers,
 					 budget.process_ranks };
 }
@@ -52,7 +51,7 @@ void ry_engine_plan_make(const struct ry_engine_config *config, struct ry_engine
 	const struct ry_traits *traits = &config->nics[0]->traits;
 	struct ry_worker_count count = ry_count_workers(config, 1, 1);
 	const struct provider_defaults *defaults = traits->software ? &software : &hardware;
-	if (count.per_rank > 1)
+	if (count.per_rank)
 		defaults = &with_workers;
 	plan->workers = count.per_process;
 
@@ -81,6 +80,10 @@ void ry_engine_plan_make(const struct ry_engine_config *config, struct ry_engine
 	plan->receives_low = ry_divide_up(plan->receives_high * UINT64_C(3), 4);
 
 	plan->smallest_chunk = chosen(settings->chunk, defaults->smallest_chunk);
+	/* Behind others, a message has less to gain from threads side by side, and each chunk costs
+	 * system calls. */
+	bool thrifty = traits->software && settings->chunk == RY_AUTO;
+	plan->smallest_later_chunk = thrifty ? 2 * plan->smallest_chunk : plan->smallest_chunk;
 	plan->batch = chosen(settings->batch, traits->software);
 	/* On hardware, only a request with others ahead of it has more to gain than to lose by
 	 * waiting.

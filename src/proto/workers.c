@@ -7,13 +7,12 @@
 #define CPUS_PER_RANK 2
 #define MOST_WORKERS_PER_RANK 8
 
-unsigned ry_workers_per_rank(const struct ry_cpu_budget *budget)
+unsigned ry_affordable_workers(const struct ry_cpu_budget *budget)
 {
-	uint64_t host_ranks = ry_max(budget->host_ranks, budget->process_ranks);
+	uint64_t ranks = budget->process_ranks, host_ranks = ry_max(budget->host_ranks, ranks);
 	/* An affinity mask may be this process's alone; a quota is usually the whole job's. */
-	uint64_t cpus = ry_min(budget->allowed_cpus / budget->process_ranks,
-			       budget->online_cpus / host_ranks);
+	uint64_t cpus = ry_min(budget->allowed_cpus, budget->online_cpus * ranks / host_ranks);
 	if (budget->quota_cpus)
-		cpus = ry_min(cpus, budget->quota_cpus / host_ranks);
-	return cpus > CPUS_PER_RANK ? ry_min(cpus - CPUS_PER_RANK, MOST_WORKERS_PER_RANK) : 0;
+		cpus = ry_min(cpus, budget->quota_cpus * ranks / host_ranks);
+	return ry_min(cpus - ry_min(cpus, ranks * CPUS_PER_RANK), ranks * MOST_WORKERS_PER_RANK);
 }

@@ -126,7 +126,8 @@ static const struct {
 	unsigned workers;
 } hosts[] = {
 	{ { 2, 2, 0, 1, 0 }, 0 },      /* nothing to spare */
-	{ { 16, 16, 0, 2, 0 }, 6 },    /* two ranks in this process */
+	{ { 16, 16, 0, 2, 0 }, 12 },   /* two ranks in this process */
+	{ { 16, 16, 0, 6, 0 }, 4 },    /* less than a core for each of them */
 	{ { 16, 16, 0, 1, 4 }, 2 },    /* four processes */
 	{ { 96, 48, 0, 1, 8 }, 8 },    /* pinned to a socket */
 	{ { 96, 6, 0, 1, 8 }, 4 },     /* pinned to cores of its own */
@@ -136,7 +137,7 @@ static const struct {
 
 START_TEST(workers_take_only_the_cores_that_the_job_leaves)
 {
-	ck_assert_uint_eq(ry_workers_per_rank(&hosts[_i].budget), hosts[_i].workers);
+	ck_assert_uint_eq(ry_affordable_workers(&hosts[_i].budget), hosts[_i].workers);
 }
 END_TEST
 

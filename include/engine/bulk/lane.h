@@ -8,6 +8,7 @@
 #pragma once
 
 #include "engine/bulk.h"
+#include "engine/bulk/meter.h"
 
 #define RY_ARRIVALS 1024
 
@@ -27,6 +28,7 @@ struct ry_lane {
 	/* The engine's. */
 	struct ry_endpoint *endpoint;
 	struct ry_worker *worker;
+	struct ry_meter *meter; /* NULL unless the engine has workers */
 	enum ry_lane_state state;
 	bool outgoing;
 	bool claimed;	  /* by a thread that has dropped the engine's lock for a slow call */
@@ -54,6 +56,7 @@ struct ry_lane {
 	/* The driver's. */
 	_Alignas(64) struct ry_lock lock;
 	struct ry_list queue;
+	struct ry_meter own_meter; /* An outgoing lane's serves its incoming one too. */
 
 	/* The worker's. */
 	struct ry_list worker_link;

@@ -19,6 +19,8 @@ struct ry_assignment {
 	unsigned workers;	/* that the process should have */
 	unsigned threads; /* that can copy in the process: those, and one of NCCL's for each rank */
 	unsigned width, most_width; /* how many lanes of a rail one path uses */
+	struct ry_width gainful;
+	struct ry_lane_work counted[RY_MAX_LANES];
 };
 
 struct ry_staging {

@@ -1,6 +1,6 @@
 /* Decides which threads copy an engine's bulk data on a software provider. NCCL's thread polls
- * anyway, so it takes the first lane, and workers take the rest. The engines that are busy at once
- * share the cores, each by using fewer lanes. */
+ * anyway, so it takes the first lane, and workers take the rest. An engine uses as many lanes as
+ * gain it something, and no more than its share of the cores among those that are busy at once. */
 #include "engine/bulk/private.h"
 #include "engine/bulk/worker.h"
 
@@ -62,9 +62,14 @@ void ry_bulk_start_workers(struct ry_bulk *bulk)
 	assignment->workers = count.per_process;
 	assignment->threads = count.per_process + own * count.ranks;
 	assignment->most_width = assignment->width = lanes_for(core, count.per_rank + own);
-	for (unsigned i = 0; i < bulk->lane_count; i++)
+	assignment->gainful.threads = assignment->width;
+	for (unsigned i = 0; i < bulk->lane_count; i++) {
+		if (assignment->workers)
+			bulk->in_lanes[i].meter = bulk->out_lanes[i].meter =
+				&bulk->out_lanes[i].own_meter;
 		if (i < regular_lanes || bulk->in_lanes[i].endpoint)
 			ry_assign_lanes(bulk, i);
+	}
 }
 
 static void set_busy(struct ry_assignment *assignment, bool busy)
@@ -82,6 +87,18 @@ void ry_bulk_stop_workers(struct ry_bulk *bulk)
 		ry_workers_release(lane);
 }
 
+static unsigned gainful_width(struct ry_bulk *bulk, unsigned most)
+{
+	struct ry_assignment *assignment = &bulk->assignment;
+	struct ry_lane_work work[RY_MAX_LANES];
+	unsigned rails = ry_regular_rails(&bulk->core->config);
+	for (unsigned i = 0; i < bulk->lane_count; i++)
+		work[i] = ry_meter_take(&bulk->out_lanes[i].own_meter, &assignment->counted[i]);
+	ry_width_update(&assignment->gainful, work, bulk->lane_count, rails, most,
+			bulk->core->clock);
+	return assignment->gainful.threads;
+}
+
 void ry_assignment_tick(struct ry_bulk *bulk)
 {
 	const struct ry_core *core = bulk->core;
@@ -91,6 +108,8 @@ void ry_assignment_tick(struct ry_bulk *bulk)
 	set_busy(assignment, core->clock - core->progressed_at < BUSY_FOR);
 	unsigned threads = ry_divide_up(assignment->threads, ry_max(ry_workers_clients(), 1));
 	assignment->width = ry_min(lanes_for(core, threads), assignment->most_width);
+	if (core->config.settings.lanes == RY_AUTO)
+		assignment->width = gainful_width(bulk, assignment->width);
 	assignment->spares_first_lane =
 		core->plan.keeps_first_lane && assignment->width >= WIDTH_WITHOUT_NCCL;
 }

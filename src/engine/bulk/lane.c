@@ -56,7 +56,7 @@ static bool at_last_piece(const struct ry_lane *lane, const struct ry_lane_op *o
 }
 
 /* Pieces go one after another, so the immediate of the last speaks for all. */
-static int post(struct ry_lane *lane, struct ry_lane_op *op)
+static int post_piece(struct ry_lane *lane, struct ry_lane_op *op)
 {
 	if (!lane->outgoing)
 		return ry_endpoint_read(lane->endpoint, &op->rma, &op->op);
@@ -68,6 +68,20 @@ static int post(struct ry_lane *lane, struct ry_lane_op *op)
 	piece.length = ry_min(piece.length - op->written, lane->max_write);
 	piece.with_immediate &= at_last_piece(lane, op);
 	return ry_endpoint_write(lane->endpoint, &piece, &op->op);
+}
+
+RY_NOINLINE static int post_metered(struct ry_lane *lane, struct ry_lane_op *op)
+{
+	uint64_t began = ry_now();
+	int error = post_piece(lane, op);
+	ry_meter_call(lane->meter, began, !error);
+	lane->meter->unfinished_writes += !error && lane->outgoing;
+	return error;
+}
+
+static int post(struct ry_lane *lane, struct ry_lane_op *op)
+{
+	return lane->meter ? post_metered(lane, op) : post_piece(lane, op);
 }
 
 /* Any failure to post counts as "not now": a route that stays that way meets the deadline. */
@@ -144,6 +158,9 @@ static bool arrivals_have_room(const struct ry_lane *lane)
 /* A piece whose immediate was left behind goes again. */
 static void complete(struct ry_lane *lane, struct ry_lane_op *op, int error)
 {
+	if (lane->meter && lane->outgoing)
+		ry_meter_write_ended(lane->meter,
+				     error || !at_last_piece(lane, op) ? 0 : op->rma.length);
 	if (error ? error == EAGAIN : !at_last_piece(lane, op)) {
 		op->written += error ? 0 : lane->max_write;
 		op->fate = RY_OP_UNSENT;
@@ -159,7 +176,10 @@ static void complete(struct ry_lane *lane, struct ry_lane_op *op, int error)
 static bool poll_endpoint(struct ry_lane *lane)
 {
 	struct ry_completion completions[RY_POLL_MAX];
+	uint64_t began = lane->meter ? ry_now() : 0;
 	int count = ry_endpoint_poll(lane->endpoint, completions);
+	if (began)
+		ry_meter_call(lane->meter, began, count > 0);
 	if (count < 0)
 		lane->broken = true;
 	for (int i = 0; i < count; i++) {
@@ -201,6 +221,7 @@ struct ry_endpoint *ry_lane_swap_endpoint(struct ry_lane *lane, struct ry_endpoi
 	lane->submitted = NULL;
 	lane->returned = NULL;
 	lane->broken = lane->draining = false;
+	lane->own_meter.unfinished_writes = 0;
 	ry_list_init(&lane->queue);
 	ry_unlock(&lane->lock);
 	if (lane->worker)

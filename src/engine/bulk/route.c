@@ -90,7 +90,9 @@ uint32_t ry_routes_chunk_size(struct ry_bulk_peer *to, uint32_t size, uint64_t b
 		routes = ry_routes_needed(size, routes, bytes_ahead, nic->speed_mbps);
 	else if (routes == 2 && bytes_ahead >= size && !to->peer->multipath)
 		routes = 1; /* The message ahead keeps the other lane's thread copying. */
-	return ry_chunk_size(size, routes, core->plan.smallest_chunk);
+	return ry_chunk_size(size, routes,
+			     to->bulk->ops_out ? core->plan.smallest_later_chunk
+					       : core->plan.smallest_chunk);
 }
 
 static bool peer_knows_our_lanes(struct ry_bulk_peer *to)
