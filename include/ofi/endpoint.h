@@ -76,10 +76,10 @@ static inline uint64_t ry_memory_hash(const struct ry_memory *memory)
 struct ry_mr {
 	uint64_t key;
 	void *descriptor;
-	void *handle;		  /* private to this layer */
-	struct ry_source *source; /* likewise */
-	size_t length;		  /* likewise */
-	struct ry_list link;	  /* likewise */
+	void *handle;		     /* private to this layer */
+	struct ry_shared_mr *source; /* likewise */
+	size_t length;		     /* likewise */
+	struct ry_list link;	     /* likewise */
 };
 
 /* A write or a read. Only a write has an immediate. */

@@ -10,7 +10,7 @@
 
 /* A registration that the outgoing lanes of one domain share. Incoming lanes share none, since
  * their keys must end with them. */
-struct ry_source {
+struct ry_shared_mr {
 	struct ry_map_node by_identity;
 	struct ry_memory memory;
 	struct fid_mr *handle;
@@ -88,10 +88,10 @@ static bool may_share(const struct ry_endpoint *endpoint, const struct ry_memory
 	       memory->kind != RY_MEMORY_HOST && memory->identity;
 }
 
-static struct ry_source *join_source(struct ry_fabric *fabric, const struct ry_memory *memory)
+static struct ry_shared_mr *join_source(struct ry_fabric *fabric, const struct ry_memory *memory)
 {
 	pthread_mutex_lock(&fabric->lock);
-	struct ry_source *source = ry_map_find(&fabric->sources, ry_memory_hash(memory));
+	struct ry_shared_mr *source = ry_map_find(&fabric->sources, ry_memory_hash(memory));
 	if (source && ry_memory_is_same(&source->memory, memory))
 		source->users++;
 	else
@@ -101,13 +101,13 @@ static struct ry_source *join_source(struct ry_fabric *fabric, const struct ry_m
 }
 
 /* Without memory for that, the registration stays private. */
-static struct ry_source *offer_source(struct ry_fabric *fabric, const struct ry_memory *memory,
-				      struct fid_mr *handle)
+static struct ry_shared_mr *offer_source(struct ry_fabric *fabric, const struct ry_memory *memory,
+					 struct fid_mr *handle)
 {
-	struct ry_source *source = ry_allocate(sizeof(*source));
+	struct ry_shared_mr *source = ry_allocate(sizeof(*source));
 	if (!source)
 		return NULL;
-	*source = (struct ry_source){ { .key = ry_memory_hash(memory) }, *memory, handle, 1 };
+	*source = (struct ry_shared_mr){ { .key = ry_memory_hash(memory) }, *memory, handle, 1 };
 	pthread_mutex_lock(&fabric->lock);
 	ry_map_add(&fabric->sources, &source->by_identity);
 	pthread_mutex_unlock(&fabric->lock);
@@ -115,7 +115,7 @@ static struct ry_source *offer_source(struct ry_fabric *fabric, const struct ry_
 }
 
 /* Returns whether that was the last user. */
-static bool leave_source(struct ry_fabric *fabric, struct ry_source *source)
+static bool leave_source(struct ry_fabric *fabric, struct ry_shared_mr *source)
 {
 	pthread_mutex_lock(&fabric->lock);
 	bool last = !--source->users;
@@ -134,7 +134,8 @@ static int add(struct ry_endpoint *endpoint, uint64_t access, const struct ry_me
 	if (!takes_kind(endpoint, memory->kind))
 		return -FI_EOPNOTSUPP;
 	struct ry_fabric *fabric = endpoint->nic->fabric;
-	struct ry_source *source = may_share(endpoint, memory) ? join_source(fabric, memory) : NULL;
+	struct ry_shared_mr *source =
+		may_share(endpoint, memory) ? join_source(fabric, memory) : NULL;
 	struct fid_mr *handle = source ? source->handle : NULL;
 	if (!source) {
 		int result = create(endpoint, access, memory, wanted_key, &handle);
