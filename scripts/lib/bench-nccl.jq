@@ -34,75 +34,69 @@ def named($name): map(select(.name == $name))[0];
 def fastest(condition): map(select(.name | condition)) | min_by(.time_us);
 def best_socket: fastest(startswith("socket"));
 
-# For one case: [the peer's description, its result, the speed-up that is wanted].
-def targets:
-	.[0] as {$pattern, $size}
-	| ["default Socket", named("socket")] as $socket
-	| if $pattern != "all-reduce" then select($size | large) | $socket + [2]
-	elif $size | large then
-		$socket + [3], ["aws-ofi-nccl", named("aws-ofi-nccl"), 2.5],
-		(best_socket | ["best Socket (\(.name | values | as_text))", ., 1.5])
-	elif $size | medium then $socket + [1.4]
-	elif $size | small then
-		fastest(startswith("railyard") | not) | ["fastest peer (\(.name | values | as_text))", ., null]
-	else empty end;
+# Railyard beside default Socket, for each case of a part.
+def cells:
+	.part as $part | cases | named("railyard") as $ours | named("socket") as $socket
+	| select($ours and $socket)
+	| {$part, pattern: $ours.pattern, size: $ours.size, gain: ($socket.time_us / $ours.time_us),
+		cpu: ($ours.cpu_s_per_gb / $socket.cpu_s_per_gb)};
+
+def is_fast: .gain >= 0.97;
+def is_thrifty: .cpu <= if .part == "shaped" then 1.1 elif .gain < 1.2 then 1.2 else 2 end;
+def bold_unless($is_met): if $is_met then . else "**\(.)**" end;
+def cell_text:
+	is_fast as $fast | is_thrifty as $thrifty
+	| "\(.gain | places(2) | bold_unless($fast)) (\(.cpu | places(1) | bold_unless($thrifty)))";
+
+def cells_table($heading):
+	select(length > 0) | (map(.size) | unique) as $sizes
+	| "", table([$heading, "Pattern"] + ($sizes | map(size_text));
+		. as $all | .[] | select(.size == $sizes[0]) | . as {$part, $pattern}
+		| [($part | sub("x"; ", ")), ($pattern | as_text)]
+		+ [$all[] | select(.part == $part and .pattern == $pattern) | cell_text]);
 
 def verdict($is_met): if $is_met then "met" else "**missed**" end;
-def work($ranks): "\(.pattern | (.[:1] | ascii_upcase) + .[1:]), \($ranks) ranks";
+def at_least($what; $target): [$what, "\(places(2))×", "≥ \($target)×", verdict(. >= $target)];
+def all_of($what; condition):
+	(map(select(condition)) | length) as $count
+	| [$what, "\($count) of \(length)", "all", verdict($count == length)];
 
-def target_rows:
-	.ranks as $ranks | cases | named("railyard") as $ours | select($ours)
-	| targets as [$against, $peer, $wanted]
-	| [($ours | work($ranks)), ($ours.size | size_text), $against]
-	+ if $peer == null then ["not measured", "≥ \($wanted // "")×", "", ""]
-	else ($peer.time_us / $ours.time_us) as $gain
-		| if $wanted then ["\($gain | places(2))×", "≥ \($wanted)×", verdict($gain >= $wanted)]
-		else ["\(1 / $gain | places(2))× its time", "≤ 1.1×", verdict(1 / $gain <= 1.1)] end
-		+ ["\($ours.cpu_s_per_gb | figure) : \($peer.cpu_s_per_gb | figure)"]
-	end;
+def grid_rows:
+	select(length > 0)
+	| all_of("Cells at 0.97× or more"; is_fast),
+	(map(.gain) | ["Best cell", "\(max | places(2))×", "", ""],
+		(map(log) | add / length | exp | at_least("Geometric mean"; 1.4)),
+		(min | at_least("Worst cell"; 0.97))),
+	all_of("Cells within 2× the CPU, or 1.2× below a speed-up of 1.2"; is_thrifty);
 
-def workers_row:
-	def workers($pattern):
-		.[] | select(.ranks == 2) | .networks[]
-		| select(.label == "railyard" and .results[0].pattern == $pattern) | .workers;
-	workers("overlap") as $many | workers("all-reduce") as $one
-	| ["Overlap, 2 ranks", "", "one communicator", "\($many) workers", "≤ \($one)",
-		verdict($many <= $one), ""];
+def peers_rows:
+	cases | select(.[0].size == 128 * 1048576)
+	| def gain($ours; $theirs): select($ours and $theirs) | $theirs.time_us / $ours.time_us;
+	(gain(named("railyard"); named("socket")) | at_least("128 MiB, against Socket"; 3)),
+	(gain(named("railyard+tuner"); best_socket)
+		| at_least("128 MiB with the tuner, against the best Socket"; 1.3));
+
+def shaped_rows:
+	select(length > 0)
+	| all_of("Shaped cells at 0.97× or more"; is_fast),
+	all_of("Shaped cells within 1.1× the CPU"; is_thrifty);
 
 # A column for each network that finished.
-def figures_table:
-	.ranks as $ranks | [.networks[] | select(.error == null) | .label] as $names
-	| table(["Work", "Size"] + ($names | map(as_text));
-		cases | [(.[0] | work($ranks)), (.[0].size | size_text)] + [
-			named($names[]) | [.time_us, .bus_gb_per_s, .cpu_s_per_gb] | map(figure) | join(" / ")
-		]);
+def times_table:
+	[.networks[] | select(.error == null) | .label] as $names
+	| "", "All-reduce on 2 ranks, in µs (CPU s per GB). A tuned Socket is `socket-THREADSxSOCKETS[xCHANNELS]`.",
+	"", table(["Size"] + ($names | map(as_text));
+		cases | [.[0].size | size_text]
+		+ [named($names[]) | "\(.time_us | figure) (\(.cpu_s_per_gb | figure))"]);
 
 def report:
-	(.[0] | "NCCL \(.nccl_version), \(.gpu); medians of \(.runs) interleaved runs." | as_text), "",
-	table(["Work", "Size", "Against", "Railyard", "Target", "", "CPU s/GB, ours : theirs"];
-		(.[] | target_rows), workers_row),
-	"", "Each cell below is µs / bus GB/s / CPU s per GB. A tuned Socket is named",
-	"`socket-THREADSxSOCKETS[xCHANNELS]`.",
-	(.[] | "", figures_table),
+	[inputs | . + {part: (input_filename | sub(".*/"; "") | rtrimstr(".json"))}]
+	| [.[] | select(.part | test("^[0-9]")) | cells] as $grid
+	| [.[] | select(.part == "shaped") | cells] as $shaped
+	| (.[0] | "NCCL \(.nccl_version), \(.gpu); medians of \(.runs) interleaved runs." | as_text),
+	"A cell is the speed-up over default Socket (and CPU per byte over Socket's).",
+	($grid | cells_table("Ranks, cores")), ($shaped | cells_table("Link")),
+	(.[] | select(.part == "peers") | times_table),
+	"", table(["Figure", "Railyard", "Target", ""];
+		($grid | grid_rows), (.[] | select(.part == "peers") | peers_rows), ($shaped | shaped_rows)),
 	(.[].networks[] | select(.error) | "", "FAILED: \("\(.label): \(.error)" | as_text)");
-
-# A gnuplot program.
-def plot:
-	[cases] as $cases
-	| [
-		["Railyard", "#d1495b", 3, 7, ($cases | map(named("railyard")))],
-		["Railyard with its tuner, 4 channels", "#8e2c3a", 2, 6, ($cases | map(named("railyard+tuner")))],
-		["NCCL Socket, best settings for each size", "#00798c", 2, 9, ($cases | map(best_socket))],
-		["NCCL Socket, defaults", "#30638e", 2, 5, ($cases | map(named("socket")))],
-		["aws-ofi-nccl", "#e09f3e", 2, 13, ($cases | map(named("aws-ofi-nccl")))]
-		| select(.[4][0])
-	] as $lines
-	| "set terminal svg size 860,480 font 'sans-serif,13' background 'white' noenhanced",
-	"set title '\("All-reduce over tcp on loopback: \(.ranks) ranks, \(.gpu), NCCL \(.nccl_version)" | as_text)'",
-	"set xlabel 'Size'; set ylabel 'Bus bandwidth, GB/s'; set yrange [0:*]; set logscale x 2",
-	"set key top left Left reverse; set border 3; set tics nomirror; set grid lt 1 lc '#e4e4e4'",
-	"set xtics (\([range(3; 33; 3) | pow(2; .) | "'\(size_text)' \(.)"] | join(", ")))",
-	"set xrange [\($cases[0][0].size / 1.2):\($cases[-1][0].size * 1.2)]",
-	"plot " + ($lines | map("'-' title '\(.[0])' with linespoints lc '\(.[1])' lw \(.[2]) pt \(.[3]) ps 0.7")
-		| join(", ")),
-	($lines[] | (.[4][] | "\(.size) \(.bus_gb_per_s)"), "e");

@@ -57,7 +57,7 @@ install_test_packages() {
 	local pair wanted=()
 	if command -v apt-get >/dev/null; then
 		for pair in nft:nftables valgrind:valgrind tmux:tmux mandoc:mandoc dpkg-shlibdeps:dpkg-dev \
-			gnuplot:gnuplot-nox xmllint:libxml2-utils; do
+			xmllint:libxml2-utils; do
 			PATH=$PATH:/usr/sbin command -v "${pair%:*}" >/dev/null || wanted+=("${pair#*:}")
 		done
 		((EUID == 0)) || command -v sudo >/dev/null || wanted=()

@@ -3,40 +3,45 @@
 # shellcheck disable=SC2317 source=tests/rigs/support/tap.sh
 source "$TEST_SOURCE_DIR/tests/rigs/support/tap.sh"
 
-# results PART PATTERN TIMES: TIMES gives each network's microseconds at 8 B, 1 MiB, 16 and 128 MiB.
+# results PART FIGURES: for each network, [microseconds, CPU] at 2 and at 128 MiB.
 results() {
-	jq -n --arg pattern "$2" --argjson times "$3" '{ranks: 2, runs: 5, gpu: "made-up", nccl_version: "0",
-		networks: $times | to_entries | map({"label": .key, workers: ($pattern | length), error: null,
-			results: [[8, 1048576, 16777216, 134217728], .value] | transpose | map({pattern: $pattern,
-				size: .[0], time_us: .[1], bus_gb_per_s: (.[0] / .[1] / 1e3), cpu_s_per_gb: 0.05})})}' \
-		>"$scratch/$1.json"
+	jq -n --argjson figures "$2" '{ranks: 2, runs: 3, gpu: "made-up", nccl_version: "0",
+		networks: $figures | to_entries | map({"label": .key, error: null,
+			results: [[2097152, 134217728], .value] | transpose | map({pattern: "all-reduce",
+				size: .[0], time_us: .[1][0], cpu_s_per_gb: .[1][1]})})}' >"$scratch/$1.json"
 }
 
-results all-reduce all-reduce '{"railyard": [23, 100, 1000, 8000], "socket": [22, 141, 3000, 23900],
-	"aws-ofi-nccl": [20, 150, 2600, 21000], "socket-1x1": [25, 90, 1400, 16000],
-	"socket-2x2": [25, 90, 1600, 12400], "railyard+tuner": [10, 50, 500, 4000]}'
-results overlap overlap '{"railyard": [1, 1, 100, 1000], "socket": [1, 1, 250, 660]}'
-"$TEST_SOURCE_DIR/scripts/bench-nccl" report "$scratch" >"$scratch/report"
+report() {
+	"$TEST_SOURCE_DIR/scripts/bench-nccl" report "$scratch" >"$scratch/report"
+}
+
+socket='"socket": [[100, 1], [1200, 1]]'
+results 2x16 '{"railyard": [[100, 1.2], [300, 2]], '"$socket}"
+check "the status is 0 when every target is met" report
+
+results 2x4 '{"railyard": [[125, 1.3], [240, 2.1]], '"$socket}"
+results shaped '{"railyard": [[102, 1.1], [1200, 1.2]], '"$socket}"
+results peers '{"railyard": [[50, 1], [410, 1]], "railyard+tuner": [[40, 1], [300, 1]],
+	"socket-1x1": [[60, 1], [500, 1]], "socket-2x2": [[70, 1], [420, 1]],
+	"aws-ofi-nccl": [[150, 3], [350, 2]], '"$socket}"
+report
 check "a missed target shows in the status" test $? = 3
 
 while read -r row; do
 	check "$row" grep -F -- "$row" "$scratch/report"
 done <<'ROWS'
-8 B | fastest peer (aws-ofi-nccl) | 1.15× its time | ≤ 1.1× | **missed**
-1 MiB | default Socket | 1.41× | ≥ 1.4× | met | 0.05 : 0.05
-16 MiB | default Socket | 3.00× | ≥ 3× | met
-128 MiB | default Socket | 2.99× | ≥ 3× | **missed**
-16 MiB | aws-ofi-nccl | 2.60× | ≥ 2.5× | met
-16 MiB | best Socket (socket-1x1) | 1.40× | ≥ 1.5× | **missed**
-128 MiB | best Socket (socket-2x2) | 1.55× | ≥ 1.5× | met
-Overlap, 2 ranks | 128 MiB | default Socket | 0.66× | ≥ 2× | **missed**
-one communicator | 7 workers | ≤ 10 | met
+| 2, 16 | all-reduce | 1.00 (1.2) | 4.00 (2.0) |
+| 2, 4 | all-reduce | **0.80** (**1.3**) | 5.00 (**2.1**) |
+| shaped | all-reduce | 0.98 (1.1) | 1.00 (**1.2**) |
+| 2 MiB | 50.0 (1.00) | 40.0 (1.00) | 60.0 (1.00) | 70.0 (1.00) | 150 (3.00) | 100 (1.00) |
+Cells at 0.97× or more | 3 of 4 | all | **missed**
+Best cell | 5.00×
+Geometric mean | 2.00× | ≥ 1.4× | met
+Worst cell | 0.80× | ≥ 0.97× | **missed**
+below a speed-up of 1.2 | 2 of 4 | all | **missed**
+against Socket | 2.93× | ≥ 3× | **missed**
+against the best Socket | 1.40× | ≥ 1.3× | met
+Shaped cells at 0.97× or more | 2 of 2 | all | met
+Shaped cells within 1.1× the CPU | 1 of 2 | all | **missed**
 ROWS
-
-if command -v gnuplot >/dev/null; then
-	check "the plot has every contender" \
-		test "$(grep -cE '<(text|tspan)[^>]*>(Railyard|NCCL Socket|aws-ofi-nccl)' "$scratch/bandwidth.svg")" = 5
-else
-	skip "the plot has every contender" "no gnuplot"
-fi
 finish

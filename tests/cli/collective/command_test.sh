@@ -67,12 +67,11 @@ logs_are_kept() {
 
 peers_are_compared() {
 	local script=$TEST_SOURCE_DIR/scripts/bench-nccl
-	RUNS=1 SWEEP='1x1 2x2x4' SIZES=8,256K "$script" run "$railyard" "$scratch/peers" sweep all-reduce \
-		-- --nccl "$site" --duration 1us || return
-	"$script" report "$scratch/peers" >"$scratch/report"
+	RUNS=1 SWEEP='1x1 2x2x4' SIZES=8,256K "$script" run "$railyard" "$scratch/peers" sweep peers \
+		-- --nccl "$site" --duration 1us >"$scratch/report" || return
 	cat "$scratch/report"
 	grep -qF 'NTHREADS=2,NCCL_NSOCKS_PERTHREAD=2,NCCL_MIN_NCHANNELS=4' "$scratch/peers/sweep.json" &&
-		grep -qE '^[|] All-reduce, 2 ranks [|] 256 KiB [|] default Socket [|] [0-9.]+×' "$scratch/report"
+		grep -qE '^[|] 256 KiB( [|] [0-9.]+ [(][0-9.]+[)]){5} [|]$' "$scratch/report"
 }
 
 labels_and_tuners() {
