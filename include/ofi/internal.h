@@ -10,11 +10,12 @@
 #include <pthread.h>
 #include <rdma/fi_endpoint.h>
 
-/* What the endpoints of one NIC share. Without any, all but the first three fields are zero. */
+/* What the endpoints of one NIC share. Without any, all but the first four fields are zero. */
 struct ry_fabric {
 	struct fi_info *info;
 	struct fi_info *gpu_info; /* What lanes open with instead; NULL without GPUDirect. */
 	const struct ry_quirks *quirks;
+	bool grants_order; /* Its lanes can ask for each 128 bytes to be written in order. */
 
 	pthread_mutex_t lock; /* of the rest; of slow calls, held only to open `fid` and `domain` */
 	struct fid_fabric *fid;	   /* Open while there are users. */
@@ -31,6 +32,7 @@ struct ry_endpoint {
 	struct fid_cq *cq;
 	struct ry_cq_receives *cq_receives; /* NULL unless immediates or trailers use up receives */
 	struct ry_connections *connections; /* NULL unless it runs over TCP */
+	struct ry_outlets *outlets;	    /* NULL unless the provider numbers its sends */
 	enum ry_role role;
 	bool quiet;
 	bool wide_immediates;
@@ -38,14 +40,17 @@ struct ry_endpoint {
 	bool polls_specially; /* It sends those, or has such receives. */
 	bool polled;	      /* since its handshakes were last checked */
 	uint64_t shortage_seen_at;
-	struct ry_list reads; /* those in flight */
+	struct ry_list reads;	 /* those in flight */
+	struct ry_list receives; /* likewise, if it has outlets */
 
 	const struct ry_nic *nic;
 	struct fi_info *info;
 	struct fid_fabric *fabric;
 	struct fid_domain *domain;
+	bool shares_domain;
 	struct fid_av *av;
-	struct fid_eq *eq; /* NULL unless the provider needs one */
+	fi_addr_t targets_end; /* past the highest in that */
+	struct fid_eq *eq;     /* NULL unless the provider needs one */
 	bool had_event;
 	struct fid_wait *wait_set;
 	int wait_fd;
@@ -81,9 +86,21 @@ static inline bool ry_has_wide_immediates(const struct fi_info *info)
 /* The adapter's port that the fi_info stands for, from 1. */
 unsigned ry_info_port(const struct fi_info *info, const char *sysfs);
 
-/* Whether deregistering ends all access to buffers, so that a close can finish in the background.
- * Without FI_MR_LOCAL the provider would make registrations of its own. */
+/* Whether a close may be left to finish in the background. Without FI_MR_LOCAL the provider would
+ * make registrations of its own. */
 bool ry_fabric_is_revocable(const struct ry_fabric *fabric);
+/* For such a fabric. If it returns true, deregistering ends all access to buffers. */
+bool ry_endpoint_revoke(struct ry_endpoint *endpoint);
+void ry_receive_began(struct ry_endpoint *endpoint, struct ry_op *op);
+void ry_receive_ended(struct ry_op *op);
+
+/* Opening and sending return libfabric's result. Close them before the endpoint. */
+int ry_outlets_open(struct ry_endpoint *endpoint);
+void ry_outlets_close(struct ry_outlets *outlets); /* Takes NULL. */
+ssize_t ry_outlets_send(struct ry_endpoint *endpoint, const void *data, size_t length,
+			void *descriptor, uint64_t target, struct ry_op *op);
+void ry_outlets_on_sent(struct ry_endpoint *endpoint, struct ry_op *op, bool failed);
+
 /* These set the endpoint's `fabric` and then its `domain`, and return libfabric's result. */
 int ry_fabric_join(struct ry_endpoint *endpoint);
 int ry_domain_join(struct ry_endpoint *endpoint);

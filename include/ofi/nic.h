@@ -86,8 +86,10 @@ const char *ry_nic_gpu_objection(const struct ry_nic *nic);
 
 /* A NIC starts with no GPU traits. If there is no objection, this sets those that the provider
  * claims, for the caller to test and to clear. Returns NULL, or what stands in the way and how to
- * mend it. For both calls, no endpoint may be open. */
+ * mend it. For these calls, no endpoint may be open. */
 const char *ry_nic_enable_gpu(struct ry_nic *nic);
+/* Takes the traits of a tested NIC instead, and opens nothing. False if the provider refuses. */
+bool ry_nic_enable_gpu_like(struct ry_nic *nic, const struct ry_nic *model);
 void ry_nic_disable_gpu(struct ry_nic *nic);
 
 /* All endpoints must be closed. Takes an empty list too. */

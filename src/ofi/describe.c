@@ -159,7 +159,8 @@ static struct ry_traits find_traits(const struct fi_info *info, const struct ry_
 		.virtual_addresses = info->domain_attr->mr_mode & FI_MR_VIRT_ADDR,
 		.resolves_writers = quirks->resolves_writers,
 		.max_copied = version <= quirks->copies_until ? quirks->max_copied : 0,
-		.max_inject = info->tx_attr->inject_size,
+		/* A failed inject would not tell whose count it has spoilt. */
+		.max_inject = quirks->numbers_sends ? 0 : info->tx_attr->inject_size,
 		.max_send = quirks->max_send && quirks->max_send < max_size ? quirks->max_send
 									    : max_size,
 		.max_write = max_size,

@@ -3,8 +3,7 @@
 
 bool ry_fabric_is_revocable(const struct ry_fabric *fabric)
 {
-	uint32_t since = fabric->quirks->revocable_since;
-	return since && fi_version() >= since && fabric->info->domain_attr->mr_mode & FI_MR_LOCAL;
+	return fabric->quirks->revocable_since && fabric->info->domain_attr->mr_mode & FI_MR_LOCAL;
 }
 
 int ry_fabric_join(struct ry_endpoint *endpoint)
@@ -71,6 +70,7 @@ int ry_domain_join(struct ry_endpoint *endpoint)
 	pthread_mutex_lock(&fabric->lock);
 	int result = fabric->domain ? 0 : open_shared_domain(endpoint, fabric);
 	endpoint->domain = fabric->domain;
+	endpoint->shares_domain = true;
 	pthread_mutex_unlock(&fabric->lock);
 	return result;
 }

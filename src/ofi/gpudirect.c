@@ -28,7 +28,7 @@ int ry_gpudirect_configure(struct ry_endpoint *endpoint)
 		return 0;
 	if (disable_options(endpoint))
 		return -FI_EOPNOTSUPP;
-	if (nic->traits.ordered_writes && nic->fabric->quirks->gpu->has_efa_options)
+	if (nic->traits.ordered_writes && nic->fabric->grants_order)
 		return set_option(endpoint->ep, RY_OPT_EFA_WRITE_IN_ORDER_128, true);
 	return 0;
 }
@@ -46,7 +46,7 @@ static void learn_ordering(const struct ry_endpoint *endpoint, struct ry_traits 
 	size_t size = sizeof(emulated);
 	fi_getopt(&endpoint->ep->fid, FI_OPT_ENDPOINT, RY_OPT_EFA_EMULATED_WRITE, &emulated, &size);
 	traits->emulated_writes = emulated;
-	traits->ordered_writes =
+	traits->ordered_writes = endpoint->nic->fabric->grants_order =
 		!emulated && !set_option(endpoint->ep, RY_OPT_EFA_WRITE_IN_ORDER_128, true);
 }
 
@@ -96,11 +96,27 @@ const char *ry_nic_enable_gpu(struct ry_nic *nic)
 	return NULL;
 }
 
+bool ry_nic_enable_gpu_like(struct ry_nic *nic, const struct ry_nic *model)
+{
+	struct ry_traits *traits = &nic->traits;
+	ry_nic_disable_gpu(nic);
+	nic->fabric->gpu_info = ry_getinfo_for_gpu(nic->fabric->info);
+	if (!nic->fabric->gpu_info)
+		return false;
+	nic->fabric->grants_order = model->fabric->grants_order;
+	traits->gpu_memory = model->traits.gpu_memory;
+	traits->dmabuf = model->traits.dmabuf;
+	traits->self_read = model->traits.self_read;
+	traits->ordered_writes = model->traits.ordered_writes;
+	traits->emulated_writes = model->traits.emulated_writes;
+	return true;
+}
+
 void ry_nic_disable_gpu(struct ry_nic *nic)
 {
 	struct ry_traits *traits = &nic->traits;
 	fi_freeinfo(nic->fabric->gpu_info);
 	nic->fabric->gpu_info = NULL;
 	traits->gpu_memory = traits->dmabuf = traits->self_read = false;
-	traits->ordered_writes = traits->emulated_writes = false;
+	traits->ordered_writes = traits->emulated_writes = nic->fabric->grants_order = false;
 }

@@ -79,6 +79,9 @@ static bool check(struct ry_endpoint *endpoint, const char *step, int result)
 	const char *advice = result == -FI_EINVAL ? nic->fabric->quirks->if_invalid : NULL;
 	if (endpoint->fabric && !endpoint->domain && nic->fabric->quirks->if_domain_refused)
 		advice = nic->fabric->quirks->if_domain_refused;
+	if (result == -FI_ENOMEM && !nic->traits.software)
+		advice =
+			"Check the limit on locked memory (ulimit -l), and whether other processes have used up the NIC's queues.";
 	if (result == -FI_EMFILE)
 		advice = "Raise the limit (ulimit -n).";
 	if (!endpoint->quiet)
@@ -207,7 +210,9 @@ static int create(struct ry_endpoint *endpoint)
 		result = fi_ep_bind(endpoint->ep, &endpoint->av->fid, 0);
 	if (!result)
 		result = fi_ep_bind(endpoint->ep, &endpoint->cq->fid, FI_TRANSMIT | FI_RECV);
-	return result ? result : ry_events_open(endpoint);
+	if (!result)
+		result = ry_events_open(endpoint);
+	return result ? result : ry_outlets_open(endpoint);
 }
 
 static int learn_address(struct ry_endpoint *endpoint)
@@ -283,6 +288,7 @@ int ry_endpoint_open(const struct ry_nic *nic, const struct ry_endpoint_options 
 	endpoint->wide_immediates = ry_has_wide_immediates(nic->fabric->info);
 	endpoint->wait_fd = endpoint->segment = -1;
 	ry_list_init(&endpoint->reads);
+	ry_list_init(&endpoint->receives);
 	ry_list_init(&endpoint->registrations);
 	ry_list_init(&endpoint->holds);
 
@@ -319,6 +325,7 @@ static void close_objects(struct ry_endpoint *endpoint)
 	 * it, since its operations may still point at them. */
 	if (endpoint->ep && endpoint->info->domain_attr->mr_mode & FI_MR_ENDPOINT)
 		deregister_all(endpoint);
+	ry_outlets_close(endpoint->outlets);
 	if (endpoint->ep)
 		fi_close(&endpoint->ep->fid);
 	deregister_all(endpoint);
@@ -330,7 +337,7 @@ static void close_objects(struct ry_endpoint *endpoint)
 		fi_close(&endpoint->wait_set->fid);
 	if (endpoint->av)
 		fi_close(&endpoint->av->fid);
-	if (endpoint->domain && !endpoint->nic->fabric->quirks->one_domain)
+	if (endpoint->domain && !endpoint->shares_domain)
 		fi_close(&endpoint->domain->fid);
 	if (endpoint->connections)
 		ry_connections_close(endpoint->connections);
@@ -377,12 +384,16 @@ static void leave_fabric(struct ry_fabric *fabric, struct ry_endpoint *retiring)
 	fi_close(&unused->fid);
 }
 
-static void *close_with_fabric(void *argument)
+static void close_with_fabric(struct ry_endpoint *endpoint)
 {
-	struct ry_endpoint *endpoint = argument;
 	close_objects(endpoint);
 	fi_close(&endpoint->fabric->fid);
 	release(endpoint);
+}
+
+static void *finish_closing(void *endpoint)
+{
+	close_with_fabric(endpoint);
 	background_closes--;
 	return NULL;
 }
@@ -397,9 +408,10 @@ static void wait_for_closes(uint64_t timeout)
 static void close_in_background(struct ry_endpoint *endpoint)
 {
 	pthread_t thread;
+	deregister_all(endpoint);
 	bool alone = !background_closes++;
-	if (ry_thread_start(&thread, "railyard-close", close_with_fabric, endpoint))
-		close_with_fabric(endpoint);
+	if (ry_thread_start(&thread, "railyard-close", finish_closing, endpoint))
+		finish_closing(endpoint);
 	else
 		pthread_detach(thread);
 	wait_for_closes(alone ? CLOSE_TIMEOUT : 0);
@@ -420,8 +432,10 @@ void ry_endpoint_close(struct ry_endpoint *endpoint)
 		deregister_all(endpoint);
 		leave_fabric(fabric, endpoint);
 	} else if (endpoint->fabric && ry_fabric_is_revocable(fabric)) {
-		deregister_all(endpoint);
-		close_in_background(endpoint);
+		if (ry_endpoint_revoke(endpoint))
+			close_in_background(endpoint);
+		else
+			close_with_fabric(endpoint);
 	} else {
 		begin_serial(fabric);
 		close_objects(endpoint);

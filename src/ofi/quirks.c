@@ -39,13 +39,8 @@ static const struct ry_gpu_quirks efa_gpu = {
 			"FI_EFA_ENABLE_SHM_TRANSFER=0" } },
 };
 
-/* cxi copies a small write into its command, with CUDA unless it has GDRCopy. */
-static const struct ry_gpu_quirks cxi_gpu = {
-	.dmabuf_since = FI_VERSION(2, 5),
-	.disabled = { { RY_OPT_CUDA_API_PERMITTED, "FI_CXI_DISABLE_NON_INJECT_RMA_IDC", true,
-			"cxi would copy small writes with CUDA calls; use libfabric 2.0 or later with "
-			"GDRCopy, or 2.3 or later with FI_CXI_DISABLE_NON_INJECT_RMA_IDC=1" } },
-};
+/* cxi would copy a small write into its command, with CUDA, but only for an optimised key. */
+static const struct ry_gpu_quirks cxi_gpu = { .dmabuf_since = FI_VERSION(2, 5) };
 
 /* rxm refuses to turn CUDA calls off, but hands plain reads and writes to the NIC untouched. NCCL's
  * own verbs transport relies on the order of NVIDIA's NICs, and verbs never asks to relax it. */
@@ -59,7 +54,7 @@ static const struct ry_gpu_quirks verbs_gpu = {
 #define EFA \
 	.provider = "efa", .gpu = &efa_gpu, .immediate_since = ALWAYS, .lengths_since = ALWAYS, \
 	.max_endpoints = 64, .nic_acknowledges = true, .needs_event_queue = true, \
-	.traffic_classes = CLASS(FI_TC_LOW_LATENCY), .hastens_control = true, .latency_us = 20
+	.traffic_classes = CLASS(FI_TC_LOW_LATENCY), .hastens_control = true, .latency_us = 75
 
 /* "autoselect_one" stands for whichever NIC is nearest. All domains sit on one instance of
  * the PSM library, with its process-wide list of endpoints. */
@@ -74,10 +69,10 @@ static const struct ry_quirks table[] = {
 	{ EFA, .fabric = "efa-direct", .rank = RY_RANK_OWN_FABRIC, .one_domain = true,
 	  .max_send = 8192, .resolves_writers = true, .removes_addresses = true },
 	/* Closing waits for receipts to reach their peers, and holds the domain's lock meanwhile.
-	   Older releases also go on copying. */
+	   Up to 2.2 it also goes on copying. */
 	{ EFA, .rank = RY_RANK_EMULATING_FABRIC, .pins_queues = true,
-	  .copies_until = FI_VERSION(2, 6), .max_copied = 8448,
-	  .revocable_since = FI_VERSION(2, 6) },
+	  .copies_until = FI_VERSION(2, 6), .max_copied = 8448, .numbers_sends = true,
+	  .revocable_since = FI_VERSION(2, 3) },
 
 	/* Its 8 bytes of completion data are for sends. From 2.5 the user may turn them on for
 	 * fi_writedata, but fi_writemsg refuses them in every release. A NIC has 511 endpoint ids,

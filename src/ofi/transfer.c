@@ -111,6 +111,9 @@ int ry_endpoint_inject(struct ry_endpoint *endpoint, const void *data, size_t le
 int ry_endpoint_send(struct ry_endpoint *endpoint, const void *data, size_t length,
 		     void *descriptor, uint64_t target, struct ry_op *op)
 {
+	if (RY_UNLIKELY(endpoint->outlets))
+		return outcome(endpoint, target,
+			       ry_outlets_send(endpoint, data, length, descriptor, target, op));
 	return outcome(endpoint, target,
 		       fi_send(endpoint->ep, data, length, descriptor, target, op));
 }
@@ -118,8 +121,10 @@ int ry_endpoint_send(struct ry_endpoint *endpoint, const void *data, size_t leng
 int ry_endpoint_receive(struct ry_endpoint *endpoint, void *buffer, size_t length, void *descriptor,
 			struct ry_op *op)
 {
-	return outcome(endpoint, FI_ADDR_UNSPEC,
-		       fi_recv(endpoint->ep, buffer, length, descriptor, FI_ADDR_UNSPEC, op));
+	ssize_t result = fi_recv(endpoint->ep, buffer, length, descriptor, FI_ADDR_UNSPEC, op);
+	if (RY_UNLIKELY(endpoint->outlets) && !result)
+		ry_receive_began(endpoint, op);
+	return outcome(endpoint, FI_ADDR_UNSPEC, result);
 }
 
 static const struct fi_msg_rma *describe(struct ry_op *op, const struct ry_rma *transfer,
@@ -192,6 +197,15 @@ static bool complete_op(struct ry_endpoint *endpoint, uint64_t flags, void *cont
 	return false;
 }
 
+static void tell_outlets(struct ry_endpoint *endpoint, uint64_t flags, struct ry_op *op,
+			 bool failed)
+{
+	if (op && flags & FI_RECV)
+		ry_receive_ended(op);
+	else if (op)
+		ry_outlets_on_sent(endpoint, op, failed);
+}
+
 /* Returns how many completions it stored, or -errno. */
 RY_COLD static int take_error(struct ry_endpoint *endpoint, struct ry_completion *completion)
 {
@@ -202,6 +216,8 @@ RY_COLD static int take_error(struct ry_endpoint *endpoint, struct ry_completion
 		return result == -FI_EAGAIN ? 0 : ry_errno_result(result);
 	if (endpoint->cq_receives)
 		reclaim_receive(endpoint->cq_receives, entry->op_context);
+	if (endpoint->outlets)
+		tell_outlets(endpoint, entry->flags, entry->op_context, true);
 	if (!complete_op(endpoint, entry->flags, entry->op_context))
 		return 0;
 	int error = -ry_errno_result(entry->err > 0 ? -entry->err : entry->err);
@@ -237,6 +253,8 @@ RY_NOINLINE RY_FLATTEN static int translate_all(struct ry_endpoint *endpoint,
 		return take_error(endpoint, completions);
 	if (found < 0)
 		return found == -FI_EAGAIN || found == -FI_EINTR ? 0 : ry_errno_result(found);
+	for (ssize_t i = 0; RY_UNLIKELY(endpoint->outlets) && i < found; i++)
+		tell_outlets(endpoint, entries[i].flags, entries[i].op_context, false);
 	struct ry_completion *next = completions;
 	for (; found; found--)
 		if (translate(endpoint, entries++, next))

@@ -18,7 +18,7 @@ static const struct {
 	{ "efa-both", "both", HOST | CUDA | DMABUF, "memory host cuda dma-buf$" },
 	{ "efa", "claimed", HOST, "would copy with CUDA calls; use" },
 	{ "cxi", "both", HOST | CUDA | DMABUF, "memory host cuda dma-buf$" },
-	{ "cxi", "claimed", HOST, "would copy small writes with CUDA calls; use" },
+	{ "cxi", "claimed", HOST, "registers neither" },
 	{ "cxi", "none", HOST, "does not offer FI_HMEM" },
 	{ "opx", "both", HOST, "copies GPU memory with CUDA calls" },
 };

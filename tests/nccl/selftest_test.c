@@ -66,7 +66,7 @@ static const struct story with_a_gpu[] = {
 	{ EFA "STRICT_GPU=claimed STRICT_RAILS=2", "memory host$",
 	  "2 of 2 NICs.*load nvidia-peermem.*costs bandwidth", .kinds = HOST },
 	{ "STRICT_PROVIDER=efa STRICT_GPU=claimed", NULL, "would copy with CUDA", .kinds = HOST },
-	{ "STRICT_PROVIDER=cxi STRICT_GPU=claimed", NULL, "GDRCopy", .kinds = HOST },
+	{ "STRICT_PROVIDER=cxi STRICT_GPU=claimed", NULL, "load nvidia-peermem", .kinds = HOST },
 	{ EFA "STRICT_GPU=claimed RAILYARD_REQUIRE=gpudirect", .warning = "cannot start.*peermem" },
 	{ EFA "RAILYARD_REQUIRE=gpudirect", .warning = "cannot start.*FI_HMEM" },
 };
