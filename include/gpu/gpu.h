@@ -37,6 +37,13 @@ int ry_gpu_sample_open(struct ry_gpu_sample *sample, bool may_start,
 		       char reason[static RY_GPU_REASON_MAX]);
 void ry_gpu_sample_close(struct ry_gpu_sample *sample);
 
+struct ry_gpu_address {
+	unsigned domain, bus, slot;
+};
+
+/* Where on PCI the GPU is that a sample would take without `may_start`. False if there is none. */
+bool ry_gpu_in_use(struct ry_gpu_address *address);
+
 struct ry_gpu_place {
 	int device;	   /* the ordinal */
 	uint64_t identity; /* Changes when other memory takes the address; 0 if that is unknown. */

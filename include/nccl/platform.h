@@ -4,6 +4,8 @@
  * Threads: as for base/environment.h. */
 #pragma once
 
+#include "ofi/nic.h"
+
 #include <stdbool.h>
 
 /* Whether each aligned 128 bytes of a message appear in order, as LL128 needs. Best first. */
@@ -30,6 +32,9 @@ int ry_platform_prepare(const struct ry_platform *platform);
 /* Once the provider is known: withdraws the defaults for other providers, and logs the rest.
  * Returns 0, or -ENODEV after a warning if the provider lacks a default that makes it safe. */
 int ry_platform_settle(const struct ry_platform *platform, const char *provider);
+
+/* After the self-test: adds what only the type of host tells about a NIC. */
+void ry_platform_correct(const struct ry_platform *platform, struct ry_nic *nic);
 
 /* Like the field `fabric`, for a provider in use. */
 const char *ry_fabric_of_provider(const char *provider);

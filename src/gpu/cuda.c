@@ -144,6 +144,19 @@ static int choose_device(bool may_start, char reason[static RY_GPU_REASON_MAX])
 	return result ? explain("start", result, reason) : 0;
 }
 
+bool ry_gpu_in_use(struct ry_gpu_address *address)
+{
+	char reason[RY_GPU_REASON_MAX];
+	int device = load(false, reason) ? -1 : choose_device(false, reason);
+	if (device >= 0)
+		*address = (struct ry_gpu_address){
+			(unsigned)attribute_of(device, CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID),
+			(unsigned)attribute_of(device, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID),
+			(unsigned)attribute_of(device, CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID),
+		};
+	return device >= 0;
+}
+
 /* A process may use any of its GPUs later, so only what holds for all of them counts. */
 static void read_ordering(struct ry_gpu_sample *sample)
 {

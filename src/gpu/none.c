@@ -19,6 +19,12 @@ void ry_gpu_sample_close(struct ry_gpu_sample *sample)
 	(void)sample;
 }
 
+bool ry_gpu_in_use(struct ry_gpu_address *address)
+{
+	(void)address;
+	return false;
+}
+
 int ry_gpu_locate(const void *start, size_t length, struct ry_gpu_place *place)
 {
 	(void)start, (void)length, (void)place;

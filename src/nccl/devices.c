@@ -235,32 +235,37 @@ static int supply_topology_file(const struct ry_layout *layout)
 	return error ? error : ry_environment_override("NCCL_TOPO_FILE", path);
 }
 
-static int group_nics(void)
+static int explain_shortage(int error)
 {
-	struct ry_layout layout = { 0 };
-	int error = ry_lay_out_nics(&list, &layout);
-	if (!error) {
-		for (unsigned i = 0; i < layout.device_count; i++)
-			level_rails(&layout.devices[i]);
-		for (unsigned i = 0; i < layout.device_count; i++)
-			make_device(&layout.devices[i], (int)i);
-		fuse_again((int)layout.device_count);
-		error = supply_topology_file(&layout);
-	}
-	ry_layout_free(&layout);
 	if (error)
 		RY_WARN("cannot group the NICs: out of memory.");
 	return error;
 }
 
+static int group_nics(const struct ry_layout *layout)
+{
+	for (unsigned i = 0; i < layout->device_count; i++)
+		level_rails(&layout->devices[i]);
+	for (unsigned i = 0; i < layout->device_count; i++)
+		make_device(&layout->devices[i], (int)i);
+	fuse_again((int)layout->device_count);
+	return explain_shortage(supply_topology_file(layout));
+}
+
 int ry_devices_make(const struct ry_settings *settings)
 {
-	int error = ry_selftest_bulk(&list, settings);
+	struct ry_layout layout = { 0 };
+	int error = explain_shortage(ry_lay_out_nics(&list, &layout));
 	if (!error)
-		error = ry_selftest_gpu(&list, settings);
+		error = ry_selftest_bulk(&list, &layout, settings);
+	if (!error)
+		error = ry_selftest_gpu(&list, &layout, settings);
 	if (!error && !settings->dmabuf)
 		error = forgo_dmabuf(settings->require & RY_REQUIRE_GPUDIRECT);
-	return error ? error : group_nics();
+	if (!error)
+		error = group_nics(&layout);
+	ry_layout_free(&layout);
+	return error;
 }
 
 void ry_devices_clear(void)

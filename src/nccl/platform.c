@@ -5,7 +5,6 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "ofi/nic.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -37,7 +36,15 @@ struct ry_profile {
 	bool needs_plugin;	  /* NCCL's own transports cannot use this hardware. */
 	enum ry_write_order order;
 	const char *ordered_product; /* On these hosts the NIC is asked instead. */
-	struct ry_default defaults[10];
+	/* This NIC denies the order, because it may write the same bytes twice. Its vendor says
+	 * that it keeps the order, and that NCCL is safe. */
+	const char *vouched_product;
+	struct {
+		const char *product;
+		float microseconds; /* what the vendor reports to NCCL, if not the provider's figure
+				     */
+	} latencies[2];
+	struct ry_default defaults[12];
 };
 
 #define EACH_PROFILE(profile) \
@@ -46,7 +53,8 @@ struct ry_profile {
 	for (const struct ry_default *(row) = (profile)->defaults; (row)->name; (row)++)
 
 #define P5_AND_LATER "p5.48xlarge|p5e*|p[6-9]*"
-#define P4D_AND_LATER "@(p4d*|" P5_AND_LATER "|g7e.@(8|12|24|48)xlarge)"
+#define G7E "g7e.@(8|12|24|48)xlarge"
+#define P4D_AND_LATER "@(p4d*|" P5_AND_LATER "|" G7E ")"
 
 /* An NVLS chunk must fit in an eighth of the buffer. */
 #define OTHER_BUFFER_SIZE "NCCL_BUFFSIZE=!(4194304|8388608|16777216)"
@@ -56,7 +64,10 @@ struct ry_profile {
 /* clang-format off */
 static const struct ry_profile profiles[] = {
 	{ "AWS EFA", { "efa" }, "bus/pci/drivers/efa/*:*", "efa", .needs_plugin = true,
-	  .order = RY_ORDER_LOST_IN_GPU_MEMORY, .ordered_product = "@(p5.48xlarge|p5e.*|p[6-9]*)",
+	  .order = RY_ORDER_LOST_IN_GPU_MEMORY,
+	  .ordered_product = "@(" P5_AND_LATER "|g7e.@(12|24|48)xlarge)",
+	  .vouched_product = "p5en.48xlarge",
+	  .latencies = { { "p3dn*", 150 }, { "@(p5en*|p[6-9]*|" G7E ")", 35 } },
 	  .defaults = {
 		/* Before Linux 5.13 the provider aborts a process that forks, as data loaders do.
 		 * It refuses to combine this with a request for huge pages. */
@@ -95,6 +106,8 @@ static const struct ry_profile profiles[] = {
 		/* From libfabric 2.5 a write can then announce itself, which spares each message a
 		 * round trip, and the GPU a flush. */
 		{ .name = "FI_CXI_ENABLE_WRITEDATA", "1" },
+		/* The default from 2.2. Before, our larger packets would take a rendezvous. */
+		{ .name = "FI_CXI_RDZV_THRESHOLD", "16384" },
 		/* On older kernels, a fork can leave the NIC writing to pages that the parent has
 		 * lost. The provider's queues are on huge pages. */
 		{ .name = "CXI_FORK_SAFE", "1" },
@@ -209,6 +222,18 @@ void ry_platform_read(struct ry_platform *platform, const char *sysfs)
 			return;
 		}
 	}
+}
+
+void ry_platform_correct(const struct ry_platform *platform, struct ry_nic *nic)
+{
+	const struct ry_profile *profile = platform->profile;
+	if (!profile || profile != profile_of(nic->provider))
+		return;
+	if (fits(profile->vouched_product, platform->product) && ry_reaches_gpu(&nic->traits))
+		nic->traits.ordered_writes = !nic->traits.emulated_writes;
+	for (size_t i = 0; i < sizeof(profile->latencies) / sizeof(*profile->latencies); i++)
+		if (fits(profile->latencies[i].product, platform->product))
+			nic->latency_us = profile->latencies[i].microseconds;
 }
 
 const char *ry_fabric_of_provider(const char *provider)

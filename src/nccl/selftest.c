@@ -15,7 +15,9 @@
 #include <string.h>
 
 /* Too long for any provider's inline path, which real chunks do not take either. */
-#define BYTES 4096
+#define SMALL 4096
+/* Where a provider emulates writes, large ones go another way. */
+#define LARGE (256 * RY_KIB)
 #define IMMEDIATE UINT32_C(0xa5c3e187)
 
 /* Patience counts naps rather than time, so a process that is not scheduled loses none. */
@@ -37,6 +39,7 @@ struct loop {
 	const struct ry_nic *nic;
 	struct loop_side source, destination;
 	bool reads;
+	size_t room, length; /* of the buffers, and of the transfer */
 	uint64_t target;
 	struct ry_op op;
 	unsigned failures;
@@ -49,10 +52,10 @@ static int open_lane(const struct ry_nic *nic, enum ry_role role, struct ry_endp
 				out);
 }
 
-static int add_buffer(struct loop_side *side)
+static int add_buffer(struct loop_side *side, size_t room)
 {
-	side->bytes = ry_map_pages(BYTES);
-	struct ry_memory memory = { .start = side->bytes, .length = BYTES };
+	side->bytes = ry_map_pages(room);
+	struct ry_memory memory = { .start = side->bytes, .length = room };
 	return side->bytes ? ry_endpoint_register(side->endpoint, &memory, ry_random(), &side->mr)
 			   : -ENOMEM;
 }
@@ -76,10 +79,10 @@ static int open_loop(struct loop *loop)
 	if (!error && !loop->reads && loop->nic->traits.resolves_writers)
 		error = introduce(source->endpoint, destination->endpoint, &writer);
 	if (!error)
-		error = add_buffer(source);
-	for (unsigned i = 0; !error && i < BYTES; i++)
+		error = add_buffer(source, loop->room);
+	for (unsigned i = 0; !error && i < loop->room; i++)
 		source->bytes[i] = (uint8_t)(i % 251 + 1);
-	return error ? error : add_buffer(destination);
+	return error ? error : add_buffer(destination, loop->room);
 }
 
 static int post(struct loop *loop)
@@ -87,8 +90,10 @@ static int post(struct loop *loop)
 	const struct loop_side *local = loop->reads ? &loop->destination : &loop->source;
 	const struct loop_side *remote = loop->reads ? &loop->source : &loop->destination;
 	uint64_t address = loop->nic->traits.virtual_addresses ? (uintptr_t)remote->bytes : 0;
-	const struct ry_rma rma = { local->bytes, local->mr.descriptor, BYTES,	   loop->target,
-				    address,	  remote->mr.key,	IMMEDIATE, !loop->reads };
+	const struct ry_rma rma = {
+		local->bytes, local->mr.descriptor, loop->length, loop->target,
+		address,      remote->mr.key,	    IMMEDIATE,	  !loop->reads
+	};
 	int error = loop->reads ? ry_endpoint_read(local->endpoint, &rma, &loop->op)
 				: ry_endpoint_write(local->endpoint, &rma, &loop->op);
 	loop->posted = !error;
@@ -113,8 +118,11 @@ static int collect(struct loop *loop, const struct loop_side *side)
 }
 
 /* Returns NULL, or what went wrong. */
-static const char *drive(struct loop *loop)
+static const char *drive(struct loop *loop, size_t length)
 {
+	loop->length = length;
+	loop->failures = 0;
+	loop->posted = loop->completed = loop->arrived = false;
 	for (unsigned naps = 0, naps_since_completion = 0;; naps++) {
 		int error = loop->posted ? 0 : post(loop);
 		if (!error)
@@ -124,7 +132,7 @@ static const char *drive(struct loop *loop)
 		if (error)
 			return strerror(-error);
 		if (loop->completed && (loop->reads || loop->arrived))
-			return memcmp(loop->source.bytes, loop->destination.bytes, BYTES)
+			return memcmp(loop->source.bytes, loop->destination.bytes, loop->length)
 				       ? "wrong bytes arrived"
 				       : NULL;
 		if (!loop->completed && naps == NAPS_FOR_TRANSFER)
@@ -135,17 +143,19 @@ static const char *drive(struct loop *loop)
 	}
 }
 
-/* One small transfer in host memory from a NIC to itself. Returns NULL, or what went wrong. */
-static const char *run_loop(const struct ry_nic *nic, bool reads)
+/* Transfers in host memory from a NIC to itself: a small one, and if that passes and there is room,
+ * a larger one. Returns NULL, or what went wrong. */
+static const char *run_loop(struct loop *loop)
 {
-	struct loop loop = { .nic = nic, .reads = reads };
-	int error = open_loop(&loop);
-	const char *failure = error ? strerror(-error) : drive(&loop);
-	if (!reads)
-		ry_endpoint_close(loop.source.endpoint);
-	ry_endpoint_close(loop.destination.endpoint);
-	ry_unmap_pages(loop.source.bytes, BYTES);
-	ry_unmap_pages(loop.destination.bytes, BYTES);
+	int error = open_loop(loop);
+	const char *failure = error ? strerror(-error) : drive(loop, SMALL);
+	if (!failure && loop->room > SMALL)
+		failure = drive(loop, loop->room);
+	if (!loop->reads)
+		ry_endpoint_close(loop->source.endpoint);
+	ry_endpoint_close(loop->destination.endpoint);
+	ry_unmap_pages(loop->source.bytes, loop->room);
+	ry_unmap_pages(loop->destination.bytes, loop->room);
 	return failure;
 }
 
@@ -160,11 +170,51 @@ static bool is_roomy_enough(const struct ry_nic *nic)
 	return false;
 }
 
+/* As a bit of a device's `gpus`; 0 if the process uses none, or the layout lacks it. */
+static uint64_t own_gpu(const struct ry_layout *layout)
+{
+	const struct ry_machine *machine = &layout->machine;
+	struct ry_gpu_address address;
+	if (!machine->gpu_count || !ry_gpu_in_use(&address))
+		return 0;
+	for (unsigned i = 0; i < machine->gpu_count; i++)
+		if (machine->parts[machine->gpus[i]].id ==
+		    ry_pci_address(address.domain, address.bus, address.slot, 0))
+			return RY_BIT(i);
+	return 0;
+}
+
+static bool serves(const struct ry_layout *layout, uint64_t gpu, unsigned nic)
+{
+	for (unsigned i = 0; i < layout->device_count; i++) {
+		const struct ry_topo_device *device = &layout->devices[i];
+		for (unsigned rail = 0; device->gpus & gpu && rail < device->rail_count; rail++)
+			if (device->rails[rail] == nic || device->standby == (int)nic)
+				return true;
+	}
+	return false;
+}
+
+static bool are_one_model(const struct ry_layout *layout, unsigned a, unsigned b)
+{
+	const struct ry_part *parts = layout->machine.parts;
+	int first = layout->nics[a].part, second = layout->nics[b].part;
+	return first != RY_NO_PART && second != RY_NO_PART &&
+	       parts[first].vendor == parts[second].vendor &&
+	       parts[first].model == parts[second].model;
+}
+
 /* NCCL falls back to another network only if init fails, so it must not pass with no NIC that
  * opens. Sockets are spared the cost. */
-static const struct ry_nic *first_that_opens(const struct ry_nic_list *list)
+static const struct ry_nic *first_that_opens(const struct ry_nic_list *list,
+					     const struct ry_layout *layout)
 {
-	for (const struct ry_nic *nic = list->nics; nic < list->nics + list->count; nic++) {
+	uint64_t gpu = list->nics[0].traits.software ? 0 : own_gpu(layout);
+	unsigned first = 0;
+	while (first < list->count && !serves(layout, gpu, first))
+		first++;
+	for (unsigned i = 0; i < list->count; i++) {
+		const struct ry_nic *nic = &list->nics[(first + i) % list->count];
 		struct ry_endpoint *endpoint = NULL;
 		if (nic->traits.sockets || !open_lane(nic, RY_ROLE_IN, &endpoint)) {
 			ry_endpoint_close(endpoint);
@@ -174,7 +224,8 @@ static const struct ry_nic *first_that_opens(const struct ry_nic_list *list)
 	return NULL;
 }
 
-static bool immediates_work(const struct ry_nic *nic, bool forced)
+/* Returns 1 if they do, 0 if notices must do, or -errno after a warning. */
+static int immediates_work(const struct ry_nic *nic, bool forced)
 {
 	const struct ry_traits *traits = &nic->traits;
 	if (forced && !traits->may_try_immediate)
@@ -182,11 +233,19 @@ static bool immediates_work(const struct ry_nic *nic, bool forced)
 			"immediate data. Using notices.",
 			nic->provider);
 	if (!(forced ? traits->may_try_immediate : traits->immediate))
-		return false;
+		return 0;
 	/* Where no device or driver has a say, the release of libfabric settles the matter. */
 	if (traits->immediate && traits->sockets)
-		return true;
-	const char *failure = run_loop(nic, false);
+		return 1;
+	struct loop loop = { nic,
+			     .room = traits->software ? SMALL : ry_min(LARGE, traits->max_write) };
+	const char *failure = run_loop(&loop);
+	if (failure && loop.length > SMALL) {
+		RY_WARN("cannot use %s (provider %s): a small write to itself works, but one of %zu bytes "
+			"failed: %s. Check the NIC's driver, or try a newer libfabric.",
+			nic->name, nic->provider, loop.length, failure);
+		return -ENODEV;
+	}
 	if (failure)
 		ry_log(forced ? RY_LOG_WARN : RY_LOG_INFO, __FILE__, __LINE__,
 		       "%sa write with immediate data from %s (provider %s) to itself failed: %s. "
@@ -196,17 +255,21 @@ static bool immediates_work(const struct ry_nic *nic, bool forced)
 	return !failure;
 }
 
-int ry_selftest_bulk(struct ry_nic_list *list, const struct ry_settings *settings)
+int ry_selftest_bulk(struct ry_nic_list *list, const struct ry_layout *layout,
+		     const struct ry_settings *settings)
 {
 	for (unsigned i = 0; i < list->count; i++)
 		if (!is_roomy_enough(&list->nics[i]))
 			return -EMSGSIZE;
 	/* All NICs have one provider, and a host may have 32 of them: one speaks for all. */
-	const struct ry_nic *nic = first_that_opens(list);
+	const struct ry_nic *nic = first_that_opens(list, layout);
 	if (!nic)
 		return -ENODEV;
-	bool immediate = settings->bulk != RY_BULK_NOTICE &&
-			 immediates_work(nic, settings->bulk == RY_BULK_IMMEDIATE);
+	int immediate = settings->bulk == RY_BULK_NOTICE
+				? 0
+				: immediates_work(nic, settings->bulk == RY_BULK_IMMEDIATE);
+	if (immediate < 0)
+		return immediate;
 	for (unsigned i = 0; i < list->count; i++)
 		list->nics[i].traits.immediate =
 			immediate && list->nics[i].traits.may_try_immediate;
@@ -266,7 +329,8 @@ static struct ry_words try_registrations(struct ry_nic *nic, const struct ry_gpu
 /* One failure settles it for all NICs, which bounds the time spent waiting. */
 static void try_reading(struct gpu_test *test, const struct ry_nic *nic)
 {
-	const char *failure = test->self_read ? run_loop(nic, true) : NULL;
+	struct loop loop = { nic, .reads = true, .room = SMALL };
+	const char *failure = test->self_read ? run_loop(&loop) : NULL;
 	if (!failure)
 		return;
 	test->self_read = false;
@@ -284,17 +348,36 @@ static void give_up_on(struct gpu_test *test, struct ry_nic *nic, const char *re
 	(void)snprintf(test->reason, sizeof(test->reason), "%.399s", reason);
 }
 
-static void try_nics(struct gpu_test *test, struct ry_nic_list *list)
+static void try_nic(struct gpu_test *test, struct ry_nic *nic)
 {
-	for (struct ry_nic *nic = list->nics; nic < list->nics + list->count; nic++) {
-		const char *refusal = ry_nic_enable_gpu(nic);
-		struct ry_words obstacle =
-			refusal ? ry_phrase("%s", refusal) : try_registrations(nic, &test->sample);
-		if (*obstacle.text)
-			give_up_on(test, nic, obstacle.text);
-		else
-			try_reading(test, nic);
-	}
+	const char *refusal = ry_nic_enable_gpu(nic);
+	struct ry_words obstacle =
+		refusal ? ry_phrase("%s", refusal) : try_registrations(nic, &test->sample);
+	if (*obstacle.text)
+		give_up_on(test, nic, obstacle.text);
+	else
+		try_reading(test, nic);
+}
+
+/* Only a pass is taken over, since a failure may be that of one NIC. */
+static bool take_over_result(struct ry_nic_list *list, const struct ry_layout *layout, unsigned nic)
+{
+	for (unsigned i = 0; i < list->count; i++)
+		if (ry_reaches_gpu(&list->nics[i].traits) && are_one_model(layout, i, nic))
+			return ry_nic_enable_gpu_like(&list->nics[nic], &list->nics[i]);
+	return false;
+}
+
+static void try_nics(struct gpu_test *test, struct ry_nic_list *list,
+		     const struct ry_layout *layout)
+{
+	uint64_t gpu = own_gpu(layout);
+	for (unsigned i = 0; i < list->count; i++)
+		if (serves(layout, gpu, i))
+			try_nic(test, &list->nics[i]);
+	for (unsigned i = 0; i < list->count; i++)
+		if (!serves(layout, gpu, i) && !(gpu && take_over_result(list, layout, i)))
+			try_nic(test, &list->nics[i]);
 	for (struct ry_nic *nic = list->nics; nic < list->nics + list->count; nic++) {
 		if (!ry_reaches_gpu(&nic->traits))
 			continue;
@@ -325,7 +408,8 @@ static int report(const char *where, const char *reason, bool amiss, bool requir
 /* NCCL cannot recover from a refused registration, so only what has worked is advertised. No byte
  * moves to or from the GPU here: it may be beyond the reach of a NIC that NCCL would not pair it
  * with. */
-int ry_selftest_gpu(struct ry_nic_list *list, const struct ry_settings *settings)
+int ry_selftest_gpu(struct ry_nic_list *list, const struct ry_layout *layout,
+		    const struct ry_settings *settings)
 {
 	bool required = settings->require & RY_REQUIRE_GPUDIRECT;
 	const char *provider = list->nics[0].provider;
@@ -337,7 +421,7 @@ int ry_selftest_gpu(struct ry_nic_list *list, const struct ry_settings *settings
 	int error = ry_gpu_sample_open(&test.sample, required, test.reason);
 	if (error)
 		return report(provider, test.reason, error != -ENODEV, required);
-	try_nics(&test, list);
+	try_nics(&test, list, layout);
 	ry_gpu_sample_close(&test.sample);
 	if (!test.failures)
 		return 0;

@@ -161,6 +161,8 @@ static int make_devices(struct startup *startup)
 {
 	const struct ry_nic_list *list = ry_devices_nics();
 	int error = ry_devices_make(startup->settings);
+	for (unsigned i = 0; !error && i < list->count; i++)
+		ry_platform_correct(&startup->platform, &list->nics[i]);
 	if (!error)
 		error = guard_ordering(startup, list);
 	/* The self-test warns only in a process that uses a GPU. */

@@ -10,6 +10,8 @@
 
 #define REFUSED "refused"
 
+static const struct ry_layout no_layout;
+
 /* NCCL_PROTO as the user gives it, and as it must end up for each write order that is lost. */
 static const char *const protocols[][3] = {
 	{ NULL, NULL, "^LL128" },
@@ -79,7 +81,7 @@ START_TEST(a_provider_with_too_small_limits_is_refused)
 	struct ry_settings settings;
 	ry_settings_default(&settings);
 	rig_capture_warnings();
-	int error = ry_selftest_bulk(&(struct ry_nic_list){ &nic, 1 }, &settings);
+	int error = ry_selftest_bulk(&(struct ry_nic_list){ &nic, 1 }, &no_layout, &settings);
 	ck_assert_int_eq(error, limits[_i].warning ? -EMSGSIZE : 0);
 	if (error)
 		rig_expect_one_warning(limits[_i].warning);
@@ -96,11 +98,11 @@ START_TEST(start_up_fails_if_no_nic_opens)
 	rig_capture_warnings();
 	ck_assert_int_eq(getrlimit(RLIMIT_NOFILE, &before), 0);
 	ck_assert_int_eq(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 0, before.rlim_max }), 0);
-	int error = ry_selftest_bulk(&rig.list, &settings);
+	int error = ry_selftest_bulk(&rig.list, &no_layout, &settings);
 	ck_assert_int_eq(setrlimit(RLIMIT_NOFILE, &before), 0);
 	ck_assert_int_eq(error, -ENODEV);
 	rig_expect_one_warning("ulimit -n");
-	ck_assert_int_eq(ry_selftest_bulk(&rig.list, &settings), 0);
+	ck_assert_int_eq(ry_selftest_bulk(&rig.list, &no_layout, &settings), 0);
 	rig_close(&rig);
 }
 END_TEST

@@ -64,6 +64,7 @@ static const struct platform_story {
 
 	{ CXI MLX, .for_libfabric = "FI_MR_CACHE_MONITOR=userfaultfd FI_MR_CACHE_MAX_COUNT", "cxi",
 	  "NCCL_CROSS_NIC=1 NCCL_NET_GDR_LEVEL=PHB", "Slingshot" },
+	{ CXI, .for_libfabric = "FI_CXI_RDZV_THRESHOLD=16384", "cxi" },
 	{ CXI, .for_libfabric = "FI_MR_CACHE_MONITOR FI_CXI_RX_MATCH_MODE=hybrid", "cxi",
 	  .no_userfaultfd = true },
 	{ OPA, .for_libfabric = "FI_OPX_NO_CPUAFFINITY=1 FI_MR_CACHE_MAX_COUNT", "opx",
@@ -215,6 +216,36 @@ START_TEST(once_libfabric_has_started_only_what_it_still_reads_is_set)
 }
 END_TEST
 
+static const struct {
+	const char *product;
+	float latency_us;
+	bool ordered; /* though the NIC denies it */
+} instances[] = {
+	{ "p3dn.24xlarge\n", 150, false },
+	{ "p4d.24xlarge\n", 75, false },
+	{ P5, 75, false },
+	{ "p5e.48xlarge\n", 75, false },
+	{ "p5en.48xlarge\n", 35, true },
+	{ "p6-b200.48xlarge\n", 35, false },
+	{ "g7e.8xlarge\n", 35, false },
+};
+
+START_TEST(an_instance_type_has_its_vendors_latency_and_order)
+{
+	struct ry_platform platform;
+	ck_assert(!clearenv());
+	read_host(&(struct platform_story){ .files = EFA, instances[_i].product }, &platform);
+	for (int emulated = 0; emulated < 2; emulated++) {
+		struct ry_nic nic = { .provider = "efa",
+				      .latency_us = 75,
+				      .traits = { .dmabuf = true, .emulated_writes = emulated } };
+		ry_platform_correct(&platform, &nic);
+		ck_assert_float_eq(nic.latency_us, instances[_i].latency_us);
+		ck_assert_int_eq(nic.traits.ordered_writes, instances[_i].ordered && !emulated);
+	}
+}
+END_TEST
+
 int main(void)
 {
 	Suite *suite = suite_create("platforms");
@@ -223,6 +254,8 @@ int main(void)
 	tcase_add_test(tests, a_later_start_keeps_replaces_or_withdraws_ours);
 	tcase_add_loop_test(tests, once_libfabric_has_started_only_what_it_still_reads_is_set, 0,
 			    2);
+	tcase_add_loop_test(tests, an_instance_type_has_its_vendors_latency_and_order, 0,
+			    RY_ROWS(instances));
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);
 }
