@@ -226,8 +226,8 @@ static void print_resources(int communicators)
 		     { "Queue pairs", EFA_queue_pairs, 1 },
 		     { "Address handles", EFA_address_handles, 1 } };
 	for (int i = 0; !rank && i < RY_COUNT(rows); i++)
-		printf("%s, %d communicator%s\t%.0f\n", rows[i].name, communicators,
-		       communicators > 1 ? "s" : "",
+		printf("%s, %d communicator%s\t%.*f\n", rows[i].name, communicators,
+		       communicators > 1 ? "s" : "", rows[i].unit > 1,
 		       (double)device.efa_counted(rows[i].counter, EFA_ALL_NICS).now /
 			       rows[i].unit);
 }

@@ -63,7 +63,8 @@ enum efa_status efa_check(const struct efa_request *request)
 	struct span local;
 	if (!efa_self->handles[request->qp->shared->domain][request->target])
 		return EFA_BAD_HANDLE;
-	if (request->length > (request->opcode == IBV_WC_SEND ? EFA_MAX_MESSAGE : EFA_MAX_RDMA))
+	if (request->length >
+	    (request->opcode == IBV_WC_SEND ? EFA_MAX_MESSAGE : efa_settings.longest_rdma))
 		return EFA_TOO_LONG;
 	return find_local(request, &local) ? EFA_OK : EFA_BAD_LOCAL_KEY;
 }

@@ -54,6 +54,7 @@ static void start(void)
 		.reorder = number("EFA_REORDER_US", 0, 1000000) * RY_US,
 		.give_up = number("EFA_GIVE_UP_MS", 500, 1000000) * RY_MS,
 		.pin_limit = number("EFA_PIN_LIMIT", UINT64_MAX, UINT64_MAX),
+		.longest_rdma = number("EFA_LONGEST_RDMA", EFA_MAX_RDMA, EFA_MAX_RDMA),
 		.peermem = gpu_registers_by("peermem"),
 		.dmabuf = gpu_registers_by("dmabuf"),
 		.counters = number("EFA_COUNTERS", 0, 1),

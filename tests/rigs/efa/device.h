@@ -24,7 +24,7 @@ extern struct efa_settings {
 	enum efa_generation generation;
 	unsigned nics, max_queue_pairs;
 	uint64_t reorder, give_up; /* nanoseconds */
-	uint64_t pin_limit;
+	uint64_t pin_limit, longest_rdma;
 	bool peermem, dmabuf, counters;
 	const char *outages;
 } efa_settings;

@@ -2,6 +2,8 @@
 # Sourced by shell tests that run the built plugin under the strict provider.
 # shellcheck source=tests/rigs/support/tap.sh
 . "$TEST_SOURCE_DIR/tests/rigs/support/tap.sh"
+# shellcheck source=tests/rigs/support/counters.sh
+. "$TEST_SOURCE_DIR/tests/rigs/support/counters.sh"
 
 unset FI_PROVIDER
 export ASAN_OPTIONS=${ASAN_OPTIONS:+$ASAN_OPTIONS:}verify_asan_link_order=0
@@ -15,26 +17,9 @@ strictly() {
 	env LD_PRELOAD="$TEST_BUILD_DIR/tests/rigs/strict/.libs/libstrict.so" "$@"
 }
 
-# Prints NAME=SUM for each counter, over all processes and rails, and railN_NAME=SUM for each rail.
-sum_counters() {
-	awk -F '[ =]' '
-		/^strict: counters / {
-			for (i = 5; i < NF; i += 2) {
-				sum[$i] += $(i + 1)
-				sum["rail" $4 "_" $i] += $(i + 1)
-			}
-		}
-		END { for (name in sum) printf "%s=%.0f\n", name, sum[name] }'
-}
-
-# counts CONDITION VARIABLE=VALUE... PROGRAM: it passes, and its counters meet the arithmetic condition.
+# counts CONDITION VARIABLE=VALUE... PROGRAM
 counts() {
-	local condition="($1) && busy_closes == 0" output status=0 sums
-	shift
-	output=$(strictly "$@" 2>&1) || status=$?
-	printf '%s\n' "$output" "ended with $status; expected 0 and $condition"
-	mapfile -t sums < <(sum_counters <<<"$output")
-	((status == 0 && ${#sums[@]})) && local "${sums[@]}" && ((condition))
+	counted "($1) && busy_closes == 0" strictly "${@:2}"
 }
 
 # traffic_on PERSONALITY CONDITION [VARIABLE=VALUE]...
