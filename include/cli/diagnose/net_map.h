@@ -19,6 +19,7 @@ struct ry_leg {
 	double speed, mean_speed;
 	double usual; /* the speed of others on rails of that name */
 	bool good, bad, explained;
+	double lost; /* the time by which it took longer than usual */
 };
 
 /* A NIC. Each is allocated by itself. */
@@ -41,7 +42,8 @@ struct ry_net_map {
 	struct ry_leg *legs;
 	size_t leg_count, place_count;
 	struct ry_ports *places;
-	double usual; /* over all rails */
+	double usual;	 /* over all rails */
+	double evenness; /* the median speed over the upper quartile */
 };
 
 void ry_net_map_make(struct ry_net_map *map, const struct ry_job *job);

@@ -24,7 +24,7 @@ struct lateness {
 	struct waiter *waiters; /* by member: the one that has waited most for it */
 	enum ry_stance most;	/* Time in the stances up to this one is a process's own. */
 	bool whole_node;	/* It counts only while all on its node have it. */
-	double usual[ALL_PERIODS + 1];
+	double usual[ALL_PERIODS + 1], usual_holding;
 };
 
 static bool has_history(const struct ry_member *member)
@@ -78,7 +78,11 @@ static double excess_of(const struct lateness *lateness, const struct ry_member 
 	if (!has_history(member))
 		return 0;
 	double own = own_share(member, lateness->most, ALL_PERIODS);
-	return fmin(own - lateness->usual[ALL_PERIODS], lateness->waiters[member->index].share);
+	/* A rank that is fed early idles while the others compute with their receives open. */
+	double with_receives =
+		own_share(member, RY_STANCE_HOLDING, ALL_PERIODS) - lateness->usual_holding;
+	return fmin(fmin(own - lateness->usual[ALL_PERIODS], with_receives),
+		    lateness->waiters[member->index].share);
 }
 
 static bool is_steady(const struct lateness *lateness, const struct ry_member *member)
@@ -102,7 +106,9 @@ static void blame_node(struct ry_diagnosis *diagnosis, const struct lateness *la
 	struct ry_contest contest = { 0 };
 	RY_EACH_OF (member, score->node->members, score->node->count)
 		if (excess_of(lateness, member) > score->excess / 2 && is_steady(lateness, member))
-			ry_contest_enter(&contest, member, member->mean_unsent);
+			ry_contest_enter(&contest, member,
+					 member->mean_unsent *
+						 own_share(member, RY_STANCE_HOLDING, ALL_PERIODS));
 	if (!contest.count)
 		return;
 	const struct waiter *waiter = &lateness->waiters[contest.leader->index];
@@ -127,6 +133,7 @@ static void judge_by(struct ry_diagnosis *diagnosis, struct lateness *lateness, 
 	const struct ry_job *job = lateness->job;
 	for (unsigned i = 0; i <= ALL_PERIODS; i++)
 		lateness->usual[i] = usual_share(job, lateness->most, i);
+	lateness->usual_holding = usual_share(job, RY_STANCE_HOLDING, ALL_PERIODS);
 	if (isnan(lateness->usual[ALL_PERIODS]))
 		return;
 	struct score *scores = ry_zeroed(job->node_count, sizeof(*scores));

@@ -10,6 +10,7 @@
 #include "stats/snapshot.h"
 
 #define FEW_PLACES 4
+#define FEW_LEGS 12
 #define MOST_PORTS 64
 #define LEGS_FOR_OWN_SCALE 4
 #define SMALL_PIECE 0.25 /* of the usual one: latency, and not the link, sets its speed */
@@ -86,7 +87,7 @@ static void measure(struct ry_leg *leg, double usual_piece)
 			      leg->ports[RY_RECEIVING]->incoming / flow->busy);
 	double crowd = fmax(fmax(flow->crowd, 1), senders);
 	leg->mean_speed = crowd * flow->bytes / fmax(flow->busy, (double)RY_MOMENT / RY_SECOND);
-	leg->speed = crowd * flow->speed;
+	leg->speed = fmax(crowd * flow->speed, leg->mean_speed);
 }
 
 static int by_rail_and_speed(const void *left, const void *right)
@@ -117,6 +118,7 @@ static void find_usual_speeds(struct ry_net_map *map)
 	}
 	ry_median(speeds, count); /* It sorts them. */
 	map->usual = count ? speeds[usual_among(map, count)] : NAN;
+	map->evenness = count > FEW_LEGS ? speeds[count / 2] / speeds[count * 3 / 4] : 1;
 	qsort(legs, count, sizeof(void *), by_rail_and_speed);
 	for (size_t first = 0, end = 0; first < count; first = end) {
 		while (end < count && legs[end]->flow->rail == legs[first]->flow->rail)

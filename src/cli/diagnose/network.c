@@ -7,9 +7,15 @@
 #include "cli/diagnose/net_map.h"
 #include "cli/diagnose/verdict.h"
 
-/* Of the usual speed. Two senders into one NIC halve it without a fault. */
-#define SLOW 0.3
+/* Of the usual speed. The first is lower where healthy legs differ much. */
+#define SLOW 0.4
 #define FAST 0.5
+/* There are more links than NICs to be unlucky: for all its legs together, and for some. */
+#define SLOW_LINK 0.3
+#define SLOW_PART 0.17
+/* Of the most time that any leg has lost. In lock-step, a lesser delay holds nobody up. */
+#define TELLING 0.5
+#define BESIDE_ANOTHER_FAULT 6.0 /* seconds that count as lost, where a culprit is known */
 #define MOSTLY 0.6
 #define LEAST_BUSY 0.75 /* seconds of slow legs; less does not hold a job up */
 #define NOTHING_MOVES 6.0
@@ -18,14 +24,15 @@ struct inquiry {
 	struct ry_diagnosis *diagnosis;
 	struct ry_net_map map;
 	bool *excused; /* by member: its own fault explains its legs */
-	bool of_dead;  /* It is about dead legs, and not slow ones. */
+	double most_lost;
+	bool of_dead; /* It is about dead legs, and not slow ones. */
 };
 
 struct tally {
 	size_t bad, good;
 	const struct ry_leg *example;
 	bool several; /* bad legs to more than one place */
-	double busy, speed;
+	double busy, speed, most_lost;
 };
 
 static bool is_unheard(const struct ry_leg *leg)
@@ -39,24 +46,34 @@ static bool is_unheard(const struct ry_leg *leg)
 		contact->wait >= RY_SILENCE);
 }
 
-static void grade(const struct inquiry *inquiry, struct ry_leg *leg)
+static bool is_slow(const struct inquiry *inquiry, const struct ry_leg *leg)
+{
+	return leg->measured && leg->speed < leg->usual * fmin(SLOW, pow(inquiry->map.evenness, 2));
+}
+
+static void grade(struct inquiry *inquiry, struct ry_leg *leg)
 {
 	const struct ry_flow *flow = leg->flow;
 	bool dead = flow->down || flow->unreachable || is_unheard(leg);
 	leg->explained |= inquiry->excused[leg->members[RY_SENDING]->index] ||
 			  inquiry->excused[leg->members[RY_RECEIVING]->index];
-	leg->bad =
-		inquiry->of_dead ? dead : !dead && leg->measured && leg->speed < SLOW * leg->usual;
+	leg->bad = inquiry->of_dead ? dead : !dead && is_slow(inquiry, leg);
 	leg->good = inquiry->of_dead ? !dead && leg->contact->view == RY_VIEW_ANSWERING
 				     : leg->measured && leg->speed >= FAST * leg->usual;
+	if (leg->bad && !leg->explained && !inquiry->of_dead) {
+		leg->lost = flow->busy * (1 - leg->mean_speed / leg->usual);
+		inquiry->most_lost = fmax(inquiry->most_lost, leg->lost);
+	}
 	for (enum ry_leg_end side = 0; side < RY_SIDES; side++)
 		leg->ports[side]->bad_legs += leg->bad && !leg->explained;
 }
 
-static void count(struct tally *tally, const struct ry_leg *leg, const struct ry_members *place)
+/* Leaves out the bad legs that have lost less than `least`. */
+static void count(struct tally *tally, const struct ry_leg *leg, const struct ry_members *place,
+		  double least)
 {
 	tally->good += leg->good;
-	if (!leg->bad || leg->explained)
+	if (!leg->bad || leg->explained || leg->lost < least)
 		return;
 	if (!tally->bad++)
 		tally->example = leg;
@@ -65,25 +82,37 @@ static void count(struct tally *tally, const struct ry_leg *leg, const struct ry
 		tally->several |= end != place && end != tally->example->ports[RY_SENDING]->place &&
 				  end != tally->example->ports[RY_RECEIVING]->place;
 	}
+	tally->most_lost = fmax(tally->most_lost, leg->lost);
 	tally->busy += leg->flow->busy;
 	tally->speed += (leg->mean_speed - tally->speed) / (double)tally->bad;
 }
 
 /* RY_SIDES counts both. */
-static struct tally tally_of(const struct ry_port *port, enum ry_leg_end only)
+static struct tally tally_of(const struct ry_port *port, enum ry_leg_end only, double least)
 {
 	struct tally tally = { 0 };
 	for (enum ry_leg_end side = 0; side < RY_SIDES; side++)
 		RY_EACH_OF (leg, port->legs[side],
 			    only == side || only == RY_SIDES ? port->counts[side] : 0)
-			count(&tally, leg, port->place);
+			count(&tally, leg, port->place, least);
 	return tally;
+}
+
+static bool works(const struct ry_port *port, enum ry_leg_end only)
+{
+	return tally_of(port, only, 0).good;
+}
+
+static bool is_telling(const struct inquiry *inquiry, struct tally tally)
+{
+	return inquiry->of_dead ||
+	       (tally.busy >= LEAST_BUSY && tally.most_lost >= TELLING * inquiry->most_lost);
 }
 
 static bool is_mostly_bad(const struct inquiry *inquiry, struct tally tally)
 {
 	return tally.bad && (double)tally.bad >= MOSTLY * (double)(tally.bad + tally.good) &&
-	       (inquiry->of_dead || tally.busy >= LEAST_BUSY);
+	       is_telling(inquiry, tally);
 }
 
 static void explain(const struct ry_port *port, enum ry_leg_end side)
@@ -99,13 +128,15 @@ static bool has_only_a_healthy_peer(const struct ry_port *port, struct tally bot
 	if (both.good || !both.example)
 		return false;
 	enum ry_leg_end far = both.example->ports[RY_SENDING] == port ? RY_RECEIVING : RY_SENDING;
-	return tally_of(both.example->ports[far], far).good;
+	return works(both.example->ports[far], far);
 }
 
 static bool is_guilty(const struct inquiry *inquiry, const struct ry_port *port)
 {
-	struct tally out = tally_of(port, RY_SENDING), in = tally_of(port, RY_RECEIVING),
-		     both = tally_of(port, RY_SIDES);
+	double least = TELLING * inquiry->most_lost;
+	struct tally out = tally_of(port, RY_SENDING, least),
+		     in = tally_of(port, RY_RECEIVING, least),
+		     both = tally_of(port, RY_SIDES, works(port, RY_SIDES) ? least : 0);
 	return (out.several && is_mostly_bad(inquiry, out)) ||
 	       (in.several && is_mostly_bad(inquiry, in)) ||
 	       (is_mostly_bad(inquiry, both) &&
@@ -224,7 +255,7 @@ static void blame_place(const struct inquiry *inquiry, const struct ry_ports *po
 	size_t guilty = 0, well = 0;
 	RY_EACH_OF (port, ports->list, ports->count) {
 		guilty += port->guilty;
-		well += !port->guilty && tally_of(port, RY_SIDES).good;
+		well += !port->guilty && works(port, RY_SIDES);
 	}
 	if (guilty > 1 && !well)
 		blame_ports(inquiry, ports, NULL);
@@ -242,7 +273,7 @@ static void blame_link(const struct inquiry *inquiry, struct tally tally, bool o
 		   *to = host_of(leg->ports[RY_RECEIVING]->place);
 	bool cleared = true;
 	for (enum ry_leg_end side = 0; side < RY_SIDES; side++)
-		cleared &= tally_of(leg->ports[side], inquiry->of_dead ? RY_SIDES : side).good > 0;
+		cleared &= works(leg->ports[side], inquiry->of_dead ? RY_SIDES : side);
 	struct ry_words facts =
 		inquiry->of_dead
 			? ry_say("Nothing passes between them%s%s.", one_rail ? " on " : "",
@@ -278,12 +309,19 @@ static void judge_link(const struct inquiry *inquiry, const struct ry_leg *first
 	const struct ry_ports *ports = &inquiry->map.places[near->index];
 	struct tally tally = { 0 };
 	bool one_rail = *first->flow->rail, one_way = true;
+	double all = 0, bad = 0, measured = 0; /* for geometric means */
 	RY_EACH_OF (port, ports->list, ports->count) {
 		for (enum ry_leg_end side = 0; side < RY_SIDES; side++) {
 			RY_EACH_OF (leg, port->legs[side], port->counts[side]) {
 				if (leg->ports[!side]->place != far || leg->explained)
 					continue;
-				count(&tally, leg, near);
+				count(&tally, leg, near, 0);
+				if (leg->measured) {
+					measured++;
+					all += log(fmax(leg->mean_speed / leg->usual, 0.1));
+					bad += leg->bad ? log(fmax(leg->speed / leg->usual, 0.01))
+							: 0;
+				}
 				one_rail &= !leg->bad || port == first->ports[RY_SENDING];
 				one_way &= !leg->bad || side == RY_SENDING;
 				leg->explained = leg->bad;
@@ -291,7 +329,8 @@ static void judge_link(const struct inquiry *inquiry, const struct ry_leg *first
 		}
 	}
 	tally.example = first;
-	if (inquiry->of_dead || tally.busy >= LEAST_BUSY)
+	bool slow = exp(all / measured) < SLOW_LINK || exp(bad / (double)tally.bad) < SLOW_PART;
+	if ((slow || inquiry->of_dead) && is_telling(inquiry, tally))
 		blame_link(inquiry, tally, one_rail, one_way);
 }
 
@@ -329,7 +368,7 @@ static void drop_if_widespread(const struct inquiry *inquiry, size_t before)
 		ry_note_that(diagnosis, words);
 }
 
-static void inquire(const struct inquiry *inquiry)
+static void inquire(struct inquiry *inquiry)
 {
 	const struct ry_net_map *map = &inquiry->map;
 	size_t before = inquiry->diagnosis->count;
@@ -360,6 +399,7 @@ void ry_judge_network(struct ry_diagnosis *diagnosis)
 	inquire(&inquiry);
 	/* Once a job stands still, speeds are those of its last moments. */
 	inquiry.of_dead = false;
+	inquiry.most_lost = diagnosis->count ? BESIDE_ANOTHER_FAULT : 0;
 	if (!diagnosis->count || diagnosis->culprits->kind <= RY_KIND_LATE)
 		inquire(&inquiry);
 	ry_net_map_free(&inquiry.map);

@@ -235,7 +235,7 @@ static void draw_job(const char *kind)
 	trial->lingers = ry_number("lingers", draw(2)) > 0;
 	trial->on_gpu = ry_number("on_gpu", draw(2)) > 0;
 	mbits = ry_number("mbits", between(12, 24)) * trial->per_host;
-	queue_ms = ry_number("queue_ms", between(20, 100));
+	queue_ms = ry_number("queue_ms", between(50, 200));
 	factor = ry_number("factor", 10);
 	one_way = ry_number("one_way", 0) > 0;
 	rank_count = trial->hosts * trial->per_host;
