@@ -45,7 +45,7 @@ struct ry_contact {
 	enum ry_wait_reason reason;
 	double wait;   /* with nothing moving; 0 if nothing waits */
 	double waited; /* lately, for the peer to post */
-	double ack;    /* the mean time that one takes; 0 if unknown */
+	double failed; /* since a comm with it did */
 	double crowd;  /* how many peers had receives open while it had; 0 if unknown */
 	struct ry_flow *flows;
 	size_t flow_count;

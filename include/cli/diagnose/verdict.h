@@ -59,6 +59,7 @@ struct ry_blame *ry_blame(struct ry_diagnosis *diagnosis, struct ry_blame blame)
 struct ry_blame *ry_blame_rank(struct ry_diagnosis *diagnosis, enum ry_kind kind,
 			       const struct ry_members *node, const struct ry_member *member,
 			       char *evidence);
+void ry_acquit(struct ry_diagnosis *diagnosis, size_t first, size_t end);
 void ry_note_that(struct ry_diagnosis *diagnosis, struct ry_words words);
 const char *ry_kind_name(enum ry_kind kind);
 struct ry_words ry_say_next_step(const struct ry_blame *blame);

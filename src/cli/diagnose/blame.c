@@ -1,4 +1,7 @@
 /* Records culprits, and has the words for each kind. */
+#include <stdlib.h>
+#include <string.h>
+
 #include "cli/diagnose/verdict.h"
 
 #define RUN_DOCTOR "'railyard doctor --job'"
@@ -77,6 +80,17 @@ struct ry_blame *ry_blame_rank(struct ry_diagnosis *diagnosis, enum ry_kind kind
 		blame.headline =
 			ry_format("A rank %s; the evidence does not tell which", predicate);
 	return ry_blame(diagnosis, blame);
+}
+
+void ry_acquit(struct ry_diagnosis *diagnosis, size_t first, size_t end)
+{
+	struct ry_blame *culprits = diagnosis->culprits;
+	for (size_t i = first; i < end; i++) {
+		free(culprits[i].headline);
+		free(culprits[i].evidence);
+	}
+	memmove(culprits + first, culprits + end, (diagnosis->count - end) * sizeof(*culprits));
+	diagnosis->count -= end - first;
 }
 
 void ry_note_that(struct ry_diagnosis *diagnosis, struct ry_words words)

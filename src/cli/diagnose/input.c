@@ -212,7 +212,10 @@ static void read_path(struct ry_evidence *evidence, const char *path, int depth)
 	} else if (S_ISDIR(status.st_mode) &&
 		   (count = scandir(path, &entries, is_visible, versionsort)) >= 0) {
 		for (int i = 0; i < count; i++) {
-			read_path(evidence, ry_path("%s/%s", path, entries[i]->d_name).text,
+			read_path(evidence,
+				  ry_path("%s%s%s", path, path[strlen(path) - 1] == '/' ? "" : "/",
+					  entries[i]->d_name)
+					  .text,
 				  depth + 1);
 			free(entries[i]);
 		}

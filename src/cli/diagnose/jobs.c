@@ -5,6 +5,8 @@
 #include "cli/diagnose/job.h"
 
 #define MOST_ABSENT_RANKS 65536
+/* A process that has gone on for longer has got over a failure. */
+#define FAILURE_MATTERS 30.0
 
 double ry_member_history(const struct ry_member *member)
 {
@@ -158,8 +160,12 @@ void ry_evidence_find_jobs(struct ry_evidence *evidence, const char *name)
 		return;
 	size_t *parents = ry_zeroed(evidence->count, sizeof(*parents));
 	struct ry_job *jobs = evidence->jobs = ry_zeroed(evidence->count, sizeof(*jobs));
-	RY_EACH_OF (member, evidence->members, evidence->count)
+	RY_EACH_OF (member, evidence->members, evidence->count) {
 		note_damage(evidence, member);
+		RY_EACH_IN (contact, member->contacts, member->contact_count)
+			if (contact->failed > member->quiet + FAILURE_MATTERS)
+				contact->view = RY_VIEW_GONE;
+	}
 	join_jobs(evidence, parents);
 	RY_EACH_OF (member, evidence->members, evidence->count)
 		json_object_del(evidence->empty_hosts, member->host);

@@ -6,7 +6,9 @@
 #include "cli/diagnose/verdict.h"
 
 #define MARGIN 0.15 /* of the time */
+#define ALIKE 0.7
 #define STEADY_PERIODS 3
+#define MANY_PEERS 5
 #define ALL_PERIODS RY_PERIODS
 
 struct waiter {
@@ -30,6 +32,13 @@ struct lateness {
 static bool has_history(const struct ry_member *member)
 {
 	return ry_member_history(member) >= RY_ENOUGH_HISTORY;
+}
+
+/* The history of peers is shorter than a process's own, by half a period on average. */
+static double share_of(const struct ry_member *member, double time_with_peer)
+{
+	return fmin(time_with_peer / ry_member_history(member) * RY_PERIODS / (RY_PERIODS - 0.5),
+		    1);
 }
 
 static double own_share(const struct ry_member *member, enum ry_stance most, unsigned period)
@@ -85,11 +94,12 @@ static double excess_of(const struct lateness *lateness, const struct ry_member 
 		    lateness->waiters[member->index].share);
 }
 
-static bool is_steady(const struct lateness *lateness, const struct ry_member *member)
+static bool is_steady(const struct lateness *lateness, const struct ry_member *member,
+		      double margin)
 {
 	unsigned periods = 0;
 	for (unsigned i = 0; i < RY_PERIODS; i++)
-		periods += own_share(member, lateness->most, i) >= lateness->usual[i] + MARGIN / 2;
+		periods += own_share(member, lateness->most, i) >= lateness->usual[i] + margin;
 	return periods >= STEADY_PERIODS;
 }
 
@@ -104,8 +114,14 @@ static void blame_node(struct ry_diagnosis *diagnosis, const struct lateness *la
 		       const struct score *score, double listening)
 {
 	struct ry_contest contest = { 0 };
+	double waited = 0;
 	RY_EACH_OF (member, score->node->members, score->node->count)
-		if (excess_of(lateness, member) > score->excess / 2 && is_steady(lateness, member))
+		if (excess_of(lateness, member) > score->excess / 2)
+			waited = fmax(waited, lateness->waiters[member->index].share);
+	RY_EACH_OF (member, score->node->members, score->node->count)
+		if (excess_of(lateness, member) > score->excess / 2 &&
+		    lateness->waiters[member->index].share > ALIKE * waited &&
+		    is_steady(lateness, member, MARGIN / 2))
 			ry_contest_enter(&contest, member,
 					 member->mean_unsent *
 						 own_share(member, RY_STANCE_HOLDING, ALL_PERIODS));
@@ -166,10 +182,7 @@ static void judge(struct ry_diagnosis *diagnosis, enum ry_stance most, size_t fe
 		RY_EACH_IN (contact, member->contacts,
 			    has_history(member) ? member->contact_count : 0) {
 			struct waiter *waiter = &lateness.waiters[contact->peer->index];
-			/* The history of peers is shorter, by half a period on average. */
-			double share = fmin(contact->waited / ry_member_history(member) *
-						    RY_PERIODS / (RY_PERIODS - 0.5),
-					    1);
+			double share = share_of(member, contact->waited);
 			if (share > waiter->share)
 				*waiter = (struct waiter){ member, share };
 		}
@@ -187,9 +200,59 @@ void ry_judge_idling(struct ry_diagnosis *diagnosis)
 	judge(diagnosis, RY_STANCE_IDLE, diagnosis->job->node_count / 4);
 }
 
+static double longest_sending(const struct ry_member *member)
+{
+	double longest = 0;
+	RY_EACH_IN (contact, member->contacts, member->contact_count)
+		RY_EACH_IN (flow, contact->flows, contact->flow_count)
+			longest = fmax(longest, flow->busy);
+	return longest;
+}
+
+/* The peer that it has waited for much longer than for any other, and not because of the network.
+ */
+static const struct ry_member *vote_of(const struct ry_member *member)
+{
+	struct ry_contest contest = { 0 };
+	RY_EACH_IN (contact, member->contacts, member->contact_count)
+		if (contact->waited > 0)
+			ry_contest_enter(&contest, contact->peer, contact->waited);
+	if (contest.count < MANY_PEERS || !has_history(member))
+		return NULL;
+	double on_its_way = fmax(longest_sending(contest.leader) - longest_sending(member), 0);
+	return share_of(member, contest.best - contest.second - on_its_way) > MARGIN
+		       ? contest.leader
+		       : NULL;
+}
+
+/* Where each has many peers, they can be asked whose message comes last. */
+static void judge_by_vote(struct ry_diagnosis *diagnosis)
+{
+	const struct ry_job *job = diagnosis->job;
+	struct lateness lateness = { job, .most = RY_STANCE_IDLE };
+	size_t *votes = ry_zeroed(job->count, sizeof(*votes));
+	for (unsigned i = 0; i < RY_PERIODS; i++)
+		lateness.usual[i] = usual_share(job, lateness.most, i);
+	RY_EACH_OF (member, job->members, job->count) {
+		const struct ry_member *last = vote_of(member);
+		if (last)
+			votes[last->index]++;
+	}
+	RY_EACH_OF (member, job->members, job->count)
+		if (votes[member->index] > ry_max(member->contact_count / 2, MANY_PEERS / 2) &&
+		    is_steady(&lateness, member, MARGIN / 4))
+			ry_blame_rank(
+				diagnosis, RY_KIND_LATE, member->node, member,
+				ry_format("%zu peers waited much longer for it than for any other, "
+					  "though its data travels as fast as theirs.",
+					  votes[member->index]));
+	free(votes);
+}
+
 void ry_judge_holding(struct ry_diagnosis *diagnosis)
 {
+	judge_by_vote(diagnosis);
 	/* Two ranks that take turns each hold the other's data. */
-	if (diagnosis->job->node_count > 2)
+	if (!diagnosis->count && diagnosis->job->node_count > 2)
 		judge(diagnosis, RY_STANCE_HOLDING, diagnosis->job->node_count / 8);
 }

@@ -13,6 +13,7 @@
 /* There are more links than NICs to be unlucky: for all its legs together, and for some. */
 #define SLOW_LINK 0.3
 #define SLOW_PART 0.17
+#define LONE_LEG_LOST 4.0 /* seconds; one connection may be starved for less */
 /* Of the most time that any leg has lost. In lock-step, a lesser delay holds nobody up. */
 #define TELLING 0.5
 #define BESIDE_ANOTHER_FAULT 6.0 /* seconds that count as lost, where a culprit is known */
@@ -329,7 +330,9 @@ static void judge_link(const struct inquiry *inquiry, const struct ry_leg *first
 		}
 	}
 	tally.example = first;
-	bool slow = exp(all / measured) < SLOW_LINK || exp(bad / (double)tally.bad) < SLOW_PART;
+	bool slow = exp(all / measured) < SLOW_LINK ||
+		    (exp(bad / (double)tally.bad) < SLOW_PART &&
+		     (tally.bad > 1 || tally.most_lost > LONE_LEG_LOST));
 	if ((slow || inquiry->of_dead) && is_telling(inquiry, tally))
 		blame_link(inquiry, tally, one_rail, one_way);
 }
@@ -348,12 +351,9 @@ static void drop_if_widespread(const struct inquiry *inquiry, size_t before)
 	if (places <= ry_max(inquiry->map.place_count / 2, 2))
 		return;
 	const char *rail = diagnosis->culprits[before].rail;
-	for (; diagnosis->count > before; diagnosis->count--) {
-		struct ry_blame *last = &diagnosis->culprits[diagnosis->count - 1];
-		rail = last->rail == rail ? rail : NULL;
-		free(last->headline);
-		free(last->evidence);
-	}
+	for (size_t i = before; i < diagnosis->count; i++)
+		rail = diagnosis->culprits[i].rail == rail ? rail : NULL;
+	ry_acquit(diagnosis, before, diagnosis->count);
 	RY_EACH_IN (leg, inquiry->map.legs, inquiry->map.leg_count)
 		went_down |= leg->bad && !leg->flow->unreachable;
 	struct ry_words words =
@@ -386,22 +386,50 @@ static void inquire(struct inquiry *inquiry)
 	drop_if_widespread(inquiry, before);
 }
 
+/* A path that is slow enough is given up, which makes a dead link of what is only slow. */
+static void acquit_dead_links(struct ry_diagnosis *diagnosis)
+{
+	bool *slow = ry_zeroed(diagnosis->job->place_count, sizeof(*slow));
+	RY_EACH_IN (blame, diagnosis->culprits, diagnosis->count)
+		if (blame->kind <= RY_KIND_SLOW_LINK)
+			slow[blame->place->index] = true;
+	for (size_t i = diagnosis->count; i-- > 1;) {
+		const struct ry_blame *far = &diagnosis->culprits[i], *near = far - 1;
+		if (far->kind == RY_KIND_DEAD_RAIL && !far->headline &&
+		    (slow[near->place->index] || slow[far->place->index])) {
+			ry_acquit(diagnosis, i - 1, i + 1);
+			i--;
+		}
+	}
+	free(slow);
+}
+
 void ry_judge_network(struct ry_diagnosis *diagnosis)
 {
 	const struct ry_job *job = diagnosis->job;
 	struct inquiry inquiry = { diagnosis, .excused = ry_zeroed(job->count, sizeof(bool)),
 				   .of_dead = true };
-	RY_EACH_IN (blame, diagnosis->culprits, diagnosis->count)
-		RY_EACH_OF (member, blame->place ? blame->place->members : NULL,
-			    blame->place ? blame->place->count : 0)
+	size_t late = 0;
+	RY_EACH_IN (blame, diagnosis->culprits, diagnosis->count) {
+		late += blame->kind == RY_KIND_LATE;
+		if (!blame->place || blame->kind == RY_KIND_LATE)
+			continue;
+		RY_EACH_OF (member, blame->place->members, blame->place->count)
 			inquiry.excused[member->index] |= !blame->member || blame->member == member;
+	}
+	bool stands_still = diagnosis->count > late;
 	ry_net_map_make(&inquiry.map, job);
 	inquire(&inquiry);
-	/* Once a job stands still, speeds are those of its last moments. */
+	size_t before = diagnosis->count;
 	inquiry.of_dead = false;
-	inquiry.most_lost = diagnosis->count ? BESIDE_ANOTHER_FAULT : 0;
-	if (!diagnosis->count || diagnosis->culprits->kind <= RY_KIND_LATE)
+	inquiry.most_lost = before ? BESIDE_ANOTHER_FAULT : 0;
+	if (!stands_still)
 		inquire(&inquiry);
+	/* Ranks behind a slow network idle too. */
+	if (diagnosis->count > before) {
+		ry_acquit(diagnosis, 0, late);
+		acquit_dead_links(diagnosis);
+	}
 	ry_net_map_free(&inquiry.map);
 	free(inquiry.excused);
 }

@@ -7,8 +7,6 @@
 #include "stats/waits.h"
 
 #define FOR_EVER 1e9
-/* An older failure is one that the process has got over. */
-#define FAILURE_MATTERS 30.0
 
 static const char *const views[RY_VIEWS] = { "answering", "gone", "silent",  "paused",
 					     "closed",	  "lost", "oversize" };
@@ -98,7 +96,6 @@ static void begin_anew(struct ry_member *member, json_int_t at)
 static void add_process(struct ry_evidence *evidence, struct ry_member *member,
 			const json_t *record)
 {
-	begin_anew(member, member->at);
 	member->has_snapshot = true;
 	member->job = kept(evidence, text_in(record, "job"));
 	member->rank = integer_in(record, "rank", RY_NO_RANK);
@@ -140,12 +137,23 @@ static struct ry_flow flow_in(struct ry_evidence *evidence, const json_t *rail)
 	};
 }
 
+/* The same snapshot may be read twice. */
+static bool takes_contact(const struct ry_member *member, const struct ry_member *peer)
+{
+	RY_EACH_IN (known, member->contacts, member->contact_count)
+		if (known->peer == peer)
+			return false;
+	return member->contact_count < RY_PAGE_WAITS;
+}
+
 static bool add_peer(struct ry_evidence *evidence, struct ry_member *member, const json_t *record)
 {
 	struct ry_member *peer = member_in(evidence, record, "peer", "peer_pid");
 	const json_t *rails = json_object_get(record, "rails");
 	if (!peer || !json_is_array(rails))
 		return false;
+	if (!takes_contact(member, peer))
+		return true;
 	if (!peer->has_snapshot)
 		peer->rank = integer_in(record, "peer_rank", peer->rank);
 	struct ry_contact contact = {
@@ -153,13 +161,11 @@ static bool add_peer(struct ry_evidence *evidence, struct ry_member *member, con
 		choice_of(text_in(record, "state"), views, RY_VIEWS),
 		reason_in(record),
 		.wait = seconds_in(record, "wait_ms"),
+		.failed = seconds_in(record, "failed_ms"),
 		.waited = seconds_in(record, "waited_ms"),
-		.ack = seconds_in(record, "ack_us") / 1000,
 		.crowd = amount(json_object_get(record, "crowd")) / 100,
 		.flow_count = ry_min(json_array_size(rails), RY_PAGE_RAILS),
 	};
-	if (seconds_in(record, "failed_ms") > member->quiet + FAILURE_MATTERS)
-		contact.view = RY_VIEW_GONE;
 	contact.flows = ry_resize(NULL, contact.flow_count, sizeof(*contact.flows));
 	for (size_t i = 0; i < contact.flow_count; i++)
 		contact.flows[i] = flow_in(evidence, json_array_get(rails, i));
@@ -201,10 +207,8 @@ static void add_listed_wait(struct ry_evidence *evidence, struct ry_member *memb
 	member->stance = RY_STANCE_WAITING;
 	if (contact.reason == RY_WAIT_CONNECT && contact.wait > member->accept)
 		member->accept = contact.wait;
-	RY_EACH_IN (known, member->contacts, member->contact_count)
-		if (known->peer == contact.peer)
-			return; /* The oldest came first. */
-	if (contact.peer)
+	/* The oldest comes first. */
+	if (contact.peer && takes_contact(member, contact.peer))
 		*RY_APPEND(member->contacts, member->contact_count) = contact;
 }
 

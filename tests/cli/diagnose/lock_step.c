@@ -82,7 +82,7 @@ static bool talks(int peer, bool sends)
 
 static bool try_to_join(void *context, int device, int peer, void **listener, bool connects)
 {
-	size_t room = ry_room_for(1, trial->size > RY_LARGE ? trial->size : RY_LARGE);
+	size_t room = ry_room_for(1, trial->size);
 	void *comm;
 	if (*listener && (comm = ry_try_accept(*listener))) {
 		RY_OK(ry_plugin.table.close_listen(*listener));
@@ -190,7 +190,7 @@ static bool advance(struct step *step, bool computed)
 
 static void wait_in_cycle(void)
 {
-	void *request = post(along_cycle(1), trial->cycle_sends, CYCLE_TAG, RY_LARGE);
+	void *request = post(along_cycle(1), trial->cycle_sends, CYCLE_TAG, trial->size);
 	begin_mischief();
 	for (double since = ry_seconds(); !has_ended(request);)
 		rest(since);

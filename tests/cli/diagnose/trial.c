@@ -93,8 +93,11 @@ static void slow_nic(int rail, bool outgoing)
 		shape(victim_host, rail, !outgoing, mbits / factor);
 }
 
+/* In all-to-all, a tenth of the NIC is what a pair gets anyway. It gets a quarter of that share. */
 static void slow_link(int from, int to, int rail)
 {
+	double slower =
+		ry_trial->pattern == RY_PATTERN_ALL_TO_ALL ? 0.4 * (ry_trial->hosts - 1) : 1;
 	finish(start_on(
 		SWITCH,
 		"d='dev port%d-%d'; tc -batch - <<E\n"
@@ -102,7 +105,7 @@ static void slow_link(int from, int to, int rail)
 		"class add $d parent 1: classid 1:1 htb rate %gmbit burst 28000 quantum 9014\n"
 		"class add $d parent 1: classid 1:2 htb rate %gmbit burst 28000 quantum 9014\n"
 		"filter add $d parent 1: u32 match ip src 10.78.%d.%d flowid 1:2\nE",
-		to, rail, mbits, mbits / factor, rail, from + 1));
+		to, rail, mbits, mbits / factor / slower, rail, from + 1));
 }
 
 static int draw_neighbour(void)

@@ -1,0 +1,193 @@
+#!/usr/bin/env bash
+# `railyard diagnose` on kept snapshots of real jobs, and on made-up ones of large jobs.
+# shellcheck disable=SC2016,SC2317 source=tests/rigs/support/tap.sh
+set -u -o pipefail
+. "$TEST_SOURCE_DIR/tests/rigs/support/tap.sh"
+here=$TEST_SOURCE_DIR/tests/cli/diagnose
+PATH=$TEST_BUILD_DIR:$here:$PATH
+old=$here/snapshots-0.2.0 stopped=$here/snapshots/stopped-posting.json
+
+# holds FILTER ARGUMENT...
+holds() {
+	railyard diagnose --json "${@:2}" >"$scratch/json" && head -n 60 "$scratch/json" &&
+		jq -e "$1" "$scratch/json"
+}
+
+# names 'KIND HOST RANK RAIL,...' ARGUMENT...
+names() {
+	holds '[.culprits[] | select(.evidence != "") | "\(.kind) \(.host) \(.rank) \(.rail)"] |
+		sort | join(",") == "'"$1"'"' "${@:2}"
+}
+
+# made_up CULPRITS OPTION...
+made_up() {
+	generate "${@:2}" | names "$1" -
+}
+
+while read -r file culprits; do
+	check "a real job: ${file%.json}" names "$culprits" "$here/$file"
+done <"$here/culprits"
+
+check "nobody in a healthy job" made_up ''
+check "nobody where many send to one" made_up '' fault=incast
+check "a NIC among 16 of its host" made_up 'slow-nic node5 42 mlx5_5' fault=slow-nic
+check "one that is slow only at sending" made_up 'slow-nic node5 42 mlx5_5' fault=slow-sender
+check "a host with all its NICs" made_up 'slow-host node5 null null' fault=slow-host
+check "a link" made_up 'slow-link node5 42 null,slow-link node6 50 null' fault=slow-link
+check "a dead rail" made_up 'dead-rail node5 42 mlx5_5' fault=dead-rail
+check "one that is dead on all hosts" made_up 'dead-rail null null mlx5_1' fault=dead-plane
+check "a late rank among 8 that all idle" made_up 'late-rank node5 42 null' fault=late-rank
+check "a stopped one among many that idle" made_up 'stopped-posting node5 42 null' fault=stopped-posting
+check "one whose receives are posted" made_up 'stopped-posting node5 42 null' fault=stopped-gpu
+
+a_long_cycle_is_listed() {
+	generate fault=wait-cycle per_host=1 ranks=3000 >"$scratch/cycle" &&
+		holds '(.culprits | length == 3000) and all(.culprits[]; .kind == "wait-cycle")' \
+			"$scratch/cycle" && (($(railyard diagnose "$scratch/cycle" | wc -l) < 20))
+}
+
+the_largest_job_fits() {
+	generate ranks=16384 fault=slow-nic victim=9001 >"$scratch/large" && ulimit -v $((1 << 20)) &&
+		holds '.snapshots == 16384 and (.culprits | map([.host, .rank]) == [["node1125", 9001]])' \
+			"$scratch/large" --svg "$scratch/large.svg"
+}
+
+the_verdict_comes_first() {
+	generate fault=slow-nic | railyard diagnose - | tee "$scratch/text" &&
+		[[ $(head -n 1 "$scratch/text") == 'NIC mlx5_5 of node5 is slow.' ]] &&
+		grep -E '^Evidence: .* 1[0-9.]+ Gb/s .*against 1[0-9]{2} Gb/s' "$scratch/text" &&
+		grep '^Next step: ' "$scratch/text"
+}
+
+# mixed FORMAT FILE...: a line of each file in turn, after the format with the file's number.
+mixed() {
+	awk -v format="$1" 'FNR == 1 { files++ } { lines[files, FNR] = $0; if (FNR > most) most = FNR }
+		END {
+			print "srun: warning: {not JSON}"
+			for (line = 1; line <= most; line++)
+				for (file = 1; file <= files; file++)
+					if ((file, line) in lines)
+						printf "%s%s\n", sprintf(format, file), lines[file, line]
+		}' "${@:2}"
+}
+
+same_as() {
+	diff <(railyard diagnose --json "$1") <(railyard diagnose --json -)
+}
+
+# by_host FILE: as each host's `dump --json` prints them.
+by_host() {
+	local host
+	mkdir -p "$scratch/hosts"
+	for host in $(jq -r '.records[].host' "$1" | sort -u); do
+		{ head -n 1 "$1" && grep "\"host\":\"$host\"" "$1" && tail -n 1 "$1"; } >"$scratch/hosts/$host"
+	done
+}
+
+launched_with() {
+	by_host "$stopped" && mixed "$1" "$scratch"/hosts/* | same_as "$stopped" &&
+		{ [[ ! $1 ]] || mixed "$1" "$old"/stopped-posting/* | same_as "$old/stopped-posting"; }
+}
+
+saved_by() {
+	"$@" <"$stopped" | same_as "$stopped" &&
+		cat "$old"/stopped-posting/* | "$@" | same_as "$old/stopped-posting"
+}
+
+damage_is_listed() {
+	local folder=$scratch/damaged
+	mkdir -p "$folder/more" && generate fault=slow-nic | grep -v '"host":"node2[0-3]"' |
+		sed '/"host":"node9","pid":4003,"rank"/s/"cause.*//' >"$folder/more/most" &&
+		head -c 300 /dev/urandom >"$folder/noise" && : >"$folder/empty" && mkfifo "$folder/pipe" &&
+		echo '{"displayTimeUnit":"ms","traceEvents":[' >"$folder/railyard-node1-4000-abcdef.json" &&
+		holds '(.culprits | map(.rank) == [42]) and .snapshots == 223 and
+			(.missing | map(.rank) | sort == [75, range(160; 192)]) and
+			(.damaged | length == 5 and any(test("rank 75 on node9")) and any(test("/empty ")))' \
+			"$folder" && exits_with 0 '^Missing snapshots \(33\): rank 75 on node9' railyard diagnose "$folder"
+}
+
+# As when mpirun passes on half a line.
+a_cut_line_spares_the_next() {
+	generate fault=late-rank | awk 'NR == 34 { printf "%s", substr($0, 1, 70); next } 1' |
+		holds '(.culprits | map(.rank) == [42]) and .snapshots == 256 and (.damaged | length == 2)' -
+}
+
+a_missing_victim_is_not_blamed() {
+	generate fault=stopped-posting | grep -v '"host":"node20"' | names 'stopped-posting node5 42 null' -
+}
+
+a_missing_culprit_is_suspected() {
+	generate fault=stopped-posting per_host=1 | grep -v '"host":"node42"' |
+		holds '.culprits | map([.rank, .certain]) == [[42, false]]' -
+}
+
+jobs_are_judged_apart() {
+	{ generate && generate job=813 fault=late-rank | sed 's/pid":4/pid":5/g'; } >"$scratch/two" &&
+		holds '.snapshots == 512 and (.culprits | map([.job, .rank]) == [["813", 42]])' "$scratch/two" &&
+		holds '.snapshots == 256 and .culprits == []' "$scratch/two" --job 812 &&
+		exits_with 1 "no snapshot is of job '9'" railyard diagnose "$scratch/two" --job 9
+}
+
+the_latest_snapshot_counts() {
+	generate fault=slow-nic >"$scratch/before" && generate | sed 's/"at":/&1/' >"$scratch/after" &&
+		names '' "$scratch"/{before,after} && names '' "$scratch"/{after,before}
+}
+
+the_heat_map_shows_the_slow_nic() {
+	generate fault=slow-nic | railyard diagnose - --svg "$scratch/map.svg" && xmllint --noout "$scratch/map.svg" &&
+		(($(grep -c '<title>node[0-9]* mlx5_' "$scratch/map.svg") == 32 * 16 * 2)) &&
+		diff <(sed -n 's/.*fill="#[89]....."><title>\(.*\):.*/\1/p' "$scratch/map.svg") \
+			<(printf 'node5 mlx5_5 %s\n' out in)
+}
+
+names_stay_text() {
+	generate fault=slow-nic | sed 's/"node5"/"\\u001b[2J<a>\&%s"/g' >"$scratch/hostile" &&
+		exits_with 0 '^NIC mlx5_5 of \?\[2J<a>&%s is slow' railyard diagnose "$scratch/hostile" &&
+		railyard diagnose "$scratch/hostile" --svg - | xmllint --noout -
+}
+
+# Each number and text in turn becomes something that it cannot be.
+wrong_values_do_no_harm() {
+	local value
+	for value in -1 1e308 9223372036854775807 null '"x"' '[]'; do
+		jq -c --arg value "$value" '.records | . as $all | range(length) as $i | .[$i] |
+			reduce (paths(scalars) | select(.[0] | IN("at", "host", "pid") | not)) as $path (.;
+				if ($path | tostring | length + $i) % 3 == 0 then setpath($path; "VALUE") else . end)' \
+			"$stopped" | sed "s/\"VALUE\"/$value/g" | holds '.snapshots > 0' - --svg "$scratch/x.svg" || return
+	done
+}
+
+bad_input_is_explained() {
+	exits_with 2 'takes files or folders' railyard diagnose &&
+		exits_with 2 'only one of' railyard diagnose --json --svg - "$stopped" &&
+		exits_with 1 '/no/such cannot be read: No such' railyard diagnose /no/such &&
+		exits_with 1 'standard input holds no snapshot' railyard diagnose - <<<'{"a": 1}' &&
+		exits_with 1 'over 64 MiB' railyard diagnose /dev/zero &&
+		exits_with 1 'cannot write the heat map' railyard diagnose "$stopped" --svg /no/such/map
+}
+
+check "a long cycle is listed in JSON, and told in short" a_long_cycle_is_listed
+if [[ ${TEST_SCALE:-} ]]; then
+	skip "16,384 snapshots fit in 1 GiB" "TEST_SCALE=$TEST_SCALE"
+else
+	check "16,384 snapshots fit in 1 GiB" the_largest_job_fits
+fi
+check "the verdict comes first, then evidence and a next step" the_verdict_comes_first
+for format in '' '%2d: ' 'node%d: ' '[1,%d]<stdout>:' '[%d] ' '[pod/job-%d/main] ' 'node%d\t'; do
+	check "mixed lines with the prefix '$format'" launched_with "$format"
+done
+check "CRLF and a byte order mark" saved_by sed '1s/^/\xef\xbb\xbf/; s/$/\r/'
+check "indented by jq" saved_by jq -S .
+check "sorted, and read twice" same_as "$stopped" < <(sort "$stopped" "$stopped")
+check "on one line" saved_by jq -cs .
+check "missing and damaged snapshots are listed, and the rest judged" damage_is_listed
+check "a cut line spares the next" a_cut_line_spares_the_next
+check "a victim without a snapshot is not blamed" a_missing_victim_is_not_blamed
+check "a culprit without one is suspected" a_missing_culprit_is_suspected
+check "jobs are judged apart, and --job selects" jobs_are_judged_apart
+check "of two snapshots of a process, the later counts" the_latest_snapshot_counts
+check "the heat map shows the slow NIC" the_heat_map_shows_the_slow_nic
+check "names stay text" names_stay_text
+check "wrong values do no harm" wrong_values_do_no_harm
+check "bad input is explained" bad_input_is_explained
+finish
