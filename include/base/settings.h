@@ -59,8 +59,9 @@ enum ry_bulk_setting {
 	  .help = "Whether GPU memory may be registered as a dma-buf, where that works.") \
 	X(trace_dir, .name = "RAILYARD_TRACE_DIR", .kind = RY_SETTING_TEXT, \
 	  .fallback = 0, .most = 1, .words = { "none" }, .accepts = "none or the path of a folder", \
-	  .help = "A folder in which an engine that meets an error writes its last events, as a " \
-		  "trace that Perfetto opens.") \
+	  .help = "A folder in which a rank that errs, aborts or has waited for 30 s leaves a " \
+		  "snapshot for railyard diagnose. An error also leaves a trace that Perfetto " \
+		  "opens.") \
 	X(require, .name = "RAILYARD_REQUIRE", .kind = RY_SETTING_REQUIREMENTS, \
 	  .fallback = 0, .accepts = RY_REQUIREMENTS_ACCEPTED, \
 	  .help = "What the plugin must have, or else fail to start: that every NIC reaches GPU " \
