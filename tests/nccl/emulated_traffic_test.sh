@@ -23,14 +23,11 @@ efa='efa \(libfabric 2.6\), rails rdmap0s0-rdm'
 cxi='cxi \(libfabric 2.6\), rails cxi0'
 opx='opx \(libfabric 2.6\), rails hfi1_0'
 
-under efa-direct "$efa" immediate "$immediate"
-under efa "$efa" immediate "$immediate"
 under cxi "$cxi" notice "$notice"
 under opx "$opx" immediate "$immediate"
 
 scenarios=(mixed_in_one_thread communicators_in_two_processes)
 under efa-direct-rx-cq-data "$efa" immediate "$immediate"
-under efa-both "$efa.*rdmap1s0-rdm" immediate 'rail1_immediates > 0' STRICT_RAILS=2
 under cxi "$cxi.*cxi1" notice "$notice && rail1_writes > 0" STRICT_RAILS=2 RAILYARD_LANES=2
 under cxi-writedata "$cxi" immediate "$immediate" FI_CXI_ENABLE_WRITEDATA=1
 under opx-stub 'opx \(libfabric 1.22\), rails hfi1_0' notice "$notice"

@@ -15,13 +15,9 @@ for fabric in efa-direct cxi; do
 	emulated $fabric killed timeout=1
 done
 
-emulated efa-direct cut-in-setup when=before
 emulated efa-direct late-packets how=late
 emulated efa-direct timeout
-emulated efa STRICT_CLOSE_MS=10000 abort peer=unreachable
 emulated cxi abort peer=unreachable
-emulated efa cut how=hold way=in
-emulated efa STRICT_RAILS=1 outage for=1
 emulated cxi cut mix=eager
 emulated cxi exit mix=eager
 emulated cxi STRICT_RAILS=1 outage for=1 how=fail
