@@ -31,7 +31,7 @@ enum ry_bulk_setting {
 	  .fallback = RY_AUTO, .least = 0, .most = 64, .words = { "none" }, \
 	  .help = "Threads that copy bulk data, in each process.") \
 	X(spin, .name = "RAILYARD_SPIN", .kind = RY_SETTING_MICROSECONDS, \
-	  .fallback = 40, .least = 0, .most = 1000000, \
+	  .fallback = 25, .least = 0, .most = 1000000, \
 	  .help = "How long an idle worker polls before it sleeps.") \
 	X(bulk, .name = "RAILYARD_BULK", .kind = RY_SETTING_WORD, \
 	  .fallback = RY_AUTO, .words = { "immediate", "notice" }, \

@@ -49,6 +49,7 @@ struct ry_nic {
 	unsigned port;			/* of its adapter, from 1 */
 	uint32_t protocol_id;		/* Equal on two hosts if their endpoints can talk. */
 	unsigned speed_mbps;		/* never 0 */
+	bool speed_is_real; /* Hardware reports it. That of a virtual interface means nothing. */
 	float latency_us;
 	int numa_node; /* -1 if unknown */
 	struct ry_traits traits;

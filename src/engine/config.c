@@ -20,7 +20,7 @@ struct provider_defaults {
 /* A software provider pays a system call per operation, and its sockets buffer a burst. */
 static const struct provider_defaults software = { 64 * RY_KIB, 64 * RY_KIB, 32 };
 /* Copying side by side soon makes up for the CTS and the hand-over. */
-static const struct provider_defaults with_workers = { 32 * RY_KIB, 64 * RY_KIB, 32 };
+static const struct provider_defaults with_workers = { 48 * RY_KIB, 64 * RY_KIB, 32 };
 static const struct provider_defaults hardware = { 8 * RY_KIB, 64 * RY_KIB, 256 };
 
 static uint64_t chosen(uint64_t setting, uint64_t fallback)

@@ -92,7 +92,7 @@ static unsigned find_speed(const struct fi_info *info, const char *sysfs, const 
 		mbps = ry_read_number(class_folder(sysfs, "net", device_name(info)).text, "speed");
 	if (mbps < 0) /* "100 Gb/sec (4X EDR)" */
 		mbps = 1000L * (int)ry_read_number(ry_path("%s/ports/%u", rdma, port).text, "rate");
-	return mbps > 0 && mbps < INT_MAX ? (unsigned)mbps : UNKNOWN_SPEED_MBPS;
+	return mbps > 0 && mbps < INT_MAX ? (unsigned)mbps : 0;
 }
 
 static bool guid_is_free(uint64_t guid, const struct ry_nic_list *earlier)
@@ -186,7 +186,9 @@ void ry_nic_describe(struct ry_nic *nic, const struct fi_info *info, uint32_t ve
 	nic->port = ry_info_port(info, sysfs);
 	nic->guid = find_guid(nic, rdma.text, earlier);
 	nic->protocol_id = find_protocol_id(info, quirks);
-	nic->speed_mbps = find_speed(info, sysfs, rdma.text, nic->port);
+	unsigned speed = find_speed(info, sysfs, rdma.text, nic->port);
+	nic->speed_mbps = speed ? speed : UNKNOWN_SPEED_MBPS;
+	nic->speed_is_real = speed && nic->pci_path;
 	nic->latency_us = quirks->latency_us;
 	nic->traits = find_traits(info, quirks, version);
 }

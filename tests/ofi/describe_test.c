@@ -83,6 +83,7 @@ START_TEST(sysfs_fills_in_for_a_provider_that_says_nothing)
 	for (int with_empty = 0; with_empty < 2; with_empty++) {
 		struct ry_nic nic = describe(places[_i].info, with_empty ? &empty : NULL, 0, NULL);
 		ck_assert_uint_eq(nic.speed_mbps, places[_i].speed);
+		ck_assert(!nic.speed_is_real || places[_i].device);
 		ck_assert(nic.guid && (!places[_i].guid || nic.guid == places[_i].guid));
 		ck_assert_uint_eq(nic.port, strcmp(nic.name, "mlx4_0") ? 1 : 2);
 		expect_place(&nic, places[_i].device);
@@ -98,6 +99,7 @@ START_TEST(the_provider_knows_best)
 	struct fid_nic hardware = { .bus_attr = &bus, .link_attr = &link };
 	struct ry_nic nic = describe("efa=rdmap59s0-rdm", &hardware, 0, NULL);
 	ck_assert_uint_eq(nic.speed_mbps, _i ? 10000 : 400000);
+	ck_assert(nic.speed_is_real == !_i);
 	expect_place(&nic, BRIDGE "/0001:3b:00.1");
 }
 END_TEST

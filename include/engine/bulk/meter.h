@@ -5,10 +5,11 @@
 #include "proto/width.h"
 
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stddef.h>
 
 struct ry_meter {
-	_Atomic uint64_t copying, waiting, writes, bytes; /* as in struct ry_lane_work */
+	_Atomic uint64_t copying, waiting, bytes; /* as in struct ry_lane_work */
 	_Atomic uint64_t copied_until;
 	atomic_uint unfinished_writes;
 };

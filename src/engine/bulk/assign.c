@@ -45,6 +45,17 @@ void ry_assign_lanes(struct ry_bulk *bulk, unsigned index)
 	ry_workers_adopt(in, &bulk->out_lanes[index], &request);
 }
 
+static double link_rate(const struct ry_engine_config *config)
+{
+	double mbps = 0;
+	for (unsigned i = 0; i < ry_regular_rails(config); i++) {
+		if (!config->nics[i]->speed_is_real)
+			return 0;
+		mbps += config->nics[i]->speed_mbps;
+	}
+	return mbps / 8000;
+}
+
 void ry_bulk_start_workers(struct ry_bulk *bulk)
 {
 	const struct ry_core *core = bulk->core;
@@ -62,7 +73,9 @@ void ry_bulk_start_workers(struct ry_bulk *bulk)
 	assignment->workers = count.per_process;
 	assignment->threads = count.per_process + own * count.ranks;
 	assignment->most_width = assignment->width = lanes_for(core, count.per_rank + own);
-	assignment->gainful.threads = assignment->width;
+	assignment->gainful = (struct ry_width){ .threads = assignment->width,
+						 .rails = ry_regular_rails(&core->config),
+						 .link_rate = link_rate(&core->config) };
 	for (unsigned i = 0; i < bulk->lane_count; i++) {
 		if (assignment->workers)
 			bulk->in_lanes[i].meter = bulk->out_lanes[i].meter =
@@ -91,11 +104,9 @@ static unsigned gainful_width(struct ry_bulk *bulk, unsigned most)
 {
 	struct ry_assignment *assignment = &bulk->assignment;
 	struct ry_lane_work work[RY_MAX_LANES];
-	unsigned rails = ry_regular_rails(&bulk->core->config);
 	for (unsigned i = 0; i < bulk->lane_count; i++)
 		work[i] = ry_meter_take(&bulk->out_lanes[i].own_meter, &assignment->counted[i]);
-	ry_width_update(&assignment->gainful, work, bulk->lane_count, rails, most,
-			bulk->core->clock);
+	ry_width_update(&assignment->gainful, work, bulk->lane_count, most, bulk->core->clock);
 	return assignment->gainful.threads;
 }
 

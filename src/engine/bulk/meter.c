@@ -34,7 +34,6 @@ void ry_meter_call(struct ry_meter *meter, uint64_t began, bool fruitful)
 void ry_meter_write_ended(struct ry_meter *meter, size_t delivered_bytes)
 {
 	meter->unfinished_writes--;
-	add(&meter->writes, 1);
 	add(&meter->bytes, delivered_bytes);
 }
 
@@ -50,7 +49,6 @@ struct ry_lane_work ry_meter_take(const struct ry_meter *meter, struct ry_lane_w
 	return (struct ry_lane_work){
 		.copying = take(&meter->copying, &counted->copying),
 		.waiting = take(&meter->waiting, &counted->waiting),
-		.writes = take(&meter->writes, &counted->writes),
 		.bytes = take(&meter->bytes, &counted->bytes),
 	};
 }
