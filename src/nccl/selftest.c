@@ -111,7 +111,9 @@ static int collect(struct loop *loop, const struct loop_side *side)
 			loop->posted = false;
 		else if (completions[i].op)
 			loop->completed = true;
-		else if (completions[i].value == IMMEDIATE)
+		else if (completions[i].value == IMMEDIATE &&
+			 (!loop->nic->traits.write_lengths ||
+			  completions[i].length == loop->length))
 			loop->arrived = true;
 	}
 	return count < 0 ? count : 0;
@@ -138,7 +140,7 @@ static const char *drive(struct loop *loop, size_t length)
 		if (!loop->completed && naps == NAPS_FOR_TRANSFER)
 			return "it did not complete in 2 s";
 		if (loop->completed && naps_since_completion++ == NAPS_FOR_IMMEDIATE)
-			return "the immediate never arrived";
+			return "the immediate never arrived, or with a wrong length";
 		ry_sleep(NAP);
 	}
 }

@@ -108,9 +108,9 @@ static void shorten_queues(struct fi_info *info, const struct ry_endpoint_option
 {
 	static const struct {
 		size_t transmits, receives;
-	} entries[] = { [RY_ROLE_CONTROL] = { 128, 64 },
+	} entries[] = { [RY_ROLE_CONTROL] = { 128, 56 },
 			[RY_ROLE_OUT] = { 64, 16 },
-			[RY_ROLE_IN] = { 16, 80 } };
+			[RY_ROLE_IN] = { 16, 72 } };
 	if (getenv("FI_EFA_TX_SIZE") || getenv("FI_EFA_RX_SIZE") || getenv("FI_EFA_TX_MIN_CREDITS"))
 		return;
 	size_t scale = options->rails == 1 ? 8 : options->rails == 2 ? 3 : 1;

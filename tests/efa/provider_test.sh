@@ -47,11 +47,31 @@ mishap() {
 	row "$name" "$with_efa" "${settings[@]}" "$scenario" "$@"
 }
 
+# costs CONDITION [VARIABLE=VALUE]...: awk's, of the MiB that a first and a second communicator pin
+# on 4 rails, where every message must take one crossing.
+costs() {
+	# Without a GPU, the test's own buffers pin 4 MiB.
+	"$with_efa" p5 EFA_REORDER_US=0 "${@:2}" "$tests/efa/costs" communicators=2 ${gpu:+gpu=yes} |
+		awk -F '\t' -v buffers="$([[ $gpu ]] && echo 0 || echo 4)" '
+			{ print }
+			/^Pinned MiB, 1/ { first = $2 - buffers }
+			/^Pinned MiB, 2/ { second = $2 - first - 2 * buffers }
+			/^Crossings/ && $2 > crossings { crossings = $2 }
+			END { exit !(first > 0 && second > 0 && crossings == 1 && '"$1"') }'
+}
+
 fast_control='low_latency_sends > 0 && low_latency_writes == 0'
 [[ $gpu ]] || traffic p3dn 'reads + writes == 0'
 traffic p4d 'reads > 0 && writes == 0'
 traffic p5 'rail3_immediates > 0'
 traffic p5en "rail1_immediates > 0 && (release < 200 || $fast_control)"
+
+# Without LL128 small messages may go eagerly, which takes the most memory.
+row "the efa fabric pins little" costs 'first <= 32 && second <= 32' NCCL_PROTO=Simple
+if ((release >= 201)); then
+	row "efa-direct pins little" costs 'first <= 32 && second <= 32' EFA_GENERATION=3 NCCL_PROTO=Simple
+	row "with nothing eager, efa-direct pins less" costs 'second <= 5' EFA_GENERATION=3 RAILYARD_EAGER=0
+fi
 
 for instance in p4d p5 p5en; do
 	suite $instance efa/faults_test
