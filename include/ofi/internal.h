@@ -51,7 +51,7 @@ struct ry_endpoint {
 	struct fid_av *av;
 	fi_addr_t targets_end; /* past the highest in that */
 	struct fid_eq *eq;     /* NULL unless the provider needs one */
-	bool had_event;
+	bool had_event, broken;
 	struct fid_wait *wait_set;
 	int wait_fd;
 	int segment; /* shm's file, on which it holds a lock; or -1 */

@@ -17,8 +17,8 @@ int ry_events_open(struct ry_endpoint *endpoint)
 	return fi_ep_bind(endpoint->ep, &queue->fid, 0);
 }
 
-/* An event names no peer and none of our operations. Whatever it held up times out, and is repeated
- * like any other loss. */
+/* An event names no peer and none of our operations. On a lane, some write now neither ends nor
+ * fails, so the lane counts as broken. A control endpoint has only lost a handshake. */
 void ry_events_drain(struct ry_endpoint *endpoint)
 {
 	struct fi_eq_err_entry entry = { 0 };
@@ -28,6 +28,8 @@ void ry_events_drain(struct ry_endpoint *endpoint)
 				endpoint->nic->provider, endpoint->nic->name,
 				fi_strerror(abs(entry.err)), entry.prov_errno);
 		endpoint->had_event = true;
+		if (endpoint->role != RY_ROLE_CONTROL)
+			endpoint->broken = endpoint->polls_specially = true;
 		entry = (struct fi_eq_err_entry){ 0 };
 	}
 }

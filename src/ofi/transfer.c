@@ -218,8 +218,11 @@ RY_COLD static int take_error(struct ry_endpoint *endpoint, struct ry_completion
 		reclaim_receive(endpoint->cq_receives, entry->op_context);
 	if (endpoint->outlets)
 		tell_outlets(endpoint, entry->flags, entry->op_context, true);
+	/* Before 2.0, efa reports here what it later made events. */
 	if (!complete_op(endpoint, entry->flags, entry->op_context))
-		return 0;
+		return endpoint->eq && endpoint->role != RY_ROLE_CONTROL && !endpoint->cq_receives
+			       ? -EIO
+			       : 0;
 	int error = -ry_errno_result(entry->err > 0 ? -entry->err : entry->err);
 	*completion = (struct ry_completion){ .op = entry->op_context,
 					      .error = error && error != EAGAIN ? error : EIO };
@@ -276,6 +279,8 @@ static void read_trailer(const struct ry_endpoint *endpoint, struct fi_cq_data_e
 RY_NOINLINE static int poll_specially(struct ry_endpoint *endpoint,
 				      struct ry_completion *completions)
 {
+	if (endpoint->broken)
+		return -EIO;
 	struct fi_cq_data_entry entries[RY_POLL_MAX];
 	ssize_t found = fi_cq_read(endpoint->cq, entries, RY_POLL_MAX);
 	if (endpoint->cq_receives && endpoint->nic->traits.trailers)

@@ -37,6 +37,7 @@
 	X(cuDevicePrimaryCtxRetain) \
 	X(cuCtxSetCurrent) \
 	X(cuMemAlloc_v2) \
+	X(cuStreamSynchronize) \
 	X(cuMemcpyHtoD_v2) \
 	X(cuMemcpyDtoH_v2)
 #define POINTER_TO(name) __typeof__(name) *(name);
@@ -164,6 +165,8 @@ static void fill_or_check(const struct buffer *buffer, size_t size, int serial)
 		CUDA(cuMemcpyDtoH_v2, found, (uintptr_t)buffer->memory, size);
 	else
 		CUDA(cuMemcpyHtoD_v2, (uintptr_t)buffer->memory, expected, size);
+	if (buffer->on_gpu) /* A copy to the GPU returns before it has landed. */
+		CUDA(cuStreamSynchronize, NULL);
 	RY_EXPECT(!rank || !memcmp(found, expected, size), "wrong bytes arrived");
 }
 
@@ -294,7 +297,6 @@ static void run(int peer_line, int own_rank)
 		measure_message(&from_host, 8 * RY_KIB, "8 KiB from the host");
 	}
 	ry_meet(line);
-	(void)fflush(stdout);
 	if (rank)
 		_exit(EXIT_SUCCESS); /* Nothing was closed, which not every plugin allows. */
 }
@@ -302,6 +304,7 @@ static void run(int peer_line, int own_rank)
 int main(int argc, char **argv)
 {
 	(void)argc;
+	(void)setvbuf(stdout, NULL, _IOLBF, 0);
 	ry_options_use(argv + 1);
 	device = (__typeof__(device)){ dlsym(RTLD_DEFAULT, "efa_counted"),
 				       dlsym(RTLD_DEFAULT, "efa_hold"),

@@ -1,12 +1,15 @@
-/* Aborts and shortages that only the real efa provider shows. Run it under with-efa. */
+/* Aborts, outages and shortages that only the real efa provider shows. Run it under with-efa. */
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
 
 #include "rigs/efa/counters.h"
 #include "rigs/plugin/cases.h"
 
 #define LINK_BYTES ry_room_for(1, RY_LARGE)
-#define MOST_CROSSINGS 7
+#define MOST_CROSSINGS 9
+#define POLLS_IN_A_STEP 20
 #define MOST_COMMUNICATORS 64
 
 static __typeof__(efa_counted) *counted;
@@ -21,14 +24,34 @@ static void expect_device_unused(void)
 		 !counted(EFA_address_handles, EFA_ALL_NICS).now);
 }
 
-static void poll_until_still(void *requests[2])
+/* One message. The sender comes first, and a request that is done is NULL. */
+struct flight {
+	struct ry_end *ends[2];
+	void *requests[2];
+};
+
+static bool has_landed(struct flight *flight)
 {
-	for (int round = 0; round < 20; round++) {
+	for (int i = 0; i < 2; i++)
+		if (flight->requests[i])
+			ry_try_finish(flight->ends[i], ry_nth(0, RY_LARGE), &flight->requests[i]);
+	return !flight->requests[0] && !flight->requests[1];
+}
+
+/* Leaves the network held. */
+static struct flight stop_after(struct ry_connection *link, int crossings)
+{
+	struct flight flight = { .ends = { &link->sender, &link->receiver } };
+	hold(true);
+	for (int i = 0; i < 2; i++)
+		flight.requests[i] = ry_post(flight.ends[i], ry_nth(0, RY_LARGE));
+	for (int round = 1; round < (crossings + 1) * POLLS_IN_A_STEP; round++) {
+		if (round % POLLS_IN_A_STEP == 0)
+			step();
 		hold(true);
-		for (int i = 0; i < 2; i++)
-			if (requests[i] && ry_is_done(requests[i], &(int){ 0 }))
-				requests[i] = NULL;
+		has_landed(&flight);
 	}
+	return flight;
 }
 
 static void *release_soon(void *unused)
@@ -43,27 +66,49 @@ START_TEST(an_abort_at_any_crossing_of_a_first_message_is_at_most_an_error)
 {
 	int quitter = ry_choose(&_i, 2), crossings = _i;
 	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, LINK_BYTES);
-	struct ry_end *ends[] = { &pair.link.sender, &pair.link.receiver };
-	struct ry_parcel message = ry_nth(0, RY_LARGE);
 	ry_transfer(&pair.link, ry_nth(0, 0));
-	hold(true);
-	void *requests[] = { ry_post(ends[0], message), ry_post(ends[1], message) };
-	for (poll_until_still(requests); crossings--; poll_until_still(requests))
-		step();
+	struct flight flight = stop_after(&pair.link, crossings);
+	struct ry_end *end = flight.ends[quitter];
+	void *others = flight.requests[!quitter];
 
 	/* A close may wait for what is in flight. */
 	pthread_t releaser;
 	RY_EXPECT(!pthread_create(&releaser, NULL, release_soon, NULL), "cannot start a thread");
-	RY_OK(ry_plugin.table.dereg_mr(ends[quitter]->comm, ends[quitter]->region));
-	ends[quitter]->region = NULL;
+	RY_OK(ry_plugin.table.dereg_mr(end->comm, end->region));
+	end->region = NULL;
 	pthread_join(releaser, NULL);
-	ry_nccl_result result =
-		requests[!quitter] ? ry_outcome(requests[!quitter], &(int){ 0 }) : 0;
+	ry_nccl_result result = others ? ry_outcome(others, &(int){ 0 }) : 0;
 	RY_EXPECT_RESULT(result, result ? RY_NCCL_REMOTE_ERROR : RY_NCCL_SUCCESS);
 
 	struct ry_connection next = ry_connection_open(pair.sending, pair.receiving, LINK_BYTES);
 	ry_transfer_each_kind(&next);
 	ry_connection_close(&next);
+	ry_pair_close(&pair);
+	expect_device_unused();
+}
+END_TEST
+
+static void set_outage(const char *line)
+{
+	FILE *file = fopen(getenv("EFA_OUTAGES"), "we");
+	RY_EXPECT(file && fputs(line, file) >= 0 && !fclose(file), "cannot write the outages");
+}
+
+/* If one of the provider's own operations is lost, a write neither fails nor ends. */
+START_TEST(an_outage_at_any_crossing_of_a_first_message_only_delays_it)
+{
+	ry_set("EFA_GIVE_UP_MS", "10");
+	ry_set("RAILYARD_PEER_TIMEOUT", "10");
+	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, LINK_BYTES);
+	ry_transfer(&pair.link, ry_nth(0, 0));
+	struct flight flight = stop_after(&pair.link, _i);
+	set_outage("0 both\n");
+	hold(false);
+	RY_AWAIT(has_landed(&flight) || counted(EFA_failures, EFA_ALL_NICS).total);
+	ry_nap(0.02);
+	set_outage("");
+	RY_AWAIT(has_landed(&flight));
+	ry_transfer_each_kind(&pair.link);
 	ry_pair_close(&pair);
 	expect_device_unused();
 }
@@ -110,6 +155,7 @@ int main(void)
 	const struct ry_case cases[] = {
 		{ an_abort_at_any_crossing_of_a_first_message_is_at_most_an_error,
 		  2 * MOST_CROSSINGS },
+		{ an_outage_at_any_crossing_of_a_first_message_only_delays_it, MOST_CROSSINGS },
 		{ a_shortage_refuses_a_new_communicator_and_spares_the_others,
 		  RY_COUNT(shortages) },
 	};

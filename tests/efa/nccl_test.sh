@@ -40,7 +40,7 @@ bench() {
 		EFA_OUTAGES="$logs/outages" "$TEST_BUILD_DIR/railyard" bench nccl --net railyard --runs 1 \
 		--sizes $sizes --duration $duration --timeout 15s --log-dir "$logs" "${library[@]}" || status=$?
 	[[ ! $flapper ]] || kill "$flapper"
-	grep -hE 'NET/Railyard: version|WARN|^efa: |^strict: ' "$logs"/*.log
+	grep -hE 'NET/Railyard: version|NCCL WARN|^efa: |^strict: ' "$logs"/*.log
 	return $status
 }
 
