@@ -84,6 +84,8 @@ void ry_doctor_check_host(struct ry_doctor *doctor)
 		if (checks[i].run == ry_check_cables &&
 		    (!doctor->strict || doctor->remote.mode != RY_ONE_HOST))
 			continue;
+		if (checks[i].run == ry_check_transfers && doctor->remote.mode == RY_JOB)
+			ry_start_fabric_for_drivers(doctor);
 		if (checks[i].needs_start && !doctor->plugin_starts)
 			ry_report(RY_NOTE, "not checked, as Railyard %s",
 				  doctor->here.stands_aside ? "stands aside" : "does not start");

@@ -190,8 +190,6 @@ void ry_transfer_test_run(struct ry_doctor *doctor, struct ry_tested_path *path,
 void ry_check_transfers(struct ry_doctor *doctor)
 {
 	char passed[RY_FINDING_TEXT_BYTES / 2] = "";
-	if (doctor->remote.mode == RY_JOB)
-		ry_start_fabric_for_drivers(doctor);
 	for (unsigned i = 0; i < doctor->here.count && !(*passed && doctor->tests_all_rails_later);
 	     i++) {
 		const char *name = doctor->here.rails[i].name;

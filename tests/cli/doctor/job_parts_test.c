@@ -17,14 +17,14 @@ struct fault {
 	unsigned times; /* 0 for always */
 };
 
-static struct ry_job job;
+static struct ry_fleet job;
 static struct fault faults[1024];
 static size_t fault_count;
 static unsigned seed;
 
 static void invent_job(uint32_t size)
 {
-	job = (struct ry_job){ ry_zeroed(size, sizeof(*job.hosts)), .size = size };
+	job = (struct ry_fleet){ ry_zeroed(size, sizeof(*job.hosts)), .size = size };
 	fault_count = 0;
 	static struct ry_inventory inventory = { .count = RAILS };
 	for (unsigned i = 0; i < RAILS; i++)

@@ -25,26 +25,26 @@ check "each host at fault is named, and none of their partners" reports 1 '
 	blames("node1"; "failure"; "rail1 is slow") and blames("node2"; "failure"; "rail0 is dead") and
 	blames("node3"; "failure"; "MTU of rail0 is 1400, but 1500") and
 	blames("node4"; "warning"; "RAILYARD_SPIN is 3, but unset") and
-	[.hosts[1].rails[].state] == ["ok", "slow"] and .hosts[1].rails[1].out_mbps < 15' \
-	cluster --hosts 5 --rate 80 'with-hosts rate node1 rail1 10; with-hosts unplug node2 rail0
+	[.hosts[1].rails[].state] == ["ok", "slow"] and .hosts[1].rails[1].out_mbps < 60' \
+	cluster --hosts 5 --rate 200 'with-hosts rate node1 rail1 40; with-hosts unplug node2 rail0
 		with-hosts on node3 ip link set rail0 mtu 1400; set -o pipefail
 		on_4=RAILYARD_SPIN=3 launch --json --rail-timeout 3 | tee "$scratch/json"'
 check "the manual has every JSON field" fields_are_documented
 check_row "a healthy job passes --strict, and names nobody" reports 0 \
 	'troubles == [] and .exclude == [] and .missing == [] and .rounds == 1' \
-	cluster --hosts 2 --rate 80 'launch --json --strict --min-rate 2'
+	cluster --hosts 2 --rate 200 'launch --json --strict --min-rate 2'
 echo NCCL_BUFFSIZE=8192 >"$scratch/nccl.conf"
 check_row "the tests between hosts follow nccl.conf too" reports 0 '[.hosts[].rails[].state] == ["ok", "ok"]' \
-	cluster --hosts 2 --rails 1 --rate 80 'on_1=NCCL_BUFFSIZE=8192 NCCL_CONF_FILE=$scratch/nccl.conf launch --json'
+	cluster --hosts 2 --rails 1 --rate 200 'on_1=NCCL_BUFFSIZE=8192 NCCL_CONF_FILE=$scratch/nccl.conf launch --json'
 check_row "hosts that cannot work with the others are named" reports 1 '
 	.exclude == ["node1", "node2", "node4"] and blames("node1"; "failure"; "number of NICs is 1, but 2") and
 	blames("node2"; "failure"; "NCCL_BUFFSIZE is 8192, but unset") and
 	blames("node4"; "failure"; "RAILYARD_LANES cannot be") and .hosts[0].rails[1].state == "ok"' \
-	cluster --hosts 5 --rate 80 'on_1=RAILYARD_RAILS=rail1 on_2=NCCL_BUFFSIZE=8192 on_3=NCCL_BUFFSIZE=4194304 \
+	cluster --hosts 5 --rate 200 'on_1=RAILYARD_RAILS=rail1 on_2=NCCL_BUFFSIZE=8192 on_3=NCCL_BUFFSIZE=4194304 \
 		on_4=RAILYARD_LANES=99 launch --json'
 check_row "a host that never arrives is named from Slurm's list, and so is one that stops" exits_with 1 \
 	'~FAIL +hosts +node1: its doctor did not answer.*~FAIL +hosts +node3: never arrived.*~sbatch --exclude=node1,node3~$' \
-	cluster --rails 1 --rate 80 'set -o pipefail; SLURM_STEP_NODELIST="node[0-3]" on_3=true \
+	cluster --rails 1 --rate 200 'set -o pipefail; SLURM_STEP_NODELIST="node[0-3]" on_3=true \
 		on_1="timeout --foreground -s STOP 2" launch --timeout 8 >"$scratch/text"; status=$?
 		tr "\n" "~" <"$scratch/text"; exit $status'
 check_row "a host that dies in mid-test is named, and its partner is not" reports 1 \
@@ -79,7 +79,7 @@ report_holds() {
 }
 if grep -q '^#define HAVE_CUDA 1' "$TEST_BUILD_DIR/config.h"; then
 	efa=("LD_LIBRARY_PATH=$TEST_BUILD_DIR/tests/rigs/cuda/.libs${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" "$strict"
-		STRICT_PROVIDER=efa-direct NCCL_COMM_ID=10.78.99.1:1 NCCL_BUFFSIZE=8192 NCCL_PROTO=secret,Simple)
+		STRICT_PROVIDER=efa-direct NCCL_COMM_ID=10.78.99.1:1 NCCL_BUFFSIZE=8192 "NCCL_PROTO=secret,Simple")
 	through_gpu_memory() {
 		reports 0 '.hosts[1].rails[0].state == "ok"' qualify "${efa[@]}" STRICT_GPU="$1" &&
 			report_holds '.tests == {host_memory: {passed: 1}, abort: {passed: 1}, gpu_memory: {passed: 1}} and

@@ -62,7 +62,7 @@ struct ry_job_finding {
 				      */
 
 /* Start with the first four. */
-struct ry_job {
+struct ry_fleet {
 	struct ry_job_host *hosts; /* by rank */
 	uint32_t size;
 	uint32_t least_mbps;
@@ -78,7 +78,7 @@ struct ry_job {
 };
 
 /* The host has checked itself. */
-void ry_job_admit(struct ry_job *job, uint32_t rank, const struct ry_inventory *inventory);
+void ry_job_admit(struct ry_fleet *job, uint32_t rank, const struct ry_inventory *inventory);
 
 static inline unsigned ry_job_rail_count(const struct ry_job_host *host)
 {
@@ -87,23 +87,23 @@ static inline unsigned ry_job_rail_count(const struct ry_job_host *host)
 
 /* Judges the tests so far, and adds a round of disjoint pairs; or returns false if none is needed.
  * The caller then fills in the paths of each meeting. Rank 0 is never called. */
-bool ry_job_plan_round(struct ry_job *job);
+bool ry_job_plan_round(struct ry_fleet *job);
 
 /* The host's meeting of that round; NULL if it had none, or if either host has been lost. */
-struct ry_meeting *ry_job_meeting(const struct ry_job *job, uint32_t rank, unsigned round);
+struct ry_meeting *ry_job_meeting(const struct ry_fleet *job, uint32_t rank, unsigned round);
 
 /* Visits every path of those meetings, once. */
-typedef void ry_path_visitor(struct ry_job *job, const struct ry_meeting *meeting,
+typedef void ry_path_visitor(struct ry_fleet *job, const struct ry_meeting *meeting,
 			     const struct ry_tested_path *path, void *context);
-void ry_job_each_path(struct ry_job *job, ry_path_visitor *visit, void *context);
+void ry_job_each_path(struct ry_fleet *job, ry_path_visitor *visit, void *context);
 
 /* Fills the model, the usual rates and each rail's standing. */
-void ry_job_assess(struct ry_job *job);
+void ry_job_assess(struct ry_fleet *job);
 
 /* The rail of `other` that this one would talk to, or RY_NO_NIC. */
 int ry_counterpart(const struct ry_inventory *own, unsigned rail, const struct ry_inventory *other);
 
-static inline struct ry_standing *ry_standing_at(const struct ry_job *job,
+static inline struct ry_standing *ry_standing_at(const struct ry_fleet *job,
 						 const struct ry_meeting *meeting,
 						 const struct ry_tested_path *path,
 						 enum ry_path_end end)
@@ -123,7 +123,7 @@ static inline bool ry_is_good(const struct ry_standing *rail)
 }
 
 /* The path's own state, or slow. */
-enum ry_path_result ry_job_state(const struct ry_job *job, const struct ry_meeting *meeting,
+enum ry_path_result ry_job_state(const struct ry_fleet *job, const struct ry_meeting *meeting,
 				 const struct ry_tested_path *path);
 
 /* For a path that failed though both of its rails have passed with others: how often that same
@@ -132,25 +132,26 @@ struct ry_link_record {
 	unsigned tests, failures;
 	bool is_latest; /* of those tests */
 };
-struct ry_link_record ry_job_link_record(const struct ry_job *job, const struct ry_meeting *meeting,
+struct ry_link_record ry_job_link_record(const struct ry_fleet *job,
+					 const struct ry_meeting *meeting,
 					 const struct ry_tested_path *path);
 
 /* Adds a finding about a host, which it may make unfit; or with RY_NO_RANK about the job. */
-__attribute__((format(printf, 6, 7))) void ry_job_report(struct ry_job *job, uint32_t rank,
+__attribute__((format(printf, 6, 7))) void ry_job_report(struct ry_fleet *job, uint32_t rank,
 							 const char *check,
 							 enum ry_severity severity, const char *fix,
 							 const char *format, ...);
 
 /* Adds all findings but the hosts' own. The first does so with the help of the second. */
-void ry_job_conclude(struct ry_job *job);
-void ry_job_compare(struct ry_job *job);
+void ry_job_conclude(struct ry_fleet *job);
+void ry_job_compare(struct ry_fleet *job);
 
 /* The facts of the hosts that are present, in the order of name, key and rank. Free the result. */
 struct ry_held_fact {
 	const struct ry_fact *fact;
 	uint32_t rank;
 };
-struct ry_held_fact *ry_job_sort_facts(const struct ry_job *job, size_t *count);
+struct ry_held_fact *ry_job_sort_facts(const struct ry_fleet *job, size_t *count);
 /* How many of those have the name of the first, and perhaps its value. */
 size_t ry_count_alike(const struct ry_held_fact *first, const struct ry_held_fact *end,
 		      bool in_value);
@@ -160,7 +161,7 @@ struct ry_spread {
 	double least, median, most;
 	uint32_t rank_of_least;
 };
-struct ry_spread ry_job_spread(const struct ry_job *job, unsigned kind,
+struct ry_spread ry_job_spread(const struct ry_fleet *job, unsigned kind,
 			       float (*figure)(const struct ry_tested_path *path));
 
 static inline float ry_latency_of(const struct ry_tested_path *path)
@@ -168,7 +169,7 @@ static inline float ry_latency_of(const struct ry_tested_path *path)
 	return path->latency_us;
 }
 
-void ry_job_print_text(const struct ry_job *job);
-void ry_job_print_json(const struct ry_job *job);
+void ry_job_print_text(const struct ry_fleet *job);
+void ry_job_print_json(const struct ry_fleet *job);
 /* For --report: it holds no name or address of the site's. */
-json_t *ry_job_qualification(struct ry_job *job);
+json_t *ry_job_qualification(struct ry_fleet *job);

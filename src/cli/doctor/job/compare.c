@@ -33,7 +33,7 @@ static void add_fact(struct ry_job_host *host, struct ry_fact fact)
 }
 
 /* Each rail goes by the name of its kind, since hosts may name their NICs differently. */
-static void add_rail_facts(const struct ry_job *job, struct ry_job_host *host)
+static void add_rail_facts(const struct ry_fleet *job, struct ry_job_host *host)
 {
 	for (unsigned i = 0; i < ry_job_rail_count(host); i++) {
 		const struct ry_rail_entry *rail = &host->inventory->rails[i];
@@ -60,7 +60,7 @@ static int by_name_key_and_rank(const void *left, const void *right)
 	return a->fact->key < b->fact->key ? -1 : 1;
 }
 
-struct ry_held_fact *ry_job_sort_facts(const struct ry_job *job, size_t *count)
+struct ry_held_fact *ry_job_sort_facts(const struct ry_fleet *job, size_t *count)
 {
 	*count = 0;
 	for (uint32_t rank = 0; rank < job->size; rank++)
@@ -86,7 +86,7 @@ size_t ry_count_alike(const struct ry_held_fact *first, const struct ry_held_fac
 	return (size_t)(at - first);
 }
 
-static void report_odd(struct ry_job *job, uint32_t rank, const struct ry_fact *own,
+static void report_odd(struct ry_fleet *job, uint32_t rank, const struct ry_fact *own,
 		       const struct ry_fact *usual, size_t holders)
 {
 	ry_job_report(job, rank, rules[usual->rule].check,
@@ -97,7 +97,7 @@ static void report_odd(struct ry_job *job, uint32_t rank, const struct ry_fact *
 }
 
 /* The hosts that lack a setting count too. Any other fact may be unknown on some. */
-static void compare_one(struct ry_job *job, const struct ry_held_fact *first, size_t count,
+static void compare_one(struct ry_fleet *job, const struct ry_held_fact *first, size_t count,
 			size_t hosts)
 {
 	const struct ry_held_fact *end = first + count, *usual = first;
@@ -130,7 +130,7 @@ static void compare_one(struct ry_job *job, const struct ry_held_fact *first, si
 	free(has_it);
 }
 
-void ry_job_compare(struct ry_job *job)
+void ry_job_compare(struct ry_fleet *job)
 {
 	size_t hosts = 0, count, findings_before = job->finding_count;
 	for (struct ry_job_host *host = job->hosts; host < job->hosts + job->size; host++) {

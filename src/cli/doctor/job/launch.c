@@ -1,5 +1,6 @@
 /* Finds rank 0's host, and the names of the others, from the launcher. */
 #include <ctype.h>
+#include <netdb.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -125,6 +126,25 @@ static void list_hosts(struct ry_job_launch *launch, bool needs_leader, uint64_t
 		read_list(launch, "SLURM_NODELIST", "");
 }
 
+/* Slurm may know a node by a name that no resolver has. Only then is its controller asked. */
+static void ask_slurm_for_address(struct ry_host_port *node)
+{
+	struct addrinfo *found;
+	if (!getaddrinfo(node->name, NULL, NULL, &found)) {
+		freeaddrinfo(found);
+		return;
+	}
+	if (setenv("RY_NODE", node->name, 1))
+		return;
+	/* NOLINTNEXTLINE(cert-env33-c): the command is a constant. */
+	FILE *answer = popen("scontrol show node \"$RY_NODE\" 2>/dev/null", "re");
+	if (!answer)
+		return;
+	for (char word[NAME_BYTES]; fscanf(answer, "%255s", word) == 1;)
+		(void)sscanf(word, "NodeAddr=%255s", node->name);
+	(void)pclose(answer);
+}
+
 int ry_job_port(int usual)
 {
 	const char *text = variable("MASTER_PORT");
@@ -161,6 +181,9 @@ void ry_job_find(struct ry_job_launch *launch, struct ry_remote *remote)
 	if (!*leader && !launch->host_count)
 		RY_REFUSE(
 			"the launcher does not tell where rank 0 runs; set MASTER_ADDR, or give --job HOST");
-	if (!*leader)
-		RY_PRINT(remote->host.name, "%s", launch->hosts[0]);
+	if (*leader)
+		return;
+	RY_PRINT(remote->host.name, "%s", launch->hosts[0]);
+	if (launch->own.rank && variable("SLURMD_NODENAME"))
+		ask_slurm_for_address(&remote->host);
 }

@@ -23,7 +23,7 @@ struct caller {
 
 struct leader {
 	const struct ry_doctor *doctor;
-	struct ry_job job;
+	struct ry_fleet job;
 	struct ry_job_hello hello; /* our own */
 	uint64_t session, last_arrival;
 	int events, listener;
@@ -115,7 +115,7 @@ static void greet(struct leader *leader, struct caller *caller, struct ry_job_he
 }
 
 /* One that is of an earlier round was given up when the partner was lost. */
-static bool take_result(struct ry_job *job, uint32_t rank)
+static bool take_result(struct ry_fleet *job, uint32_t rank)
 {
 	unsigned round = message.result.round, number = message.result.number;
 	struct ry_meeting *meeting =
@@ -131,7 +131,7 @@ static bool take_result(struct ry_job *job, uint32_t rank)
 	return true;
 }
 
-static bool take_check(struct ry_job *job, struct caller *caller)
+static bool take_check(struct ry_fleet *job, struct caller *caller)
 {
 	struct ry_job_host *host = &job->hosts[caller->rank];
 	if (message.kind == RY_JOB_FINDING) {
@@ -151,7 +151,7 @@ static bool take_check(struct ry_job *job, struct caller *caller)
 /* False if the message is out of place. */
 static bool take_message(struct leader *leader, struct caller *caller)
 {
-	struct ry_job *job = &leader->job;
+	struct ry_fleet *job = &leader->job;
 	if (message.kind == RY_JOB_PING)
 		tell(leader, caller, &message);
 	else if (caller->rank != RY_NO_RANK && job->hosts[caller->rank].attendance == RY_CHECKING)
@@ -238,7 +238,7 @@ static bool awaits_hosts(const struct leader *leader)
 	return false;
 }
 
-static bool awaits_results(const struct ry_job *job)
+static bool awaits_results(const struct ry_fleet *job)
 {
 	for (uint32_t rank = 0; job->rounds && rank < job->size; rank++) {
 		const struct ry_meeting *meeting = ry_job_meeting(job, rank, job->rounds - 1);
@@ -250,7 +250,7 @@ static bool awaits_results(const struct ry_job *job)
 
 static void order_tests(struct leader *leader)
 {
-	const struct ry_job *job = &leader->job;
+	const struct ry_fleet *job = &leader->job;
 	for (uint32_t rank = 0; rank < job->size; rank++) {
 		const struct ry_meeting *meeting = ry_job_meeting(job, rank, job->rounds - 1);
 		if (!meeting || meeting->ranks[RY_HERE] != rank)
@@ -316,7 +316,7 @@ static bool write_report(const char *path, const char *mode, json_t *report)
 }
 
 /* Unless a host of that name is here: then the launcher has placed its ranks in another order. */
-static void name_the_absent(struct ry_job *job, const struct ry_job_launch *launch)
+static void name_the_absent(struct ry_fleet *job, const struct ry_job_launch *launch)
 {
 	json_t *here = json_object();
 	for (uint32_t rank = 0; rank < job->size; rank++)
@@ -333,7 +333,7 @@ void ry_job_lead(struct ry_doctor *doctor, const struct ry_job_launch *launch)
 {
 	static struct leader leader;
 	uint32_t size = launch->own.world_size;
-	struct ry_job *job = &leader.job;
+	struct ry_fleet *job = &leader.job;
 	if (doctor->report_file && !write_report(doctor->report_file, "ae", NULL))
 		ry_exit(1);
 	int own_link;

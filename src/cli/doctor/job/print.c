@@ -9,13 +9,13 @@
 #define MOST_HOSTS_SHOWN 4
 #define MOST_FINDINGS_SHOWN 20 /* of each severity */
 
-static struct ry_words say_host(const struct ry_job *job, uint32_t rank)
+static struct ry_words say_host(const struct ry_fleet *job, uint32_t rank)
 {
 	return *job->hosts[rank].name ? ry_say("%s", job->hosts[rank].name)
 				      : ry_say("rank %u", rank);
 }
 
-static struct ry_words say_hosts(const struct ry_job *job, const struct ry_job_finding *finding)
+static struct ry_words say_hosts(const struct ry_fleet *job, const struct ry_job_finding *finding)
 {
 	char list[sizeof(struct ry_words) - 32] = "";
 	if (finding->rank_count == job->size && job->size > 2)
@@ -28,7 +28,7 @@ static struct ry_words say_hosts(const struct ry_job *job, const struct ry_job_f
 }
 
 /* The worst come last, beside the verdict. */
-static void print_findings(const struct ry_job *job)
+static void print_findings(const struct ry_fleet *job)
 {
 	for (enum ry_severity severity = 0; severity < RY_SEVERITIES; severity++) {
 		size_t count = 0;
@@ -51,7 +51,7 @@ static void print_findings(const struct ry_job *job)
 	}
 }
 
-static void print_rates(const struct ry_job *job)
+static void print_rates(const struct ry_fleet *job)
 {
 	struct ry_cli_table table = { .alignment = "lrrrrl" };
 	RY_TABLE_CELLS(&table, "rail", "latency us", "best Mbit/s", "median", "worst", "on");
@@ -70,7 +70,7 @@ static void print_rates(const struct ry_job *job)
 }
 
 /* Each name once. */
-static json_t *hosts_to_exclude(const struct ry_job *job)
+static json_t *hosts_to_exclude(const struct ry_fleet *job)
 {
 	json_t *names = json_array(), *seen = json_object();
 	for (const struct ry_job_host *host = job->hosts; host < job->hosts + job->size; host++) {
@@ -83,7 +83,7 @@ static json_t *hosts_to_exclude(const struct ry_job *job)
 	return names;
 }
 
-void ry_job_print_text(const struct ry_job *job)
+void ry_job_print_text(const struct ry_fleet *job)
 {
 	print_findings(job);
 	if (job->model && job->rounds)
@@ -103,7 +103,7 @@ void ry_job_print_text(const struct ry_job *job)
 	json_decref(names);
 }
 
-static json_t *rails_json(const struct ry_job *job, const struct ry_job_host *host)
+static json_t *rails_json(const struct ry_fleet *job, const struct ry_job_host *host)
 {
 	static const struct ry_tested_path untested = { .latency_us = NAN,
 							.mbps_from = { NAN, NAN } };
@@ -126,7 +126,7 @@ static json_t *rails_json(const struct ry_job *job, const struct ry_job_host *ho
 	return rails;
 }
 
-static json_t *findings_json(const struct ry_job *job)
+static json_t *findings_json(const struct ry_fleet *job)
 {
 	json_t *findings = json_array();
 	for (const struct ry_job_finding *finding = job->findings;
@@ -143,7 +143,7 @@ static json_t *findings_json(const struct ry_job *job)
 	return findings;
 }
 
-void ry_job_print_json(const struct ry_job *job)
+void ry_job_print_json(const struct ry_fleet *job)
 {
 	json_t *hosts = json_array(), *missing = json_array();
 	for (uint32_t rank = 0; rank < job->size; rank++) {

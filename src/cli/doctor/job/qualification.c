@@ -22,7 +22,7 @@ static json_t *object_at(json_t *object, const char *key)
 }
 
 /* For each, how many hosts have each value. A setting shows its value only if that is a number. */
-static json_t *facts_json(const struct ry_job *job)
+static json_t *facts_json(const struct ry_fleet *job)
 {
 	json_t *facts = json_object();
 	size_t count;
@@ -38,7 +38,7 @@ static json_t *facts_json(const struct ry_job *job)
 	return facts;
 }
 
-static json_t *spread_json(const struct ry_job *job, unsigned kind,
+static json_t *spread_json(const struct ry_fleet *job, unsigned kind,
 			   float (*figure)(const struct ry_tested_path *))
 {
 	struct ry_spread spread = ry_job_spread(job, kind, figure);
@@ -59,7 +59,7 @@ static float abort_time_of(const struct ry_tested_path *path)
 	return path->abort_ms;
 }
 
-static json_t *rail_json(const struct ry_job *job, unsigned kind)
+static json_t *rail_json(const struct ry_fleet *job, unsigned kind)
 {
 	json_t *states = json_object();
 	for (const struct ry_job_host *host = job->hosts; host < job->hosts + job->size; host++)
@@ -113,7 +113,7 @@ static const char *cause_of(const struct ry_tested_path *path)
 	return "other";
 }
 
-static void count_test(struct ry_job *job, const struct ry_meeting *meeting,
+static void count_test(struct ry_fleet *job, const struct ry_meeting *meeting,
 		       const struct ry_tested_path *path, void *tests)
 {
 	static const char *const stages[RY_TEST_STAGES] = { "host_memory", "abort", "gpu_memory" };
@@ -125,7 +125,7 @@ static void count_test(struct ry_job *job, const struct ry_meeting *meeting,
 		       1);
 }
 
-json_t *ry_job_qualification(struct ry_job *job)
+json_t *ry_job_qualification(struct ry_fleet *job)
 {
 	json_t *hosts = json_object(), *rails = json_array(), *tests = json_object(),
 	       *findings = json_object();

@@ -12,19 +12,19 @@
 #define TESTS_OF_A_SLOW_RAIL 3 /* Other work can make any one test slow. */
 #define MOST_CANDIDATES 64
 
-struct wish {
+struct test_wish {
 	uint64_t rails;	 /* those to test */
 	bool is_survey;	 /* It has not met enough hosts. */
 	bool is_suspect; /* Some rail of it has failed, and not passed. */
 };
 
 struct planner {
-	struct ry_job *job;
+	struct ry_fleet *job;
 	unsigned round, partners_wanted;
-	struct wish *wishes;
+	struct test_wish *wishes;
 };
 
-static unsigned times_met(const struct ry_job *job, uint32_t rank, uint32_t other)
+static unsigned times_met(const struct ry_fleet *job, uint32_t rank, uint32_t other)
 {
 	unsigned count = 0;
 	for (unsigned round = 0; round < job->rounds; round++) {
@@ -46,11 +46,11 @@ static bool has_few_tests(const struct ry_standing *rail)
 	       (rail->state == RY_PATH_SLOW ? TESTS_OF_A_SLOW_RAIL : TESTS_OF_A_DEAD_RAIL);
 }
 
-static struct wish wish_of(const struct planner *planner, uint32_t rank)
+static struct test_wish wish_of(const struct planner *planner, uint32_t rank)
 {
 	const struct ry_job_host *host = &planner->job->hosts[rank];
-	struct wish wish = { .is_survey = times_met(planner->job, rank, RY_NO_RANK) <
-					  planner->partners_wanted };
+	struct test_wish wish = { .is_survey = times_met(planner->job, rank, RY_NO_RANK) <
+					       planner->partners_wanted };
 	for (unsigned i = 0; i < ry_job_rail_count(host); i++) {
 		const struct ry_standing *rail = &host->rails[i];
 		wish.is_suspect |= rail->meeting && !ry_is_good(rail);
@@ -83,7 +83,7 @@ static unsigned merit_of(const struct planner *planner, uint32_t rank, uint32_t 
 {
 	const struct ry_job_host *own = &planner->job->hosts[rank],
 				 *far = &planner->job->hosts[other];
-	const struct wish *wish = &planner->wishes[rank], *theirs = &planner->wishes[other];
+	const struct test_wish *wish = &planner->wishes[rank], *theirs = &planner->wishes[other];
 	bool is_new = !times_met(planner->job, rank, other), is_useful = false, are_good = true;
 	RY_EACH_BIT (rail, wish->rails) {
 		int partner = partner_of(own, (unsigned)rail, far);
@@ -108,7 +108,7 @@ static bool is_free(const struct planner *planner, uint32_t rank)
 /* Each round looks first at another distance, since neighbours in rank share their switches. */
 static uint32_t find_partner(const struct planner *planner, uint32_t rank)
 {
-	const struct ry_job *job = planner->job;
+	const struct ry_fleet *job = planner->job;
 	uint32_t best = RY_NO_RANK,
 		 distance = planner->round == 1 ? 1 : job->size / (2 + planner->round);
 	unsigned best_merit = 0, candidates = 0;
@@ -136,8 +136,8 @@ static void arrange(const struct planner *planner, uint32_t one, uint32_t other)
 					  (uint32_t)ry_max(one, other) };
 	struct ry_job_host *caller = &planner->job->hosts[ranks[RY_HERE]],
 			   *called = &planner->job->hosts[ranks[RY_THERE]];
-	const struct wish *wishes[RY_ENDS] = { &planner->wishes[ranks[RY_HERE]],
-					       &planner->wishes[ranks[RY_THERE]] };
+	const struct test_wish *wishes[RY_ENDS] = { &planner->wishes[ranks[RY_HERE]],
+						    &planner->wishes[ranks[RY_THERE]] };
 	struct ry_meeting *meeting =
 		ry_zeroed(1, sizeof(*meeting) + caller->inventory->count * sizeof(*meeting->paths));
 	*meeting = (struct ry_meeting){ { ranks[RY_HERE], ranks[RY_THERE] },
@@ -155,7 +155,7 @@ static void arrange(const struct planner *planner, uint32_t one, uint32_t other)
 }
 
 /* Where both rails have passed with others, the fault is between them or has gone. */
-static void repeat_doubtful(struct ry_job *job, const struct ry_meeting *meeting,
+static void repeat_doubtful(struct ry_fleet *job, const struct ry_meeting *meeting,
 			    const struct ry_tested_path *path, void *context)
 {
 	struct planner *planner = context;
@@ -176,7 +176,7 @@ static void repeat_doubtful(struct ry_job *job, const struct ry_meeting *meeting
 	arrange(planner, meeting->ranks[RY_HERE], meeting->ranks[RY_THERE]);
 }
 
-bool ry_job_plan_round(struct ry_job *job)
+bool ry_job_plan_round(struct ry_fleet *job)
 {
 	if (job->rounds == RY_JOB_ROUNDS_MAX)
 		return false;
@@ -193,7 +193,7 @@ bool ry_job_plan_round(struct ry_job *job)
 	 */
 	for (int in_survey = 1; in_survey >= 0; in_survey--) {
 		for (uint32_t rank = 0; rank < job->size; rank++) {
-			const struct wish *wish = &planner.wishes[rank];
+			const struct test_wish *wish = &planner.wishes[rank];
 			uint32_t partner = wish->rails && wish->is_survey == in_survey &&
 							   is_free(&planner, rank)
 						   ? find_partner(&planner, rank)

@@ -6,7 +6,7 @@
 
 #include "cli/doctor/job/job.h"
 
-void ry_job_admit(struct ry_job *job, uint32_t rank, const struct ry_inventory *inventory)
+void ry_job_admit(struct ry_fleet *job, uint32_t rank, const struct ry_inventory *inventory)
 {
 	struct ry_job_host *host = &job->hosts[rank];
 	host->inventory =
@@ -15,7 +15,7 @@ void ry_job_admit(struct ry_job *job, uint32_t rank, const struct ry_inventory *
 	host->attendance = RY_PRESENT;
 }
 
-struct ry_meeting *ry_job_meeting(const struct ry_job *job, uint32_t rank, unsigned round)
+struct ry_meeting *ry_job_meeting(const struct ry_fleet *job, uint32_t rank, unsigned round)
 {
 	struct ry_meeting *meeting = job->hosts[rank].meetings[round];
 	for (int end = 0; meeting && end < RY_ENDS; end++)
@@ -49,7 +49,7 @@ int ry_counterpart(const struct ry_inventory *own, unsigned rail, const struct r
 	return count == own_count ? found : RY_NO_NIC;
 }
 
-static void choose_model(struct ry_job *job)
+static void choose_model(struct ry_fleet *job)
 {
 	unsigned hosts_with[RY_INVENTORY_RAILS_MAX + 1] = { 0 }, commonest = 1;
 	for (uint32_t rank = 0; rank < job->size; rank++)
@@ -70,7 +70,7 @@ static void choose_model(struct ry_job *job)
 	}
 }
 
-void ry_job_each_path(struct ry_job *job, ry_path_visitor *visit, void *context)
+void ry_job_each_path(struct ry_fleet *job, ry_path_visitor *visit, void *context)
 {
 	for (unsigned round = 0; round < job->rounds; round++) {
 		for (uint32_t rank = 0; rank < job->size; rank++) {
@@ -87,7 +87,7 @@ struct rates {
 	size_t count;
 };
 
-static void add_rate(struct ry_job *job, const struct ry_meeting *meeting,
+static void add_rate(struct ry_fleet *job, const struct ry_meeting *meeting,
 		     const struct ry_tested_path *path, void *context)
 {
 	struct rates *rates =
@@ -98,7 +98,7 @@ static void add_rate(struct ry_job *job, const struct ry_meeting *meeting,
 
 /* The upper quartile, since each bad host spoils a good one's rate too. A kind that only one pair
  * has shown is also held to the other kinds with links as fast, though more loosely. */
-static void find_usual_rates(struct ry_job *job)
+static void find_usual_rates(struct ry_fleet *job)
 {
 	struct rates rates[RY_RAIL_KINDS] = { 0 };
 	float quartiles[RY_RAIL_KINDS];
@@ -120,14 +120,14 @@ static void find_usual_rates(struct ry_job *job)
 							      RY_SLOW_SHARE * quartiles[other]);
 }
 
-static bool is_below(const struct ry_job *job, const struct ry_meeting *meeting,
+static bool is_below(const struct ry_fleet *job, const struct ry_meeting *meeting,
 		     const struct ry_tested_path *path, float share)
 {
 	float usual = job->usual_mbps[ry_standing_at(job, meeting, path, RY_HERE)->kind];
 	return ry_slower_direction(path) < fmaxf(share * usual, (float)job->least_mbps);
 }
 
-enum ry_path_result ry_job_state(const struct ry_job *job, const struct ry_meeting *meeting,
+enum ry_path_result ry_job_state(const struct ry_fleet *job, const struct ry_meeting *meeting,
 				 const struct ry_tested_path *path)
 {
 	bool is_slow = path->state == RY_PATH_OK && is_below(job, meeting, path, RY_SLOW_SHARE);
@@ -144,7 +144,7 @@ static bool is_better(enum ry_path_result state, const struct ry_tested_path *pa
 	return state <= rail->state;
 }
 
-static void note_path(struct ry_job *job, const struct ry_meeting *meeting,
+static void note_path(struct ry_fleet *job, const struct ry_meeting *meeting,
 		      const struct ry_tested_path *path, void *context)
 {
 	(void)context;
@@ -161,7 +161,7 @@ static void note_path(struct ry_job *job, const struct ry_meeting *meeting,
 	}
 }
 
-static void note_partner(struct ry_job *job, const struct ry_meeting *meeting,
+static void note_partner(struct ry_fleet *job, const struct ry_meeting *meeting,
 			 const struct ry_tested_path *path, void *context)
 {
 	(void)context;
@@ -170,7 +170,7 @@ static void note_partner(struct ry_job *job, const struct ry_meeting *meeting,
 			ry_is_good(ry_standing_at(job, meeting, path, !end));
 }
 
-void ry_job_assess(struct ry_job *job)
+void ry_job_assess(struct ry_fleet *job)
 {
 	choose_model(job);
 	if (!job->model)
@@ -180,7 +180,8 @@ void ry_job_assess(struct ry_job *job)
 	ry_job_each_path(job, note_partner, NULL);
 }
 
-struct ry_link_record ry_job_link_record(const struct ry_job *job, const struct ry_meeting *meeting,
+struct ry_link_record ry_job_link_record(const struct ry_fleet *job,
+					 const struct ry_meeting *meeting,
 					 const struct ry_tested_path *path)
 {
 	struct ry_link_record record = { 0 };
@@ -205,7 +206,7 @@ struct ry_link_record ry_job_link_record(const struct ry_job *job, const struct 
 	return record;
 }
 
-struct ry_spread ry_job_spread(const struct ry_job *job, unsigned kind,
+struct ry_spread ry_job_spread(const struct ry_fleet *job, unsigned kind,
 			       float (*figure)(const struct ry_tested_path *path))
 {
 	struct ry_spread spread = { NAN, NAN, NAN, RY_NO_RANK };

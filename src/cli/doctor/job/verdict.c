@@ -5,8 +5,8 @@
 
 #include "cli/doctor/job/job.h"
 
-void ry_job_report(struct ry_job *job, uint32_t rank, const char *check, enum ry_severity severity,
-		   const char *fix, const char *format, ...)
+void ry_job_report(struct ry_fleet *job, uint32_t rank, const char *check,
+		   enum ry_severity severity, const char *fix, const char *format, ...)
 {
 	char message[RY_FINDING_TEXT_BYTES];
 	va_list arguments;
@@ -38,7 +38,7 @@ void ry_job_report(struct ry_job *job, uint32_t rank, const char *check, enum ry
 	job->hosts[rank].is_unfit |= fails;
 }
 
-static void report_attendance(struct ry_job *job, uint32_t rank)
+static void report_attendance(struct ry_fleet *job, uint32_t rank)
 {
 	const struct ry_job_host *host = &job->hosts[rank];
 	if (host->attendance == RY_ABSENT)
@@ -60,7 +60,7 @@ static void report_attendance(struct ry_job *job, uint32_t rank)
 }
 
 /* Completes "the rail is ...". */
-static struct ry_words say_fault(const struct ry_job *job, const struct ry_meeting *meeting,
+static struct ry_words say_fault(const struct ry_fleet *job, const struct ry_meeting *meeting,
 				 const struct ry_tested_path *path, enum ry_path_end end,
 				 const char **fix)
 {
@@ -94,7 +94,7 @@ static struct ry_words say_fault(const struct ry_job *job, const struct ry_meeti
 		      path->error);
 }
 
-static struct ry_words say_link(const struct ry_job *job, const struct ry_meeting *meeting,
+static struct ry_words say_link(const struct ry_fleet *job, const struct ry_meeting *meeting,
 				const struct ry_tested_path *path)
 {
 	const struct ry_job_host *here = &job->hosts[meeting->ranks[RY_HERE]],
@@ -104,7 +104,7 @@ static struct ry_words say_link(const struct ry_job *job, const struct ry_meetin
 		      there->inventory->rails[path->rails[RY_THERE]].name, there->name);
 }
 
-static void report_rail(struct ry_job *job, uint32_t rank, unsigned number)
+static void report_rail(struct ry_fleet *job, uint32_t rank, unsigned number)
 {
 	const struct ry_standing *rail = &job->hosts[rank].rails[number];
 	const struct ry_rail_entry *entry = &job->hosts[rank].inventory->rails[number];
@@ -138,7 +138,7 @@ static void report_rail(struct ry_job *job, uint32_t rank, unsigned number)
 
 /* A job needs only one of the two hosts to go. But what corrupts data now and then could be either.
  */
-static void report_link(struct ry_job *job, const struct ry_meeting *meeting,
+static void report_link(struct ry_fleet *job, const struct ry_meeting *meeting,
 			const struct ry_tested_path *path, void *context)
 {
 	(void)context;
@@ -172,7 +172,7 @@ static bool was_tested(const struct ry_job_host *host)
 }
 
 /* What is slow on every host is no one host's fault. */
-static void report_kinds(struct ry_job *job)
+static void report_kinds(struct ry_fleet *job)
 {
 	const struct ry_inventory *model = job->model;
 	double best[RY_INVENTORY_RAILS_MAX];
@@ -200,7 +200,7 @@ static void report_kinds(struct ry_job *job)
 	}
 }
 
-static void report_traffic(struct ry_job *job, unsigned hosts)
+static void report_traffic(struct ry_fleet *job, unsigned hosts)
 {
 	unsigned tested = 0, rails = 0, good = 0;
 	for (uint32_t rank = 0; rank < job->size; rank++)
@@ -231,7 +231,7 @@ static void report_traffic(struct ry_job *job, unsigned hosts)
 		      job->rounds, RY_PLURAL(job->rounds));
 }
 
-void ry_job_conclude(struct ry_job *job)
+void ry_job_conclude(struct ry_fleet *job)
 {
 	unsigned hosts = 0;
 	ry_job_assess(job);
