@@ -100,6 +100,29 @@ bad_command_lines_are_explained() {
 		exits_with 1 "'railyard stats'" "$railyard" top </dev/null
 }
 
+# ask PORT METHOD PATH
+ask() {
+	exec 3<>"/dev/tcp/127.0.0.1/$1" && printf '%s %s HTTP/1.0\r\n\r\n' "$2" "$3" >&3 && cat <&3
+}
+
+stats_serves_prometheus() {
+	local server port
+	SLURM_JOB_ID='8"1\2' RANK=3 WORLD_SIZE=4 start_ranks 1 poll || return
+	timeout 60 "$railyard" stats --listen 0 "$a" 2>"$work/server" &
+	server=$!
+	eventually grep '^Listening on 127.0.0.1:' "$work/server" && port=$(sed 's/.*://' "$work/server") &&
+		exec 4<>"/dev/tcp/127.0.0.1/$port" && printf 'GET /met' >&4 &&
+		ask "$port" GET /metrics | tee "$work/page" | grep -F 'Content-Type: text/plain; version=0.0.4' &&
+		grep -Fx "railyard_process_pending_requests{pid=\"$a\",job=\"8\\\"1\\\\2\",rank=\"3\",host=\"$HOSTNAME\"} 2" "$work/page" &&
+		! grep 'peer=' "$work/page" && "$railyard" stats --prometheus "$a" | grep 'rank="3",peer=' &&
+		exits_with 0 ' 404 ' ask "$port" GET /other && exits_with 0 ' 405 ' ask "$port" DELETE /metrics &&
+		exits_with 1 'cannot listen on 127.0.0.1.*in use' "$railyard" stats --listen ":$port" &&
+		exits_with 2 'listen takes PORT' "$railyard" stats --listen 127.0.0.1:70000
+	local status=$?
+	kill "$server" && wait "$server" && return "$status"
+}
+
+check "stats --listen serves on loopback, with rank and job and without peers" stats_serves_prometheus
 check "dump explains a hang while NCCL polls" dump_explains_a_hang poll
 check "dump explains a hang while NCCL does not poll" dump_explains_a_hang sleep
 check "dump reads a stopped process" dump_reads_a_stopped_process
