@@ -289,7 +289,7 @@ RY_NOINLINE static int poll_specially(struct ry_endpoint *endpoint,
 	int stored = found == -FI_EAGAIN ? 0 : translate_all(endpoint, entries, found, completions);
 	if (endpoint->sends_trailers)
 		return ry_trailers_merge(completions, stored);
-	if (stored >= 0) {
+	if (stored >= 0 && endpoint->cq_receives) {
 		for (ssize_t i = 0; i < found; i++)
 			reclaim_receive(endpoint->cq_receives, entries[i].op_context);
 		repost_receives(endpoint);

@@ -170,8 +170,7 @@ static struct ry_request *send_eager(struct ry_send_comm *sender, const void *da
 	return &send->request;
 }
 
-/* If its CTS will come unasked, the RTS waits for a packet that leaves anyway, and is often spared.
- */
+/* If the CTS will come unasked, the RTS waits for a packet that leaves anyway, or is spared. */
 RY_NOINLINE RY_FLATTEN static struct ry_request *send_bulk(struct ry_send_comm *sender,
 							   const void *data, uint32_t size,
 							   int32_t tag, struct ry_region *region)
