@@ -13,7 +13,6 @@ struct ry_peer_sample {
 	bool sends_wait, receives_wait; /* for the peer to post its side */
 	bool receiving;			/* A message that was announced is under way. */
 	bool busy;			/* with anything else that is not finished */
-	uint32_t acked;			/* the channel's position */
 };
 
 /* One round of samples, over all peers that are not idle. */

@@ -76,9 +76,7 @@ struct ry_busy {
 /* What passed between us and one peer in one period. */
 struct ry_period {
 	uint32_t number;
-	uint32_t waited; /* for the peer to post a send or a receive */
-	uint32_t unacknowledged,
-		acknowledgements; /* the time with packets out; how often that ended */
+	uint32_t waited;	  /* for the peer to post a send or a receive */
 	struct ry_busy receiving; /* A direct write is not announced, so any open receive counts. */
 	struct {
 		float bytes;

@@ -13,9 +13,8 @@ struct ry_peer_stats {
 	uint32_t index;
 	bool named;
 	bool spoke_last; /* We posted a send to it after its last message arrived. */
-	bool unacknowledged, is_sending;
+	bool is_sending;
 	uint8_t sending_rail, receiving_rail, busy_rails;
-	uint32_t acked;
 	uint64_t eager_bytes_acked;
 	uint64_t recorded_sent, recorded_received; /* eager messages */
 	uint64_t bulk_received_at_tick;

@@ -81,15 +81,8 @@ void ry_round_add(struct ry_round *round, struct ry_peer_stats *peer,
 	if (!is_booked(round, peer))
 		return;
 	peer->counters->history.paused = sample->paused;
-	struct ry_period *period = period_of(peer);
 	if (sample->sends_wait || sample->receives_wait)
-		period->waited += (uint32_t)round->elapsed;
-	if (sample->unacknowledged) {
-		period->unacknowledged += (uint32_t)round->elapsed;
-		period->acknowledgements += sample->acked != peer->acked || !peer->unacknowledged;
-	}
-	peer->acked = sample->acked;
-	peer->unacknowledged = sample->unacknowledged;
+		period_of(peer)->waited += (uint32_t)round->elapsed;
 }
 
 static void book(struct ry_busy *busy, uint64_t time, unsigned peers)

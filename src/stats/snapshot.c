@@ -37,7 +37,7 @@ struct rail_flow {
 struct summary {
 	const struct ry_peer_counters *counters; /* of the engine that has seen the worst */
 	const struct ry_wait *wait;
-	uint64_t wait_age, moved_at, waited, unacknowledged, acknowledgements;
+	uint64_t wait_age, moved_at, waited;
 	double receiving, receiving_shared;
 	struct rail_flow flows[RY_PAGE_RAILS];
 	unsigned flow_count;
@@ -143,8 +143,6 @@ static void summarize(const struct writer *writer, const struct peer *peer, stru
 			summary->receiving += history->periods[i].receiving.whole;
 			summary->receiving_shared += history->periods[i].receiving.shared;
 			summary->waited += history->periods[i].waited;
-			summary->unacknowledged += history->periods[i].unacknowledged;
-			summary->acknowledgements += history->periods[i].acknowledgements;
 		}
 		for (unsigned rail = 0; rail < entry->page->rail_count; rail++)
 			add_flow(writer, summary, entry, rail);
@@ -237,9 +235,6 @@ static void put_peer(const struct writer *writer, const struct peer *peer)
 			   ry_min(summary.wait_age, age_of(writer, summary.moved_at)) / RY_MS);
 	}
 	put_number(writer, "waited_ms", summary.waited / RY_MS);
-	if (summary.acknowledgements)
-		put_number(writer, "ack_us",
-			   summary.unacknowledged / summary.acknowledgements / RY_US);
 	if (summary.receiving > 0)
 		put_number(writer, "crowd", crowd_of(summary.receiving, summary.receiving_shared));
 	put_flows(writer, &summary);

@@ -8,7 +8,6 @@ void ry_link_sample(const struct ry_peer *peer, struct ry_peer_sample *sample)
 		if (ry_path_has_writes(ry_path_of(link, pair)))
 			sample->busy_rails |= RY_BIT(ry_rail_of(pair));
 	sample->unacknowledged = link->channel.acked != link->channel.opened;
-	sample->acked = link->channel.acked;
 	sample->sends_wait = link->send_declined;
 	sample->paused = ry_link_is_paused(peer);
 }

@@ -90,7 +90,7 @@ launched_with() {
 }
 
 saved_by() {
-	"$@" <"$stopped" | same_as "$stopped" &&
+	"$@" "$stopped" | same_as "$stopped" &&
 		cat "$old"/stopped-posting/* | "$@" | same_as "$old/stopped-posting"
 }
 
