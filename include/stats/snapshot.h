@@ -28,5 +28,6 @@ int ry_snapshot_write(FILE *out, const struct ry_snapshot_of *process);
 /* The process's one file in the folder, which tells how its trouble began: it is replaced only if
  * messages have moved since. Threads: under the engine's lock. */
 void ry_snapshot_leave(struct ry_stats *stats, const char *folder, const char *cause);
-/* Removes the file that this engine left for a wait, if that has ended well. */
-void ry_snapshot_withdraw(struct ry_stats *stats);
+/* Removes the file that this engine left for a wait, if that has ended well. False if it should
+ * be asked again. */
+bool ry_snapshot_withdraw(struct ry_stats *stats);

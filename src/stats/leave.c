@@ -34,11 +34,12 @@ static void watch_forks(void)
 	(void)pthread_atfork(NULL, NULL, in_child);
 }
 
-static void take_lock(void)
+/* A folder may be slow, so only an engine that has failed waits for another's writing. */
+static bool take_lock(bool waits)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	pthread_once(&once, watch_forks);
-	pthread_mutex_lock(&lock);
+	return !(waits ? pthread_mutex_lock : pthread_mutex_trylock)(&lock);
 }
 
 static int write_snapshot(FILE *out, const void *process)
@@ -71,7 +72,9 @@ static int save(struct ry_stats *stats, const char *folder, const char *cause, c
 
 void ry_snapshot_leave(struct ry_stats *stats, const char *folder, const char *cause)
 {
-	take_lock();
+	bool for_a_wait = strcmp(cause, "wait") == 0;
+	if (!take_lock(!for_a_wait))
+		return;
 	if (has_moved_on(stats)) {
 		char path[PATH_MAX];
 		int error = save(stats, folder, cause, path);
@@ -83,19 +86,22 @@ void ry_snapshot_leave(struct ry_stats *stats, const char *folder, const char *c
 		if (!error)
 			memcpy(left.path, path, sizeof(path));
 		left.at = stats->page->now;
-		left.waiter = stats;
+		left.waiter = error ? NULL : stats;
 	}
-	if (strcmp(cause, "wait") != 0)
+	if (!for_a_wait)
 		left.waiter = NULL;
 	pthread_mutex_unlock(&lock);
 }
 
-void ry_snapshot_withdraw(struct ry_stats *stats)
+bool ry_snapshot_withdraw(struct ry_stats *stats)
 {
-	take_lock();
-	if (left.at && left.waiter == stats && has_moved_on(stats)) {
+	if (!take_lock(false))
+		return false;
+	if (left.waiter == stats && has_moved_on(stats)) {
 		unlink(left.path);
-		left.at = 0;
+		memset(&left, 0, sizeof(left));
 	}
+	bool withdrawn = left.waiter != stats;
 	pthread_mutex_unlock(&lock);
+	return withdrawn;
 }

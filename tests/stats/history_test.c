@@ -201,10 +201,10 @@ START_TEST(the_file_tells_how_the_last_trouble_began)
 	ry_snapshot_withdraw(stats);
 	ck_assert_str_eq(cause_left_in(folder).text, "error");
 	ry_snapshot_leave(stats, folder, "wait");
-	ry_snapshot_withdraw(stats);
+	ck_assert(!ry_snapshot_withdraw(stats));
 	ck_assert_str_eq(cause_left_in(folder).text, "wait");
 	stream(&peer, 1, 2, 1e6);
-	ry_snapshot_withdraw(stats);
+	ck_assert(ry_snapshot_withdraw(stats));
 	ck_assert_int_eq(rmdir(folder), 0);
 }
 END_TEST

@@ -136,7 +136,7 @@ static void blame_node(struct ry_diagnosis *diagnosis, const struct lateness *la
 		diagnosis, RY_KIND_LATE, score->node,
 		ry_contest_winner(&contest, contest.best / 25),
 		ry_format("In the last %.0f s it spent %.0f%% of the time without waiting for a "
-			  "peer or the network, against %.0f%% on other hosts, and %s waited "
+			  "peer or the network, against %.0f%% for the others, and %s waited "
 			  "for it %.0f%% of the time.",
 			  ry_member_history(contest.leader), 100 * own,
 			  100 * lateness->usual[ALL_PERIODS], ry_say_member(waiter->member).text,

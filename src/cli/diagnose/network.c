@@ -266,39 +266,42 @@ static void blame_place(const struct inquiry *inquiry, const struct ry_ports *po
 				blame_ports(inquiry, ports, port);
 }
 
+static struct ry_words say_link(const struct inquiry *inquiry, struct tally tally, bool one_way)
+{
+	const struct ry_leg *leg = tally.example;
+	if (inquiry->of_dead)
+		return ry_say("It is down or silent on %zu path%s.", tally.bad,
+			      RY_PLURAL(tally.bad));
+	return ry_say("Data goes from %s to %s%s at %s while busy, against %s elsewhere.",
+		      host_of(leg->ports[RY_SENDING]->place),
+		      host_of(leg->ports[RY_RECEIVING]->place), one_way ? "" : " and back",
+		      ry_say_rate(tally.speed).text, ry_say_rate(leg->usual).text);
+}
+
 static void blame_link(const struct inquiry *inquiry, struct tally tally, bool one_rail,
 		       bool one_way)
 {
-	const struct ry_leg *leg = tally.example;
-	const char *from = host_of(leg->ports[RY_SENDING]->place),
-		   *to = host_of(leg->ports[RY_RECEIVING]->place);
+	struct ry_port *const *ends = tally.example->ports;
 	bool cleared = true;
 	for (enum ry_leg_end side = 0; side < RY_SIDES; side++)
-		cleared &= works(leg->ports[side], inquiry->of_dead ? RY_SIDES : side);
-	struct ry_words facts =
-		inquiry->of_dead
-			? ry_say("Nothing passes between them%s%s.", one_rail ? " on " : "",
-				 one_rail ? leg->flow->rail : "")
-			: ry_say("Data goes from %s to %s%s at %s while busy, against %s elsewhere.",
-				 from, to, one_way ? "" : " and back",
-				 ry_say_rate(tally.speed).text, ry_say_rate(leg->usual).text);
-	for (enum ry_leg_end side = 0; side < RY_SIDES; side++) {
-		const struct ry_port *port = leg->ports[side];
-		struct ry_blame blame = { inquiry->of_dead ? RY_KIND_DEAD_RAIL : RY_KIND_SLOW_LINK,
-					  port->place, user_of(port->place, port),
-					  one_rail ? port->name : NULL, .uncertain = !cleared };
-		blame.evidence =
-			ry_format("%s %s", facts.text,
-				  cleared ? "Both are well with other hosts."
-					  : "They have no other such traffic to compare with, "
-					    "so a fault at either end would look the same.");
-		if (side == RY_SENDING)
-			blame.headline = ry_format(
-				"The link between %s and %s is %s%s%s%s", from, to,
-				inquiry->of_dead ? "dead" : "slow", one_rail ? " on " : "",
-				one_rail ? port->name : "",
-				cleared ? "" : "; the evidence cannot tell its two ends apart");
-		ry_blame(inquiry->diagnosis, blame);
+		cleared &= works(ends[side], inquiry->of_dead ? RY_SIDES : side);
+	char *headline = ry_format(
+		"The link between %s and %s is %s%s%s%s", host_of(ends[RY_SENDING]->place),
+		host_of(ends[RY_RECEIVING]->place), inquiry->of_dead ? "dead" : "slow",
+		one_rail ? " on " : "", one_rail ? ends[RY_SENDING]->name : "",
+		cleared ? "" : "; the evidence cannot tell its two ends apart");
+	const char *ends_are = cleared ? "Both are well with other hosts."
+				       : "They have no other such traffic to compare with, "
+					 "so a fault at either end would look the same.";
+	enum ry_kind kind = inquiry->of_dead ? RY_KIND_DEAD_RAIL : RY_KIND_SLOW_LINK;
+	for (enum ry_leg_end side = 0; side < RY_SIDES; side++, headline = NULL) {
+		const struct ry_port *port = ends[side];
+		ry_blame(inquiry->diagnosis,
+			 (struct ry_blame){ kind, port->place, user_of(port->place, port),
+					    one_rail ? port->name : NULL, !cleared, headline,
+					    .evidence = ry_format(
+						    "%s %s", say_link(inquiry, tally, one_way).text,
+						    ends_are) });
 	}
 }
 

@@ -20,7 +20,7 @@ struct stall {
 	struct ry_diagnosis *diagnosis;
 	const struct ry_job *job;
 	struct queue *queues;
-	bool *silent;	    /* by member: its whole node has sent nothing lately */
+	bool *silent;	    /* by member: nothing has moved lately on its whole node */
 	bool still;	    /* Nothing moves anywhere, and not for want of a network. */
 	bool after_the_job; /* Each process that had work has left a snapshot. */
 	double longest;
@@ -63,7 +63,7 @@ static void survey(struct stall *stall)
 	RY_EACH_IN (node, stall->job->nodes, stall->job->node_count) {
 		bool silent = true;
 		RY_EACH_OF (member, node->members, node->count)
-			silent &= member->unsent >= RY_SILENCE || !member->has_snapshot;
+			silent &= member->quiet >= RY_SILENCE || !member->has_snapshot;
 		RY_EACH_OF (member, node->members, node->count) {
 			stall->silent[member->index] = silent;
 			survey_member(stall, member);
@@ -173,7 +173,7 @@ static bool blame_all(const struct stall *stall, suspicion *suspects, bool uncer
 {
 	RY_EACH_IN (node, stall->job->nodes, stall->job->node_count) {
 		struct ry_contest contest = suspects_on(stall, node, suspects);
-		if (contest.count)
+		if (contest.leader)
 			blame_node(stall, &contest, uncertain);
 	}
 	return stall->diagnosis->count;
@@ -190,11 +190,12 @@ static bool blame_one(const struct stall *stall, suspicion *suspects)
 	}
 	const struct ry_member *winner =
 		ry_contest_winner(&nodes, CLEAR_LAG + (nodes.second > 0 ? nodes.second / 2 : 0));
-	if (winner) {
-		struct ry_contest contest = suspects_on(stall, winner->node, suspects);
+	if (!winner)
+		return false;
+	struct ry_contest contest = suspects_on(stall, winner->node, suspects);
+	if (contest.leader)
 		blame_node(stall, &contest, nodes.count > 1);
-	}
-	return winner;
+	return true;
 }
 
 static const struct ry_contact *contact_with(const struct ry_member *member,

@@ -112,8 +112,8 @@ static int by_name(const void *left, const void *right)
 
 static bool is_blank(const struct ry_peer_counters *counters)
 {
-	static const struct ry_peer_counters blank;
-	return memcmp(counters, &blank, sizeof(blank)) == 0;
+	static const char blank[sizeof(*counters)];
+	return memcmp((const char *)counters, blank, sizeof(blank)) == 0;
 }
 
 static struct peer_entry *list_peer_counters(const struct ry_source *source, size_t *count)

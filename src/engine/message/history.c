@@ -68,8 +68,8 @@ void ry_messages_watch_waits(struct ry_messages *messages)
 	bool waited_long = false;
 	for (uint64_t i = 0; i < waits->count; i++)
 		waited_long |= waits->list[i].age >= LONG_WAIT;
-	if (!waited_long && messages->long_wait_at) {
-		ry_snapshot_withdraw(core->stats);
+	if (!waited_long && messages->long_wait_at && ry_snapshot_withdraw(core->stats)) {
+		messages->long_wait_at = 0;
 	} else if (waited_long && core->clock >= messages->long_wait_at + LONG_WAIT) {
 		messages->long_wait_at = core->clock;
 		ry_messages_leave_snapshot(messages, "wait");
