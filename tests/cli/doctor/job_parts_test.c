@@ -21,11 +21,13 @@ static struct ry_fleet job;
 static struct fault faults[1024];
 static size_t fault_count;
 static unsigned seed;
+static bool cpus_are_busy; /* Rates scatter, and are lower still after the first round. */
 
 static void invent_job(uint32_t size)
 {
 	job = (struct ry_fleet){ ry_zeroed(size, sizeof(*job.hosts)), .size = size };
 	fault_count = 0;
+	cpus_are_busy = false;
 	static struct ry_inventory inventory = { .count = RAILS };
 	for (unsigned i = 0; i < RAILS; i++)
 		RY_PRINT(inventory.rails[i].name, "r%u", i);
@@ -53,6 +55,9 @@ static void try_path(const struct ry_meeting *meeting, struct ry_tested_path *pa
 	}
 	path->mbps_from[RY_HERE] = mbps;
 	path->mbps_from[RY_THERE] = FULL_MBPS;
+	for (int end = 0; cpus_are_busy && end < RY_ENDS; end++)
+		path->mbps_from[end] *=
+			(float)(20 + rand_r(&seed) % 81) / (job.rounds > 1 ? 200.0F : 100.0F);
 }
 
 static void run_round(void)
@@ -175,6 +180,17 @@ START_TEST(the_rounds_do_not_grow_with_the_hosts)
 }
 END_TEST
 
+START_TEST(busy_cpus_hide_no_throttled_host_and_blame_no_other)
+{
+	seed = (unsigned)_i;
+	invent_job(32);
+	cpus_are_busy = true;
+	faults[fault_count++] = (struct fault){ 7, ANY, ANY, RY_PATH_SLOW, 0 };
+	run_job();
+	ck_assert_msg(strcmp(say_unfit().text, "7") == 0, "unfit: %s", say_unfit().text);
+}
+END_TEST
+
 START_TEST(the_partner_of_a_lost_host_is_tested_again)
 {
 	invent_job(8);
@@ -190,12 +206,14 @@ END_TEST
 
 START_TEST(rails_pair_by_subnet_then_name_then_place)
 {
-	static struct ry_inventory own = { .count = 2, .rails = { { "a" }, { "b" } } }, other;
-	other = (struct ry_inventory){ .count = 2, .rails = { { "x" }, { "y" } } };
+	static struct ry_inventory own = { .count = 2,
+					   .rails = { { .name = "a" }, { .name = "b" } } },
+				   other;
+	other = (struct ry_inventory){ .count = 2, .rails = { { .name = "x" }, { .name = "y" } } };
 	ck_assert_int_eq(ry_counterpart(&own, 1, &other), 1);
 	other.count = 1;
 	ck_assert_int_eq(ry_counterpart(&own, 0, &other), RY_NO_NIC);
-	other = (struct ry_inventory){ .count = 2, .rails = { { "b" }, { "a" } } };
+	other = (struct ry_inventory){ .count = 2, .rails = { { .name = "b" }, { .name = "a" } } };
 	ck_assert_int_eq(ry_counterpart(&own, 1, &other), 0);
 	RY_PRINT(own.rails[1].subnet, "10.0.1.0/24");
 	RY_PRINT(other.rails[1].subnet, "10.0.1.0/24");
@@ -295,6 +313,7 @@ int main(void)
 	TCase *tests = tcase_create("job");
 	tcase_add_loop_test(tests, only_the_host_at_fault_is_unfit, 0, RY_COUNT(stories));
 	tcase_add_loop_test(tests, the_rounds_do_not_grow_with_the_hosts, 0, 142);
+	tcase_add_loop_test(tests, busy_cpus_hide_no_throttled_host_and_blame_no_other, 0, 10);
 	tcase_add_test(tests, the_partner_of_a_lost_host_is_tested_again);
 	tcase_add_test(tests, rails_pair_by_subnet_then_name_then_place);
 	tcase_add_loop_test(tests, a_host_that_differs_from_most_is_named, 0,

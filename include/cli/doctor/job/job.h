@@ -71,6 +71,7 @@ struct ry_fleet {
 	unsigned rounds;
 	const struct ry_inventory *model; /* a host with the commonest number of rails, or NULL */
 	float usual_mbps[RY_RAIL_KINDS];  /* 0 if unknown */
+	float steadiness; /* 1 if rates repeat well. It scales the share at which one is slow. */
 	struct ry_job_finding *findings;
 	size_t finding_count;
 	json_t *finding_numbers; /* by their text */

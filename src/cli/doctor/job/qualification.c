@@ -118,7 +118,7 @@ static void count_test(struct ry_fleet *job, const struct ry_meeting *meeting,
 {
 	static const char *const stages[RY_TEST_STAGES] = { "host_memory", "abort", "gpu_memory" };
 	(void)job, (void)meeting;
-	for (unsigned stage = 0; stage <= path->stage; stage++)
+	for (unsigned stage = 0; stage <= path->stage && stage < RY_TEST_STAGES; stage++)
 		add_to(object_at(tests, stages[stage]),
 		       stage == path->stage && path->state >= RY_PATH_DEAD ? cause_of(path)
 									   : "passed",

@@ -6,6 +6,9 @@
 
 #include "cli/doctor/job/job.h"
 
+#define PATHS_FOR_STEADINESS 8
+#define LEAST_STEADINESS 0.25F /* A rail at a tenth of the usual rate is still slow. */
+
 void ry_job_admit(struct ry_fleet *job, uint32_t rank, const struct ry_inventory *inventory)
 {
 	struct ry_job_host *host = &job->hosts[rank];
@@ -120,11 +123,36 @@ static void find_usual_rates(struct ry_fleet *job)
 							      RY_SLOW_SHARE * quartiles[other]);
 }
 
+static void add_agreement(struct ry_fleet *job, const struct ry_meeting *meeting,
+			  const struct ry_tested_path *path, void *context)
+{
+	struct rates *ratios = context;
+	(void)job;
+	if (meeting->is_survey && path->state == RY_PATH_OK)
+		*RY_APPEND(ratios->values, ratios->count) =
+			ry_slower_direction(path) /
+			fmaxf(path->mbps_from[RY_HERE], path->mbps_from[RY_THERE]);
+}
+
+/* Where busy CPUs set the pace, healthy rates scatter widely. The two directions of most paths then
+ * disagree, which a few bad hosts do not bring about. */
+static void find_steadiness(struct ry_fleet *job)
+{
+	struct rates ratios = { 0 };
+	ry_job_each_path(job, add_agreement, &ratios);
+	float agreement = ratios.count < PATHS_FOR_STEADINESS
+				  ? 1
+				  : (float)ry_median(ratios.values, ratios.count);
+	job->steadiness = fmaxf(agreement * agreement * agreement, LEAST_STEADINESS);
+	free(ratios.values);
+}
+
 static bool is_below(const struct ry_fleet *job, const struct ry_meeting *meeting,
 		     const struct ry_tested_path *path, float share)
 {
 	float usual = job->usual_mbps[ry_standing_at(job, meeting, path, RY_HERE)->kind];
-	return ry_slower_direction(path) < fmaxf(share * usual, (float)job->least_mbps);
+	return ry_slower_direction(path) <
+	       fmaxf(share * job->steadiness * usual, (float)job->least_mbps);
 }
 
 enum ry_path_result ry_job_state(const struct ry_fleet *job, const struct ry_meeting *meeting,
@@ -176,6 +204,7 @@ void ry_job_assess(struct ry_fleet *job)
 	if (!job->model)
 		return;
 	find_usual_rates(job);
+	find_steadiness(job);
 	ry_job_each_path(job, note_path, NULL);
 	ry_job_each_path(job, note_partner, NULL);
 }

@@ -175,7 +175,7 @@ static bool was_tested(const struct ry_job_host *host)
 static void report_kinds(struct ry_fleet *job)
 {
 	const struct ry_inventory *model = job->model;
-	double best[RY_INVENTORY_RAILS_MAX];
+	double best[RY_INVENTORY_RAILS_MAX] = { 0 };
 	for (unsigned kind = 0; kind < model->count; kind++)
 		best[kind] = ry_job_spread(job, kind, ry_slower_direction).most;
 	for (unsigned kind = 0; kind < model->count; kind++) {
@@ -187,7 +187,7 @@ static void report_kinds(struct ry_fleet *job)
 		unsigned link =
 			ry_link_speed_missed((const struct ry_inventory *[]){ model, model },
 					     (uint32_t[]){ kind, kind }, (float)best[kind]);
-		bool lags = best[kind] < RY_SLOW_SHARE * job->usual_mbps[fastest];
+		bool lags = best[kind] < RY_SLOW_SHARE * job->steadiness * job->usual_mbps[fastest];
 		if (job->least_mbps || !(link || lags))
 			continue;
 		ry_job_report(job, RY_NO_RANK, "traffic", RY_WARNING, RY_CHECK_THE_NETWORK,
@@ -226,6 +226,12 @@ static void report_traffic(struct ry_fleet *job, unsigned hosts)
 	}
 	ry_job_each_path(job, report_link, NULL);
 	report_kinds(job);
+	if (job->steadiness < RY_SLOW_SHARE)
+		ry_job_report(
+			job, RY_NO_RANK, "traffic", RY_NOTE,
+			"Run this on idle hosts, or set --min-rate.",
+			"rates scatter, so only a rail under %.0f%% of the usual rate counts as slow",
+			100 * RY_SLOW_SHARE * job->steadiness);
 	ry_job_report(job, RY_NO_RANK, "traffic", good ? RY_FINE : RY_NOTE, "",
 		      "%u of %u rails on %u hosts passed, in %u round%s", good, rails, tested,
 		      job->rounds, RY_PLURAL(job->rounds));
