@@ -99,7 +99,8 @@ int ry_outlets_open(struct ry_endpoint *endpoint);
 void ry_outlets_close(struct ry_outlets *outlets); /* Takes NULL. */
 ssize_t ry_outlets_send(struct ry_endpoint *endpoint, const void *data, size_t length,
 			void *descriptor, uint64_t target, struct ry_op *op);
-void ry_outlets_on_sent(struct ry_endpoint *endpoint, struct ry_op *op, bool failed);
+/* False if the send has been posted again. It may then arrive twice. */
+bool ry_outlets_on_sent(struct ry_endpoint *endpoint, struct ry_op *op, bool failed);
 
 /* These set the endpoint's `fabric` and then its `domain`, and return libfabric's result. */
 int ry_fabric_join(struct ry_endpoint *endpoint);

@@ -21,6 +21,7 @@ struct ry_traits {
 	bool virtual_addresses; /* Remote memory is named by address rather than by offset. */
 	bool resolves_writers;	/* A write fails unless its target has resolved the writer. */
 	bool nic_acknowledges;	/* A send completes only once the target's NIC has taken it. */
+	bool loses_writes;	/* After an outage, a write may neither end nor fail. */
 	bool gpu_memory;	/* RY_MEMORY_GPU can be registered. */
 	bool dmabuf;		/* RY_MEMORY_DMABUF can. */
 	bool self_read;		/* An incoming lane can read from itself, to and from GPU memory. */

@@ -157,6 +157,7 @@ static struct ry_traits find_traits(const struct fi_info *info, const struct ry_
 		.sockets = quirks->ip_interfaces,
 		.local_mr = info->domain_attr->mr_mode & FI_MR_LOCAL || quirks->registers_per_write,
 		.virtual_addresses = info->domain_attr->mr_mode & FI_MR_VIRT_ADDR,
+		.loses_writes = quirks->numbers_sends,
 		.resolves_writers = quirks->resolves_writers,
 		.max_copied = version <= quirks->copies_until ? quirks->max_copied : 0,
 		/* A failed inject would not tell whose count it has spoilt. */

@@ -40,6 +40,9 @@ struct posted_send {
 	struct fi_context2 context;
 	struct outlet *outlet;
 	uint64_t target;
+	const void *data;
+	size_t length;
+	void *descriptor;
 };
 
 int ry_outlets_open(struct ry_endpoint *endpoint)
@@ -127,7 +130,8 @@ ssize_t ry_outlets_send(struct ry_endpoint *endpoint, const void *data, size_t l
 	struct outlet *outlet = detour && !detour->broken ? newest(endpoint->outlets) : NULL;
 	if (outlet && detour->outlet != outlet->number && !move_to(endpoint, detour, outlet))
 		return -FI_EAGAIN;
-	*(struct posted_send *)op = (struct posted_send){ .outlet = outlet, .target = target };
+	*(struct posted_send *)op =
+		(struct posted_send){ .outlet = outlet, target, data, length, descriptor };
 	ssize_t result = fi_send(outlet ? outlet->ep : endpoint->ep, data, length, descriptor,
 				 outlet ? detour->target : target, op);
 	if (outlet && !result)
@@ -154,7 +158,7 @@ static void mend(struct ry_endpoint *endpoint, struct detour *detour)
 		detour->broken = false;
 }
 
-void ry_outlets_on_sent(struct ry_endpoint *endpoint, struct ry_op *op, bool failed)
+bool ry_outlets_on_sent(struct ry_endpoint *endpoint, struct ry_op *op, bool failed)
 {
 	struct ry_outlets *outlets = endpoint->outlets;
 	const struct posted_send *send = (struct posted_send *)op;
@@ -164,13 +168,16 @@ void ry_outlets_on_sent(struct ry_endpoint *endpoint, struct ry_op *op, bool fai
 	if (!detour) {
 		if (failed)
 			add_detour(outlets, send->target);
-		return;
+		return true;
 	}
 	if (!failed && detour->broken)
 		mend(endpoint, detour);
 	else if (failed && send->outlet && send->outlet->number == detour->outlet)
 		detour->broken = true;
+	bool held_back = !failed && !send->outlet && !detour->broken;
 	RY_LIST_EACH (outlet, &outlets->open, struct outlet, link)
 		if (!outlet->sends && outlet != newest(outlets))
 			close_outlet(outlet);
+	return !held_back || ry_outlets_send(endpoint, send->data, send->length, send->descriptor,
+					     send->target, op);
 }

@@ -197,13 +197,15 @@ static bool complete_op(struct ry_endpoint *endpoint, uint64_t flags, void *cont
 	return false;
 }
 
-static void tell_outlets(struct ry_endpoint *endpoint, uint64_t flags, struct ry_op *op,
-			 bool failed)
+/* Returns the operation, or NULL if it is not over. */
+static struct ry_op *tell_outlets(struct ry_endpoint *endpoint, uint64_t flags, struct ry_op *op,
+				  bool failed)
 {
 	if (op && flags & FI_RECV)
 		ry_receive_ended(op);
-	else if (op)
-		ry_outlets_on_sent(endpoint, op, failed);
+	else if (op && !ry_outlets_on_sent(endpoint, op, failed))
+		return NULL;
+	return op;
 }
 
 /* Returns how many completions it stored, or -errno. */
@@ -249,15 +251,16 @@ static bool translate(struct ry_endpoint *endpoint, const struct fi_cq_data_entr
 
 /* `found` is the result of fi_cq_read. Returns how many completions it stored, or -errno. */
 RY_NOINLINE RY_FLATTEN static int translate_all(struct ry_endpoint *endpoint,
-						const struct fi_cq_data_entry *entries,
-						ssize_t found, struct ry_completion *completions)
+						struct fi_cq_data_entry *entries, ssize_t found,
+						struct ry_completion *completions)
 {
 	if (found == -FI_EAVAIL)
 		return take_error(endpoint, completions);
 	if (found < 0)
 		return found == -FI_EAGAIN || found == -FI_EINTR ? 0 : ry_errno_result(found);
 	for (ssize_t i = 0; RY_UNLIKELY(endpoint->outlets) && i < found; i++)
-		tell_outlets(endpoint, entries[i].flags, entries[i].op_context, false);
+		entries[i].op_context =
+			tell_outlets(endpoint, entries[i].flags, entries[i].op_context, false);
 	struct ry_completion *next = completions;
 	for (; found; found--)
 		if (translate(endpoint, entries++, next))

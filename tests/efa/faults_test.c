@@ -115,10 +115,10 @@ START_TEST(an_outage_at_any_crossing_of_a_first_message_only_delays_it)
 END_TEST
 
 static const struct {
-	const char *variable, *value, *warning;
+	const char *variable, *values[2], *warning;
 } shortages[] = {
-	{ "EFA_QUEUE_PAIRS", "10", "cannot open an endpoint on rdmap" },
-	{ "EFA_PIN_LIMIT", "100000000", "ulimit -l" },
+	{ "EFA_QUEUE_PAIRS", { "10", "10" }, "on rdmap.* the NIC's queues" },
+	{ "EFA_PIN_LIMIT", { "100000000", "30000000" }, "ulimit -l" },
 };
 
 START_TEST(a_shortage_refuses_a_new_communicator_and_spares_the_others)
@@ -126,7 +126,10 @@ START_TEST(a_shortage_refuses_a_new_communicator_and_spares_the_others)
 	void *contexts[MOST_COMMUNICATORS], *listeners[MOST_COMMUNICATORS];
 	char handle[RY_NCCL_HANDLE_BYTES];
 	int count = 0;
-	ry_set(shortages[_i].variable, shortages[_i].value);
+	/* Only the efa fabric pins its queues. */
+	const char *generation = getenv("EFA_GENERATION");
+	bool direct = generation && *generation == '3';
+	ry_set(shortages[_i].variable, shortages[_i].values[direct]);
 	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, LINK_BYTES);
 	ry_nccl_result result = RY_NCCL_SUCCESS;
 	for (; !result && count < MOST_COMMUNICATORS; count++) {

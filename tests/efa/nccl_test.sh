@@ -38,10 +38,10 @@ bench() {
 	fi
 	timeout -k 5 "${DEADLINE:-120}" "$TEST_SOURCE_DIR/tests/rigs/efa/with-efa" "${@:3}" \
 		EFA_OUTAGES="$logs/outages" "$TEST_BUILD_DIR/railyard" bench nccl --net railyard --runs 1 \
-		--sizes $sizes --duration $duration --timeout 15s --log-dir "$logs" "${library[@]}" || status=$?
+		--sizes "$sizes" --duration "$duration" --timeout 15s --log-dir "$logs" "${library[@]}" || status=$?
 	[[ ! $flapper ]] || kill "$flapper"
 	grep -hE 'NET/Railyard: version|NCCL WARN|^efa: |^strict: ' "$logs"/*.log
-	return $status
+	return "$status"
 }
 
 # row INSTANCE host|gpu steady|flapping

@@ -60,6 +60,18 @@ costs() {
 			END { exit !(first > 0 && second > 0 && crossings == 1 && '"$1"') }'
 }
 
+# flapping COMMAND...: the first NIC is gone for longer than it retries, three times a second.
+flapping() {
+	local outages=$scratch/outages flapper status=0
+	while sleep 0.25 && echo '0 both' >"$outages" && sleep 0.08; do
+		: >"$outages"
+	done >/dev/null 2>&1 &
+	flapper=$!
+	EFA_OUTAGES=$outages EFA_GIVE_UP_MS=30 "$@" || status=$?
+	kill "$flapper"
+	return "$status"
+}
+
 fast_control='low_latency_sends > 0 && low_latency_writes == 0'
 [[ $gpu ]] || traffic p3dn 'reads + writes == 0'
 traffic p4d 'reads > 0 && writes == 0'
@@ -77,13 +89,17 @@ for instance in p4d p5 p5en; do
 	suite $instance efa/faults_test
 	mishap $instance EFA_NICS=1 outage for=1.5
 	mishap $instance cut for=1
-	mishap $instance abort peer=stopped
+	# A read of a stopped process's GPU would stop the device.
+	[[ $gpu && $instance == p4d ]] || mishap $instance abort peer=stopped
 	# Before 2.3, a lane whose writes are emulated cannot be left to close by itself.
 	retries=20000
 	[[ $instance != p4d ]] || ((release >= 203)) || retries=500
 	mishap $instance EFA_GIVE_UP_MS=$retries abort peer=unreachable
 done
 suite p4d nccl/teardown_test CK_RUN_CASE=an_abort_frees_the_buffer_at_once_fails_the_peer_and_spares_other_comms
+# With notices, there is no self-test for an outage to fail.
+[[ $gpu ]] || row "traffic on an only rail that flaps" counted 'failures > 0' flapping \
+	"$with_efa" p4d RAILYARD_BULK=notice TEST_SCALE=1 "$tests/rigs/traffic/traffic" mixed_in_one_process
 mishap p4d standby way=in mix=both
 mishap p5 flapping flaps=3
 mishap p5 cut-in-setup when=before

@@ -6,6 +6,7 @@
 /* A path whose lanes alone are dead answers every probe, and each try at it costs a stall. So it is
  * held off as if it had failed several times. */
 #define FLAPS_FOR_A_STALL 4
+#define WRITE_IS_LOST_AFTER (300 * RY_MS)
 
 static void count_expected(struct ry_path_set *paths)
 {
@@ -231,6 +232,14 @@ static void end_outage(struct ry_link *link, struct ry_path *path)
 	ry_link_raise(link, RY_LINK_PATHS_CHANGED);
 }
 
+/* A provider that has lost its own handshake holds writes for ever, and tells neither end. */
+static bool has_lost_writes(const struct ry_link *link, const struct ry_path *path)
+{
+	return ry_core_traits(link->peer.core)->loses_writes && path->pace.backlog &&
+	       ry_link_clock(link) - path->moved_at >
+		       WRITE_IS_LOST_AFTER + 2 * ry_write_is_late_after(link->links);
+}
+
 void ry_path_on_echo(struct ry_link *link, struct ry_path *path)
 {
 	struct ry_path_set *paths = &link->paths;
@@ -249,6 +258,8 @@ void ry_path_on_echo(struct ry_link *link, struct ry_path *path)
 			ry_path_of(link, pair)->health.other_answers = 0;
 	if (path->outage)
 		end_outage(link, path);
+	else if (has_lost_writes(link, path))
+		ry_path_abandon_writes(link, path);
 	path->tcp_result = RY_TCP_PROBE_PENDING;
 	path->tcp_failures = 0;
 	path->nic_answer = RY_NIC_UNKNOWN;
