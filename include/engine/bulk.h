@@ -130,7 +130,7 @@ void ry_slot_describe(struct ry_slot *slot, struct ry_peer *peer, const struct r
 /* Tells what will be written. Returns whether it all has been; otherwise an event follows when it
  * has, if the writes carry immediates. */
 bool ry_slot_expect(struct ry_slot *slot, uint32_t size, uint32_t chunk_size);
-/* For one that has become full without being told. */
+/* For one that has become full without being told. 0 if the provider has lost the length. */
 uint64_t ry_slot_written_size(const struct ry_slot *slot);
 struct ry_slot *ry_slot_find(const struct ry_bulk *bulk, uint32_t id);
 void ry_slot_close(struct ry_slot *slot);

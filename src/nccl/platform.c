@@ -103,9 +103,6 @@ static const struct ry_profile profiles[] = {
 		/* Each posted receive takes one of the NIC's list entries. In the default mode,
 		 * running out of them ends the process. */
 		{ .name = "FI_CXI_RX_MATCH_MODE", "hybrid" },
-		/* From libfabric 2.5 a write can then announce itself, which spares each message a
-		 * round trip, and the GPU a flush. */
-		{ .name = "FI_CXI_ENABLE_WRITEDATA", "1" },
 		/* The default from 2.2. Before, our larger packets would take a rendezvous. */
 		{ .name = "FI_CXI_RDZV_THRESHOLD", "16384" },
 		/* On older kernels, a fork can leave the NIC writing to pages that the parent has

@@ -65,7 +65,10 @@ static int open_shared_domain(const struct ry_endpoint *endpoint, struct ry_fabr
 int ry_domain_join(struct ry_endpoint *endpoint)
 {
 	struct ry_fabric *fabric = endpoint->nic->fabric;
-	if (!fabric->quirks->one_domain)
+	/* With fi_writedata on, cxi frees a closed registration's id while it is still in use, and
+	 * another thread of the domain could take it. */
+	if (!fabric->quirks->one_domain ||
+	    (fabric->quirks->writedata_variable && endpoint->nic->traits.may_try_immediate))
 		return open_domain(endpoint, endpoint->info, &endpoint->domain);
 	pthread_mutex_lock(&fabric->lock);
 	int result = fabric->domain ? 0 : open_shared_domain(endpoint, fabric);

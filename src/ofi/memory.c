@@ -83,7 +83,7 @@ static bool takes_kind(const struct ry_endpoint *endpoint, enum ry_memory_kind k
 /* Host memory has no identity, so another holder's range may have been unmapped since. */
 static bool may_share(const struct ry_endpoint *endpoint, const struct ry_memory *memory)
 {
-	return endpoint->role == RY_ROLE_OUT && endpoint->nic->fabric->quirks->one_domain &&
+	return endpoint->role == RY_ROLE_OUT && endpoint->shares_domain &&
 	       !(endpoint->info->domain_attr->mr_mode & FI_MR_ENDPOINT) &&
 	       memory->kind != RY_MEMORY_HOST && memory->identity;
 }

@@ -52,9 +52,10 @@ static const struct ry_gpu_quirks verbs_gpu = {
 /* All processes of the host share a NIC's queue pairs. The device knows one class besides its
  * default. */
 #define EFA \
-	.provider = "efa", .gpu = &efa_gpu, .immediate_since = ALWAYS, .lengths_since = ALWAYS, \
-	.max_endpoints = 64, .nic_acknowledges = true, .needs_event_queue = true, \
-	.traffic_classes = CLASS(FI_TC_LOW_LATENCY), .hastens_control = true, .latency_us = 75
+	.provider = "efa", .gpu = &efa_gpu, .immediate_since = ALWAYS, \
+	.lengths_since = FI_VERSION(1, 20), .max_endpoints = 64, .nic_acknowledges = true, \
+	.needs_event_queue = true, .traffic_classes = CLASS(FI_TC_LOW_LATENCY), \
+	.hastens_control = true, .latency_us = 75
 
 /* "autoselect_one" stands for whichever NIC is nearest. All domains sit on one instance of
  * the PSM library, with its process-wide list of endpoints. */

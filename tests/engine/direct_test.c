@@ -151,6 +151,26 @@ START_TEST(a_send_that_comes_first_seldom_needs_an_rts)
 }
 END_TEST
 
+START_TEST(a_write_whose_length_is_lost_fails_its_receive)
+{
+	sim_make_plain_world();
+	struct sim_flow *flow = warm_up(LARGE, false);
+	sim_net.loses_lengths = true;
+	struct ry_request *receive = post_receive(&flow->receiver, LARGE);
+	struct ry_request *send = post_send(&flow->sender, LARGE);
+	int done = 0, error = 0;
+	for (; !error && !done; sim_pass(STEP)) {
+		if (send && !ry_test(send, &done, NULL) && done)
+			send = NULL;
+		error = ry_test(receive, &done, NULL);
+	}
+	ck_assert(error && !done);
+	sim_flow_abort(flow, &flow->sender);
+	sim_flow_abort(flow, &flow->receiver);
+	sim_end_job();
+}
+END_TEST
+
 /* On EFA each further NIC of a peer would cost an address handle, of which a NIC has 65,535. */
 START_TEST(a_lane_admits_only_the_writers_that_have_a_path_to_it)
 {
@@ -171,6 +191,7 @@ int main(void)
 			    RY_ROWS(messages));
 	tcase_add_test(tests, a_send_that_comes_first_seldom_needs_an_rts);
 	tcase_add_test(tests, a_lane_admits_only_the_writers_that_have_a_path_to_it);
+	tcase_add_test(tests, a_write_whose_length_is_lost_fails_its_receive);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);
 }

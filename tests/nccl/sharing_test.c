@@ -34,6 +34,19 @@ START_TEST(further_communicators_open_no_domain)
 }
 END_TEST
 
+START_TEST(on_cxi_immediates_are_off_unless_asked_for_and_then_no_domain_is_shared)
+{
+	ry_emulate("cxi-writedata", "both");
+	if (_i)
+		ry_set("FI_CXI_ENABLE_WRITEDATA", "1");
+	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, RY_LINK_BYTES);
+	ry_transfer_each_kind(&pair.link);
+	ck_assert_int_eq(strict_counted(STRICT_immediates) > 0, _i);
+	ck_assert_int_eq(strict_counted(STRICT_domains) == strict_counted(STRICT_endpoints), _i);
+	ry_pair_close(&pair);
+}
+END_TEST
+
 /* The same memory, for the same direction, on another communicator's comm. */
 static struct ry_end borrow(const struct ry_end *end, void *comm)
 {
@@ -125,6 +138,7 @@ int main(void)
 		{ further_communicators_open_no_domain, RY_COUNT(providers) },
 		{ a_gpu_buffer_is_registered_once_for_sending_and_has_keys_of_its_own_for_receiving,
 		  1 },
+		{ on_cxi_immediates_are_off_unless_asked_for_and_then_no_domain_is_shared, 2 },
 		{ on_cxi_lanes_post_no_message_buffers_and_no_key_comes_back, 1 },
 		{ threads_share_a_domain_through_aborts, RY_COUNT(providers) },
 	};

@@ -143,6 +143,13 @@ START_TEST(advertised_abilities_are_cut_to_what_works)
 }
 END_TEST
 
+START_TEST(efa_reports_the_length_of_a_write_from_1_20)
+{
+	ck_assert(!describe("efa/efa=x", NULL, FI_VERSION(1, 19), NULL).traits.write_lengths);
+	ck_assert(describe("efa/efa=x", NULL, FI_VERSION(1, 20), NULL).traits.write_lengths);
+}
+END_TEST
+
 static uint32_t protocol_id(const char *word)
 {
 	return describe(word, NULL, 0, NULL).protocol_id;
@@ -169,6 +176,7 @@ int main(void)
 	tcase_add_test(tests, ports_of_one_pci_function_differ_in_guid);
 	tcase_add_loop_test(tests, advertised_abilities_are_cut_to_what_works, 0, COUNT(traits));
 	tcase_add_test(tests, protocol_ids_are_equal_where_endpoints_can_talk);
+	tcase_add_test(tests, efa_reports_the_length_of_a_write_from_1_20);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);
 }

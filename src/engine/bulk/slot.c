@@ -66,6 +66,8 @@ bool ry_slot_expect(struct ry_slot *slot, uint32_t size, uint32_t chunk_size)
 
 uint64_t ry_slot_written_size(const struct ry_slot *slot)
 {
+	if (!slot->last_length)
+		return 0;
 	return (uint64_t)(63 - __builtin_clzll(slot->expected)) * slot->stats.chunk_size +
 	       slot->last_length;
 }

@@ -54,7 +54,9 @@ static bool match_direct(struct ry_receive_comm *receiver, struct ry_buffer *buf
 					.size = ry_min(size, UINT32_MAX),
 					.chunk_size = RY_CHUNK_ALIGNMENT };
 	ry_list_unlink(&buffer->match.link);
-	return match(receiver, buffer, &envelope);
+	if (!size) /* No such message is empty, and NCCL would not flush one. */
+		ry_comm_reject(&receiver->comm, &(struct ry_record){ .type = RY_RECORD_DELIVERED });
+	return size && match(receiver, buffer, &envelope);
 }
 
 static void count_received(struct ry_buffer *buffer)

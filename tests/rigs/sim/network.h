@@ -82,6 +82,7 @@ struct sim_network {
 	bool acks_need_receives; /* A NIC holds a packet, unacknowledged, until it has a buffer. */
 	bool addresses_recur;
 	bool provider_keys;
+	bool loses_lengths; /* of writes, whatever the traits say */
 	bool packets_queue; /* behind the writes of their rail, rather than taking turns with them
 			     */
 	bool weightless;    /* Writes take their time, but move no bytes. */

@@ -128,7 +128,8 @@ static void land(struct sim_parcel *parcel)
 		sim_complete(parcel->begun_at,
 			     (struct ry_completion){
 				     .value = write->immediate,
-				     .length = parcel->origin->rail->nic.traits.write_lengths
+				     .length = parcel->origin->rail->nic.traits.write_lengths &&
+							       !sim_net.loses_lengths
 						       ? write->length
 						       : 0 });
 	send_receipt(parcel, parcel->error == EAGAIN ? EAGAIN : 0);
