@@ -49,8 +49,7 @@ struct ry_endpoint {
 	struct fid_domain *domain;
 	bool shares_domain;
 	struct fid_av *av;
-	fi_addr_t targets_end; /* past the highest in that */
-	struct fid_eq *eq;     /* NULL unless the provider needs one */
+	struct fid_eq *eq; /* NULL unless the provider needs one */
 	bool had_event, broken;
 	struct fid_wait *wait_set;
 	int wait_fd;

@@ -1,6 +1,5 @@
 /* Checks, resolves and prints addresses from the wire: fi_av_insert trusts what it reads. */
 #include "base/log.h"
-#include "base/numbers.h"
 #include "ofi/internal.h"
 #include "ofi/reach.h"
 
@@ -86,7 +85,6 @@ int ry_endpoint_resolve(struct ry_endpoint *endpoint, const struct ry_address *a
 	if (result != 1 || inserted == FI_ADDR_NOTAVAIL)
 		return -EINVAL;
 	*target = inserted;
-	endpoint->targets_end = ry_max(endpoint->targets_end, inserted + 1);
 	return 0;
 }
 

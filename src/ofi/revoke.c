@@ -29,16 +29,6 @@ static bool cancel_receives(struct ry_endpoint *endpoint)
 	return all;
 }
 
-/* That drops their writes. The newest goes first: efa mixes up two addresses that had the same
- * queue pair otherwise. */
-static bool remove_targets(struct ry_endpoint *endpoint)
-{
-	bool all = true;
-	for (fi_addr_t target = endpoint->targets_end; target--;)
-		all &= !fi_av_remove(endpoint->av, &target, 1, 0);
-	return all;
-}
-
 /* Nothing stops the provider from finishing a write that it has begun to copy. */
 static bool nic_places_writes(struct ry_endpoint *endpoint)
 {
@@ -54,6 +44,7 @@ bool ry_endpoint_revoke(struct ry_endpoint *endpoint)
 		return true;
 	if (endpoint->role == RY_ROLE_CONTROL)
 		return cancel_receives(endpoint);
-	return endpoint->role == RY_ROLE_OUT ? remove_targets(endpoint)
-					     : nic_places_writes(endpoint);
+	/* Writes go on using their registrations. Removing their targets would drop them, but the
+	 * provider then crashes on a silent one. */
+	return endpoint->role == RY_ROLE_IN && nic_places_writes(endpoint);
 }

@@ -1,6 +1,7 @@
 /* Aborts, outages and shortages that only the real efa provider shows. Run it under with-efa. */
 #include <dlfcn.h>
 #include <pthread.h>
+#include <rdma/fabric.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -126,6 +127,8 @@ START_TEST(a_shortage_refuses_a_new_communicator_and_spares_the_others)
 	void *contexts[MOST_COMMUNICATORS], *listeners[MOST_COMMUNICATORS];
 	char handle[RY_NCCL_HANDLE_BYTES];
 	int count = 0;
+	RY_SKIP_UNLESS(!_i || fi_version() >= FI_VERSION(2, 6),
+		       "this release pins as it first polls");
 	/* Only the efa fabric pins its queues. */
 	const char *generation = getenv("EFA_GENERATION");
 	bool direct = generation && *generation == '3';

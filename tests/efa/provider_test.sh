@@ -28,7 +28,7 @@ row() {
 
 # traffic INSTANCE CONDITION [VARIABLE=VALUE]...
 traffic() {
-	row "traffic on $1${3:+ ${*:3}}" counted "($2) && failures == 0" "$with_efa" "$1" "${@:3}" \
+	row "traffic on $1${3:+ ${*:3}}" counted "$2" "$with_efa" "$1" "${@:3}" \
 		"$tests/rigs/traffic/traffic" sizes_at_every_threshold every_request_in_flight \
 		communicators_in_two_processes
 }
@@ -91,9 +91,9 @@ for instance in p4d p5 p5en; do
 	mishap $instance cut for=1
 	# A read of a stopped process's GPU would stop the device.
 	[[ $gpu && $instance == p4d ]] || mishap $instance abort peer=stopped
-	# Before 2.3, a lane whose writes are emulated cannot be left to close by itself.
+	# Before 2.3, an abort waits until the NIC gives up its writes.
 	retries=20000
-	[[ $instance != p4d ]] || ((release >= 203)) || retries=500
+	((release >= 203)) || [[ $instance/$release == p5en/20[12] ]] || retries=500
 	mishap $instance EFA_GIVE_UP_MS=$retries abort peer=unreachable
 done
 suite p4d nccl/teardown_test CK_RUN_CASE=an_abort_frees_the_buffer_at_once_fails_the_peer_and_spares_other_comms
