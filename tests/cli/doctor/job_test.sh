@@ -69,9 +69,9 @@ check_row "without rank 0, the others say so and end" exits_with 1 'cannot conne
 
 # qualify VARIABLE=VALUE...: two hosts on one emulated fabric. The second also gets those in $second.
 qualify() {
-	with-hosts --hosts 1 --rails 1 with-hosts on node0 env "$@" bash -c 'export WORLD_SIZE=2 MASTER_ADDR=node0
-		RANK=1 env $0 railyard doctor --job --name secret-b &
-		RANK=0 railyard doctor --job --name secret-a --json --report "$scratch/report"' "${second:-}"
+	with-hosts --hosts 1 --rails 1 with-hosts on node0 bash -c 'export WORLD_SIZE=2 MASTER_ADDR=node0
+		RANK=1 env "$@" $0 railyard doctor --job --name secret-b &
+		RANK=0 env "$@" railyard doctor --job --name secret-a --json --report "$scratch/report"' "${second:-}" "$@"
 }
 report_holds() {
 	cat "$scratch/report"
