@@ -29,7 +29,9 @@ struct detour {
 };
 
 struct ry_outlets {
-	struct ry_list open; /* the newest first */
+	struct ry_list open;
+	struct outlet *newest;
+	unsigned last_number;
 	struct ry_list detours;
 	struct ry_map by_target;
 	uint64_t retry_at;
@@ -82,11 +84,6 @@ void ry_outlets_close(struct ry_outlets *outlets)
 	free(outlets);
 }
 
-static struct outlet *newest(const struct ry_outlets *outlets)
-{
-	return RY_LIST_FIRST(&outlets->open, struct outlet, link);
-}
-
 /* It shares the endpoint's domain and queues, so nobody else need know of it. */
 static bool add_outlet(struct ry_endpoint *endpoint)
 {
@@ -94,16 +91,19 @@ static bool add_outlet(struct ry_endpoint *endpoint)
 	struct outlet *outlet = ry_now() < outlets->retry_at ? NULL : ry_allocate(sizeof(*outlet));
 	if (!outlet)
 		return false;
-	outlet->number = newest(outlets) ? newest(outlets)->number + 1 : 1;
-	ry_list_append(outlets->open.next, &outlet->link);
+	outlet->number = ++outlets->last_number;
+	ry_list_init(&outlet->link);
 	struct fi_av_attr av = { .type = FI_AV_TABLE };
 	if (!ry_opened(&outlet->av, fi_av_open(endpoint->domain, &av, &outlet->av, NULL)) &&
 	    !ry_opened(&outlet->ep,
 		       fi_endpoint(endpoint->domain, endpoint->info, &outlet->ep, NULL)) &&
 	    !fi_ep_bind(outlet->ep, &outlet->av->fid, 0) &&
 	    !fi_ep_bind(outlet->ep, &endpoint->cq->fid, FI_TRANSMIT | FI_RECV) &&
-	    !fi_ep_bind(outlet->ep, &endpoint->eq->fid, 0) && !fi_enable(outlet->ep))
+	    !fi_ep_bind(outlet->ep, &endpoint->eq->fid, 0) && !fi_enable(outlet->ep)) {
+		ry_list_append(&outlets->open, &outlet->link);
+		outlets->newest = outlet;
 		return true;
+	}
 	close_outlet(outlet);
 	outlets->retry_at = ry_now() + RETRY_EVERY;
 	return false;
@@ -127,7 +127,7 @@ ssize_t ry_outlets_send(struct ry_endpoint *endpoint, const void *data, size_t l
 			void *descriptor, uint64_t target, struct ry_op *op)
 {
 	struct detour *detour = ry_map_find(&endpoint->outlets->by_target, target);
-	struct outlet *outlet = detour && !detour->broken ? newest(endpoint->outlets) : NULL;
+	struct outlet *outlet = detour && !detour->broken ? endpoint->outlets->newest : NULL;
 	if (outlet && detour->outlet != outlet->number && !move_to(endpoint, detour, outlet))
 		return -FI_EAGAIN;
 	*(struct posted_send *)op =
@@ -153,7 +153,7 @@ static void add_detour(struct ry_outlets *outlets, uint64_t target)
 /* Peers that come back together share an outlet, since each has a count of its own there. */
 static void mend(struct ry_endpoint *endpoint, struct detour *detour)
 {
-	const struct outlet *outlet = newest(endpoint->outlets);
+	const struct outlet *outlet = endpoint->outlets->newest;
 	if ((outlet && outlet->number != detour->outlet) || add_outlet(endpoint))
 		detour->broken = false;
 }
@@ -176,7 +176,7 @@ bool ry_outlets_on_sent(struct ry_endpoint *endpoint, struct ry_op *op, bool fai
 		detour->broken = true;
 	bool held_back = !failed && !send->outlet && !detour->broken;
 	RY_LIST_EACH (outlet, &outlets->open, struct outlet, link)
-		if (!outlet->sends && outlet != newest(outlets))
+		if (!outlet->sends && outlet != outlets->newest)
 			close_outlet(outlet);
 	return !held_back || ry_outlets_send(endpoint, send->data, send->length, send->descriptor,
 					     send->target, op);

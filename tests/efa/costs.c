@@ -76,13 +76,13 @@ struct message {
 
 /* aws-ofi-nccl takes its host's number from an address other than loopback's, which it never uses.
  * With this one it runs where there is no network. */
-__attribute__((visibility("default"))) int getifaddrs(struct ifaddrs **list)
+__attribute__((visibility("default"))) int getifaddrs(struct ifaddrs **ifap)
 {
 	static struct sockaddr_in address = { .sin_family = AF_INET };
 	address.sin_addr.s_addr = htonl(0xc0000201); /* 192.0.2.1, kept for documentation */
-	*list = calloc(1, sizeof(**list));
-	RY_EXPECT(*list, "out of memory");
-	**list = (struct ifaddrs){ .ifa_name = "none0",
+	*ifap = calloc(1, sizeof(**ifap));
+	RY_EXPECT(*ifap, "out of memory");
+	**ifap = (struct ifaddrs){ .ifa_name = "none0",
 				   .ifa_flags = IFF_UP | IFF_RUNNING,
 				   .ifa_addr = (struct sockaddr *)&address };
 	return 0;

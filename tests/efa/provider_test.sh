@@ -98,8 +98,9 @@ for instance in p4d p5 p5en; do
 done
 suite p4d nccl/teardown_test CK_RUN_CASE=an_abort_frees_the_buffer_at_once_fails_the_peer_and_spares_other_comms
 # With notices, there is no self-test for an outage to fail.
-[[ $gpu ]] || row "traffic on an only rail that flaps" counted 'failures > 0' flapping \
-	"$with_efa" p4d RAILYARD_BULK=notice TEST_SCALE=1 "$tests/rigs/traffic/traffic" mixed_in_one_process
+((release >= 203)) || skip "a rail that flaps, libfabric $version" "it can hang; see docs/platforms.md"
+[[ $gpu ]] || ((release < 203)) || row "traffic on an only rail that flaps" counted 'lost > 0' flapping \
+	"$with_efa" p4d RAILYARD_BULK=notice TEST_SCALE=3 "$tests/rigs/traffic/traffic" mixed_in_one_process
 mishap p4d standby way=in mix=both
 mishap p5 flapping flaps=3
 mishap p5 cut-in-setup when=before

@@ -11,7 +11,8 @@ static struct {
 
 static void add(unsigned row, enum efa_counter counter, int64_t amount)
 {
-	uint64_t now = counts[row][counter].now += (uint64_t)amount;
+	uint64_t now = counts[row][counter].now + (uint64_t)amount;
+	counts[row][counter].now = now;
 	if (now > counts[row][counter].peak)
 		counts[row][counter].peak = now;
 	if (amount > 0)

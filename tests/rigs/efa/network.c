@@ -112,13 +112,13 @@ static bool is_running(pid_t pid)
 }
 
 /* A process that was stopped with the lock in hand would stop the whole network. */
-EFA_EXPORT int kill(pid_t pid, int signal)
+EFA_EXPORT int kill(pid_t pid, int sig)
 {
-	if (signal != SIGSTOP || pid <= 0 || pid == getpid())
-		return (int)syscall(SYS_kill, pid, signal);
+	if (sig != SIGSTOP || pid <= 0 || pid == getpid())
+		return (int)syscall(SYS_kill, pid, sig);
 	attach();
 	efa_lock();
-	int result = (int)syscall(SYS_kill, pid, signal);
+	int result = (int)syscall(SYS_kill, pid, sig);
 	while (!result && is_running(pid))
 		sched_yield();
 	efa_unlock();
