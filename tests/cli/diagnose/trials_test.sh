@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# One small trial of each kind, through the built library. tests/cli/diagnose/trials runs them all.
+# Small trials through the built library. Speeds depend on the machine's load, so the slow kinds are
+# judged from kept snapshots, in command_test.sh.
 # shellcheck disable=SC2317 source=tests/rigs/support/tap.sh
 set -u
 . "$TEST_SOURCE_DIR/tests/rigs/support/tap.sh"
@@ -27,9 +28,6 @@ passed() {
 
 start "a job that is killed after 30 s of waiting" 3 stopped-posting end=kill after=33 on_gpu=0
 start "a healthy job" 1 healthy
-start "a slow NIC" 3 slow-nic factor=20
-start "a slow host" 1 slow-host factor=20
-start "a slow link" 3 slow-link factor=20
 start "a dead rail" 2 dead-rail
 start "a late rank" 1 late-rank delay=1 on_gpu=0
 start "a rank whose GPU hangs" 1 stopped-posting ahead=1 on_gpu=1 after=7
@@ -48,4 +46,15 @@ for i in "${!names[@]}"; do
 		check "${names[i]}" passed $status "$i"
 	fi
 done
+
+rails_were_measured() {
+	jq -es '[.[].records[].rails // empty | .[]] | any(.[]; .[4] > 0 and .[5] > 0)' \
+		"$scratch"/1/healthy-*/snapshots/*
+}
+
+if [[ -e $scratch/1/healthy-1/planted ]]; then
+	check "the healthy job's records have bytes and busy times" rails_were_measured
+else
+	skip "the healthy job's records have bytes and busy times" "it did not run"
+fi
 finish
