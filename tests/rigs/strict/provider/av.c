@@ -100,6 +100,16 @@ static int av_remove(struct fid_av *fid, fi_addr_t *indices, size_t count, uint6
 	return 0;
 }
 
+static int av_lookup(struct fid_av *fid, fi_addr_t index, void *bytes, size_t *size)
+{
+	struct strict_av *av = (struct strict_av *)fid;
+	strict_enter(av->domain);
+	int result =
+		strict_address_export(av->domain->is, strict_av_address(av, index), bytes, size);
+	strict_leave(av->domain);
+	return result;
+}
+
 static const char *av_straddr(struct fid_av *fid, const void *bytes, char *text, size_t *size)
 {
 	const struct strict_personality *is = ((struct strict_av *)fid)->domain->is;
@@ -120,9 +130,9 @@ static int av_close(struct fid *fid)
 }
 
 static struct fi_ops av_fid_ops = { .close = av_close };
-static struct fi_ops_av av_ops = { .insert = av_insert,
-				   .remove = av_remove,
-				   .straddr = av_straddr };
+static struct fi_ops_av av_ops = {
+	.insert = av_insert, .remove = av_remove, .lookup = av_lookup, .straddr = av_straddr
+};
 STRICT_FILL_GAPS(av_fid_ops)
 STRICT_FILL_GAPS(av_ops)
 
