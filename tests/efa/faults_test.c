@@ -119,7 +119,7 @@ static const struct {
 	const char *variable, *values[2], *warning;
 } shortages[] = {
 	{ "EFA_QUEUE_PAIRS", { "10", "10" }, "on rdmap.* the NIC's queues" },
-	{ "EFA_PIN_LIMIT", { "100000000", "30000000" }, "ulimit -l" },
+	{ "EFA_PIN_LIMIT", { "100000000", "15000000" }, "ulimit -l" },
 };
 
 START_TEST(a_shortage_refuses_a_new_communicator_and_spares_the_others)
