@@ -43,7 +43,7 @@ RAILYARD_LANES=99 check "a bad value fails with --json" \
 RAILYARD_LANE=2 check "an unknown name only warns" \
 	exits_with 0 'mean RAILYARD_LANES' railyard settings
 RAILYARD_SPIN=1000 check "JSON has value and default" \
-	json_says RAILYARD_SPIN '.value == "1 ms" and .default == "200 us"'
+	json_says RAILYARD_SPIN '.value == "1 ms" and .default == "25 us"'
 RAILYARD_BULK=$'"\xff' check "a bad value is null in JSON" json_says RAILYARD_BULK '.value == null'
 RAILYARD_LANES=99 check "the manual ignores the environment" exits_with 0 '^\.TH ' railyard settings --man
 check "docs/settings.md is current (make update-docs)" markdown_is_current
