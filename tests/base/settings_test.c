@@ -60,7 +60,7 @@ static void expect_defaults(void)
 START_TEST(defaults_hold_without_an_environment)
 {
 	ck_assert_int_eq(ry_settings_read(&settings, NULL), 0);
-	ck_assert_uint_eq(settings.spin, 200);
+	ck_assert_uint_eq(settings.spin, 25);
 	ck_assert_uint_eq(settings.peer_timeout, 30);
 	ck_assert_uint_eq(settings.eager & settings.chunk & settings.lanes & settings.workers &
 				  settings.bulk & settings.batch,
@@ -85,8 +85,8 @@ static const struct {
 	{ "RAILYARD_WORKERS=64", AT(workers), 64 },
 	{ "RAILYARD_SPIN=50", AT(spin), 50 },
 	{ "RAILYARD_SPIN=1ms", AT(spin), 1000 },
-	{ "RAILYARD_SPIN= ", AT(spin), 200 },
-	{ "RAILYARD_SPIN=auto", AT(spin), 200 },
+	{ "RAILYARD_SPIN= ", AT(spin), 25 },
+	{ "RAILYARD_SPIN=auto", AT(spin), 25 },
 	{ "RAILYARD_BULK=immediate", AT(bulk), RY_BULK_IMMEDIATE },
 	{ "RAILYARD_BULK='Notice'", AT(bulk), RY_BULK_NOTICE },
 	{ "RAILYARD_BATCH=TRUE", AT(batch), 1 },
