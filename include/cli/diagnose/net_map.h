@@ -31,6 +31,7 @@ struct ry_port {
 	double incoming; /* the busy times of its senders, summed */
 	size_t bad_legs;
 	bool guilty;
+	bool dead; /* It was found guilty of dead legs. */
 };
 
 struct ry_ports {

@@ -3,6 +3,8 @@
 
 #include "cli/diagnose/job.h"
 
+#define RY_MANY_PEERS 5 /* more than a ring or two trees give a rank */
+
 /* A wait is a stall once nothing has moved for this long. */
 #define RY_STALL 3.0
 /* A process whose snapshot was taken sooner than another's has seen less of it. */

@@ -8,7 +8,6 @@
 #define MARGIN 0.15 /* of the time */
 #define ALIKE 0.7
 #define STEADY_PERIODS 3
-#define MANY_PEERS 5
 #define ALL_PERIODS RY_PERIODS
 
 struct waiter {
@@ -109,6 +108,17 @@ static int greatest_first(const void *left, const void *right)
 	return (a->excess < b->excess) - (a->excess > b->excess);
 }
 
+static bool holds_longest_outside_an_exchange(const struct ry_job *job,
+					      const struct ry_member *suspect)
+{
+	double own = own_share(suspect, RY_STANCE_HOLDING, ALL_PERIODS);
+	RY_EACH_OF (member, job->members, job->count)
+		if (member->node != suspect->node && has_history(member) &&
+		    own_share(member, RY_STANCE_HOLDING, ALL_PERIODS) > own)
+			return false;
+	return suspect->contact_count < ry_min(RY_MANY_PEERS, job->node_count - 1);
+}
+
 /* The others on its node wait for it out of our sight, but they send their first part sooner. */
 static void blame_node(struct ry_diagnosis *diagnosis, const struct lateness *lateness,
 		       const struct score *score, double listening)
@@ -130,7 +140,8 @@ static void blame_node(struct ry_diagnosis *diagnosis, const struct lateness *la
 	const struct waiter *waiter = &lateness->waiters[contest.leader->index];
 	double own = own_share(contest.leader, lateness->most, ALL_PERIODS);
 	/* In an exchange, whoever sends first also seems to hold what the others then send. */
-	if (lateness->most == RY_STANCE_HOLDING && !(own >= listening + MARGIN))
+	if (lateness->most == RY_STANCE_HOLDING && !(own >= listening + MARGIN) &&
+	    !holds_longest_outside_an_exchange(lateness->job, contest.leader))
 		return;
 	ry_blame_rank(
 		diagnosis, RY_KIND_LATE, score->node,
@@ -217,7 +228,7 @@ static const struct ry_member *vote_of(const struct ry_member *member)
 	RY_EACH_IN (contact, member->contacts, member->contact_count)
 		if (contact->waited > 0)
 			ry_contest_enter(&contest, contact->peer, contact->waited);
-	if (contest.count < MANY_PEERS || !has_history(member))
+	if (contest.count < RY_MANY_PEERS || !has_history(member))
 		return NULL;
 	double on_its_way = fmax(longest_sending(contest.leader) - longest_sending(member), 0);
 	return share_of(member, contest.best - contest.second - on_its_way) > MARGIN
@@ -239,7 +250,7 @@ static void judge_by_vote(struct ry_diagnosis *diagnosis)
 			votes[last->index]++;
 	}
 	RY_EACH_OF (member, job->members, job->count)
-		if (votes[member->index] > ry_max(member->contact_count / 2, MANY_PEERS / 2) &&
+		if (votes[member->index] > ry_max(member->contact_count / 2, RY_MANY_PEERS / 2) &&
 		    is_steady(&lateness, member, MARGIN / 4))
 			ry_blame_rank(
 				diagnosis, RY_KIND_LATE, member->node, member,

@@ -168,6 +168,7 @@ static void find_guilty_ports(const struct inquiry *inquiry)
 		qsort(suspects, suspect_count, sizeof(void *), most_bad_legs_first);
 	RY_EACH_OF (port, suspects, suspect_count) {
 		port->guilty = is_guilty(inquiry, port);
+		port->dead |= port->guilty && inquiry->of_dead;
 		for (enum ry_leg_end side = 0; port->guilty && side < RY_SIDES; side++)
 			explain(port, side);
 	}
@@ -305,6 +306,15 @@ static void blame_link(const struct inquiry *inquiry, struct tally tally, bool o
 	}
 }
 
+static bool has_dead_port(const struct inquiry *inquiry, const struct ry_members *place)
+{
+	const struct ry_ports *ports = &inquiry->map.places[place->index];
+	RY_EACH_OF (port, ports->list, ports->count)
+		if (port->dead)
+			return true;
+	return false;
+}
+
 /* All the legs between the two places of this one. */
 static void judge_link(const struct inquiry *inquiry, const struct ry_leg *first)
 {
@@ -336,6 +346,11 @@ static void judge_link(const struct inquiry *inquiry, const struct ry_leg *first
 	bool slow = exp(all / measured) < SLOW_LINK ||
 		    (exp(bad / (double)tally.bad) < SLOW_PART &&
 		     (tally.bad > 1 || tally.most_lost > LONE_LEG_LOST));
+	/* What has moved from a dead NIC crowds its host's others. */
+	slow &= !has_dead_port(inquiry, near) && !has_dead_port(inquiry, far);
+	/* In a congested exchange, some pair is always unlucky for a while in one direction. */
+	if (one_way && first->members[RY_SENDING]->contact_count >= RY_MANY_PEERS)
+		slow &= tally.most_lost > LONE_LEG_LOST;
 	if ((slow || inquiry->of_dead) && is_telling(inquiry, tally))
 		blame_link(inquiry, tally, one_rail, one_way);
 }
