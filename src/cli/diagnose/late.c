@@ -108,9 +108,12 @@ static int greatest_first(const void *left, const void *right)
 	return (a->excess < b->excess) - (a->excess > b->excess);
 }
 
+/* A rank with a hop more to wait for holds too, but then listens less than the others. */
 static bool holds_longest_outside_an_exchange(const struct ry_job *job,
-					      const struct ry_member *suspect)
+					      const struct ry_member *suspect, double listening)
 {
+	if (!(own_share(suspect, RY_STANCE_LISTENING, ALL_PERIODS) >= listening + MARGIN))
+		return false;
 	double own = own_share(suspect, RY_STANCE_HOLDING, ALL_PERIODS);
 	RY_EACH_OF (member, job->members, job->count)
 		if (member->node != suspect->node && has_history(member) &&
@@ -141,7 +144,7 @@ static void blame_node(struct ry_diagnosis *diagnosis, const struct lateness *la
 	double own = own_share(contest.leader, lateness->most, ALL_PERIODS);
 	/* In an exchange, whoever sends first also seems to hold what the others then send. */
 	if (lateness->most == RY_STANCE_HOLDING && !(own >= listening + MARGIN) &&
-	    !holds_longest_outside_an_exchange(lateness->job, contest.leader))
+	    !holds_longest_outside_an_exchange(lateness->job, contest.leader, listening))
 		return;
 	ry_blame_rank(
 		diagnosis, RY_KIND_LATE, score->node,
