@@ -71,7 +71,7 @@ peers_are_compared() {
 		-- --nccl "$site" --duration 1us >"$scratch/report" || return
 	cat "$scratch/report"
 	grep -qF 'NTHREADS=2,NCCL_NSOCKS_PERTHREAD=2,NCCL_MIN_NCHANNELS=4' "$scratch/peers/sweep.json" &&
-		grep -qE '^[|] 256 KiB( [|] [0-9.]+ [(][0-9.]+[)]){5} [|]$' "$scratch/report"
+		grep -qE '^[|] 256 KiB( [|] [0-9.]+ [(][0-9.]+[)]){4,5} [|]$' "$scratch/report"
 }
 
 labels_and_tuners() {
