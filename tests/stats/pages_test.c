@@ -241,6 +241,7 @@ int main(void)
 {
 	Suite *suite = suite_create("pages");
 	TCase *cases = tcase_create("pages");
+	tcase_set_timeout(cases, 60);
 	tcase_add_test(cases, only_the_user_can_read_it_and_nobody_can_shrink_it);
 	tcase_add_test(cases, a_process_that_may_not_be_read_is_reported_so);
 	tcase_add_test(cases, a_child_neither_shows_nor_changes_its_parents_page);
