@@ -43,8 +43,8 @@ check "one whose receives are posted" made_up 'stopped-posting node5 42 null' fa
 a_long_cycle_is_listed() {
 	local ranks=3000
 	[[ ! ${TEST_SCALE:-} ]] || ranks=60
-	generate fault=wait-cycle per_host=1 ranks=$ranks >"$scratch/cycle" &&
-		holds '(.culprits | length == '$ranks') and all(.culprits[]; .kind == "wait-cycle")' \
+	generate fault=wait-cycle per_host=1 ranks="$ranks" >"$scratch/cycle" &&
+		holds '(.culprits | length == '"$ranks"') and all(.culprits[]; .kind == "wait-cycle")' \
 			"$scratch/cycle" && (($(railyard diagnose "$scratch/cycle" | wc -l) < 20))
 }
 
