@@ -63,7 +63,8 @@ START_TEST(with_ll128_only_ordered_writes_fill_gpu_memory)
 	struct ry_connection link = ry_connection_open(context, context, RY_LINK_BYTES);
 	ry_move_buffer(&link.sender, ry_blank_map(RY_LINK_BYTES));
 	ry_transfer_each_kind(&link);
-	ck_assert_uint_eq(strict_counted(STRICT_reads_into_gpu), !ll128);
+	/* Without LL128 the small message is read, unless its CTS has come in time. */
+	ck_assert_uint_le(strict_counted(STRICT_reads_into_gpu), !ll128);
 	ck_assert_uint_ge(strict_counted(STRICT_ordered_bytes), RY_LARGE + (ll128 ? RY_SMALL : 0));
 	ry_connection_close(&link);
 	ry_communicator_close(context);
