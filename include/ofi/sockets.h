@@ -36,6 +36,10 @@ struct ry_socket {
 	/* For the set's owner; they start at 0. */
 	uint64_t adopted_at, verified_at;
 	unsigned checks, checks_since_end;
+	struct {
+		uint64_t since, acked;
+		uint32_t segments;
+	} stuck;
 	bool watched;
 	bool answered;
 };

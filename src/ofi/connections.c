@@ -20,6 +20,7 @@
 #define ENOUGH_CHECKS 4
 /* Up to here, waiting for the kernel costs less than losing what the connection holds. */
 #define SHORT_WAIT_US 500000
+#define DROPS_IN_A_STALL 3
 #define VERIFY_INTERVAL (200 * RY_MS)
 #define KEEPALIVE_INTERVAL_MAX 32767
 #define WATCH_EVERY_SECONDS 5
@@ -78,12 +79,31 @@ static bool window_probes_fail(const struct tcp_info *state)
 	return state->tcpi_probes && state->tcpi_probes + state->tcpi_backoff > 3;
 }
 
+/* Any packet from the peer clears the count of those probes. But while this host drops what it
+ * sends, segments are counted as sent and are neither in flight nor acknowledged. */
+static bool sends_are_dropped(struct ry_socket *socket, const struct tcp_info *state)
+{
+	uint64_t now = ry_now();
+	if (!state->tcpi_notsent_bytes || state->tcpi_unacked) {
+		socket->stuck.since = 0;
+		return false;
+	}
+	if (!socket->stuck.since || socket->stuck.acked != state->tcpi_bytes_acked) {
+		socket->stuck.since = now;
+		socket->stuck.acked = state->tcpi_bytes_acked;
+		socket->stuck.segments = state->tcpi_data_segs_out;
+	}
+	return now - socket->stuck.since > SHORT_WAIT_US * RY_US &&
+	       state->tcpi_data_segs_out - socket->stuck.segments >= DROPS_IN_A_STALL;
+}
+
 static bool reset_if_stalled(struct ry_socket *socket, int fd)
 {
-	(void)socket;
 	struct tcp_info state = state_of(fd);
 	return state.tcpi_state != TCP_CLOSE &&
-	       (state.tcpi_retransmits || window_probes_fail(&state)) && reset(fd);
+	       (state.tcpi_retransmits || window_probes_fail(&state) ||
+		sends_are_dropped(socket, &state)) &&
+	       reset(fd);
 }
 
 static bool has_long_stalled(int fd)

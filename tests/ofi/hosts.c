@@ -249,6 +249,29 @@ START_TEST(traffic_resumes_at_once_after_an_outage)
 }
 END_TEST
 
+/* Its host drops the packet, and what the peer sends keeps the kernel from counting the tries. */
+START_TEST(a_connection_blocked_by_a_large_packet_is_reset_though_the_peer_talks)
+{
+	static const char large[5000];
+	struct rig rig;
+	struct ry_op send;
+	join(&rig, 0, B, 0, RY_ROLE_CONTROL);
+	rig_exchange(&rig);
+	struct rig back = rig;
+	turn_round(&back);
+	rig_exchange(&back);
+	run("with-rails on b ip link set rail0 mtu 1500");
+	RIG_POST(&rig, ry_endpoint_send(rig.from.endpoint, large, sizeof(large), NULL, rig.target,
+					&send));
+	for (int round = 0; !reset_stalled(&rig); round++, ry_sleep(50 * RY_MS)) {
+		ck_assert_int_lt(round, 24);
+		ck_assert_int_eq(ry_endpoint_inject(back.from.endpoint, "", 1, back.target), 0);
+	}
+	rig_poll_a_while(&rig);
+	rig_close(&rig);
+}
+END_TEST
+
 START_TEST(a_closed_lane_delivers_nothing_more)
 {
 	struct rig rig;
@@ -299,6 +322,9 @@ int main(int count, char **arguments)
 	tests = add_case(suite, "subnets");
 	tcase_add_test(tests, other_subnets_are_told_apart);
 	tcase_add_test(tests, a_closed_lane_delivers_nothing_more);
+	tests = add_case(suite, "mtu");
+	tcase_add_test(tests,
+		       a_connection_blocked_by_a_large_packet_is_reset_though_the_peer_talks);
 	tests = add_case(suite, "outage");
 	tcase_add_loop_test(tests, traffic_resumes_at_once_after_an_outage, stall, stall + 1);
 	return ry_run_suite(suite);

@@ -67,6 +67,7 @@ else
 fi
 for FI_PROVIDER in tcp "tcp;ofi_rxm"; do
 	check_row "subnets and resets on $FI_PROVIDER" "$with_rails" "$hosts" subnets
+	check_row "a blocked connection is reset on $FI_PROVIDER" "$with_rails" --mtu 9000 "$hosts" mtu
 	check_row "traffic resumes after an outage on $FI_PROVIDER" outages
 done
 check_row "wires on one subnet are rails on $FI_PROVIDER" one_subnet wires arp_ignore=0 "$hosts" bound
