@@ -164,6 +164,8 @@ void ry_link_on_write_began(struct ry_peer *peer, struct ry_path *path, size_t l
 void ry_link_on_write_ended(struct ry_peer *peer, struct ry_path *path, size_t length,
 			    bool delivered, uint64_t now);
 void ry_link_on_write_failed(struct ry_peer *peer, struct ry_path *path);
+/* The provider has taken no write for the path in this long. */
+void ry_link_on_write_refused(struct ry_peer *peer, struct ry_path *path, uint64_t time);
 /* How late answers and writes have lately been without a fault. 0 on a quiet network. */
 uint64_t ry_links_lag(const struct ry_links *links);
 /* Whether a path on this rail is in doubt, and no peer has answered there since. */

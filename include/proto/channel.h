@@ -62,6 +62,9 @@ static inline void ry_channel_ack_left(struct ry_channel *channel)
 	channel->ack_waited = false;
 }
 
+/* The way to the peer works, so the next resend need wait no longer than the first. */
+void ry_channel_end_backoff(struct ry_channel *channel);
+
 /* Timers, to be asked at every tick. */
 bool ry_channel_resend_due(struct ry_channel *channel, uint64_t now, uint64_t lag);
 bool ry_channel_ack_due(struct ry_channel *channel);

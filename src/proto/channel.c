@@ -30,6 +30,14 @@ bool ry_channel_resend_due(struct ry_channel *channel, uint64_t now, uint64_t la
 	return was_running;
 }
 
+void ry_channel_end_backoff(struct ry_channel *channel)
+{
+	if (channel->resend_delay <= FIRST_RESEND_DELAY)
+		return;
+	channel->resend_at -= channel->resend_delay - FIRST_RESEND_DELAY;
+	channel->resend_delay = FIRST_RESEND_DELAY;
+}
+
 bool ry_channel_ack_due(struct ry_channel *channel)
 {
 	bool due = channel->ack_waited;

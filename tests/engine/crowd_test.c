@@ -271,6 +271,22 @@ START_TEST(a_whole_rail_that_fails_stalls_all_briefly_and_is_named_once)
 }
 END_TEST
 
+/* A probe that asks for a completion stays with the provider for as long as the outage lasts. */
+START_TEST(probing_a_dead_rail_takes_no_memory)
+{
+	size_t reserved, peers = make_star(2, false);
+	sim.on_allocation = note_allocation;
+	sim_crowd_join();
+	sim_cut_machine(rank, 0, (struct sim_outage){ true, true, .barrier = SIM_HOLDS });
+	sim_crowd_exchange();
+	sim_crowd_post_receives();
+	size_t before = resident_bytes(&reserved);
+	sim_pass(2 * WATCH);
+	ck_assert_uint_le(resident_bytes(&reserved) - before, peers * RY_KIB);
+	sim_crowd_end();
+}
+END_TEST
+
 START_TEST(a_host_that_fails_ends_its_requests_in_time_and_no_others)
 {
 	const struct shape *shape = &shapes[1 + _i / 2];
@@ -336,6 +352,8 @@ int main(void)
 	suite_add_tcase(suite, rail);
 	tcase_add_loop_test(tests, a_host_that_fails_ends_its_requests_in_time_and_no_others, first,
 			    end);
+	if (!lone && !mesh)
+		tcase_add_test(tests, probing_a_dead_rail_takes_no_memory);
 	tcase_add_loop_test(tests, idle_peers_are_asked_which_end_has_failed, 0, 4);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);

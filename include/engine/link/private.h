@@ -248,6 +248,14 @@ static inline bool ry_path_is_unheard(const struct ry_link *link, const struct r
 	       150 * RY_MS + 4 * link->links->lag.time;
 }
 
+/* Whether the NIC's answer to a probe would tell a paused peer from a lost one. A wrong guess is
+ * silent too, so only the paths that work count. */
+static inline bool ry_path_nic_can_tell(const struct ry_link *link, const struct ry_path *path)
+{
+	return ry_core_traits(link->peer.core)->nic_acknowledges &&
+	       (!link->paths.answered || link->paths.up & RY_BIT(path->pair));
+}
+
 /* While connections keep stalling, the fault is in the network, and the peer is not just paused. */
 static inline bool ry_link_connections_stall(const struct ry_link *link)
 {
@@ -416,6 +424,8 @@ bool ry_probes_tick(struct ry_link *link);
 /* Only if the path is unheard, and at most once in `gap`. */
 void ry_path_start_tcp_probe(struct ry_link *link, struct ry_path *path, uint64_t gap);
 void ry_path_check_tcp_probe(struct ry_link *link, struct ry_path *path);
+/* For a path that is known to pass small packets. Returns whether a connection was reset. */
+bool ry_path_reset_stalled(struct ry_link *link, struct ry_path *path);
 void ry_probes_end(struct ry_link *link);
 
 /* judge.c: weighs it. */

@@ -261,16 +261,22 @@ bool ry_chunk_is_orphaned(const struct ry_chunk *chunk)
 			 transfer->peer->bulk->in_lanes[chunk->route->peer_lane].epoch);
 }
 
+RY_COLD static void blame_path(struct ry_peer *peer, const struct ry_chunk *chunk)
+{
+	uint64_t refused_for = ry_now() - chunk->op.refused_since;
+	if (chunk->op.fate == RY_OP_IN_DOUBT ||
+	    refused_for > REFUSAL_PATIENCE + 8 * ry_links_lag(peer->bulk->bulk->links))
+		ry_link_on_write_failed(peer, chunk->route->path);
+	else
+		ry_link_on_write_refused(peer, chunk->route->path, refused_for);
+}
+
 void ry_chunk_on_return(struct ry_lane_op *op)
 {
 	struct ry_chunk *chunk = RY_OWNER(op, struct ry_chunk, op);
 	struct ry_peer *peer = chunk->transfer->peer;
-	bool failed = op->fate == RY_OP_IN_DOUBT ||
-		      (op->fate == RY_OP_UNSENT &&
-		       ry_now() - op->refused_since >
-			       REFUSAL_PATIENCE + 8 * ry_links_lag(peer->bulk->bulk->links));
-	if (failed && !ry_chunk_is_orphaned(chunk))
-		ry_link_on_write_failed(peer, chunk->route->path);
+	if (op->fate != RY_OP_DELIVERED && !ry_chunk_is_orphaned(chunk))
+		blame_path(peer, chunk);
 	end_chunk(chunk);
 	ry_chunks_schedule(peer->bulk);
 }

@@ -252,6 +252,8 @@ void ry_path_on_echo(struct ry_link *link, struct ry_path *path)
 		link->links->busy_rails |= RY_BIT(path->rail);
 	if (path == paths->control && late)
 		ry_tx_on_new_path(link);
+	else if (path == paths->control)
+		ry_channel_end_backoff(&link->channel);
 	/* A late answer means that one end was not running, so silence elsewhere proves nothing. */
 	if (up & ~suspect & RY_BIT(path->pair) && late)
 		RY_EACH_BIT (pair, up | paths->avoided)

@@ -61,6 +61,15 @@ bool ry_probe(struct ry_link *link, uint64_t pairs, enum ry_budget budget)
 	return all;
 }
 
+/* A refused write comes back and starts afresh, so its path would never seem to stall. */
+RY_COLD void ry_link_on_write_refused(struct ry_peer *peer, struct ry_path *path, uint64_t time)
+{
+	struct ry_link *link = ry_link_of(peer);
+	if (link->paths.up & RY_BIT(path->pair) && !path->health.asked_at &&
+	    time > ry_max(ry_write_is_late_after(link->links), ry_links_thrift(link->links)))
+		ry_probe(link, RY_BIT(path->pair), RY_BUDGET_LATE);
+}
+
 /* Whether the rail works shows only if it is asked, and its other peers may be idle. */
 static void ask_others(struct ry_rail *rail, uint64_t except_nic)
 {
@@ -89,7 +98,7 @@ static void ask_others(struct ry_rail *rail, uint64_t except_nic)
 static void listen_to_nic(struct ry_link *link, const struct ry_path *path)
 {
 	uint64_t clock = ry_link_clock(link);
-	if (!ry_core_traits(link->peer.core)->nic_acknowledges || !path->health.asked_at)
+	if (!ry_path_nic_can_tell(link, path) || !path->health.asked_at)
 		return;
 	bool alive = path->nic_answer == RY_NIC_ACKNOWLEDGED ||
 		     (path->nic_answer == RY_NIC_UNKNOWN && path->unfinished_spares);
@@ -227,9 +236,7 @@ bool ry_probes_tick(struct ry_link *link)
 			path->tcp_result = RY_TCP_PROBE_PENDING;
 			path->nic_answer = RY_NIC_UNKNOWN;
 		}
-		/* A wrong guess is silent too, so only the paths that have worked count. */
-		if (!paths->answered || paths->up & RY_BIT(pair))
-			listen_to_nic(link, path);
+		listen_to_nic(link, path);
 		interested |= (path->tcp_probe >= 0 && !path->tcp_held) ||
 			      (path->health.asked_at &&
 			       core->clock - path->backoff_since < LOSE_INTEREST_AFTER);

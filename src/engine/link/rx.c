@@ -69,12 +69,10 @@ const struct ry_header *ry_rail_complete(struct ry_rail *rail,
 static void on_probe(struct ry_link *link, struct ry_path *path, bool unheard)
 {
 	uint64_t clock = ry_link_clock(link);
-	const struct ry_address *address = &link->paths.addresses[path->peer_rail];
 	/* The peer's probes get here, so our echoes need not wait for TCP to retransmit them. */
-	if (unheard && address->length && path->reset_at != clock) {
+	if (unheard && link->paths.addresses[path->peer_rail].length && path->reset_at != clock) {
 		path->reset_at = clock;
-		path->outage |=
-			ry_endpoint_reset_stalled(link->links->rails[path->rail].control, address);
+		ry_path_reset_stalled(link, path);
 	}
 	if (!(link->paths.probed & RY_BIT(path->pair)))
 		ry_link_raise(link, RY_LINK_PROBED);

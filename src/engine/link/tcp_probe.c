@@ -45,6 +45,21 @@ static bool refused_everywhere(const struct ry_link *link)
 	return decisive && !(paths->answered & ~paths->up && link->heard);
 }
 
+bool ry_path_reset_stalled(struct ry_link *link, struct ry_path *path)
+{
+	uint64_t clock = ry_link_clock(link);
+	if (!ry_endpoint_reset_stalled(link->links->rails[path->rail].control,
+				       &link->paths.addresses[path->peer_rail]))
+		return false;
+	if (!ry_link_connections_stall(link) && !link->heard_in_vain)
+		link->blocked_since =
+			ry_max(link->blocked_since, clock - ry_min(clock, STALL_SHOWS_WITHIN));
+	link->tcp_stalled_at = clock;
+	path->outage = true;
+	ry_channel_end_backoff(&link->channel);
+	return true;
+}
+
 /* A paused process accepts nothing, and a new connection each second would fill its backlog. So the
  * probe stays open, unless other peers need the room. */
 static void on_connected(struct ry_link *link, struct ry_path *path)
@@ -52,16 +67,9 @@ static void on_connected(struct ry_link *link, struct ry_path *path)
 	uint64_t clock = ry_link_clock(link);
 	if (link->links->tcp_probes > MOST_TCP_PROBES / 2)
 		end_tcp_probe(link, path);
-	bool stalled = ry_endpoint_reset_stalled(link->links->rails[path->rail].control,
-						 &link->paths.addresses[path->peer_rail]);
-	if (stalled && !ry_link_connections_stall(link) && !link->heard_in_vain)
-		link->blocked_since =
-			ry_max(link->blocked_since, clock - ry_min(clock, STALL_SHOWS_WITHIN));
-	if (stalled)
-		link->tcp_stalled_at = clock;
-	else if (!ry_link_connections_stall(link))
+	bool stalled = ry_path_reset_stalled(link, path);
+	if (!ry_link_connections_stall(link))
 		link->host_heard_at = clock;
-	path->outage |= stalled;
 	if (stalled || path->tcp_result != RY_TCP_PROBE_CONNECTED)
 		path->probe_at = path->backoff_since = clock;
 	path->tcp_result = RY_TCP_PROBE_CONNECTED;

@@ -206,7 +206,7 @@ bool ry_tx_signal(struct ry_link *link, struct ry_path *path, uint8_t flags)
 	if (link->greeted) {
 		struct ry_header header = { .length = sizeof(header) };
 		bool asks_nic =
-			ry_core_traits(link->peer.core)->nic_acknowledges &&
+			ry_path_nic_can_tell(link, path) &&
 			ry_health_silence(&path->health, ry_link_clock(link)) > ASK_NIC_AFTER;
 		return (asks_nic && post_copy(link, path, &header, flags)) ||
 		       post_bare_header(link, path, flags);
