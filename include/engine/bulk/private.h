@@ -99,7 +99,8 @@ struct ry_bulk_peer {
 	bool immediates;
 	uint32_t longest_measured;    /* chunk, whose length it would learn with the immediate */
 	struct ry_lane_route *routes; /* NULL until sending is prepared */
-	struct ry_peer_lane in_lanes[RY_MAX_LANES], out_lanes[RY_MAX_LANES];
+	struct ry_peer_lane in_lanes[RY_MAX_LANES];
+	struct ry_peer_lane out_lanes[]; /* as many, where a target must know its writers */
 };
 
 struct ry_region {

@@ -16,7 +16,9 @@ static void tell_link_of_lanes(struct ry_peer *peer)
 
 int ry_bulk_add_peer(struct ry_bulk *bulk, struct ry_peer *peer)
 {
-	struct ry_bulk_peer *theirs = peer->bulk = ry_allocate(sizeof(*theirs));
+	size_t writers = ry_core_traits(bulk->core)->resolves_writers ? RY_MAX_LANES : 0;
+	struct ry_bulk_peer *theirs = peer->bulk =
+		ry_allocate(sizeof(*theirs) + writers * sizeof(*theirs->out_lanes));
 	if (!theirs)
 		return -ENOMEM;
 	theirs->bulk = bulk;
@@ -119,6 +121,8 @@ void ry_bulk_on_lane_record(struct ry_peer *peer, const struct ry_endpoint_recor
 	struct ry_bulk_peer *theirs = peer->bulk;
 	struct ry_peer_lane lane = { record->epoch, ry_endpoint_record_address(record) };
 	if (record->record.kind == RY_ENDPOINT_OUT) {
+		if (!ry_core_traits(peer->core)->resolves_writers)
+			return;
 		theirs->out_lanes[record->index] = lane;
 		ry_lanes_admit_writers(peer);
 		return;
