@@ -22,7 +22,7 @@
 #define PROBES_PER_SECOND 3000
 #define PROBE_BURST 2000
 #define CONNECTS_PER_SECOND 100
-#define CONNECT_BURST 100
+#define CONNECT_BURST 80
 
 #define rank sim_hosts[0]
 

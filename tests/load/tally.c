@@ -63,7 +63,9 @@ __attribute__((visibility("default"))) int connect(int fd, __CONST_SOCKADDR_ARG 
 	__typeof__(connect) *real = dlsym(RTLD_NEXT, "connect");
 	Dl_info caller;
 	int type = 0;
-	if (!getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){ sizeof(type) }) &&
+	/* With no address, it resets a connection. */
+	if (addr.__sockaddr__->sa_family != AF_UNSPEC &&
+	    !getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){ sizeof(type) }) &&
 	    type == SOCK_STREAM && dladdr(__builtin_return_address(0), &caller))
 		ry_tally(strcmp(caller.dli_fname, ry_load_job->library) == 0
 				 ? RY_COUNT_PLAIN_CONNECTS
