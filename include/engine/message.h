@@ -38,6 +38,8 @@ void ry_messages_on_link_events(struct ry_peer *peer, const struct ry_link_event
 void ry_messages_on_bulk_event(struct ry_messages *messages, struct ry_bulk_event *event);
 /* Adds the records that the peer's comms have for it. False if some are left. */
 bool ry_messages_add_pending(struct ry_peer *peer);
+/* The next flush sends the CTS records that were waiting to share a packet. */
+void ry_messages_release_cts(struct ry_messages *messages);
 
 /* Connecting. A connect is answered as soon as it arrives; accept only collects the comm. */
 

@@ -189,6 +189,8 @@ RY_NOINLINE RY_FLATTEN static void poll_queues(struct ry_engine *engine, bool al
 		poll_lanes(engine, RY_LANES_ALL);
 	else if (ry_bulk_is_busy(engine->bulk))
 		poll_lanes(engine, sweep ? RY_LANES_EXPECTING : RY_LANES_LIKELY);
+	if (sweep)
+		ry_messages_release_cts(engine->messages);
 	plan_polls(engine);
 	if (RY_UNLIKELY(!engine->polls) && ry_now() - engine->ticked_at > TICK_OVERDUE)
 		atomic_store_explicit(&engine->tick_due, true, memory_order_relaxed);

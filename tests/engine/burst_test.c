@@ -1,4 +1,4 @@
-/* What requests with others ahead of them save on hardware, and what that may cost. */
+/* What requests with others ahead of them save, and what that may cost. */
 #include "base/numbers.h"
 #include "rigs/sim/job.h"
 #include "rigs/support/suite.h"
@@ -13,14 +13,16 @@
 #define SLOW 10000
 #define LATENCY (15 * RY_US)
 
-static unsigned packets, writes;
+static unsigned packets, writes, replies;
 static struct ry_request *requests[2 * MOST];
 
 static void count_post(uint64_t from, uint64_t to, const void *packet, size_t length)
 {
-	(void)to, (void)length;
+	(void)to;
 	if (sim_host_of(from) == sim_hosts[0])
 		++*(packet ? &packets : &writes);
+	else
+		replies += packet && length > sizeof(struct ry_header);
 }
 
 static void allow_access(const void *start, size_t length, bool receiving)
@@ -107,6 +109,64 @@ START_TEST(the_batch_setting_decides_which_of_eight_sends_leave_before_a_test)
 }
 END_TEST
 
+static struct ry_request *post_receive(const struct sim_side *to, int tag)
+{
+	struct ry_request *request;
+	ck_assert(!ry_receive(to->comm, 1, (void *[]){ to->memory }, (size_t[]){ LARGE }, &tag,
+			      (void *[]){ to->region }, &request));
+	return request;
+}
+
+/* Sends one message to that receive, polling seldom, as a busy thread does. Returns the polls. */
+static unsigned fill(const struct sim_side *from, struct ry_request *receive, int tag)
+{
+	struct ry_request *send;
+	unsigned polls = 0;
+	ck_assert(!ry_send(from->comm, from->memory, LARGE, tag, from->region, &send));
+	for (int sent = 0, received = 0; !sent || !received; polls++) {
+		ck_assert_uint_lt(polls, 100);
+		sim_pass(2 * LATENCY);
+		ck_assert(sent || !ry_test(send, &sent, NULL));
+		ck_assert(received || !ry_test(receive, &received, NULL));
+	}
+	return polls;
+}
+
+static void end_window(struct sim_flow *flow, struct ry_request **window, unsigned count)
+{
+	for (unsigned i = 0; i < count; i++)
+		fill(&flow->sender, window[i], TAG);
+	finish(flow, 0);
+}
+
+START_TEST(cts_records_share_packets_while_the_sender_knows_of_other_buffers)
+{
+	bool batch = _i;
+	struct sim_flow *flow = warm_up(FAST, batch);
+	for (unsigned i = 0; i < 2 * MOST; i++) {
+		if (i == MOST)
+			replies = 0;
+		if (i >= 8)
+			fill(&flow->sender, requests[i - 8], TAG);
+		requests[i] = post_receive(&flow->receiver, TAG);
+	}
+	ck_assert_msg(batch ? replies <= MOST / 2 : replies >= MOST, "%u packets", replies);
+	end_window(flow, &requests[2 * MOST - 8], 8);
+}
+END_TEST
+
+/* The buffers that the sender knows of are no use to it, since they have another tag. */
+START_TEST(a_cts_waits_for_company_for_only_a_few_polls)
+{
+	struct sim_flow *flow = warm_up(FAST, true);
+	for (unsigned i = 0; i < 8; i++)
+		requests[i] = post_receive(&flow->receiver, TAG);
+	fill(&flow->sender, requests[0], TAG);
+	ck_assert_uint_le(fill(&flow->sender, post_receive(&flow->receiver, TAG + 1), TAG + 1), 24);
+	end_window(flow, &requests[1], 7);
+}
+END_TEST
+
 static uint64_t time_burst(unsigned claimed_mbps, unsigned count)
 {
 	struct sim_flow *flow = warm_up(claimed_mbps, RY_AUTO);
@@ -143,6 +203,9 @@ int main(void)
 			    RY_ROWS(batches));
 	tcase_add_loop_test(tests, fewer_chunks_delay_a_burst_by_less_than_the_latency, 0,
 			    RY_ROWS(bursts));
+	tcase_add_loop_test(
+		tests, cts_records_share_packets_while_the_sender_knows_of_other_buffers, 0, 2);
+	tcase_add_test(tests, a_cts_waits_for_company_for_only_a_few_polls);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);
 }

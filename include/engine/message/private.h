@@ -23,8 +23,9 @@ struct ry_messages {
 	uint64_t warned_of_accept_at, long_wait_at;
 	struct ry_map listeners_by_token, connects_by_token;
 	struct ry_list listeners, user_comms;
-	atomic_uint handles;	 /* how many those are, for reading without the lock */
-	struct ry_list unstaged; /* copies to a GPU that wait for staging room */
+	atomic_uint handles;	    /* how many those are, for reading without the lock */
+	struct ry_list unstaged;    /* copies to a GPU that wait for staging room */
+	struct ry_list holding_cts; /* receiving comms whose CTS records may be waiting for more */
 };
 
 struct ry_message_peer {
@@ -223,7 +224,7 @@ struct ry_gpu_read {
 struct ry_receive_comm {
 	struct ry_comm comm;
 	struct ry_list unmatched, unexpected;
-	struct ry_list pending_cts;
+	struct ry_list pending_cts, holding_link;
 	uint32_t read, told_read; /* positions */
 	struct ry_credit returnable;
 	unsigned unexpected_credit, unexpected_rts;
@@ -315,6 +316,8 @@ void ry_cts_send(struct ry_buffer *buffer);
 /* For every unmatched buffer that has had none, while the comm carries bulk messages or has GPU
  * memory. */
 void ry_cts_send_ahead(struct ry_receive_comm *receiver);
+/* After a buffer is filled, the sender may be running out of them. */
+void ry_cts_review_held(struct ry_receive_comm *receiver);
 void ry_cts_renew(struct ry_receive_comm *receiver);
 void ry_cts_withdraw(struct ry_buffer *buffer);
 void ry_replies_on_retry(struct ry_receive_comm *receiver, const struct ry_retry *retry);

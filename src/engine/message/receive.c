@@ -15,6 +15,7 @@ int ry_receive_open(struct ry_receive_comm *receiver)
 	ry_list_init(&receiver->unmatched);
 	ry_list_init(&receiver->unexpected);
 	ry_list_init(&receiver->pending_cts);
+	ry_list_init(&receiver->holding_link);
 	ry_list_init(&receiver->gpu_reads);
 	receiver->read = receiver->told_read = RY_FIRST_NUMBER;
 	receiver->flushed_gpu = -1;
@@ -26,6 +27,7 @@ void ry_receive_close(struct ry_receive_comm *receiver)
 	struct ry_messages *messages = receiver->comm.messages;
 	RY_LIST_EACH (message, &receiver->unexpected, struct ry_unexpected, match.link)
 		ry_unexpected_free(receiver, message);
+	ry_list_unlink(&receiver->holding_link);
 	ry_comm_free_requests(&receiver->comm, &messages->receives);
 	ry_gpu_reads_close(receiver);
 	ry_unreserve_all(RESERVATIONS(messages));
@@ -76,6 +78,7 @@ void ry_receive_on_slot_full(struct ry_slot *slot)
 	count_received(buffer);
 	receiver->unflushed_rails |= slot->rails;
 	ry_buffer_finish(buffer);
+	ry_cts_review_held(receiver);
 }
 
 /* On the sender's word, and so without knowing the rails. */
@@ -93,6 +96,7 @@ static void take_as_delivered(struct ry_buffer *buffer)
 	} else {
 		ry_buffer_finish(buffer);
 	}
+	ry_cts_review_held(receiver);
 }
 
 static void await_chunks(struct ry_buffer *buffer, const struct ry_envelope *envelope)

@@ -22,17 +22,62 @@ void ry_cts_send(struct ry_buffer *buffer)
 	ry_comm_want_flush(&receiver->comm, true);
 }
 
+/* Whether the sender knows of more empty buffers than it has yet to be told of. */
+static bool sender_is_supplied(const struct ry_receive_comm *receiver)
+{
+	int surplus = 0;
+	RY_LIST_EACH (buffer, &receiver->unmatched, struct ry_buffer, match.link)
+		surplus += buffer->slot.id ? 1 : -1;
+	return surplus > 0;
+}
+
+/* Where a packet costs both ends a system call, CTS records gather while the sender has work. */
+RY_NOINLINE static void send_or_hold(struct ry_receive_comm *receiver)
+{
+	bool holds = sender_is_supplied(receiver);
+	if (holds)
+		ry_list_append_once(&receiver->comm.messages->holding_cts, &receiver->holding_link);
+	else
+		ry_list_remove(&receiver->holding_link);
+	ry_comm_want_flush(&receiver->comm, !holds);
+}
+
+void ry_messages_release_cts(struct ry_messages *messages)
+{
+	RY_LIST_EACH (receiver, &messages->holding_cts, struct ry_receive_comm, holding_link) {
+		ry_list_remove(&receiver->holding_link);
+		if (!ry_list_empty(&receiver->pending_cts))
+			ry_comm_want_flush(&receiver->comm, true);
+	}
+}
+
 /* The sender pairs these with its messages by counting, so they go in posting order with
  * no gaps. */
 void ry_cts_send_ahead(struct ry_receive_comm *receiver)
 {
-	if (receiver->comm.fault.kind || !ry_bulk_has_spare_slots(receiver->comm.messages->bulk))
+	struct ry_comm *comm = &receiver->comm;
+	if (comm->fault.kind || !ry_bulk_has_spare_slots(comm->messages->bulk))
 		return;
 	struct ry_list *list = &receiver->unmatched, *link = list->prev;
 	while (link != list && !has_cts(RY_OWNER(link, struct ry_buffer, match.link)))
 		link = link->prev;
-	for (link = link->next; link != list; link = link->next)
-		ry_cts_send(RY_OWNER(link, struct ry_buffer, match.link));
+	if (link->next == list)
+		return;
+	for (link = link->next; link != list; link = link->next) {
+		struct ry_buffer *buffer = RY_OWNER(link, struct ry_buffer, match.link);
+		buffer->retry_asked = false;
+		ry_list_append(&receiver->pending_cts, &buffer->cts_link);
+	}
+	if (comm->core->plan.batch)
+		send_or_hold(receiver);
+	else
+		ry_comm_want_flush(comm, true);
+}
+
+void ry_cts_review_held(struct ry_receive_comm *receiver)
+{
+	if (ry_list_linked(&receiver->holding_link) && !ry_list_empty(&receiver->pending_cts))
+		send_or_hold(receiver);
 }
 
 void ry_cts_renew(struct ry_receive_comm *receiver)
