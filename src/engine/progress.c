@@ -155,8 +155,8 @@ RY_NOINLINE RY_FLATTEN static void take_completions(struct ry_engine *engine, st
 	ry_rail_top_up(rail);
 }
 
-/* Returns whether anything came. */
-static bool poll_rail(struct ry_engine *engine, struct ry_rail *rail)
+/* Returns what the rail's poll did. */
+static int poll_rail(struct ry_engine *engine, struct ry_rail *rail)
 {
 	struct ry_completion completions[RY_POLL_MAX];
 	int count = ry_rail_poll(rail, completions);
@@ -219,8 +219,20 @@ static bool tick(struct ry_engine *engine)
 	       core->clock - core->progressed_at < STAY_ALERT;
 }
 
+/* An answer that waits in a queue would be taken for silence, and then for the network's lag. */
+static void empty_rails(struct ry_engine *engine)
+{
+	for (unsigned i = 0; i < engine->core.config.rail_count; i++) {
+		struct ry_rail *rail = ry_links_rail(engine->links, i);
+		for (int polls = 0; rail && polls < POLLS_PER_DRAIN; polls++)
+			if (poll_rail(engine, rail) != RY_POLL_MAX)
+				break;
+	}
+}
+
 RY_COLD static void poll_and_tick(struct ry_engine *engine)
 {
+	empty_rails(engine);
 	poll_queues(engine, true);
 	tick(engine);
 }

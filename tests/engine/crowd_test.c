@@ -227,7 +227,7 @@ static uint64_t exchange_without_errors(void)
 	uint64_t stall = sim_crowd_exchange();
 	for (size_t i = 0; i < sim_edge_count; i++)
 		ck_assert_int_eq(sim_edges[i].error, 0);
-	ck_assert_uint_le(stall, sim_host_count < 1024 ? RY_SECOND / 10 : RY_SECOND / 4);
+	ck_assert_uint_le(stall, sim_host_count < 4096 ? RY_SECOND / 10 : RY_SECOND / 4);
 	sim_pass(WATCH);
 	return stall;
 }
