@@ -206,6 +206,7 @@ static void run_slice(struct sim_host *host, unsigned cores)
 {
 	host->state = SIM_RUNNING;
 	sim_caller = host;
+	sim_run_overdue_task(host);
 	ry_engine_visit(host->engine);
 	while (host->cpu_used < TIME_SLICE) {
 		call_on_all_edges();

@@ -34,6 +34,8 @@ void sim_start_engines(void);
 void sim_close_engine(struct sim_host *host);
 /* Its flows must have been told. */
 void sim_kill_engine(struct sim_host *host);
+/* Gives a control thread its share of a time slice, which it might otherwise keep missing. */
+void sim_run_overdue_task(const struct sim_host *host);
 bool sim_tasks_are_done(void);
 
 /* As a user would, with RAILYARD_PEER_TIMEOUT. */

@@ -10,6 +10,7 @@ struct step_event {
 	struct ry_list link;
 	struct ry_task *task; /* NULL once the step has run ahead of its time */
 	struct sim_host *host;
+	bool overdue;
 };
 
 static struct ry_list due = { &due, &due };
@@ -41,6 +42,7 @@ static void happen(void *self)
 {
 	struct step_event *step = self;
 	if (step->task && step->host->state == SIM_STOPPED) {
+		step->overdue = true;
 		sim_schedule(&step->event, sim.now + sim_between(RY_US, 2 * RY_MS), happen);
 		return;
 	}
@@ -74,6 +76,16 @@ void ry_task_pause(void)
 		}
 	}
 	SIM_REQUIRE(sim_caller->lacks_threads);
+}
+
+void sim_run_overdue_task(const struct sim_host *host)
+{
+	RY_LIST_EACH (step, &due, struct step_event, link) {
+		if (step->host == host && step->overdue) {
+			run(step);
+			return;
+		}
+	}
 }
 
 bool sim_tasks_are_done(void)
