@@ -25,17 +25,6 @@ static void count_post(uint64_t from, uint64_t to, const void *packet, size_t le
 		replies += packet && length > sizeof(struct ry_header);
 }
 
-static void allow_access(const void *start, size_t length, bool receiving)
-{
-	(void)start, (void)length, (void)receiving;
-}
-
-static void poll_for(struct sim_flow *flow, uint64_t time)
-{
-	for (uint64_t end = sim.now + time; sim.now < end; sim_pass(10 * RY_US))
-		sim_flow_step(flow);
-}
-
 /* A stream connects, lets the engine learn the rails' true speed, and then pauses. */
 static struct sim_flow *warm_up(unsigned claimed_mbps, uint64_t batch)
 {
@@ -53,10 +42,7 @@ static struct sim_flow *warm_up(unsigned claimed_mbps, uint64_t batch)
 	}
 	sim_start_engines();
 	struct sim_flow *flow = sim_add_stream(sim_hosts[0], sim_hosts[1], MOST, LARGE, LARGE);
-	poll_for(flow, 30 * RY_MS);
-	flow->next_send = UINT64_MAX;
-	poll_for(flow, 10 * RY_MS);
-	sim_net.check_access = allow_access;
+	sim_warm_up_and_pause(flow, 10 * RY_US);
 	packets = writes = 0;
 	return flow;
 }

@@ -21,17 +21,6 @@ static void count_post(uint64_t from, uint64_t to, const void *packet, size_t le
 		at += ry_padded(((const struct ry_record *)((const char *)packet + at))->length);
 }
 
-static void allow_access(const void *start, size_t length, bool receiving)
-{
-	(void)start, (void)length, (void)receiving;
-}
-
-static void poll_for(struct sim_flow *flow, uint64_t time)
-{
-	for (uint64_t end = sim.now + time; sim.now < end; sim_pass(STEP))
-		sim_flow_step(flow);
-}
-
 /* A stream connects, carries messages of that size, and then pauses. */
 static struct sim_flow *warm_up(size_t size, bool to_gpu)
 {
@@ -45,10 +34,7 @@ static struct sim_flow *warm_up(size_t size, bool to_gpu)
 	struct sim_flow *flow = sim_add_stream(sim_hosts[0], sim_hosts[1], 2, size, size);
 	flow->sender.on_gpu = false;
 	flow->receiver.on_gpu = to_gpu;
-	poll_for(flow, 30 * RY_MS);
-	flow->next_send = UINT64_MAX;
-	poll_for(flow, 10 * RY_MS);
-	sim_net.check_access = allow_access;
+	sim_warm_up_and_pause(flow, STEP);
 	records = writes = 0;
 	return flow;
 }

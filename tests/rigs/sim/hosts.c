@@ -67,7 +67,7 @@ static void read_log(int level, unsigned long subsystems, const char *file, int 
 	memcpy(host->last_warning, text, sizeof(text));
 }
 
-static void allow_any_access(const void *start, size_t length, bool receiving)
+void sim_allow_any_access(const void *start, size_t length, bool receiving)
 {
 	(void)start, (void)length, (void)receiving;
 }
@@ -77,7 +77,8 @@ static void begin_world(uint64_t seed)
 	sim_reset(seed);
 	showing_logs = sim.tracing || getenv("TEST_SEED");
 	ry_log_use(read_log);
-	sim_net = (struct sim_network){ .address_length = 16, .check_access = allow_any_access };
+	sim_net =
+		(struct sim_network){ .address_length = 16, .check_access = sim_allow_any_access };
 	sim_traits = (struct ry_traits){ .immediate = true,
 					 .write_lengths = true,
 					 .local_mr = true,

@@ -12,6 +12,7 @@ extern struct sim_host *sim_caller;
 void sim_make_world(uint64_t seed);
 /* An RDMA NIC on a network that does nothing at random. */
 void sim_make_plain_world(void);
+void sim_allow_any_access(const void *start, size_t length, bool receiving);
 void sim_add_storm(void);
 void sim_end_world(void);
 

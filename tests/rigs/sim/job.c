@@ -84,6 +84,20 @@ void sim_run_for(uint64_t time)
 		sim_step();
 }
 
+static void poll_for(struct sim_flow *flow, uint64_t time, uint64_t step)
+{
+	for (uint64_t end = sim.now + time; sim.now < end; sim_pass(step))
+		sim_flow_step(flow);
+}
+
+void sim_warm_up_and_pause(struct sim_flow *flow, uint64_t step)
+{
+	poll_for(flow, 30 * RY_MS, step);
+	flow->next_send = UINT64_MAX;
+	poll_for(flow, 10 * RY_MS, step);
+	sim_net.check_access = sim_allow_any_access;
+}
+
 static bool has_work(const struct sim_host *host)
 {
 	SIM_EACH_FLOW (flow)

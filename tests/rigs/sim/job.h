@@ -21,6 +21,9 @@ struct sim_flow *sim_add_stream(struct sim_host *from, struct sim_host *to, unsi
 /* One round of calls, after a pause that grows while nothing moves. */
 void sim_step(void);
 void sim_run_for(uint64_t time);
+/* Polls a stream every `step` until it has settled. The test may then make its own calls on the
+ * stream's comms, and their accesses are not checked. */
+void sim_warm_up_and_pause(struct sim_flow *flow, uint64_t step);
 /* Until every flow is over. Like a rank, an engine goes as soon as its own work is done, if
  * `early_leavers` allows. */
 void sim_run(bool early_leavers);
