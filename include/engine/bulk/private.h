@@ -161,8 +161,9 @@ static inline void ry_bulk_submit(struct ry_bulk *bulk, struct ry_lane *lane, st
  * lock instead of the engine's. */
 void ry_lane_claim(struct ry_lane *lane);
 void ry_lane_unclaim(struct ry_lane *lane);
-/* Some providers take writes only from endpoints that the target knows. */
-void ry_lanes_admit_writers(const struct ry_peer *peer);
+/* Some providers take writes only from endpoints that the target knows. The mask is of the peer's
+ * outgoing lanes. */
+void ry_lanes_admit_writers(const struct ry_peer *peer, uint32_t writers);
 
 /* reset.c: asks for lanes to be closed and opened. The masks are of lane numbers. */
 

@@ -64,7 +64,7 @@ void ry_lane_unclaim(struct ry_lane *lane)
 		ry_worker_rescan(lane->worker);
 }
 
-void ry_lanes_admit_writers(const struct ry_peer *peer)
+void ry_lanes_admit_writers(const struct ry_peer *peer, uint32_t writers)
 {
 	struct ry_bulk *bulk = peer->bulk->bulk;
 	if (!ry_core_traits(bulk->core)->resolves_writers || peer->state != RY_PEER_INTRODUCED)
@@ -72,7 +72,7 @@ void ry_lanes_admit_writers(const struct ry_peer *peer)
 	for (struct ry_lane *lane = bulk->in_lanes; lane < bulk->out_lanes; lane++) {
 		uint64_t unused;
 		if (ry_lane_is_usable(lane)) {
-			RY_EACH_BIT (i, writers_to(lane, peer))
+			RY_EACH_BIT (i, writers_to(lane, peer) & writers)
 				(void)ry_lane_resolve(lane, peer, &peer->bulk->out_lanes[i].address,
 						      &unused);
 			continue;

@@ -124,7 +124,7 @@ void ry_bulk_on_lane_record(struct ry_peer *peer, const struct ry_endpoint_recor
 		if (!ry_core_traits(peer->core)->resolves_writers)
 			return;
 		theirs->out_lanes[record->index] = lane;
-		ry_lanes_admit_writers(peer);
+		ry_lanes_admit_writers(peer, RY_BIT(record->index));
 		return;
 	}
 	theirs->in_lanes[record->index] = lane;
@@ -152,7 +152,7 @@ void ry_bulk_on_link_events(struct ry_peer *peer, const struct ry_link_events *e
 	if (events->kinds & RY_LINK_STANDBY_WANTED)
 		ry_lanes_want_standby(theirs->bulk);
 	if (events->kinds & RY_LINK_PROBED)
-		ry_lanes_admit_writers(peer);
+		ry_lanes_admit_writers(peer, UINT32_MAX);
 	ry_routes_abandon(theirs, events->abandoned);
 	RY_EACH_BIT (pair, events->recovered)
 		reset_stalled_connections(peer, pair);
