@@ -4,6 +4,7 @@
 #pragma once
 
 #include "base/assert.h"
+#include "base/speed.h"
 
 #include <stddef.h>
 
@@ -39,7 +40,7 @@ int ry_reserve_all(const struct ry_reservation *reservations, size_t count);
 void ry_unreserve_all(const struct ry_reservation *reservations, size_t count);
 
 const struct ry_slab *ry_pool_slab_of(const struct ry_pool *pool, const void *object);
-void *ry_pool_take_untouched(struct ry_pool *pool);
+RY_COLD void *ry_pool_take_untouched(struct ry_pool *pool);
 
 static inline size_t ry_pool_count(struct ry_pool *pool, int change)
 {

@@ -86,9 +86,15 @@ int ry_region_register(struct ry_region *region, enum ry_direction direction);
 void ry_region_put(struct ry_region *region);
 bool ry_region_is_shared(const struct ry_region *region);
 
-/* These two take NULL. */
-bool ry_region_serves(const struct ry_region *region, const struct ry_bulk *bulk,
-		      enum ry_direction direction);
+enum ry_region_use {
+	RY_SEND_FROM_HOST = RY_FOR_SENDING,
+	RY_RECEIVE_IN_HOST = RY_FOR_RECEIVING,
+	RY_SEND_FROM_GPU = 4 * RY_FOR_SENDING,
+	RY_RECEIVE_IN_GPU = 4 * RY_FOR_RECEIVING,
+};
+
+/* These two take NULL. The first: whether it is that engine's, and ready for one of these uses. */
+bool ry_region_serves(const struct ry_region *region, const struct ry_core *core, unsigned uses);
 bool ry_region_on_gpu(const struct ry_region *region);
 const struct ry_memory *ry_region_memory(const struct ry_region *region);
 

@@ -16,7 +16,7 @@ struct ry_credit {
 
 static inline unsigned ry_credit_cost(uint32_t size)
 {
-	return size ? (size + RY_CREDIT_UNIT - 1) / RY_CREDIT_UNIT : 1;
+	return (size - !!size) / RY_CREDIT_UNIT + 1;
 }
 
 static inline bool ry_credit_allows(const struct ry_credit *spent, int32_t tag, uint32_t size)

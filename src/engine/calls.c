@@ -222,6 +222,8 @@ int ry_flush(struct ry_comm *comm, int count, void *const *data, const int *size
 
 static bool may_report(struct ry_engine *engine, const struct ry_request *request)
 {
+	if (RY_LIKELY(ry_list_empty(&engine->core.peers_to_flush)))
+		return true;
 	enum ry_batch_state batch = ry_request_batch(request);
 	if (batch == RY_BATCH_NONE)
 		ry_engine_flush(engine);

@@ -237,23 +237,31 @@ RY_COLD static void poll_and_tick(struct ry_engine *engine)
 	tick(engine);
 }
 
+RY_NOINLINE static void end_poll(struct ry_engine *engine)
+{
+	/* If polls are too few to get here, the progress thread runs the timers itself. */
+	atomic_store_explicit(&engine->polled, true, memory_order_relaxed);
+	if (atomic_load_explicit(&engine->tick_due, memory_order_relaxed))
+		poll_and_tick(engine);
+	ry_engine_flush(engine);
+}
+
 bool ry_engine_progress(struct ry_engine *engine)
 {
 	ry_engine_flush(engine);
-	if (--engine->core.plain_polls >= 0) {
-		if (!poll_rail(engine, engine->plain_rail))
+	if (RY_LIKELY(--engine->core.plain_polls >= 0)) {
+		struct ry_completion completions[RY_POLL_MAX];
+		int count = ry_rail_poll(engine->plain_rail, completions);
+		if (RY_LIKELY(!count))
 			return false;
+		take_completions(engine, engine->plain_rail, completions, count);
 	} else if (engine->core.stage == RY_STAGE_LEFT) {
 		engine->core.plain_polls = 0;
 		return false;
 	} else {
 		poll_queues(engine, false);
 	}
-	/* If polls are too few to get here, the progress thread runs the timers itself. */
-	atomic_store_explicit(&engine->polled, true, memory_order_relaxed);
-	if (atomic_load_explicit(&engine->tick_due, memory_order_relaxed))
-		poll_and_tick(engine);
-	ry_engine_flush(engine);
+	end_poll(engine);
 	return true;
 }
 

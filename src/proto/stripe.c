@@ -1,6 +1,7 @@
 /* Cuts messages into chunks, and measures each path's pace. */
 #include "proto/stripe.h"
 
+#include "base/speed.h"
 #include "base/system.h"
 
 /* Larger chunks save nothing more, and leave a lane no chance to make up for another. */
@@ -29,11 +30,16 @@ unsigned ry_routes_needed(uint32_t size, unsigned routes, uint64_t bytes_ahead, 
 	return ry_min(ry_max(to_fill, to_be_prompt), routes);
 }
 
+/* Signed numbers convert in one instruction. */
+static double real(uint64_t value)
+{
+	return (double)(int64_t)value;
+}
+
 void ry_pace_init(struct ry_pace *pace, unsigned speed_mbps)
 {
 	/* The link's speed is a first guess, with the weight of one millisecond. */
-	*pace = (struct ry_pace){ .recent_bytes = speed_mbps * UINT64_C(125),
-				  .recent_time = RY_MS };
+	*pace = (struct ry_pace){ .recent_bytes = speed_mbps * 125.0, .recent_time = RY_MS };
 }
 
 void ry_pace_forget(struct ry_pace *pace)
@@ -44,37 +50,31 @@ void ry_pace_forget(struct ry_pace *pace)
 	}
 }
 
-/* Signed numbers convert in one instruction. */
-static double scale(uint64_t value, uint64_t times, uint64_t over)
+double ry_pace_time_for(const struct ry_pace *pace, double bytes)
 {
-	return (double)(int64_t)value * (double)(int64_t)times / (double)(int64_t)over;
-}
-
-double ry_pace_time_for(const struct ry_pace *pace, uint64_t bytes)
-{
-	return scale(bytes, pace->recent_time, pace->recent_bytes);
+	return bytes * pace->recent_time / pace->recent_bytes;
 }
 
 void ry_pace_start(struct ry_pace *pace, uint64_t bytes, uint64_t now)
 {
-	if (!pace->backlog) {
-		if (now - pace->counted_until > STALE_AFTER)
+	if (!ry_pace_is_busy(pace)) {
+		if (real(now) - pace->counted_until > STALE_AFTER)
 			ry_pace_forget(pace);
-		pace->counted_until = now;
+		pace->counted_until = real(now);
 	}
-	pace->backlog += bytes;
+	pace->backlog += real(bytes);
 }
 
 void ry_pace_finish(struct ry_pace *pace, uint64_t bytes, bool delivered, uint64_t now)
 {
-	pace->backlog -= bytes;
+	pace->backlog -= real(bytes);
 	/* A failure says that the path is dead or the peer has reset its lane, not that it
 	 * is slow. */
 	if (delivered) {
-		pace->recent_bytes += bytes;
-		pace->recent_time += now - pace->counted_until;
+		pace->recent_bytes += real(bytes);
+		pace->recent_time += real(now) - pace->counted_until;
 	}
-	pace->counted_until = now;
+	pace->counted_until = real(now);
 	while (pace->recent_time > MEMORY) {
 		pace->recent_bytes = pace->recent_bytes / 2 + 1;
 		pace->recent_time /= 2;
@@ -83,9 +83,10 @@ void ry_pace_finish(struct ry_pace *pace, uint64_t bytes, bool delivered, uint64
 
 double ry_pace_forecast(const struct ry_pace *pace, uint64_t bytes, uint64_t now)
 {
-	uint64_t since = now - pace->counted_until;
-	if (pace->backlog)
-		return scale(pace->backlog + bytes, pace->recent_time + since, pace->recent_bytes);
+	double since = real(now) - pace->counted_until;
+	if (RY_LIKELY(ry_pace_is_busy(pace)))
+		return (pace->backlog + real(bytes)) * (pace->recent_time + since) /
+		       pace->recent_bytes;
 	/* A path that is never used could never show that it has recovered. */
-	return since > STALE_AFTER ? 0 : ry_pace_time_for(pace, bytes);
+	return since > STALE_AFTER ? 0 : ry_pace_time_for(pace, real(bytes));
 }

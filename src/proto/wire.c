@@ -98,7 +98,7 @@ static bool cts_in_range(const struct ry_cts *cts)
 static bool record_in_range(const struct ry_record *record)
 {
 	const void *body = record;
-	if (record->type == RY_RECORD_EAGER)
+	if (RY_LIKELY(record->type == RY_RECORD_EAGER))
 		return record->length >= shortest[RY_RECORD_EAGER];
 	if (!record->type || record->type >= RY_RECORD_TYPES ||
 	    record->length < shortest[record->type])
@@ -126,12 +126,15 @@ bool ry_packet_well_formed(const void *packet, size_t length)
 	    header->length != length || length != ry_padded(length) ||
 	    header->from_rail >= ry_rail_count(header->rail_config))
 		return false;
+	/* What is left is a multiple of 8 bytes, so a record's type and length can be read. */
+	const char *next = (const char *)(header + 1);
 	for (size_t left = length - sizeof(*header); left;) {
-		const struct ry_record *record =
-			(const void *)((const char *)packet + length - left);
-		if (left < sizeof(*record) || record->length > left || !record_in_range(record))
+		const struct ry_record *record = (const void *)next;
+		size_t step = ry_padded(record->length);
+		if (RY_UNLIKELY(step > left || !record_in_range(record)))
 			return false;
-		left -= ry_padded(record->length);
+		left -= step;
+		next += step;
 	}
 	return true;
 }

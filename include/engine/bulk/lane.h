@@ -85,6 +85,12 @@ void ry_lane_submit(struct ry_lane *lane, struct ry_lane_op *op);
 /* Posts and polls once. Returns whether anything moved. */
 bool ry_lane_drive(struct ry_lane *lane);
 
+/* Its steps, for the engine to drive an open lane and take the results itself. They return whether
+ * anything was posted; the number of completions, or -errno; and whether the operation is over. */
+bool ry_lane_post(struct ry_lane *lane);
+int ry_lane_poll(struct ry_lane *lane, struct ry_completion completions[RY_POLL_MAX]);
+bool ry_lane_complete(struct ry_lane *lane, struct ry_lane_op *op, int error);
+
 /* Whether the lane has work that its wait descriptor would not announce. */
 bool ry_lane_needs_polling(const struct ry_lane *lane);
 
@@ -96,6 +102,13 @@ static inline struct ry_lane_op *ry_lane_take_stack(_Atomic(struct ry_lane_op *)
 {
 	return atomic_load_explicit(stack, memory_order_relaxed) ? atomic_exchange(stack, NULL)
 								 : NULL;
+}
+
+static inline bool ry_lane_has_results(const struct ry_lane *lane)
+{
+	return atomic_load_explicit(&lane->returned, memory_order_relaxed) ||
+	       atomic_load_explicit(&lane->arrivals_added, memory_order_relaxed) !=
+		       atomic_load_explicit(&lane->arrivals_taken, memory_order_relaxed);
 }
 
 static inline bool ry_lane_take_arrival(struct ry_lane *lane, struct ry_arrival *arrival)

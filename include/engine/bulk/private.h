@@ -107,13 +107,15 @@ struct ry_region {
 	struct ry_map_node by_range;
 	struct ry_list link;
 	struct ry_bulk *bulk;
+	const struct ry_core *core;
 	struct ry_memory memory;
 	unsigned references, uses;
 	uint8_t wanted, ready; /* enum ry_direction; they differ while a thread registers it */
+	uint8_t allowed;       /* enum ry_region_use */
 	uint32_t lanes;	       /* whose entry in `mrs` may be read */
-	bool one_key;	       /* All those incoming lanes know it by this key: */
-	uint64_t key;
-	struct ry_mr mrs[]; /* by lane number */
+	unsigned key_count;    /* 1 if all those incoming lanes know it by the same key */
+	uint64_t keys[RY_MAX_LANES]; /* by incoming lane; 0 for one that lacks it */
+	struct ry_mr mrs[];	     /* by lane number */
 };
 
 #define RY_EACH_LANE(lane, bulk) \
@@ -138,7 +140,7 @@ static inline bool ry_lane_on_standby(const struct ry_lane *lane)
 /* How a write or a read names this place in the region. */
 static inline uint64_t ry_region_address(const struct ry_region *region, const void *place)
 {
-	bool by_address = ry_core_traits(region->bulk->core)->virtual_addresses;
+	bool by_address = ry_core_traits(region->core)->virtual_addresses;
 	return (uintptr_t)place - (by_address ? 0 : (uintptr_t)region->memory.start);
 }
 
@@ -204,6 +206,7 @@ void ry_peers_announce(struct ry_lane *lane);
 
 /* slot.c */
 
+void ry_slots_on_arrival(struct ry_lane *lane, struct ry_arrival arrival);
 void ry_slots_take_arrivals(struct ry_lane *lane);
 
 /* route.c: which lanes join us to a peer, and which of them takes a chunk. */
@@ -228,7 +231,8 @@ struct ry_chunk {
 /* Start as many chunks as the routes have room for. */
 void ry_chunks_schedule(struct ry_bulk_peer *to);
 void ry_chunks_schedule_blocked(struct ry_bulk *bulk);
-void ry_chunk_on_return(struct ry_lane_op *op);
+/* Chunks that return together share one reading of the clock, in `now`. It starts at 0. */
+void ry_chunk_on_return(struct ry_lane_op *op, uint64_t *now);
 void ry_chunks_on_close(struct ry_lane *lane);
 /* Whether its target no longer exists. */
 bool ry_chunk_is_orphaned(const struct ry_chunk *chunk);

@@ -78,6 +78,7 @@ struct ry_comm {
 	uint32_t id, remote_id;
 	bool sends;
 	bool has_gpu_memory;
+	uint8_t region_uses; /* enum ry_region_use: a region must allow one of these */
 	enum ry_handshake handshake;
 	enum ry_comm_state state;
 	enum ry_close_kind close_kind;

@@ -52,7 +52,7 @@ static void put_off(struct ry_lane_op *op, uint64_t now)
 
 static bool at_last_piece(const struct ry_lane *lane, const struct ry_lane_op *op)
 {
-	return !lane->outgoing || op->rma.length - op->written <= lane->max_write;
+	return RY_LIKELY(op->rma.length - op->written <= lane->max_write) || !lane->outgoing;
 }
 
 /* Pieces go one after another, so the immediate of the last speaks for all. */
@@ -156,7 +156,7 @@ static bool arrivals_have_room(const struct ry_lane *lane)
 }
 
 /* A piece whose immediate was left behind goes again. */
-static void complete(struct ry_lane *lane, struct ry_lane_op *op, int error)
+bool ry_lane_complete(struct ry_lane *lane, struct ry_lane_op *op, int error)
 {
 	if (lane->meter && lane->outgoing)
 		ry_meter_write_ended(lane->meter,
@@ -166,26 +166,33 @@ static void complete(struct ry_lane *lane, struct ry_lane_op *op, int error)
 		op->fate = RY_OP_UNSENT;
 		op->refused_since = op->return_at = 0;
 		ry_list_append(lane->queue.next, &op->queue_link);
-		return;
+		return false;
 	}
 	if (!error)
 		op->fate = RY_OP_DELIVERED;
-	push(&lane->returned, op);
+	return true;
 }
 
-static bool poll_endpoint(struct ry_lane *lane)
+int ry_lane_poll(struct ry_lane *lane, struct ry_completion completions[RY_POLL_MAX])
 {
-	struct ry_completion completions[RY_POLL_MAX];
 	uint64_t began = lane->meter ? ry_now() : 0;
 	int count = ry_endpoint_poll(lane->endpoint, completions);
 	if (began)
 		ry_meter_call(lane->meter, began, count > 0);
 	if (count < 0)
 		lane->broken = true;
+	return count;
+}
+
+static bool poll_endpoint(struct ry_lane *lane)
+{
+	struct ry_completion completions[RY_POLL_MAX];
+	int count = ry_lane_poll(lane, completions);
 	for (int i = 0; i < count; i++) {
 		if (completions[i].op) {
-			complete(lane, RY_OWNER(completions[i].op, struct ry_lane_op, op),
-				 completions[i].error);
+			struct ry_lane_op *op = RY_OWNER(completions[i].op, struct ry_lane_op, op);
+			if (ry_lane_complete(lane, op, completions[i].error))
+				push(&lane->returned, op);
 		} else if (!lane->outgoing) {
 			unsigned added =
 				atomic_load_explicit(&lane->arrivals_added, memory_order_relaxed);
@@ -198,12 +205,17 @@ static bool poll_endpoint(struct ry_lane *lane)
 	return count > 0;
 }
 
+bool ry_lane_post(struct ry_lane *lane)
+{
+	queue_submitted(lane);
+	return !ry_list_empty(&lane->queue) && post_queued(lane);
+}
+
 bool ry_lane_drive(struct ry_lane *lane)
 {
 	if (!lane->endpoint)
 		return false;
-	queue_submitted(lane);
-	bool posted = !ry_list_empty(&lane->queue) && post_queued(lane);
+	bool posted = ry_lane_post(lane);
 	return (arrivals_have_room(lane) && poll_endpoint(lane)) || posted;
 }
 

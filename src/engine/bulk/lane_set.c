@@ -107,15 +107,41 @@ int ry_bulk_error(const struct ry_bulk *bulk)
 	return bulk->error;
 }
 
-static void take_returned(struct ry_lane *lane)
+static void on_return(struct ry_lane *lane, struct ry_lane_op *op, uint64_t *now)
 {
+	lane->bulk->core->progressed = true;
+	if (lane->outgoing)
+		ry_chunk_on_return(op, now);
+	else
+		ry_loopback_on_return(lane, op);
+}
+
+/* What a worker has left, and operations that were refused for too long. */
+RY_NOINLINE RY_FLATTEN static void take_results(struct ry_lane *lane)
+{
+	uint64_t now = 0;
+	ry_slots_take_arrivals(lane);
 	for (struct ry_lane_op *op = ry_lane_take_stack(&lane->returned), *next; op; op = next) {
 		next = op->next;
-		lane->bulk->core->progressed = true;
-		if (lane->outgoing)
-			ry_chunk_on_return(op);
-		else
-			ry_loopback_on_return(lane, op);
+		on_return(lane, op, &now);
+	}
+}
+
+/* With no other thread between, completions need not pass through the lane's queues. */
+static void drive(struct ry_lane *lane)
+{
+	struct ry_completion completions[RY_POLL_MAX];
+	uint64_t now = 0;
+	ry_lane_post(lane);
+	int count = ry_lane_poll(lane, completions);
+	for (const struct ry_completion *next = completions; count > 0; count--, next++) {
+		if (next->op) {
+			struct ry_lane_op *op = RY_OWNER(next->op, struct ry_lane_op, op);
+			if (ry_lane_complete(lane, op, next->error))
+				on_return(lane, op, &now);
+		} else if (!lane->outgoing) {
+			ry_slots_on_arrival(lane, (struct ry_arrival){ next->value, next->length });
+		}
 	}
 }
 
@@ -124,11 +150,9 @@ static void poll_lane(struct ry_lane *lane)
 	if (lane->state != RY_LANE_OPEN)
 		return;
 	if (!lane->worker && !lane->claimed)
-		ry_lane_drive(lane);
-	if (!lane->outgoing)
-		ry_slots_take_arrivals(lane);
-	if (!ry_list_empty(&lane->ops))
-		take_returned(lane);
+		drive(lane);
+	if (ry_lane_has_results(lane))
+		take_results(lane);
 }
 
 /* Beside lanes that have workers, the peers may never use the one that NCCL's thread drives.

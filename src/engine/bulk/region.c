@@ -21,14 +21,16 @@ static bool lacks_registration(const struct ry_region *region, const struct ry_l
 
 static void update_key(struct ry_region *region)
 {
-	bool first = true;
-	region->one_key = true;
-	RY_EACH_BIT (number, region->lanes & ry_incoming_lanes(region->bulk)) {
-		if (first)
-			region->key = region->mrs[number].key;
-		region->one_key &= region->mrs[number].key == region->key;
-		first = false;
+	uint32_t lanes = region->lanes & ry_incoming_lanes(region->bulk);
+	uint64_t first = lanes ? region->mrs[__builtin_ctz(lanes)].key : 0;
+	bool same = true;
+	for (unsigned i = 0; i < region->bulk->lane_count; i++) {
+		region->keys[i] = lanes & RY_BIT(i) ? region->mrs[i].key : 0;
+		same &= !(lanes & RY_BIT(i)) || region->keys[i] == first;
 	}
+	region->key_count = same ? 1 : region->bulk->lane_count;
+	if (same)
+		region->keys[0] = first;
 }
 
 void ry_regions_update_keys(const struct ry_lane *lane)
@@ -126,6 +128,8 @@ int ry_region_register(struct ry_region *region, enum ry_direction direction)
 		region->wanted = region->ready;
 	else
 		region->ready = region->wanted;
+	region->allowed =
+		region->ready * (ry_region_on_gpu(region) ? RY_SEND_FROM_GPU : RY_SEND_FROM_HOST);
 	return error;
 }
 
@@ -143,8 +147,9 @@ int ry_region_get(struct ry_bulk *bulk, const struct ry_memory *memory, struct r
 		return -ENOMEM;
 	region->by_range.key = key;
 	region->bulk = bulk;
+	region->core = bulk->core;
 	region->memory = *memory;
-	region->references = 1;
+	region->references = region->key_count = 1;
 	/* NCCL closes its descriptor at once, and a lane that reopens needs one again. */
 	if (memory->kind == RY_MEMORY_DMABUF &&
 	    (region->memory.dmabuf_fd = fcntl(memory->dmabuf_fd, F_DUPFD_CLOEXEC, 0)) < 0) {
@@ -186,10 +191,9 @@ bool ry_region_is_shared(const struct ry_region *region)
 	return region->references > 1;
 }
 
-bool ry_region_serves(const struct ry_region *region, const struct ry_bulk *bulk,
-		      enum ry_direction direction)
+bool ry_region_serves(const struct ry_region *region, const struct ry_core *core, unsigned uses)
 {
-	return region && region->bulk == bulk && region->ready & direction;
+	return region && region->core == core && region->allowed & uses;
 }
 
 bool ry_region_on_gpu(const struct ry_region *region)

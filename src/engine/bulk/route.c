@@ -130,6 +130,8 @@ static bool resolve(struct ry_bulk_peer *to, struct ry_lane_route *route)
 /* The lanes of a path are alike. Ties go to the last, as the first may be this thread's own. */
 static struct ry_lane_route *idlest_route(struct ry_bulk_peer *to, struct ry_lane_route *routes)
 {
+	if (to->routes_per_path == 1)
+		return routes->chunks < RY_CHUNKS_PER_ROUTE && resolve(to, routes) ? routes : NULL;
 	struct ry_lane_route *best = NULL, *first = routes + first_route(to);
 	for (struct ry_lane_route *route = first + width(to); route-- > first;)
 		if (route->chunks < RY_CHUNKS_PER_ROUTE &&

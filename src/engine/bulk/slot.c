@@ -23,7 +23,7 @@ bool ry_slot_is_ready(const struct ry_bulk *bulk, const struct ry_slot *slot, bo
 
 unsigned ry_slot_key_count(const struct ry_region *region)
 {
-	return !region || region->one_key ? 1 : region->bulk->lane_count;
+	return region ? region->key_count : 1;
 }
 
 void ry_slot_describe(struct ry_slot *slot, struct ry_peer *peer, const struct ry_region *region,
@@ -44,11 +44,13 @@ void ry_slot_describe(struct ry_slot *slot, struct ry_peer *peer, const struct r
 	record->slot = slot->id;
 	record->epoch = slot->epoch = bulk->epoch;
 	record->arrived = slot->arrived;
-	record->address = region ? ry_region_address(region, data) : 0;
-	record->keys[0] = region ? region->key : 0;
-	if (ry_slot_key_count(region) > 1)
-		for (unsigned i = 0; i < bulk->lane_count; i++)
-			record->keys[i] = region->lanes & RY_BIT(i) ? region->mrs[i].key : 0;
+	if (RY_UNLIKELY(!region)) {
+		record->address = record->keys[0] = 0;
+		return;
+	}
+	record->address = ry_region_address(region, data);
+	for (unsigned i = region->key_count; i--;)
+		record->keys[i] = region->keys[i];
 }
 
 /* An empty message has no chunk to announce it, so it is never full. */
@@ -84,9 +86,13 @@ void ry_slot_close(struct ry_slot *slot)
 	slot->id = 0;
 }
 
-static void on_arrival(struct ry_bulk *bulk, struct ry_arrival arrival, unsigned rail)
+void ry_slots_on_arrival(struct ry_lane *lane, struct ry_arrival arrival)
 {
-	unsigned index = arrival.immediate % RY_MAX_CHUNKS;
+	struct ry_bulk *bulk = lane->bulk;
+	unsigned rail = lane->rail, index = arrival.immediate % RY_MAX_CHUNKS;
+	struct ry_core *core = bulk->core;
+	core->progressed = true;
+	lane->used_at = core->clock;
 	struct ry_slot *slot = ry_table_find_part(&bulk->slots, arrival.immediate >> RY_SLOT_SHIFT,
 						  UINT32_MAX >> RY_SLOT_SHIFT);
 	if (!slot)
@@ -107,13 +113,8 @@ static void on_arrival(struct ry_bulk *bulk, struct ry_arrival arrival, unsigned
 
 void ry_slots_take_arrivals(struct ry_lane *lane)
 {
-	struct ry_arrival arrival;
-	while (ry_lane_take_arrival(lane, &arrival)) {
-		struct ry_bulk *bulk = lane->bulk;
-		bulk->core->progressed = true;
-		lane->used_at = bulk->core->clock;
-		on_arrival(bulk, arrival, lane->rail);
-	}
+	for (struct ry_arrival arrival; ry_lane_take_arrival(lane, &arrival);)
+		ry_slots_on_arrival(lane, arrival);
 }
 
 bool ry_bulk_has_fresh_arrivals(const struct ry_bulk *bulk)

@@ -79,25 +79,31 @@ static bool start_next_chunk(struct ry_bulk_peer *to, struct ry_transfer *transf
 	return true;
 }
 
-RY_NOINLINE RY_FLATTEN static void start_chunks(struct ry_bulk_peer *to)
+/* False if some must wait for a route. */
+RY_NOINLINE RY_FLATTEN static bool start_chunks(struct ry_bulk_peer *to,
+						struct ry_transfer *transfer)
 {
-	uint64_t now = pace_clock(to->peer);
-	RY_LIST_EACH (transfer, &to->ready, struct ry_transfer, event.link) {
-		/* A void target's renewal is on its way, and makes the transfer ready again. */
-		while (transfer->to_do && !ry_before(transfer->target->epoch, to->epoch)) {
-			if (!start_next_chunk(to, transfer, now)) {
-				ry_list_append_once(&to->bulk->blocked_peers, &to->blocked_link);
-				return;
-			}
+	/* A void target's renewal is on its way, and makes the transfer ready again. */
+	if (ry_before(transfer->target->epoch, to->epoch))
+		return true;
+	for (uint64_t now = pace_clock(to->peer); transfer->to_do;) {
+		if (!start_next_chunk(to, transfer, now)) {
+			ry_list_append_once(&to->bulk->blocked_peers, &to->blocked_link);
+			return false;
 		}
-		ry_list_remove(&transfer->event.link);
 	}
+	return true;
 }
 
 void ry_chunks_schedule(struct ry_bulk_peer *to)
 {
-	if (!ry_list_empty(&to->ready))
-		start_chunks(to);
+	while (RY_UNLIKELY(!ry_list_empty(&to->ready))) {
+		struct ry_transfer *transfer =
+			RY_OWNER(to->ready.next, struct ry_transfer, event.link);
+		if (!start_chunks(to, transfer))
+			return;
+		ry_list_remove(&transfer->event.link);
+	}
 }
 
 void ry_chunks_schedule_blocked(struct ry_bulk *bulk)
@@ -128,9 +134,9 @@ static void advance(struct ry_transfer *transfer)
 {
 	if (!is_under_way(transfer))
 		return;
-	if (transfer->confirmed)
+	if (RY_UNLIKELY(transfer->confirmed))
 		transfer->to_do = transfer->in_doubt = 0;
-	if (!transfer->to_do && !transfer->in_doubt) {
+	if (RY_LIKELY(!(transfer->to_do | transfer->in_doubt))) {
 		if (!transfer->in_flight)
 			report(transfer, RY_TRANSFER_DELIVERED);
 	} else if (transfer->target_closed) {
@@ -174,7 +180,12 @@ void ry_transfer_start(struct ry_transfer *transfer, const struct ry_target *tar
 	transfer->state = RY_TRANSFER_MOVING;
 	transfer->target = target;
 	ry_link_count_transfers(transfer->peer, 1);
-	ry_transfer_resume(transfer);
+	struct ry_bulk_peer *to = transfer->peer->bulk;
+	if (!transfer->to_do || transfer->confirmed || transfer->target_closed ||
+	    !ry_list_empty(&to->ready))
+		ry_transfer_resume(transfer);
+	else if (!start_chunks(to, transfer))
+		ry_list_append(&to->ready, &transfer->event.link);
 }
 
 void ry_transfer_repeat(struct ry_transfer *transfer, uint64_t arrived)
@@ -226,14 +237,14 @@ RY_COLD static void doubt(struct ry_transfer *transfer, const struct ry_chunk *c
 }
 
 /* Books a chunk that its lane is done with, and frees it. */
-static void end_chunk(struct ry_chunk *chunk)
+static void end_chunk(struct ry_chunk *chunk, uint64_t now)
 {
 	struct ry_transfer *transfer = chunk->transfer;
 	struct ry_peer *peer = transfer->peer;
 	struct ry_bulk_peer *to = peer->bulk;
 	struct ry_lane_route *route = chunk->route;
 	size_t length = chunk->op.rma.length;
-	bool delivered = chunk->op.fate == RY_OP_DELIVERED;
+	bool delivered = RY_LIKELY(chunk->op.fate == RY_OP_DELIVERED);
 	if (chunk->op.fate == RY_OP_UNSENT)
 		transfer->to_do |= RY_BIT(chunk->index);
 	else if (!delivered)
@@ -242,7 +253,6 @@ static void end_chunk(struct ry_chunk *chunk)
 	route->chunks--;
 	route->lane->backlog -= length;
 	to->chunks--;
-	uint64_t now = pace_clock(peer);
 	ry_link_on_write_ended(peer, route->path, length, delivered, now);
 	ry_stats_chunk_ended(&peer->stats, &transfer->stats, route->lane->rail, length, delivered,
 			     chunk->began, now);
@@ -271,21 +281,26 @@ RY_COLD static void blame_path(struct ry_peer *peer, const struct ry_chunk *chun
 		ry_link_on_write_refused(peer, chunk->route->path, refused_for);
 }
 
-void ry_chunk_on_return(struct ry_lane_op *op)
+void ry_chunk_on_return(struct ry_lane_op *op, uint64_t *now)
 {
 	struct ry_chunk *chunk = RY_OWNER(op, struct ry_chunk, op);
 	struct ry_peer *peer = chunk->transfer->peer;
 	if (op->fate != RY_OP_DELIVERED && !ry_chunk_is_orphaned(chunk))
 		blame_path(peer, chunk);
-	end_chunk(chunk);
-	ry_chunks_schedule(peer->bulk);
+	if (!*now)
+		*now = pace_clock(peer);
+	end_chunk(chunk, peer->multipath ? *now : 0);
+	if (RY_UNLIKELY(!ry_list_empty(&peer->bulk->ready))) {
+		ry_chunks_schedule(peer->bulk);
+		*now = 0;
+	}
 }
 
 void ry_chunks_on_close(struct ry_lane *lane)
 {
 	RY_LIST_EACH (chunk, &lane->ops, struct ry_chunk, op.link) {
 		struct ry_bulk_peer *to = chunk->transfer->peer->bulk;
-		end_chunk(chunk);
+		end_chunk(chunk, pace_clock(to->peer));
 		ry_list_append_once(&lane->bulk->blocked_peers, &to->blocked_link);
 	}
 }

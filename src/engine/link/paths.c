@@ -1,6 +1,7 @@
 /* Keeps the states of a peer's paths, and picks those that carry the channel and the writes. */
 #include "engine/link/private.h"
 
+#include <math.h>
 #include <string.h>
 
 /* A path whose lanes alone are dead answers every probe, and each try at it costs a stall. So it is
@@ -235,7 +236,7 @@ static void end_outage(struct ry_link *link, struct ry_path *path)
 /* A provider that has lost its own handshake holds writes for ever, and tells neither end. */
 static bool has_lost_writes(const struct ry_link *link, const struct ry_path *path)
 {
-	return ry_core_traits(link->peer.core)->loses_writes && path->pace.backlog &&
+	return ry_core_traits(link->peer.core)->loses_writes && ry_path_has_writes(path) &&
 	       ry_link_clock(link) - path->moved_at >
 		       WRITE_IS_LOST_AFTER + 2 * ry_write_is_late_after(link->links);
 }
@@ -331,29 +332,30 @@ unsigned ry_link_path_count(const struct ry_peer *peer)
 
 int ry_link_soonest_path(const struct ry_peer *peer, uint64_t except, size_t length, uint64_t now)
 {
-	const struct ry_path *best = NULL;
-	double soonest = 0;
-	for (const struct ry_path *path = ry_link_of(peer)->paths.first_carrying; path;
+	const struct ry_link *link = ry_link_of(peer);
+	double soonest = INFINITY, detour = link->links->detour;
+	int best = -1;
+	for (const struct ry_path *path = link->paths.first_carrying; path;
 	     path = path->next_carrying) {
 		double forecast = ry_pace_forecast(&path->pace, length, now);
-		if (path != ry_link_of(peer)->paths.favourite)
-			forecast += ry_link_of(peer)->links->detour;
-		if ((!best || forecast < soonest) && !(except & RY_BIT(path->pair))) {
-			best = path;
+		if (RY_LIKELY(path != link->paths.favourite))
+			forecast += detour;
+		if (forecast < soonest && !(except >> path->pair & 1)) {
+			best = path->pair;
 			soonest = forecast;
 		}
 	}
-	return best ? best->pair : -1;
+	return best;
 }
 
 bool ry_path_has_writes(const struct ry_path *path)
 {
-	return path->pace.backlog;
+	return ry_pace_is_busy(&path->pace);
 }
 
 void ry_link_on_write_began(struct ry_peer *peer, struct ry_path *path, size_t length, uint64_t now)
 {
-	if (!path->pace.backlog)
+	if (!ry_path_has_writes(path))
 		path->moved_at = peer->core->clock;
 	ry_pace_start(&path->pace, length, now);
 }

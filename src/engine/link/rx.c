@@ -102,8 +102,9 @@ RY_NOINLINE static void learn_of_path(struct ry_link *link, const struct ry_pack
 /* Comes after the packet's records, since a hello brings the addresses that an answer needs. */
 static void read_header(struct ry_link *link, const struct ry_packet *packet)
 {
-	if (!link->paths.up || ry_link_departed(link) ||
-	    packet->header.flags & (RY_HEADER_PROBE | RY_HEADER_ECHO))
+	if (packet->header.flags & (RY_HEADER_PROBE | RY_HEADER_ECHO) ||
+	    ((!link->paths.up || ry_link_departed(link)) &&
+	     link->paths.control->pair != ry_pair(packet->rail, packet->header.from_rail)))
 		learn_of_path(link, packet);
 }
 

@@ -117,9 +117,7 @@ RY_COLD void ry_comm_reject(struct ry_comm *comm, const struct ry_record *record
 
 static bool may_use(const struct ry_comm *comm, const struct ry_region *region)
 {
-	return ry_region_serves(region, comm->messages->bulk,
-				comm->sends ? RY_FOR_SENDING : RY_FOR_RECEIVING) &&
-	       (!ry_region_on_gpu(region) || comm->has_gpu_memory);
+	return ry_region_serves(region, comm->core, comm->region_uses);
 }
 
 RY_COLD static void refuse_buffer(const struct ry_comm *comm, const struct ry_region *region,
@@ -143,7 +141,8 @@ int ry_comm_check_buffer(const struct ry_comm *comm, const struct ry_region *reg
 	if (RY_LIKELY(may_use(comm, region))) {
 		const struct ry_memory *memory = ry_region_memory(region);
 		size_t offset = (uintptr_t)data - (uintptr_t)memory->start;
-		if (offset < memory->length && size <= memory->length - offset)
+		size_t end;
+		if (RY_LIKELY(!__builtin_add_overflow(offset, size, &end) && end <= memory->length))
 			return 0;
 	}
 	refuse_buffer(comm, region, data, size);

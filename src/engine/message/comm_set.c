@@ -118,10 +118,10 @@ void ry_messages_on_record(struct ry_messages *messages, struct ry_peer *peer,
 {
 	const void *body = record;
 	struct ry_comm *comm = ry_table_find(&messages->comms, record->comm);
-	bool is_open = comm && comm->peer == peer && !comm->peer_close;
+	bool is_theirs = comm && comm->peer == peer, is_open = is_theirs && !comm->peer_close;
 	/* A record that finds no comm has crossed a close on the way. */
 	if (RY_LIKELY(record->type > RY_RECORD_CLOSE)) {
-		if (RY_UNLIKELY(!is_open || comm->fault.kind))
+		if (RY_UNLIKELY(!is_theirs || (comm->peer_close | comm->fault.kind)))
 			return;
 		if (comm->sends)
 			ry_send_on_record(ry_sender(comm), record);

@@ -14,6 +14,7 @@ int ry_comm_new(struct ry_messages *messages, struct ry_peer *peer, bool sends, 
 	comm->messages = messages;
 	comm->peer = peer;
 	comm->sends = sends;
+	comm->region_uses = sends ? RY_SEND_FROM_HOST : RY_RECEIVE_IN_HOST;
 	comm->owner = owner;
 	ry_list_init(&comm->unfinished_requests);
 	ry_list_init(&comm->finished_requests);

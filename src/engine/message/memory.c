@@ -95,6 +95,8 @@ int ry_comm_register(struct ry_comm *comm, const struct ry_memory *memory, struc
 		return error;
 	}
 	comm->has_gpu_memory |= ry_region_on_gpu(region);
+	if (comm->has_gpu_memory)
+		comm->region_uses |= comm->sends ? RY_SEND_FROM_GPU : RY_RECEIVE_IN_GPU;
 	if (comm->has_gpu_memory && !comm->sends)
 		ry_receiver(comm)->carrying_bulk = true;
 	*out = region;

@@ -108,14 +108,16 @@ static void await_chunks(struct ry_buffer *buffer, const struct ry_envelope *env
 		ry_cts_send(buffer);
 }
 
-static bool cpu_can_fill(const struct ry_buffer *buffer)
+static bool cpu_can_fill(const struct ry_receive_comm *receiver, const struct ry_buffer *buffer)
 {
-	return !buffer->size || !ry_region_on_gpu(buffer->region);
+	return RY_LIKELY(!receiver->comm.has_gpu_memory) || !buffer->size ||
+	       !ry_region_on_gpu(buffer->region);
 }
 
-static void finish_eager(struct ry_receive_comm *receiver, struct ry_buffer *buffer)
+static void finish_eager(struct ry_receive_comm *receiver, struct ry_buffer *buffer,
+			 const struct ry_envelope *envelope)
 {
-	ry_replies_return_credit(receiver, buffer->match.tag, buffer->size);
+	ry_replies_return_credit(receiver, envelope->tag, envelope->size);
 	ry_buffer_finish(buffer);
 }
 
@@ -141,10 +143,11 @@ static void on_message(struct ry_receive_comm *receiver, const struct ry_record 
 	struct ry_buffer *buffer = posted ? RY_OWNER(posted, struct ry_buffer, match) : NULL;
 	if (buffer && !match(receiver, buffer, envelope))
 		return;
-	if (buffer && payload && cpu_can_fill(buffer)) {
+	if (buffer && payload && cpu_can_fill(receiver, buffer)) {
+		/* The lock keeps the buffer ours, and with the call last no register is saved. */
+		finish_eager(receiver, buffer, envelope);
 		if (RY_LIKELY(envelope->size))
 			memcpy(buffer->data, payload, envelope->size);
-		finish_eager(receiver, buffer);
 		return;
 	}
 	if (buffer && !payload)
@@ -209,9 +212,9 @@ RY_NOINLINE RY_FLATTEN static void take_unexpected(struct ry_receive_comm *recei
 	if (match(receiver, buffer, &message->envelope)) {
 		if (message->envelope.chunk_size) {
 			await_chunks(buffer, &message->envelope);
-		} else if (cpu_can_fill(buffer)) {
+		} else if (cpu_can_fill(receiver, buffer)) {
 			ry_unexpected_copy(message, buffer->data);
-			finish_eager(receiver, buffer);
+			finish_eager(receiver, buffer, &message->envelope);
 		} else {
 			ry_gpu_copy_eager(buffer, message);
 			return;
@@ -277,7 +280,7 @@ struct ry_request *ry_receive_post(struct ry_comm *comm, int count, void *const 
 		buffer->state = RY_BUFFER_UNMATCHED;
 		ry_list_init(&buffer->cts_link);
 		ry_slot_init(&buffer->slot);
-		if (!comm->fault.kind)
+		if (!i || !comm->fault.kind)
 			post_buffer(receiver, buffer);
 	}
 	if (RY_UNLIKELY(comm->peer_close) && needs_peer(receive))
@@ -290,14 +293,15 @@ struct ry_request *ry_receive_post(struct ry_comm *comm, int count, void *const 
 void ry_receive_retire(struct ry_request *request, int *sizes)
 {
 	const struct ry_receive *receive = RY_OWNER(request, struct ry_receive, request);
-	if (receive->is_flush) {
+	struct ry_pool *pool = &request->comm->messages->receives;
+	if (RY_UNLIKELY(receive->is_flush)) {
 		ry_receiver(request->comm)->flushes--;
-	} else if (sizes) {
+	} else if (RY_LIKELY(sizes)) {
 		sizes[0] = (int)receive->buffers[0].size;
-		for (unsigned i = 1; i < receive->count; i++)
+		for (size_t i = receive->count; --i;)
 			sizes[i] = (int)receive->buffers[i].size;
 	}
-	ry_pool_give(&request->comm->messages->receives, request);
+	ry_pool_give(pool, request);
 }
 
 void ry_receive_release_buffers(struct ry_receive_comm *receiver)

@@ -7,6 +7,7 @@
 /* Credit and positions go back with other traffic once there is this much, and alone at 4 times. */
 #define WORTH_TELLING 32
 #define MUST_TELL (4 * WORTH_TELLING)
+_Static_assert(!(WORTH_TELLING & (WORTH_TELLING - 1)), "see untold");
 
 static bool has_cts(const struct ry_buffer *buffer)
 {
@@ -112,10 +113,11 @@ void ry_buffer_finish(struct ry_buffer *buffer)
 {
 	if (has_cts(buffer))
 		ry_cts_withdraw(buffer);
+	struct ry_receive *receive = buffer->receive;
 	buffer->state = RY_BUFFER_LOCAL;
 	ry_region_let_go(&buffer->region);
-	if (!--buffer->receive->unfilled)
-		ry_request_finish(&buffer->receive->request);
+	if (RY_LIKELY(!--receive->unfilled))
+		ry_request_finish(&receive->request);
 }
 
 struct ry_buffer *ry_buffer_in_slot(struct ry_receive_comm *receiver, uint32_t slot)
@@ -139,15 +141,18 @@ RY_COLD void ry_replies_on_retry(struct ry_receive_comm *receiver, const struct 
 	ry_bulk_end_writes(receiver->comm.messages->bulk, retry->lanes, retry->epoch);
 }
 
+/* Reaches a power of two when the greater of the two does. */
 static unsigned untold(const struct ry_receive_comm *receiver)
 {
-	return ry_max(receiver->returnable.total, receiver->read - receiver->told_read);
+	return receiver->returnable.total | (receiver->read - receiver->told_read);
 }
 
 void ry_replies_tell_credit(struct ry_receive_comm *receiver)
 {
-	if (RY_UNLIKELY(untold(receiver) >= WORTH_TELLING))
-		ry_comm_want_flush(&receiver->comm, untold(receiver) >= MUST_TELL);
+	unsigned count = untold(receiver);
+	if (RY_UNLIKELY(count >= WORTH_TELLING) &&
+	    (count >= MUST_TELL || !ry_list_linked(&receiver->comm.pending_link)))
+		ry_comm_want_flush(&receiver->comm, count >= MUST_TELL);
 }
 
 void ry_replies_return_credit(struct ry_receive_comm *receiver, int32_t tag, uint32_t size)

@@ -233,10 +233,11 @@ struct ry_request *ry_send_post(struct ry_comm *comm, const void *data, uint32_t
 				struct ry_region *region, bool has_polled)
 {
 	struct ry_send_comm *sender = ry_sender(comm);
-	if (RY_UNLIKELY(comm->fault.kind || comm->peer_close || comm->requests == RY_MAX_SENDS))
+	if (RY_UNLIKELY((comm->fault.kind | comm->peer_close) || comm->requests == RY_MAX_SENDS))
 		return NULL;
-	bool small =
-		RY_UNLIKELY(!size) || (size <= sender->eager_limit && !ry_region_on_gpu(region));
+	bool small = RY_UNLIKELY(!size) ||
+		     RY_LIKELY(size <= sender->eager_limit &&
+			       (RY_LIKELY(!comm->has_gpu_memory) || !ry_region_on_gpu(region)));
 	if (small && RY_LIKELY(ry_credit_allows(&sender->spent, tag, size)))
 		return RY_UNLIKELY(sender->amid_bulk)
 			       ? send_small_amid_bulk(sender, data, size, tag, region, has_polled)
@@ -255,9 +256,10 @@ RY_COLD int ry_send_decline(struct ry_comm *comm)
 
 void ry_send_retire(struct ry_request *request, int *sizes)
 {
+	struct ry_pool *pool = &request->comm->messages->sends;
 	if (sizes)
 		*sizes = (int)RY_OWNER(request, struct ry_send, request)->size;
-	ry_pool_give(&request->comm->messages->sends, request);
+	ry_pool_give(pool, request);
 }
 
 void ry_send_release_buffers(struct ry_send_comm *sender)
