@@ -22,9 +22,11 @@ _Noreturn void ry_exit(int status);
 /* reallocarray(), but never NULL. */
 void *ry_resize(void *array, size_t count, size_t item_size);
 
-/* Makes room for one more item at the end of such an array, and points to it. */
+/* Makes room for one more item at the end of an array, and points to it. The room doubles
+ * whenever the count is a power of two, so the array must have had all its items this way. */
 #define RY_APPEND(array, count) \
-	((array) = ry_resize(array, (count) + 1, sizeof(*(array))), &(array)[(count)++])
+	((array) = ry_grow(array, count, sizeof(__typeof__(*(array)))), &(array)[(count)++])
+void *ry_grow(void *array, size_t count, size_t item_size);
 
 /* calloc() and asprintf(), likewise. */
 void *ry_zeroed(size_t count, size_t item_size);
@@ -35,7 +37,9 @@ __attribute__((format(printf, 1, 2))) char *ry_format(const char *format, ...);
 #define RY_COUNT(array) (sizeof(array) / sizeof(*(array)))
 #define RY_PLURAL(count) ((count) == 1 ? "" : "s")
 
-/* Sorts `values`. NaN if there are none. */
+/* Both sort `values`, and give NaN if there are none. The first gives the value that has this
+ * share of them, from 0 to under 1, below it. */
+double ry_percentile(double *values, size_t count, double share);
 double ry_median(double *values, size_t count);
 
 /* Leaves printable UTF-8: each byte of anything else becomes '?'. */

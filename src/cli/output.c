@@ -33,6 +33,11 @@ void *ry_resize(void *array, size_t count, size_t item_size)
 	return or_exit(reallocarray(array, count ? count : 1, item_size));
 }
 
+void *ry_grow(void *array, size_t count, size_t item_size)
+{
+	return count & (count - 1) ? array : ry_resize(array, 2 * count, item_size);
+}
+
 void *ry_zeroed(size_t count, size_t item_size)
 {
 	return or_exit(calloc(count ? count : 1, item_size));
@@ -65,12 +70,18 @@ static int ascending(const void *left, const void *right)
 	return (a > b) - (a < b);
 }
 
-double ry_median(double *values, size_t count)
+double ry_percentile(double *values, size_t count, double share)
 {
 	if (!count)
 		return NAN;
 	qsort(values, count, sizeof(*values), ascending);
-	return (values[(count - 1) / 2] + values[count / 2]) / 2;
+	return values[(size_t)((double)count * share)];
+}
+
+double ry_median(double *values, size_t count)
+{
+	double upper = ry_percentile(values, count, 0.5);
+	return count ? (values[(count - 1) / 2] + upper) / 2 : upper;
 }
 
 struct character {

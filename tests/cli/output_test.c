@@ -126,6 +126,8 @@ START_TEST(median_ignores_outliers)
 	ck_assert_double_eq(ry_median((double[]){ 900, 0.25, 0.5 }, 3), 0.5);
 	ck_assert_double_eq(ry_median((double[]){ 3, 900, 1, 2 }, 4), 2.5);
 	ck_assert_double_nan(ry_median(NULL, 0));
+	ck_assert_double_eq(ry_percentile((double[]){ 3, 900, 1, 2 }, 4, 0.75), 900);
+	ck_assert_double_eq(ry_percentile((double[]){ 3, 900, 1 }, 3, 1.0 / 3), 3);
 }
 END_TEST
 

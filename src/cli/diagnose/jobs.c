@@ -171,8 +171,7 @@ void ry_evidence_find_jobs(struct ry_evidence *evidence, const char *name)
 		json_object_del(evidence->empty_hosts, member->host);
 	RY_EACH_OF (member, evidence->members, evidence->count) {
 		struct ry_job *job = &jobs[root_of(parents, member->index)];
-		job->members = ry_resize(job->members, job->count + 1, sizeof(void *));
-		job->members[job->count++] = member;
+		*RY_APPEND(job->members, job->count) = member;
 		job->snapshots += member->has_snapshot;
 		if (!job->name || !*job->name || (name && strcmp(member->job, name) == 0))
 			job->name = member->job;

@@ -74,8 +74,7 @@ static double usual_share(const struct ry_job *job, enum ry_stance most, unsigne
 		if (isfinite(least))
 			shares[count++] = least;
 	}
-	ry_median(shares, count); /* It sorts them. */
-	double usual = count > 1 ? shares[count / 3] : NAN;
+	double usual = count > 1 ? ry_percentile(shares, count, 1.0 / 3) : NAN;
 	free(shares);
 	return usual;
 }

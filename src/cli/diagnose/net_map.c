@@ -29,8 +29,7 @@ static struct ry_port *port_of(const struct ry_net_map *map, const struct ry_mem
 		return *ports->list;
 	struct ry_port *port = ry_zeroed(1, sizeof(*port));
 	*port = (struct ry_port){ place, .name = name };
-	ports->list = ry_resize(ports->list, ports->count + 1, sizeof(void *));
-	return ports->list[ports->count++] = port;
+	return *RY_APPEND(ports->list, ports->count) = port;
 }
 
 static void add_legs(struct ry_net_map *map, const struct ry_member *member,
@@ -55,9 +54,7 @@ static void attach(const struct ry_net_map *map, struct ry_leg *leg)
 					   *flow->peer_rail ? flow->peer_rail : flow->rail);
 	for (enum ry_leg_end side = 0; side < RY_SIDES; side++) {
 		struct ry_port *port = leg->ports[side];
-		port->legs[side] =
-			ry_resize(port->legs[side], port->counts[side] + 1, sizeof(void *));
-		port->legs[side][port->counts[side]++] = leg;
+		*RY_APPEND(port->legs[side], port->counts[side]) = leg;
 	}
 }
 
@@ -90,18 +87,17 @@ static void measure(struct ry_leg *leg, double usual_piece)
 	leg->speed = fmax(crowd * flow->speed, leg->mean_speed);
 }
 
-static int by_rail_and_speed(const void *left, const void *right)
+static int by_rail(const void *left, const void *right)
 {
 	const struct ry_leg *a = *(void *const *)left, *b = *(void *const *)right;
-	if (a->flow->rail != b->flow->rail)
-		return (uintptr_t)a->flow->rail < (uintptr_t)b->flow->rail ? -1 : 1;
-	return (a->mean_speed > b->mean_speed) - (a->mean_speed < b->mean_speed);
+	uintptr_t one = (uintptr_t)a->flow->rail, other = (uintptr_t)b->flow->rail;
+	return (one > other) - (one < other);
 }
 
 /* The median; but of a few hosts, one fault may slow most legs. */
-static size_t usual_among(const struct ry_net_map *map, size_t count)
+static double usual_among(const struct ry_net_map *map, double *speeds, size_t count)
 {
-	return map->place_count > FEW_PLACES ? count / 2 : count * 3 / 4;
+	return ry_percentile(speeds, count, map->place_count > FEW_PLACES ? 0.5 : 0.75);
 }
 
 /* Rails may differ by design, so each is its own scale if it has enough legs. */
@@ -116,15 +112,14 @@ static void find_usual_speeds(struct ry_net_map *map)
 			legs[count++] = leg;
 		}
 	}
-	ry_median(speeds, count); /* It sorts them. */
-	map->usual = count ? speeds[usual_among(map, count)] : NAN;
-	map->evenness = count > FEW_LEGS ? speeds[count / 2] / speeds[count * 3 / 4] : 1;
-	qsort(legs, count, sizeof(void *), by_rail_and_speed);
+	map->usual = usual_among(map, speeds, count);
+	map->evenness = count > FEW_LEGS ? ry_percentile(speeds, count, 0.5) / ry_percentile(speeds, count, 0.75) : 1;
+	qsort(legs, count, sizeof(void *), by_rail);
 	for (size_t first = 0, end = 0; first < count; first = end) {
-		while (end < count && legs[end]->flow->rail == legs[first]->flow->rail)
-			end++;
+		for (; end < count && legs[end]->flow->rail == legs[first]->flow->rail; end++)
+			speeds[end] = legs[end]->mean_speed;
 		double usual = end - first >= LEGS_FOR_OWN_SCALE && map->place_count > 2
-				       ? legs[first + usual_among(map, end - first)]->mean_speed
+				       ? usual_among(map, speeds + first, end - first)
 				       : map->usual;
 		for (size_t i = first; i < end; i++)
 			legs[i]->usual = usual;

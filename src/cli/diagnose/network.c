@@ -157,12 +157,9 @@ static void find_guilty_ports(const struct inquiry *inquiry)
 	struct ry_port **suspects = NULL;
 	size_t suspect_count = 0;
 	RY_EACH_IN (ports, inquiry->map.places, inquiry->map.place_count) {
-		RY_EACH_OF (port, ports->list, ports->count) {
-			if (!port->bad_legs)
-				continue;
-			suspects = ry_resize(suspects, suspect_count + 1, sizeof(void *));
-			suspects[suspect_count++] = port;
-		}
+		RY_EACH_OF (port, ports->list, ports->count)
+			if (port->bad_legs)
+				*RY_APPEND(suspects, suspect_count) = port;
 	}
 	if (suspect_count)
 		qsort(suspects, suspect_count, sizeof(void *), most_bad_legs_first);

@@ -80,8 +80,7 @@ static struct ry_member *member_in(struct ry_evidence *evidence, const json_t *o
 				    json_integer((json_int_t)evidence->count));
 	struct ry_member *member = ry_zeroed(1, sizeof(*member));
 	*member = (struct ry_member){ host, kept(evidence, ""), pid, RY_NO_RANK, .at = -1 };
-	evidence->members = ry_resize(evidence->members, evidence->count + 1, sizeof(void *));
-	return evidence->members[evidence->count++] = member;
+	return *RY_APPEND(evidence->members, evidence->count) = member;
 }
 
 static void begin_anew(struct ry_member *member, json_int_t at)

@@ -71,8 +71,7 @@ static void add_speed(struct speeds *speeds, const struct ry_row *row)
 /* The upper median, so that of two it is the faster. NaN if there is none. */
 static double take_typical(struct speeds *speeds)
 {
-	double median = ry_median(speeds->values, speeds->count); /* It sorts them. */
-	double typical = speeds->count ? speeds->values[speeds->count / 2] : median;
+	double typical = ry_percentile(speeds->values, speeds->count, 0.5);
 	free(speeds->values);
 	return typical;
 }

@@ -131,8 +131,7 @@ static enum ry_read_error take_if_page(struct ry_source *source, int folder, con
 		free(page);
 		return error;
 	}
-	source->pages = ry_resize(source->pages, source->page_count + 1, sizeof(struct ry_page *));
-	source->pages[source->page_count++] = page;
+	*RY_APPEND(source->pages, source->page_count) = page;
 	return RY_READ_OK;
 }
 

@@ -41,10 +41,8 @@ check "a stopped one among many that idle" made_up 'stopped-posting node5 42 nul
 check "one whose receives are posted" made_up 'stopped-posting node5 42 null' fault=stopped-gpu
 
 a_long_cycle_is_listed() {
-	local ranks=3000
-	[[ ! ${TEST_SCALE:-} ]] || ranks=60
-	generate fault=wait-cycle per_host=1 ranks="$ranks" >"$scratch/cycle" &&
-		holds '(.culprits | length == '"$ranks"') and all(.culprits[]; .kind == "wait-cycle")' \
+	generate fault=wait-cycle per_host=1 ranks=3000 >"$scratch/cycle" &&
+		holds '(.culprits | length == 3000) and all(.culprits[]; .kind == "wait-cycle")' \
 			"$scratch/cycle" && (($(railyard diagnose "$scratch/cycle" | wc -l) < 20))
 }
 

@@ -188,9 +188,7 @@ static void add_caller(struct leader *leader, int link)
 {
 	struct caller *caller = ry_zeroed(1, sizeof(*caller));
 	*caller = (struct caller){ link, RY_NO_RANK, .heard = ry_now() };
-	leader->callers =
-		ry_resize(leader->callers, leader->caller_count + 1, sizeof(struct caller *));
-	leader->callers[leader->caller_count++] = caller;
+	*RY_APPEND(leader->callers, leader->caller_count) = caller;
 	watch(leader, link, caller);
 }
 

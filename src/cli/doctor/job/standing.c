@@ -107,9 +107,8 @@ static void find_usual_rates(struct ry_fleet *job)
 	float quartiles[RY_RAIL_KINDS];
 	ry_job_each_path(job, add_rate, rates);
 	for (unsigned kind = 0; kind < RY_RAIL_KINDS; kind++) {
-		(void)ry_median(rates[kind].values, rates[kind].count); /* It sorts them. */
 		quartiles[kind] = rates[kind].count
-					  ? (float)rates[kind].values[rates[kind].count * 3 / 4]
+					  ? (float)ry_percentile(rates[kind].values, rates[kind].count, 0.75)
 					  : 0;
 		job->usual_mbps[kind] = quartiles[kind];
 		free(rates[kind].values);
