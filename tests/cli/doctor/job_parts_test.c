@@ -1,5 +1,6 @@
 /* Whom `doctor --job` pairs and blames, on invented clusters; and what it takes from outside. */
 #include <errno.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -22,12 +23,16 @@ static struct fault faults[1024];
 static size_t fault_count;
 static unsigned seed;
 static bool cpus_are_busy; /* Rates scatter, and are lower still after the first round. */
+/* From this test of a meeting of the first round on, other work leaves a path so much at most. */
+static unsigned load_begins;
+static float loaded_mbps;
 
 static void invent_job(uint32_t size)
 {
 	job = (struct ry_fleet){ ry_zeroed(size, sizeof(*job.hosts)), .size = size };
 	fault_count = 0;
 	cpus_are_busy = false;
+	loaded_mbps = 0;
 	static struct ry_inventory inventory = { .count = RAILS };
 	for (unsigned i = 0; i < RAILS; i++)
 		RY_PRINT(inventory.rails[i].name, "r%u", i);
@@ -58,6 +63,12 @@ static void try_path(const struct ry_meeting *meeting, struct ry_tested_path *pa
 	for (int end = 0; cpus_are_busy && end < RY_ENDS; end++)
 		path->mbps_from[end] *=
 			(float)(20 + rand_r(&seed) % 81) / (job.rounds > 1 ? 200.0F : 100.0F);
+	unsigned number = (unsigned)(path - meeting->paths) + meeting->ranks[RY_HERE] % RAILS;
+	for (int end = 0; loaded_mbps && end < RY_ENDS; end++)
+		if (job.rounds > 1 || number >= load_begins)
+			path->mbps_from[end] =
+				fminf(path->mbps_from[end],
+				      loaded_mbps * (float)(50 + rand_r(&seed) % 51) / 100);
 }
 
 static void run_round(void)
@@ -115,7 +126,7 @@ static const struct job_story {
 	{ 33, .rounds = 2, "", "" },
 	{ 4096, .rounds = 1, "", "" },
 	{ 2, 0, { { 1, 2, ANY, RY_PATH_SLOW, 0 } }, 3, "0 1", "which end is at fault" },
-	{ 3, 0, { { 0, ANY, ANY, RY_PATH_SLOW, 0 } }, 4, "0", "r7 is slow" },
+	{ 3, 0, { { 0, ANY, ANY, RY_PATH_SLOW, 0 } }, 5, "0", "r7 is slow" },
 	{ 8, 0, { { 5, 2, ANY, RY_PATH_DEAD, 0 } }, 2, "5", "r2 is dead" },
 	{ 8,
 	  0,
@@ -188,6 +199,33 @@ START_TEST(busy_cpus_hide_no_throttled_host_and_blame_no_other)
 	faults[fault_count++] = (struct fault){ 7, ANY, ANY, RY_PATH_SLOW, 0 };
 	run_job();
 	ck_assert_msg(strcmp(say_unfit().text, "7") == 0, "unfit: %s", say_unfit().text);
+}
+END_TEST
+
+/* Some pairs have tested more rails than others when it starts. */
+START_TEST(sudden_load_makes_no_host_unfit)
+{
+	seed = (unsigned)_i;
+	invent_job(2 + (uint32_t)_i % 40);
+	job.strict = true;
+	job.least_mbps = _i % 3 ? 0 : FULL_MBPS / 2;
+	load_begins = RAILS - 1 + (job.size > 7) * ((unsigned)_i % 4);
+	loaded_mbps = FULL_MBPS / (float)(3 + _i % 7);
+	run_job();
+	ck_assert_msg(!*say_unfit().text, "unfit: %s", say_unfit().text);
+}
+END_TEST
+
+START_TEST(sudden_load_hides_no_rail_that_is_slower_still)
+{
+	seed = (unsigned)_i;
+	invent_job(32);
+	load_begins = RAILS;
+	loaded_mbps = FULL_MBPS * 0.6F;
+	faults[fault_count++] = (struct fault){ _i, _i % 2 ? ANY : 2, ANY, RY_PATH_SLOW, 0 };
+	run_job();
+	ck_assert_msg(strcmp(say_unfit().text, ry_say("%d", _i).text) == 0, "unfit: %s",
+		      say_unfit().text);
 }
 END_TEST
 
@@ -314,6 +352,8 @@ int main(void)
 	tcase_add_loop_test(tests, only_the_host_at_fault_is_unfit, 0, RY_COUNT(stories));
 	tcase_add_loop_test(tests, the_rounds_do_not_grow_with_the_hosts, 0, 142);
 	tcase_add_loop_test(tests, busy_cpus_hide_no_throttled_host_and_blame_no_other, 0, 10);
+	tcase_add_loop_test(tests, sudden_load_makes_no_host_unfit, 0, 120);
+	tcase_add_loop_test(tests, sudden_load_hides_no_rail_that_is_slower_still, 0, 10);
 	tcase_add_test(tests, the_partner_of_a_lost_host_is_tested_again);
 	tcase_add_test(tests, rails_pair_by_subnet_then_name_then_place);
 	tcase_add_loop_test(tests, a_host_that_differs_from_most_is_named, 0,

@@ -51,6 +51,20 @@ check_row "a host that dies in mid-test is named, and its partner is not" report
 	'.exclude == ["node1"] and blames("node1"; "failure"; "has gone") and .hosts[0].rails[0].state == "ok"' \
 	cluster --hosts 3 --rails 1 --rate 20 'echo "\"\$@\" & until ((\$(cat /sys/class/net/rail0/statistics/rx_bytes) > 100000))
 		do sleep 0.05; done; kill -KILL \$!; exit 1" >"$scratch/mortal"; on_1="bash $scratch/mortal" launch --json'
+# Rank 0 starts its member, and that the checks.
+cat >"$scratch/frozen" <<'SCRIPT'
+railyard doctor --job --name node0 --timeout 2 &
+pid=$!
+for _ in member checks; do
+	until read -r child _ <"/proc/$pid/task/$pid/children" || [[ $child ]]; do :; done
+	pid=$child
+done
+kill -STOP "$pid"
+wait $!
+SCRIPT
+check_row "a host whose own checks hang is named" exits_with 1 'checks of this host hang.*FAIL +hosts +node0: its doctor' \
+	cluster --hosts 1 --rails 1 'RANK=0 WORLD_SIZE=1 timeout 60 bash "$scratch/frozen" >"$scratch/text" 2>&1; status=$?
+		tr "\n" " " <"$scratch/text"; exit $status'
 check_row "a host of another version is named" reports 1 \
 	'.exclude == ["node1"] and blames("node1"; "failure"; "another version.* => Install one release")' \
 	cluster --hosts 1 --rails 1 'export WORLD_SIZE=2 MASTER_ADDR=127.0.0.1; with-hosts on node0 "$relay" 7000 7246 16 -1 &

@@ -21,7 +21,9 @@ enum ry_attendance {
 struct ry_meeting {
 	uint32_t ranks[RY_ENDS];
 	bool is_survey; /* Its rates count towards what is usual, as it is not just a retest. */
-	unsigned count, finished;
+	unsigned round, count, finished;
+	/* A control is a path between rails that have passed. It shows whether all are slow now. */
+	const struct ry_tested_path *control;
 	struct ry_tested_path paths[];
 };
 
@@ -31,6 +33,7 @@ struct ry_standing {
 		kind; /* Rails of a kind are compared. It is their counterpart on the model host. */
 	unsigned tests;
 	bool has_met_a_good_rail;
+	bool is_excused; /* In one of its slow tests, the controls were about as slow. */
 	enum ry_path_result state;
 	const struct ry_meeting *meeting; /* with the best path; NULL if it is untested */
 	const struct ry_tested_path *path;
@@ -61,6 +64,12 @@ struct ry_job_finding {
 	(RY_INVENTORY_RAILS_MAX + 1) /* The last is for rails that the model lacks. \
 				      */
 
+/* How the slowest controls of a round have fared. */
+struct ry_round_pace {
+	float share; /* of the usual rate */
+	bool misses_least_mbps;
+};
+
 /* Start with the first four. */
 struct ry_fleet {
 	struct ry_job_host *hosts; /* by rank */
@@ -72,6 +81,7 @@ struct ry_fleet {
 	const struct ry_inventory *model; /* a host with the commonest number of rails, or NULL */
 	float usual_mbps[RY_RAIL_KINDS];  /* 0 if unknown */
 	float steadiness; /* 1 if rates repeat well. It scales the share at which one is slow. */
+	struct ry_round_pace paces[RY_JOB_ROUNDS_MAX];
 	struct ry_job_finding *findings;
 	size_t finding_count;
 	json_t *finding_numbers; /* by their text */
@@ -123,12 +133,9 @@ static inline bool ry_is_good(const struct ry_standing *rail)
 	return rail->meeting && ry_passes(rail->state);
 }
 
-/* The path's own state, or slow. */
-enum ry_path_result ry_job_state(const struct ry_fleet *job, const struct ry_meeting *meeting,
-				 const struct ry_tested_path *path);
-
 /* For a path that failed though both of its rails have passed with others: how often that same
- * path has been tried, and has failed. Zeros for any other, and for what congestion explains. */
+ * path has been tried, and has failed. Zeros for any other, and for what congestion or load
+ * explains. */
 struct ry_link_record {
 	unsigned tests, failures;
 	bool is_latest; /* of those tests */

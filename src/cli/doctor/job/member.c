@@ -18,13 +18,16 @@
 #define CPUS_FOR_SOFTWARE 8
 /* A rail that has not connected by then is probably dead, and in nobody's way. */
 #define CONNECT_TIME RY_SECOND
+/* Most checks have the timeout to themselves. This is for the rest, such as of a file that hangs.
+ */
+#define TIMEOUTS_FOR_CHECKS 4
 
 struct member {
 	struct ry_doctor *doctor;
 	int link, listener;
 	union ry_ip_address address; /* the listener's */
 	struct ry_job_inbox inbox;
-	uint64_t heard, pinged;
+	uint64_t heard, pinged, checks_began;
 	struct ry_server partner;
 	pid_t checker, testers[RY_INVENTORY_RAILS_MAX], *servers;
 	size_t server_count;
@@ -52,6 +55,7 @@ static void tell(const struct member *member, enum ry_message_kind kind)
 
 static void start_checks(struct member *member)
 {
+	member->checks_began = ry_now();
 	if ((member->checker = ry_fork_helper()) < 0)
 		ry_exit(1);
 	if (member->checker)
@@ -238,6 +242,10 @@ void ry_job_serve(struct ry_doctor *doctor, const struct ry_launch *own, int lin
 	for (;;) {
 		if (member.checker && ry_helper_has_ended(member.checker))
 			report_checks(&member);
+		/* Rank 0 would wait for as long as it hears from us. */
+		if (member.checker &&
+		    (ry_now() - member.checks_began) / TIMEOUTS_FOR_CHECKS > timeout)
+			RY_DIE("the checks of this host hang; 'railyard doctor' shows in which");
 		bool has_children = run_tests(&member) || member.checker;
 		if (ry_now() - member.pinged >= ping_interval) {
 			member.pinged = ry_now();

@@ -1,6 +1,8 @@
 /* Pairs the hosts for the next round. Each first meets one far from it in rank, so that traffic
  * crosses the fabric. A rail that fails is then tried with good rails of other hosts, which clears
- * it or shows it to be at fault. All that is done for all hosts at once. */
+ * it or shows it to be at fault. Where that is a matter of speed, some good rails are tested beside
+ * it, as controls. All that is done for all hosts at once. */
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/numbers.h"
@@ -11,6 +13,7 @@
 #define TESTS_OF_A_DEAD_RAIL 2
 #define TESTS_OF_A_SLOW_RAIL 3 /* Other work can make any one test slow. */
 #define MOST_CANDIDATES 64
+#define MOST_CONTROL_PAIRS 4
 
 struct test_wish {
 	uint64_t rails;	 /* those to test */
@@ -22,6 +25,9 @@ struct planner {
 	struct ry_fleet *job;
 	unsigned round, partners_wanted;
 	struct test_wish *wishes;
+	bool needs_controls;
+	/* The least for a control. A slower rail could have been measured under the load itself. */
+	float control_mbps;
 };
 
 static unsigned times_met(const struct ry_fleet *job, uint32_t rank, uint32_t other)
@@ -46,7 +52,7 @@ static bool has_few_tests(const struct ry_standing *rail)
 	       (rail->state == RY_PATH_SLOW ? TESTS_OF_A_SLOW_RAIL : TESTS_OF_A_DEAD_RAIL);
 }
 
-static struct test_wish wish_of(const struct planner *planner, uint32_t rank)
+static struct test_wish wish_of(struct planner *planner, uint32_t rank)
 {
 	const struct ry_job_host *host = &planner->job->hosts[rank];
 	struct test_wish wish = { .is_survey = times_met(planner->job, rank, RY_NO_RANK) <
@@ -54,6 +60,7 @@ static struct test_wish wish_of(const struct planner *planner, uint32_t rank)
 	for (unsigned i = 0; i < ry_job_rail_count(host); i++) {
 		const struct ry_standing *rail = &host->rails[i];
 		wish.is_suspect |= rail->meeting && !ry_is_good(rail);
+		planner->needs_controls |= rail->state == RY_PATH_SLOW;
 		if (is_up(host, i) &&
 		    (wish.is_survey ||
 		     (!ry_is_good(rail) && (has_few_tests(rail) || !rail->has_met_a_good_rail))))
@@ -68,6 +75,33 @@ static int partner_of(const struct ry_job_host *own, unsigned rail, const struct
 	int found = ry_counterpart(own->inventory, rail, other->inventory);
 	return found != RY_NO_NIC && is_up(own, rail) && is_up(other, (unsigned)found) ? found
 										       : RY_NO_NIC;
+}
+
+static bool can_meet(const struct ry_job_host *own, const struct ry_job_host *other)
+{
+	return own->inventory->must_share == other->inventory->must_share;
+}
+
+/* It has been fast, and is not to be tested anyway. */
+static bool can_control(const struct planner *planner, uint32_t rank, unsigned number)
+{
+	const struct ry_standing *rail = &planner->job->hosts[rank].rails[number];
+	return rail->meeting && rail->state == RY_PATH_OK &&
+	       ry_slower_direction(rail->path) >= planner->control_mbps &&
+	       !(planner->wishes[rank].rails & RY_BIT(number));
+}
+
+/* A rail of the first host, or RY_NO_NIC. */
+static int find_control(const struct planner *planner, uint32_t rank, uint32_t other)
+{
+	const struct ry_job_host *own = &planner->job->hosts[rank];
+	for (unsigned rail = 0; planner->needs_controls && rail < own->inventory->count; rail++) {
+		int partner = partner_of(own, rail, &planner->job->hosts[other]);
+		if (partner != RY_NO_NIC && can_control(planner, rank, rail) &&
+		    can_control(planner, other, (unsigned)partner))
+			return (int)rail;
+	}
+	return RY_NO_NIC;
 }
 
 enum merit {
@@ -116,8 +150,7 @@ static uint32_t find_partner(const struct planner *planner, uint32_t rank)
 	     step < job->size && best_merit < PERFECT && candidates < MOST_CANDIDATES; step++) {
 		uint32_t other = (rank + distance + step) % job->size;
 		if (other == rank || !is_free(planner, other) ||
-		    job->hosts[other].inventory->must_share !=
-			    job->hosts[rank].inventory->must_share)
+		    !can_meet(&job->hosts[rank], &job->hosts[other]))
 			continue;
 		unsigned merit = merit_of(planner, rank, other);
 		candidates++;
@@ -129,7 +162,7 @@ static uint32_t find_partner(const struct planner *planner, uint32_t rank)
 	return best;
 }
 
-/* It tests what either host wishes for. The lower rank calls. */
+/* It tests what either host wishes for, and a control. The lower rank calls. */
 static void arrange(const struct planner *planner, uint32_t one, uint32_t other)
 {
 	const uint32_t ranks[RY_ENDS] = { (uint32_t)ry_min(one, other),
@@ -142,11 +175,15 @@ static void arrange(const struct planner *planner, uint32_t one, uint32_t other)
 		ry_zeroed(1, sizeof(*meeting) + caller->inventory->count * sizeof(*meeting->paths));
 	*meeting = (struct ry_meeting){ { ranks[RY_HERE], ranks[RY_THERE] },
 					.is_survey = wishes[RY_HERE]->is_survey ||
-						     wishes[RY_THERE]->is_survey };
+						     wishes[RY_THERE]->is_survey,
+					.round = planner->round };
+	int control = find_control(planner, ranks[RY_HERE], ranks[RY_THERE]);
 	for (unsigned rail = 0; rail < caller->inventory->count; rail++) {
 		int partner = partner_of(caller, rail, called);
-		if (partner == RY_NO_NIC || !(wishes[RY_HERE]->rails & RY_BIT(rail) ||
-					      wishes[RY_THERE]->rails & RY_BIT(partner)))
+		if ((int)rail == control)
+			meeting->control = &meeting->paths[meeting->count];
+		else if (partner == RY_NO_NIC || !(wishes[RY_HERE]->rails & RY_BIT(rail) ||
+						   wishes[RY_THERE]->rails & RY_BIT(partner)))
 			continue;
 		meeting->paths[meeting->count].rails[RY_HERE] = rail;
 		meeting->paths[meeting->count++].rails[RY_THERE] = (uint32_t)partner;
@@ -165,15 +202,49 @@ static void repeat_doubtful(struct ry_fleet *job, const struct ry_meeting *meeti
 	uint64_t rails = 0;
 	for (path = meeting->paths; path < meeting->paths + meeting->count; path++) {
 		struct ry_link_record record = ry_job_link_record(job, meeting, path);
-		if (record.tests && record.failures == record.tests &&
-		    record.tests < (path->state == RY_PATH_OK ? TESTS_OF_A_SLOW_RAIL
-							      : TESTS_OF_A_DEAD_RAIL))
-			rails |= RY_BIT(path->rails[RY_HERE]);
+		bool is_slow = path->state == RY_PATH_OK;
+		if (!record.tests || record.failures < record.tests ||
+		    record.tests >= (is_slow ? TESTS_OF_A_SLOW_RAIL : TESTS_OF_A_DEAD_RAIL))
+			continue;
+		rails |= RY_BIT(path->rails[RY_HERE]);
+		planner->needs_controls |= is_slow;
 	}
 	if (!rails)
 		return;
 	planner->wishes[meeting->ranks[RY_HERE]].rails |= rails;
 	arrange(planner, meeting->ranks[RY_HERE], meeting->ranks[RY_THERE]);
+}
+
+static bool has_meetings(const struct ry_fleet *job, unsigned round, bool with_a_control)
+{
+	for (uint32_t rank = 0; rank < job->size; rank++) {
+		const struct ry_meeting *meeting = job->hosts[rank].meetings[round];
+		if (meeting && (meeting->control || !with_a_control))
+			return true;
+	}
+	return false;
+}
+
+/* If the last round had no hosts or rails to spare for controls, they get one of their own. */
+static void add_control_pairs(const struct planner *planner)
+{
+	const struct ry_fleet *job = planner->job;
+	if (!planner->needs_controls || (!has_meetings(job, planner->round, false) &&
+					 has_meetings(job, planner->round - 1, true)))
+		return;
+	uint32_t single = RY_NO_RANK;
+	for (uint32_t rank = 0, pairs = 0; rank < job->size && pairs < MOST_CONTROL_PAIRS; rank++) {
+		if (!is_free(planner, rank) || planner->wishes[rank].rails ||
+		    find_control(planner, rank, rank) == RY_NO_NIC)
+			continue;
+		bool fits = single != RY_NO_RANK &&
+			    can_meet(&job->hosts[single], &job->hosts[rank]) &&
+			    find_control(planner, single, rank) != RY_NO_NIC;
+		if (fits)
+			arrange(planner, single, rank);
+		pairs += fits;
+		single = fits ? RY_NO_RANK : rank;
+	}
 }
 
 bool ry_job_plan_round(struct ry_fleet *job)
@@ -186,7 +257,10 @@ bool ry_job_plan_round(struct ry_fleet *job)
 		hosts += ry_job_rail_count(&job->hosts[rank]) > 0;
 	struct planner planner = { job, job->rounds,
 				   hosts > 2 && hosts < HOSTS_FOR_ONE_PARTNER ? 2 : 1,
-				   ry_zeroed(job->size, sizeof(*planner.wishes)) };
+				   .wishes = ry_zeroed(job->size, sizeof(*planner.wishes)) };
+	for (unsigned kind = 0; kind < RY_RAIL_KINDS; kind++)
+		planner.control_mbps =
+			fmaxf(planner.control_mbps, RY_SLOW_SHARE * job->usual_mbps[kind]);
 	for (uint32_t rank = 0; rank < job->size; rank++)
 		planner.wishes[rank] = wish_of(&planner, rank);
 	/* Those that have met too few choose first, or suspects could keep them waiting to the end.
@@ -203,8 +277,8 @@ bool ry_job_plan_round(struct ry_fleet *job)
 		}
 	}
 	ry_job_each_path(job, repeat_doubtful, &planner);
+	add_control_pairs(&planner);
 	free(planner.wishes);
-	for (uint32_t rank = 0; rank < job->size && job->rounds == planner.round; rank++)
-		job->rounds += job->hosts[rank].meetings[planner.round] != NULL;
+	job->rounds += has_meetings(job, planner.round, false);
 	return job->rounds > planner.round;
 }

@@ -7,6 +7,9 @@
 #include "cli/doctor/job/job.h"
 
 #define PATHS_FOR_STEADINESS 8
+#define SLOWEST_CONTROLS 0.1
+/* Under load, a few controls do not show the worst that a healthy rail may get. */
+#define LUCK 0.75F
 #define LEAST_STEADINESS 0.25F /* A rail at a tenth of the usual rate is still slow. */
 
 void ry_job_admit(struct ry_fleet *job, uint32_t rank, const struct ry_inventory *inventory)
@@ -107,9 +110,8 @@ static void find_usual_rates(struct ry_fleet *job)
 	float quartiles[RY_RAIL_KINDS];
 	ry_job_each_path(job, add_rate, rates);
 	for (unsigned kind = 0; kind < RY_RAIL_KINDS; kind++) {
-		quartiles[kind] = rates[kind].count
-					  ? (float)ry_percentile(rates[kind].values, rates[kind].count, 0.75)
-					  : 0;
+		double quartile = ry_percentile(rates[kind].values, rates[kind].count, 0.75);
+		quartiles[kind] = rates[kind].count ? (float)quartile : 0;
 		job->usual_mbps[kind] = quartiles[kind];
 		free(rates[kind].values);
 	}
@@ -146,19 +148,63 @@ static void find_steadiness(struct ry_fleet *job)
 	free(ratios.values);
 }
 
-static bool is_below(const struct ry_fleet *job, const struct ry_meeting *meeting,
-		     const struct ry_tested_path *path, float share)
+static float usual_for(const struct ry_fleet *job, const struct ry_meeting *meeting,
+		       const struct ry_tested_path *path)
 {
-	float usual = job->usual_mbps[ry_standing_at(job, meeting, path, RY_HERE)->kind];
-	return ry_slower_direction(path) <
-	       fmaxf(share * job->steadiness * usual, (float)job->least_mbps);
+	return job->usual_mbps[ry_standing_at(job, meeting, path, RY_HERE)->kind];
 }
 
-enum ry_path_result ry_job_state(const struct ry_fleet *job, const struct ry_meeting *meeting,
-				 const struct ry_tested_path *path)
+static const struct ry_round_pace full_pace = { .share = 1 };
+
+static void add_control(struct ry_fleet *job, const struct ry_meeting *meeting,
+			const struct ry_tested_path *path, void *context)
 {
-	bool is_slow = path->state == RY_PATH_OK && is_below(job, meeting, path, RY_SLOW_SHARE);
-	return is_slow ? RY_PATH_SLOW : path->state;
+	struct rates *shares = (struct rates *)context + meeting->round;
+	if (path != meeting->control || path->state != RY_PATH_OK)
+		return;
+	float mbps = ry_slower_direction(path);
+	*RY_APPEND(shares->values, shares->count) = mbps / usual_for(job, meeting, path);
+	job->paces[meeting->round].misses_least_mbps |= mbps < (float)job->least_mbps;
+}
+
+/* Other work may start after the usual rate was measured, and then slows every later test. A round
+ * without controls takes the pace of the next that has some, or else of the last. */
+static void find_paces(struct ry_fleet *job)
+{
+	struct rates shares[RY_JOB_ROUNDS_MAX] = { 0 };
+	memset(job->paces, 0, sizeof(job->paces));
+	ry_job_each_path(job, add_control, shares);
+	struct ry_round_pace pace = full_pace;
+	unsigned paced = 0;
+	for (unsigned round = 0; round < RY_JOB_ROUNDS_MAX; round++) {
+		if (!shares[round].count)
+			continue;
+		pace = job->paces[round];
+		pace.share = (float)ry_percentile(shares[round].values, shares[round].count,
+						  SLOWEST_CONTROLS);
+		if (pace.share < RY_SLOW_SHARE)
+			pace.share *= LUCK;
+		while (paced <= round)
+			job->paces[paced++] = pace;
+		free(shares[round].values);
+	}
+	while (paced < RY_JOB_ROUNDS_MAX)
+		job->paces[paced++] = pace;
+}
+
+static bool is_below(const struct ry_fleet *job, const struct ry_meeting *meeting,
+		     const struct ry_tested_path *path, float share, struct ry_round_pace pace)
+{
+	float mbps = ry_slower_direction(path);
+	return path->state == RY_PATH_OK &&
+	       (mbps < share * fminf(job->steadiness, pace.share) * usual_for(job, meeting, path) ||
+		(mbps < (float)job->least_mbps && !pace.misses_least_mbps));
+}
+
+static enum ry_path_result state_at(const struct ry_fleet *job, const struct ry_meeting *meeting,
+				    const struct ry_tested_path *path, struct ry_round_pace pace)
+{
+	return is_below(job, meeting, path, RY_SLOW_SHARE, pace) ? RY_PATH_SLOW : path->state;
 }
 
 static bool is_better(enum ry_path_result state, const struct ry_tested_path *path,
@@ -175,10 +221,14 @@ static void note_path(struct ry_fleet *job, const struct ry_meeting *meeting,
 		      const struct ry_tested_path *path, void *context)
 {
 	(void)context;
-	enum ry_path_result state = ry_job_state(job, meeting, path);
+	enum ry_path_result state = state_at(job, meeting, path, full_pace);
 	for (enum ry_path_end end = 0; end < RY_ENDS; end++) {
 		struct ry_standing *rail = ry_standing_at(job, meeting, path, end);
 		rail->tests++;
+		/* The first round has no controls of its own, and only raises the suspicion. */
+		if (meeting->round &&
+		    state_at(job, meeting, path, job->paces[meeting->round]) != state)
+			rail->is_excused = true;
 		if (!is_better(state, path, rail))
 			continue;
 		rail->state = state;
@@ -204,6 +254,7 @@ void ry_job_assess(struct ry_fleet *job)
 		return;
 	find_usual_rates(job);
 	find_steadiness(job);
+	find_paces(job);
 	ry_job_each_path(job, note_path, NULL);
 	ry_job_each_path(job, note_partner, NULL);
 }
@@ -216,7 +267,9 @@ struct ry_link_record ry_job_link_record(const struct ry_fleet *job,
 	if (!ry_is_good(ry_standing_at(job, meeting, path, RY_HERE)) ||
 	    !ry_is_good(ry_standing_at(job, meeting, path, RY_THERE)) ||
 	    path->state == RY_PATH_DIVERTED ||
-	    (path->state == RY_PATH_OK && !is_below(job, meeting, path, RY_HOPELESS_SHARE)))
+	    (path->state == RY_PATH_OK &&
+	     (path == meeting->control ||
+	      !is_below(job, meeting, path, RY_HOPELESS_SHARE, job->paces[meeting->round]))))
 		return record;
 	for (unsigned round = 0; round < job->rounds; round++) {
 		const struct ry_meeting *other =
@@ -228,7 +281,8 @@ struct ry_link_record ry_job_link_record(const struct ry_fleet *job,
 				continue;
 			record.is_latest = &other->paths[i] == path;
 			record.tests++;
-			record.failures += !ry_passes(ry_job_state(job, other, &other->paths[i]));
+			record.failures += !ry_passes(
+				state_at(job, other, &other->paths[i], job->paces[round]));
 		}
 	}
 	return record;

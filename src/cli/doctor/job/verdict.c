@@ -122,6 +122,10 @@ static void report_rail(struct ry_fleet *job, uint32_t rank, unsigned number)
 			job, rank, "traffic", RY_WARNING, RY_SEPARATE_THE_RAILS,
 			"%s was not measured, as this host or its partner took its traffic through another interface",
 			entry->name);
+	} else if (rail->state == RY_PATH_SLOW && rail->is_excused) {
+		ry_job_report(
+			job, RY_NO_RANK, "traffic", RY_WARNING, "Run this again on idle hosts.",
+			"some rails were slow, but so were others that had passed: other work has begun during the tests");
 	} else if (rail->state != RY_PATH_OK) {
 		struct ry_words fault = say_fault(job, rail->meeting, rail->path, rail->end, &fix);
 		if (rail->has_met_a_good_rail)
