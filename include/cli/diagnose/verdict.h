@@ -47,8 +47,8 @@ struct ry_diagnosis {
 };
 
 /* Each adds culprits. They come in this order, since each fault also looks like the later ones. */
-void ry_judge_absent(struct ry_diagnosis *diagnosis);
 void ry_judge_mismatches(struct ry_diagnosis *diagnosis);
+void ry_judge_absent(struct ry_diagnosis *diagnosis);
 void ry_judge_accepts(struct ry_diagnosis *diagnosis);
 void ry_judge_stalls(struct ry_diagnosis *diagnosis);
 void ry_judge_endings(struct ry_diagnosis *diagnosis);
@@ -84,6 +84,9 @@ struct ry_cycle {
 };
 
 struct ry_cycle ry_find_cycle(const struct ry_job *job, const bool *stuck);
+
+/* Whether it has this view of some peer, or a worse one. */
+bool ry_sees(const struct ry_member *member, enum ry_view least);
 
 /* Whether it has waited so long for the peer to post, and not for the network. */
 bool ry_is_stalled(const struct ry_contact *contact);

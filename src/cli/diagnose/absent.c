@@ -25,7 +25,7 @@ static struct hearsay *gather(const struct ry_job *job)
 	return all;
 }
 
-static bool sees(const struct ry_member *member, enum ry_view least)
+bool ry_sees(const struct ry_member *member, enum ry_view least)
 {
 	RY_EACH_IN (contact, member->contacts, member->contact_count)
 		if (contact->view >= least)
@@ -85,7 +85,8 @@ void ry_judge_absent(struct ry_diagnosis *diagnosis)
 							: "It is frozen, or a thread is stuck",
 						ry_say_time(member->stale).text));
 		/* One that misses its own peers too was alive, behind a dead network. */
-		else if (!member->has_snapshot || (member->left && !sees(member, RY_VIEW_SILENT)))
+		else if (!member->has_snapshot ||
+			 (member->left && !ry_sees(member, RY_VIEW_SILENT)))
 			judge_unheard(diagnosis, member, &hearsay[member->index]);
 	}
 	free(hearsay);
@@ -189,7 +190,7 @@ void ry_judge_accepts(struct ry_diagnosis *diagnosis)
 
 static bool ended_first(const struct ry_member *member, const struct hearsay *hearsay)
 {
-	return !sees(member, RY_VIEW_CLOSED) &&
+	return !ry_sees(member, RY_VIEW_CLOSED) &&
 	       (member->aborted || hearsay->counts[RY_VIEW_CLOSED]);
 }
 

@@ -35,8 +35,8 @@ static void add_path(const struct ry_option *option, const char *text)
 static void judge(struct ry_diagnosis *diagnosis)
 {
 	static void (*const judges[])(struct ry_diagnosis *) = {
-		ry_judge_absent, ry_judge_mismatches, ry_judge_accepts,
-		ry_judge_stalls, ry_judge_endings,    ry_judge_idling,
+		ry_judge_mismatches, ry_judge_absent,  ry_judge_accepts,
+		ry_judge_stalls,     ry_judge_endings, ry_judge_idling,
 	};
 	for (size_t i = 0; i < RY_COUNT(judges) && !diagnosis->count; i++)
 		judges[i](diagnosis);

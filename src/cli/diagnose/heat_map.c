@@ -55,8 +55,14 @@ static int by_name(const void *left, const void *right)
 	return strverscmp(a->name, b->name);
 }
 
+/* A host may lack a NIC, or have sent nothing over it. NULL if the headings lack that name. */
+static struct ry_port **heading_of(const struct ry_ports *headings, struct ry_port *port)
+{
+	return bsearch(&port, headings->list, headings->count, sizeof(void *), by_name);
+}
+
 static void put_row(const struct sheet *sheet, int x, int y, const struct ry_members *place,
-		    const struct ry_blame *blame)
+		    const struct ry_blame *blame, const struct ry_ports *headings)
 {
 	const struct ry_ports *ports = &sheet->map.places[place->index];
 	const char *host = (*place->members)->host;
@@ -64,10 +70,17 @@ static void put_row(const struct sheet *sheet, int x, int y, const struct ry_mem
 			blame ? ry_say("%s: %s", host, ry_kind_name(blame->kind))
 			      : ry_say("%s", host),
 			NAME_COLUMNS - 1);
-	x += NAME_WIDTH;
+	bool named_alike = true;
 	RY_EACH_OF (port, ports->list, ports->count)
-		for (enum ry_leg_end side = 0; side < RY_SIDES; side++, x += CELL)
-			put_cell(sheet, x, y, port, side);
+		named_alike &= heading_of(headings, port) != NULL;
+	for (size_t i = 0; i < ports->count; i++) {
+		int column = named_alike
+				     ? (int)(heading_of(headings, ports->list[i]) - headings->list)
+				     : (int)i;
+		for (enum ry_leg_end side = 0; side < RY_SIDES; side++)
+			put_cell(sheet, x + NAME_WIDTH + (2 * column + (int)side) * CELL, y,
+				 ports->list[i], side);
+	}
 }
 
 static void put_headings(const struct sheet *sheet, int x, int y, const struct ry_ports *ports)
@@ -105,7 +118,7 @@ static void draw_job(struct sheet *sheet)
 		if (place->index % rows == 0)
 			put_headings(sheet, x, sheet->bottom, fullest);
 		put_row(sheet, x, sheet->bottom + (int)(place->index % rows + 1) * ROW, place,
-			blames[place->index]);
+			blames[place->index], fullest);
 	}
 	sheet->width = (int)ry_max((uint64_t)sheet->width, MARGIN + panels * (size_t)panel);
 	sheet->bottom += (int)(rows + 2) * ROW;

@@ -30,8 +30,9 @@ struct stream {
 	struct ry_evidence *evidence;
 	json_t *numbers; /* of the documents, by prefix */
 	struct document *documents;
-	size_t document_count, found, damaged;
-	bool is_trace, too_long;
+	size_t document_count, lines, found, damaged;
+	struct ry_words first_damage;
+	bool has_trace, too_long; /* Only records are looked for after a trace has begun. */
 };
 
 static void complain(struct ry_evidence *evidence, struct ry_words words)
@@ -53,11 +54,16 @@ static bool append(struct text *text, const char *bytes, size_t length)
 
 static void take(struct stream *stream, const char *text, size_t length, size_t flags)
 {
-	json_t *value = json_loadb(text, length, flags, NULL);
+	json_error_t error;
+	json_t *value = json_loadb(text, length, flags, &error);
 	size_t found = value ? ry_evidence_add(stream->evidence, value) : 0;
 	stream->found += found;
 	/* Other programs' JSON is no damage, but what starts like a record is. */
-	stream->damaged += !value || (flags && !found);
+	if ((!value || (flags && !found)) && !stream->damaged++)
+		stream->first_damage =
+			ry_say("ends in line %zu: %s", stream->lines,
+			       value ? "a field of the record is missing or of the wrong type"
+				     : error.text);
 	json_decref(value);
 }
 
@@ -90,12 +96,16 @@ static size_t prefix_length(const char *line)
 	return (size_t)(at - line) + strcspn(at, " \t{}[]\"");
 }
 
-static struct document *document_of(struct stream *stream, const char *line, size_t length)
+/* NULL for a new prefix, unless a document begins. In a log, each line may have its own. */
+static struct document *document_of(struct stream *stream, const char *line, size_t length,
+				    bool begins)
 {
 	struct ry_words prefix = ry_say("%.*s", (int)ry_min(length, 256), line);
 	const json_t *number = json_object_get(stream->numbers, prefix.text);
 	if (number)
 		return &stream->documents[json_integer_value(number)];
+	if (!begins)
+		return NULL;
 	json_object_set_new_nocheck(stream->numbers, prefix.text,
 				    json_integer((json_int_t)stream->document_count));
 	struct document *document = RY_APPEND(stream->documents, stream->document_count);
@@ -131,16 +141,19 @@ static const char *extend(struct stream *stream, struct document *document, cons
 
 static void take_line(struct stream *stream, char *line)
 {
+	stream->lines++;
 	if (strncmp(line, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
 		line += strlen(BYTE_ORDER_MARK);
-	stream->is_trace = !stream->found && strncmp(line, TRACE_BEGIN, strlen(TRACE_BEGIN)) == 0;
-	if (stream->is_trace || take_records(stream, line))
+	stream->has_trace |= strncmp(line, TRACE_BEGIN, strlen(TRACE_BEGIN)) == 0;
+	if (take_records(stream, line) || stream->has_trace)
 		return;
 	size_t length = prefix_length(line), indent = strspn(line + length, " \t");
 	const char *rest = line + length + indent;
 	if (strcmp(rest, RY_SNAPSHOT_BEGIN) == 0 || !*rest)
 		return;
-	struct document *document = document_of(stream, line, length);
+	struct document *document = document_of(stream, line, length, *rest == '{' || *rest == '[');
+	if (!document)
+		return;
 	/* Only the first line of a dump is not indented, so the one before was cut short. */
 	if (*rest == '{' && indent <= (length > 0))
 		end_document(stream, document);
@@ -170,11 +183,13 @@ static bool read_line(struct stream *stream, FILE *file, struct text *line)
 	return any && !stream->too_long;
 }
 
-static void read_stream(struct ry_evidence *evidence, FILE *file, const char *name)
+/* A trace in a folder is not read to its end. What the user has joined may have snapshots after
+ * one. */
+static void read_stream(struct ry_evidence *evidence, FILE *file, const char *name, bool in_folder)
 {
 	struct stream stream = { evidence, .numbers = json_object() };
 	struct text line = { 0 };
-	while (!stream.is_trace && read_line(&stream, file, &line))
+	while (!(stream.has_trace && in_folder && !stream.found) && read_line(&stream, file, &line))
 		take_line(&stream, line.bytes);
 	if (ferror(file))
 		complain(evidence, ry_say("%s cannot be read: %m.", name));
@@ -183,9 +198,10 @@ static void read_stream(struct ry_evidence *evidence, FILE *file, const char *na
 	if (stream.too_long)
 		complain(evidence, ry_say("%s has a line or value of over 64 MiB.", name));
 	else if (stream.damaged)
-		complain(evidence, ry_say("%s has %zu damaged part%s.", name, stream.damaged,
-					  RY_PLURAL(stream.damaged)));
-	else if (!stream.found && !stream.is_trace && !ferror(file))
+		complain(evidence,
+			 ry_say("%s has %zu damaged part%s. The first %s.", name, stream.damaged,
+				RY_PLURAL(stream.damaged), stream.first_damage.text));
+	else if (!stream.found && !stream.has_trace && !ferror(file))
 		complain(evidence, ry_say("%s holds no snapshot.", name));
 	free(line.bytes);
 	free(stream.documents);
@@ -221,7 +237,7 @@ static void read_path(struct ry_evidence *evidence, const char *path, int depth)
 		}
 		free(entries);
 	} else if (!S_ISDIR(status.st_mode) && (file = fopen(path, "re"))) {
-		read_stream(evidence, file, path);
+		read_stream(evidence, file, path, depth > 0);
 		(void)fclose(file);
 	} else {
 		complain(evidence, ry_say("%s cannot be opened: %m.", path));
@@ -231,7 +247,7 @@ static void read_path(struct ry_evidence *evidence, const char *path, int depth)
 void ry_evidence_read(struct ry_evidence *evidence, const char *path)
 {
 	if (strcmp(path, "-") == 0)
-		read_stream(evidence, stdin, "the standard input");
+		read_stream(evidence, stdin, "the standard input", false);
 	else
 		read_path(evidence, path, 0);
 }

@@ -4,7 +4,7 @@
 
 #include "cli/diagnose/job.h"
 
-#define MOST_ABSENT_RANKS 65536
+#define MOST_ABSENT_RANKS 65536 /* over all jobs, beyond one for each process that is known */
 /* A process that has gone on for longer has got over a failure. */
 #define FAILURE_MATTERS 30.0
 
@@ -119,7 +119,7 @@ static int ascending(const void *left, const void *right)
 	return compare(*(const json_int_t *)left, *(const json_int_t *)right);
 }
 
-static void find_absent_ranks(struct ry_job *job)
+static void find_absent_ranks(struct ry_job *job, size_t most)
 {
 	json_int_t *ranks = ry_resize(NULL, job->count + 1, sizeof(*ranks)), next = 0;
 	for (size_t i = 0; i < job->count; i++) {
@@ -133,7 +133,7 @@ static void find_absent_ranks(struct ry_job *job)
 		if (ranks[i] < next)
 			continue;
 		job->absent_count += ranks[i] - next;
-		for (; next < ranks[i] && job->absent_listed < MOST_ABSENT_RANKS; next++)
+		for (; next < ranks[i] && job->absent_listed < most; next++)
 			*RY_APPEND(job->absent_ranks, job->absent_listed) = next;
 		next = ranks[i] + (ranks[i] < job->world_size);
 	}
@@ -176,6 +176,7 @@ void ry_evidence_find_jobs(struct ry_evidence *evidence, const char *name)
 		if (!job->name || !*job->name || (name && strcmp(member->job, name) == 0))
 			job->name = member->job;
 	}
+	size_t room = MOST_ABSENT_RANKS;
 	RY_EACH_IN (job, jobs, evidence->count) {
 		if (!job->snapshots || (name && strcmp(job->name, name) != 0)) {
 			free(job->members);
@@ -185,7 +186,9 @@ void ry_evidence_find_jobs(struct ry_evidence *evidence, const char *name)
 			job->empty_host =
 				json_object_iter_key(json_object_iter(evidence->empty_hosts));
 		find_groups(job);
-		find_absent_ranks(job);
+		room += job->count;
+		find_absent_ranks(job, room);
+		room -= job->absent_listed;
 		jobs[evidence->job_count++] = *job;
 	}
 	free(parents);

@@ -113,7 +113,9 @@ static void find_usual_speeds(struct ry_net_map *map)
 		}
 	}
 	map->usual = usual_among(map, speeds, count);
-	map->evenness = count > FEW_LEGS ? ry_percentile(speeds, count, 0.5) / ry_percentile(speeds, count, 0.75) : 1;
+	map->evenness = count > FEW_LEGS ? ry_percentile(speeds, count, 0.5) /
+						   ry_percentile(speeds, count, 0.75)
+					 : 1;
 	qsort(legs, count, sizeof(void *), by_rail);
 	for (size_t first = 0, end = 0; first < count; first = end) {
 		for (; end < count && legs[end]->flow->rail == legs[first]->flow->rail; end++)

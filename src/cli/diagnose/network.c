@@ -10,6 +10,7 @@
 /* Of the usual speed. The first is lower where healthy legs differ much. */
 #define SLOW 0.4
 #define FAST 0.5
+#define FAIR 0.9 /* evenness */
 /* There are more links than NICs to be unlucky: for all its legs together, and for some. */
 #define SLOW_LINK 0.3
 #define SLOW_PART 0.17
@@ -49,7 +50,8 @@ static bool is_unheard(const struct ry_leg *leg)
 
 static bool is_slow(const struct inquiry *inquiry, const struct ry_leg *leg)
 {
-	return leg->measured && leg->speed < leg->usual * fmin(SLOW, pow(inquiry->map.evenness, 2));
+	return leg->measured &&
+	       leg->speed < leg->usual * fmax(fmin(SLOW, pow(inquiry->map.evenness, 2)), SLOW_PART);
 }
 
 static void grade(struct inquiry *inquiry, struct ry_leg *leg)
@@ -110,16 +112,18 @@ static bool is_telling(const struct inquiry *inquiry, struct tally tally)
 	       (tally.busy >= LEAST_BUSY && tally.most_lost >= TELLING * inquiry->most_lost);
 }
 
-static bool is_mostly_bad(const struct inquiry *inquiry, struct tally tally)
+static bool is_mostly_bad(struct tally tally)
 {
-	return tally.bad && (double)tally.bad >= MOSTLY * (double)(tally.bad + tally.good) &&
-	       is_telling(inquiry, tally);
+	return tally.bad && (double)tally.bad >= MOSTLY * (double)(tally.bad + tally.good);
 }
 
-static void explain(const struct ry_port *port, enum ry_leg_end side)
+static void find_guilty(const struct inquiry *inquiry, struct ry_port *port)
 {
-	RY_EACH_OF (leg, port->legs[side], port->counts[side])
-		leg->explained = true;
+	port->guilty = true;
+	port->dead |= inquiry->of_dead;
+	for (enum ry_leg_end side = 0; side < RY_SIDES; side++)
+		RY_EACH_OF (leg, port->legs[side], port->counts[side])
+			leg->explained = true;
 }
 
 /* With one peer, a NIC cannot be told from the link to it. The NIC is likelier, if the other end
@@ -132,16 +136,54 @@ static bool has_only_a_healthy_peer(const struct ry_port *port, struct tally bot
 	return works(both.example->ports[far], far);
 }
 
+/* In a congested exchange, losses starve some paths of one NIC or another for a while, and the
+ * shares that they get differ widely. A slow NIC holds its paths lower than that, or for longer. */
+static bool may_be_unlucky(const struct inquiry *inquiry, struct tally tally)
+{
+	return !inquiry->of_dead && inquiry->map.evenness < FAIR &&
+	       tally.example->members[RY_SENDING]->contact_count >= RY_MANY_PEERS &&
+	       tally.most_lost <= LONE_LEG_LOST &&
+	       (!tally.several || tally.speed >= SLOW_PART * tally.example->usual);
+}
+
+static bool convicts(const struct inquiry *inquiry, struct tally tally)
+{
+	return is_mostly_bad(tally) && is_telling(inquiry, tally) &&
+	       !may_be_unlucky(inquiry, tally);
+}
+
+/* Only the legs count that have lost much time, unless none works. In one direction, two such legs
+ * could be a slow link and bad luck. */
+static struct tally case_against(const struct inquiry *inquiry, const struct ry_port *port,
+				 enum ry_leg_end only)
+{
+	struct tally all = tally_of(port, only, 0);
+	return !all.good && (only == RY_SIDES || all.bad > 2)
+		       ? all
+		       : tally_of(port, only, TELLING * inquiry->most_lost);
+}
+
 static bool is_guilty(const struct inquiry *inquiry, const struct ry_port *port)
 {
-	double least = TELLING * inquiry->most_lost;
-	struct tally out = tally_of(port, RY_SENDING, least),
-		     in = tally_of(port, RY_RECEIVING, least),
-		     both = tally_of(port, RY_SIDES, works(port, RY_SIDES) ? least : 0);
-	return (out.several && is_mostly_bad(inquiry, out)) ||
-	       (in.several && is_mostly_bad(inquiry, in)) ||
-	       (is_mostly_bad(inquiry, both) &&
-		(both.several || has_only_a_healthy_peer(port, both)));
+	struct tally out = case_against(inquiry, port, RY_SENDING),
+		     in = case_against(inquiry, port, RY_RECEIVING),
+		     both = case_against(inquiry, port, RY_SIDES);
+	return (out.several && convicts(inquiry, out)) || (in.several && convicts(inquiry, in)) ||
+	       (convicts(inquiry, both) && (both.several || has_only_a_healthy_peer(port, both)));
+}
+
+/* A host's traffic may gather on one of its slow NICs, so that the others lose little time. */
+static bool shares_the_fault(const struct inquiry *inquiry, const struct ry_port *port)
+{
+	const struct ry_ports *ports = &inquiry->map.places[port->place->index];
+	bool beside_a_slow_one = false, is_slow = false;
+	RY_EACH_OF (other, ports->list, ports->count)
+		beside_a_slow_one |= other->guilty;
+	for (enum ry_leg_end side = 0; side < RY_SIDES; side++) {
+		struct tally tally = tally_of(port, side, 0);
+		is_slow |= is_mostly_bad(tally) && tally.busy >= LEAST_BUSY;
+	}
+	return beside_a_slow_one && is_slow;
 }
 
 static int most_bad_legs_first(const void *left, const void *right)
@@ -163,12 +205,12 @@ static void find_guilty_ports(const struct inquiry *inquiry)
 	}
 	if (suspect_count)
 		qsort(suspects, suspect_count, sizeof(void *), most_bad_legs_first);
-	RY_EACH_OF (port, suspects, suspect_count) {
-		port->guilty = is_guilty(inquiry, port);
-		port->dead |= port->guilty && inquiry->of_dead;
-		for (enum ry_leg_end side = 0; port->guilty && side < RY_SIDES; side++)
-			explain(port, side);
-	}
+	RY_EACH_OF (port, suspects, suspect_count)
+		if (is_guilty(inquiry, port))
+			find_guilty(inquiry, port);
+	RY_EACH_OF (port, suspects, inquiry->of_dead ? 0 : suspect_count)
+		if (!port->guilty && shares_the_fault(inquiry, port))
+			find_guilty(inquiry, port);
 	free(suspects);
 }
 
@@ -433,6 +475,9 @@ void ry_judge_network(struct ry_diagnosis *diagnosis)
 			inquiry.excused[member->index] |= !blame->member || blame->member == member;
 	}
 	bool stands_still = diagnosis->count > late;
+	/* The error that a culprit causes may end others, whose peers then lose them too. */
+	RY_EACH_OF (member, job->members, stands_still ? job->count : 0)
+		inquiry.excused[member->index] |= member->left && ry_sees(member, RY_VIEW_CLOSED);
 	ry_net_map_make(&inquiry.map, job);
 	inquire(&inquiry);
 	size_t before = diagnosis->count;

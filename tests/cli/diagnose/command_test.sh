@@ -28,9 +28,14 @@ while read -r file culprits; do
 	check "a real job: ${file%.json}" names "$culprits" "$here/$file"
 done <"$here/culprits"
 
+check "a mismatch, though all ranks then crash" names 'mismatch host2 2 null,mismatch host3 3 null' \
+	<(sed 's/"closed"/"lost"/' "$here/snapshots/mismatch.json")
 check "nobody in a healthy job" made_up ''
 check "nobody where many send to one" made_up '' fault=incast
 check "a NIC among 16 of its host" made_up 'slow-nic node5 42 mlx5_5' fault=slow-nic
+check "nobody where congestion starves a NIC for a while" made_up '' fault=starved unfair=1
+check "but that NIC where all others get even shares" made_up 'slow-nic node5 42 mlx5_5' fault=starved
+check "and one at a tenth amid congestion" made_up 'slow-nic node5 42 mlx5_5' fault=slow-nic unfair=1
 check "one that is slow only at sending" made_up 'slow-nic node5 42 mlx5_5' fault=slow-sender
 check "a host with all its NICs" made_up 'slow-host node5 null null' fault=slow-host
 check "a link" made_up 'slow-link node5 42 null,slow-link node6 50 null' fault=slow-link
@@ -85,7 +90,7 @@ by_host() {
 }
 
 launched_with() {
-	by_host "$stopped" && mixed "$1" "$scratch"/hosts/* | same_as "$stopped" &&
+	mixed "$1" "$scratch"/hosts/* | same_as "$stopped" &&
 		{ [[ ! $1 ]] || mixed "$1" "$old"/stopped-posting/* | same_as "$old/stopped-posting"; }
 }
 
@@ -140,6 +145,27 @@ the_heat_map_shows_the_slow_nic() {
 			<(printf 'node5 mlx5_5 %s\n' out in)
 }
 
+# The x of the cell that has this title.
+cell() {
+	sed -n "s/^<rect x=\"\([0-9]*\)\".*<title>$1:.*/\1/p" "$scratch/map.svg"
+}
+
+a_missing_nic_moves_no_cell() {
+	jq -c '.records[] | if .rails and (.host == "host1" or .peer == "host1") then .rails |= .[1:] else . end' \
+		"$here/snapshots/slow-nic.json" | railyard diagnose - --svg "$scratch/map.svg" &&
+		[[ ! $(cell 'host1 rail0 out') && $(cell 'host1 rail1 out') == "$(cell 'host0 rail1 out')" ]] &&
+		(($(cell 'host0 rail1 out') > $(cell 'host0 rail0 out')))
+}
+
+a_trace_hides_no_snapshot() {
+	printf '%s\n' '{"displayTimeUnit":"ms","traceEvents":[' '{"ph":"X"}]}' | cat - "$stopped" | same_as "$stopped"
+}
+
+absent_ranks_are_limited() {
+	seq 100 | sed 's/.*/{"at":1,"host":"h","pid":&,"job":"&","rank":0,"world_size":9999999,"stance":"idle"}/' |
+		railyard diagnose --json - | grep -c '"pid": null' | grep -x 65636
+}
+
 names_stay_text() {
 	generate fault=slow-nic | sed 's/"node5"/"\\u001b[2J<a>\&%s"/g' >"$scratch/hostile" &&
 		exits_with 0 '^NIC mlx5_5 of \?\[2J<a>&%s is slow' railyard diagnose "$scratch/hostile" &&
@@ -162,6 +188,7 @@ bad_input_is_explained() {
 		exits_with 2 'only one of' railyard diagnose --json --svg - "$stopped" &&
 		exits_with 1 '/no/such cannot be read: No such' railyard diagnose /no/such &&
 		exits_with 1 'standard input holds no snapshot' railyard diagnose - <<<'{"a": 1}' &&
+		exits_with 1 'ends in line 2: .*NaN' railyard diagnose - <<<$'\n{"at":NaN}' &&
 		exits_with 1 'over 64 MiB' railyard diagnose /dev/zero &&
 		exits_with 1 'cannot write the heat map' railyard diagnose "$stopped" --svg /no/such/map
 }
@@ -173,6 +200,7 @@ else
 	check "16,384 snapshots fit in 1 GiB" the_largest_job_fits
 fi
 check "the verdict comes first, then evidence and a next step" the_verdict_comes_first
+by_host "$stopped"
 for format in '' '%2d: ' 'node%d: ' '[1,%d]<stdout>:' '[%d] ' '[pod/job-%d/main] ' 'node%d\t'; do
 	check "mixed lines with the prefix '$format'" launched_with "$format"
 done
@@ -187,6 +215,9 @@ check "a culprit without one is suspected" a_missing_culprit_is_suspected
 check "jobs are judged apart, and --job selects" jobs_are_judged_apart
 check "of two snapshots of a process, the later counts" the_latest_snapshot_counts
 check "the heat map shows the slow NIC" the_heat_map_shows_the_slow_nic
+check "a NIC that a host lacks leaves a gap there" a_missing_nic_moves_no_cell
+check "a trace that is joined to snapshots hides none" a_trace_hides_no_snapshot
+check "many large jobs list only so many absent ranks" absent_ranks_are_limited
 check "names stay text" names_stay_text
 check "wrong values do no harm" wrong_values_do_no_harm
 check "bad input is explained" bad_input_is_explained

@@ -130,6 +130,14 @@ static void *post(int peer, bool sends, int tag, size_t size)
 	return request;
 }
 
+static size_t size_of(const struct ry_operation *operation, long step)
+{
+	bool is_short = trial->mischief == RY_MISCHIEF_SHORT_RECEIVE && rank == trial->victim &&
+			trial->fault_step && step >= trial->fault_step && !operation->sends &&
+			operation->peer == trial->other;
+	return trial->size >> is_short;
+}
+
 static bool has_ended(void *request)
 {
 	ry_nccl_result result;
@@ -181,8 +189,8 @@ static bool advance(struct step *step, bool computed)
 	for (int i = 0; i < operation_count; i++) {
 		const struct ry_operation *operation = &operations[i];
 		if (!(step->posted >> i & 1) && may_post(step, i, computed) &&
-		    (step->requests[i] =
-			     post(operation->peer, operation->sends, operation->tag, trial->size)))
+		    (step->requests[i] = post(operation->peer, operation->sends, operation->tag,
+					      size_of(operation, step->number))))
 			step->posted |= UINT64_C(1) << i;
 	}
 	return step->posted + step->done != before;
@@ -207,7 +215,9 @@ static double mischief_in(long step)
 	if (rank != trial->victim || !trial->mischief)
 		return 0;
 	begin_mischief();
-	return trial->mischief == RY_MISCHIEF_LATE ? trial->delay : 1e6;
+	if (trial->mischief == RY_MISCHIEF_STOP)
+		return 1e6;
+	return trial->mischief == RY_MISCHIEF_LATE ? trial->delay : 0;
 }
 
 static void run_step(long number)

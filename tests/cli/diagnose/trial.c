@@ -108,13 +108,14 @@ static void slow_link(int from, int to, int rail)
 		to, rail, mbits, mbits / factor / slower, rail, from + 1));
 }
 
-static int draw_neighbour(void)
+/* A rank that the victim sends to, or receives from. */
+static int draw_neighbour(bool sends)
 {
 	struct ry_operation operations[RY_MOST_OPERATIONS];
 	for (int count = ry_plan_step(ry_trial->victim, operations);;) {
 		const struct ry_operation *operation = &operations[draw(count)];
-		if (operation->sends)
-			return operation->peer / ry_trial->per_host;
+		if (operation->sends == sends)
+			return operation->peer;
 	}
 }
 
@@ -136,7 +137,7 @@ static bool plant_in_network(const char *kind)
 			slow_nic(rail, outgoing);
 		return printf("%s host%d\n", kind, victim_host);
 	} else if (strcmp(kind, "slow-link") == 0) {
-		int other = draw_neighbour();
+		int other = draw_neighbour(true) / ry_trial->per_host;
 		for (rail = 0; rail < ry_trial->rails; rail++) {
 			slow_link(victim_host, other, rail);
 			if (!one_way)
@@ -182,6 +183,8 @@ static void plant(const char *kind)
 			expect_rank(kind, ry_trial->cycle[i]);
 		if (!ry_trial->cycle_length)
 			expect_rank(kind, ry_trial->victim);
+		if (ry_trial->mischief == RY_MISCHIEF_SHORT_RECEIVE)
+			expect_rank(kind, ry_trial->other);
 	} else if (strcmp(kind, "paused-rank") == 0 || strcmp(kind, "dead-rank") == 0) {
 		ry_process_signal(ry_trial->ranks[ry_trial->victim].process,
 				  *kind == 'p' ? SIGSTOP : SIGKILL);
@@ -251,6 +254,8 @@ static void draw_job(const char *kind)
 		trial->mischief = RY_MISCHIEF_STOP;
 	else if (strcmp(kind, "never-connected") == 0)
 		trial->mischief = draw(2) ? RY_MISCHIEF_NEVER_STARTS : RY_MISCHIEF_NEVER_CONNECTS;
+	else if (strcmp(kind, "mismatch") == 0)
+		trial->mischief = RY_MISCHIEF_SHORT_RECEIVE, trial->other = draw_neighbour(false);
 	else if (strcmp(kind, "wait-cycle") == 0)
 		trial->mischief = RY_MISCHIEF_CYCLE, draw_cycle();
 	(void)fprintf(stderr,

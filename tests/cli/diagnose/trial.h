@@ -18,6 +18,7 @@ enum ry_mischief {
 	RY_MISCHIEF_LATE,
 	RY_MISCHIEF_STOP,
 	RY_MISCHIEF_CYCLE,
+	RY_MISCHIEF_SHORT_RECEIVE, /* from the rank that is its `other` */
 	RY_MISCHIEF_NEVER_STARTS,
 	RY_MISCHIEF_NEVER_CONNECTS,
 };
@@ -41,7 +42,7 @@ struct ry_trial {
 	bool on_gpu;			    /* The victim's mischief comes after that. */
 	bool lingers;			    /* A rank stays after an error, and does not abort. */
 	enum ry_mischief mischief;
-	int victim, cycle[RY_LONGEST_CYCLE], cycle_length;
+	int victim, other, cycle[RY_LONGEST_CYCLE], cycle_length;
 	bool cycle_sends;
 	atomic_long fault_step;
 	_Atomic double began_at;

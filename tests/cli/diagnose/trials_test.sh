@@ -35,6 +35,7 @@ start "a paused rank" 2 paused-rank after=4
 start "a killed rank, after its peers abort" 3 dead-rank lingers=0 end=kill after=8
 start "a rank that never connects" 3 never-connected after=6
 start "a cycle of waits" 2 wait-cycle after=7
+start "a receive that is too short, after which all abort" 3 mismatch lingers=0 end=kill after=5
 start "a hung job that is aborted" 2 stopped-posting end=abort after=5 on_gpu=0
 
 for i in "${!names[@]}"; do
