@@ -13,6 +13,7 @@
 #include "cli/output.h"
 
 #define REAP_PAUSE (2 * RY_MS)
+#define TIME_TO_DIE (10 * RY_SECOND) /* One that is stuck in a driver never does. */
 
 pid_t ry_fork_helper(void)
 {
@@ -43,13 +44,22 @@ bool ry_helper_has_ended(pid_t helper)
 	return waitid(P_PID, (id_t)helper, &info, WEXITED | WNOHANG | WNOWAIT) || info.si_pid;
 }
 
-static bool reap(pid_t helper, uint64_t deadline)
+static bool ends_by(pid_t helper, uint64_t deadline)
 {
 	while (!ry_helper_has_ended(helper) && ry_now() < deadline)
 		ry_sleep(REAP_PAUSE);
-	bool is_stuck = !ry_helper_has_ended(helper);
+	return ry_helper_has_ended(helper);
+}
+
+static bool reap(pid_t helper, uint64_t deadline)
+{
+	bool is_stuck = !ends_by(helper, deadline);
 	if (is_stuck)
 		kill(helper, SIGKILL);
+	if (is_stuck && !ends_by(helper, ry_now() + TIME_TO_DIE)) {
+		RY_WARN("process %d is stuck in the kernel, and cannot be killed", helper);
+		return false;
+	}
 	int status = 0;
 	if (waitpid(helper, &status, 0) < 0)
 		return false;
