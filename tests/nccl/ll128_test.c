@@ -62,9 +62,12 @@ START_TEST(with_ll128_only_ordered_writes_fill_gpu_memory)
 	void *context = start("efa-direct", true, ll128 ? NULL : "^LL128");
 	struct ry_connection link = ry_connection_open(context, context, RY_LINK_BYTES);
 	ry_move_buffer(&link.sender, ry_blank_map(RY_LINK_BYTES));
-	ry_transfer_each_kind(&link);
-	/* Without LL128 the small message is read, unless its CTS has come in time. */
-	ck_assert_uint_le(strict_counted(STRICT_reads_into_gpu), !ll128);
+	/* With its CTS in hand, a sender would write the small message either way. */
+	struct ry_parcel small = ry_nth(0, RY_SMALL);
+	void *send = ry_post(&link.sender, small);
+	ry_finish_both(&link, small, send, ry_post(&link.receiver, small));
+	ry_transfer(&link, ry_nth(0, RY_LARGE));
+	ck_assert_uint_eq(strict_counted(STRICT_reads_into_gpu), !ll128);
 	ck_assert_uint_ge(strict_counted(STRICT_ordered_bytes), RY_LARGE + (ll128 ? RY_SMALL : 0));
 	ry_connection_close(&link);
 	ry_communicator_close(context);
