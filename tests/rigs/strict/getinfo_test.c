@@ -78,8 +78,6 @@ static const struct {
 } options[] = {
 	{ "PROVIDER=efa", NEWER_OPT_EFA_WRITE_128, true, -FI_EOPNOTSUPP },
 	{ "PROVIDER=efa ORDERED_128=1", NEWER_OPT_EFA_WRITE_128, true, 0 },
-	{ "PROVIDER=efa ORDERED_128=1", NEWER_OPT_EFA_SENDRECV_128, true, -FI_EOPNOTSUPP },
-	{ "PROVIDER=efa-direct ORDERED_128=1", NEWER_OPT_EFA_SENDRECV_128, true, 0 },
 	{ "PROVIDER=cxi ORDERED_128=1", NEWER_OPT_EFA_WRITE_128, true, -FI_ENOPROTOOPT },
 	{ "PROVIDER=efa-direct", NEWER_OPT_CUDA_API_PERMITTED, false, 0 },
 	{ "PROVIDER=efa", NEWER_OPT_CUDA_API_PERMITTED, false, -FI_EINVAL },
@@ -98,21 +96,6 @@ START_TEST(options_get_the_providers_answer)
 	ck_assert_int_eq(fi_setopt(&node.ep->fid, FI_OPT_ENDPOINT, options[_i].name,
 				   &options[_i].value, sizeof(bool)),
 			 options[_i].result);
-	node_close(&node);
-}
-END_TEST
-
-START_TEST(efa_direct_tells_its_send_limit_only_by_option)
-{
-	struct node node;
-	size_t limit = 0, size = sizeof(limit);
-	use("PROVIDER=efa-direct");
-	node_open(&node);
-	ck_assert_int_eq(
-		fi_getopt(&node.ep->fid, FI_OPT_ENDPOINT, NEWER_OPT_MAX_MSG_SIZE, &limit, &size),
-		0);
-	ck_assert_uint_eq(limit, 8928);
-	ck_assert_uint_eq(node.info->ep_attr->max_msg_size, 1 << 30);
 	node_close(&node);
 }
 END_TEST
@@ -179,7 +162,6 @@ int main(void)
 	tcase_add_loop_test(tests, each_rail_is_listed_as_the_provider_would, 0, RY_ROWS(listings));
 	tcase_add_loop_test(tests, hints_must_offer_what_the_provider_needs, 0, RY_ROWS(matches));
 	tcase_add_loop_test(tests, options_get_the_providers_answer, 0, RY_ROWS(options));
-	tcase_add_test(tests, efa_direct_tells_its_send_limit_only_by_option);
 	tcase_add_test(tests, a_cxi_endpoint_outlives_its_regions);
 	tcase_add_test(tests, opx_has_room_for_16_endpoints_at_a_time);
 	tcase_add_loop_test(tests, gpu_memory_registers_only_in_the_ways_switched_on, 0,

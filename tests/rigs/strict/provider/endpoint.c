@@ -211,10 +211,6 @@ static void set_up(struct strict_endpoint *endpoint, const struct fi_info *info)
 	endpoint->ordered = info->tx_attr->msg_order;
 	endpoint->random = (uint64_t)strict_switches()->seed << 32 |
 			   atomic_fetch_add_explicit(&serial, 1, memory_order_relaxed);
-	endpoint->max_send = is->max_send;
-	endpoint->max_rma = is->max_rma;
-	endpoint->max_inject = is->max_inject;
-	endpoint->max_rma_inject = is->max_rma_inject;
 	endpoint->uses_shm = is->family == STRICT_EFA && !(shm && strcmp(shm, "0") == 0);
 	set_up_queue(&endpoint->queues[STRICT_TX], info->tx_attr->size, info->tx_attr->op_flags);
 	set_up_queue(&endpoint->queues[STRICT_RX], info->rx_attr->size, info->rx_attr->op_flags);

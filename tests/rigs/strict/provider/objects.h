@@ -137,8 +137,7 @@ struct strict_endpoint {
 	unsigned refusing_polls, refusals_since_poll;
 	bool recently_polled;
 	/* Endpoint options */
-	size_t max_send, max_rma, max_inject, max_rma_inject, rnr_retry;
-	bool homogeneous_peers, uses_shm, writes_128_in_order;
+	bool uses_shm, writes_128_in_order;
 };
 
 /* info.c */

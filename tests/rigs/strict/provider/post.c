@@ -25,8 +25,8 @@ static void check_sizes(const struct strict_endpoint *endpoint, const struct str
 {
 	const struct strict_call *call = &op->call;
 	bool rma = is_rma(call);
-	size_t most = rma ? endpoint->max_rma : endpoint->max_send;
-	size_t most_injected = rma ? endpoint->max_rma_inject : endpoint->max_inject;
+	size_t most = rma ? endpoint->is->max_rma : endpoint->is->max_send;
+	size_t most_injected = rma ? endpoint->is->max_rma_inject : endpoint->is->max_inject;
 	if (call->kind != FI_RECV && op->length > most)
 		strict_breach("message-size", "%s of %zu bytes; the limit is %zu",
 			      kind_name(call->kind), op->length, most);

@@ -27,7 +27,7 @@ static char *resolve(struct strict_endpoint *endpoint, const struct strict_heade
 		     uint64_t access, const struct strict_mr **region)
 {
 	const char *name = access == FI_REMOTE_WRITE ? "FI_REMOTE_WRITE" : "FI_REMOTE_READ";
-	if ((endpoint->is->family == STRICT_EFA_DIRECT || endpoint->homogeneous_peers) &&
+	if (endpoint->is->family == STRICT_EFA_DIRECT &&
 	    !strict_av_holds(endpoint->av, header->from))
 		strict_breach("initiator-in-av",
 			      "the target of RMA has not inserted its initiator's address");
