@@ -14,6 +14,8 @@ struct ry_lane;
 /* Both drop the lock. Close takes NULL; it expects every region released, and no job active. */
 int ry_bulk_open(struct ry_core *core, struct ry_links *links, struct ry_bulk **out);
 void ry_bulk_close(struct ry_bulk *bulk);
+/* From now on somebody waits for every close of a lane. */
+void ry_bulk_hurry_closes(struct ry_bulk *bulk);
 
 /* Hands the lanes to workers, if there are CPUs to spare; and takes them back. */
 void ry_bulk_start_workers(struct ry_bulk *bulk);

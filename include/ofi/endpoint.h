@@ -11,6 +11,8 @@
 #include "base/list.h"
 #include "ofi/nic.h"
 
+#include <stdatomic.h>
+
 #define RY_POLL_MAX 16
 
 enum ry_role {
@@ -27,6 +29,9 @@ struct ry_endpoint_options {
 	int traffic_class; /* NCCL's; -1 if unset */
 	unsigned rails;	   /* of its engine, which share a budget of pinned memory; 0 asks for the
 			      least */
+	/* Turns true when somebody waits for the close, which then gives up sooner. NULL for
+	 * always. */
+	const atomic_bool *awaited;
 };
 
 /* Scratch space that belongs to this layer while an operation is posted. */

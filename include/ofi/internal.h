@@ -27,6 +27,13 @@ struct ry_fabric {
 	struct ry_endpoint *retired;   /* Never polled again, and closed with the last user. */
 };
 
+struct ry_writes {
+	bool emulated; /* by sends and reads */
+	bool counted;
+	int in_flight;
+	uint64_t failed_at; /* of the first that failed and stays posted */
+};
+
 struct ry_endpoint {
 	struct fid_ep *ep;
 	struct fid_cq *cq;
@@ -37,7 +44,7 @@ struct ry_endpoint {
 	bool quiet;
 	bool wide_immediates;
 	bool sends_trailers;
-	bool polls_specially; /* It sends those, or has such receives. */
+	bool polls_specially; /* It sends those, has such receives, or counts its writes. */
 	bool polled;	      /* since its handshakes were last checked */
 	uint64_t shortage_seen_at;
 	struct ry_list reads;	 /* those in flight */
@@ -57,6 +64,9 @@ struct ry_endpoint {
 	struct ry_list registrations, holds;
 	struct ry_map holds_by_address, holds_by_owner;
 	struct ry_address address;
+	struct ry_writes writes;
+	const atomic_bool *awaited;
+	struct ry_gauge *gauge; /* NULL until it settles */
 	struct ry_endpoint *next_retired;
 	int error; /* of the step that failed while it opened */
 };
@@ -88,10 +98,25 @@ unsigned ry_info_port(const struct fi_info *info, const char *sysfs);
 /* Whether a close may be left to finish in the background. Without FI_MR_LOCAL the provider would
  * make registrations of its own. */
 bool ry_fabric_is_revocable(const struct ry_fabric *fabric);
-/* For such a fabric. If it returns true, deregistering ends all access to buffers. */
-bool ry_endpoint_revoke(struct ry_endpoint *endpoint);
+
+enum ry_way_to_close {
+	RY_CLOSE_LATER, /* Deregistering ends all access to buffers. */
+	RY_CLOSE_NOW,	/* Only the close does. */
+	RY_CLOSE_NEVER, /* Deregistering does, if the provider is never driven again. */
+};
+
+/* For such a fabric. */
+enum ry_way_to_close ry_endpoint_revoke(struct ry_endpoint *endpoint);
+/* Drives a lane until its close would not wait; false if that takes too long. */
+bool ry_endpoint_settle(struct ry_endpoint *endpoint);
+void ry_gauge_free(struct ry_gauge *gauge); /* Takes NULL. */
 void ry_receive_began(struct ry_endpoint *endpoint, struct ry_op *op);
 void ry_receive_ended(struct ry_op *op);
+
+bool ry_emulates_writes(const struct ry_endpoint *endpoint); /* for efa */
+/* Call one when the endpoint is enabled. The other takes and returns a count or -errno. */
+void ry_writes_start(struct ry_endpoint *endpoint);
+int ry_writes_on_polled(struct ry_endpoint *endpoint, struct ry_completion *completions, int count);
 
 /* Opening and sending return libfabric's result. Close them before the endpoint. */
 int ry_outlets_open(struct ry_endpoint *endpoint);

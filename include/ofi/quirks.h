@@ -74,7 +74,8 @@ struct ry_quirks {
 	bool named_by_pid;  /* A dead process's leftovers would block the next one with its id. */
 	bool removes_addresses; /* fi_av_remove is quick, and safe even if that peer comes back. */
 	bool numbers_sends; /* After one has failed, the peer takes no more from that endpoint. */
-	bool needs_event_queue; /* Without one it aborts when an operation of its own fails. */
+	bool may_emulate_writes; /* An option tells. A failure does not end such a write. */
+	bool needs_event_queue;	 /* Without one it aborts when an operation of its own fails. */
 	bool resolves_writers, nic_acknowledges, connects; /* See struct ry_traits. */
 };
 

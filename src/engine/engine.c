@@ -70,6 +70,7 @@ int ry_engine_open(const struct ry_engine_config *config, struct ry_engine **out
 		core->clock = engine->ticked_at = ry_now();
 		ry_lock(&core->lock);
 		error = open_parts(engine);
+		engine->ticked_at = ry_now(); /* The time to open is no lag. */
 		ry_unlock(&core->lock);
 	}
 	if (error) {
@@ -87,6 +88,8 @@ static void fall_silent(struct ry_engine *engine)
 {
 	engine->core.stage = RY_STAGE_LEFT;
 	engine->core.plain_polls = 0;
+	if (engine->bulk)
+		ry_bulk_hurry_closes(engine->bulk);
 	/* At exit, a signal may have cut a slow call short on this very thread. */
 	for (uint64_t began = ry_now();
 	     (engine->core.active_jobs || engine->slow_calls) &&

@@ -42,9 +42,7 @@ static void learn_ordering(const struct ry_endpoint *endpoint, struct ry_traits 
 		traits->ordered_writes = strtoul(vendor, NULL, 16) == gpu->ordering_vendor;
 	if (!gpu->has_efa_options)
 		return;
-	bool emulated = true;
-	size_t size = sizeof(emulated);
-	fi_getopt(&endpoint->ep->fid, FI_OPT_ENDPOINT, RY_OPT_EFA_EMULATED_WRITE, &emulated, &size);
+	bool emulated = ry_emulates_writes(endpoint);
 	traits->emulated_writes = emulated;
 	traits->ordered_writes = endpoint->nic->fabric->grants_order =
 		!emulated && !set_option(endpoint->ep, RY_OPT_EFA_WRITE_IN_ORDER_128, true);

@@ -270,7 +270,12 @@ static void enable(struct ry_endpoint *endpoint, int traffic_class)
 	if (endpoint->role == RY_ROLE_IN && traits->connects && traits->self_read)
 		connect_to_self(endpoint);
 	endpoint->sends_trailers = endpoint->role == RY_ROLE_OUT && traits->trailers;
-	endpoint->polls_specially = endpoint->cq_receives || endpoint->sends_trailers;
+	ry_writes_start(endpoint);
+	endpoint->polls_specially =
+		endpoint->cq_receives || endpoint->sends_trailers || endpoint->writes.counted;
+	/* The first poll fills its pools, which would hold up the engine and be taken for lag. */
+	if (endpoint->nic->fabric->quirks->pins_queues)
+		(void)fi_cq_read(endpoint->cq, NULL, 0);
 }
 
 int ry_endpoint_open(const struct ry_nic *nic, const struct ry_endpoint_options *options,
@@ -285,6 +290,7 @@ int ry_endpoint_open(const struct ry_nic *nic, const struct ry_endpoint_options 
 	endpoint->nic = nic;
 	endpoint->role = options->role;
 	endpoint->quiet = options->quiet;
+	endpoint->awaited = options->awaited;
 	endpoint->wide_immediates = ry_has_wide_immediates(nic->fabric->info);
 	endpoint->wait_fd = endpoint->segment = -1;
 	ry_list_init(&endpoint->reads);
@@ -346,6 +352,7 @@ static void close_objects(struct ry_endpoint *endpoint)
 static void release(struct ry_endpoint *endpoint)
 {
 	ry_cq_receives_free(endpoint->cq_receives);
+	ry_gauge_free(endpoint->gauge);
 	ry_holds_free(endpoint);
 	if (endpoint->segment >= 0)
 		close(endpoint->segment);
@@ -417,6 +424,27 @@ static void close_in_background(struct ry_endpoint *endpoint)
 	wait_for_closes(alone ? CLOSE_TIMEOUT : 0);
 }
 
+static void leave_open(struct ry_endpoint *endpoint)
+{
+	static struct ry_endpoint *_Atomic left_open;
+	deregister_all(endpoint);
+	endpoint->next_retired = atomic_exchange(&left_open, endpoint);
+	RY_WARN("an endpoint on %s stays open until the process ends, since closing it would wait for a "
+		"silent peer. libfabric 2.3 and later close it.",
+		endpoint->nic->name);
+}
+
+static void close_revocable(struct ry_endpoint *endpoint)
+{
+	enum ry_way_to_close way = ry_endpoint_revoke(endpoint);
+	if (way == RY_CLOSE_LATER)
+		close_in_background(endpoint);
+	else if (way == RY_CLOSE_NOW)
+		close_with_fabric(endpoint);
+	else
+		leave_open(endpoint);
+}
+
 /* After our other destructors, and before libfabric's unloads the provider. */
 __attribute__((destructor(200))) static void wait_at_exit(void)
 {
@@ -432,10 +460,7 @@ void ry_endpoint_close(struct ry_endpoint *endpoint)
 		deregister_all(endpoint);
 		leave_fabric(fabric, endpoint);
 	} else if (endpoint->fabric && ry_fabric_is_revocable(fabric)) {
-		if (ry_endpoint_revoke(endpoint))
-			close_in_background(endpoint);
-		else
-			close_with_fabric(endpoint);
+		close_revocable(endpoint);
 	} else {
 		begin_serial(fabric);
 		close_objects(endpoint);

@@ -70,10 +70,10 @@ static const struct ry_quirks table[] = {
 	{ EFA, .fabric = "efa-direct", .rank = RY_RANK_OWN_FABRIC, .one_domain = true,
 	  .max_send = 8192, .resolves_writers = true, .removes_addresses = true },
 	/* Closing waits for receipts to reach their peers, and holds the domain's lock meanwhile.
-	   Up to 2.2 it also goes on copying. */
+	   Up to 2.2 it also goes on copying. A send of several packets could end several times. */
 	{ EFA, .rank = RY_RANK_EMULATING_FABRIC, .pins_queues = true,
-	  .copies_until = FI_VERSION(2, 6), .max_copied = 8448, .numbers_sends = true,
-	  .revocable_since = FI_VERSION(2, 3) },
+	  .copies_until = FI_VERSION(2, 6), .max_copied = 8448, .max_send = 8448,
+	  .numbers_sends = true, .may_emulate_writes = true, .revocable_since = FI_VERSION(2, 3) },
 
 	/* Its 8 bytes of completion data are for sends. From 2.5 the user may turn them on for
 	 * fi_writedata, but fi_writemsg refuses them in every release. A NIC has 511 endpoint ids,

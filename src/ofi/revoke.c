@@ -29,22 +29,22 @@ static bool cancel_receives(struct ry_endpoint *endpoint)
 	return all;
 }
 
-/* Nothing stops the provider from finishing a write that it has begun to copy. */
-static bool nic_places_writes(struct ry_endpoint *endpoint)
+/* Nothing stops the provider from going on with an operation that it has begun. Removing the
+ * targets would drop those, but it then crashes on a silent one. */
+static bool may_hold_buffers(const struct ry_endpoint *endpoint)
 {
-	bool emulated = true;
-	size_t size = sizeof(emulated);
-	fi_getopt(&endpoint->ep->fid, FI_OPT_ENDPOINT, RY_OPT_EFA_EMULATED_WRITE, &emulated, &size);
-	return !emulated;
+	if (endpoint->role == RY_ROLE_OUT)
+		return endpoint->writes.in_flight || endpoint->writes.failed_at;
+	return endpoint->writes.emulated || !ry_list_empty(&endpoint->reads);
 }
 
-bool ry_endpoint_revoke(struct ry_endpoint *endpoint)
+enum ry_way_to_close ry_endpoint_revoke(struct ry_endpoint *endpoint)
 {
 	if (!endpoint->ep || fi_version() >= endpoint->nic->fabric->quirks->revocable_since)
-		return true;
+		return RY_CLOSE_LATER;
 	if (endpoint->role == RY_ROLE_CONTROL)
-		return cancel_receives(endpoint);
-	/* Writes go on using their registrations. Removing their targets would drop them, but the
-	 * provider then crashes on a silent one. */
-	return endpoint->role == RY_ROLE_IN && nic_places_writes(endpoint);
+		return cancel_receives(endpoint) ? RY_CLOSE_LATER : RY_CLOSE_NOW;
+	if (!may_hold_buffers(endpoint))
+		return RY_CLOSE_LATER;
+	return ry_endpoint_settle(endpoint) ? RY_CLOSE_NOW : RY_CLOSE_NEVER;
 }

@@ -146,8 +146,8 @@ static const struct fi_msg_rma *describe(struct ry_op *op, const struct ry_rma *
 	return &posted->message;
 }
 
-RY_NOINLINE static int write_and_trail(struct ry_endpoint *endpoint, const struct ry_rma *write,
-				       struct ry_op *op)
+static int write_and_trail(struct ry_endpoint *endpoint, const struct ry_rma *write,
+			   struct ry_op *op)
 {
 	ssize_t result = fi_writemsg(endpoint->ep, describe(op, write, 0),
 				     FI_COMPLETION | FI_DELIVERY_COMPLETE);
@@ -156,10 +156,8 @@ RY_NOINLINE static int write_and_trail(struct ry_endpoint *endpoint, const struc
 	return outcome(endpoint, write->target, result);
 }
 
-int ry_endpoint_write(struct ry_endpoint *endpoint, const struct ry_rma *write, struct ry_op *op)
+static int write_plainly(struct ry_endpoint *endpoint, const struct ry_rma *write, struct ry_op *op)
 {
-	if (endpoint->sends_trailers)
-		return write_and_trail(endpoint, write, op);
 	uint64_t data =
 		write->immediate | (endpoint->wide_immediates ? (uint64_t)write->length << 32 : 0);
 	if (write->with_immediate && endpoint->nic->fabric->quirks->writedata_variable)
@@ -171,6 +169,23 @@ int ry_endpoint_write(struct ry_endpoint *endpoint, const struct ry_rma *write, 
 			 (write->with_immediate ? FI_REMOTE_CQ_DATA : 0);
 	return outcome(endpoint, write->target,
 		       fi_writemsg(endpoint->ep, describe(op, write, data), flags));
+}
+
+RY_NOINLINE static int write_specially(struct ry_endpoint *endpoint, const struct ry_rma *write,
+				       struct ry_op *op)
+{
+	if (endpoint->sends_trailers)
+		return write_and_trail(endpoint, write, op);
+	int error = endpoint->writes.failed_at ? -EAGAIN : write_plainly(endpoint, write, op);
+	endpoint->writes.in_flight += !error;
+	return error;
+}
+
+RY_FLATTEN int ry_endpoint_write(struct ry_endpoint *endpoint, const struct ry_rma *write,
+				 struct ry_op *op)
+{
+	return endpoint->polls_specially ? write_specially(endpoint, write, op)
+					 : write_plainly(endpoint, write, op);
 }
 
 RY_NOINLINE int ry_endpoint_read(struct ry_endpoint *endpoint, const struct ry_rma *read,
@@ -292,6 +307,8 @@ RY_NOINLINE static int poll_specially(struct ry_endpoint *endpoint,
 	int stored = found == -FI_EAGAIN ? 0 : translate_all(endpoint, entries, found, completions);
 	if (endpoint->sends_trailers)
 		return ry_trailers_merge(completions, stored);
+	if (endpoint->writes.counted)
+		return ry_writes_on_polled(endpoint, completions, stored);
 	if (stored >= 0 && endpoint->cq_receives) {
 		for (ssize_t i = 0; i < found; i++)
 			reclaim_receive(endpoint->cq_receives, entries[i].op_context);

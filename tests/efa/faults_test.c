@@ -10,6 +10,7 @@
 
 #define LINK_BYTES ry_room_for(1, RY_LARGE)
 #define MOST_CROSSINGS 9
+#define MOST_LATER_CROSSINGS 5
 #define POLLS_IN_A_STEP 20
 #define MOST_COMMUNICATORS 64
 
@@ -25,27 +26,38 @@ static void expect_device_unused(void)
 		 !counted(EFA_address_handles, EFA_ALL_NICS).now);
 }
 
-/* One message. The sender comes first, and a request that is done is NULL. */
+/* Without RDMA writes the receiver reads a large message, and one of this size takes six packets.
+ */
+#define MEDIUM ((size_t)48 << 10)
+#define MOST_MESSAGES 8
+
+/* Messages of one size. The sender comes first, and a request that is done is NULL. */
 struct flight {
+	size_t size;
 	struct ry_end *ends[2];
-	void *requests[2];
+	void *requests[2][MOST_MESSAGES];
 };
 
 static bool has_landed(struct flight *flight)
 {
-	for (int i = 0; i < 2; i++)
-		if (flight->requests[i])
-			ry_try_finish(flight->ends[i], ry_nth(0, RY_LARGE), &flight->requests[i]);
-	return !flight->requests[0] && !flight->requests[1];
+	bool landed = true;
+	for (int i = 0; i < 2; i++) {
+		for (int n = 0; n < MOST_MESSAGES; n++)
+			if (flight->requests[i][n])
+				landed &= ry_try_finish(flight->ends[i], ry_nth(n, flight->size),
+							&flight->requests[i][n]);
+	}
+	return landed;
 }
 
 /* Leaves the network held. */
-static struct flight stop_after(struct ry_connection *link, int crossings)
+static struct flight stop_after(struct ry_connection *link, int count, size_t size, int crossings)
 {
-	struct flight flight = { .ends = { &link->sender, &link->receiver } };
+	struct flight flight = { size, .ends = { &link->sender, &link->receiver } };
 	hold(true);
 	for (int i = 0; i < 2; i++)
-		flight.requests[i] = ry_post(flight.ends[i], ry_nth(0, RY_LARGE));
+		for (int n = 0; n < count; n++)
+			flight.requests[i][n] = ry_post(flight.ends[i], ry_nth(n, size));
 	for (int round = 1; round < (crossings + 1) * POLLS_IN_A_STEP; round++) {
 		if (round % POLLS_IN_A_STEP == 0)
 			step();
@@ -68,11 +80,11 @@ START_TEST(an_abort_at_any_crossing_of_a_first_message_is_at_most_an_error)
 	int quitter = ry_choose(&_i, 2), crossings = _i;
 	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, LINK_BYTES);
 	ry_transfer(&pair.link, ry_nth(0, 0));
-	struct flight flight = stop_after(&pair.link, crossings);
+	struct flight flight = stop_after(&pair.link, 1, RY_LARGE, crossings);
 	struct ry_end *end = flight.ends[quitter];
-	void *others = flight.requests[!quitter];
+	void *others = flight.requests[!quitter][0];
 
-	/* A close may wait for what is in flight. */
+	/* A close waits a little for what is in flight. */
 	pthread_t releaser;
 	RY_EXPECT(!pthread_create(&releaser, NULL, release_soon, NULL), "cannot start a thread");
 	RY_OK(ry_plugin.table.dereg_mr(end->comm, end->region));
@@ -89,20 +101,49 @@ START_TEST(an_abort_at_any_crossing_of_a_first_message_is_at_most_an_error)
 }
 END_TEST
 
+/* The network stands still for the whole abort, as under a NIC that never gives up. */
+START_TEST(an_abort_waits_for_no_nic_and_its_buffer_is_not_touched_again)
+{
+	int quitter = ry_choose(&_i, 2);
+	size_t size = ry_choose(&_i, 2) ? MEDIUM : RY_LARGE;
+	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, LINK_BYTES);
+	ry_transfer_each_kind(&pair.link);
+	struct flight flight = stop_after(&pair.link, 1, size, _i);
+	struct ry_end *end = flight.ends[quitter];
+	RY_OK(ry_plugin.table.dereg_mr(end->comm, end->region));
+	end->region = NULL;
+	memset(ry_visible(end->memory), end->sends ? RY_SCRIBBLE : RY_BLANK, end->bytes);
+
+	hold(false);
+	if (flight.requests[!quitter][0])
+		ry_outcome(flight.requests[!quitter][0], &(int){ 0 });
+	struct ry_connection next = ry_connection_open(pair.sending, pair.receiving, LINK_BYTES);
+	ry_transfer_each_kind(&next);
+	if (end->sends)
+		RY_EXPECT(!memchr(ry_visible(pair.link.receiver.memory), RY_SCRIBBLE, LINK_BYTES),
+			  "a send buffer was read after its abort");
+	else
+		ry_blank_expect(end->memory, end->bytes, "the buffer of an aborted receive");
+	ry_connection_close(&next);
+	ry_pair_close(&pair);
+	if (fi_version() >= FI_VERSION(2, 3) || !ry_logged(RY_LOGGED_WARN, "stays open"))
+		expect_device_unused();
+}
+END_TEST
+
 static void set_outage(const char *line)
 {
 	FILE *file = fopen(getenv("EFA_OUTAGES"), "we");
 	RY_EXPECT(file && fputs(line, file) >= 0 && !fclose(file), "cannot write the outages");
 }
 
-/* If one of the provider's own operations is lost, a write neither fails nor ends. */
-START_TEST(an_outage_at_any_crossing_of_a_first_message_only_delays_it)
+static void outlast_outage(int count, size_t size, size_t size_before, int crossings)
 {
 	ry_set("EFA_GIVE_UP_MS", "10");
 	ry_set("RAILYARD_PEER_TIMEOUT", "10");
 	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, LINK_BYTES);
-	ry_transfer(&pair.link, ry_nth(0, 0));
-	struct flight flight = stop_after(&pair.link, _i);
+	ry_transfer(&pair.link, ry_nth(0, size_before));
+	struct flight flight = stop_after(&pair.link, count, size, crossings);
 	set_outage("0 both\n");
 	hold(false);
 	RY_AWAIT(has_landed(&flight) || counted(EFA_failures, EFA_ALL_NICS).total);
@@ -112,6 +153,19 @@ START_TEST(an_outage_at_any_crossing_of_a_first_message_only_delays_it)
 	ry_transfer_each_kind(&pair.link);
 	ry_pair_close(&pair);
 	expect_device_unused();
+}
+
+/* If one of the provider's own operations is lost, a write neither fails nor ends. */
+START_TEST(an_outage_at_any_crossing_of_a_first_message_only_delays_it)
+{
+	outlast_outage(1, RY_LARGE, 0, _i);
+}
+END_TEST
+
+/* The provider reports each lost packet, and may still report success afterwards. */
+START_TEST(an_outage_under_writes_of_several_packets_only_delays_them)
+{
+	outlast_outage(MOST_MESSAGES, MEDIUM, MEDIUM, _i);
 }
 END_TEST
 
@@ -161,7 +215,11 @@ int main(void)
 	const struct ry_case cases[] = {
 		{ an_abort_at_any_crossing_of_a_first_message_is_at_most_an_error,
 		  2 * MOST_CROSSINGS },
+		{ an_abort_waits_for_no_nic_and_its_buffer_is_not_touched_again,
+		  4 * MOST_LATER_CROSSINGS },
 		{ an_outage_at_any_crossing_of_a_first_message_only_delays_it, MOST_CROSSINGS },
+		{ an_outage_under_writes_of_several_packets_only_delays_them,
+		  MOST_LATER_CROSSINGS },
 		{ a_shortage_refuses_a_new_communicator_and_spares_the_others,
 		  RY_COUNT(shortages) },
 	};

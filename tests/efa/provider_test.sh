@@ -60,15 +60,16 @@ costs() {
 			END { exit !(first > 0 && second > 0 && crossings == 1 && '"$1"') }'
 }
 
-# flapping COMMAND...: the first NIC is gone for longer than it retries, three times a second.
+# flapping COMMAND...: the first NIC is gone for longer than it retries, three times a second. That
+# ends after 10 s, since a process that is short of CPU may need longer than the gaps for one write.
 flapping() {
-	local outages=$scratch/outages flapper status=0
-	while sleep 0.25 && echo '0 both' >"$outages" && sleep 0.08; do
-		: >"$outages"
+	local outages=$scratch/outages flapper status=0 i
+	for ((i = 0; i < 30; i++)); do
+		sleep 0.25 && echo '0 both' >"$outages" && sleep 0.08 && : >"$outages"
 	done >/dev/null 2>&1 &
 	flapper=$!
 	EFA_OUTAGES=$outages EFA_GIVE_UP_MS=30 "$@" || status=$?
-	kill "$flapper"
+	kill "$flapper" 2>/dev/null
 	return "$status"
 }
 
@@ -91,15 +92,11 @@ for instance in p4d p5 p5en; do
 	mishap $instance cut for=1
 	# A read of a stopped process's GPU would stop the device.
 	[[ $gpu && $instance == p4d ]] || mishap $instance abort peer=stopped
-	# Before 2.3, an abort waits until the NIC gives up its writes.
-	retries=20000
-	((release >= 203)) || [[ $instance/$release == p5en/20[12] ]] || retries=500
-	mishap $instance EFA_GIVE_UP_MS=$retries abort peer=unreachable
+	mishap $instance EFA_GIVE_UP_MS=20000 abort peer=unreachable
 done
 suite p4d nccl/teardown_test CK_RUN_CASE=an_abort_frees_the_buffer_at_once_fails_the_peer_and_spares_other_comms
 # With notices, there is no self-test for an outage to fail.
-((release >= 203)) || skip "a rail that flaps, libfabric $version" "it can hang; see docs/platforms.md"
-[[ $gpu ]] || ((release < 203)) || row "traffic on an only rail that flaps" counted 'lost > 0' flapping \
+[[ $gpu ]] || row "traffic on an only rail that flaps" counted 'lost > 0' flapping \
 	"$with_efa" p4d RAILYARD_BULK=notice TEST_SCALE=3 "$tests/rigs/traffic/traffic" mixed_in_one_process
 mishap p4d standby way=in mix=both
 mishap p5 flapping flaps=3

@@ -122,7 +122,7 @@ static const struct {
 } traits[] = {
 	{ "net=x", FI_VERSION(1, 17), true, true, false, 1 << 30 },
 	{ "tcp;ofi_rxm=x", FI_VERSION(2, 6), true, false, false, 1 << 30 },
-	{ "efa/efa=x", FI_VERSION(2, 6), false, true, false, 1 << 30 },
+	{ "efa/efa=x", FI_VERSION(2, 6), false, true, false, 8448 },
 	{ "efa/efa-direct=x", FI_VERSION(2, 6), false, true, true, 8192 },
 	{ "cxi=x", FI_VERSION(2, 6), false, false, false, 1 << 30 },
 	{ "opx=x", FI_VERSION(2, 3), false, false, false, 1 << 30 },

@@ -31,10 +31,11 @@ struct ry_lane {
 	struct ry_meter *meter; /* NULL unless the engine has workers */
 	enum ry_lane_state state;
 	bool outgoing;
-	bool claimed;	  /* by a thread that has dropped the engine's lock for a slow call */
-	bool failed;	  /* to open, the last time */
-	bool draining;	  /* It gets no new chunks, since it is about to be reset. */
-	bool writer_news; /* Some outgoing lanes of peers are not resolved on it. */
+	bool claimed;	     /* by a thread that has dropped the engine's lock for a slow call */
+	bool failed;	     /* to open, the last time */
+	bool draining;	     /* It gets no new chunks, since it is about to be reset. */
+	bool writer_news;    /* Some outgoing lanes of peers are not resolved on it. */
+	atomic_bool awaited; /* Somebody waits for it to close. */
 	size_t max_write;
 	unsigned number; /* among the engine's lanes of both directions */
 	unsigned rail;

@@ -69,6 +69,12 @@ int ry_bulk_open(struct ry_core *core, struct ry_links *links, struct ry_bulk **
 	return error;
 }
 
+void ry_bulk_hurry_closes(struct ry_bulk *bulk)
+{
+	RY_EACH_LANE (lane, bulk)
+		lane->awaited = true;
+}
+
 void ry_bulk_close(struct ry_bulk *bulk)
 {
 	if (!bulk)

@@ -173,8 +173,10 @@ void ry_region_put(struct ry_region *region)
 	ry_list_remove(&region->link);
 	RY_EACH_LANE (lane, bulk) {
 		/* A closing lane may still touch the memory, and has yet to clear its entry. */
-		while (lane->claimed || lane->state == RY_LANE_CLOSING)
+		while (lane->claimed || lane->state == RY_LANE_CLOSING) {
+			lane->awaited |= lane->state == RY_LANE_CLOSING;
 			ry_core_pause(bulk->core);
+		}
 		if (!region->mrs[lane->number].handle)
 			continue;
 		ry_lane_claim(lane);

@@ -49,9 +49,11 @@ int ry_lane_open(struct ry_lane *lane)
 		.quiet = lane->failed,
 		.traffic_class = core->config.traffic_class,
 		.rails = core->config.rail_count,
+		.awaited = &lane->awaited,
 	};
 	struct ry_endpoint *endpoint;
 	RY_ASSERT(lane->state == RY_LANE_OPENING && ry_list_empty(&lane->ops));
+	lane->awaited = false;
 	ry_unlock(&core->lock);
 	int error = ry_endpoint_open(core->config.nics[lane->rail], &options, &endpoint);
 	ry_lock(&core->lock);

@@ -53,6 +53,8 @@ void ry_lanes_reset_for_abort(struct ry_bulk *bulk, uint32_t lanes)
 
 void ry_bulk_await_resets(struct ry_bulk *bulk)
 {
+	RY_EACH_BIT (number, bulk->closing)
+		bulk->in_lanes[number].awaited = true;
 	for (uint32_t lanes = bulk->closing; lanes; lanes &= bulk->closing)
 		ry_core_pause(bulk->core);
 }
