@@ -274,6 +274,7 @@ END_TEST
 /* A probe that asks for a completion stays with the provider for as long as the outage lasts. */
 START_TEST(probing_a_dead_rail_takes_no_memory)
 {
+	peer_count = 512;
 	size_t reserved, peers = make_star(2, false);
 	sim.on_allocation = note_allocation;
 	sim_crowd_join();
@@ -329,32 +330,33 @@ static unsigned ranks_from(const char *variable, unsigned fallback)
 	return count / RANKS_PER_MACHINE * RANKS_PER_MACHINE;
 }
 
+/* A large crowd takes minutes for each case, so CK_RUN_CASE can pick one. */
+static void add_case(Suite *suite, const char *name, const TTest *test, int first, int end)
+{
+	TCase *tests = tcase_create(name);
+	tcase_set_timeout(tests, 0);
+	tcase_add_loop_test(tests, test, first, end);
+	suite_add_tcase(suite, tests);
+}
+
 int main(void)
 {
 	peer_count = ranks_from("TEST_PEERS", 512);
 	mesh_ranks = ranks_from("TEST_MESH", 32);
 	(void)setvbuf(stdout, NULL, _IOLBF, 0);
 	Suite *suite = suite_create("crowd");
-	TCase *tests = tcase_create("crowd");
-	tcase_set_timeout(tests, 0);
 	/* A crowd of a chosen size gets only its own shape, and one kind of outage. */
 	bool lone = getenv("TEST_PEERS"), mesh = getenv("TEST_MESH");
 	int first = mesh && !lone ? 2 : 0, end = lone && !mesh ? 2 : 4;
-	tcase_add_loop_test(tests, a_rank_can_afford_its_peers, first, end == 2 ? 2 : 3);
-	tcase_add_loop_test(tests,
-			    a_nic_that_fails_under_all_peers_stalls_them_briefly_and_is_named_once,
-			    first, lone || mesh ? end : 4 * SIM_BARRIERS);
-	/* The largest case, which CK_RUN_CASE can pick. */
-	TCase *rail = tcase_create("rail");
-	tcase_set_timeout(rail, 0);
-	tcase_add_loop_test(rail, a_whole_rail_that_fails_stalls_all_briefly_and_is_named_once,
-			    first, end);
-	suite_add_tcase(suite, rail);
-	tcase_add_loop_test(tests, a_host_that_fails_ends_its_requests_in_time_and_no_others, first,
-			    end);
-	if (!lone && !mesh)
-		tcase_add_test(tests, probing_a_dead_rail_takes_no_memory);
-	tcase_add_loop_test(tests, idle_peers_are_asked_which_end_has_failed, 0, 4);
-	suite_add_tcase(suite, tests);
+	add_case(suite, "cost", a_rank_can_afford_its_peers, first, end == 2 ? 2 : 3);
+	add_case(suite, "nic",
+		 a_nic_that_fails_under_all_peers_stalls_them_briefly_and_is_named_once, first,
+		 lone || mesh ? end : 4 * SIM_BARRIERS);
+	add_case(suite, "rail", a_whole_rail_that_fails_stalls_all_briefly_and_is_named_once, first,
+		 end);
+	add_case(suite, "host", a_host_that_fails_ends_its_requests_in_time_and_no_others, first,
+		 end);
+	add_case(suite, "probes", probing_a_dead_rail_takes_no_memory, 0, 1);
+	add_case(suite, "idle", idle_peers_are_asked_which_end_has_failed, 0, 4);
 	return ry_run_suite(suite);
 }

@@ -12,7 +12,7 @@
 
 #define MOST_HELD 200
 #define OVERFLOW_LOSS 100 /* per thousand */
-#define BUCKET_BITS 16
+#define BUCKET_BITS 21
 
 /* A connection that waits to retransmit. All that is sent on it meanwhile waits too, and may arrive
  * long after the sending endpoint has closed. */
