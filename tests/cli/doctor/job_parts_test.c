@@ -208,7 +208,7 @@ START_TEST(sudden_load_makes_no_host_unfit)
 	seed = (unsigned)_i;
 	invent_job(2 + (uint32_t)_i % 40);
 	job.strict = true;
-	job.least_mbps = _i % 3 ? 0 : FULL_MBPS / 2;
+	job.least_mbps = _i % 3 ? 0 : (uint32_t)FULL_MBPS / 2;
 	load_begins = RAILS - 1 + (job.size > 7) * ((unsigned)_i % 4);
 	loaded_mbps = FULL_MBPS / (float)(3 + _i % 7);
 	run_job();
