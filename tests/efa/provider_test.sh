@@ -63,8 +63,8 @@ costs() {
 # flapping COMMAND...: the first NIC is gone for longer than it retries, three times a second. That
 # ends after 10 s, since a process that is short of CPU may need longer than the gaps for one write.
 flapping() {
-	local outages=$scratch/outages flapper status=0 i
-	for ((i = 0; i < 30; i++)); do
+	local outages=$scratch/outages flapper status=0 end=$((SECONDS + 10))
+	while ((SECONDS < end)); do
 		sleep 0.25 && echo '0 both' >"$outages" && sleep 0.08 && : >"$outages"
 	done >/dev/null 2>&1 &
 	flapper=$!
@@ -90,8 +90,7 @@ for instance in p4d p5 p5en; do
 	suite $instance efa/faults_test
 	mishap $instance EFA_NICS=1 outage for=1.5
 	mishap $instance cut for=1
-	# A read of a stopped process's GPU would stop the device.
-	[[ $gpu && $instance == p4d ]] || mishap $instance abort peer=stopped
+	mishap $instance abort peer=stopped
 	mishap $instance EFA_GIVE_UP_MS=20000 abort peer=unreachable
 done
 suite p4d nccl/teardown_test CK_RUN_CASE=an_abort_frees_the_buffer_at_once_fails_the_peer_and_spares_other_comms

@@ -1,4 +1,4 @@
-/* Copies between processes, with no help from the other one unless its GPU is involved. */
+/* Copies between processes, with no help from the other one unless a real GPU is involved. */
 #include "rigs/efa/device.h"
 
 #include "base/numbers.h"
@@ -90,11 +90,18 @@ static bool is_on_gpu(struct efa_place place)
 /* Our own memory too is copied by the kernel, which reports a missing page. */
 static bool exchange(struct efa_place place, void *bytes, size_t length, bool stores)
 {
-	if (is_on_gpu(place))
+	bool gpu = is_on_gpu(place);
+	if (gpu && (place.host == efa_self || !place.region->backing))
 		return copy_gpu(place, bytes, length, stores);
+	if (gpu)
+		place.address += place.region->backing - place.region->start;
 	struct iovec ours = { bytes, length }, theirs = { (void *)place.address, length };
 	ssize_t copied = (stores ? process_vm_writev : process_vm_readv)(place.host->pid, &ours, 1,
 									 &theirs, 1, 0);
+	if (copied < 0 && errno == EFAULT && gpu)
+		strict_breach("gpu-stale",
+			      "process %d has freed GPU memory that is still registered",
+			      place.host->pid);
 	if (copied < 0 && errno != ESRCH && errno != EFAULT)
 		strict_fail("cannot reach the memory of process %d: %m", place.host->pid);
 	return copied == (ssize_t)length;

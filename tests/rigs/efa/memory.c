@@ -103,6 +103,7 @@ static struct ibv_mr *add(struct ibv_pd *pd, void *start, size_t length, unsigne
 				     .length = length,
 				     .on_gpu = strict_gpu_find(start, length, &buffer) };
 	region.gpu = buffer;
+	region.backing = region.on_gpu ? (uintptr_t)strict_gpu_backing(start, length) : 0;
 	int error = length ? check_access(region.access) : EINVAL;
 	efa_lock();
 	if (!error && !(error = check_pages(&region, dmabuf)) && !(error = add_region(&region))) {

@@ -40,6 +40,7 @@ struct efa_region {
 	uint64_t start, length;
 	bool on_gpu;
 	struct strict_gpu_buffer gpu;
+	uint64_t backing; /* where a fake GPU keeps those bytes, or 0 */
 };
 
 /* The device writes a ring of completions, or reads one of receives, in its owner's memory. */

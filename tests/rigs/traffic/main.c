@@ -7,6 +7,7 @@
  * puts buffers on a GPU (rig/gpu.h). The rest of the environment, such as FI_PROVIDER, reaches the
  * plugin untouched. */
 #include <inttypes.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -44,6 +45,8 @@ static void follow(int line, int variant)
 	ry_load(RY_NET_ABI_NEWEST);
 	for (ry_meet(line); shared_run->scenario.communicators != NO_MORE_RUNS; ry_meet(line)) {
 		ry_play(shared_run, 1);
+		/* A run may take long without us. The other process notices its own stalls. */
+		(void)poll(&(struct pollfd){ .fd = line, .events = POLLIN }, 1, -1);
 		ry_meet(line);
 	}
 }

@@ -35,6 +35,7 @@
 #define POINTER_TO(name) __typeof__(name) *(name);
 static struct {
 	DRIVER_CALLS(POINTER_TO)
+	POINTER_TO(fake_cuda_bytes)
 } driver;
 static atomic_bool loaded;
 
@@ -97,6 +98,7 @@ static void load_driver(void)
 		strict_fail("STRICT_GPU needs a CUDA driver: %s", dlerror());
 #define LOOK_UP(name) driver.name = driver_call(library, #name);
 	DRIVER_CALLS(LOOK_UP)
+	driver.fake_cuda_bytes = dlsym(library, "fake_cuda_bytes");
 	CALL(cuInit, 0);
 	int count = 0;
 	CALL(cuDeviceGetCount, &count);
@@ -143,6 +145,13 @@ bool strict_gpu_find(const char *start, size_t length, struct strict_gpu_buffer 
 {
 	return length && query_page(start, buffer) && query_page(start + length - 1, buffer) &&
 	       query_page(start + length / 2, buffer);
+}
+
+void *strict_gpu_backing(const char *start, size_t length)
+{
+	char *first = driver.fake_cuda_bytes ? driver.fake_cuda_bytes(start) : NULL;
+	return first && driver.fake_cuda_bytes(start + length - 1) == first + length - 1 ? first
+											 : NULL;
 }
 
 /* The driver's word is not enough: it may call managed and cuMemCreate'd host memory

@@ -18,6 +18,8 @@ void strict_gpu_open_driver(void);
 
 /* False unless the range begins and ends in pages of GPU memory. */
 bool strict_gpu_find(const char *start, size_t length, struct strict_gpu_buffer *buffer);
+/* The host memory behind such a range, if the driver is the fake one; or NULL. */
+void *strict_gpu_backing(const char *start, size_t length);
 /* Whether it is GPU memory that the CPU cannot read. */
 bool strict_gpu_only(const void *pointer);
 
