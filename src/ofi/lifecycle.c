@@ -14,7 +14,7 @@
 
 /* Hardware lets a completion queue overrun, and we cannot limit arriving writes. */
 #define HARDWARE_QUEUE_MIN 8192
-#define CLOSE_TIMEOUT (50 * RY_MS)
+#define CLOSE_TIMEOUT (20 * RY_MS)
 #define CLOSE_TIMEOUT_AT_EXIT (5 * RY_SECOND)
 
 /* Only for providers whose domains corrupt each other if two open or close at once. */

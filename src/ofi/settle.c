@@ -12,10 +12,10 @@
 
 /* While nobody waits, the NIC gets time to give up, since a lane that is left open is lost. */
 #define PATIENCE (10 * RY_SECOND)
-#define PATIENCE_WHEN_AWAITED (60 * RY_MS)
+#define PATIENCE_WHEN_AWAITED (40 * RY_MS)
 
 /* So that a thread that is short of CPU does not blame the provider. */
-#define LEAST_ROUNDS 40
+#define LEAST_ROUNDS 20
 #define NAP (500 * RY_US)
 #define EMPTY_POLLS 200
 

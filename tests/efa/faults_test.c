@@ -26,6 +26,16 @@ static void expect_device_unused(void)
 		 !counted(EFA_address_handles, EFA_ALL_NICS).now);
 }
 
+/* An old release keeps each lane that has not got idle in time, and Railyard says so. */
+static void expect_device_unused_after_abort(void)
+{
+	int kept = ry_logged(RY_LOGGED_WARN, "stays open until the process ends");
+	if (!kept)
+		expect_device_unused();
+	ck_assert(!kept || fi_version() < FI_VERSION(2, 3));
+	RY_AWAIT(counted(EFA_queue_pairs, EFA_ALL_NICS).now == (uint64_t)kept);
+}
+
 /* Without RDMA writes the receiver reads a large message, and one of this size takes six packets.
  */
 #define MEDIUM ((size_t)48 << 10)
@@ -97,7 +107,7 @@ START_TEST(an_abort_at_any_crossing_of_a_first_message_is_at_most_an_error)
 	ry_transfer_each_kind(&next);
 	ry_connection_close(&next);
 	ry_pair_close(&pair);
-	expect_device_unused();
+	expect_device_unused_after_abort();
 }
 END_TEST
 
@@ -126,8 +136,7 @@ START_TEST(an_abort_waits_for_no_nic_and_its_buffer_is_not_touched_again)
 		ry_blank_expect(end->memory, end->bytes, "the buffer of an aborted receive");
 	ry_connection_close(&next);
 	ry_pair_close(&pair);
-	if (fi_version() >= FI_VERSION(2, 3) || !ry_logged(RY_LOGGED_WARN, "stays open"))
-		expect_device_unused();
+	expect_device_unused_after_abort();
 }
 END_TEST
 
