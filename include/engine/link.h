@@ -122,6 +122,16 @@ void ry_link_count_users(struct ry_peer *peer, int change);
 /* Counts requests and connects that have begun or, if negative, ended. */
 void ry_link_count_waits(struct ry_peer *peer, int change);
 unsigned ry_link_waits(const struct ry_peer *peer);
+
+/* When a peer is to be given up after its timeout, although no request waits for it. */
+enum ry_watch {
+	RY_WATCH_NONE,
+	RY_WATCH_SENT, /* while it has not acknowledged all packets */
+	RY_WATCH_ALWAYS,
+	RY_WATCHES,
+};
+
+void ry_link_count_watchers(struct ry_peer *peer, enum ry_watch watch, int change);
 /* A send found no room, and waits like a request until the peer is next heard. */
 void ry_link_on_declined_send(struct ry_peer *peer);
 bool ry_link_has_declined_send(const struct ry_peer *peer, uint64_t *age);

@@ -45,7 +45,7 @@ void ry_messages_release_cts(struct ry_messages *messages);
 
 /* Warns of a failure to make a peer or a comm, and returns -ENOMEM. */
 int ry_messages_explain_no_room(const struct ry_messages *messages, int error);
-int ry_listener_new(struct ry_messages *messages, const void *owner, void *handle,
+int ry_listener_new(struct ry_messages *messages, const void *owner, bool is_hub, void *handle,
 		    struct ry_listener **out);
 bool ry_listener_was_reached(const struct ry_listener *listener);
 int ry_listener_take_comm(struct ry_listener *listener, struct ry_comm **out);
@@ -58,6 +58,16 @@ int ry_connect_begin(struct ry_messages *messages, struct ry_peer *peer, const v
 		     const struct ry_handle *handle, struct ry_comm **out);
 /* Stores the comm once it is accepted. After an error the comm is gone. */
 int ry_connect_check(struct ry_comm *comm, struct ry_comm **out);
+
+/* Hubs, as engine/hub.h describes them. */
+
+void ry_members_add(struct ry_listener *hub, struct ry_comm *comm, uint32_t member,
+		    enum ry_watch watch);
+int ry_hub_error(const struct ry_listener *hub);
+struct ry_comm *ry_members_take_news(struct ry_listener *hub, uint32_t *member, bool *sends);
+void ry_members_abort(struct ry_listener *hub);
+int ry_comm_peek(struct ry_comm *comm, int32_t tag, int *size);
+int ry_comm_expect_gpu(struct ry_comm *comm); /* Drops the lock. */
 
 /* Comms. These three drop the lock; with work in flight, the last two abort the comm. */
 

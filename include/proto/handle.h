@@ -4,6 +4,8 @@
 #include "proto/wire.h"
 
 #define RY_HANDLE_BYTES 128
+/* Each member of a hub connects to the hub's token plus its own number. */
+#define RY_HUB_MEMBERS (UINT64_C(1) << 22)
 
 struct ry_handle {
 	uint8_t version;

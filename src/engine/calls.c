@@ -62,7 +62,7 @@ struct ry_engine *ry_comm_engine(const struct ry_comm *comm)
 int ry_listen(struct ry_engine *engine, const void *owner, void *bytes, struct ry_listener **out)
 {
 	enter(&engine->core);
-	int error = ry_listener_new(engine->messages, owner, bytes, out);
+	int error = ry_listener_new(engine->messages, owner, false, bytes, out);
 	leave(engine);
 	return error;
 }

@@ -11,6 +11,9 @@
 /* Every packet is pinned for every rail, and the peers' channels spread over the rails. */
 #define RECEIVES_ON_ALL_RAILS 384
 
+#define WORKERS_FOR_BURSTS 4
+#define SPIN_FOR_BURSTS_US 1000
+
 struct provider_defaults {
 	uint32_t eager_limit;
 	uint32_t smallest_chunk;
@@ -43,6 +46,21 @@ struct ry_worker_count ry_count_workers(const struct ry_engine_config *config,
 	unsigned workers = chosen(config->settings.workers, ry_affordable_workers(&budget));
 	return (struct ry_worker_count){ ry_divide_up(workers, budget.process_ranks), workers,
 					 budget.process_ranks };
+}
+
+/* Lanes are usually added while traffic lasts, but a burst is over by then. And waking a worker
+ * takes longer than it would to copy a piece. */
+void ry_engine_config_for_bursts(struct ry_engine_config *config, uint32_t piece_bytes)
+{
+	struct ry_settings *settings = &config->settings, defaults;
+	unsigned workers = ry_min(ry_count_workers(config, 1, 1).per_rank, WORKERS_FOR_BURSTS);
+	ry_settings_default(&defaults);
+	if (workers < 2)
+		return;
+	settings->lanes = chosen(settings->lanes, ry_max(workers / ry_regular_rails(config), 1));
+	settings->chunk = chosen(settings->chunk, piece_bytes / 2);
+	if (settings->spin == defaults.spin)
+		settings->spin = SPIN_FOR_BURSTS_US;
 }
 
 void ry_engine_plan_make(const struct ry_engine_config *config, struct ry_engine_plan *plan)

@@ -64,7 +64,7 @@ struct ry_lane {
 	unsigned position;
 	bool warm;
 	int wait_fd;
-	uint64_t warm_until;
+	uint64_t spin, warm_until;
 
 	struct ry_arrival arrivals[RY_ARRIVALS];
 };

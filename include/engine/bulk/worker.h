@@ -10,7 +10,6 @@ struct ry_worker_request {
 	unsigned wanted;   /* Another worker is started if fewer run. */
 	unsigned position; /* among its rail's lanes; the first few are the busiest */
 	int numa_node;
-	uint64_t spin;
 };
 
 /* Gives both lanes to the least busy worker. Without any, they stay with their engine. */

@@ -168,7 +168,7 @@ struct ry_link {
 	/* Liveness. */
 	struct ry_list active_link, keepalive_link;
 	enum ry_liveness liveness;
-	unsigned users, waits, transfers;
+	unsigned users, waits, transfers, watchers[RY_WATCHES];
 	/* Since the last tick. It is heard only by proof that it also hears us. */
 	bool heard, acked, write_delivered;
 	bool heard_in_vain; /* after a silence, but it has acknowledged nothing */
@@ -214,7 +214,8 @@ static inline bool ry_link_departed(const struct ry_link *link)
 /* Whether NCCL waits for the peer; and whether anything does. */
 static inline bool ry_link_awaited(const struct ry_link *link)
 {
-	return link->waits || link->send_declined;
+	return link->waits || link->send_declined || link->watchers[RY_WATCH_ALWAYS] ||
+	       (link->watchers[RY_WATCH_SENT] && link->channel.acked != link->channel.opened);
 }
 
 static inline bool ry_link_waiting(const struct ry_link *link)

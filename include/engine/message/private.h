@@ -91,6 +91,12 @@ struct ry_comm {
 	struct ry_list user_link; /* Once its user has closed it, it lives on only to say so. */
 	struct ry_list registrations;
 	const void *owner;
+
+	struct ry_listener *hub; /* that reports on it, or NULL */
+	struct ry_list news_link;
+	uint32_t member;
+	enum ry_watch watch;
+	bool close_needs_ack;
 };
 
 struct ry_request {
@@ -275,6 +281,8 @@ void ry_comm_want_flush(struct ry_comm *comm, bool urgent);
 void ry_comm_begin_closing(struct ry_comm *comm, enum ry_close_kind kind);
 /* The first fault stays, and fails every unfinished and later request. Buffers are still in use. */
 void ry_comm_fail(struct ry_comm *comm, struct ry_fault fault);
+/* Tells its hub, if it has one, that the comm has failed or been closed. */
+void ry_comm_stop_watching(struct ry_comm *comm);
 void ry_comm_fail_as_closed(struct ry_comm *comm);
 void ry_comm_reject(struct ry_comm *comm, const struct ry_record *record);
 /* 0 if the comm may move these bytes with this region; else -EDOM, after a warning. */
@@ -377,13 +385,24 @@ struct ry_listener {
 	const void *owner;
 	struct ry_comm *comm;		   /* until accept collects it */
 	uint64_t first_asked_at, asked_at; /* by accept, in vain; 0 if it has not been */
-	bool reached;
+	bool reached, is_hub;
 	int error;
+	struct ry_list news; /* a hub's comms */
 };
+
+static inline void ry_comm_has_news(struct ry_comm *comm)
+{
+	if (comm->hub)
+		ry_list_append_once(&comm->hub->news, &comm->news_link);
+}
 
 void ry_connect_on_request(struct ry_messages *messages, struct ry_peer *peer,
 			   const struct ry_connect *request);
 void ry_connect_on_accept(struct ry_comm *comm, const struct ry_accept *accept);
+
+/* members.c: the comms of a hub. */
+
+void ry_members_release(struct ry_listener *hub);
 
 /* report.c: what users see of comms: their waits in the stats, and their faults in the log. */
 

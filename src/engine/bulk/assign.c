@@ -40,8 +40,8 @@ void ry_assign_lanes(struct ry_bulk *bulk, unsigned index)
 		.wanted = bulk->assignment.workers,
 		.position = index - ry_our_first_lane(core, in->rail),
 		.numa_node = core->config.nics[in->rail]->numa_node,
-		.spin = core->config.settings.spin * RY_US,
 	};
+	in->spin = bulk->out_lanes[index].spin = core->config.settings.spin * RY_US;
 	ry_workers_adopt(in, &bulk->out_lanes[index], &request);
 }
 

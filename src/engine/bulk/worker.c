@@ -29,7 +29,6 @@ struct ry_worker {
 	pthread_t thread;
 	unsigned lane_count, lanes_at[RY_MAX_LANES]; /* under the pool's lock */
 	int numa_node;
-	uint64_t spin;
 
 	_Alignas(64) struct ry_lock lock; /* guards the list */
 	struct ry_list lanes;
@@ -67,7 +66,7 @@ void ry_worker_rescan(struct ry_worker *worker)
 static void warm(const struct ry_worker *worker, struct ry_lane *lane, uint64_t now)
 {
 	lane->warm = true;
-	lane->warm_until = now + (now < worker->crowded_until ? 0 : worker->spin);
+	lane->warm_until = now + (now < worker->crowded_until ? 0 : lane->spin);
 }
 
 /* Returns whether anything moved. */
@@ -184,7 +183,6 @@ static struct ry_worker *start_worker(const struct ry_worker_request *request)
 	struct ry_worker *worker = ry_allocate(sizeof(*worker));
 	if (!worker)
 		return NULL;
-	worker->spin = request->spin;
 	worker->numa_node = request->numa_node;
 	ry_list_init(&worker->lanes);
 	worker->doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);

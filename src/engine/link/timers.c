@@ -32,6 +32,13 @@ void ry_link_count_waits(struct ry_peer *peer, int change)
 		ry_link_activate(link);
 }
 
+void ry_link_count_watchers(struct ry_peer *peer, enum ry_watch watch, int change)
+{
+	ry_link_of(peer)->watchers[watch] += change;
+	if (watch == RY_WATCH_ALWAYS)
+		ry_link_activate(ry_link_of(peer));
+}
+
 unsigned ry_link_waits(const struct ry_peer *peer)
 {
 	return ry_link_of(peer)->waits;

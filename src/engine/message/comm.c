@@ -91,11 +91,21 @@ void ry_comm_begin_closing(struct ry_comm *comm, enum ry_close_kind kind)
 	ry_comm_want_flush(comm, true);
 }
 
+RY_COLD void ry_comm_stop_watching(struct ry_comm *comm)
+{
+	if (!comm->hub)
+		return;
+	ry_link_count_watchers(comm->peer, comm->watch, -1);
+	comm->watch = RY_WATCH_NONE;
+	ry_comm_has_news(comm);
+}
+
 RY_COLD void ry_comm_fail(struct ry_comm *comm, struct ry_fault fault)
 {
 	if (comm->fault.kind || !ry_comm_has_user(comm))
 		return;
 	comm->fault = fault;
+	ry_comm_stop_watching(comm);
 	ry_link_count_waits(comm->peer, -(int)comm->unfinished);
 	if (comm->sends)
 		RY_LIST_EACH (send, &comm->unfinished_requests, struct ry_send, request.link)

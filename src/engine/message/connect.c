@@ -40,13 +40,15 @@ int ry_messages_explain_no_room(const struct ry_messages *messages, int error)
 	return -ENOMEM;
 }
 
-int ry_listener_new(struct ry_messages *messages, const void *owner, void *handle,
+int ry_listener_new(struct ry_messages *messages, const void *owner, bool is_hub, void *handle,
 		    struct ry_listener **out)
 {
 	struct ry_listener *listener = ry_allocate(sizeof(*listener));
 	if (!listener)
 		return ry_messages_explain_no_room(messages, -ENOMEM);
-	listener->by_token.key = ry_random();
+	listener->by_token.key = is_hub ? ry_random() & -RY_HUB_MEMBERS : ry_random();
+	listener->is_hub = is_hub;
+	ry_list_init(&listener->news);
 	listener->messages = messages;
 	listener->owner = owner;
 	ry_map_add(&messages->listeners_by_token, &listener->by_token);
@@ -70,6 +72,8 @@ void ry_listener_end(struct ry_listener *listener)
 {
 	if (listener->comm)
 		ry_comm_end(listener->comm);
+	if (listener->is_hub)
+		ry_members_release(listener);
 	ry_map_remove(&listener->messages->listeners_by_token, &listener->by_token);
 	ry_list_remove(&listener->link);
 	listener->messages->handles--;
@@ -115,6 +119,11 @@ int ry_listener_take_comm(struct ry_listener *listener, struct ry_comm **out)
 	return 0;
 }
 
+int ry_hub_error(const struct ry_listener *hub)
+{
+	return hub->error ? ry_messages_explain_no_room(hub->messages, hub->error) : 0;
+}
+
 /* With no comm to remember it, a refusal that finds no room is left to the other end's deadline. */
 static void refuse(struct ry_peer *peer, uint32_t remote_id, enum ry_close_kind kind)
 {
@@ -122,26 +131,40 @@ static void refuse(struct ry_peer *peer, uint32_t remote_id, enum ry_close_kind 
 		ry_add_close_record(peer, remote_id, kind);
 }
 
+static struct ry_listener *find_listener(const struct ry_messages *messages, uint64_t token)
+{
+	struct ry_listener *hub =
+		ry_map_find(&messages->listeners_by_token, token & -RY_HUB_MEMBERS);
+	return hub && hub->is_hub ? hub : ry_map_find(&messages->listeners_by_token, token);
+}
+
 RY_COLD void ry_connect_on_request(struct ry_messages *messages, struct ry_peer *peer,
 				   const struct ry_connect *request)
 {
-	struct ry_listener *listener =
-		ry_map_find(&messages->listeners_by_token, request->listener);
+	struct ry_listener *listener = find_listener(messages, request->listener);
 	if (!listener || listener->reached || messages->core->stage != RY_STAGE_RUNNING) {
 		refuse(peer, request->send_comm, RY_CLOSE_NO_LISTENER);
 		return;
 	}
-	listener->reached = true;
-	listener->error = ry_comm_new(messages, peer, false, listener->owner, &listener->comm);
-	if (listener->error) {
+	struct ry_comm *comm;
+	listener->reached = !listener->is_hub;
+	int error = ry_comm_new(messages, peer, false, listener->owner, &comm);
+	if (error) {
+		listener->error = error;
 		refuse(peer, request->send_comm, RY_CLOSE_NO_ROOM);
-	} else if (ry_peer_conflicts(peer)) {
+		return;
+	}
+	if (listener->is_hub)
+		ry_members_add(listener, comm, request->listener % RY_HUB_MEMBERS, RY_WATCH_NONE);
+	else
+		listener->comm = comm;
+	if (ry_peer_conflicts(peer)) {
 		/* The comm stays only to tell accept why. */
-		listener->comm->handshake = RY_HANDSHAKE_REFUSED;
-		ry_comm_fail(listener->comm, (struct ry_fault){ .kind = RY_FAULT_CONFLICT });
+		comm->handshake = RY_HANDSHAKE_REFUSED;
+		ry_comm_fail(comm, (struct ry_fault){ .kind = RY_FAULT_CONFLICT });
 		refuse(peer, request->send_comm, RY_CLOSE_CONFLICT);
 	} else {
-		listener->comm->remote_id = request->send_comm;
+		comm->remote_id = request->send_comm;
 	}
 }
 

@@ -83,6 +83,7 @@ RY_COLD void ry_comm_on_close(struct ry_comm *comm, unsigned kind)
 	comm->peer_close = kind < RY_CLOSE_KINDS ? faults[kind] : RY_FAULT_PEER_ABORTED;
 	if (comm->sends && comm->handshake != RY_HANDSHAKE_DONE)
 		comm->handshake = RY_HANDSHAKE_REFUSED;
+	ry_comm_stop_watching(comm);
 	if (!ry_comm_has_user(comm))
 		ry_comm_want_flush(comm, true);
 	if (comm->fault.kind)
@@ -143,6 +144,8 @@ RY_COLD static bool add_close(struct ry_comm *comm)
 	    !ry_add_close_record(comm->peer, comm->remote_id, comm->close_kind))
 		return false;
 	comm->state = RY_COMM_CLOSED;
+	if (comm->close_needs_ack)
+		ry_link_need_ack(comm->peer);
 	/* A sender whose last completions were lost learns from this that its sends are done. */
 	if (!comm->sends && comm->close_kind == RY_CLOSE_ORDERLY &&
 	    (ry_bulk_has_fresh_arrivals(comm->messages->bulk) ||

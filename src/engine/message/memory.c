@@ -76,6 +76,18 @@ static int explain(int error, const struct ry_memory *memory)
 	return error;
 }
 
+int ry_comm_expect_gpu(struct ry_comm *comm)
+{
+	int error = comm->sends ? 0 : ry_gpu_reads_open(ry_receiver(comm));
+	if (error)
+		return error;
+	comm->has_gpu_memory = true;
+	comm->region_uses |= comm->sends ? RY_SEND_FROM_GPU : RY_RECEIVE_IN_GPU;
+	if (!comm->sends)
+		ry_receiver(comm)->carrying_bulk = true;
+	return 0;
+}
+
 int ry_comm_register(struct ry_comm *comm, const struct ry_memory *memory, struct ry_region **out)
 {
 	struct ry_bulk *bulk = comm->messages->bulk;
@@ -86,19 +98,14 @@ int ry_comm_register(struct ry_comm *comm, const struct ry_memory *memory, struc
 	if (error)
 		return error;
 	error = ry_region_register(region, comm->sends ? RY_FOR_SENDING : RY_FOR_RECEIVING);
-	if (!error && !comm->sends && ry_region_on_gpu(region))
-		error = explain(ry_gpu_reads_open(ry_receiver(comm)), memory);
+	if (!error && ry_region_on_gpu(region))
+		error = explain(ry_comm_expect_gpu(comm), memory);
 	if (!error)
 		error = explain(remember(comm, region), memory);
 	if (error) {
 		put_region(comm->messages, region);
 		return error;
 	}
-	comm->has_gpu_memory |= ry_region_on_gpu(region);
-	if (comm->has_gpu_memory)
-		comm->region_uses |= comm->sends ? RY_SEND_FROM_GPU : RY_RECEIVE_IN_GPU;
-	if (comm->has_gpu_memory && !comm->sends)
-		ry_receiver(comm)->carrying_bulk = true;
 	*out = region;
 	return 0;
 }

@@ -133,6 +133,7 @@ static void keep(struct ry_receive_comm *receiver, struct ry_buffer *buffer,
 		ry_gpu_copy_eager(buffer, message);
 	else
 		ry_list_append(&receiver->unexpected, &message->match.link);
+	ry_comm_has_news(&receiver->comm);
 }
 
 static void on_message(struct ry_receive_comm *receiver, const struct ry_record *record,

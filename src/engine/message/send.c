@@ -194,7 +194,8 @@ RY_NOINLINE RY_FLATTEN static struct ry_request *send_bulk(struct ry_send_comm *
 	send->match.cts = send->clearance ? 0 : RY_NO_CTS;
 	ry_list_append(&sender->unannounced, &send->match.link);
 	sender->amid_bulk = true;
-	bool urgent = send->clearance || !sender->gets_cts_ahead;
+	/* A hub posts no receive before it has the RTS. */
+	bool urgent = send->clearance || !sender->gets_cts_ahead || comm->hub;
 	if (!urgent || !announce(sender))
 		ry_comm_want_flush(comm, urgent);
 	return &send->request;
