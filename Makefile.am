@@ -22,6 +22,7 @@ include src/gpu/module.am
 include src/topo/module.am
 include src/stats/module.am
 include src/engine/module.am
+include src/rma/module.am
 include src/nccl/module.am
 include src/cli/module.am
 include packaging/module.am

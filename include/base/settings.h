@@ -14,6 +14,13 @@ enum ry_bulk_setting {
 	RY_BULK_NOTICE,
 };
 
+/* In the order of RAILYARD_GIN's words. */
+enum ry_gin_setting {
+	RY_GIN_OFF,
+	RY_GIN_DIRECT,
+	RY_GIN_STAGED,
+};
+
 /* A row is the field of struct ry_settings, then the members of its struct ry_setting.
  * After changing one, run `make update-docs`. */
 /* clang-format off */
@@ -57,6 +64,11 @@ enum ry_bulk_setting {
 	X(dmabuf, .name = "RAILYARD_DMABUF", .kind = RY_SETTING_SWITCH, \
 	  .fallback = 1, .words = { "no", "yes" }, .alias = "OFI_NCCL_DISABLE_DMABUF", \
 	  .help = "Whether GPU memory may be registered as a dma-buf, where that works.") \
+	X(gin, .name = "RAILYARD_GIN", .kind = RY_SETTING_WORD, \
+	  .fallback = RY_AUTO, .words = { "off", "direct", "staged" }, \
+	  .help = "How GPU-initiated networking and one-sided puts reach the GPU: by GPUDirect " \
+		  "and GDRCopy, which auto takes if both are there, or through host memory, for " \
+		  "about 520 MiB of GPU memory.") \
 	X(trace_dir, .name = "RAILYARD_TRACE_DIR", .kind = RY_SETTING_TEXT, \
 	  .fallback = 0, .most = 1, .words = { "none" }, .accepts = "none or the path of a folder", \
 	  .help = "A folder in which a rank that errs, aborts or has waited for 30 s leaves a " \

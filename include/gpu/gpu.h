@@ -13,9 +13,13 @@
 #define RY_CUDA_NAME(call) RY_CUDA_QUOTE(call),
 #define RY_CUDA_QUOTE(call) #call
 
-/* Fills `table`, a struct of one function pointer for each of the NULL-terminated `names`. Unless
- * `may_load`, the driver must be in the process already. It is never unloaded. Returns 0, or with a
- * reason -ENODEV if there is no driver and -ENOSYS if it is too old. */
+/* Fills `table`, a struct of one function pointer for each of the NULL-terminated `names`. Returns
+ * the first name that the library lacks, or NULL. */
+const char *ry_bind_calls(void *library, void *table, const char *const names[]);
+
+/* The same for CUDA's driver. Unless `may_load`, it must be in the process already. It is never
+ * unloaded. Returns 0, or with a reason -ENODEV if there is no driver and -ENOSYS if it is too old.
+ */
 int ry_cuda_bind(void *table, const char *const names[], bool may_load,
 		 char reason[static RY_GPU_REASON_MAX]);
 
@@ -37,11 +41,14 @@ int ry_gpu_sample_open(struct ry_gpu_sample *sample, bool may_start,
 		       char reason[static RY_GPU_REASON_MAX]);
 void ry_gpu_sample_close(struct ry_gpu_sample *sample);
 
+/* The ordinal of the GPU that a sample would take without `may_start`, or -errno and a reason. */
+int ry_gpu_current(char reason[static RY_GPU_REASON_MAX]);
+
 struct ry_gpu_address {
 	unsigned domain, bus, slot;
 };
 
-/* Where on PCI the GPU is that a sample would take without `may_start`. False if there is none. */
+/* Where on PCI that GPU is. False if there is none. */
 bool ry_gpu_in_use(struct ry_gpu_address *address);
 
 struct ry_gpu_place {

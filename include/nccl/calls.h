@@ -3,8 +3,8 @@
  * Threads: any. */
 #pragma once
 
+#include "engine/engine.h"
 #include "nccl/net.h"
-#include "ofi/nic.h"
 
 ry_nccl_result ry_to_nccl(int error);
 ry_nccl_result ry_nccl_missing(const char *call, const char *argument); /* Warns. */
@@ -15,6 +15,8 @@ ry_nccl_result ry_nccl_init(void **context, uint64_t communicator_id, int traffi
 ry_nccl_result ry_nccl_finalize(void *context, bool may_be_shared);
 
 ry_nccl_result ry_nccl_devices(int *count);
+ry_nccl_result ry_nccl_physical_devices(int *count); /* The fused ones follow them. */
+struct ry_nccl_properties_v11 ry_properties_v11(const struct ry_nccl_properties_v12 *newest);
 ry_nccl_result ry_nccl_properties(int device, struct ry_nccl_properties_v12 *properties);
 ry_nccl_result ry_nccl_fuse(const int *members, int member_count, int *device);
 
@@ -26,6 +28,14 @@ ry_nccl_result ry_nccl_accept(void *listener, void **comm);
 ry_nccl_result ry_nccl_close_comm(void *comm);
 ry_nccl_result ry_nccl_close_listen(void *listener);
 
+/* A context for the one-sided operations of a communicator, which needs no finalize. Returns the
+ * NICs, or NULL unless that communicator uses the net table. */
+const struct ry_nic_list *ry_nccl_sibling_context(uint64_t communicator_id, void **context,
+						  struct ry_settings *settings);
+/* Its engine and what that was asked to be. Give it back with ry_engine_cache_put. */
+int ry_nccl_one_sided_engine(void *context, int device, uint32_t piece_bytes,
+			     struct ry_engine_config *config, struct ry_engine **out);
+
 ry_nccl_result ry_nccl_isend(void *comm, void *data, size_t size, int tag, void *region,
 			     void *profile, void **request);
 ry_nccl_result ry_nccl_irecv(void *comm, int count, void **data, size_t *sizes, int *tags,
@@ -34,6 +44,10 @@ ry_nccl_result ry_nccl_test(void *request, int *done, int *sizes);
 
 /* Notes what the NICs can register, before any comm exists. Returns that for the start line. */
 const char *ry_memory_adopt(const struct ry_nic_list *list);
+struct ry_memory ry_dmabuf_memory(void *data, size_t size, uint64_t offset, int fd);
+/* Checks and completes `memory`, which comes with the kind that it has if NCCL's `type` says GPU.
+ */
+int ry_memory_identify(int type, bool for_nic, struct ry_memory *memory);
 ry_nccl_result ry_nccl_reg_mr(void *comm, void *data, size_t size, int kind, void **region);
 ry_nccl_result ry_nccl_reg_mr_dmabuf(void *comm, void *data, size_t size, int kind, uint64_t offset,
 				     int fd, void **region);

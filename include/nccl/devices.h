@@ -15,6 +15,9 @@ void ry_devices_clear(void); /* undoes both */
 /* NCCL may have unloaded us. The next count drops the fused devices, unless one is used first. */
 void ry_devices_doubt_fused(void);
 int ry_devices_count(void);
+int ry_devices_physical_count(void);
+/* The fused device with the most rails that has this one as a member, or else itself. */
+int ry_devices_widest(int device);
 int ry_devices_properties(int device, struct ry_nccl_properties_v12 *properties);
 int ry_devices_rails(int device, struct ry_engine_config *config);
 

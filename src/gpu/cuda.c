@@ -144,10 +144,16 @@ static int choose_device(bool may_start, char reason[static RY_GPU_REASON_MAX])
 	return result ? explain("start", result, reason) : 0;
 }
 
+int ry_gpu_current(char reason[static RY_GPU_REASON_MAX])
+{
+	int error = load(false, reason);
+	return error ? error : choose_device(false, reason);
+}
+
 bool ry_gpu_in_use(struct ry_gpu_address *address)
 {
 	char reason[RY_GPU_REASON_MAX];
-	int device = load(false, reason) ? -1 : choose_device(false, reason);
+	int device = ry_gpu_current(reason);
 	if (device >= 0)
 		*address = (struct ry_gpu_address){
 			(unsigned)attribute_of(device, CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID),

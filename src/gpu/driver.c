@@ -1,10 +1,21 @@
-/* Loads libcuda and looks up its calls. */
+/* Loads libcuda, and looks up a library's calls. */
 #include "gpu/gpu.h"
 
 #include <dlfcn.h>
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
+
+const char *ry_bind_calls(void *library, void *table, const char *const names[])
+{
+	for (size_t i = 0; names[i]; i++) {
+		void *call = dlsym(library, names[i]);
+		if (!call)
+			return names[i];
+		memcpy((char *)table + i * sizeof(call), (const void *)&call, sizeof(call));
+	}
+	return NULL;
+}
 
 int ry_cuda_bind(void *table, const char *const names[], bool may_load,
 		 char reason[static RY_GPU_REASON_MAX])
@@ -18,15 +29,9 @@ int ry_cuda_bind(void *table, const char *const names[], bool may_load,
 			       may_load ? detail : "");
 		return -ENODEV;
 	}
-	for (size_t i = 0; names[i]; i++) {
-		void *call = dlsym(library, names[i]);
-		if (!call) {
-			(void)snprintf(reason, RY_GPU_REASON_MAX,
-				       "CUDA's driver lacks %s; install one for CUDA 12 or later",
-				       names[i]);
-			return -ENOSYS;
-		}
-		memcpy((char *)table + i * sizeof(call), (const void *)&call, sizeof(call));
-	}
-	return 0;
+	const char *missing = ry_bind_calls(library, table, names);
+	if (missing)
+		(void)snprintf(reason, RY_GPU_REASON_MAX,
+			       "CUDA's driver lacks %s; install one for CUDA 12 or later", missing);
+	return missing ? -ENOSYS : 0;
 }

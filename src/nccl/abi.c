@@ -72,6 +72,11 @@ DEFINE_PROPERTIES(8)
 DEFINE_PROPERTIES(9)
 DEFINE_PROPERTIES(11)
 
+struct ry_nccl_properties_v11 ry_properties_v11(const struct ry_nccl_properties_v12 *newest)
+{
+	return (struct ry_nccl_properties_v11){ FIELDS_V11(*newest) };
+}
+
 static ry_nccl_result fuse(int *device, const int *members, int count, int most)
 {
 	if (!device || !members)

@@ -1,5 +1,5 @@
 /* The sizes and offsets that NCCL expects of our declarations, on a 64-bit machine. */
-#include "nccl/net.h"
+#include "nccl/rma.h"
 
 #define SIZE(type, bytes) _Static_assert(sizeof(struct type) == (bytes), "size of " #type)
 #define AT(type, member, offset) \
@@ -34,6 +34,14 @@ SLOT(fuse, 19);
 SLOT(finalize, 20);
 SLOT(set_net_attributes, 21);
 SIZE(ry_nccl_net, 176);
+
+SIZE(ry_nccl_rma_setup, 104);
+AT(ry_nccl_rma_setup, connect, 40);
+AT(ry_nccl_rma_setup, dereg_mr, 72);
+AT(ry_nccl_gin_v11, polling, 120);
+SIZE(ry_nccl_gin_v11, 152);
+AT(ry_nccl_rma, polling, 136);
+SIZE(ry_nccl_rma, 168);
 
 /* Later versions inserted fields before the speed, and moved all that follows it. */
 #define LINK_FIELDS(type, speed) \

@@ -283,6 +283,22 @@ int ry_devices_count(void)
 	return count;
 }
 
+int ry_devices_physical_count(void)
+{
+	return physical_count;
+}
+
+int ry_devices_widest(int device)
+{
+	int widest = device;
+	for (int i = physical_count; i < count && !fused_in_doubt; i++)
+		for (int member = 0; member < devices[i].members.count; member++)
+			if (devices[i].members.devices[member] == device &&
+			    devices[i].rail_count > devices[widest].rail_count)
+				widest = i;
+	return widest;
+}
+
 static const struct ry_device *find(int device)
 {
 	if (device < 0 || device >= count) {

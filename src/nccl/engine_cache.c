@@ -32,6 +32,7 @@ struct cache_entry {
 	int traffic_class;
 	const struct ry_nic *nics[RY_MAX_RAILS];
 	unsigned standbys;
+	bool serves_ll128;
 	unsigned endpoints; /* on each NIC; a standby must have room for its lanes too */
 	unsigned user_count;
 	unsigned references; /* calls in progress, and lasting users */
@@ -58,6 +59,7 @@ static int out_of_memory(void)
 static bool serves(const struct cache_entry *entry, const struct ry_engine_config *config)
 {
 	return entry->state != ENTRY_CLOSING && entry->standbys == config->standbys &&
+	       entry->serves_ll128 == (config->ll128 == RY_LL128_ALLOWED) &&
 	       !memcmp((const void *)entry->nics, (const void *)config->nics, sizeof(config->nics));
 }
 
@@ -170,6 +172,7 @@ static int open_entry(const struct ry_engine_user *user, const struct ry_engine_
 	ry_list_init(&entry->users);
 	entry->changer = pthread_self();
 	entry->standbys = config->standbys;
+	entry->serves_ll128 = config->ll128 == RY_LL128_ALLOWED;
 	entry->traffic_class = config->traffic_class;
 	memcpy((void *)entry->nics, (const void *)config->nics, sizeof(entry->nics));
 	entry->endpoints = endpoints_for(config);

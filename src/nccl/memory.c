@@ -26,12 +26,6 @@ const char *ry_memory_adopt(const struct ry_nic_list *list)
 static int locate_on_gpu(struct ry_memory *memory)
 {
 	struct ry_gpu_place place;
-	if (memory->kind == RY_MEMORY_GPU && !any.gpu_memory) {
-		RY_WARN("cannot register %zu bytes of GPU memory: it came without a dma-buf, and peer "
-			"memory does not work here. Load nvidia-peermem.",
-			memory->length);
-		return -EDOM;
-	}
 	if (ry_gpu_locate(memory->start, memory->length, &place)) {
 		RY_WARN("cannot register %zu bytes at %p as GPU memory: CUDA does not know them as one "
 			"GPU's own. Managed memory cannot be used.",
@@ -43,26 +37,48 @@ static int locate_on_gpu(struct ry_memory *memory)
 	return 0;
 }
 
-/* `memory` comes with the kind that it has if NCCL's `type` says GPU. */
+int ry_memory_identify(int type, bool for_nic, struct ry_memory *memory)
+{
+	bool takes_gpu = !for_nic || ry_reaches_gpu(&any);
+	if (type != RY_NCCL_PTR_HOST && (type != RY_NCCL_PTR_CUDA || !takes_gpu)) {
+		RY_WARN("cannot register memory of type %d: this device takes only host %smemory.",
+			type, takes_gpu ? "and CUDA " : "");
+		return -EDOM;
+	}
+	if (type == RY_NCCL_PTR_HOST || !memory->length) {
+		*memory = (struct ry_memory){ .start = memory->start, .length = memory->length };
+		return 0;
+	}
+	if (memory->kind == RY_MEMORY_DMABUF && memory->dmabuf_fd < 0) {
+		ry_nccl_missing("regMrDmaBuf", "descriptor");
+		return -EDOM;
+	}
+	if (for_nic && memory->kind == RY_MEMORY_GPU && !any.gpu_memory) {
+		RY_WARN("cannot register %zu bytes of GPU memory: it came without a dma-buf, and peer "
+			"memory does not work here. Load nvidia-peermem.",
+			memory->length);
+		return -EDOM;
+	}
+	return locate_on_gpu(memory);
+}
+
 static ry_nccl_result register_as(void *comm, int type, struct ry_memory memory, void **region)
 {
 	const char *call = memory.kind == RY_MEMORY_DMABUF ? "regMrDmaBuf" : "regMr";
 	*region = NULL;
-	if (!comm)
-		return ry_nccl_missing(call, "comm");
-	if (type != RY_NCCL_PTR_HOST && (type != RY_NCCL_PTR_CUDA || !ry_reaches_gpu(&any))) {
-		RY_WARN("cannot register memory of type %d: this device takes only host %smemory.",
-			type, ry_reaches_gpu(&any) ? "and CUDA " : "");
-		return RY_NCCL_INVALID_ARGUMENT;
-	}
-	if (!memory.start && memory.length)
-		return ry_nccl_missing(call, "buffer");
-	if (type == RY_NCCL_PTR_HOST || !memory.length)
-		memory = (struct ry_memory){ .start = memory.start, .length = memory.length };
-	if (memory.kind == RY_MEMORY_DMABUF && memory.dmabuf_fd < 0)
-		return ry_nccl_missing(call, "descriptor");
-	int error = memory.kind == RY_MEMORY_HOST ? 0 : locate_on_gpu(&memory);
+	if (!comm || (!memory.start && memory.length))
+		return ry_nccl_missing(call, comm ? "buffer" : "comm");
+	int error = ry_memory_identify(type, true, &memory);
 	return ry_to_nccl(error ? error : ry_register(comm, &memory, (struct ry_region **)region));
+}
+
+struct ry_memory ry_dmabuf_memory(void *data, size_t size, uint64_t offset, int fd)
+{
+	return (struct ry_memory){ .start = data,
+				   .length = size,
+				   .kind = RY_MEMORY_DMABUF,
+				   .dmabuf_fd = fd,
+				   .dmabuf_offset = offset };
 }
 
 ry_nccl_result ry_nccl_reg_mr(void *comm, void *data, size_t size, int kind, void **region)
@@ -74,12 +90,7 @@ ry_nccl_result ry_nccl_reg_mr(void *comm, void *data, size_t size, int kind, voi
 ry_nccl_result ry_nccl_reg_mr_dmabuf(void *comm, void *data, size_t size, int kind, uint64_t offset,
 				     int fd, void **region)
 {
-	struct ry_memory memory = { .start = data,
-				    .length = size,
-				    .kind = RY_MEMORY_DMABUF,
-				    .dmabuf_fd = fd,
-				    .dmabuf_offset = offset };
-	return register_as(comm, kind, memory, region);
+	return register_as(comm, kind, ry_dmabuf_memory(data, size, offset, fd), region);
 }
 
 /* An error from this or a close would make NCCL skip the rest of its teardown. */

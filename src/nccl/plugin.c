@@ -24,6 +24,7 @@
 struct live_context {
 	struct ry_list link;
 	uint32_t number;
+	int traffic_class;
 	uint64_t communicator_id;
 };
 
@@ -106,6 +107,12 @@ static int traffic_class_of(const void *context)
 	return (int32_t)(uintptr_t)context;
 }
 
+static void *context_with(uint32_t number, int traffic_class)
+{
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr): it is never dereferenced. */
+	return (void *)((uintptr_t)number << 32 | (uint32_t)traffic_class);
+}
+
 static struct live_context *find_live(const void *context)
 {
 	RY_LIST_EACH (live, &contexts, struct live_context, link)
@@ -123,10 +130,10 @@ static int add_context(void **out, uint64_t communicator_id, int traffic_class)
 	}
 	context->communicator_id = communicator_id;
 	context->number = ++last_number;
+	context->traffic_class = traffic_class;
 	ry_list_append(&contexts, &context->link);
 	process_ranks = count_ranks();
-	/* NOLINTNEXTLINE(performance-no-int-to-ptr): it is never dereferenced. */
-	*out = (void *)((uintptr_t)context->number << 32 | (uint32_t)traffic_class);
+	*out = context_with(context->number, traffic_class);
 	return 0;
 }
 
@@ -178,6 +185,14 @@ ry_nccl_result ry_nccl_devices(int *count)
 	return RY_NCCL_SUCCESS;
 }
 
+ry_nccl_result ry_nccl_physical_devices(int *count)
+{
+	pthread_mutex_lock(&lock);
+	*count = ry_devices_physical_count();
+	pthread_mutex_unlock(&lock);
+	return RY_NCCL_SUCCESS;
+}
+
 ry_nccl_result ry_nccl_properties(int device, struct ry_nccl_properties_v12 *properties)
 {
 	pthread_mutex_lock(&lock);
@@ -220,6 +235,40 @@ static int enter_engine(void *context, int device, int traffic_class, struct ry_
 	pthread_mutex_unlock(&lock);
 	if (!error)
 		error = ry_engine_cache_get(&user, &config, out);
+	opening--;
+	return error;
+}
+
+const struct ry_nic_list *ry_nccl_sibling_context(uint64_t communicator_id, void **context,
+						  struct ry_settings *its_settings)
+{
+	*context = NULL;
+	pthread_mutex_lock(&lock);
+	RY_LIST_EACH (live, &contexts, struct live_context, link)
+		if (live->communicator_id == communicator_id && !*context)
+			*context = context_with(++last_number, live->traffic_class);
+	*its_settings = settings;
+	pthread_mutex_unlock(&lock);
+	return *context ? ry_devices_nics() : NULL;
+}
+
+/* NCCL names only physical devices here, but a put should be striped as a message is. No put is
+ * read before its signal, so nothing need be given up for LL128. */
+int ry_nccl_one_sided_engine(void *context, int device, uint32_t piece_bytes,
+			     struct ry_engine_config *config, struct ry_engine **out)
+{
+	ry_stats_publish();
+	pthread_mutex_lock(&lock);
+	int error = make_config(ry_devices_widest(device), context ? traffic_class_of(context) : -1,
+				config);
+	opening++;
+	pthread_mutex_unlock(&lock);
+	config->ll128 = RY_LL128_NO_SAY;
+	struct ry_engine_user user = { .owner = owner_of(context) };
+	if (!error) {
+		ry_engine_config_for_bursts(config, piece_bytes);
+		error = ry_engine_cache_get(&user, config, out);
+	}
 	opening--;
 	return error;
 }

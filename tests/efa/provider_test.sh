@@ -110,6 +110,11 @@ row "the self-test opens only the rank's NICs" \
 	counted "queue_pairs == $own" "$with_efa" p5 EFA_NICS=32 "$start_log"
 if [[ $gpu ]]; then
 	traffic p5 'dmabuf_registrations == 0 && bytes_to_gpu > 0' EFA_GPU=peermem EFA_NICS=1
+	for instance in p4d p5 p5en; do
+		row "one-sided traffic on $instance" counted 'bytes_to_gpu > 1000000' \
+			"$with_efa" $instance EFA_NICS=2 "$tests/rma/traffic_test"
+	done
+	suite p5en rma/refusals_test
 	row "LL128 is allowed on p5" "$with_efa" p5 NCCL_PROTO=LL128 "$start_log"
 	row "LL128 is allowed on p5en" "$with_efa" p5en NCCL_PROTO=LL128 "$start_log"
 	row "LL128 is refused on p4d" exits_with 1 'asks for LL128' \

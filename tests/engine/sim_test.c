@@ -10,7 +10,10 @@ static uint64_t first_seed = 1, seed_count = 2000;
 START_TEST(the_story_keeps_its_promise)
 {
 	unsigned told = 0;
-	for (uint64_t seed = first_seed; seed < first_seed + seed_count; seed++) {
+	uint64_t first = first_seed + (seed_count > 1 ? sim_stories[_i].first_seed : 0);
+	/* The one-sided stories are few, and share all their seeds. */
+	uint64_t count = first == first_seed ? seed_count : seed_count / 4 + 1;
+	for (uint64_t seed = first; seed < first + count; seed++) {
 		if (sim_story_of(seed) == &sim_stories[_i]) {
 			sim_tell(seed);
 			told++;

@@ -8,7 +8,7 @@ library=$TEST_BUILD_DIR/.libs/libnccl-net-railyard.so
 
 exports_only_the_tables() {
 	# AddressSanitizer adds a marker of its own to each exported variable.
-	diff <(printf '%s\n' ncclNetPlugin_v{6..12} | sort) \
+	diff <(printf '%s\n' ncclNetPlugin_v{6..12} ncclGinPlugin_v{11,13} ncclRmaPlugin_v14 | sort) \
 		<(nm -D --defined-only "$library" | awk '$3 !~ /^__odr_asan/ { print $3 }' | sort)
 }
 

@@ -1,4 +1,5 @@
 /* Starts libfabric, CUDA and the plugin as a job would, and reports what they say. */
+#include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -6,6 +7,7 @@
 #include "gpu/gpu.h"
 #include "nccl/platform.h"
 #include "nccl/preflight.h"
+#include "nccl/rma.h"
 
 #define OLDEST_CUDA 12000
 #define GPU_COUNT "the number of GPUs"
@@ -107,6 +109,7 @@ void ry_check_gpu(struct ry_doctor *doctor)
 
 #define COMMUNICATOR_ID 1
 #define NO_GPUDIRECT "no GPUDirect on "
+#define GIN "GPU-initiated networking is "
 #define SEE_MORE "Run this again with FI_LOG_LEVEL=info for libfabric's side of it."
 
 /* Lists what FI_PROVIDER could choose from. Whether a job gets any is for the start to say. */
@@ -166,6 +169,11 @@ static bool is_about_gpudirect(const char *text)
 	return strncmp(text, NO_GPUDIRECT, strlen(NO_GPUDIRECT)) == 0;
 }
 
+static bool is_about_gin(const char *text)
+{
+	return strncmp(text, GIN, strlen(GIN)) == 0;
+}
+
 static void report_gpudirect(struct ry_doctor *doctor, const struct ry_captured_log *log, int with,
 			     int devices)
 {
@@ -191,6 +199,23 @@ static void report_gpudirect(struct ry_doctor *doctor, const struct ry_captured_
 	}
 }
 
+/* The plugin's own line says what it chose, and why. */
+static void report_gin(struct ry_doctor *doctor, const struct ry_captured_log *log)
+{
+	doctor->findings.check = "gin";
+	if (!doctor->has_gpu)
+		ry_report(RY_NOTE, "not checked, as there is no GPU to use");
+	for (size_t i = 0; doctor->has_gpu && i < log->count; i++) {
+		const char *text = log->lines[i].text;
+		if (!is_about_gin(text))
+			continue;
+		if (log->lines[i].is_warning)
+			ry_report_logged(RY_WARNING, text, NULL);
+		else
+			ry_report(strstr(text, GIN "on") ? RY_FINE : RY_NOTE, "%s", text);
+	}
+}
+
 static void try_init(struct ry_doctor *doctor, const struct ry_net_plugin *plugin)
 {
 	struct basic_cuda driver;
@@ -212,14 +237,19 @@ static void try_init(struct ry_doctor *doctor, const struct ry_net_plugin *plugi
 		with_gpudirect += !ry_net_properties(plugin, device, &properties) &&
 				  properties.memory_kinds & ~RY_NCCL_PTR_HOST;
 	}
+	const struct ry_nccl_rma *rma = dlsym(plugin->library, "ncclRmaPlugin_v14");
+	if (rma && doctor->has_gpu)
+		rma->setup.init(&(void *){ NULL }, COMMUNICATOR_ID, ry_capturing_logger);
 	ry_net_finalize(plugin, context);
 	doctor->plugin_starts = true;
 
 	ry_report(RY_FINE, "Railyard starts, with %d device%s", devices, RY_PLURAL(devices));
 	for (size_t i = 0; i < log->count; i++)
-		if (log->lines[i].is_warning && !is_about_gpudirect(log->lines[i].text))
+		if (log->lines[i].is_warning && !is_about_gpudirect(log->lines[i].text) &&
+		    !is_about_gin(log->lines[i].text))
 			ry_report_logged(RY_WARNING, log->lines[i].text, SEE_MORE);
 	report_gpudirect(doctor, log, with_gpudirect, devices);
+	report_gin(doctor, log);
 }
 
 void ry_check_start(struct ry_doctor *doctor)

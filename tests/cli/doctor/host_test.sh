@@ -17,7 +17,7 @@ case_of() {
 
 rails=2 options=--strict check "a healthy Ethernet host without a GPU has no warning" reports 0 '
 	troubles == [] and .host == "host-a" and .peer == null and
-	([.findings[].check] | unique) == ["cables", "devices", "gpu", "gpudirect", "libfabric", "limits", "plugin",
+	([.findings[].check] | unique) == ["cables", "devices", "gin", "gpu", "gpudirect", "libfabric", "limits", "plugin",
 		"rails", "settings", "start", "transfer"] and
 	finds("transfer"; "ok"; "rail0, rail1") and finds("libfabric"; "ok"; "libfabric.so.* offers .*tcp") and
 	[.rails[] | [.name, .address, .link, .standby]] ==
@@ -202,6 +202,8 @@ if grep -q '^#define HAVE_CUDA 1' "$TEST_BUILD_DIR/config.h"; then
 	gpus=$(path "$TEST_BUILD_DIR/tests/rigs/cuda/.libs")
 	case_of "GPUDirect works" 0 'finds("gpu"; "ok"; "2 GPUs") and finds("gpudirect"; "ok"; "1 of 1")' \
 		"$gpus" "${efa[@]}" STRICT_GPU=dmabuf
+	case_of "one-sided operations are off over tcp" 0 'finds("gin"; "note"; "off: .* RAILYARD_GIN=staged")' "$gpus"
+	case_of "they are staged" 0 'finds("gin"; "ok"; "on: staged")' "$gpus" RAILYARD_GIN=staged
 	case_of "GPU memory does not register" 0 'finds("gpudirect"; "warning"; " => Load nvidia-peermem")' \
 		"$gpus" "${efa[@]}" STRICT_GPU=claimed
 else

@@ -1,4 +1,4 @@
-/* The fake driver's GPUs, each with a primary context and no other. */
+/* The fake driver's GPUs, each with a primary context and a second one. */
 #include "rigs/cuda/driver.h"
 
 #include <stdatomic.h>
@@ -11,7 +11,7 @@
 
 static struct CUctx_st {
 	atomic_int retained, flushes;
-} contexts[GPUS];
+} contexts[2 * GPUS];
 static atomic_bool initialized;
 static _Thread_local CUcontext stack[STACK_DEPTH];
 static _Thread_local int depth;
@@ -164,13 +164,41 @@ CUresult cuCtxSetCurrent(CUcontext context)
 	return context ? cuCtxPushCurrent_v2(context) : check_device(0);
 }
 
+CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice device)
+{
+	(void)flags;
+	if (check_device(device))
+		return check_device(device);
+	if (contexts[GPUS + device].retained)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	*context = &contexts[GPUS + device];
+	(*context)->retained = 1;
+	return cuCtxPushCurrent_v2(*context);
+}
+
+CUresult cuCtxDestroy_v2(CUcontext context)
+{
+	context->retained = 0;
+	return CUDA_SUCCESS;
+}
+
+int fake_cuda_second_contexts(void)
+{
+	return contexts[GPUS].retained + contexts[GPUS + 1].retained;
+}
+
+bool fake_in_second_context(void)
+{
+	return depth && stack[depth - 1] >= contexts + GPUS;
+}
+
 CUresult cuCtxGetDevice(CUdevice *device)
 {
 	if (!initialized)
 		return CUDA_ERROR_NOT_INITIALIZED;
 	if (!depth)
 		return CUDA_ERROR_INVALID_CONTEXT;
-	*device = (CUdevice)(stack[depth - 1] - contexts);
+	*device = (CUdevice)((stack[depth - 1] - contexts) % GPUS);
 	return CUDA_SUCCESS;
 }
 

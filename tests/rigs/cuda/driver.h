@@ -2,6 +2,7 @@
  * and values are those of NVIDIA's, so that the tests build without its headers. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,6 +12,21 @@ typedef int CUdevice;
 typedef unsigned long long CUdeviceptr;
 typedef struct CUctx_st *CUcontext;
 typedef struct CUstream_st *CUstream;
+typedef struct CUevent_st *CUevent;
+
+struct fake_2d_side {
+	size_t x, y;
+	int memory_type;
+	const void *host;
+	CUdeviceptr device;
+	void *array;
+	size_t pitch;
+};
+
+typedef struct {
+	struct fake_2d_side from, to;
+	size_t width, height;
+} CUDA_MEMCPY2D;
 
 enum {
 	CUDA_SUCCESS = 0,
@@ -20,6 +36,7 @@ enum {
 	CUDA_ERROR_INVALID_DEVICE = 101,
 	CUDA_ERROR_INVALID_CONTEXT = 201,
 	CUDA_ERROR_NOT_FOUND = 500,
+	CUDA_ERROR_NOT_READY = 600,
 	CUDA_ERROR_NOT_SUPPORTED = 801,
 
 	CU_DEVICE_ATTRIBUTE_PCI_BUS_ID = 33,
@@ -59,6 +76,8 @@ CUresult cuDeviceGetAttribute(int *value, int attribute, CUdevice device);
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device);
 CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device);
 CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *active);
+CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice device);
+CUresult cuCtxDestroy_v2(CUcontext context);
 CUresult cuCtxGetCurrent(CUcontext *context);
 CUresult cuCtxSetCurrent(CUcontext context);
 CUresult cuCtxPushCurrent_v2(CUcontext context);
@@ -87,7 +106,28 @@ CUresult cuStreamSynchronize(CUstream stream);
 CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void *from, size_t bytes, CUstream stream);
 CUresult cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t bytes, CUstream stream);
 
+/* These work only in a second context, where nothing can wait for the application's kernels. */
+CUresult cuMemcpy2DAsync_v2(const CUDA_MEMCPY2D *copy, CUstream stream);
+CUresult cuMemcpyBatchAsync_v2(CUdeviceptr *to, CUdeviceptr *from, size_t *lengths, size_t count,
+			       void *attributes, size_t *first_with_each, size_t attribute_count,
+			       CUstream stream);
+CUresult cuStreamWriteValue64_v2(CUstream stream, CUdeviceptr to, unsigned long long value,
+				 unsigned flags);
+CUresult cuEventCreate(CUevent *event, unsigned flags);
+CUresult cuEventDestroy_v2(CUevent event);
+CUresult cuEventRecord(CUevent event, CUstream stream);
+CUresult cuEventQuery(CUevent event);
+
+/* Every kernel is the plugin's waiting one. With FAKE_CUDA_TAKES_TURNS, copies wait beside it. */
+CUresult cuModuleLoadData(void **module, const void *text);
+CUresult cuModuleUnload(void *module);
+CUresult cuModuleGetFunction(void **function, void *module, const char *name);
+CUresult cuLaunchKernel(void *function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+			unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+			CUstream stream, void **arguments, void **extra);
+
 /* Only the fake driver has these. */
+int fake_cuda_second_contexts(void);
 /* What a kernel would see at a GPU pointer, or NULL for any other pointer. */
 void *fake_cuda_bytes(const void *pointer);
 /* Puts new, zeroed pages under an allocation's addresses, as cuMemUnmap and cuMemMap would. */
@@ -95,6 +135,10 @@ CUresult fake_cuda_remap(CUdeviceptr start);
 /* The calls of cuFlushGPUDirectRDMAWrites so far. */
 int fake_cuda_flushes(CUdevice device);
 #pragma GCC visibility pop
+
+/* NULL unless the whole range is in one allocation, and the thread has a context. */
+char *fake_hidden_bytes(CUdeviceptr pointer, size_t bytes);
+bool fake_in_second_context(void);
 
 /* A call that libfabric looks up, and must never make for us: most could wait for a kernel. */
 #define FAKE_CUDA_FORBID(name) \

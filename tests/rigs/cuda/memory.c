@@ -19,13 +19,6 @@ struct allocation {
 	CUdevice device;
 };
 
-/* A copy happens as late as it may, so that a missing synchronization shows. */
-struct CUstream_st {
-	void *to;
-	const void *from;
-	size_t bytes;
-};
-
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct allocation *allocations;
 static unsigned long long last_id;
@@ -206,8 +199,7 @@ CUresult cuMemGetAddressRange_v2(CUdeviceptr *start, size_t *bytes, CUdeviceptr 
 	return holder.id ? check_context() : CUDA_ERROR_NOT_FOUND;
 }
 
-/* NULL unless the whole range is in one allocation, and the thread has a context. */
-static char *hidden_bytes(CUdeviceptr pointer, size_t bytes)
+char *fake_hidden_bytes(CUdeviceptr pointer, size_t bytes)
 {
 	struct allocation holder = holder_of(pointer);
 	size_t offset = pointer - holder.pages;
@@ -220,7 +212,7 @@ CUresult cuMemGetHandleForAddressRange(void *handle, CUdeviceptr start, size_t b
 {
 	(void)flags;
 	if (type != CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD || start != whole_pages(start) || !bytes ||
-	    bytes != whole_pages(bytes) || !hidden_bytes(start, bytes))
+	    bytes != whole_pages(bytes) || !fake_hidden_bytes(start, bytes))
 		return CUDA_ERROR_INVALID_VALUE;
 	const struct fake_dmabuf label = { FAKE_DMABUF_MAGIC, holder_of(start).id, start, bytes };
 	int fd = memfd_create("fake-dmabuf", MFD_CLOEXEC);
@@ -233,65 +225,3 @@ CUresult cuMemGetHandleForAddressRange(void *handle, CUdeviceptr start, size_t b
 	*(int *)handle = fd;
 	return CUDA_SUCCESS;
 }
-
-CUresult cuStreamCreate(CUstream *stream, unsigned flags)
-{
-	(void)flags;
-	if (check_context())
-		return check_context();
-	*stream = calloc(1, sizeof(**stream));
-	return *stream ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
-}
-
-CUresult cuStreamSynchronize(CUstream stream)
-{
-	if (stream && stream->bytes) {
-		memcpy(stream->to, stream->from, stream->bytes);
-		stream->bytes = 0;
-	}
-	return CUDA_SUCCESS;
-}
-
-CUresult cuStreamDestroy_v2(CUstream stream)
-{
-	cuStreamSynchronize(stream);
-	free(stream);
-	return CUDA_SUCCESS;
-}
-
-static CUresult copy(struct CUstream_st job, CUstream stream)
-{
-	if (!job.to || !job.from)
-		return CUDA_ERROR_INVALID_VALUE;
-	cuStreamSynchronize(stream ? stream : &job);
-	if (stream)
-		*stream = job;
-	return CUDA_SUCCESS;
-}
-
-CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void *from, size_t bytes, CUstream stream)
-{
-	return copy((struct CUstream_st){ hidden_bytes(to, bytes), from, bytes }, stream);
-}
-
-CUresult cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t bytes, CUstream stream)
-{
-	return copy((struct CUstream_st){ to, hidden_bytes(from, bytes), bytes }, stream);
-}
-
-CUresult cuMemcpyHtoD_v2(CUdeviceptr to, const void *from, size_t bytes)
-{
-	return cuMemcpyHtoDAsync_v2(to, from, bytes, NULL);
-}
-
-CUresult cuMemcpyDtoH_v2(void *to, CUdeviceptr from, size_t bytes)
-{
-	return cuMemcpyDtoHAsync_v2(to, from, bytes, NULL);
-}
-
-FAKE_CUDA_FORBID(cuEventCreate)
-FAKE_CUDA_FORBID(cuEventDestroy_v2)
-FAKE_CUDA_FORBID(cuEventQuery)
-FAKE_CUDA_FORBID(cuEventRecord)
-FAKE_CUDA_FORBID(cuEventSynchronize)
-FAKE_CUDA_FORBID(cuMemcpyDtoDAsync_v2)

@@ -25,7 +25,7 @@ static const char usage[] =
 	"Usage: simulate [options]\n\n"
 	"Runs the engine on a simulated network. Exits with 1 if a seed fails.\n\n"
 	"  --seeds N     how many seeds (default 2000)\n"
-	"  --first N     the first seed (default 1)\n"
+	"  --first N     the first seed (default 1); one-sided stories begin at 1000000000\n"
 	"  --story NAME  only those of the seeds that tell this story\n"
 	"  --jobs N      processes (default: one for each core)\n"
 	"  --failures N  stop after this many (default 20)\n"

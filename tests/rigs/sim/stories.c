@@ -3,17 +3,25 @@
 
 #include "rigs/sim/job.h"
 
-#define ROW(name, share, promise) { #name, promise, share, sim_tell_##name },
+#define ROW(name, share, promise) { #name, promise, share, 0, sim_tell_##name },
+#define ONE_SIDED_ROW(name, share, promise) \
+	{ #name, promise, share, SIM_FIRST_ONE_SIDED, sim_tell_##name },
 
-const struct sim_story sim_stories[] = { SIM_STORIES(ROW) };
+const struct sim_story sim_stories[] = { SIM_STORIES(ROW) SIM_ONE_SIDED_STORIES(ONE_SIDED_ROW) };
 const int sim_story_count = sizeof(sim_stories) / sizeof(*sim_stories);
 
 const struct sim_story *sim_story_of(uint64_t seed)
 {
+	uint64_t first_seed = seed < SIM_FIRST_ONE_SIDED ? 0 : SIM_FIRST_ONE_SIDED;
 	unsigned shares = 0;
-	for (int i = 0; i < sim_story_count; i++)
-		shares += sim_stories[i].share;
-	const struct sim_story *story = sim_stories;
+	const struct sim_story *story = NULL;
+	for (int i = sim_story_count; i--;) {
+		if (sim_stories[i].first_seed != first_seed)
+			continue;
+		story = &sim_stories[i];
+		shares += story->share;
+	}
+	SIM_REQUIRE(shares);
 	for (uint64_t turn = seed % shares; turn >= story->share; story++)
 		turn -= story->share;
 	return story;

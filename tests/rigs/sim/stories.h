@@ -27,10 +27,27 @@
 	X(debt, 1, "a peer is not forgotten while it lacks what was reported as sent") \
 	X(parting, 1, "an idle rank ends at once when its peer's host is lost") \
 	X(breakage, 1, "a broken control endpoint is replaced, and traffic goes on")
+
+/* The seeds from SIM_FIRST_ONE_SIDED on tell these instead. */
+#define SIM_ONE_SIDED_STORIES(X) \
+	X(signals, 6, "a signal comes once, after its data, and is never ahead of its true value") \
+	X(lost_rank, 1, "every rank of a group gets an error when one is lost") \
+	X(scant_team, 1, "any allocation of a group may fail")
 /* clang-format on */
+
+#define SIM_FIRST_ONE_SIDED UINT64_C(1000000000)
 
 #define SIM_DECLARE_STORY(name, share, promise) void sim_tell_##name(void);
 SIM_STORIES(SIM_DECLARE_STORY)
+SIM_ONE_SIDED_STORIES(SIM_DECLARE_STORY)
+
+struct sim_host;
+
+/* Two or three random hosts, perhaps in a storm. */
+void sim_make_chaos(void);
+/* A vital rail always comes back. Returns the time by which all that do have. */
+uint64_t sim_plan_outages(void);
+void sim_cut_off(struct sim_host *host, uint64_t when); /* for good */
 
 /* Closes every comm, and requires that the running engines soon hold nothing for any peer. */
 void sim_require_nothing_stays(void);
@@ -38,6 +55,7 @@ void sim_require_nothing_stays(void);
 struct sim_story {
 	const char *name, *promise;
 	unsigned share;
+	uint64_t first_seed;
 	void (*tell)(void);
 };
 

@@ -96,8 +96,7 @@ void sim_tell_aborts(void)
 	run_with_aborts(500);
 }
 
-/* A vital rail always comes back. Returns the time by which all that do have. */
-static uint64_t plan_outages(void)
+uint64_t sim_plan_outages(void)
 {
 	uint64_t latest = sim.now;
 	for (uint64_t count = sim_between(1, 4); count; count--) {
@@ -121,7 +120,7 @@ static uint64_t plan_outages(void)
 	return latest;
 }
 
-static void make_chaos(void)
+void sim_make_chaos(void)
 {
 	if (sim_chance(500))
 		sim_add_storm();
@@ -132,9 +131,9 @@ static void make_chaos(void)
 
 void sim_tell_chaos(void)
 {
-	make_chaos();
+	sim_make_chaos();
 	add_traffic();
-	uint64_t calm_at = plan_outages();
+	uint64_t calm_at = sim_plan_outages();
 	/* Its buffers are in use again by the time that a returning rail lets old
 	 * writes through. */
 	if (sim_chance(400)) {
@@ -147,11 +146,11 @@ void sim_tell_chaos(void)
 
 void sim_tell_scarcity(void)
 {
-	make_chaos();
+	sim_make_chaos();
 	for (unsigned i = 0; i < sim_host_count; i++)
 		sim_set_timeout(sim_hosts[i], 5);
 	sim_start_engines();
-	plan_outages();
+	sim_plan_outages();
 	for (int i = 0; i < 2; i++)
 		sim_add_flow(sim_between(1, 30), 9000);
 	sim.allocations_until_failure = (long)sim_below(sim_chance(500) ? 30 : 100);
@@ -161,25 +160,29 @@ void sim_tell_scarcity(void)
 			    flow->receiver.finished == flow->total);
 }
 
+void sim_cut_off(struct sim_host *host, uint64_t when)
+{
+	for (unsigned i = 0; i < host->config.rail_count; i++) {
+		struct sim_outage outage = sim_random_outage();
+		outage.blocks_opening = outage.blocks_self_reads = false;
+		sim_plan_outage(&host->rails[i], outage, when, UINT64_MAX);
+	}
+}
+
 void sim_tell_death(void)
 {
-	make_chaos();
+	sim_make_chaos();
 	bool has_outages = sim_chance(300);
 	for (unsigned i = 0; i < sim_host_count; i++)
 		sim_set_timeout(sim_hosts[i], has_outages || sim_net.loss ? 10 : 3);
 	add_traffic();
-	uint64_t calm_at = has_outages ? plan_outages() : sim.now;
+	uint64_t calm_at = has_outages ? sim_plan_outages() : sim.now;
 	sim_run_for(sim_below(30 * RY_MS));
 	struct sim_host *victim = sim_hosts[sim_below(sim_host_count)];
-	if (sim_chance(500)) {
+	if (sim_chance(500))
 		sim_kill(victim);
-	} else {
-		for (unsigned i = 0; i < victim->config.rail_count; i++) {
-			struct sim_outage outage = sim_random_outage();
-			outage.blocks_opening = outage.blocks_self_reads = false;
-			sim_plan_outage(&victim->rails[i], outage, calm_at, UINT64_MAX);
-		}
-	}
+	else
+		sim_cut_off(victim, calm_at);
 	sim_run(false);
 	SIM_EACH_FLOW (flow) {
 		if (flow->sender.host != victim && flow->receiver.host != victim)

@@ -1,0 +1,76 @@
+/* Stories about puts, gets and signals, under every fault at once. */
+#include "rigs/sim/stories.h"
+#include "rigs/sim/team.h"
+
+#include <errno.h>
+
+#define TIMEOUT 10
+
+static void start_team(void)
+{
+	sim_start_engines();
+	if (sim_chance(20))
+		sim_team_start(900, 300); /* past a comm's requests and credit */
+	else
+		sim_team_start(sim_between(1, 60), sim_chance(30) ? 66000 : 9000);
+}
+
+static void make_impatient_chaos(void)
+{
+	sim_make_chaos();
+	for (unsigned i = 0; i < sim_host_count; i++)
+		sim_set_timeout(sim_hosts[i], TIMEOUT);
+}
+
+static void run_until_joined(void)
+{
+	while (!sim_team_has_joined())
+		sim_team_run_for(1);
+}
+
+void sim_tell_signals(void)
+{
+	sim_make_chaos();
+	start_team();
+	if (sim_chance(800))
+		run_until_joined();
+	if (sim_chance(800))
+		sim_plan_outages();
+	sim_team_run();
+	sim_team_end(true);
+}
+
+void sim_tell_lost_rank(void)
+{
+	make_impatient_chaos();
+	start_team();
+	if (sim_chance(300))
+		sim_team_run(); /* Then nobody waits for anything that the engine knows of. */
+	else
+		sim_team_run_for(sim_below(40 * RY_MS));
+	struct sim_host *victim = sim_hosts[sim_below(sim_host_count)];
+	if (sim_chance(500))
+		sim_team_kill(victim);
+	else
+		sim_cut_off(victim, sim.now);
+	/* A rank may begin to connect to it just before the news comes round. */
+	sim_team_run_until_failed((TIMEOUT + 8) * RY_SECOND);
+	for (unsigned i = 0; i < sim_host_count; i++)
+		SIM_REQUIRE(sim_team_error(sim_hosts[i]) == -EREMOTEIO);
+	sim_team_end(false);
+}
+
+void sim_tell_scant_team(void)
+{
+	make_impatient_chaos();
+	start_team();
+	run_until_joined();
+	sim_plan_outages();
+	sim.allocations_until_failure = (long)sim_below(30);
+	sim_team_run();
+	bool any_failed = false;
+	for (unsigned i = 0; i < sim_host_count; i++)
+		any_failed |= sim_team_error(sim_hosts[i]) != 0;
+	SIM_REQUIRE(!any_failed || sim.allocation_failed);
+	sim_team_end(false);
+}
