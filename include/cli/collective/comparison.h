@@ -73,7 +73,7 @@ struct ry_comparison {
 	struct ry_nccl_job job;
 	int runs;
 	uint64_t timeout; /* nanoseconds without progress */
-	const char *nccl_wanted, *log_folder;
+	const char *nccl_wanted, *log_folder, *kernels_wanted;
 	bool json;
 	char gpu_name[128];
 	char nccl_version[32];
@@ -83,6 +83,9 @@ struct ry_comparison {
 
 /* Fills a zeroed comparison. */
 void ry_comparison_read_options(struct ry_comparison *comparison, int argc, char **argv);
+
+/* Compiles the one-sided patterns for the job's NCCL, unless --kernels names a file that exists. */
+void ry_comparison_build_kernels(struct ry_comparison *comparison);
 
 /* Runs the job over one contender in a child, and records its samples or its error. */
 void ry_comparison_run(const struct ry_comparison *comparison, struct ry_contender *contender,

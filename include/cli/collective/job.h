@@ -20,6 +20,8 @@ struct ry_nccl_job {
 	int ranks, gpus;
 	char nccl_path[PATH_MAX];
 	int nccl_copies[RY_RANKS_MAX]; /* descriptors, from rank 1 on */
+	char kernels_path[PATH_MAX];   /* for the one-sided patterns */
+	bool has_gin;		       /* They use it, and not ncclSend and ncclRecv. */
 	uint64_t duration;	       /* nanoseconds to time each case for */
 	bool registered;	       /* The buffers are registered with NCCL. */
 	bool graphs;		       /* Timed iterations are replays of CUDA graphs. */
@@ -33,6 +35,11 @@ static inline bool ry_job_has(const struct ry_nccl_job *job, enum ry_pattern pat
 		if (job->cases[i].pattern == pattern)
 			return true;
 	return false;
+}
+
+static inline bool ry_job_is_one_sided(const struct ry_nccl_job *job)
+{
+	return job->case_count && ry_is_one_sided(job->cases[job->case_count - 1].pattern);
 }
 
 /* Of each rank: one for compute, and for overlap one beside it for each communicator. */

@@ -6,6 +6,8 @@
 #include <limits.h>
 #include <nccl.h>
 
+#include "cli/collective/kernels.h"
+
 /* cuda.h renames some of these to their current version, here and at each call alike. */
 /* clang-format off */
 #define RY_CUDA_CALLS(X) \
@@ -45,6 +47,8 @@ void ry_nccl_find(const char *wanted, char path[PATH_MAX], char version[32]);
 /* A descriptor that children inherit, and that the loader takes for a distinct library.
  * The copy is in memory, and goes with the last process that holds it. */
 int ry_copy_library(const char *path);
+
+const struct ry_kernels *ry_kernels_load(const char *path);
 
 /* Returns the library's handle. */
 void *ry_nccl_load(const char *path, struct ry_nccl *nccl);

@@ -9,9 +9,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "cli/collective/kernels.h"
+
 #define RY_RANKS_MAX 32
 #define RY_ELEMENT sizeof(uint32_t)
-#define RY_POISON UINT32_C(0xdeadbeef)
 
 #define RY_STEPS_MAX 8
 #define RY_GATHERED_BUFFERS 3
@@ -23,8 +24,17 @@ enum ry_pattern {
 	RY_ALL_GATHER,
 	RY_ALL_TO_ALL,
 	RY_OVERLAP,
+	RY_PUT_SIGNAL, /* This and the rest are one-sided, and run only if they are named. */
+	RY_HOST_PUT,
+	RY_EXPERTS,
+	RY_PACKED_EXPERTS,
 	RY_PATTERNS,
 };
+
+static inline bool ry_is_one_sided(enum ry_pattern pattern)
+{
+	return pattern >= RY_PUT_SIGNAL;
+}
 
 extern const char *const ry_pattern_names[RY_PATTERNS];
 

@@ -36,6 +36,7 @@ struct ry_nccl_rank {
 	CUcontext context;
 	const struct ry_bench_cuda *cuda;
 	struct ry_nccl nccl;
+	void *nccl_library, *kernel_state;
 	ncclComm_t comms[RY_GROUPS];		 /* NULL where no pattern needs one */
 	CUstream streams[1 + RY_OVERLAP_GROUPS]; /* compute, then one for each communicator */
 	CUevent event;
@@ -52,6 +53,7 @@ struct ry_team {
 	const struct ry_nccl_job *job;
 	struct ry_outcome *outcome;
 	struct ry_bench_cuda cuda;
+	const struct ry_kernels *kernels; /* NULL without one-sided patterns */
 	struct ry_nccl_rank ranks[RY_RANKS_MAX];
 	ncclUniqueId ids[RY_GROUP_HALF];
 	pthread_barrier_t barrier;
@@ -65,6 +67,9 @@ void ry_require_nccl(const struct ry_nccl_rank *rank, const char *call, ncclResu
 
 #define RY_CUDA(rank, call, ...) ry_require_cuda(rank, #call, (rank)->cuda->call(__VA_ARGS__))
 #define RY_NCCL(rank, call, ...) ry_require_nccl(rank, #call, (rank)->nccl.call(__VA_ARGS__))
+
+/* Takes what a call of the kernels has returned. */
+void ry_require_kernels(const struct ry_nccl_rank *rank, const char *failure);
 
 /* Waits for all ranks, and counts as progress. */
 void ry_rank_barrier(const struct ry_nccl_rank *rank);

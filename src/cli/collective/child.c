@@ -42,6 +42,12 @@ void ry_require_nccl(const struct ry_nccl_rank *rank, const char *call, ncclResu
 		ry_rank_fail(rank, "%s failed: %s", call, rank->nccl.ncclGetErrorString(result));
 }
 
+void ry_require_kernels(const struct ry_nccl_rank *rank, const char *failure)
+{
+	if (failure)
+		ry_rank_fail(rank, "%s", failure);
+}
+
 void ry_rank_barrier(const struct ry_nccl_rank *rank)
 {
 	pthread_barrier_wait(&rank->team->barrier);
@@ -70,7 +76,7 @@ static void load_rank(struct ry_nccl_rank *rank)
 		ry_rank_fail(rank, "cannot set its variables: %m");
 	/* Rank 0 loads the file itself, so that the copies find what it needs from $ORIGIN. */
 	struct ry_words copy = ry_say(OPEN_FILE, job->nccl_copies[rank->index]);
-	ry_nccl_load(rank->index ? copy.text : job->nccl_path, &rank->nccl);
+	rank->nccl_library = ry_nccl_load(rank->index ? copy.text : job->nccl_path, &rank->nccl);
 
 	ncclUniqueId id;
 	RY_CUDA(rank, cuCtxSetCurrent, rank->context);
@@ -78,11 +84,16 @@ static void load_rank(struct ry_nccl_rank *rank)
 	join(rank, RY_GROUP_ALONE, id, 1, 0);
 }
 
+static bool comes_from_nccl(const struct ry_nccl_rank *rank)
+{
+	return rank->team->job->registered || rank->team->kernels;
+}
+
 /* NCCL registers a graph's buffers too, and a dma-buf can cover only whole pages of their own. */
 static CUdeviceptr allocate(struct ry_nccl_rank *rank, size_t count)
 {
 	size_t bytes = roundup(count * RY_ELEMENT, GPU_PAGE);
-	if (rank->team->job->registered) {
+	if (comes_from_nccl(rank)) {
 		void *memory;
 		RY_NCCL(rank, ncclMemAlloc, &memory, bytes);
 		return (uintptr_t)memory;
@@ -94,7 +105,7 @@ static CUdeviceptr allocate(struct ry_nccl_rank *rank, size_t count)
 
 static void release(struct ry_nccl_rank *rank, CUdeviceptr address)
 {
-	if (address && rank->team->job->registered)
+	if (address && comes_from_nccl(rank))
 		RY_NCCL(rank, ncclMemFree, (void *)(uintptr_t)address);
 	else if (address)
 		RY_CUDA(rank, cuMemFree, address);
@@ -157,6 +168,27 @@ static void join_all(struct ry_nccl_rank *rank)
 	team->outcome->communicators++;
 }
 
+static void open_kernels(struct ry_nccl_rank *rank)
+{
+	const struct ry_nccl_job *job = rank->team->job;
+	const struct ry_kernel_setup setup = {
+		.nccl_library = rank->nccl_library,
+		.comm = rank->comms[RY_GROUP_WORLD],
+		.stream = rank->streams[0],
+		.rank = rank->index,
+		.ranks = job->ranks,
+		.has_gin = job->has_gin,
+		.puts_from_host = ry_job_has(job, RY_HOST_PUT),
+		.input = (uint32_t *)(uintptr_t)rank->input,
+		.output = (uint32_t *)(uintptr_t)rank->output,
+		.input_bytes = roundup(rank->input_count * RY_ELEMENT, GPU_PAGE),
+		.output_bytes = roundup(rank->output_count * RY_ELEMENT, GPU_PAGE),
+	};
+	ry_require_kernels(rank, rank->team->kernels->open(&setup, &rank->kernel_state));
+	ry_rank_barrier(rank);
+	ry_require_kernels(rank, rank->team->kernels->connect(rank->kernel_state));
+}
+
 static void connect_rank(struct ry_nccl_rank *rank)
 {
 	prepare_buffers(rank);
@@ -164,6 +196,8 @@ static void connect_rank(struct ry_nccl_rank *rank)
 	for (unsigned group = 0; rank->team->job->registered && group < RY_GROUP_ALONE; group++)
 		if (rank->comms[group])
 			register_buffers(rank, group);
+	if (rank->team->kernels)
+		open_kernels(rank);
 }
 
 /* Only when no collective will follow: at its next one NCCL would free the graphs' memory, which
@@ -179,6 +213,8 @@ static void destroy_graphs(struct ry_nccl_rank *rank)
 static void close_rank(struct ry_nccl_rank *rank)
 {
 	destroy_graphs(rank); /* ncclCommDestroy waits until they are gone. */
+	if (rank->team->kernels)
+		ry_require_kernels(rank, rank->team->kernels->close(rank->kernel_state));
 	for (unsigned group = 0; group < RY_GROUP_ALONE; group++)
 		for (int i = 0; i < RY_BUFFERS; i++)
 			if (rank->registrations[group][i])
@@ -301,6 +337,8 @@ int ry_collective_child(const char *descriptor)
 	team.job = &exchange->job;
 	team.outcome = &exchange->outcome;
 	ry_cuda_load(&team.cuda);
+	if (ry_job_is_one_sided(team.job))
+		team.kernels = ry_kernels_load(team.job->kernels_path);
 	pthread_barrier_init(&team.barrier, NULL, (unsigned)team.job->ranks);
 	for (int i = 0; i < team.job->ranks; i++)
 		place_rank(&team, i);

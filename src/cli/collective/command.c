@@ -62,6 +62,8 @@ static int compare(struct ry_comparison *comparison)
 		RY_DIE("cannot create the log folder '%s': %m", comparison->log_folder);
 	struct ry_nccl_job *job = &comparison->job;
 	ry_nccl_find(comparison->nccl_wanted, job->nccl_path, comparison->nccl_version);
+	if (ry_job_is_one_sided(job))
+		ry_comparison_build_kernels(comparison);
 	for (int rank = 1; rank < job->ranks; rank++)
 		job->nccl_copies[rank] = ry_copy_library(job->nccl_path);
 

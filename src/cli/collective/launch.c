@@ -54,6 +54,7 @@ static void open_exchange(struct launch *launch)
 		RY_DIE("cannot share memory with a child: %m");
 	launch->exchange->parent = getpid();
 	launch->exchange->job = launch->comparison->job;
+	launch->exchange->job.has_gin = launch->contender->network.kind != RY_NETWORK_SOCKET;
 }
 
 /* The program starts afresh, since the loader and CUDA read the environment only once. It still
@@ -149,6 +150,12 @@ static void take_results(const struct launch *launch, const char *log)
 		return;
 	if (contender->network.has_tuner && !contender->evidence.tuner[0]) {
 		FAIL(launch, "NCCL did not load libnccl-tuner-railyard.so");
+		return;
+	}
+	if (contender->network.kind == RY_NETWORK_RAILYARD &&
+	    ry_job_is_one_sided(&launch->comparison->job) &&
+	    !strstr(log, "GPU-initiated networking is on")) {
+		FAIL(launch, "NCCL's one-sided operations did not go through Railyard");
 		return;
 	}
 	memcpy(contender->samples[launch->run], outcome->samples, sizeof(outcome->samples));

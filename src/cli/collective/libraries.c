@@ -52,6 +52,15 @@ void *ry_nccl_load(const char *path, struct ry_nccl *nccl)
 	return library;
 }
 
+const struct ry_kernels *ry_kernels_load(const char *path)
+{
+	void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+	const struct ry_kernels *kernels = library ? dlsym(library, "ry_kernels_v1") : NULL;
+	if (!kernels)
+		RY_DIE("cannot load the one-sided patterns: %s", dlerror());
+	return kernels;
+}
+
 static bool find_under(const char *prefix, int length, const char *below, char *path)
 {
 	char pattern[PATH_MAX];

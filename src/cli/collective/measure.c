@@ -57,6 +57,31 @@ static struct ry_iteration iteration_in(const struct case_series *series, size_t
 	};
 }
 
+static void enqueue_one_sided(const struct case_series *series, size_t iterations)
+{
+	_Static_assert(BATCH_STEPS <= RY_KERNEL_BATCH, "a batch is one call");
+	const struct ry_nccl_rank *rank = series->rank;
+	const struct ry_kernels *kernels = rank->team->kernels;
+	struct ry_kernel_batch batch = { series->plan.steps[0].count, series->plan.slot,
+					 .iterations = iterations };
+	for (size_t slot = 0; slot < iterations; slot++)
+		batch.shifts[slot] = ry_input_shift(series->iteration + slot);
+	ry_require_kernels(rank, kernels->run[series->plan.pattern - RY_PUT_SIGNAL](
+					 rank->kernel_state, &batch));
+}
+
+static void enqueue(const struct case_series *series, size_t iterations)
+{
+	if (ry_is_one_sided(series->plan.pattern)) {
+		enqueue_one_sided(series, iterations);
+		return;
+	}
+	for (size_t slot = 0; slot < iterations; slot++) {
+		struct ry_iteration iteration = iteration_in(series, slot);
+		ry_rank_enqueue(series->rank, &iteration);
+	}
+}
+
 static void time_batch(struct case_series *series, size_t iterations)
 {
 	struct ry_nccl_rank *rank = series->rank;
@@ -67,10 +92,7 @@ static void time_batch(struct case_series *series, size_t iterations)
 	watch.process_cpu = ry_cpu_time(CLOCK_PROCESS_CPUTIME_ID);
 	watch.start = ry_now();
 
-	for (size_t slot = 0; slot < iterations; slot++) {
-		struct ry_iteration iteration = iteration_in(series, slot);
-		ry_rank_enqueue(rank, &iteration);
-	}
+	enqueue(series, iterations);
 	RY_CUDA(rank, cuStreamSynchronize, rank->streams[0]);
 
 	watch.end = ry_now();

@@ -181,6 +181,9 @@ void ry_network_set_environment(const struct ry_network *network, const struct r
 	select_network(network);
 	set_default("NCCL_SOCKET_IFNAME", "=lo");
 	set_default("NCCL_RAS_ENABLE", "0"); /* Each copy of NCCL would listen on the same port. */
+	if (network->kind == RY_NETWORK_RAILYARD && ry_job_is_one_sided(job) &&
+	    access("/dev/gdrdrv", F_OK))
+		set_default("RAILYARD_GIN", "staged");
 	for (size_t i = 0; i < RY_COUNT(required); i++)
 		set(required[i].name, required[i].value);
 	/* REG prints a line for each use of a registered buffer, which takes time. */

@@ -22,7 +22,10 @@ static const char help[] =
 	"  --graph          capture the collectives in CUDA graphs, and time their replays\n"
 	"  --ranks N        ranks, 2 or more (default 2)\n"
 	"  --gpus N         spread the ranks over N GPUs, or all (default 1)\n"
-	"  --patterns LIST  all-reduce, barrier, all-gather, all-to-all, overlap (default all)\n"
+	"  --patterns LIST  all-reduce, barrier, all-gather, all-to-all, overlap (default, or all);\n"
+	"                   and the one-sided put-signal, host-put, experts and packed-experts,\n"
+	"                   which need nvcc and NCCL's headers. Socket does those with sends.\n"
+	"  --kernels FILE   keep the compiled one-sided patterns there, or use those that are\n"
 	"  --sizes LIST     bytes of result on each rank (default " DEFAULT_SIZES ")\n"
 	"  --runs N         runs of each network, of which the median counts (default 5)\n"
 	"  --duration TIME  how long to time each pattern and size in a run (default 100ms)\n"
@@ -68,11 +71,12 @@ static void add_pattern(const struct ry_option *option, const char *text)
 {
 	bool known = false, *patterns = option->target;
 	for (int i = 0; i < RY_PATTERNS; i++)
-		if (ry_is_word(text, "all") || same_letters(text, ry_pattern_names[i]))
+		if ((ry_is_word(text, "all") && !ry_is_one_sided(i)) ||
+		    same_letters(text, ry_pattern_names[i]))
 			known = patterns[i] = true;
 	if (!known)
 		RY_REFUSE(
-			"--patterns takes all-reduce, barrier, all-gather, all-to-all, overlap or all, not '%s'",
+			"--patterns takes all-reduce, barrier, all-gather, all-to-all, overlap, all, put-signal, host-put, experts or packed-experts, not '%s'",
 			text);
 }
 
@@ -88,13 +92,20 @@ static void list_cases(struct ry_nccl_job *job, const bool *patterns,
 {
 	bool wants_all = !memchr(patterns, true, RY_PATTERNS);
 	for (enum ry_pattern pattern = 0; pattern < RY_PATTERNS; pattern++) {
-		bool is_barrier = pattern == RY_BARRIER;
-		for (size_t i = 0;
-		     (wants_all || patterns[pattern]) && i < (is_barrier ? 1 : sizes->count); i++)
+		if (wants_all ? ry_is_one_sided(pattern) : !patterns[pattern])
+			continue;
+		uint64_t only_size = pattern == RY_BARRIER ? RY_ELEMENT : 0;
+		if (pattern >= RY_EXPERTS)
+			only_size = RY_ELEMENT * RY_TOKENS * RY_TOKEN_ELEMENTS;
+		for (size_t i = 0; i < (only_size ? 1 : sizes->count); i++)
 			job->cases[job->case_count++] =
 				(struct ry_nccl_case){ pattern,
-						       is_barrier ? RY_ELEMENT : sizes->bytes[i] };
+						       only_size ? only_size : sizes->bytes[i] };
 	}
+	if (ry_job_is_one_sided(job) && (job->graphs || job->registered))
+		RY_REFUSE("the one-sided patterns take neither --graph nor --register");
+	if ((patterns[RY_PUT_SIGNAL] || patterns[RY_HOST_PUT]) && job->ranks % 2)
+		RY_REFUSE("put-signal and host-put run in pairs, so --ranks must be even");
 }
 
 void ry_comparison_read_options(struct ry_comparison *comparison, int argc, char **argv)
@@ -122,6 +133,7 @@ void ry_comparison_read_options(struct ry_comparison *comparison, int argc, char
 		{ "duration", &job->duration, .read = ry_option_time },
 		{ "timeout", &comparison->timeout, .read = ry_option_time },
 		{ "nccl", &comparison->nccl_wanted, .read = ry_option_text },
+		{ "kernels", &comparison->kernels_wanted, .read = ry_option_text },
 		{ "log-dir", &comparison->log_folder, .read = ry_option_text },
 		{ "json", .target = &comparison->json },
 		{ 0 },

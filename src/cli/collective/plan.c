@@ -8,7 +8,8 @@
 #define BLOCK 256 /* A fixed length lets compilers vectorise the loops at -O2. */
 
 const char *const ry_pattern_names[RY_PATTERNS] = {
-	"all-reduce", "barrier", "all-gather", "all-to-all", "overlap",
+	"all-reduce", "barrier",  "all-gather", "all-to-all",	  "overlap",
+	"put-signal", "host-put", "experts",	"packed-experts",
 };
 
 int ry_group_leader(enum ry_group group, int rank, int ranks)
@@ -98,6 +99,27 @@ static void add_all_gather(struct ry_collective_plan *plan, enum ry_group group,
 	expect_from_each(plan, add_step(plan, group, count, count), 0);
 }
 
+/* An even rank puts its input, and the next one puts back what came. */
+static void add_round_trip(struct ry_collective_plan *plan, size_t count)
+{
+	add_step(plan, RY_GROUP_WORLD, count, count);
+	expect(plan, count, input_of(plan->rank & ~1, 0));
+	plan->bytes_sent = (double)(count * RY_ELEMENT);
+}
+
+/* Each token comes back from all its experts, and the copies are weighted and summed. */
+static void add_experts(struct ry_collective_plan *plan, size_t count)
+{
+	struct ry_sequence tokens = input_of(plan->rank, 0);
+	uint32_t weight = 0;
+	for (unsigned choice = 0; choice < RY_CHOICES; choice++)
+		weight += RY_WEIGHT(choice);
+	add_step(plan, RY_GROUP_WORLD, count, count);
+	expect(plan, count, (struct ry_sequence){ weight * tokens.first, weight * tokens.stride });
+	plan->bytes_sent =
+		2.0 * RY_CHOICES * (double)(count * RY_ELEMENT) * (plan->ranks - 1) / plan->ranks;
+}
+
 static void add_steps(struct ry_collective_plan *plan, size_t count)
 {
 	size_t share = MAX(count / (size_t)plan->ranks, 1);
@@ -117,6 +139,14 @@ static void add_steps(struct ry_collective_plan *plan, size_t count)
 		for (unsigned bucket = 0; bucket < RY_STEPS_MAX; bucket++)
 			add_all_reduce(plan, bucket % RY_OVERLAP_GROUPS,
 				       MAX(count / RY_STEPS_MAX, 1));
+		break;
+	case RY_PUT_SIGNAL:
+	case RY_HOST_PUT:
+		add_round_trip(plan, count);
+		break;
+	case RY_EXPERTS:
+	case RY_PACKED_EXPERTS:
+		add_experts(plan, count);
 		break;
 	default:
 		add_all_reduce(plan, RY_GROUP_WORLD, count);
