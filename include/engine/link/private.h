@@ -40,9 +40,10 @@ struct ry_links {
 	uint8_t dead_rails;
 
 	struct ry_lag lag, write_lag, cpu_lag;
-	uint64_t crowded_until; /* It has lately sent to several peers for each rail at once. */
-	double detour;		/* Nanoseconds that a path must gain over a peer's favourite. */
-	unsigned spent_budgets; /* in this tick */
+	unsigned sending, crowd; /* peers with transfers; and how many of them are a crowd */
+	uint64_t crowded_until;	 /* It has lately sent to several peers for each rail at once. */
+	double detour;		 /* Nanoseconds that a path must gain over a peer's favourite. */
+	unsigned spent_budgets;	 /* in this tick */
 	uint64_t turns[RY_BUDGETS];
 
 	struct ry_pool packets;

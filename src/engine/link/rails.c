@@ -6,6 +6,7 @@
 #include <string.h>
 
 #define RETRY_EVERY (200 * RY_MS)
+#define CROWD_PER_RAIL 3
 
 static int open_endpoint(const struct ry_engine_config *config, unsigned rail, bool quiet,
 			 struct ry_endpoint **out)
@@ -115,6 +116,7 @@ static int open_rails(struct ry_links *links)
 			config->rail_count);
 	config->standbys = ry_min(config->standbys, opened - 1);
 	config->rail_count = opened;
+	links->crowd = CROWD_PER_RAIL * opened;
 	return 0;
 }
 

@@ -20,8 +20,8 @@
 
 #define LONGEST_LAG (2 * RY_SECOND)
 
-/* A tick may come just as a round of transfers has ended. */
-#define CROWDED_FOR (2 * RY_SECOND)
+/* Rounds of transfers come this far apart where the CPU is short. */
+#define CROWDED_FOR (4 * RY_SECOND)
 
 void ry_link_count_waits(struct ry_peer *peer, int change)
 {
@@ -44,10 +44,28 @@ unsigned ry_link_waits(const struct ry_peer *peer)
 	return ry_link_of(peer)->waits;
 }
 
+/* Where the CPU copies and is short, one connection to a peer costs less than several. With enough
+ * peers, all rails are still in use. */
+RY_COLD static void weigh_detours(struct ry_links *links)
+{
+	const struct ry_core *core = links->core;
+	if (ry_core_traits(core)->software && links->sending >= links->crowd)
+		links->crowded_until = core->clock + CROWDED_FOR;
+	links->detour =
+		core->clock < links->crowded_until ? 8.0 * (double)ry_links_thrift(links) : 0;
+}
+
+/* A round of transfers may begin and end between two ticks. */
 void ry_link_count_transfers(struct ry_peer *peer, int change)
 {
-	RY_ASSERT(change >= 0 || ry_link_of(peer)->transfers);
-	ry_link_of(peer)->transfers += change;
+	struct ry_link *link = ry_link_of(peer);
+	RY_ASSERT(change > 0 || link->transfers);
+	if (change < 0) {
+		if (!--link->transfers)
+			link->links->sending--;
+	} else if (!link->transfers++ && ++link->links->sending == link->links->crowd) {
+		weigh_detours(link->links);
+	}
 }
 
 void ry_link_on_declined_send(struct ry_peer *peer)
@@ -272,13 +290,11 @@ static void update_lag(struct ry_links *links, uint64_t elapsed)
 void ry_timers_tick(struct ry_links *links, uint64_t elapsed)
 {
 	struct ry_list *first_denied = NULL;
-	unsigned sending = 0;
 	links->spent_budgets = 0;
 	update_lag(links, elapsed);
 	send_keepalives(links);
 	RY_LIST_EACH (link, &links->active, struct ry_link, active_link) {
 		ry_report_tick(link, elapsed);
-		sending += link->transfers > 0;
 		link->granted = link->denied = false;
 		if (tick(link)) {
 			if (link->denied && !link->granted && !first_denied)
@@ -291,12 +307,7 @@ void ry_timers_tick(struct ry_links *links, uint64_t elapsed)
 			ry_list_remove(&link->active_link);
 		}
 	}
-	/* Where the CPU copies and is short, one connection to a peer costs less than several. With
-	 * enough peers, all rails are still in use. */
-	if (ry_core_traits(links->core)->software && sending >= 3 * links->core->config.rail_count)
-		links->crowded_until = links->core->clock + CROWDED_FOR;
-	bool crowded = links->core->clock < links->crowded_until;
-	links->detour = crowded ? 8.0 * (double)ry_links_thrift(links) : 0;
+	weigh_detours(links);
 	/* The next tick starts where a budget ran out. */
 	if (first_denied) {
 		ry_list_unlink(&links->active);
