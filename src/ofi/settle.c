@@ -15,7 +15,9 @@
 #define PATIENCE_WHEN_AWAITED (40 * RY_MS)
 
 /* So that a thread that is short of CPU does not blame the provider. */
-#define LEAST_ROUNDS 20
+#define LEAST_TRIES 3
+#define LEAST_QUIET_ROUNDS 20
+
 #define NAP (500 * RY_US)
 #define EMPTY_POLLS 200
 
@@ -25,6 +27,7 @@ struct ry_gauge {
 	uint64_t self;
 	size_t reads; /* in flight */
 	bool has_read;
+	unsigned quiet_rounds; /* since one last ended */
 };
 
 static struct ry_gauge *open_gauge(struct ry_endpoint *endpoint)
@@ -75,6 +78,7 @@ static void drain(struct ry_endpoint *endpoint, struct ry_gauge *gauge)
 		if (found > 0 && entry.op_context == gauge && gauge->reads) {
 			gauge->reads--;
 			gauge->has_read = true;
+			gauge->quiet_rounds = 0;
 		}
 	}
 }
@@ -84,20 +88,22 @@ bool ry_endpoint_settle(struct ry_endpoint *endpoint)
 	struct ry_gauge *gauge = open_gauge(endpoint);
 	uint64_t began = ry_now(), deadline = began + PATIENCE, next_try = 0;
 	bool idle = false;
-	for (unsigned rounds = 0; gauge; rounds++) {
+	for (unsigned tries = 0; gauge; gauge->quiet_rounds++) {
 		drain(endpoint, gauge);
 		uint64_t now = ry_now();
 		if (idle && !gauge->reads)
 			return true;
 		if (!endpoint->awaited || *endpoint->awaited)
 			deadline = ry_min(deadline, now + PATIENCE_WHEN_AWAITED);
-		if (now > deadline && rounds > LEAST_ROUNDS)
+		bool busy = !idle && tries >= LEAST_TRIES;
+		if (now > deadline && (busy || gauge->quiet_rounds > LEAST_QUIET_ROUNDS))
 			return false;
 		/* p4d emulates reads from itself until it has made one. */
 		if (!gauge->has_read) {
 			(void)post_reads(endpoint, gauge, 1);
 		} else if (!gauge->reads && now >= next_try) {
 			idle = post_reads(endpoint, gauge, queue_length(endpoint));
+			tries++;
 			next_try = now + ry_min(now - began, PATIENCE_WHEN_AWAITED) / 4;
 		}
 		ry_sleep(NAP);
