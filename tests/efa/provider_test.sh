@@ -97,6 +97,8 @@ suite p4d nccl/teardown_test CK_RUN_CASE=an_abort_frees_the_buffer_at_once_fails
 # With notices, there is no self-test for an outage to fail.
 [[ $gpu ]] || row "traffic on an only rail that flaps" counted 'lost > 0' flapping \
 	"$with_efa" p4d RAILYARD_BULK=notice TEST_SCALE=3 "$tests/rigs/traffic/traffic" mixed_in_one_process
+# The stopped peer runs out of receives, and the provider would retry for ever.
+mishap p4d FI_EFA_RX_SIZE=4 FI_EFA_TX_SIZE=128 abort peer=stopped
 mishap p4d standby way=in mix=both
 mishap p5 flapping flaps=3
 mishap p5 cut-in-setup when=before
