@@ -9,6 +9,8 @@
 #include "load/job.h"
 
 #define PERIOD_MICROSECONDS 100000 /* the kernel's default */
+#define MOST_SHARES 262144
+#define MOST_WEIGHT 10000
 
 static char folder[PATH_MAX];
 
@@ -51,6 +53,9 @@ void ry_quota_open(double cores)
 		ry_quota_close();
 		ry_load_skip("a new cgroup has no CPU quota to set");
 	}
+	/* The quota must be the limit, not other programs. */
+	if (!set("cpu.shares", MOST_SHARES))
+		set("cpu.weight", MOST_WEIGHT);
 }
 
 void ry_quota_impose(pid_t process)
