@@ -32,7 +32,9 @@ static int make_parcels(struct ry_rma_group *group)
 {
 	unsigned count = 2 * group->config.parcels;
 	group->parcels = ry_allocate(count * sizeof(struct ry_parcel));
-	int error = group->parcels ? map_buffer(group) : ry_rma_explain_memory();
+	if (!group->parcels)
+		return ry_rma_explain_memory();
+	int error = map_buffer(group);
 	for (unsigned i = 0; i < count && !error; i++) {
 		struct ry_parcel *parcel = &group->parcels[i];
 		parcel->bytes =
@@ -81,7 +83,7 @@ int ry_rma_join(struct ry_rma_group *group, void *const *handles, unsigned ranks
 		memcpy(group->handles[i], handles[i], RY_HANDLE_BYTES);
 		ry_hub_address(group->handles[i], ry_member_of(group, rank));
 	}
-	struct ry_rma_peer *next = ry_rma_wake_peer(group, (rank + 1) % ranks);
+	struct ry_rma_peer *next = ry_rma_wake_peer(group, rank + 1 < ranks ? rank + 1 : 0);
 	if (!next)
 		return -ENOMEM;
 	next->out.has_news = true; /* which connects */

@@ -30,7 +30,8 @@ int ry_rma_fail(struct ry_rma_group *group, int error)
 	ry_engine_evict(group->config.engine, group);
 	for (int i = 0; group->copier && i < RY_COPY_DIRECTIONS; i++)
 		ry_copier_wait(group->copier, i);
-	return group->error = error;
+	group->error = error;
+	return error;
 }
 
 struct ry_rma_peer *ry_rma_wake_peer(struct ry_rma_group *group, unsigned rank)

@@ -75,8 +75,7 @@ static void store(struct ry_rma_group *group, const struct ry_due_signal *signal
 static int add_by_copier(struct ry_rma_group *group, const struct ry_due_signal *signals,
 			 unsigned count)
 {
-	struct words loaded;
-	loaded.count = 0;
+	struct words loaded = { 0 };
 	bool follows_puts = false;
 	for (unsigned i = 0; i < count; i++) {
 		const struct ry_known_word *known = known_word(signals[i].place);

@@ -20,6 +20,8 @@ check "one rank is too few" refuses '--ranks takes a number from 2' --ranks 1
 check "more GPUs than ranks are refused" refuses 'cannot use 3 GPUs' --gpus 3
 check "a bad size is named" refuses "not '2x'" --sizes 8,2x
 check "a bad pattern is named" refuses "not 'all-red'" --patterns all-red
+check "a round trip needs pairs" refuses 'must be even' --patterns put-signal --ranks 3
+check "one-sided patterns take no graph" refuses 'neither --graph' --patterns experts --graph
 check "a bad network is named" refuses "'tcp' is not railyard" --net tcp
 check "an unknown ABI is refused" refuses "from 6 to 12, not '5'" --abi 5
 check "a zero timeout is refused" refuses '--timeout takes a time' --timeout 0
@@ -127,6 +129,8 @@ check "a tuner that NCCL does not load fails" fails 'did not load libnccl-tuner'
 check "NCCL finds the libraries that lie beside it" nccl_with_a_library_beside_it
 check "--abi spares the sockets" exits_with 0 '"abi": 8,' bench --abi v8 --patterns barrier --json
 check "an ABI that NCCL does not know fails" fails 'did not load ABI v12' --net railyard@12
+check "one-sided patterns need their kernels" fails 'cannot load the one-sided patterns' \
+	--net socket --patterns experts --kernels "$site/libnccl.so.2"
 check "a plugin without that ABI fails" fails 'undefined symbol: ncclNetPlugin_v9' \
 	--net "$fakes/libfakecuda.so@9"
 check "a preload that is ignored fails" fails 'LD_PRELOAD could not be loaded' \

@@ -29,6 +29,17 @@ static void perform(const struct ry_step *step, uint64_t iteration, size_t slot)
 		from += RANK * step->count;
 	ck_assert_uint_le(from + step->count, plan.input_count);
 	size_t to = slot * plan.slot + step->output;
+	if (ry_is_one_sided(plan.pattern)) {
+		for (size_t i = 0; i < step->count; i++) {
+			for (unsigned choice = 0; plan.pattern >= RY_EXPERTS && choice < RY_CHOICES;
+			     choice++)
+				output[to + i] += RY_WEIGHT(choice) * input(RANK, from + i);
+			if (plan.pattern < RY_EXPERTS)
+				output[to + i] = input(RANK - 1, from + i);
+			written[to + i] = true;
+		}
+		return;
+	}
 	for (int peer = 0; peer < RANKS; peer++) {
 		if ((step->group == RY_GROUP_ALONE && peer != RANK) ||
 		    (step->group == RY_GROUP_HALF && peer % 2 != RANK % 2))
@@ -113,7 +124,8 @@ END_TEST
 START_TEST(bytes_sent_follow_the_bus_bandwidth_of_each_collective)
 {
 	/* Overlap has six buckets among four ranks and two between two. */
-	static const double share[RY_PATTERNS] = { 1.5, 1.5, 0.75, 0.75, (6 * 1.5 + 2 * 1.0) / 8 };
+	static const double share[RY_PATTERNS] = { 1.5, 1.5, 0.75, 0.75, (6 * 1.5 + 2 * 1.0) / 8,
+						   1,	1,   12,   12 };
 	ry_plan_make(&plan, &(struct ry_nccl_case){ _i, 1 << 20 }, RANK, RANKS);
 	ck_assert_double_eq(plan.bytes_sent, share[_i] * (1 << 20));
 }

@@ -1,7 +1,6 @@
 /* Copies happen in order, each after a random delay, or when somebody waits for them. */
 #include "rigs/sim/gpu.h"
 
-#include "base/list.h"
 #include "gpu/copier.h"
 #include "gpu/gdrcopy.h"
 #include "rigs/sim/world.h"
@@ -11,7 +10,7 @@
 #include <string.h>
 
 struct copy {
-	struct ry_list link;
+	struct copy *next;
 	char *to;
 	const char *from; /* NULL for a store */
 	size_t length;
@@ -19,7 +18,7 @@ struct copy {
 };
 
 struct stream {
-	struct ry_list copies;
+	struct copy *first, *last;
 	uint64_t queued, done;
 	struct engine_turn *turn; /* on the agenda, or NULL */
 };
@@ -42,10 +41,9 @@ struct sim_gpu_hooks sim_gpu;
 
 static void run_one(struct stream *stream)
 {
-	struct copy *copy = RY_LIST_FIRST(&stream->copies, struct copy, link);
-	if (!copy)
-		return;
-	ry_list_unlink(&copy->link);
+	struct copy *copy = stream->first;
+	SIM_REQUIRE(copy);
+	stream->first = copy->next;
 	bool uploads = sim_behind(copy->to) != copy->to;
 	if (copy->from)
 		sim_gpu.check_access(sim_behind(uploads ? copy->to : copy->from), copy->length,
@@ -75,7 +73,8 @@ static void queue(struct stream *stream, struct copy wanted)
 {
 	struct copy *copy = sim_new(sizeof(*copy));
 	*copy = wanted;
-	ry_list_append(&stream->copies, &copy->link);
+	*(stream->first ? &stream->last->next : &stream->first) = copy;
+	stream->last = copy;
 	stream->queued++;
 	if (stream->turn)
 		return;
@@ -91,8 +90,6 @@ int ry_copier_open(int device, size_t bytes, unsigned marks, struct ry_copier **
 		return -ENOMEM;
 	struct ry_copier *copier = *out = sim_new(sizeof(*copier) + marks * sizeof(struct mark));
 	*memory = copier->memory = sim_new(bytes);
-	for (int i = 0; i < RY_COPY_DIRECTIONS; i++)
-		ry_list_init(&copier->streams[i].copies);
 	return 0;
 }
 

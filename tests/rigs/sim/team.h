@@ -6,7 +6,7 @@
 #include "rigs/sim/hosts.h"
 
 /* The engines must be running. */
-void sim_team_start(unsigned operations, size_t largest);
+void sim_team_start(unsigned count, size_t largest);
 void sim_team_run_for(uint64_t time);
 /* Until each rank has failed, or else has all its operations done and all its signals. */
 void sim_team_run(void);
