@@ -28,8 +28,8 @@ void ry_copier_close(struct ry_copier *copier); /* Takes NULL, and waits for its
  * one with it. That must be told whether it is within the same allocation. */
 void ry_copier_copy(struct ry_copier *copier, enum ry_copy_direction direction, void *to,
 		    const void *from, size_t length, bool may_join);
-/* An aligned word, which kernels see whole. */
-void ry_copier_store(struct ry_copier *copier, void *word, uint64_t value);
+/* An aligned word of 4 or 8 bytes, which kernels see whole. */
+void ry_copier_store(struct ry_copier *copier, void *word, uint64_t value, size_t length);
 #define RY_MOST_LOADS 64
 /* Waits for them. */
 int ry_copier_load(struct ry_copier *copier, void *const *words, uint64_t *values, unsigned count);

@@ -16,7 +16,8 @@ CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice device);
 	X(cuMemFreeHost) X(cuStreamCreate) X(cuStreamDestroy_v2) X(cuStreamSynchronize) \
 	X(cuEventCreate) X(cuEventDestroy_v2) X(cuEventRecord) X(cuEventQuery) \
 	X(cuMemcpyDtoHAsync_v2) X(cuMemcpy2DAsync_v2) X(cuStreamWriteValue64_v2) \
-	X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuLaunchKernel)
+	X(cuStreamWriteValue32_v2) X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) \
+	X(cuLaunchKernel)
 /* clang-format on */
 
 #define RY_COPY_POINTER(name) __typeof__(name) *(name);

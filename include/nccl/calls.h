@@ -29,12 +29,12 @@ ry_nccl_result ry_nccl_close_comm(void *comm);
 ry_nccl_result ry_nccl_close_listen(void *listener);
 
 /* A context for the one-sided operations of a communicator, which needs no finalize. Returns the
- * NICs, or NULL unless that communicator uses the net table. */
+ * NICs, or NULL unless the net table is in use. NCCL takes one refusal for all communicators. */
 const struct ry_nic_list *ry_nccl_sibling_context(uint64_t communicator_id, void **context,
 						  struct ry_settings *settings);
-/* Its engine and what that was asked to be. Give it back with ry_engine_cache_put. */
+/* Its engine, to be given back with ry_engine_cache_put. */
 int ry_nccl_one_sided_engine(void *context, int device, uint32_t piece_bytes,
-			     struct ry_engine_config *config, struct ry_engine **out);
+			     struct ry_engine **out);
 
 ry_nccl_result ry_nccl_isend(void *comm, void *data, size_t size, int tag, void *region,
 			     void *profile, void **request);

@@ -2,20 +2,17 @@
 #pragma once
 
 #include "nccl/rma.h"
-#include "rma/rma.h"
-
-#include <pthread.h>
-#include <stdatomic.h>
+#include "nccl/stand_in.h"
 
 /* NCCL's group, and also each of its sets of contexts: they all share one order. */
 struct ry_nccl_group {
 	struct ry_rma_group *rma;
 	struct ry_engine *engine;
 	bool is_staged;
-	pthread_t thread;
-	atomic_bool has_thread;
+	struct ry_stand_in stand_in;
 };
 
+ry_nccl_result ry_nccl_gin_init(void **context, uint64_t communicator_id, ry_nccl_logger logger);
 ry_nccl_result ry_nccl_rma_init(void **context, uint64_t communicator_id, ry_nccl_logger logger);
 ry_nccl_result ry_nccl_rma_properties(int device, struct ry_nccl_properties_v12 *properties);
 ry_nccl_result ry_nccl_rma_listen(void *context, int device, void *handle, void **listener);

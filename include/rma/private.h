@@ -53,8 +53,8 @@ struct ry_window {
 	struct ry_list link;
 	struct ry_rma_group *group;
 	struct ry_memory memory;
-	bool is_open;
-	unsigned uses; /* by operations, and by receives */
+	bool is_open, is_closed; /* It is neither while it drains. */
+	unsigned uses;		 /* by operations, and by receives */
 	struct ry_region *for_sending, *for_receiving;
 	struct ry_gpu_mapping mapping;
 	struct ry_known_word *known_words; /* one for each of its own, if it owns its signals */
@@ -148,6 +148,7 @@ struct ry_rma_group {
 
 	struct ry_map windows_by_number;
 	struct ry_list windows;
+	struct ry_list closed_windows; /* NCCL may still have queued puts that name them. */
 	uint32_t last_window;
 	atomic_bool lacks_a_window; /* The last one failed to open. */
 

@@ -22,9 +22,8 @@ struct ry_rma_config {
 	struct ry_engine *engine; /* borrowed */
 	enum ry_rma_way way;
 	int gpu;
-	bool flushes, flushes_by_cuda; /* what the NIC has written, before it is announced */
-	uint32_t piece_bytes;	       /* the most data in one message; the same on all ranks */
-	unsigned parcels;	       /* in each direction */
+	uint32_t piece_bytes; /* the most data in one message; the same on all ranks */
+	unsigned parcels;     /* in each direction */
 };
 
 int ry_rma_open(const struct ry_rma_config *config, void *handle, struct ry_rma_group **out);
@@ -34,6 +33,7 @@ int ry_rma_join(struct ry_rma_group *group, void *const *handles, unsigned ranks
 bool ry_rma_has_joined(struct ry_rma_group *group);
 /* Whether nothing is on its way in or out, as far as this rank knows. */
 bool ry_rma_is_idle(struct ry_rma_group *group);
+void ry_rma_abort(struct ry_rma_group *group); /* Fails it. */
 void ry_rma_close(struct ry_rma_group *group); /* and its windows */
 
 int ry_rma_progress(struct ry_rma_group *group);

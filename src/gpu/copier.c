@@ -208,13 +208,15 @@ void ry_copier_copy(struct ry_copier *copier, enum ry_copy_direction direction, 
 }
 
 /* A copy in two rows could tear the word. And after a failed copy, no signal may follow. */
-void ry_copier_store(struct ry_copier *copier, void *word, uint64_t value)
+void ry_copier_store(struct ry_copier *copier, void *word, uint64_t value, size_t length)
 {
+	CUstream stream = copier->streams[RY_UPLOAD];
 	CUstreamCaptureMode mode = enter(copier, RY_UPLOAD);
 	if (!copier->result)
 		keep(copier,
-		     ry_cu.cuStreamWriteValue64_v2(copier->streams[RY_UPLOAD], (uintptr_t)word,
-						   value, CU_STREAM_WRITE_VALUE_DEFAULT));
+		     length == sizeof(value)
+			     ? ry_cu.cuStreamWriteValue64_v2(stream, (uintptr_t)word, value, 0)
+			     : ry_cu.cuStreamWriteValue32_v2(stream, (uintptr_t)word, value, 0));
 	ry_context_leave(mode);
 }
 

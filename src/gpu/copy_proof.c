@@ -87,7 +87,7 @@ static void *act_as_application(void *argument)
 	return NULL;
 }
 
-/* Uploads an even length, an odd length and a word, and checks them and the bytes in between. */
+/* Uploads an even length, an odd length and two words, and checks them and the bytes in between. */
 static bool round_trip(const struct trial *trial, unsigned round)
 {
 	static const struct {
@@ -106,7 +106,9 @@ static bool round_trip(const struct trial *trial, unsigned round)
 			       parts[i].length, false);
 	}
 	memcpy(expected, &word, sizeof(word));
-	ry_copier_store(trial->copier, trial->sample, word);
+	ry_copier_store(trial->copier, trial->sample, word, sizeof(word));
+	memcpy(expected + 44, &word, sizeof(uint32_t));
+	ry_copier_store(trial->copier, trial->sample + 44, word, sizeof(uint32_t));
 	ry_copier_wait(trial->copier, RY_UPLOAD);
 	for (size_t step = SAMPLE_BYTES >> round % 3, at = 0; at < SAMPLE_BYTES; at += step)
 		ry_copier_copy(trial->copier, RY_DOWNLOAD, board->down + at, trial->sample + at,

@@ -29,7 +29,7 @@ void ry_copier_close(struct ry_copier *copier)
 
 NEVER(void ry_copier_copy(struct ry_copier *copier, enum ry_copy_direction direction, void *to,
 			  const void *from, size_t length, bool may_join))
-NEVER(void ry_copier_store(struct ry_copier *copier, void *word, uint64_t value))
+NEVER(void ry_copier_store(struct ry_copier *copier, void *word, uint64_t value, size_t length))
 NEVER(int ry_copier_load(struct ry_copier *copier, void *const *words, uint64_t *values,
 			 unsigned count))
 NEVER(void ry_copier_mark(struct ry_copier *copier, enum ry_copy_direction direction,

@@ -242,11 +242,12 @@ static int enter_engine(void *context, int device, int traffic_class, struct ry_
 const struct ry_nic_list *ry_nccl_sibling_context(uint64_t communicator_id, void **context,
 						  struct ry_settings *its_settings)
 {
-	*context = NULL;
+	int traffic_class = -1;
 	pthread_mutex_lock(&lock);
 	RY_LIST_EACH (live, &contexts, struct live_context, link)
-		if (live->communicator_id == communicator_id && !*context)
-			*context = context_with(++last_number, live->traffic_class);
+		if (live->communicator_id == communicator_id)
+			traffic_class = live->traffic_class;
+	*context = ry_list_empty(&contexts) ? NULL : context_with(++last_number, traffic_class);
 	*its_settings = settings;
 	pthread_mutex_unlock(&lock);
 	return *context ? ry_devices_nics() : NULL;
@@ -255,19 +256,20 @@ const struct ry_nic_list *ry_nccl_sibling_context(uint64_t communicator_id, void
 /* NCCL names only physical devices here, but a put should be striped as a message is. No put is
  * read before its signal, so nothing need be given up for LL128. */
 int ry_nccl_one_sided_engine(void *context, int device, uint32_t piece_bytes,
-			     struct ry_engine_config *config, struct ry_engine **out)
+			     struct ry_engine **out)
 {
+	struct ry_engine_user user = { .owner = owner_of(context) };
+	struct ry_engine_config config;
 	ry_stats_publish();
 	pthread_mutex_lock(&lock);
 	int error = make_config(ry_devices_widest(device), context ? traffic_class_of(context) : -1,
-				config);
+				&config);
 	opening++;
 	pthread_mutex_unlock(&lock);
-	config->ll128 = RY_LL128_NO_SAY;
-	struct ry_engine_user user = { .owner = owner_of(context) };
+	config.ll128 = RY_LL128_NO_SAY;
 	if (!error) {
-		ry_engine_config_for_bursts(config, piece_bytes);
-		error = ry_engine_cache_get(&user, config, out);
+		ry_engine_config_for_bursts(&config, piece_bytes);
+		error = ry_engine_cache_get(&user, &config, out);
 	}
 	opening--;
 	return error;

@@ -188,7 +188,7 @@ __attribute__((constructor)) static void fill_tables(void)
 {
 	struct ry_nccl_rma table = {
 		.setup = { .name = "Railyard",
-			   .init = ry_nccl_rma_init,
+			   .init = ry_nccl_gin_init,
 			   .devices = ry_nccl_physical_devices,
 			   .get_properties_v11 = properties_v11,
 			   .listen = ry_nccl_rma_listen,
@@ -213,6 +213,7 @@ __attribute__((constructor)) static void fill_tables(void)
 	table.setup.create_context_v13 = create_context_v13;
 	ncclGinPlugin_v13 = table;
 
+	table.setup.init = ry_nccl_rma_init;
 	table.setup.create_context = create_context;
 	table.setup.reg_mr = reg_mr;
 	table.setup.reg_mr_dmabuf = reg_mr_dmabuf;

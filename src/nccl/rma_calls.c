@@ -5,19 +5,14 @@
 #include "base/log.h"
 #include "base/numbers.h"
 #include "base/system.h"
-#include "base/thread.h"
 #include "gpu/copier.h"
 #include "nccl/calls.h"
 #include "nccl/engine_cache.h"
 #include "nccl/gin_choice.h"
-#include "nccl/protocols.h"
 
 #include <errno.h>
 #include <stdlib.h>
-
-#define LINGER (2 * RY_SECOND)
-#define BUSY_NAP (100 * RY_US)
-#define IDLE_NAP (10 * RY_MS)
+#include <string.h>
 
 static const struct ry_rma_config ways[] = {
 	[RY_RMA_DIRECT] = { .way = RY_RMA_DIRECT, .piece_bytes = RY_MIB, .parcels = 128 },
@@ -51,9 +46,8 @@ static void announce(uint64_t wanted, enum ry_gin_setting way, const char *reaso
 }
 
 /* After a failure NCCL goes on as if the tables were not there. */
-ry_nccl_result ry_nccl_rma_init(void **context, uint64_t communicator_id, ry_nccl_logger logger)
+static ry_nccl_result init(void **context, uint64_t communicator_id, bool displaces_ib)
 {
-	(void)logger; /* The net table has brought it. */
 	char reason[RY_GPU_REASON_MAX];
 	struct ry_settings settings;
 	const struct ry_nic_list *list =
@@ -61,6 +55,14 @@ ry_nccl_result ry_nccl_rma_init(void **context, uint64_t communicator_id, ry_ncc
 	if (!list)
 		return RY_NCCL_INVALID_USAGE;
 	enum ry_gin_setting way = ry_gin_choose(&settings, list, reason);
+	if (displaces_ib && settings.gin == RY_AUTO && way == RY_GIN_DIRECT &&
+	    !strncmp(list->nics->provider, "verbs", strlen("verbs"))) {
+		static atomic_bool told;
+		if (!atomic_exchange(&told, true))
+			RY_INFO("on InfiniBand and RoCE, NCCL before 2.30.7 keeps its own GIN unless "
+				"RAILYARD_GIN=direct");
+		return RY_NCCL_INVALID_USAGE;
+	}
 	if (way != RY_GIN_OFF && prepare_gpu(way, reason) < 0)
 		way = RY_GIN_OFF;
 	announce(settings.gin, way, reason);
@@ -68,6 +70,20 @@ ry_nccl_result ry_nccl_rma_init(void **context, uint64_t communicator_id, ry_ncc
 		return RY_NCCL_INVALID_USAGE;
 	chosen = way;
 	return RY_NCCL_SUCCESS;
+}
+
+/* The net table has brought the logger. */
+ry_nccl_result ry_nccl_rma_init(void **context, uint64_t communicator_id, ry_nccl_logger logger)
+{
+	(void)logger;
+	return init(context, communicator_id, false);
+}
+
+/* With one of these tables, NCCL gives up its own kernels for the NIC, and ncclPutSignal. */
+ry_nccl_result ry_nccl_gin_init(void **context, uint64_t communicator_id, ry_nccl_logger logger)
+{
+	(void)logger;
+	return init(context, communicator_id, true);
 }
 
 /* The staged way takes GPU memory too, and NCCL hands it over unasked. But if we said so here, NCCL
@@ -79,19 +95,9 @@ ry_nccl_result ry_nccl_rma_properties(int device, struct ry_nccl_properties_v12 
 	return result;
 }
 
-/* Peers may need a rank whose NCCL has stopped polling, or has yet to begin. */
-static void *stand_in(void *argument)
-{
-	struct ry_nccl_group *group = argument;
-	while (group->has_thread)
-		ry_sleep(ry_rma_visit(group->rma) ? BUSY_NAP : IDLE_NAP);
-	return NULL;
-}
-
 static void close_group(struct ry_nccl_group *group)
 {
-	if (atomic_exchange(&group->has_thread, false))
-		pthread_join(group->thread, NULL);
+	ry_stand_in_stop(&group->stand_in);
 	if (group->rma)
 		ry_rma_close(group->rma);
 	if (group->engine)
@@ -111,17 +117,9 @@ static int open_group(struct ry_nccl_group *group, void *context, int device, vo
 		RY_WARN("cannot use GPU-initiated networking: %s.", reason);
 		return -EPROTO;
 	}
-	struct ry_engine_config made;
-	int error = ry_nccl_one_sided_engine(context, device, config.piece_bytes, &made,
-					     &group->engine);
-	if (error)
-		return error;
+	int error = ry_nccl_one_sided_engine(context, device, config.piece_bytes, &group->engine);
 	config.engine = group->engine;
-	for (unsigned i = 0; !group->is_staged && i < made.rail_count; i++) {
-		config.flushes |= ry_needs_forced_flush(&made.nics[i]->traits);
-		config.flushes_by_cuda |= !made.nics[i]->traits.self_read;
-	}
-	return ry_rma_open(&config, handle, &group->rma);
+	return error ? error : ry_rma_open(&config, handle, &group->rma);
 }
 
 /* The listener is only a box, from which connect takes the group. */
@@ -162,16 +160,8 @@ static int join(struct ry_nccl_group *group, void *const *handles, int ranks, in
 	}
 	int error = ry_rma_join(group->rma, handles, ranks, rank);
 	while (!error && !(error = ry_rma_progress(group->rma)) && !ry_rma_has_joined(group->rma))
-		ry_sleep(BUSY_NAP);
-	if (error)
-		return error;
-	group->has_thread = true;
-	error = ry_thread_start(&group->thread, "railyard-rma", stand_in, group);
-	if (error) {
-		group->has_thread = false;
-		RY_WARN("cannot connect: no thread will start. Check ulimit -u.");
-	}
-	return error;
+		ry_sleep(RY_RMA_NAP);
+	return error ? error : ry_stand_in_start(&group->stand_in, group->rma);
 }
 
 /* NCCL passes no context here, or another table's. */
@@ -192,16 +182,11 @@ ry_nccl_result ry_nccl_rma_connect(void *context, void *handles[], int ranks, in
 	return ry_to_nccl(error);
 }
 
-/* A kernel need not wait for its last puts, and a peer may be waiting for them. */
 ry_nccl_result ry_nccl_rma_close(void *group)
 {
 	if (!group)
 		return RY_NCCL_SUCCESS;
-	struct ry_rma_group *rma = ((struct ry_nccl_group *)group)->rma;
-	for (uint64_t began = ry_now(); !ry_rma_is_idle(rma) && ry_now() - began < LINGER;) {
-		ry_sleep(BUSY_NAP);
-		ry_rma_progress(rma);
-	}
+	ry_rma_linger(((struct ry_nccl_group *)group)->rma);
 	close_group(group);
 	return RY_NCCL_SUCCESS;
 }
@@ -223,8 +208,9 @@ ry_nccl_result ry_nccl_rma_deregister(void *group, void *window)
 {
 	if (!group || !window)
 		return RY_NCCL_SUCCESS;
-	for (uint64_t began = ry_now(); !ry_window_drain(window) && ry_now() - began < LINGER;) {
-		ry_sleep(BUSY_NAP);
+	for (uint64_t began = ry_now();
+	     !ry_window_drain(window) && ry_now() - began < RY_RMA_LINGER;) {
+		ry_sleep(RY_RMA_NAP);
 		ry_rma_progress(((struct ry_nccl_group *)group)->rma);
 	}
 	ry_window_close(window);

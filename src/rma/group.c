@@ -53,6 +53,7 @@ int ry_rma_open(const struct ry_rma_config *config, void *handle, struct ry_rma_
 	group->config = *config;
 	ry_list_init(&group->active);
 	ry_list_init(&group->windows);
+	ry_list_init(&group->closed_windows);
 	ry_list_init(&group->free_out);
 	ry_list_init(&group->free_in);
 	ry_list_init(&group->uploading);
@@ -102,13 +103,22 @@ bool ry_rma_has_joined(struct ry_rma_group *group)
 	return joined;
 }
 
+void ry_rma_abort(struct ry_rma_group *group)
+{
+	ry_lock(&group->lock);
+	ry_rma_fail(group, -ECANCELED);
+	ry_unlock(&group->lock);
+}
+
 void ry_rma_close(struct ry_rma_group *group)
 {
 	if (group->lacks_a_window || !ry_rma_is_idle(group))
-		ry_rma_fail(group, -ECANCELED);
+		ry_rma_abort(group);
 	ry_engine_evict(group->config.engine, group);
 	RY_LIST_EACH (window, &group->windows, struct ry_window, link)
 		ry_window_close(window);
+	RY_LIST_EACH (window, &group->closed_windows, struct ry_window, link)
+		free(window);
 	ry_engine_evict(group->config.engine, &group->anchor);
 	if (group->buffer.memory.start && !group->copier)
 		ry_unmap_pages(group->buffer.memory.start, group->buffer.memory.length);

@@ -150,6 +150,13 @@ bool ry_rma_stage(struct ry_rma_group *group, enum ry_copy_direction direction,
 		memcpy(to, from, length);
 		return false;
 	}
+	/* A kernel may be polling such a word. */
+	if (direction == RY_UPLOAD && (length == 4 || length == 8) && (uintptr_t)to % length == 0) {
+		uint64_t value = 0;
+		memcpy(&value, from, length);
+		ry_copier_store(group->copier, to, value, length);
+		return true;
+	}
 	ry_copier_copy(group->copier, direction, to, from, length,
 		       group->last_copied[direction] == place.window);
 	group->last_copied[direction] = place.window;

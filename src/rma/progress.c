@@ -150,7 +150,8 @@ static int check(const struct ry_rma_group *group, const struct ry_rma_request *
 	if (request->rank >= group->ranks)
 		RY_WARN("refusing a %s: there is no rank %" PRIu32 " in this group of %u.", what,
 			request->rank, group->ranks);
-	else if ((request->size && (!belongs(group, local) || !belongs(group, request->remote))) ||
+	else if ((request->size && (!belongs(group, local) || local.window->is_closed ||
+				    !belongs(group, request->remote))) ||
 		 (request->signal.window && !belongs(group, request->signal)))
 		RY_WARN("refusing a %s: it names memory that is not registered with this group.",
 			what);

@@ -67,7 +67,7 @@ static void store(struct ry_rma_group *group, const struct ry_due_signal *signal
 		if (known)
 			*known = (struct ry_known_word){ *value, true };
 		if (i + 1 == count || ry_address_of(signals[i + 1].place) != address)
-			ry_copier_store(group->copier, address, *value);
+			ry_copier_store(group->copier, address, *value, sizeof(*value));
 	}
 }
 

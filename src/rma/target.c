@@ -221,16 +221,15 @@ static int open_parcels(struct ry_rma_group *group, struct ry_rma_peer *peer)
 	return 0;
 }
 
-/* One flush covers all that the comm has brought to the GPU. */
+/* A signal takes another way into the GPU than its data, and on some hosts it can overtake. One
+ * flush covers all that the comm has brought. */
 static int start_flush(struct ry_rma_group *group, struct ry_parcel *parcel)
 {
 	parcel->state = RY_PARCEL_FLUSHED;
-	for (unsigned i = parcel->count; group->config.flushes && i--;) {
+	for (unsigned i = parcel->count; !ry_is_staged(group) && i--;) {
 		struct ry_place place = parcel->states[i].local;
 		if (!ry_piece_has_data(&parcel->pieces[i]) || !ry_window_on_gpu(place.window))
 			continue;
-		if (group->config.flushes_by_cuda)
-			return ry_rma_explain_gpu(ry_gpu_flush(place.window->memory.device));
 		return ry_flush(parcel->peer->in.comm, 1, &(void *){ ry_address_of(place) },
 				&(int){ (int)parcel->pieces[i].length },
 				&(void *){ place.window->for_receiving }, &parcel->request);

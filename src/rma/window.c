@@ -114,8 +114,9 @@ void ry_window_close(struct ry_window *window)
 	}
 	if (group->copier)
 		ry_copier_wait(group->copier, RY_UPLOAD);
+	window->is_closed = true;
 	ry_list_unlink(&window->link);
+	ry_list_append(&group->closed_windows, &window->link);
 	ry_unlock(&group->lock);
 	ry_window_release(window);
-	free(window);
 }

@@ -4,6 +4,7 @@
 
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/wait.h>
 
 #define BYTES (3 * RY_MIB)
 #define SIGNAL_BYTES 64
@@ -81,6 +82,22 @@ START_TEST(a_put_to_a_closed_window_is_dropped_and_a_get_is_an_error)
 }
 END_TEST
 
+/* NCCL deregisters windows before it stops the thread that takes puts from its queues. */
+START_TEST(a_put_from_a_closed_window_is_an_error)
+{
+	open_all();
+	void *request;
+	RY_OK(ry_setup->dereg_mr(ranks->group, data->handle));
+	ry_put(ranks, (struct ry_test_put){ 1, signals, data, signals, .size = SIGNAL_BYTES });
+	RY_AWAIT(ry_ranks_progress(ranks, RY_TEST_RANKS) && ry_signal_value(&signals[1], 0));
+	RY_EXPECT_RESULT(
+		ry_try_put(ranks, (struct ry_test_put){ 1, data, data, .size = 9 }, &request),
+		RY_NCCL_INVALID_ARGUMENT);
+	ry_expect_logged(RY_LOGGED_WARN, "memory that is not registered");
+	ry_ranks_close(ranks, RY_TEST_RANKS);
+}
+END_TEST
+
 /* NCCL tries again on that rank alone. */
 START_TEST(a_failed_registration_does_not_count_as_a_window)
 {
@@ -131,6 +148,37 @@ START_TEST(a_rank_with_nothing_in_flight_learns_that_a_peer_was_killed)
 }
 END_TEST
 
+static void put_and_exit(int line, int status)
+{
+	RY_OK(connect_over(line, 1));
+	data[0] = ry_window_new(ranks, true, BYTES, 0);
+	signals[0] = ry_window_new(ranks, true, SIGNAL_BYTES, 1);
+	ry_payload_write(data->memory, BYTES, 1);
+	ry_meet(line);
+	if (!status)
+		ry_put(ranks, (struct ry_test_put){ 0, data, data, signals, .size = BYTES });
+	exit(status);
+}
+
+START_TEST(a_rank_that_exits_delivers_its_puts_or_else_with_a_failure_fails_its_peers)
+{
+	int status;
+	struct ry_process peer = ry_process_start(put_and_exit, _i);
+	RY_OK(connect_over(peer.line, 0));
+	data[0] = ry_window_new(ranks, true, BYTES, 0);
+	signals[0] = ry_window_new(ranks, true, SIGNAL_BYTES, 1);
+	ry_meet(peer.line);
+	ck_assert(waitpid(peer.pid, &status, 0) == peer.pid && WEXITSTATUS(status) == _i);
+	if (_i) {
+		RY_EXPECT_RESULT(ry_await_error(ranks, 1, 0), RY_NCCL_REMOTE_ERROR);
+	} else {
+		RY_AWAIT(ry_ranks_progress(ranks, 1) && ry_signal_value(signals, 0));
+		ry_payload_expect(data->memory, BYTES, 1);
+	}
+	ry_ranks_close(ranks, 1);
+}
+END_TEST
+
 START_TEST(ranks_that_go_different_ways_refuse_each_other)
 {
 	RY_SKIP_UNLESS(!getenv("RAILYARD_GIN"), "this needs a provider with GPUDirect");
@@ -149,6 +197,8 @@ int main(void)
 	const struct ry_case cases[] = {
 		{ a_bad_put_is_an_error_everywhere_and_writes_nothing, RY_COUNT(bad_puts) },
 		{ a_put_to_a_closed_window_is_dropped_and_a_get_is_an_error, 1 },
+		{ a_put_from_a_closed_window_is_an_error, 1 },
+		{ a_rank_that_exits_delivers_its_puts_or_else_with_a_failure_fails_its_peers, 2 },
 		{ a_failed_registration_does_not_count_as_a_window, 1 },
 		{ a_rank_with_nothing_in_flight_learns_that_a_peer_was_killed, 1 },
 		{ ranks_that_go_different_ways_refuse_each_other, 1 },

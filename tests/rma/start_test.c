@@ -37,13 +37,13 @@ START_TEST(where_no_way_works_init_declines_and_says_so_once)
 }
 END_TEST
 
-START_TEST(a_communicator_on_another_network_gets_none)
+START_TEST(a_process_on_another_network_gets_none_but_a_split_communicator_does)
 {
 	ry_emulate("cxi", "both");
 	ry_load_table(RY_RMA_V14);
 	RY_EXPECT_RESULT(ry_setup->init(&ranks->context, 1, ry_keep_log), RY_NCCL_INVALID_USAGE);
 	RY_OK(ry_try_rank_init(ranks, 0));
-	RY_EXPECT_RESULT(ry_setup->init(&ranks->context, 2, ry_keep_log), RY_NCCL_INVALID_USAGE);
+	RY_OK(ry_setup->init(&ranks->context, 2, ry_keep_log));
 }
 END_TEST
 
@@ -115,7 +115,7 @@ int main(void)
 {
 	const struct ry_case cases[] = {
 		{ where_no_way_works_init_declines_and_says_so_once, RY_COUNT(obstacles) },
-		{ a_communicator_on_another_network_gets_none, 1 },
+		{ a_process_on_another_network_gets_none_but_a_split_communicator_does, 1 },
 		{ its_devices_are_the_physical_ones_of_the_net_table, 2 },
 		{ groups_leave_nothing_behind_but_one_second_context, 2 },
 		{ a_window_that_gdrcopy_refuses_is_an_error_that_names_the_other_way, 1 },

@@ -9,7 +9,7 @@
 #define WORD sizeof(uint64_t)
 
 static const size_t sizes[] = {
-	1, 2, 3, 8, 9, 4095, 14336, 14336, 14336, 256 * RY_KIB + 1, 2 * RY_MIB + 7
+	4, 2, 8, 1, 3, 9, 4095, 14336, 14336, 14336, 256 * RY_KIB + 1, 2 * RY_MIB + 7
 };
 
 static struct ry_test_rank ranks[RY_TEST_RANKS];

@@ -113,6 +113,7 @@ CUresult cuMemcpyBatchAsync_v2(CUdeviceptr *to, CUdeviceptr *from, size_t *lengt
 			       CUstream stream);
 CUresult cuStreamWriteValue64_v2(CUstream stream, CUdeviceptr to, unsigned long long value,
 				 unsigned flags);
+CUresult cuStreamWriteValue32_v2(CUstream stream, CUdeviceptr to, unsigned value, unsigned flags);
 CUresult cuEventCreate(CUevent *event, unsigned flags);
 CUresult cuEventDestroy_v2(CUevent event);
 CUresult cuEventRecord(CUevent event, CUstream stream);

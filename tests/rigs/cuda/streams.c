@@ -12,7 +12,7 @@
 
 struct step {
 	char *to;
-	const char *from; /* NULL for a store */
+	const char *from; /* NULL for a store, which has a width only if that is 4 */
 	size_t width, rows, to_pitch, from_pitch;
 	uint64_t value;
 };
@@ -42,7 +42,9 @@ static void run(const struct step *step)
 {
 	if (waiting_kernels && getenv("FAKE_CUDA_TAKES_TURNS"))
 		usleep(TURN_US);
-	if (!step->from)
+	if (!step->from && step->width)
+		atomic_store((_Atomic uint32_t *)(void *)step->to, step->value);
+	else if (!step->from)
 		atomic_store((_Atomic uint64_t *)(void *)step->to, step->value);
 	for (size_t row = 0; step->from && row < step->rows; row++)
 		memcpy(step->to + row * step->to_pitch, step->from + row * step->from_pitch,
@@ -161,6 +163,14 @@ CUresult cuStreamWriteValue64_v2(CUstream stream, CUdeviceptr to, unsigned long 
 {
 	require_second_context();
 	struct step step = { fake_hidden_bytes(to, sizeof(value)), .value = value };
+	return queue(stream, step, step.to && to % sizeof(value) == 0 && !flags);
+}
+
+CUresult cuStreamWriteValue32_v2(CUstream stream, CUdeviceptr to, unsigned value, unsigned flags)
+{
+	require_second_context();
+	struct step step = { fake_hidden_bytes(to, sizeof(value)), .width = sizeof(value),
+			     .value = value };
 	return queue(stream, step, step.to && to % sizeof(value) == 0 && !flags);
 }
 

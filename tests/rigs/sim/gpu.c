@@ -45,9 +45,7 @@ static void run_one(struct stream *stream)
 	SIM_REQUIRE(copy);
 	stream->first = copy->next;
 	bool uploads = sim_behind(copy->to) != copy->to;
-	if (copy->from)
-		sim_gpu.check_access(sim_behind(uploads ? copy->to : copy->from), copy->length,
-				     uploads);
+	sim_gpu.check_access(sim_behind(uploads ? copy->to : copy->from), copy->length, uploads);
 	memcpy(sim_behind(copy->to), copy->from ? sim_behind(copy->from) : (char *)&copy->value,
 	       copy->length);
 	free(copy);
@@ -114,10 +112,10 @@ void ry_copier_copy(struct ry_copier *copier, enum ry_copy_direction direction, 
 	      (struct copy){ .to = to, .from = from, .length = length });
 }
 
-void ry_copier_store(struct ry_copier *copier, void *word, uint64_t value)
+void ry_copier_store(struct ry_copier *copier, void *word, uint64_t value, size_t length)
 {
 	queue(&copier->streams[RY_UPLOAD],
-	      (struct copy){ .to = word, .length = sizeof(value), .value = value });
+	      (struct copy){ .to = word, .length = length, .value = value });
 }
 
 int ry_copier_load(struct ry_copier *copier, void *const *words, uint64_t *values, unsigned count)
@@ -177,11 +175,5 @@ int ry_mapping_write(const struct ry_gpu_mapping *mapping, size_t offset, const 
 	SIM_REQUIRE(offset + length <= mapping->bytes);
 	memcpy(mapping->pages + offset, from, length);
 	sim_gpu.on_write();
-	return 0;
-}
-
-int ry_gpu_flush(int device)
-{
-	(void)device;
 	return 0;
 }

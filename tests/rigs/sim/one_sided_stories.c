@@ -40,6 +40,15 @@ void sim_tell_signals(void)
 	sim_team_end(true);
 }
 
+/* All its rails fail alike, or one could still answer what another hears. */
+static void isolate(struct sim_host *host)
+{
+	struct sim_outage outage = sim_random_outage();
+	outage.blocks_opening = outage.blocks_self_reads = false;
+	for (unsigned i = 0; i < host->config.rail_count; i++)
+		sim_cut(&host->rails[i], outage);
+}
+
 void sim_tell_lost_rank(void)
 {
 	make_impatient_chaos();
@@ -52,7 +61,7 @@ void sim_tell_lost_rank(void)
 	if (sim_chance(500))
 		sim_team_kill(victim);
 	else
-		sim_cut_off(victim, sim.now);
+		isolate(victim);
 	/* A rank may begin to connect to it just before the news comes round. */
 	sim_team_run_until_failed((TIMEOUT + 8) * RY_SECOND);
 	for (unsigned i = 0; i < sim_host_count; i++)

@@ -41,13 +41,10 @@
 SIM_STORIES(SIM_DECLARE_STORY)
 SIM_ONE_SIDED_STORIES(SIM_DECLARE_STORY)
 
-struct sim_host;
-
 /* Two or three random hosts, perhaps in a storm. */
 void sim_make_chaos(void);
 /* A vital rail always comes back. Returns the time by which all that do have. */
 uint64_t sim_plan_outages(void);
-void sim_cut_off(struct sim_host *host, uint64_t when); /* for good */
 
 /* Closes every comm, and requires that the running engines soon hold nothing for any peer. */
 void sim_require_nothing_stays(void);

@@ -241,12 +241,10 @@ void sim_team_start(unsigned count, size_t largest)
 	moved_at = sim.now;
 	EACH_RANK(rank)
 	{
-		allocate(rank, config.way == RY_RMA_STAGED || sim_traits.gpu_memory);
+		allocate(rank, config.way == RY_RMA_STAGED || sim_traits.self_read);
 		sim_caller = rank->host;
 		config.engine = rank->host->engine;
 		config.parcels = sim_between(1, sim_chance(500) ? 3 : 20);
-		config.flushes = config.way == RY_RMA_DIRECT && sim_chance(700);
-		config.flushes_by_cuda = !sim_traits.self_read;
 		handles[rank - ranks] = rank->handle;
 		SIM_REQUIRE(!ry_rma_open(&config, rank->handle, &rank->group));
 	}
@@ -336,12 +334,14 @@ static void close_group(struct rank *rank)
 static void fail(struct rank *rank, int error)
 {
 	rank->error = error;
+	if (!ry_rma_error(rank->group)) /* Only a window has failed to open. */
+		close_group(rank);
 	EACH_OPERATION(op)
 	{
 		op->from.on_loan &= op->from.rank != rank;
 		op->to.on_loan &= op->to.rank != rank;
 	}
-	if (!ry_rma_error(rank->group) || sim_chance(500))
+	if (sim_chance(500))
 		close_group(rank);
 }
 

@@ -160,7 +160,7 @@ void sim_tell_scarcity(void)
 			    flow->receiver.finished == flow->total);
 }
 
-void sim_cut_off(struct sim_host *host, uint64_t when)
+static void cut_off(struct sim_host *host, uint64_t when)
 {
 	for (unsigned i = 0; i < host->config.rail_count; i++) {
 		struct sim_outage outage = sim_random_outage();
@@ -182,7 +182,7 @@ void sim_tell_death(void)
 	if (sim_chance(500))
 		sim_kill(victim);
 	else
-		sim_cut_off(victim, calm_at);
+		cut_off(victim, calm_at);
 	sim_run(false);
 	SIM_EACH_FLOW (flow) {
 		if (flow->sender.host != victim && flow->receiver.host != victim)
