@@ -12,10 +12,34 @@ AC_PROG_LN_S
 AM_PROG_AR
 LT_INIT([disable-static pic-only])
 RY_LTO
+dnl glibc has these in libraries of their own before 2.34.
+AC_SEARCH_LIBS([dlopen], [dl])
+AC_SEARCH_LIBS([shm_open], [rt])
 AC_C_BIGENDIAN([AC_MSG_ERROR([the wire format needs a little-endian machine])])
 
-PKG_CHECK_MODULES([FABRIC], [libfabric >= 1.17], [],
-	[AC_MSG_ERROR([libfabric 1.17 or later is needed (Debian: libfabric-dev)])])
+dnl The plugin and the doctor hold the library that they load to the same release.
+m4_define([fabric_major], [1])
+m4_define([fabric_minor], [15])
+AC_DEFINE([OLDEST_LIBFABRIC_MAJOR], [fabric_major], [The oldest libfabric that is supported.])
+AC_DEFINE([OLDEST_LIBFABRIC_MINOR], [fabric_minor], [Its minor number.])
+AC_SUBST([OLDEST_LIBFABRIC], [fabric_major.fabric_minor])
+PKG_CHECK_MODULES([FABRIC], [libfabric >= $OLDEST_LIBFABRIC], [],
+	[AC_MSG_ERROR([libfabric $OLDEST_LIBFABRIC or later is needed (Debian: libfabric-dev)])])
+
+AC_ARG_WITH([bundle], [AS_HELP_STRING([--with-bundle=DIR],
+	[also install the libfabric and licences in DIR, as scripts/release does])], [], [with_bundle=no])
+AS_IF([test "$with_bundle" != no], [
+	AS_IF([test -f "$with_bundle/librailyard-fabric.so"], [],
+		[AC_MSG_ERROR([--with-bundle=$with_bundle: librailyard-fabric.so was not found there])])
+	AC_SUBST([BUNDLE], [$(cd "$with_bundle" && pwd)])], [
+	dnl libfabric is loaded at run time. One from outside the system's folders is looked for there.
+	for ry_flag in $FABRIC_LIBS; do
+		AS_CASE([$ry_flag], [-L*], [FABRIC_RPATH="$FABRIC_RPATH -R${ry_flag@%:@-L}"])
+	done])
+AC_SUBST([FABRIC_RPATH])
+AM_CONDITIONAL([HAVE_BUNDLE], [test -n "$BUNDLE"])
+AC_ARG_VAR([EMULATOR], [what runs the programs of a cross build, such as qemu-aarch64])
+
 PKG_CHECK_MODULES([HWLOC], [hwloc >= 2.0], [],
 	[AC_MSG_ERROR([hwloc 2 is needed (Debian: libhwloc-dev)])])
 dnl For the railyard command only: the plugin must not link these.

@@ -21,6 +21,12 @@ enum ry_gin_setting {
 	RY_GIN_STAGED,
 };
 
+/* In the order of RAILYARD_LIBFABRIC's words. */
+enum ry_libfabric_setting {
+	RY_LIBFABRIC_HOST,
+	RY_LIBFABRIC_BUNDLED,
+};
+
 /* A row is the field of struct ry_settings, then the members of its struct ry_setting.
  * After changing one, run `make update-docs`. */
 /* clang-format off */
@@ -58,6 +64,10 @@ enum ry_gin_setting {
 		     "and all others after ^ or ^=", \
 	  .help = "The NICs to use, in place of what NCCL_SOCKET_IFNAME and NCCL_IB_HCA say; or, " \
 		  "after ^, those to leave out as well.") \
+	X(libfabric, .name = "RAILYARD_LIBFABRIC", .kind = RY_SETTING_WORD, \
+	  .fallback = RY_AUTO, .words = { "host", "bundled" }, \
+	  .help = "Which libfabric to load. The default is the host's if it is new enough, and " \
+		  "otherwise the one that a release bundles, which has only tcp.") \
 	X(latency, .name = "RAILYARD_LATENCY", .kind = RY_SETTING_MICROSECONDS, \
 	  .fallback = RY_AUTO, .least = 0, .most = 100000, .alias = "OFI_NCCL_NET_LATENCY", \
 	  .help = "The latency reported to NCCL, which steers its choice of algorithm.") \
@@ -100,6 +110,10 @@ void ry_aliases_log(char *const *environment);
 
 /* The value of a setting that is text, without spaces or quotes around it. False if it has none. */
 bool ry_setting_text(const char *name, char *const *environment, char *text, size_t size);
+
+/* One setting, for code that may run before they are all read. A bad value counts as the default.
+ */
+uint64_t ry_setting_value(const char *name, char *const *environment);
 
 /* The rest is for those who list the settings. */
 

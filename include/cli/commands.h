@@ -12,6 +12,7 @@ int ry_bench_nccl_main(int argc, char **argv);
 int ry_diagnose_main(int argc, char **argv);
 int ry_doctor_main(int argc, char **argv);
 int ry_dump_main(int argc, char **argv);
+int ry_env_main(int argc, char **argv);
 int ry_settings_main(int argc, char **argv);
 int ry_stats_main(int argc, char **argv);
 int ry_top_main(int argc, char **argv);

@@ -36,6 +36,9 @@ void ry_net_use_table(struct ry_net_plugin *plugin, const void *table, int abi);
 /* NCCL's name for a result, such as "ncclRemoteError". */
 const char *ry_net_result_name(ry_nccl_result result);
 
+/* For a caller whose logger shows warnings: the plugin then does not repeat them on stderr. */
+void ry_net_show_warnings(void);
+
 /* Before version 11 there are no contexts: init leaves `*context` alone, and finalize does
  * nothing. */
 ry_nccl_result ry_net_init(const struct ry_net_plugin *plugin, void **context,

@@ -1,4 +1,4 @@
-/* compat.h: what lets a binary built against one libfabric run on all from 1.17 on. */
+/* compat.h: what lets a binary built against one libfabric run on all from 1.15 on. */
 #pragma once
 
 #include <errno.h>

@@ -99,7 +99,6 @@ void ry_nics_free(struct ry_nic_list *list);
 
 /* The libfabric in this process, for messages. Naming its providers returns 0 or -errno. */
 void ry_fabric_version(unsigned *major, unsigned *minor);
-const char *ry_fabric_file(void);
 int ry_usable_providers(char *names, size_t size);
 
 /* libfabric reads most FI_* variables only once, as it starts, and MPI may have started it before

@@ -130,11 +130,27 @@ int ry_setting_find(const struct ry_setting *setting, char *const *environment, 
 	return 0;
 }
 
-bool ry_setting_text(const char *name, char *const *environment, char *text, size_t size)
+/* The table's last row, which has no name, if there is none such. */
+static const struct ry_setting *setting_named(const char *name)
 {
 	const struct ry_setting *setting = ry_settings_table;
 	while (setting->name && strcmp(setting->name, name) != 0)
 		setting++;
+	return setting;
+}
+
+uint64_t ry_setting_value(const char *name, char *const *environment)
+{
+	const struct ry_setting *setting = setting_named(name);
+	uint64_t value = setting->fallback;
+	if (setting->name)
+		(void)ry_setting_find(setting, environment, &value);
+	return value;
+}
+
+bool ry_setting_text(const char *name, char *const *environment, char *text, size_t size)
+{
+	const struct ry_setting *setting = setting_named(name);
 	uint64_t value;
 	if (!setting->name || setting->kind != RY_SETTING_TEXT ||
 	    ry_setting_find(setting, environment, &value) || value != 1)
@@ -193,9 +209,16 @@ static bool describes_a_service(const char *entry)
 			FNM_EXTMATCH);
 }
 
+/* Module files, Spack and image recipes set such names for every package. */
+static bool describes_the_install(const char *entry)
+{
+	return !fnmatch(PREFIX "@(HOME|VERSION|ROOT|DIR|PREFIX)=*", entry, FNM_EXTMATCH);
+}
+
 static void warn_if_unknown(const char *entry)
 {
-	if (strncasecmp(entry, PREFIX, strlen(PREFIX)) != 0 || describes_a_service(entry))
+	if (strncasecmp(entry, PREFIX, strlen(PREFIX)) != 0 || describes_a_service(entry) ||
+	    describes_the_install(entry))
 		return;
 	char name[80];
 	(void)snprintf(name, sizeof(name), "%.*s", (int)strcspn(entry, "="), entry);

@@ -3,8 +3,10 @@
 
 #include <string.h>
 
+#include "base/own_files.h"
 #include "base/spelling.h"
 #include "cli/commands.h"
+#include "cli/net_plugin.h"
 
 struct command {
 	const char *name;
@@ -15,6 +17,7 @@ struct command {
 static int help_main(int argc, char **argv);
 
 static const struct command commands[] = {
+	{ "env", ry_env_main, "Print the shell commands that turn Railyard on" },
 	{ "doctor", ry_doctor_main, "Check this host, or the rails between two" },
 	{ "diagnose", ry_diagnose_main, "Name what makes a whole job slow or hung" },
 	{ "topo", ry_topo_main, "Show which NICs serve which GPUs" },
@@ -87,5 +90,6 @@ int main(int argc, char **argv)
 	}
 	if (strcmp(argv[1], "--version") == 0)
 		ry_exit(puts("railyard " PACKAGE_VERSION) < 0);
+	ry_own_files_locate(ry_net_own_library());
 	ry_exit((asks_for_help(argv[1]) ? help_main : run_command)(argc - 1, argv + 1));
 }

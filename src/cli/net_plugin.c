@@ -93,6 +93,11 @@ static ry_nccl_result no_profiler(void **event, int type, void *parent, int64_t 
 	return RY_NCCL_SUCCESS;
 }
 
+void ry_net_show_warnings(void)
+{
+	(void)setenv("NCCL_DEBUG", "WARN", 0);
+}
+
 ry_nccl_result ry_net_init(const struct ry_net_plugin *plugin, void **context,
 			   uint64_t communicator_id, ry_nccl_logger logger)
 {

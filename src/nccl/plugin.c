@@ -10,6 +10,7 @@
 #include "nccl/engine_cache.h"
 #include "nccl/profiler.h"
 #include "nccl/start.h"
+#include "ofi/library.h"
 #include "stats/stats.h"
 
 #include <errno.h>
@@ -78,10 +79,21 @@ static void announce(const char *memory)
 	for (unsigned i = 0; i < list->count; i++)
 		ry_text_add(rails, sizeof(rails), " ", "%s", list->nics[i].name);
 	ry_fabric_version(&major, &minor);
-	RY_INFO("version %s, provider %s (libfabric %u.%u), rails %s, lanes per rail up to %u, "
+	RY_INFO("version %s, provider %s (libfabric %u.%u%s), rails %s, lanes per rail up to %u, "
 		"bulk by %s, memory %s",
-		PACKAGE_VERSION, config.nics[0]->provider, major, minor, rails, plan.lanes_per_rail,
+		PACKAGE_VERSION, config.nics[0]->provider, major, minor,
+		ry_fabric_library()->is_bundled ? ", bundled" : "", rails, plan.lanes_per_rail,
 		plan.immediate ? "immediate" : "notice", memory);
+}
+
+/* The library is linked nodelete, so this runs only at exit. libfabric's end may bring it forward.
+ */
+__attribute__((destructor)) static void on_process_exit(void)
+{
+	static bool done;
+	if (!done)
+		ry_engine_cache_shut_down();
+	done = true;
 }
 
 static int start(void)
@@ -92,9 +104,11 @@ static int start(void)
 	started = !error;
 	ry_shared_variables_hash(shared_variables);
 	const char *memory = ry_memory_adopt(ry_devices_nics());
-	if (started)
-		announce(memory);
-	return error;
+	if (!started)
+		return error;
+	ry_fabric_call_at_exit(on_process_exit);
+	announce(memory);
+	return 0;
 }
 
 static uint32_t number_of(const void *context)
@@ -349,10 +363,4 @@ static void forget_in_child(void)
 __attribute__((constructor)) static void on_load(void)
 {
 	pthread_atfork(NULL, NULL, forget_in_child);
-}
-
-/* The library is linked nodelete, so this runs only at exit. */
-__attribute__((destructor)) static void on_process_exit(void)
-{
-	ry_engine_cache_shut_down();
 }

@@ -6,6 +6,7 @@
 #include "base/settings.h"
 #include "base/system.h"
 #include "nccl/platform.h"
+#include "ofi/library.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -234,6 +235,10 @@ static struct ry_words say_remedy(const struct unoffered *found)
 	if (!ry_provider_is_admitted(provider))
 		return ry_phrase("FI_PROVIDER=%.40s rules out provider %s; unset it", filter,
 				 provider);
+	if (ry_fabric_library()->is_bundled)
+		return ry_phrase(
+			"Install a libfabric that has provider %s. The bundled one is in use: %.260s",
+			provider, ry_fabric_library()->passed_over);
 	return ry_phrase("See `FI_LOG_LEVEL=info fi_info -p %s`: libfabric must have that "
 			 "provider, and this process needs %s%s",
 			 provider, strcmp(provider, "cxi") ? "/dev/infiniband" : "/dev/cxi*",

@@ -2,12 +2,14 @@
 #include "nccl/start.h"
 
 #include "base/environment.h"
-#include "base/file.h"
 #include "base/log.h"
 #include "base/numa.h"
+#include "base/own_files.h"
+#include "base/parse.h"
 #include "nccl/devices.h"
 #include "nccl/preflight.h"
 #include "nccl/protocols.h"
+#include "ofi/library.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -27,7 +29,7 @@ struct startup {
 };
 
 static atomic_bool flush_needs_variable;
-static char own_folder[PATH_MAX];
+static bool said_on_stderr;
 
 void ry_start_without_flush_property(void)
 {
@@ -99,19 +101,33 @@ static void name_unoffered_nics(const struct ry_nic_list *list, bool failed)
 		RY_INFO("%s", finding.text);
 }
 
+static const char *last_warning(const struct startup *startup)
+{
+	return startup->warnings.lines[startup->warnings.count - 1].text;
+}
+
 /* NCCL prints no warning unless NCCL_DEBUG is set, and a job can run many times too slowly
  * unnoticed. The step's last warning, if any, gives the cause. */
 static void report_slow_path(const struct startup *startup, const char *outcome, const char *detail)
 {
-	static bool reported;
-	const struct ry_held_warnings *warnings = &startup->warnings;
-	if (reported || !startup->platform.fabric)
+	bool has_cause = startup->warnings.count;
+	if (said_on_stderr || !startup->platform.fabric)
 		return;
-	reported = true;
+	said_on_stderr = true;
 	(void)fprintf(stderr, "railyard: this host has %s, but %s%s%s %s\n",
-		      startup->platform.fabric, outcome, detail, warnings->count ? ":" : ".",
-		      warnings->count ? warnings->lines[warnings->count - 1].text
-				      : "If that is not meant, run `railyard doctor`.");
+		      startup->platform.fabric, outcome, detail, has_cause ? ":" : ".",
+		      has_cause ? last_warning(startup)
+				: "If that is not meant, run `railyard doctor`.");
+}
+
+static void name_libfabric(void)
+{
+	const struct ry_fabric_library *library = ry_fabric_library();
+	if (library->is_bundled)
+		RY_INFO("using the bundled libfabric, which has only tcp: %s",
+			library->passed_over);
+	else if (library->handle)
+		RY_INFO("using %.300s", library->file);
 }
 
 static int find_nics(struct startup *startup)
@@ -119,6 +135,7 @@ static int find_nics(struct startup *startup)
 	struct ry_nic_list *list = ry_devices_nics();
 	ry_nics_free(list);
 	int error = explain_variable_error(ry_platform_prepare(&startup->platform));
+	name_libfabric();
 	if (!error)
 		error = ry_nics_discover(list);
 	if (!error && warn_of(ry_find_unmet_requirement(startup->settings->require, list)))
@@ -172,36 +189,40 @@ static int make_devices(struct startup *startup)
 	return error;
 }
 
+/* NCCL would fall back in silence, or fail with no word of the cause. */
+static void report_failure(const struct startup *startup)
+{
+	const char *level = getenv("NCCL_DEBUG");
+	bool nccl_shows_it = level && (ry_is_word(level, "warn") || ry_is_word(level, "info") ||
+				       ry_is_word(level, "abort") || ry_is_word(level, "trace"));
+	if (!nccl_shows_it && !said_on_stderr && startup->warnings.count)
+		(void)fprintf(stderr, "railyard: the plugin did not start: %s\n", last_warning(startup));
+	said_on_stderr = true;
+}
+
 static void give_up(const struct startup *startup)
 {
 	ry_devices_clear();
 	(void)ry_environment_withdraw_all("NCCL_"); /* Other ranks may have started. */
 	if (getenv("NCCL_NET")) {
+		report_failure(startup);
 		ry_log_release(
 			"NCCL would now fall back to its own transports, but NCCL_NET forbids "
 			"that, so the communicator fails.");
 		return;
 	}
 	report_slow_path(startup, "Railyard cannot start, so NCCL falls back to tcp", "");
+	report_failure(startup);
 	ry_log_release("NCCL will now fall back to its own transports; NCCL_NET=Railyard makes it "
 		       "fail instead.");
 }
 
 /* The path may be relative, and the application may change its directory later. */
-__attribute__((constructor)) static void find_own_folder(void)
+__attribute__((constructor)) static void find_own_files(void)
 {
 	Dl_info library;
-	if (dladdr(own_folder, &library) && realpath(library.dli_fname, own_folder))
-		*strrchr(own_folder, '/') = '\0';
-	else
-		*own_folder = '\0';
-}
-
-static bool load_from(const char *subfolder)
-{
-	struct ry_file_path path = ry_path("%s/%s" STAND_IN, own_folder, subfolder);
-	return *own_folder && *path.text &&
-	       dlopen(path.text, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+	if (dladdr(&said_on_stderr, &library))
+		ry_own_files_locate(library.dli_fname);
 }
 
 /* When their last communicator goes, NCCL 2.28 and 2.29 forget NCCL_NET_PLUGIN, and next open
@@ -210,12 +231,13 @@ static bool load_from(const char *subfolder)
  * ldconfig would then make it the default of every program on the host. */
 static void claim_default_name(void)
 {
-	if (!load_from("railyard/") && !load_from("") && getenv("NCCL_NET_PLUGIN") &&
-	    !getenv("NCCL_NET_PLUGIN_REF_COUNT"))
-		RY_WARN("cannot load %.300s/railyard/" STAND_IN ". Without it, NCCL 2.28 and 2.29 "
+	struct ry_file_path path = ry_own_file(STAND_IN);
+	bool loaded = *path.text && dlopen(path.text, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+	if (!loaded && getenv("NCCL_NET_PLUGIN") && !getenv("NCCL_NET_PLUGIN_REF_COUNT"))
+		RY_WARN("cannot load %.300s. Without it, NCCL 2.28 and 2.29 "
 			"forget NCCL_NET_PLUGIN when the last communicator goes. Install that file "
 			"too, or set NCCL_NET_PLUGIN_REF_COUNT=1.",
-			own_folder);
+			*path.text ? path.text : STAND_IN);
 	(void)dlerror(); /* The application's next error is its own. */
 }
 

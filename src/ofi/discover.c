@@ -5,6 +5,7 @@
 #include "base/system.h"
 #include "base/text.h"
 #include "ofi/internal.h"
+#include "ofi/library.h"
 #include "ofi/select.h"
 
 #include <stdio.h>
@@ -69,6 +70,10 @@ static void warn_of_no_provider(int error)
 	if (error != -ENODATA)
 		RY_WARN("libfabric %u.%u cannot list its providers: %s", major, minor,
 			fi_strerror(-error));
+	else if (wanted && ry_fabric_library()->is_bundled)
+		RY_WARN("FI_PROVIDER=\"%.100s\" rules out tcp, which is all that the bundled libfabric "
+			"has. The host's is not in use: %s.",
+			wanted, ry_fabric_library()->passed_over);
 	else if (wanted) /* To libfabric, an empty list allows nothing. */
 		RY_WARN("libfabric %u.%u has no provider with reliable messages and remote writes "
 			"under FI_PROVIDER=\"%s\". Correct or unset it; `fi_info -l` lists the providers.",
@@ -190,7 +195,10 @@ static int describe_nics(struct ry_nic_list *out, const struct ry_nic_selection 
 int ry_nics_discover(struct ry_nic_list *list)
 {
 	struct fi_info *infos;
-	int error = ry_getinfo(&infos);
+	int error = ry_fabric_library_check();
+	if (error)
+		return error;
+	error = ry_getinfo(&infos);
 	if (error) {
 		warn_of_no_provider(error);
 		return error;

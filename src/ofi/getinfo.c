@@ -6,7 +6,6 @@
 #include "ofi/internal.h"
 #include "ofi/select.h"
 
-#include <dlfcn.h>
 #include <rdma/providers/fi_prov.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -174,13 +173,6 @@ int ry_usable_providers(char *names, size_t size)
 	}
 	fi_freeinfo(infos);
 	return error;
-}
-
-const char *ry_fabric_file(void)
-{
-	Dl_info place;
-	void *function = dlsym(RTLD_DEFAULT, "fi_freeinfo");
-	return function && dladdr(function, &place) ? place.dli_fname : "an unknown file";
 }
 
 void ry_fabric_version(unsigned *major, unsigned *minor)

@@ -42,6 +42,8 @@ RAILYARD_LANES=99 check "a bad value fails with --json" \
 	exits_with 1 RAILYARD_LANES railyard settings --json
 RAILYARD_LANE=2 check "an unknown name only warns" \
 	exits_with 0 'mean RAILYARD_LANES' railyard settings
+check "what a module file sets draws no warning" \
+	test -z "$(RAILYARD_HOME=/opt/railyard RAILYARD_VERSION=1 railyard settings 2>&1 >/dev/null)"
 RAILYARD_SPIN=1000 check "JSON has value and default" \
 	json_says RAILYARD_SPIN '.value == "1 ms" and .default == "25 us"'
 RAILYARD_BULK=$'"\xff' check "a bad value is null in JSON" json_says RAILYARD_BULK '.value == null'

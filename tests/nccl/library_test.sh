@@ -12,24 +12,25 @@ exports_only_the_tables() {
 		<(nm -D --defined-only "$library" | awk '$3 !~ /^__odr_asan/ { print $3 }' | sort)
 }
 
-needs_only_libc_libfabric_and_hwloc() {
+needs_only_libc_and_hwloc() {
 	local needed
 	needed=$(readelf -d "$library" | sed -n 's/.*(NEEDED).*\[\(.*\)\]/\1/p')
-	grep -q '^libfabric\.so' <<<"$needed" &&
-		! grep -vE '^(lib(c|m|dl|rt|pthread|fabric|hwloc|asan|ubsan|tsan)\.so|ld-linux)' <<<"$needed"
+	grep -q '^libc\.so' <<<"$needed" &&
+		! grep -vE '^(lib(c|m|dl|rt|pthread|hwloc|asan|ubsan|tsan)\.so|ld-linux)' <<<"$needed"
 }
 
-uses_no_symbol_of_cuda_or_cplusplus() {
+# A function of libfabric needs a row in src/ofi/imports.c.
+uses_no_symbol_of_libfabric_cuda_or_cplusplus() {
 	nm -D --undefined-only "$library" >"$scratch/undefined" &&
-		! grep -E ' (cu[A-Z]|cuda[A-Z]|nccl[A-Z]|_Z|__gxx)' "$scratch/undefined"
+		! grep -E ' (fi_|cu[A-Z]|cuda[A-Z]|nccl[A-Z]|_Z|__gxx)' "$scratch/undefined"
 }
 
 stays_mapped_after_dlclose() {
 	readelf -d "$library" | grep NODELETE
 }
 
-for promise in exports_only_the_tables needs_only_libc_libfabric_and_hwloc \
-	uses_no_symbol_of_cuda_or_cplusplus stays_mapped_after_dlclose; do
+for promise in exports_only_the_tables needs_only_libc_and_hwloc \
+	uses_no_symbol_of_libfabric_cuda_or_cplusplus stays_mapped_after_dlclose; do
 	check "$promise" "$promise"
 done
 finish

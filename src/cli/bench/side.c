@@ -177,6 +177,7 @@ static void open_plugin(struct ry_side *side, const struct ry_workload *workload
 		ry_plain_tcp_load(plugin, setup->remote_link);
 	else if (ry_net_load(plugin, setup->plugin, (int)workload->abi, error))
 		ry_side_fail(side, "%s", error);
+	ry_net_show_warnings();
 	ry_side_check(side, ry_net_init(plugin, &side->context, COMMUNICATOR_ID, log_for_plugin),
 		      "init");
 	side->is_initialised = true;

@@ -54,6 +54,15 @@ static const char *open_as_nccl_does(struct plugin_search *search, const char *k
 	return try_file(search, ry_path("libnccl-%s-%.238s.so", kind, name).text, true);
 }
 
+/* The loader knows it by its soname, whatever the file is called. A wheel can hold no symbolic
+ * links, so its other names are empty libraries that link the plugin. */
+static bool is_or_links_railyard(void *library)
+{
+	const char *table = "ncclNetPlugin_v6";
+	void *railyard = dlopen(RY_OWN_LIBRARY, RTLD_NOW | RTLD_NOLOAD);
+	return railyard && dlsym(railyard, table) == dlsym(library, table);
+}
+
 static bool takes(struct plugin_search *search, const char *name)
 {
 	const char *path = open_as_nccl_does(search, "net", name);
@@ -65,8 +74,7 @@ static bool takes(struct plugin_search *search, const char *name)
 		ADD_PROBLEM(search, "%s is no net plugin", path);
 		return false;
 	}
-	/* The loader knows it by its soname, whatever the file is called. */
-	bool is_railyard = dlopen(RY_OWN_LIBRARY, RTLD_NOW | RTLD_NOLOAD) == plugin.library;
+	bool is_railyard = is_or_links_railyard(plugin.library);
 	const char *own_name = plugin.table.name ? plugin.table.name : "";
 	if (search->net && strcasecmp(search->net, own_name) != 0) {
 		ADD_PROBLEM(search, "%s is %s, which NCCL_NET=%s rules out", path, own_name,
@@ -123,7 +131,9 @@ static void advise(const struct ry_doctor *doctor, const struct plugin_search *s
 static void report_railyard(struct ry_doctor *doctor, const struct plugin_search *search)
 {
 	char path[PATH_MAX];
-	if (!realpath(search->file, path))
+	struct link_map *loaded;
+	if (dlinfo(dlopen(RY_OWN_LIBRARY, RTLD_NOW | RTLD_NOLOAD), RTLD_DI_LINKMAP, &loaded) ||
+	    !realpath(loaded->l_name, path))
 		RY_PRINT(path, "%s", search->file);
 	ry_report(RY_FINE, "NCCL would load Railyard from %s", search->file);
 	if (*doctor->library && strcmp(path, doctor->library) != 0)

@@ -4,11 +4,16 @@
 #include <string.h>
 
 #include "cli/doctor/doctor.h"
+#include "config.h"
 #include "gpu/gpu.h"
 #include "nccl/platform.h"
 #include "nccl/preflight.h"
 #include "nccl/rma.h"
+#include "ofi/library.h"
 
+#define INSTALL_LIBFABRIC \
+	"Install your fabric's libfabric, %d.%d or later, and put its folder on LD_LIBRARY_PATH.", \
+		OLDEST_LIBFABRIC_MAJOR, OLDEST_LIBFABRIC_MINOR
 #define OLDEST_CUDA 12000
 #define GPU_COUNT "the number of GPUs"
 #define GIVE_GPUS "a container must be given its GPUs (--gpus all)."
@@ -121,6 +126,12 @@ void ry_check_libfabric(struct ry_doctor *doctor)
 	(void)unsetenv("FI_PROVIDER");
 	ry_platform_read(&platform, "/sys");
 	(void)ry_platform_prepare(&platform);
+	const struct ry_fabric_library *library = ry_fabric_library();
+	if (!library->handle) {
+		ry_report(RY_FAILURE, "there is none to use: %s", library->passed_over);
+		ry_advise(INSTALL_LIBFABRIC);
+		return;
+	}
 	ry_fabric_version(&major, &minor);
 	ry_note_fact(doctor, ry_fact_of_text(RY_FACT_VERSION, "libfabric",
 					     ry_say("%u.%u", major, minor).text));
@@ -129,14 +140,21 @@ void ry_check_libfabric(struct ry_doctor *doctor)
 			     ry_fact_of_text(RY_FACT_MODEL, "the machine", platform.product));
 	if (doctor->remote.mode == RY_JOB) /* It would not print the list. */
 		return;
+	if (library->is_bundled) {
+		ry_report(platform.fabric ? RY_WARNING : RY_NOTE,
+			  "the bundled one is in use, which has only tcp: %s",
+			  library->passed_over);
+		if (platform.fabric)
+			ry_advise(INSTALL_LIBFABRIC);
+	}
 	int error = ry_usable_providers(providers, sizeof(providers));
 	if (!error) {
-		ry_report(RY_FINE, "%u.%u from %s offers %s", major, minor, ry_fabric_file(),
+		ry_report(RY_FINE, "%u.%u from %s offers %s", major, minor, library->file,
 			  providers);
 		return;
 	}
 	ry_report(RY_WARNING, "%u.%u from %s offers no provider that will do", major, minor,
-		  ry_fabric_file());
+		  library->file);
 	ry_advise("Bring up a network interface, or install your fabric's libfabric.");
 }
 
@@ -227,6 +245,7 @@ static void try_init(struct ry_doctor *doctor, const struct ry_net_plugin *plugi
 	const struct ry_captured_log *log = ry_capture_log();
 	void *context = NULL;
 	int devices = 0, with_gpudirect = 0;
+	ry_net_show_warnings();
 	if (ry_net_init(plugin, &context, COMMUNICATOR_ID, ry_capturing_logger) ||
 	    plugin->table.devices(&devices) || devices < 1) {
 		report_failure(log);

@@ -1,0 +1,26 @@
+/* library.h: which libfabric this process uses. It is loaded at the first call, not linked, so that
+ * the plugin loads on a host that has none. Threads: any. */
+#pragma once
+
+#include <limits.h>
+#include <stdbool.h>
+
+struct ry_fabric_library {
+	void *handle; /* NULL if none will do */
+	char file[PATH_MAX];
+	bool is_bundled;
+	bool is_global;	       /* The application, or a library of its, has made it so. */
+	bool host_has_unfit;   /* too old, or it does not load */
+	char passed_over[400]; /* Why the host's is not in use; empty if it is. */
+};
+
+const struct ry_fabric_library *ry_fabric_library(void);
+
+/* Returns 0 if there is one, or -ENODEV after a warning that names the cause. */
+int ry_fabric_library_check(void);
+
+/* Has `function` called at exit(), while libfabric still works. Only the first call counts. */
+void ry_fabric_call_at_exit(void (*function)(void));
+
+/* The one export of railyard-exit-hook.so. */
+void ry_exit_hook_set(void (*function)(void));
