@@ -30,25 +30,38 @@ apt_get() {
 		apt-get -qq -o DPkg::Lock::Timeout=300 "$@" >&2
 }
 
+# install_now PACKAGE...
+install_now() {
+	(($#)) || return 0
+	command -v apt-get >/dev/null || die "install this system's equivalent of these Debian packages: $*"
+	((EUID == 0)) || command -v sudo >/dev/null ||
+		die "there is no sudo here; as root, run: apt-get install $*"
+	echo "Installing $*" >&2
+	apt_get update || echo "Some package lists could not be updated; trying with the rest." >&2
+	apt_get install -y --no-install-recommends "$@" || die "could not install $*"
+}
+
+not_installed() {
+	local package
+	for package; do
+		[[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+			echo "$package"
+	done
+}
+
+# install_packages PACKAGE...
+install_packages() {
+	local missing
+	mapfile -t missing < <(not_installed "$@")
+	install_now "${missing[@]}"
+}
+
 # install_missing_packages [PACKAGE]...: what the build needs, and the packages named.
 # shellcheck disable=SC2120
 install_missing_packages() {
-	local missing package
-	mapfile -t missing < <(missing_build_packages)
-	for package; do
-		[[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
-			missing+=("$package")
-	done
-	((${#missing[@]})) || return 0
-
-	command -v apt-get >/dev/null ||
-		die "install this system's equivalent of these Debian packages: ${missing[*]}"
-	((EUID == 0)) || command -v sudo >/dev/null ||
-		die "there is no sudo here; as root, run: apt-get install ${missing[*]}"
-	echo "Installing ${missing[*]}" >&2
-	apt_get update || echo "Some package lists could not be updated; trying with the rest." >&2
-	apt_get install -y --no-install-recommends "${missing[@]}" ||
-		die "could not install ${missing[*]}"
+	local missing
+	mapfile -t missing < <(missing_build_packages && not_installed "$@")
+	install_now "${missing[@]}"
 }
 
 # Some tests are skipped without these, so a system with no apt is not refused for lacking them.
@@ -57,9 +70,10 @@ install_test_packages() {
 	local pair wanted=()
 	if command -v apt-get >/dev/null; then
 		for pair in nft:nftables valgrind:valgrind tmux:tmux mandoc:mandoc dpkg-shlibdeps:dpkg-dev \
-			xmllint:libxml2-utils; do
+			xmllint:libxml2-utils rpmbuild:rpm; do
 			PATH=$PATH:/usr/sbin command -v "${pair%:*}" >/dev/null || wanted+=("${pair#*:}")
 		done
+		wanted+=(python3-pip python3-wheel)
 		((EUID == 0)) || command -v sudo >/dev/null || wanted=()
 	fi
 	install_missing_packages "${wanted[@]}" "$@"
@@ -83,21 +97,27 @@ logged() {
 	die "'$*' failed; all of its output is in $log"
 }
 
-# configure_in DIR [CONFIGURE ARGUMENT]...: DIR is absolute. Does nothing if nothing has changed.
-configure_in() {
-	local dir=$1 source=$root
-	shift
-	mkdir -p "$dir" || die "cannot create $dir"
-
+# generate_configure LOG_DIR: sets $configure_source to a tree that can be configured.
+generate_configure() {
+	configure_source=$root
 	# Autoconf refuses to build beside a tree that is itself configured.
 	if [[ -e $root/config.status ]]; then
-		source=$root/build/source
-		copy_sources "$source"
+		configure_source=$root/build/source
+		copy_sources "$configure_source"
 	fi
-	[[ -x $source/configure && -e $source/Makefile.in && -e $source/build-aux/missing ]] ||
-		logged "$dir/autoreconf.log" autoreconf -i "$source"
+	(cd "$configure_source" && [[ -x configure && -e Makefile.in && -e build-aux/missing ]]) ||
+		logged "$1/autoreconf.log" autoreconf -i "$configure_source"
+}
 
-	local stamp=$dir/configure.command command=("$source/configure" --enable-option-checking=fatal "$@")
+# configure_in DIR [CONFIGURE ARGUMENT]...: DIR is absolute. Does nothing if nothing has changed.
+configure_in() {
+	local dir=$1
+	shift
+	mkdir -p "$dir" || die "cannot create $dir"
+	[[ ${configure_source:-} ]] || generate_configure "$dir"
+
+	local stamp=$dir/configure.command command
+	command=("$configure_source/configure" --enable-option-checking=fatal "$@")
 	if [[ ! -e $stamp || $(<"$stamp") != "${command[*]}" ]]; then
 		rm -f "$stamp"
 		[[ ! -e $dir/Makefile ]] || make -C "$dir" -k distclean >/dev/null 2>&1 || true

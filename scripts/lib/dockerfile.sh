@@ -29,7 +29,9 @@ run_dockerfile() {
 		ENV) echo "export $rest" >>"$stage/.image" ;;
 		WORKDIR) mkdir -p "$stage$rest" && echo "cd $rest" >>"$stage/.image" ;;
 		COPY)
-			if [[ $rest == --from=* ]]; then
+			if [[ $rest == --from=*/* ]]; then # That image's program; this machine's stands in.
+				cp "$(command -v "${words[1]##*/}")" "$stage${words[2]}"
+			elif [[ $rest == --from=* ]]; then
 				cp -aT "${stages[${words[0]#*=}]}${words[1]}" "$stage${words[2]}"
 			else
 				cp -aT "$2/${words[0]}" "$stage${words[1]}"
