@@ -77,7 +77,7 @@ static inline void ry_stats_record(struct ry_stats *stats, struct ry_event event
 	struct ry_page *page = stats->page;
 	event.ended = page->now;
 	page->events[page->event_count % RY_PAGE_EVENTS] = event;
-	atomic_signal_fence(memory_order_release);
+	atomic_thread_fence(memory_order_release); /* for readers in other processes */
 	page->event_count++;
 }
 

@@ -32,7 +32,8 @@ struct ry_wait_words ry_wait_words(uint32_t reason)
 void ry_waits_begin(struct ry_stats *stats)
 {
 	struct ry_waits *waits = &stats->page->waits;
-	__atomic_add_fetch(&waits->edition, 1, __ATOMIC_SEQ_CST);
+	__atomic_add_fetch(&waits->edition, 1, __ATOMIC_RELAXED);
+	atomic_thread_fence(memory_order_release); /* No later store may be seen before that one. */
 	waits->taken_at = stats->page->now;
 	waits->count = waits->total = 0;
 }
@@ -62,7 +63,7 @@ void ry_waits_add(struct ry_stats *stats, const struct ry_wait *wait)
 
 void ry_waits_end(struct ry_stats *stats)
 {
-	__atomic_add_fetch(&stats->page->waits.edition, 1, __ATOMIC_SEQ_CST);
+	__atomic_add_fetch(&stats->page->waits.edition, 1, __ATOMIC_RELEASE);
 }
 
 static int oldest_first(const void *left, const void *right)

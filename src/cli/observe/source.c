@@ -5,6 +5,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -56,17 +57,27 @@ static void sanitize(struct ry_page *page)
 			*event = (struct ry_event){ .kind = RY_EVENT_NONE };
 }
 
+/* One copy is made in any order, so a word that vouches for others is read by itself. */
+static bool read_in_order(int fd, uint64_t *word, size_t offset)
+{
+	atomic_thread_fence(memory_order_acquire);
+	bool whole = read_at(fd, word, sizeof(*word), offset);
+	atomic_thread_fence(memory_order_acquire);
+	return whole;
+}
+
 /* A writer that was stopped in the middle leaves a part of the list, which is better than none. */
 static bool read_head(int fd, struct ry_page *page)
 {
 	for (int tries = 1;; tries++) {
-		uint64_t edition;
-		if (!read_at(fd, page, sizeof(*page), 0) ||
-		    !read_at(fd, &edition, sizeof(edition),
-			     offsetof(struct ry_page, waits.edition)))
+		uint64_t events, before, after;
+		if (!read_in_order(fd, &events, offsetof(struct ry_page, event_count)) ||
+		    !read_in_order(fd, &before, offsetof(struct ry_page, waits.edition)) ||
+		    !read_at(fd, page, sizeof(*page), 0) ||
+		    !read_in_order(fd, &after, offsetof(struct ry_page, waits.edition)))
 			return false;
-		if ((edition == page->waits.edition && edition % 2 == 0) ||
-		    tries == TRIES_FOR_WHOLE_WAITS)
+		page->event_count = events;
+		if ((before == after && after % 2 == 0) || tries == TRIES_FOR_WHOLE_WAITS)
 			return true;
 		ry_sleep(RY_MS);
 	}
@@ -76,7 +87,9 @@ static bool read_head(int fd, struct ry_page *page)
 static enum ry_read_error copy_page(int fd, uint32_t own_pid, struct ry_page **copy)
 {
 	struct ry_page *page = *copy = ry_resize(NULL, 1, sizeof(*page));
-	if (!read_at(fd, page, offsetof(struct ry_page, open), 0) || !page->magic)
+	uint64_t magic;
+	if (!read_in_order(fd, &magic, offsetof(struct ry_page, magic)) || !magic ||
+	    !read_at(fd, page, offsetof(struct ry_page, open), 0))
 		return RY_READ_NO_PAGE; /* It is being made. */
 	if (page->magic != RY_PAGE_MAGIC)
 		return RY_READ_DAMAGED;
