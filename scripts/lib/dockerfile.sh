@@ -6,7 +6,7 @@
 inside() {
 	touch "$1/.image"
 	unshare --pid --fork --kill-child --mount-proc="$1/proc" chroot "$1" \
-		env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin DEBIAN_FRONTEND=noninteractive \
+		env -i PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin DEBIAN_FRONTEND=noninteractive \
 		${http_proxy:+"http_proxy=$http_proxy"} sh -c ". /.image && { $2; }"
 }
 

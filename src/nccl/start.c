@@ -196,7 +196,8 @@ static void report_failure(const struct startup *startup)
 	bool nccl_shows_it = level && (ry_is_word(level, "warn") || ry_is_word(level, "info") ||
 				       ry_is_word(level, "abort") || ry_is_word(level, "trace"));
 	if (!nccl_shows_it && !said_on_stderr && startup->warnings.count)
-		(void)fprintf(stderr, "railyard: the plugin did not start: %s\n", last_warning(startup));
+		(void)fprintf(stderr, "railyard: the plugin did not start: %s\n",
+			      last_warning(startup));
 	said_on_stderr = true;
 }
 

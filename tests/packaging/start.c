@@ -8,8 +8,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-__attribute__((format(printf, 5, 6))) static void
-log_if_asked(int level, unsigned long subsystems, const char *file, int line, const char *format, ...)
+__attribute__((format(printf, 5, 6))) static void log_if_asked(int level, unsigned long subsystems,
+							       const char *file, int line,
+							       const char *format, ...)
 {
 	(void)level, (void)subsystems, (void)file, (void)line;
 	if (!getenv("TEST_SHOW_LOG"))
