@@ -22,5 +22,8 @@ int ry_fabric_library_check(void);
 /* Has `function` called at exit(), while libfabric still works. Only the first call counts. */
 void ry_fabric_call_at_exit(void (*function)(void));
 
+/* For that function, as its last step: gives the endpoints that are closing time to do so. */
+void ry_fabric_finish_closes(void);
+
 /* The one export of railyard-exit-hook.so. */
 void ry_exit_hook_set(void (*function)(void));

@@ -86,14 +86,14 @@ static void announce(const char *memory)
 		plan.immediate ? "immediate" : "notice", memory);
 }
 
-/* The library is linked nodelete, so this runs only at exit. libfabric's end may bring it forward.
- */
+/* The library is linked nodelete, so this runs only at exit. It must precede libfabric's end. */
 __attribute__((destructor)) static void on_process_exit(void)
 {
 	static bool done;
 	if (!done)
 		ry_engine_cache_shut_down();
 	done = true;
+	ry_fabric_finish_closes();
 }
 
 static int start(void)

@@ -4,6 +4,7 @@
 #include "base/system.h"
 #include "base/thread.h"
 #include "ofi/internal.h"
+#include "ofi/library.h"
 #include "ofi/subnet.h"
 
 #include <rdma/fi_cm.h>
@@ -446,9 +447,12 @@ static void close_revocable(struct ry_endpoint *endpoint)
 }
 
 /* After our other destructors, and before libfabric's unloads the provider. */
-__attribute__((destructor(200))) static void wait_at_exit(void)
+__attribute__((destructor(200))) void ry_fabric_finish_closes(void)
 {
-	wait_for_closes(CLOSE_TIMEOUT_AT_EXIT);
+	static bool done;
+	if (!done)
+		wait_for_closes(CLOSE_TIMEOUT_AT_EXIT);
+	done = true;
 }
 
 void ry_endpoint_close(struct ry_endpoint *endpoint)
