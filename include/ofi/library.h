@@ -22,6 +22,10 @@ int ry_fabric_library_check(void);
 /* Has `function` called at exit(), while libfabric still works. Only the first call counts. */
 void ry_fabric_call_at_exit(void (*function)(void));
 
+/* Of rdma/providers/fi_prov.h, which 1.15 does not install. */
+struct fi_provider;
+int fi_param_get(struct fi_provider *provider, const char *param_name, void *value);
+
 /* For that function, as its last step: gives the endpoints that are closing time to do so. */
 void ry_fabric_finish_closes(void);
 

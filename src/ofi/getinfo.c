@@ -4,9 +4,9 @@
 #include "base/parse.h"
 #include "base/text.h"
 #include "ofi/internal.h"
+#include "ofi/library.h"
 #include "ofi/select.h"
 
-#include <rdma/providers/fi_prov.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -185,7 +185,7 @@ void ry_fabric_version(unsigned *major, unsigned *minor)
 bool ry_fabric_is_started(void)
 {
 	char *value;
-	return fi_param_get_str(NULL, "provider", &value) != -FI_ENOENT;
+	return fi_param_get(NULL, "provider", (void *)&value) != -FI_ENOENT;
 }
 
 bool ry_fabric_switch_is(const char *variable, bool value)

@@ -7,7 +7,6 @@
 #include <pthread.h>
 #include <rdma/fabric.h>
 #include <rdma/fi_errno.h>
-#include <rdma/providers/fi_prov.h>
 
 /* The symbol versions are those of the oldest supported release, whatever the headers' is. They
  * cover no field of fi_info that came later. */
