@@ -152,6 +152,9 @@ static void readdress(struct ry_link *link, unsigned peer_rail)
 		path->tcp_result = RY_TCP_PROBE_PENDING;
 		path->probe_at = path->backoff_since = ry_link_clock(link);
 	}
+	/* The old address refuses from now on, which must not count as the peer's end. */
+	ry_probes_end(link);
+	link->refused = false;
 	ry_tx_on_new_path(link);
 	ry_link_ack_now(link);
 }
