@@ -26,7 +26,7 @@
 #define NAPS_FOR_IMMEDIATE 500
 
 /* A passing fault must not decide for the whole job. */
-#define ATTEMPTS 4
+#define ATTEMPTS 6
 
 struct loop_side {
 	struct ry_endpoint *endpoint;
@@ -42,8 +42,8 @@ struct loop {
 	size_t room, length; /* of the buffers, and of the transfer */
 	uint64_t target;
 	struct ry_op op;
-	unsigned failures;
 	bool posted, completed, arrived;
+	bool faulted; /* The provider reported an error. */
 };
 
 static int open_lane(const struct ry_nic *nic, enum ry_role role, struct ry_endpoint **out)
@@ -105,11 +105,9 @@ static int collect(struct loop *loop, const struct loop_side *side)
 	struct ry_completion completions[RY_POLL_MAX];
 	int count = ry_endpoint_poll(side->endpoint, completions);
 	for (int i = 0; i < count; i++) {
-		if (completions[i].error && ++loop->failures == ATTEMPTS)
-			return -completions[i].error;
 		if (completions[i].error)
-			loop->posted = false;
-		else if (completions[i].op)
+			return -completions[i].error;
+		if (completions[i].op)
 			loop->completed = true;
 		else if (completions[i].value == IMMEDIATE &&
 			 (!loop->nic->traits.write_lengths ||
@@ -123,7 +121,6 @@ static int collect(struct loop *loop, const struct loop_side *side)
 static const char *drive(struct loop *loop, size_t length)
 {
 	loop->length = length;
-	loop->failures = 0;
 	loop->posted = loop->completed = loop->arrived = false;
 	for (unsigned naps = 0, naps_since_completion = 0;; naps++) {
 		int error = loop->posted ? 0 : post(loop);
@@ -131,6 +128,7 @@ static const char *drive(struct loop *loop, size_t length)
 			error = collect(loop, &loop->destination);
 		if (!error)
 			error = collect(loop, &loop->source);
+		loop->faulted = error != 0;
 		if (error)
 			return strerror(-error);
 		if (loop->completed && (loop->reads || loop->arrived))
@@ -147,7 +145,7 @@ static const char *drive(struct loop *loop, size_t length)
 
 /* Transfers in host memory from a NIC to itself: a small one, and if that passes and there is room,
  * a larger one. Returns NULL, or what went wrong. */
-static const char *run_loop(struct loop *loop)
+static const char *try_loop(struct loop *loop)
 {
 	int error = open_loop(loop);
 	const char *failure = error ? strerror(-error) : drive(loop, SMALL);
@@ -159,6 +157,18 @@ static const char *run_loop(struct loop *loop)
 	ry_unmap_pages(loop->source.bytes, loop->room);
 	ry_unmap_pages(loop->destination.bytes, loop->room);
 	return failure;
+}
+
+/* Each attempt has new endpoints, since on some providers one error breaks them for good. */
+static const char *run_loop(struct loop *loop)
+{
+	const struct loop fresh = *loop;
+	for (unsigned attempt = 1;; attempt++) {
+		const char *failure = try_loop(loop);
+		if (!loop->faulted || attempt == ATTEMPTS)
+			return failure;
+		*loop = fresh;
+	}
 }
 
 static bool is_roomy_enough(const struct ry_nic *nic)

@@ -35,6 +35,9 @@ static const struct story on_the_host[] = {
 	{ "FI_PROVIDER=tcp RAILYARD_REQUIRE=gpudirect", .warning = "RAILYARD_REQUIRE asks for" },
 	{ EFA, "bulk by immediate, memory host$", .kinds = HOST },
 	{ EFA "RAILYARD_BULK=notice", "bulk by notice", .kinds = HOST },
+	/* With these seeds the first small write fails, and the first large one. */
+	{ "STRICT_PROVIDER=efa STRICT_FAULTS=5 STRICT_SEED=1", "bulk by immediate", .kinds = HOST },
+	{ "STRICT_PROVIDER=efa STRICT_FAULTS=5 STRICT_SEED=2", "bulk by immediate", .kinds = HOST },
 	{ "STRICT_PROVIDER=efa-direct-rx-cq-data", "bulk by immediate", .kinds = HOST },
 	{ "STRICT_PROVIDER=opx-lost-immediate", "bulk by notice", .kinds = HOST },
 	{ "STRICT_PROVIDER=opx-stub RAILYARD_BULK=immediate", "bulk by notice",
