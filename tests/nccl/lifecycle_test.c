@@ -18,6 +18,7 @@ START_TEST(one_line_at_start_gives_version_provider_rails_lanes_and_memory)
 	ry_transfer_each_kind(&pair.link);
 	const char *const lines[] = {
 		PACKAGE_VERSION ", provider (net|tcp) .*rails lo, lanes[^,]* 3, .*memory host$",
+		"using .*/libfabric",
 		"platform ",
 		"no GPUDirect ",
 	};
