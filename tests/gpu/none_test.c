@@ -1,4 +1,5 @@
 /* The gpu layer of a build without CUDA. */
+#include "gpu/copier.h"
 #include "gpu/gpu.h"
 #include "rigs/support/suite.h"
 
@@ -14,6 +15,7 @@ START_TEST(it_says_how_to_get_cuda_and_whether_that_matters)
 	ck_assert(!_i || dlopen(FAKE_DRIVER, RTLD_NOW));
 	ck_assert_int_eq(ry_gpu_sample_open(&sample, true, reason), _i ? -ENOSYS : -ENODEV);
 	ck_assert_ptr_nonnull(strstr(reason, "--with-cuda"));
+	ck_assert_int_eq(ry_copier_prove(0, reason), _i ? -ENOSYS : -ENODEV);
 }
 END_TEST
 
