@@ -18,6 +18,7 @@ struct ry_stand_in {
 	struct ry_rma_group *group;
 	pthread_t thread;
 	atomic_bool runs, has_ended;
+	bool is_detached; /* Known once it has ended. */
 };
 
 int ry_stand_in_start(struct ry_stand_in *stand_in, struct ry_rma_group *group);

@@ -39,6 +39,8 @@ static void *run(void *argument)
 	/* Otherwise the peers would take us for finished, and their kernels would wait for ever. */
 	if (ending == FAILED || (ending == FINISHED && !ry_rma_linger(stand_in->group)))
 		ry_rma_abort(stand_in->group);
+	/* At exit, nobody may come to join it. */
+	stand_in->is_detached = ending && !pthread_detach(pthread_self());
 	stand_in->has_ended = true;
 	return NULL;
 }
@@ -90,7 +92,10 @@ void ry_stand_in_stop(struct ry_stand_in *stand_in)
 {
 	if (!atomic_exchange(&stand_in->runs, false))
 		return;
-	pthread_join(stand_in->thread, NULL);
+	while (!stand_in->has_ended)
+		ry_sleep(RY_RMA_NAP);
+	if (!stand_in->is_detached)
+		pthread_join(stand_in->thread, NULL);
 	pthread_mutex_lock(&lock);
 	ry_list_unlink(&stand_in->link);
 	pthread_mutex_unlock(&lock);
