@@ -29,7 +29,7 @@ run_dockerfile() {
 		ENV) echo "export $rest" >>"$stage/.image" ;;
 		WORKDIR) mkdir -p "$stage$rest" && echo "cd $rest" >>"$stage/.image" ;;
 		COPY)
-			if [[ $rest == --from=*/* ]]; then # That image's program; this machine's stands in.
+			if [[ ${words[0]} == --from=*/* ]]; then # That image's program; this machine's stands in.
 				cp "$(command -v "${words[1]##*/}")" "$stage${words[2]}"
 			elif [[ $rest == --from=* ]]; then
 				cp -aT "${stages[${words[0]#*=}]}${words[1]}" "$stage${words[2]}"
