@@ -179,6 +179,9 @@ bool ry_connections_prepare_close(struct ry_connections *connections);
 void ry_connections_close(struct ry_connections *connections);
 /* Call after the provider has refused a post to the peer: that is when it opens a socket. */
 void ry_connections_on_refusal(struct ry_connections *connections, const union ry_ip_address *peer);
+/* Binds the listener to its interface, if the routes have come to need that. */
+void ry_connections_check_route(struct ry_connections *connections);
+void ry_keep_alive(int fd, int idle_seconds, int interval_seconds);
 
 /* Sets close-on-exec on the epoll sets and wake-up socket pairs that libfabric opens with an
  * endpoint, between these two calls. */

@@ -1,6 +1,6 @@
-/* Looks after the TCP connections of one endpoint, and makes TCP probes. It sets the socket options
- * that libfabric does not, and resets connections for which libfabric would wait as long as the
- * kernel does. The provider then sees an error on the socket, closes it and connects again. */
+/* Looks after the TCP connections of one endpoint. It sets the socket options that libfabric does
+ * not, and resets connections for which libfabric would wait as long as the kernel does. The
+ * provider then sees an error on the socket, closes it and connects again. */
 #include "base/system.h"
 #include "ofi/internal.h"
 #include "ofi/reach.h"
@@ -25,7 +25,6 @@
 #define KEEPALIVE_INTERVAL_MAX 32767
 #define WATCH_EVERY_SECONDS 5
 #define WATCH_TRIES 3
-#define PROBE_TIMEOUT_MS 4000
 /* A packet that has just come is no older than this. */
 #define JUST_NOW_MS 100
 
@@ -97,6 +96,13 @@ static bool sends_are_dropped(struct ry_socket *socket, const struct tcp_info *s
 	       state->tcpi_data_segs_out - socket->stuck.segments >= DROPS_IN_A_STALL;
 }
 
+void ry_keep_alive(int fd, int idle_seconds, int interval_seconds)
+{
+	ry_set_socket_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, interval_seconds);
+	ry_set_socket_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+	ry_set_socket_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, idle_seconds);
+}
+
 static bool reset_if_stalled(struct ry_socket *socket, int fd)
 {
 	struct tcp_info state = state_of(fd);
@@ -113,19 +119,12 @@ static bool has_long_stalled(int fd)
 	       (state.tcpi_retransmits && state.tcpi_rto > SHORT_WAIT_US);
 }
 
-static void keep_alive(int fd, int idle_seconds, int interval_seconds)
-{
-	ry_set_socket_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, interval_seconds);
-	ry_set_socket_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
-	ry_set_socket_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, idle_seconds);
-}
-
 /* An accepted socket does not tell which of its host's processes made it, so the kernel decides. */
 static bool hang_up(struct ry_socket *socket, int fd)
 {
 	if (socket->kind == RY_SOCKET_ACCEPTED) {
 		ry_set_socket_option(fd, IPPROTO_TCP, TCP_KEEPCNT, WATCH_TRIES);
-		keep_alive(fd, WATCH_EVERY_SECONDS, 1);
+		ry_keep_alive(fd, WATCH_EVERY_SECONDS, 1);
 		socket->watched = true;
 	}
 	bool withdrawn = socket->kind == RY_SOCKET_OUTGOING && !socket->destination;
@@ -143,7 +142,7 @@ static bool verify_alive(struct ry_socket *socket, int fd)
 	if (has_long_stalled(fd))
 		return reset_if_stalled(socket, fd);
 	if (state_of(fd).tcpi_state == TCP_ESTABLISHED)
-		keep_alive(fd, 1, socket->watched ? 1 : KEEPALIVE_INTERVAL_MAX);
+		ry_keep_alive(fd, 1, socket->watched ? 1 : KEEPALIVE_INTERVAL_MAX);
 	return false;
 }
 
@@ -269,8 +268,7 @@ static void check_handshakes(struct ry_connections *connections, bool polled, ui
 	connections->has_handshakes = !ry_list_empty(&connections->handshakes);
 }
 
-/* Binds the listener to its interface, if the routes have come to need that. */
-static void check_route(struct ry_connections *connections)
+void ry_connections_check_route(struct ry_connections *connections)
 {
 	if (connections->sink < 0 && connections->listener >= 0)
 		connections->sink =
@@ -300,7 +298,7 @@ void ry_endpoint_tick(struct ry_endpoint *endpoint, uint64_t now)
 		ry_shortage_report(shortage);
 	if (connections->interface->binds_sockets && now >= connections->route_check_at) {
 		connections->route_check_at = now + RY_SECOND;
-		check_route(connections);
+		ry_connections_check_route(connections);
 	}
 }
 
@@ -412,7 +410,7 @@ int ry_connections_open(struct ry_endpoint *endpoint, int traffic_class)
 		free(connections);
 		return error;
 	}
-	check_route(connections);
+	ry_connections_check_route(connections);
 	endpoint->connections = connections;
 	return 0;
 }
@@ -441,63 +439,4 @@ void ry_connections_close(struct ry_connections *connections)
 	ry_socket_set_close(&connections->set);
 	ry_sockets_unlock();
 	free(connections);
-}
-
-static int connect_probe(int probe, struct ry_connections *connections,
-			 const union ry_ip_address *peer)
-{
-	const struct ry_interface *interface = connections->interface;
-	ry_make_close_abortive(probe);
-	ry_set_socket_option(probe, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
-	ry_set_socket_option(probe, IPPROTO_TCP, TCP_USER_TIMEOUT, PROBE_TIMEOUT_MS);
-	keep_alive(probe, 1, 1);
-	if (bind(probe, &interface->address.any, ry_ip_length(&interface->address)))
-		return -errno;
-	enum ry_binding binding = ry_subnet_binding(interface, peer);
-	ry_subnet_bind(interface, probe, peer, binding);
-	if (binding == RY_BINDING_DEVICE) /* The routes may have changed in an outage. */
-		check_route(connections);
-	return connect(probe, &peer->any, ry_ip_length(peer)) && errno != EINPROGRESS ? -errno : 0;
-}
-
-int ry_tcp_probe_start(const struct ry_endpoint *endpoint, const struct ry_address *address)
-{
-	union ry_ip_address peer;
-	if (!endpoint->connections)
-		return -ENOTSUP;
-	if (!ry_endpoint_ip(endpoint, address, &peer))
-		return -EINVAL;
-	int probe = ry_plain_socket_open(peer.any.sa_family);
-	if (probe < 0)
-		return probe;
-	int error = connect_probe(probe, endpoint->connections, &peer);
-	if (error)
-		ry_tcp_probe_end(probe);
-	return error ? error : probe;
-}
-
-/* With nothing listening on a port of this host, a socket that draws that port reaches itself. */
-static bool reached_itself(int probe)
-{
-	union ry_ip_address near = { 0 }, far = { 0 };
-	return !getsockname(probe, &near.any, &(socklen_t){ sizeof(near) }) &&
-	       !getpeername(probe, &far.any, &(socklen_t){ sizeof(far) }) &&
-	       ry_ip_equal(&near, &far);
-}
-
-enum ry_tcp_probe_result ry_tcp_probe_check(int probe)
-{
-	struct pollfd request = { .fd = probe, .events = POLLOUT | POLLRDHUP };
-	if (poll(&request, 1, 0) <= 0)
-		return RY_TCP_PROBE_PENDING;
-	if (request.revents == POLLOUT)
-		return reached_itself(probe) ? RY_TCP_PROBE_REFUSED : RY_TCP_PROBE_CONNECTED;
-	int error = 0;
-	getsockopt(probe, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){ sizeof(error) });
-	return error == ECONNREFUSED ? RY_TCP_PROBE_REFUSED : RY_TCP_PROBE_FAILED;
-}
-
-void ry_tcp_probe_end(int probe)
-{
-	ry_plain_socket_close(probe);
 }
