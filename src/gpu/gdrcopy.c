@@ -94,9 +94,21 @@ int ry_mapping_read(const struct ry_gpu_mapping *mapping, size_t offset, void *t
 					      mapping->pages + mapping->lead + offset, length));
 }
 
+/* GDRCopy fences only after a store, and only to a write-combined mapping. That is enough on x86.
+ * On Arm a signal could overtake its value, and C's fences do not reach as far as the GPU. */
+static void order_stores(void)
+{
+#ifdef __aarch64__
+	__asm__ volatile("dmb sy" ::: "memory");
+#endif
+}
+
 int ry_mapping_write(const struct ry_gpu_mapping *mapping, size_t offset, const void *from,
 		     size_t length)
 {
-	return error_of(gdr.copy_to_mapping((struct gdr_handle){ mapping->handle },
-					    mapping->pages + mapping->lead + offset, from, length));
+	order_stores();
+	int result = gdr.copy_to_mapping((struct gdr_handle){ mapping->handle },
+					 mapping->pages + mapping->lead + offset, from, length);
+	order_stores();
+	return error_of(result);
 }
