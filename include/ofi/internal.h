@@ -10,6 +10,9 @@
 #include <pthread.h>
 #include <rdma/fi_endpoint.h>
 
+#define RY_ADVICE_FOR_A_FULL_NIC \
+	"Check the limit on locked memory (ulimit -l), and whether other processes have used up the NIC's queues."
+
 /* What the endpoints of one NIC share. Without any, all but the first four fields are zero. */
 struct ry_fabric {
 	struct fi_info *info;
@@ -123,8 +126,9 @@ int ry_outlets_open(struct ry_endpoint *endpoint);
 void ry_outlets_close(struct ry_outlets *outlets); /* Takes NULL. */
 ssize_t ry_outlets_send(struct ry_endpoint *endpoint, const void *data, size_t length,
 			void *descriptor, uint64_t target, struct ry_op *op);
-/* False if the send has been posted again. It may then arrive twice. */
-bool ry_outlets_on_sent(struct ry_endpoint *endpoint, struct ry_op *op, bool failed);
+/* -EIO if the peer may not get it. -EINPROGRESS if it has been posted again, and may arrive twice.
+ */
+int ry_outlets_on_sent(struct ry_endpoint *endpoint, struct ry_op *op, bool failed);
 
 /* These set the endpoint's `fabric` and then its `domain`, and return libfabric's result. */
 int ry_fabric_join(struct ry_endpoint *endpoint);

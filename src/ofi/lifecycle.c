@@ -81,8 +81,7 @@ static bool check(struct ry_endpoint *endpoint, const char *step, int result)
 	if (endpoint->fabric && !endpoint->domain && nic->fabric->quirks->if_domain_refused)
 		advice = nic->fabric->quirks->if_domain_refused;
 	if (result == -FI_ENOMEM && !nic->traits.software)
-		advice =
-			"Check the limit on locked memory (ulimit -l), and whether other processes have used up the NIC's queues.";
+		advice = RY_ADVICE_FOR_A_FULL_NIC;
 	if (result == -FI_EMFILE)
 		advice = "Raise the limit (ulimit -n).";
 	if (!endpoint->quiet)

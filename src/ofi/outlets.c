@@ -4,6 +4,7 @@
  * new count, and ours must keep its address. So later messages leave by an outlet: an endpoint that
  * only sends. It is taken once the peer's NIC acknowledges again, since an outage would spoil it
  * too. */
+#include "base/log.h"
 #include "base/system.h"
 #include "ofi/internal.h"
 
@@ -35,6 +36,8 @@ struct ry_outlets {
 	struct ry_list detours;
 	struct ry_map by_target;
 	uint64_t retry_at;
+	bool has_warned;
+	bool lacks_a_detour; /* Memory was short, so any peer may be holding our messages back. */
 };
 
 /* What the ry_op of a send holds. */
@@ -85,26 +88,65 @@ void ry_outlets_close(struct ry_outlets *outlets)
 }
 
 /* It shares the endpoint's domain and queues, so nobody else need know of it. */
+static int assemble(const struct ry_endpoint *endpoint, struct outlet *outlet)
+{
+	struct fi_av_attr av = { .type = FI_AV_TABLE };
+	int result = ry_opened(&outlet->av, fi_av_open(endpoint->domain, &av, &outlet->av, NULL));
+	if (!result)
+		result = ry_opened(&outlet->ep, fi_endpoint(endpoint->domain, endpoint->info,
+							    &outlet->ep, NULL));
+	if (!result)
+		result = fi_ep_bind(outlet->ep, &outlet->av->fid, 0);
+	if (!result)
+		result = fi_ep_bind(outlet->ep, &endpoint->cq->fid, FI_TRANSMIT | FI_RECV);
+	if (!result)
+		result = fi_ep_bind(outlet->ep, &endpoint->eq->fid, 0);
+	return result ? result : fi_enable(outlet->ep);
+}
+
+/* Returns libfabric's result. */
+static int open_outlet(struct ry_endpoint *endpoint)
+{
+	struct ry_outlets *outlets = endpoint->outlets;
+	struct outlet *outlet = ry_allocate(sizeof(*outlet));
+	if (!outlet)
+		return -FI_ENOMEM;
+	outlet->number = ++outlets->last_number;
+	ry_list_append(&outlets->open, &outlet->link);
+	int result = assemble(endpoint, outlet);
+	if (result)
+		close_outlet(outlet);
+	else
+		outlets->newest = outlet;
+	return result;
+}
+
+/* Its peers move on as they do after a failure. */
+static bool give_up_newest(struct ry_outlets *outlets)
+{
+	if (!outlets->newest || outlets->newest->sends)
+		return false;
+	close_outlet(outlets->newest);
+	outlets->newest = NULL;
+	RY_LIST_EACH (detour, &outlets->detours, struct detour, link)
+		detour->broken = true;
+	return true;
+}
+
 static bool add_outlet(struct ry_endpoint *endpoint)
 {
 	struct ry_outlets *outlets = endpoint->outlets;
-	struct outlet *outlet = ry_now() < outlets->retry_at ? NULL : ry_allocate(sizeof(*outlet));
-	if (!outlet)
+	if (ry_now() < outlets->retry_at)
 		return false;
-	outlet->number = ++outlets->last_number;
-	ry_list_init(&outlet->link);
-	struct fi_av_attr av = { .type = FI_AV_TABLE };
-	if (!ry_opened(&outlet->av, fi_av_open(endpoint->domain, &av, &outlet->av, NULL)) &&
-	    !ry_opened(&outlet->ep,
-		       fi_endpoint(endpoint->domain, endpoint->info, &outlet->ep, NULL)) &&
-	    !fi_ep_bind(outlet->ep, &outlet->av->fid, 0) &&
-	    !fi_ep_bind(outlet->ep, &endpoint->cq->fid, FI_TRANSMIT | FI_RECV) &&
-	    !fi_ep_bind(outlet->ep, &endpoint->eq->fid, 0) && !fi_enable(outlet->ep)) {
-		ry_list_append(&outlets->open, &outlet->link);
-		outlets->newest = outlet;
+	int result = open_outlet(endpoint);
+	if (result && give_up_newest(outlets))
+		result = open_outlet(endpoint);
+	if (!result)
 		return true;
-	}
-	close_outlet(outlet);
+	if (!outlets->has_warned)
+		RY_WARN("cannot open the further endpoint that %s needs after an outage: %s. " RY_ADVICE_FOR_A_FULL_NIC,
+			endpoint->nic->name, fi_strerror(abs(result)));
+	outlets->has_warned = true;
 	outlets->retry_at = ry_now() + RETRY_EVERY;
 	return false;
 }
@@ -139,10 +181,10 @@ ssize_t ry_outlets_send(struct ry_endpoint *endpoint, const void *data, size_t l
 	return result;
 }
 
-/* Without memory for it, the peer times out. */
 static void add_detour(struct ry_outlets *outlets, uint64_t target)
 {
 	struct detour *detour = ry_allocate(sizeof(*detour));
+	outlets->lacks_a_detour |= !detour;
 	if (!detour)
 		return;
 	*detour = (struct detour){ .by_target.key = target, .broken = true };
@@ -158,26 +200,32 @@ static void mend(struct ry_endpoint *endpoint, struct detour *detour)
 		detour->broken = false;
 }
 
-bool ry_outlets_on_sent(struct ry_endpoint *endpoint, struct ry_op *op, bool failed)
+int ry_outlets_on_sent(struct ry_endpoint *endpoint, struct ry_op *op, bool failed)
 {
 	struct ry_outlets *outlets = endpoint->outlets;
 	const struct posted_send *send = (struct posted_send *)op;
 	struct detour *detour = ry_map_find(&outlets->by_target, send->target);
+	bool held_back = !send->outlet;
 	if (send->outlet)
 		send->outlet->sends--;
 	if (!detour) {
 		if (failed)
 			add_detour(outlets, send->target);
-		return true;
+		return failed || outlets->lacks_a_detour ? -EIO : 0;
 	}
 	if (!failed && detour->broken)
 		mend(endpoint, detour);
 	else if (failed && send->outlet && send->outlet->number == detour->outlet)
 		detour->broken = true;
-	bool held_back = !failed && !send->outlet && !detour->broken;
 	RY_LIST_EACH (outlet, &outlets->open, struct outlet, link)
 		if (!outlet->sends && outlet != outlets->newest)
 			close_outlet(outlet);
-	return !held_back || ry_outlets_send(endpoint, send->data, send->length, send->descriptor,
-					     send->target, op);
+	/* Were the NIC's acknowledgement passed on, the peer would seem to be merely paused. */
+	if (failed || detour->broken)
+		return -EIO;
+	if (!held_back)
+		return 0;
+	bool refused = ry_outlets_send(endpoint, send->data, send->length, send->descriptor,
+				       send->target, op);
+	return refused ? -EIO : -EINPROGRESS;
 }

@@ -212,15 +212,12 @@ static bool complete_op(struct ry_endpoint *endpoint, uint64_t flags, void *cont
 	return false;
 }
 
-/* Returns the operation, or NULL if it is not over. */
-static struct ry_op *tell_outlets(struct ry_endpoint *endpoint, uint64_t flags, struct ry_op *op,
-				  bool failed)
+/* Returns as ry_outlets_on_sent does. */
+static int tell_outlets(struct ry_endpoint *endpoint, uint64_t flags, struct ry_op *op, bool failed)
 {
 	if (op && flags & FI_RECV)
 		ry_receive_ended(op);
-	else if (op && !ry_outlets_on_sent(endpoint, op, failed))
-		return NULL;
-	return op;
+	return op && !(flags & FI_RECV) ? ry_outlets_on_sent(endpoint, op, failed) : 0;
 }
 
 /* Returns how many completions it stored, or -errno. */
@@ -264,6 +261,19 @@ static bool translate(struct ry_endpoint *endpoint, const struct fi_cq_data_entr
 	return complete_op(endpoint, flags, context);
 }
 
+RY_NOINLINE static int translate_with_outlets(struct ry_endpoint *endpoint,
+					      const struct fi_cq_data_entry *entry, ssize_t found,
+					      struct ry_completion *completions)
+{
+	int count = 0;
+	for (; found; found--, entry++) {
+		int error = tell_outlets(endpoint, entry->flags, entry->op_context, false);
+		if (error != -EINPROGRESS && translate(endpoint, entry, &completions[count]))
+			completions[count++].error = -error;
+	}
+	return count;
+}
+
 /* `found` is the result of fi_cq_read. Returns how many completions it stored, or -errno. */
 RY_NOINLINE RY_FLATTEN static int translate_all(struct ry_endpoint *endpoint,
 						struct fi_cq_data_entry *entries, ssize_t found,
@@ -273,9 +283,8 @@ RY_NOINLINE RY_FLATTEN static int translate_all(struct ry_endpoint *endpoint,
 		return take_error(endpoint, completions);
 	if (found < 0)
 		return found == -FI_EAGAIN || found == -FI_EINTR ? 0 : ry_errno_result(found);
-	for (ssize_t i = 0; RY_UNLIKELY(endpoint->outlets) && i < found; i++)
-		entries[i].op_context =
-			tell_outlets(endpoint, entries[i].flags, entries[i].op_context, false);
+	if (RY_UNLIKELY(endpoint->outlets))
+		return translate_with_outlets(endpoint, entries, found, completions);
 	struct ry_completion *next = completions;
 	for (; found; found--)
 		if (translate(endpoint, entries++, next))

@@ -93,6 +93,7 @@ for instance in p4d p5 p5en; do
 	mishap $instance abort peer=stopped
 	mishap $instance EFA_GIVE_UP_MS=20000 abort peer=unreachable
 done
+suite p5 efa/outlets_test
 suite p4d nccl/teardown_test CK_RUN_CASE=an_abort_frees_the_buffer_at_once_fails_the_peer_and_spares_other_comms
 # With notices, there is no self-test for an outage to fail.
 [[ $gpu ]] || row "traffic on an only rail that flaps" counted 'lost > 0' flapping \
