@@ -13,6 +13,7 @@ enum ry_budget {
 	RY_BUDGET_COMPARE, /* those that show a peer answering while one of its paths does not */
 	RY_BUDGET_SEEK,	   /* those over paths that do not work */
 	RY_BUDGET_CONNECT, /* TCP probes */
+	RY_BUDGET_CONFIRM, /* those that would show a peer to be gone */
 	RY_BUDGETS,
 };
 

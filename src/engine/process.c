@@ -12,7 +12,7 @@ static const struct {
 } budgets[RY_BUDGETS] = {
 	[RY_BUDGET_KEEPALIVE] = { 1000, 250 }, [RY_BUDGET_LATE] = { 500, 250 },
 	[RY_BUDGET_COMPARE] = { 1000, 1000 },  [RY_BUDGET_SEEK] = { 500, 500 },
-	[RY_BUDGET_CONNECT] = { 100, 80 },
+	[RY_BUDGET_CONNECT] = { 95, 75 },      [RY_BUDGET_CONFIRM] = { 5, 5 },
 };
 
 bool ry_process_spend(struct ry_process_state *process, enum ry_budget budget, uint64_t *turn)

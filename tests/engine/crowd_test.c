@@ -4,6 +4,7 @@
 #include "rigs/sim/crowd.h"
 #include "rigs/support/suite.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -307,6 +308,25 @@ START_TEST(a_host_that_fails_ends_its_requests_in_time_and_no_others)
 }
 END_TEST
 
+/* Asking each of them once takes ten seconds. */
+START_TEST(when_all_peers_are_killed_the_first_error_comes_within_five_seconds)
+{
+	peer_count = 512;
+	make_star(2, true);
+	sim_crowd_join();
+	sim_crowd_exchange();
+	sim_crowd_post_receives();
+	for (unsigned i = 1; i < sim_host_count; i++)
+		sim_kill_engine(sim_hosts[i]);
+	sim_crowd_stream(5 * RY_SECOND, 0);
+	unsigned errors = 0;
+	for (size_t i = 0; i < sim_edge_count; i++)
+		errors += sim_edges[i].error == -EREMOTEIO;
+	ck_assert_uint_gt(errors, 0);
+	sim_crowd_end();
+}
+END_TEST
+
 START_TEST(idle_peers_are_asked_which_end_has_failed)
 {
 	peer_count = 3 * RANKS_PER_MACHINE;
@@ -357,6 +377,8 @@ int main(void)
 	add_case(suite, "host", a_host_that_fails_ends_its_requests_in_time_and_no_others, first,
 		 end);
 	add_case(suite, "probes", probing_a_dead_rail_takes_no_memory, 0, 1);
+	add_case(suite, "kill", when_all_peers_are_killed_the_first_error_comes_within_five_seconds,
+		 0, 1);
 	add_case(suite, "idle", idle_peers_are_asked_which_end_has_failed, 0, 4);
 	return ry_run_suite(suite);
 }

@@ -2,6 +2,7 @@
  * the simulation itself fails a run that calls a healthy path down. */
 #include "base/numbers.h"
 #include "rigs/sim/crowd.h"
+#include "rigs/sim/transit.h"
 #include "rigs/support/suite.h"
 
 #include <stdio.h>
@@ -109,6 +110,46 @@ START_TEST(a_failure_under_load_spares_healthy_pairs)
 }
 END_TEST
 
+enum {
+	PEERS = 16
+};
+static uint8_t rails_written[1 + PEERS];
+
+static void note_write(uint64_t from, uint64_t to, const void *packet, size_t length)
+{
+	(void)length;
+	if (!packet)
+		rails_written[sim_host_of(to)->index] |= RY_BIT(sim_rail_of(from)->index);
+}
+
+/* On tcp, each further rail that a peer is written on is one more connection to poll. */
+START_TEST(a_rank_that_is_short_of_cpu_keeps_each_peer_on_one_rail_from_the_first_round)
+{
+	sim_crowd_begin(true, 2 * MESSAGE, PEERS);
+	sim_traits.software = true;
+	struct sim_host *from = sim_add_machine(1, 2);
+	for (int i = 0; i < PEERS; i++)
+		sim_add_edge(from, sim_add_machine(1, 2));
+	sim_crowd_join();
+	for (int slices = 0; slices < 10; slices++) {
+		from->state = SIM_STOPPED;
+		sim_pass(100 * RY_MS);
+		from->state = SIM_RUNNING;
+		sim_pass(30 * RY_MS);
+	}
+	sim_net.on_post = note_write;
+	sim_crowd_exchange();
+	unsigned doubled = 0, used = 0;
+	for (int i = 1; i <= PEERS; i++) {
+		doubled += rails_written[i] == 3;
+		used |= rails_written[i];
+	}
+	ck_assert_uint_eq(used, 3);
+	ck_assert_uint_lt(doubled, 6); /* Three for each rail make a crowd. */
+	sim_crowd_end();
+}
+END_TEST
+
 /* A keepalive that the provider refuses has not left, so its silence says nothing of load. */
 START_TEST(refused_keepalives_do_not_slow_a_later_failover)
 {
@@ -140,6 +181,9 @@ int main(void)
 	tcase_add_loop_test(tests, a_second_rail_is_no_burden_under_load, 0, RY_ROWS(loads));
 	tcase_add_loop_test(tests, a_failure_under_load_spares_healthy_pairs, 0, RY_ROWS(loads));
 	tcase_add_loop_test(tests, refused_keepalives_do_not_slow_a_later_failover, 0, 2);
+	tcase_add_test(
+		tests,
+		a_rank_that_is_short_of_cpu_keeps_each_peer_on_one_rail_from_the_first_round);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);
 }

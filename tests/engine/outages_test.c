@@ -82,6 +82,43 @@ START_TEST(a_kill_is_noticed_though_the_first_guess_at_paths_was_wrong)
 }
 END_TEST
 
+/* As while a firewall's rules are loaded, when the link has just come back. */
+START_TEST(refusals_at_the_end_of_an_outage_are_no_kill)
+{
+	unsigned rails = 1 + _i;
+	make_world(true);
+	add_hosts(rails, rails);
+	start_stream(ours, theirs, BULK);
+	for (int rejects = 0; rejects < 2; rejects++) {
+		for (unsigned i = 0; i < rails; i++)
+			sim_cut(&theirs->rails[i],
+				(struct sim_outage){ true, true, SIM_HOLDS,
+						     .rejects_tcp_probes = rejects });
+		sim_run_for(rejects ? 1500 * RY_MS : 5 * RY_SECOND);
+	}
+	for (unsigned i = 0; i < rails; i++)
+		sim_mend(&theirs->rails[i]);
+	end_intact();
+}
+END_TEST
+
+/* When the link returns, a TCP probe may find the old address before the new one is told. */
+START_TEST(an_endpoint_that_is_replaced_during_an_outage_is_no_kill)
+{
+	make_world(true);
+	add_hosts(1, 1);
+	start_stream(ours, theirs, BULK);
+	sim_cut(&theirs->rails[0], silence);
+	sim_run_for(RY_SECOND);
+	sim_break_control_endpoint(&theirs->rails[0]);
+	sim_run_for(2 * RY_SECOND + (uint64_t)_i * 40 * RY_MS);
+	sim_mend(&theirs->rails[0]);
+	sim_run_until_flowing();
+	ck_assert_uint_eq(theirs->replacements, 1);
+	end_intact();
+}
+END_TEST
+
 START_TEST(a_rail_whose_queue_keeps_filling_earns_patience_for_a_while)
 {
 	make_world(_i);
@@ -489,6 +526,8 @@ int main(void)
 	tcase_add_loop_test(tests, rails_that_fail_in_opposite_directions_hang_nothing, 0, 40);
 	tcase_add_loop_test(tests, a_kill_is_noticed_though_the_first_guess_at_paths_was_wrong, 0,
 			    4);
+	tcase_add_loop_test(tests, refusals_at_the_end_of_an_outage_are_no_kill, 0, 2);
+	tcase_add_loop_test(tests, an_endpoint_that_is_replaced_during_an_outage_is_no_kill, 0, 8);
 	tcase_add_loop_test(tests, a_nic_with_several_paths_gets_one_warning, 0, 2);
 	tcase_add_loop_test(tests, lanes_that_cannot_reopen_wait_for_their_nic_or_the_standby, 0,
 			    2);

@@ -90,6 +90,7 @@ struct ry_path {
 	enum ry_tcp_probe_result tcp_result;
 	enum ry_nic_answer nic_answer;
 	uint64_t nic_answered_at, tcp_probed_at, reset_at;
+	uint64_t tcp_refused_since; /* void if that was before its silence began */
 };
 
 /* The masks are sets of pairs. */
@@ -178,6 +179,7 @@ struct ry_link {
 	uint8_t next_pair;
 	bool refused;	       /* Its host says that its endpoints are gone. */
 	bool send_declined;    /* since it was last heard */
+	bool keepalive_sent;   /* likewise */
 	uint64_t heard_at;     /* 0 until the first tick */
 	uint64_t silent_since; /* 0 unless an answer is overdue */
 	uint64_t host_heard_at, tcp_stalled_at, tcp_failed_at;
@@ -216,7 +218,8 @@ static inline bool ry_link_departed(const struct ry_link *link)
 static inline bool ry_link_awaited(const struct ry_link *link)
 {
 	return link->waits || link->send_declined || link->watchers[RY_WATCH_ALWAYS] ||
-	       (link->watchers[RY_WATCH_SENT] && link->channel.acked != link->channel.opened);
+	       (link->watchers[RY_WATCH_SENT] &&
+		(link->keepalive_sent || link->channel.acked != link->channel.opened));
 }
 
 static inline bool ry_link_waiting(const struct ry_link *link)

@@ -150,6 +150,7 @@ static void readdress(struct ry_link *link, unsigned peer_rail)
 		path->epoch++;
 		path->unfinished_spares = 0;
 		path->tcp_result = RY_TCP_PROBE_PENDING;
+		path->tcp_refused_since = 0;
 		path->probe_at = path->backoff_since = ry_link_clock(link);
 	}
 	/* The old address refuses from now on, which must not count as the peer's end. */

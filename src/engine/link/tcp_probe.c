@@ -7,7 +7,7 @@
 #define STALL_SHOWS_WITHIN (3 * RY_SECOND)
 #define MOST_TCP_PROBES 128
 
-/* A firewall refuses too, so give another path time to answer. */
+/* A firewall refuses too, and so does the old address of a replaced endpoint. */
 #define REFUSED_FOR (2 * RY_SECOND)
 
 static void end_tcp_probe(struct ry_link *link, struct ry_path *path)
@@ -25,6 +25,12 @@ void ry_probes_end(struct ry_link *link)
 		end_tcp_probe(link, ry_path_of(link, pair));
 }
 
+static bool is_long_refused(const struct ry_link *link, const struct ry_path *path)
+{
+	return path->tcp_result == RY_TCP_PROBE_REFUSED &&
+	       ry_link_clock(link) - path->tcp_refused_since >= REFUSED_FOR;
+}
+
 static bool refused_everywhere(const struct ry_link *link)
 {
 	const struct ry_path_set *paths = &link->paths;
@@ -38,8 +44,7 @@ static bool refused_everywhere(const struct ry_link *link)
 		if (path->tcp_result == RY_TCP_PROBE_CONNECTED)
 			return false;
 		if (decisive & RY_BIT(pair) && paths->addresses[path->peer_rail].length &&
-		    (path->tcp_result != RY_TCP_PROBE_REFUSED ||
-		     ry_health_silence(&path->health, ry_link_clock(link)) < REFUSED_FOR))
+		    !is_long_refused(link, path))
 			return false;
 	}
 	return decisive && !(paths->answered & ~paths->up && link->heard);
@@ -73,6 +78,7 @@ static void on_connected(struct ry_link *link, struct ry_path *path)
 	if (stalled || path->tcp_result != RY_TCP_PROBE_CONNECTED)
 		path->probe_at = path->backoff_since = clock;
 	path->tcp_result = RY_TCP_PROBE_CONNECTED;
+	path->tcp_refused_since = 0;
 	path->tcp_failures = link->links->rails[path->rail].tcp_failures = 0;
 }
 
@@ -80,12 +86,14 @@ static void on_not_connected(struct ry_link *link, struct ry_path *path,
 			     enum ry_tcp_probe_result result)
 {
 	end_tcp_probe(link, path);
+	if (result == RY_TCP_PROBE_REFUSED && path->tcp_refused_since <= path->health.asked_at)
+		path->tcp_refused_since = ry_link_clock(link);
 	path->tcp_result = result;
 	path->tcp_failures += path->tcp_failures < UINT8_MAX;
 	link->links->rails[path->rail].tcp_failures++;
 	path->outage = true;
 	link->tcp_failed_at = link->blocked_since = ry_link_clock(link);
-	link->refused = refused_everywhere(link);
+	link->refused = is_long_refused(link, path) && refused_everywhere(link);
 }
 
 void ry_path_check_tcp_probe(struct ry_link *link, struct ry_path *path)
@@ -125,7 +133,11 @@ void ry_path_start_tcp_probe(struct ry_link *link, struct ry_path *path, uint64_
 	    links->tcp_probes == MOST_TCP_PROBES ||
 	    links->rails[path->rail].state == RY_RAIL_BROKEN)
 		return;
-	if (!ry_link_spend(link, path, RY_BUDGET_CONNECT)) {
+	/* When many peers die at once, the first verdict must not wait until all have been asked.
+	 */
+	bool confirms = is_long_refused(link, path) && refused_everywhere(link);
+	if (!(confirms && ry_link_spend(link, path, RY_BUDGET_CONFIRM)) &&
+	    !ry_link_spend(link, path, RY_BUDGET_CONNECT)) {
 		/* A host that has not been asked may be that of a paused peer. */
 		if (link->tcp_failed_at < link->silent_since && !ry_link_connections_stall(link))
 			link->host_heard_at = clock;

@@ -249,7 +249,8 @@ void sim_crowd_stream(uint64_t time, unsigned cores)
 void sim_crowd_end(void)
 {
 	for (unsigned i = 0; i < sim_host_count; i++)
-		sim_kill_engine(sim_hosts[i]);
+		if (sim_hosts[i]->engine)
+			sim_kill_engine(sim_hosts[i]);
 	sim_end_world();
 	free(sim_edges);
 }
