@@ -10,6 +10,7 @@ struct ry_news {
 	struct ry_comm *comm;
 	uint32_t member;
 	bool sends;
+	bool has_finished; /* Its peer has closed it in good order. */
 };
 
 /* It and its comms end with ry_engine_evict. */
@@ -19,8 +20,9 @@ int ry_hub_open(struct ry_engine *engine, const void *owner, void *handle,
 /* Turns a copy of a hub's handle into the one that this member connects to. */
 void ry_hub_address(void *handle, uint32_t member);
 
-/* Has the hub report on a comm that ry_connect returned. That comm now fails if what it has sent
- * cannot be delivered; with `always`, also if its peer is lost while it is idle. */
+/* Has the hub report on a comm that ry_connect returned. A hub's comms fail if their peer is lost,
+ * even while they are idle. That shows at a keepalive, which may be rare; with `always`, at once.
+ */
 void ry_hub_adopt(struct ry_listener *hub, struct ry_comm *comm, uint32_t member, bool always);
 
 /* Polls the engine. Returns how many entries it has filled, or -errno. */

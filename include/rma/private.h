@@ -113,6 +113,7 @@ struct ry_rma_flow {
 struct ry_rma_peer {
 	struct ry_list active_link;
 	unsigned rank;
+	bool has_finished;
 	struct ry_rma_flow out, in;
 	struct ry_list queue; /* operations with pieces left to pack */
 	struct ry_list gets;  /* those that await their answers */
@@ -127,7 +128,7 @@ struct ry_rma_group {
 	struct ry_lock lock;
 	struct ry_rma_config config;
 	_Atomic int error;
-	atomic_uint passes;
+	atomic_uint passes, turn;
 	unsigned visited_at;
 	bool posted; /* something to the engine, in this pass */
 

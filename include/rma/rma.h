@@ -37,7 +37,10 @@ void ry_rma_abort(struct ry_rma_group *group); /* Fails it. */
 void ry_rma_close(struct ry_rma_group *group); /* and its windows */
 
 int ry_rma_progress(struct ry_rma_group *group);
-/* The same, unless another thread has done that since the last visit. Returns whether to come back
+/* For a caller that comes once for each rank, and takes a put between its calls. Only every round
+ * makes a pass, so that an idle rank costs nothing, and puts gather. */
+int ry_rma_progress_for_a_rank(struct ry_rma_group *group);
+/* A pass, unless another thread has made one since the last visit. Returns whether to come back
  * soon. */
 bool ry_rma_visit(struct ry_rma_group *group);
 int ry_rma_error(const struct ry_rma_group *group);
@@ -46,7 +49,8 @@ int ry_rma_error(const struct ry_rma_group *group);
  * signals changes the words that they go to. */
 int ry_window_open(struct ry_rma_group *group, const struct ry_memory *memory, bool owns_signals,
 		   struct ry_window **out);
-/* From now on, what peers put there is dropped. Returns whether it is out of use. */
+/* From now on, what peers put there is dropped, but our gets still land. Returns whether it is out
+ * of use. */
 bool ry_window_drain(struct ry_window *window);
 /* If it is still in use, the group fails. */
 void ry_window_close(struct ry_window *window);

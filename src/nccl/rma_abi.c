@@ -110,6 +110,11 @@ static ry_nccl_result progress(void *group)
 		     : ry_nccl_missing("progress", "context");
 }
 
+static ry_nccl_result progress_v11(void *group)
+{
+	return group ? ry_to_nccl(ry_rma_progress_for_a_rank(rma_of(group))) : progress(group);
+}
+
 static ry_nccl_result query_last_error(void *contexts, bool *has_error)
 {
 	*has_error = contexts && ry_rma_error(rma_of(contexts));
@@ -208,6 +213,7 @@ __attribute__((constructor)) static void fill_tables(void)
 	};
 	ncclGinPlugin_v11 =
 		(struct ry_nccl_gin_v11){ table.setup, put_v11, put_signal_v11, table.polling };
+	ncclGinPlugin_v11.polling.progress = progress_v11;
 
 	table.setup.get_properties = ry_nccl_rma_properties;
 	table.setup.create_context_v13 = create_context_v13;

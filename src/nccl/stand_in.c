@@ -23,7 +23,7 @@ static _Atomic enum ending ending;
 
 bool ry_rma_linger(struct ry_rma_group *group)
 {
-	for (uint64_t began = ry_now(); !ry_rma_is_idle(group); ry_rma_progress(group)) {
+	for (uint64_t began = ry_now(); !ry_rma_progress(group) && !ry_rma_is_idle(group);) {
 		if (ry_now() - began > RY_RMA_LINGER)
 			return false;
 		ry_sleep(RY_RMA_NAP);

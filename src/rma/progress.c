@@ -32,21 +32,40 @@ static int take_news(struct ry_rma_group *group, const struct ry_news *news)
 	}
 	flow->comm = news->comm;
 	flow->has_news = true;
+	peer->has_finished |= news->has_finished;
 	return 0;
+}
+
+static bool owes_answers(const struct ry_rma_peer *peer)
+{
+	return peer->has_finished && !ry_list_empty(&peer->gets);
+}
+
+/* A get may cross its target's close. Whatever answers there are came before that. */
+static int check_gets(const struct ry_rma_group *group, const struct ry_rma_peer *peer)
+{
+	if (!owes_answers(peer) || peer->in.has_news || peer->in.parcel_count ||
+	    group->uploading_answers)
+		return 0;
+	RY_WARN("a get cannot end: rank %u of the group has finished without answering it.",
+		peer->rank);
+	return -EREMOTEIO;
 }
 
 static bool has_work(const struct ry_rma_peer *peer)
 {
 	return peer->out.has_news || peer->in.has_news || peer->out.parcel_count ||
-	       peer->in.parcel_count || !ry_list_empty(&peer->queue);
+	       peer->in.parcel_count || !ry_list_empty(&peer->queue) || owes_answers(peer);
 }
 
-static int advance_peers(struct ry_rma_group *group)
+static int advance_peers(struct ry_rma_group *group, bool has_all_news)
 {
 	RY_LIST_EACH (peer, &group->active, struct ry_rma_peer, active_link) {
 		int error = ry_target_advance(group, peer);
 		if (!error)
 			error = ry_origin_advance(group, peer);
+		if (!error && has_all_news)
+			error = check_gets(group, peer);
 		if (error)
 			return error;
 		if (!has_work(peer))
@@ -81,7 +100,7 @@ static int pass(struct ry_rma_group *group)
 	for (int i = 0; i < count && !error; i++)
 		error = take_news(group, &news[i]);
 	if (!error)
-		error = advance_peers(group);
+		error = advance_peers(group, count < NEWS_PER_PASS);
 	if (!error && group->signal_count)
 		error = ry_signals_apply(group);
 	if (!error && group->posted)
@@ -103,6 +122,13 @@ int ry_rma_progress(struct ry_rma_group *group)
 	int error = progress(group);
 	ry_unlock(&group->lock);
 	return error;
+}
+
+int ry_rma_progress_for_a_rank(struct ry_rma_group *group)
+{
+	unsigned turn = atomic_load_explicit(&group->turn, memory_order_relaxed) + 1;
+	atomic_store_explicit(&group->turn, turn < group->ranks ? turn : 0, memory_order_relaxed);
+	return turn < group->ranks ? group->error : ry_rma_progress(group);
 }
 
 static bool is_idle(const struct ry_rma_group *group)

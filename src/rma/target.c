@@ -77,16 +77,18 @@ static int open_parcel(const struct ry_rma_group *group, struct ry_parcel *parce
 	return 0;
 }
 
-/* NULL if it has been closed. */
-static struct ry_window *find_window(const struct ry_rma_group *group, uint32_t number)
+/* These are NULL if it has been closed. One that drains waits for the answers to our gets. */
+static struct ry_window *data_window(const struct ry_rma_group *group, const struct ry_piece *piece)
 {
-	return ry_map_find(&group->windows_by_number, number);
+	struct ry_window *window = ry_map_find(&group->windows_by_number, piece->window);
+	return window && (window->is_open || piece->kind == RY_PIECE_ANSWER) ? window : NULL;
 }
 
 static struct ry_window *signal_window(const struct ry_rma_group *group,
 				       const struct ry_piece *piece)
 {
-	return piece->kind == RY_PIECE_GET ? NULL : find_window(group, piece->other_window);
+	struct ry_window *window = ry_map_find(&group->windows_by_number, piece->other_window);
+	return window && window->is_open && piece->kind != RY_PIECE_GET ? window : NULL;
 }
 
 static int refuse(const struct ry_rma_peer *peer, const char *what, uint64_t offset, uint64_t size,
@@ -105,7 +107,7 @@ static int refuse(const struct ry_rma_peer *peer, const char *what, uint64_t off
 static int check(const struct ry_rma_group *group, const struct ry_rma_peer *peer,
 		 const struct ry_piece *piece)
 {
-	const struct ry_window *window = find_window(group, piece->window);
+	const struct ry_window *window = data_window(group, piece);
 	const struct ry_window *signal = signal_window(group, piece);
 	uint64_t size = piece->length + piece->rest;
 	bool is_get = piece->kind == RY_PIECE_GET;
@@ -192,7 +194,7 @@ static int place_pieces(struct ry_rma_group *group, struct ry_parcel *parcel)
 		/* The origin is ahead of us in registering. */
 		if (ry_max(piece->window, piece->other_window) > group->last_window)
 			return 0;
-		*state = (struct ry_piece_state){ .local = { find_window(group, piece->window),
+		*state = (struct ry_piece_state){ .local = { data_window(group, piece),
 							     piece->offset } };
 		int error = check(group, parcel->peer, piece);
 		if (!error)

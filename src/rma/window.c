@@ -94,8 +94,6 @@ bool ry_window_drain(struct ry_window *window)
 {
 	struct ry_rma_group *group = window->group;
 	ry_lock(&group->lock);
-	if (window->is_open)
-		ry_map_remove(&group->windows_by_number, &window->by_number);
 	window->is_open = false;
 	bool unused = !window->uses || group->error;
 	ry_unlock(&group->lock);
@@ -105,8 +103,8 @@ bool ry_window_drain(struct ry_window *window)
 void ry_window_close(struct ry_window *window)
 {
 	struct ry_rma_group *group = window->group;
-	ry_window_drain(window);
 	ry_lock(&group->lock);
+	ry_map_remove(&group->windows_by_number, &window->by_number);
 	if (window->uses && !group->error) {
 		RY_WARN("aborting all one-sided operations, because a window was deregistered while "
 			"one still used it.");

@@ -125,6 +125,26 @@ START_TEST(a_get_is_visible_when_done_and_needs_no_call_at_its_target)
 }
 END_TEST
 
+START_TEST(deregistering_waits_for_a_get_and_keeps_its_data)
+{
+	ry_load_table(RY_RMA_V14);
+	ry_ranks_open(ranks, 2);
+	struct ry_test_window sources[2], targets[2];
+	void *request;
+	for (int i = 0; i < 2; i++) {
+		sources[i] = ry_window_new(&ranks[i], true, RY_MIB, 0);
+		targets[i] = ry_window_new(&ranks[i], true, RY_MIB, 0);
+	}
+	ry_payload_write(sources[1].memory, RY_MIB, 1);
+	RY_OK(ry_one_sided->get(ranks[0].contexts, 0, 0, sources[0].handle, RY_MIB, 0,
+				targets[0].handle, 1, &request));
+	RY_OK(ry_setup->dereg_mr(ranks[0].group, targets[0].handle));
+	ck_assert(ry_is_over(&ranks[0], &request));
+	ry_payload_expect(targets[0].memory, RY_MIB, 1);
+	ry_ranks_close(ranks, 2);
+}
+END_TEST
+
 /* Tokens at scattered and at evenly spaced places, which the staged way copies as rows. */
 START_TEST(thousands_of_puts_are_queued_and_each_signal_counts_once)
 {
@@ -248,6 +268,7 @@ int main(void)
 	const struct ry_case cases[] = {
 		{ a_signal_follows_all_earlier_puts_to_every_rank_and_oneself, 4 },
 		{ a_get_is_visible_when_done_and_needs_no_call_at_its_target, 2 },
+		{ deregistering_waits_for_a_get_and_keeps_its_data, 1 },
 		{ thousands_of_puts_are_queued_and_each_signal_counts_once, 2 },
 		{ a_signal_goes_on_from_a_reset_and_from_a_put, 2 },
 		{ groups_that_share_a_word_lose_no_addition, 1 },

@@ -155,7 +155,7 @@ RY_COLD void ry_connect_on_request(struct ry_messages *messages, struct ry_peer 
 		return;
 	}
 	if (listener->is_hub)
-		ry_members_add(listener, comm, request->listener % RY_HUB_MEMBERS, RY_WATCH_NONE);
+		ry_members_add(listener, comm, request->listener % RY_HUB_MEMBERS, RY_WATCH_SENT);
 	else
 		listener->comm = comm;
 	if (ry_peer_conflicts(peer)) {

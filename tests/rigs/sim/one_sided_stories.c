@@ -5,6 +5,7 @@
 #include <errno.h>
 
 #define TIMEOUT 10
+#define LONGEST_KEEPALIVE 60
 
 static void start_team(void)
 {
@@ -49,6 +50,14 @@ static void isolate(struct sim_host *host)
 		sim_cut(&host->rails[i], outage);
 }
 
+static void lose(struct sim_host *victim)
+{
+	if (sim_chance(500))
+		sim_team_kill(victim);
+	else
+		isolate(victim);
+}
+
 void sim_tell_lost_rank(void)
 {
 	make_impatient_chaos();
@@ -57,15 +66,28 @@ void sim_tell_lost_rank(void)
 		sim_team_run(); /* Then nobody waits for anything that the engine knows of. */
 	else
 		sim_team_run_for(sim_below(40 * RY_MS));
-	struct sim_host *victim = sim_hosts[sim_below(sim_host_count)];
-	if (sim_chance(500))
-		sim_team_kill(victim);
-	else
-		isolate(victim);
+	lose(sim_hosts[sim_below(sim_host_count)]);
 	/* A rank may begin to connect to it just before the news comes round. */
 	sim_team_run_until_failed((TIMEOUT + 8) * RY_SECOND);
 	for (unsigned i = 0; i < sim_host_count; i++)
 		SIM_REQUIRE(sim_team_error(sim_hosts[i]) == -EREMOTEIO);
+	sim_team_end(false);
+}
+
+void sim_tell_early_exit(void)
+{
+	make_impatient_chaos();
+	start_team();
+	run_until_joined();
+	sim_team_run_for(sim_below(20 * RY_MS));
+	unsigned finished = sim_below(sim_host_count);
+	sim_team_finish(sim_hosts[finished]);
+	sim_team_run_until_done();
+	if (sim_host_count > 2) {
+		sim_team_run_for(sim_below(RY_SECOND));
+		lose(sim_hosts[(finished + sim_between(1, 2)) % sim_host_count]);
+		sim_team_run_until_failed((TIMEOUT + LONGEST_KEEPALIVE + 8) * RY_SECOND);
+	}
 	sim_team_end(false);
 }
 

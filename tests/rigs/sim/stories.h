@@ -32,6 +32,7 @@
 #define SIM_ONE_SIDED_STORIES(X) \
 	X(signals, 6, "a signal comes once, after its data, and is never ahead of its true value") \
 	X(lost_rank, 1, "every rank of a group gets an error when one is lost") \
+	X(early_exit, 1, "after a rank has finished, operations still end and a loss is noticed") \
 	X(scant_team, 1, "any allocation of a group may fail")
 /* clang-format on */
 

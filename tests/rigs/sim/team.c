@@ -350,7 +350,7 @@ static void step(void)
 	sim_pass(sim_below(ry_min(RY_MS + sim.now - moved_at, 8 * RY_MS)));
 	EACH_RANK(rank)
 	{
-		if (rank->error || sim.now < rank->asleep_until)
+		if (rank->error || rank->is_closed || sim.now < rank->asleep_until)
 			continue;
 		if (sim_chance(10))
 			rank->asleep_until = sim.now + sim_below(100 * RY_MS);
@@ -367,6 +367,11 @@ void sim_team_run_for(uint64_t time)
 		step();
 }
 
+static bool has_operations(const struct rank *rank)
+{
+	return rank->unfinished;
+}
+
 static bool is_waiting(const struct rank *rank)
 {
 	bool waits = rank->unfinished || rank->opened < WINDOWS;
@@ -375,7 +380,8 @@ static bool is_waiting(const struct rank *rank)
 	return waits;
 }
 
-static void run(uint64_t limit, bool until_failed)
+/* Without `goes_on`, a rank goes on until it fails. */
+static void run(uint64_t limit, bool (*goes_on)(const struct rank *rank))
 {
 	uint64_t began = sim.now;
 	for (bool busy = true; busy;) {
@@ -383,7 +389,7 @@ static void run(uint64_t limit, bool until_failed)
 		busy = false;
 		EACH_RANK(rank)
 		{
-			if (rank->error || (!until_failed && !is_waiting(rank)))
+			if (rank->error || rank->is_closed || (goes_on && !goes_on(rank)))
 				continue;
 			busy = true;
 			if (sim.now - began > limit)
@@ -395,12 +401,17 @@ static void run(uint64_t limit, bool until_failed)
 
 void sim_team_run(void)
 {
-	run(200 * RY_SECOND, false);
+	run(200 * RY_SECOND, is_waiting);
+}
+
+void sim_team_run_until_done(void)
+{
+	run(200 * RY_SECOND, has_operations);
 }
 
 void sim_team_run_until_failed(uint64_t limit)
 {
-	run(limit, true);
+	run(limit, NULL);
 }
 
 bool sim_team_has_joined(void)
@@ -414,6 +425,15 @@ bool sim_team_has_joined(void)
 int sim_team_error(const struct sim_host *host)
 {
 	return ranks[host->index].error;
+}
+
+void sim_team_finish(const struct sim_host *host)
+{
+	struct rank *rank = &ranks[host->index];
+	for (uint64_t began = sim.now; !rank->error && !ry_rma_is_idle(rank->group); step())
+		SIM_REQUIRE(sim.now - began < 200 * RY_SECOND);
+	SIM_TRACE("host%u finishes", host->index);
+	close_group(rank);
 }
 
 void sim_team_kill(struct sim_host *host)

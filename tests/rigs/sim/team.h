@@ -10,10 +10,14 @@ void sim_team_start(unsigned count, size_t largest);
 void sim_team_run_for(uint64_t time);
 /* Until each rank has failed, or else has all its operations done and all its signals. */
 void sim_team_run(void);
-/* Until every rank that lives has failed. */
+/* Until each rank has failed, has finished, or has all its operations done. */
+void sim_team_run_until_done(void);
+/* Until every rank that lives and has not finished has failed. */
 void sim_team_run_until_failed(uint64_t limit);
 bool sim_team_has_joined(void);
 int sim_team_error(const struct sim_host *host);
+/* Runs until that rank is idle, and closes its group in good order. */
+void sim_team_finish(const struct sim_host *host);
 void sim_team_kill(struct sim_host *host);
 /* Closes the groups. With `intact`, all must have arrived, and each signal exactly once. */
 void sim_team_end(bool intact);
