@@ -308,17 +308,18 @@ START_TEST(a_host_that_fails_ends_its_requests_in_time_and_no_others)
 }
 END_TEST
 
-/* Asking each of them once takes ten seconds. */
+/* Asking each of them once takes twenty seconds. */
 START_TEST(when_all_peers_are_killed_the_first_error_comes_within_five_seconds)
 {
-	peer_count = 512;
+	peer_count = 1024;
 	make_star(2, true);
 	sim_crowd_join();
 	sim_crowd_exchange();
 	sim_crowd_post_receives();
 	for (unsigned i = 1; i < sim_host_count; i++)
 		sim_kill_engine(sim_hosts[i]);
-	sim_crowd_stream(5 * RY_SECOND, 0);
+	sim_pass(5 * RY_SECOND);
+	sim_crowd_post_receives(); /* which tests those that are open */
 	unsigned errors = 0;
 	for (size_t i = 0; i < sim_edge_count; i++)
 		errors += sim_edges[i].error == -EREMOTEIO;

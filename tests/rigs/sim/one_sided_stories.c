@@ -62,10 +62,12 @@ void sim_tell_lost_rank(void)
 {
 	make_impatient_chaos();
 	start_team();
-	if (sim_chance(300))
+	if (sim_chance(300)) {
 		sim_team_run(); /* Then nobody waits for anything that the engine knows of. */
-	else
+		sim_team_run_for(sim_chance(300) ? 20 * RY_SECOND : 0); /* Keepalives grow rare. */
+	} else {
 		sim_team_run_for(sim_below(40 * RY_MS));
+	}
 	lose(sim_hosts[sim_below(sim_host_count)]);
 	/* A rank may begin to connect to it just before the news comes round. */
 	sim_team_run_until_failed((TIMEOUT + 8) * RY_SECOND);
@@ -77,10 +79,13 @@ void sim_tell_lost_rank(void)
 void sim_tell_early_exit(void)
 {
 	make_impatient_chaos();
-	start_team();
+	sim_start_engines();
+	/* With few operations, no later one need show that the target has gone. */
+	sim_team_start(sim_between(1, sim_chance(700) ? 4 : 60), 9000);
 	run_until_joined();
-	sim_team_run_for(sim_below(20 * RY_MS));
-	unsigned finished = sim_below(sim_host_count);
+	const struct sim_host *target = sim_team_run_until_last_get();
+	unsigned finished = target ? target->index : sim_below(sim_host_count);
+	sim_team_run_for(sim_below(target ? 3 * RY_MS : 20 * RY_MS));
 	sim_team_finish(sim_hosts[finished]);
 	sim_team_run_until_done();
 	if (sim_host_count > 2) {

@@ -404,6 +404,16 @@ void sim_team_run(void)
 	run(200 * RY_SECOND, is_waiting);
 }
 
+const struct sim_host *sim_team_run_until_last_get(void)
+{
+	const struct operation *get = NULL;
+	for (unsigned i = 0; i < operation_count; i++)
+		get = operations[i].is_get ? &operations[i] : get;
+	while (get && !get->is_posted && !origin_of(get)->error)
+		step();
+	return get ? target_of(get)->host : NULL;
+}
+
 void sim_team_run_until_done(void)
 {
 	run(200 * RY_SECOND, has_operations);

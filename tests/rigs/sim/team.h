@@ -10,6 +10,8 @@ void sim_team_start(unsigned count, size_t largest);
 void sim_team_run_for(uint64_t time);
 /* Until each rank has failed, or else has all its operations done and all its signals. */
 void sim_team_run(void);
+/* Until the script's last get is posted. Returns its target, or NULL at once if it has no get. */
+const struct sim_host *sim_team_run_until_last_get(void);
 /* Until each rank has failed, has finished, or has all its operations done. */
 void sim_team_run_until_done(void);
 /* Until every rank that lives and has not finished has failed. */
