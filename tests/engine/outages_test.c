@@ -82,6 +82,22 @@ START_TEST(a_kill_is_noticed_though_the_first_guess_at_paths_was_wrong)
 }
 END_TEST
 
+/* The other paths' TCP probes fail in the same tick in which this one's is refused. */
+START_TEST(a_kill_is_noticed_beside_paths_that_lead_nowhere)
+{
+	make_world(true);
+	sim_net.between_networks = SIM_ERRORS;
+	add_hosts(1, 3);
+	for (int i = 0; i < 3; i++)
+		theirs->rails[i].network = ours->rails[0].network + (i != _i);
+	struct sim_flow *flow = start_stream(theirs, ours, BULK);
+	sim_kill(theirs);
+	sim_run_for(5 * RY_SECOND);
+	ck_assert_int_eq(flow->receiver.error, -EREMOTEIO);
+	sim_end_job();
+}
+END_TEST
+
 /* As while a firewall's rules are loaded, when the link has just come back. */
 START_TEST(refusals_at_the_end_of_an_outage_are_no_kill)
 {
@@ -526,6 +542,7 @@ int main(void)
 	tcase_add_loop_test(tests, rails_that_fail_in_opposite_directions_hang_nothing, 0, 40);
 	tcase_add_loop_test(tests, a_kill_is_noticed_though_the_first_guess_at_paths_was_wrong, 0,
 			    4);
+	tcase_add_loop_test(tests, a_kill_is_noticed_beside_paths_that_lead_nowhere, 0, 3);
 	tcase_add_loop_test(tests, refusals_at_the_end_of_an_outage_are_no_kill, 0, 2);
 	tcase_add_loop_test(tests, an_endpoint_that_is_replaced_during_an_outage_is_no_kill, 0, 8);
 	tcase_add_loop_test(tests, a_nic_with_several_paths_gets_one_warning, 0, 2);

@@ -93,7 +93,8 @@ static void on_not_connected(struct ry_link *link, struct ry_path *path,
 	link->links->rails[path->rail].tcp_failures++;
 	path->outage = true;
 	link->tcp_failed_at = link->blocked_since = ry_link_clock(link);
-	link->refused = is_long_refused(link, path) && refused_everywhere(link);
+	if (is_long_refused(link, path))
+		link->refused = refused_everywhere(link);
 }
 
 void ry_path_check_tcp_probe(struct ry_link *link, struct ry_path *path)
