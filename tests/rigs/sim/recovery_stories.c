@@ -152,7 +152,12 @@ void sim_tell_breakage(void)
 	add_streams();
 	for (uint64_t count = sim_between(1, 3); count; count--) {
 		sim_run_for(sim_below(200 * RY_MS));
-		break_control_endpoints(sim_hosts[sim_below(2)]);
+		unsigned host = sim_below(2);
+		break_control_endpoints(sim_hosts[host]);
+		/* Only this shows that the new address has arrived: old streams may move without.
+		 */
+		if (count > 1)
+			add_stream(sim_hosts[host], sim_hosts[!host]);
 		sim_run_until_flowing();
 		sim_run_until_flowing();
 	}
