@@ -71,6 +71,8 @@ static void begin_record(const struct writer *writer)
 	(void)fprintf(writer->out, RY_RECORD_BEGIN "%" PRIu64, writer->process->now / RY_MS);
 	put_text(writer, "host", page->host);
 	put_number(writer, "pid", page->pid);
+	if (page->launch.world_size)
+		put_number(writer, "rank", page->launch.rank);
 }
 
 static struct rail_flow *flow_on(struct summary *summary, const char *rail)
@@ -309,10 +311,8 @@ static void put_process(const struct writer *writer, size_t listed)
 				accept = ry_max(accept, page->waits.list[j].age);
 	}
 	begin_record(writer);
-	if (first->launch.world_size) {
-		put_number(writer, "rank", first->launch.rank);
+	if (first->launch.world_size)
 		put_number(writer, "world_size", first->launch.world_size);
-	}
 	if (*first->launch.job)
 		put_text(writer, "job", first->launch.job);
 	put_number(writer, "network", first->network);

@@ -94,7 +94,7 @@ struct ry_job {
 
 /* All that has been read. It lasts as long as the program. */
 struct ry_evidence {
-	json_t *texts, *numbers; /* the latter of members, by host and pid */
+	json_t *texts, *numbers; /* the latter of members, by host, pid and rank */
 	struct ry_member **members;
 	size_t count;
 	json_t *empty_hosts; /* as keys */

@@ -63,23 +63,32 @@ static enum ry_wait_reason reason_in(const json_t *object)
 	return reason;
 }
 
+/* Pods on one host's network have its name, and often the same process id. */
+struct identity_keys {
+	const char *host, *pid, *rank;
+};
+
+static const struct identity_keys own = { "host", "pid", "rank" },
+				  peers = { "peer", "peer_pid", "peer_rank" };
+
 /* NULL unless the object names a process. */
 static struct ry_member *member_in(struct ry_evidence *evidence, const json_t *object,
-				   const char *host_key, const char *pid_key)
+				   const struct identity_keys *keys)
 {
-	const char *host = kept(evidence, text_in(object, host_key));
-	json_int_t pid = integer_in(object, pid_key, -1);
+	const char *host = kept(evidence, text_in(object, keys->host));
+	json_int_t pid = integer_in(object, keys->pid, -1);
+	json_int_t rank = integer_in(object, keys->rank, RY_NO_RANK);
 	if (!*host || pid < 0)
 		return NULL;
 	char key[2 * RY_PAGE_TEXT];
-	RY_PRINT(key, "%lld %s", pid, host);
+	RY_PRINT(key, "%lld %lld %s", pid, rank, host);
 	const json_t *number = json_object_get(evidence->numbers, key);
 	if (number)
 		return evidence->members[json_integer_value(number)];
 	json_object_set_new_nocheck(evidence->numbers, key,
 				    json_integer((json_int_t)evidence->count));
 	struct ry_member *member = ry_zeroed(1, sizeof(*member));
-	*member = (struct ry_member){ host, kept(evidence, ""), pid, RY_NO_RANK, .at = -1 };
+	*member = (struct ry_member){ host, kept(evidence, ""), pid, rank, .at = -1 };
 	return *RY_APPEND(evidence->members, evidence->count) = member;
 }
 
@@ -97,7 +106,6 @@ static void add_process(struct ry_evidence *evidence, struct ry_member *member,
 {
 	member->has_snapshot = true;
 	member->job = kept(evidence, text_in(record, "job"));
-	member->rank = integer_in(record, "rank", RY_NO_RANK);
 	member->world_size = integer_in(record, "world_size", 0);
 	member->network = integer_in(record, "network", 0);
 	member->left = strcmp(text_in(record, "cause"), "dump") != 0;
@@ -147,14 +155,12 @@ static bool takes_contact(const struct ry_member *member, const struct ry_member
 
 static bool add_peer(struct ry_evidence *evidence, struct ry_member *member, const json_t *record)
 {
-	struct ry_member *peer = member_in(evidence, record, "peer", "peer_pid");
+	struct ry_member *peer = member_in(evidence, record, &peers);
 	const json_t *rails = json_object_get(record, "rails");
 	if (!peer || !json_is_array(rails))
 		return false;
 	if (!takes_contact(member, peer))
 		return true;
-	if (!peer->has_snapshot)
-		peer->rank = integer_in(record, "peer_rank", peer->rank);
 	struct ry_contact contact = {
 		peer,
 		choice_of(text_in(record, "state"), views, RY_VIEWS),
@@ -180,7 +186,7 @@ static bool add_record(struct ry_evidence *evidence, const json_t *record)
 		return !json_object_set_new_nocheck(evidence->empty_hosts,
 						    kept(evidence, text_in(record, "host")),
 						    json_null());
-	struct ry_member *member = at < 0 ? NULL : member_in(evidence, record, "host", "pid");
+	struct ry_member *member = at < 0 ? NULL : member_in(evidence, record, &own);
 	if (!member || at < member->at)
 		return member;
 	if (at > member->at)
@@ -198,7 +204,7 @@ static void add_listed_wait(struct ry_evidence *evidence, struct ry_member *memb
 {
 	const json_t *about = json_object_get(wait, "peer");
 	struct ry_contact contact = {
-		member_in(evidence, about, "host", "pid"),
+		member_in(evidence, about, &own),
 		choice_of(text_in(about, "state"), views, RY_VIEWS),
 		reason_in(wait),
 		.wait = amount(json_object_get(wait, "waited_seconds")),
@@ -225,7 +231,7 @@ static void add_listed_event(struct ry_member *member, const json_t *event)
 /* A dump without records has only its waits and last events. */
 static bool add_dump(struct ry_evidence *evidence, const json_t *dump)
 {
-	struct ry_member *member = member_in(evidence, dump, "host", "pid");
+	struct ry_member *member = member_in(evidence, dump, &own);
 	if (!member || member->at > 0)
 		return member;
 	begin_anew(member, 0);

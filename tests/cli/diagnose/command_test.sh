@@ -102,7 +102,7 @@ saved_by() {
 damage_is_listed() {
 	local folder=$scratch/damaged
 	mkdir -p "$folder/more" && generate fault=slow-nic | grep -v '"host":"node2[0-3]"' |
-		sed '/"host":"node9","pid":4003,"rank"/s/"cause.*//' >"$folder/more/most" &&
+		sed '/"host":"node9","pid":4003,.*"cause"/s/"cause.*//' >"$folder/more/most" &&
 		head -c 300 /dev/urandom >"$folder/noise" && : >"$folder/empty" && mkfifo "$folder/pipe" &&
 		echo '{"displayTimeUnit":"ms","traceEvents":[' >"$folder/railyard-node1-4000-abcdef.json" &&
 		holds '(.culprits | map(.rank) == [42]) and .snapshots == 223 and
@@ -131,6 +131,11 @@ jobs_are_judged_apart() {
 		holds '.snapshots == 512 and (.culprits | map([.job, .rank]) == [["813", 42]])' "$scratch/two" &&
 		holds '.snapshots == 256 and .culprits == []' "$scratch/two" --job 812 &&
 		exits_with 1 "no snapshot is of job '9'" railyard diagnose "$scratch/two" --job 9
+}
+
+pods_with_one_process_id_are_told_apart() {
+	generate fault=late-rank | sed 's/pid":4[0-9]*/pid":1/g' |
+		holds '.snapshots == 256 and .damaged == [] and (.culprits | map(.rank) == [42])' -
 }
 
 the_latest_snapshot_counts() {
@@ -177,7 +182,7 @@ wrong_values_do_no_harm() {
 	local value
 	for value in -1 1e308 9223372036854775807 null '"x"' '[]'; do
 		jq -c --arg value "$value" '.records | . as $all | range(length) as $i | .[$i] |
-			reduce (paths(scalars) | select(.[0] | IN("at", "host", "pid") | not)) as $path (.;
+			reduce (paths(scalars) | select(.[0] | IN("at", "host", "pid", "rank") | not)) as $path (.;
 				if ($path | tostring | length + $i) % 3 == 0 then setpath($path; "VALUE") else . end)' \
 			"$stopped" | sed "s/\"VALUE\"/$value/g" | holds '.snapshots > 0' - --svg "$scratch/x.svg" || return
 	done
@@ -212,6 +217,7 @@ check "missing and damaged snapshots are listed, and the rest judged" damage_is_
 check "a cut line spares the next" a_cut_line_spares_the_next
 check "a victim without a snapshot is not blamed" a_missing_victim_is_not_blamed
 check "a culprit without one is suspected" a_missing_culprit_is_suspected
+check "pods with their host's name and one process id are told apart" pods_with_one_process_id_are_told_apart
 check "jobs are judged apart, and --job selects" jobs_are_judged_apart
 check "of two snapshots of a process, the later counts" the_latest_snapshot_counts
 check "the heat map shows the slow NIC" the_heat_map_shows_the_slow_nic
