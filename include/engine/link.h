@@ -126,7 +126,7 @@ unsigned ry_link_waits(const struct ry_peer *peer);
 /* When a peer is to be given up after its timeout, although no request waits for it. */
 enum ry_watch {
 	RY_WATCH_NONE,
-	RY_WATCH_SENT, /* while it has not answered all packets and keepalives */
+	RY_WATCH_SENT, /* while a packet or a probe is unanswered, or cannot leave */
 	RY_WATCH_ALWAYS,
 	RY_WATCHES,
 };

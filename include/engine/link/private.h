@@ -179,7 +179,7 @@ struct ry_link {
 	uint8_t next_pair;
 	bool refused;	       /* Its host says that its endpoints are gone. */
 	bool send_declined;    /* since it was last heard */
-	bool keepalive_sent;   /* likewise */
+	bool was_probed;       /* likewise */
 	uint64_t heard_at;     /* 0 until the first tick */
 	uint64_t silent_since; /* 0 unless an answer is overdue */
 	uint64_t host_heard_at, tcp_stalled_at, tcp_failed_at;
@@ -218,8 +218,8 @@ static inline bool ry_link_departed(const struct ry_link *link)
 static inline bool ry_link_awaited(const struct ry_link *link)
 {
 	return link->waits || link->send_declined || link->watchers[RY_WATCH_ALWAYS] ||
-	       (link->watchers[RY_WATCH_SENT] &&
-		(link->keepalive_sent || link->channel.acked != link->channel.opened));
+	       (link->watchers[RY_WATCH_SENT] && (link->was_probed || link->refusals ||
+						  link->channel.acked != link->channel.opened));
 }
 
 static inline bool ry_link_waiting(const struct ry_link *link)

@@ -37,6 +37,7 @@ static bool probe(struct ry_link *link, struct ry_path *path, enum ry_budget bud
 		     ry_health_silence(&path->health, clock) < RY_SECOND;
 	if (!first && !ry_link_spend(link, path, budget))
 		return false;
+	link->was_probed = true;
 	if (!path->health.asked_at)
 		path->backoff_since = path->health.asked_at = clock;
 	bool urgent = budget == RY_BUDGET_LATE || budget == RY_BUDGET_COMPARE;

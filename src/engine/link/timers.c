@@ -112,7 +112,7 @@ static void give_up(struct ry_link *link, enum ry_link_event why)
 		link->liveness = RY_LOST;
 	if (ry_link_awaited(link) || why == RY_LINK_REFUSED)
 		ry_link_raise(link, why);
-	link->send_declined = link->keepalive_sent = link->refused = false;
+	link->send_declined = link->was_probed = link->refused = false;
 	/* What is asked of it from now on gets a whole timeout of its own. */
 	link->silent_since = 0;
 	link->delivered_at = link->stuck_since = link->blocked_since = ry_link_clock(link);
@@ -167,7 +167,7 @@ static void on_heard(struct ry_link *link)
 	if (link->liveness == RY_PAUSED)
 		ry_report_resumed(link);
 	link->liveness = RY_ALIVE;
-	link->send_declined = link->keepalive_sent = link->refused = false;
+	link->send_declined = link->was_probed = link->refused = false;
 }
 
 static void note_progress(struct ry_link *link)
@@ -270,7 +270,6 @@ static void send_keepalives(struct ry_links *links)
 		    link->liveness >= RY_LOST || !keepalive_due(link))
 			continue;
 		ry_probe(link, link->paths.up, RY_BUDGET_KEEPALIVE);
-		link->keepalive_sent = true;
 		ry_link_activate(link);
 	}
 }
