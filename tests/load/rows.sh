@@ -9,7 +9,7 @@ readonly most_probes=5000 most_connects=200
 readonly says_ours='at our NIC' says_peers="at the peer's NIC"
 
 declare -A measured
-extra_options=()
+extra_options=() launcher=()
 
 # job OPTION=VALUE...: prints the job's report, and leaves it in $report and its figures in $measured.
 job() {
@@ -20,7 +20,7 @@ job() {
 }
 
 run_job() {
-	"$TEST_BUILD_DIR/tests/load/all-pairs" "$@" "${extra_options[@]}" 2>&1
+	"${launcher[@]}" "$TEST_BUILD_DIR/tests/load/all-pairs" "$@" "${extra_options[@]}" 2>&1
 }
 
 take_report() {
