@@ -3,6 +3,7 @@
 #include "rigs/support/suite.h"
 
 #include <errno.h>
+#include <string.h>
 
 #define TIMEOUT (30 * RY_SECOND)
 
@@ -142,6 +143,44 @@ START_TEST(a_peer_that_stops_while_nothing_waits_for_it_may_return)
 	ck_assert_int_eq(outcome(post_send(pair.sender, 0, NULL)), 0);
 	for (int i = 0; i < 2; i++)
 		ck_assert_int_eq(outcome(post_receive(pair.receiver, 0, NULL)), 0);
+	sim_end_world();
+}
+END_TEST
+
+static size_t longest_passing;
+
+/* NOLINTNEXTLINE(readability-non-const-parameter): the hook's type */
+static size_t lose_longer_packets(uint64_t to, char *packet, size_t length, size_t room)
+{
+	(void)to, (void)packet, (void)room;
+	return length > longest_passing ? 1 : length;
+}
+
+/* Behind too small an MTU, a large packet blocks its connection until that is reset. */
+START_TEST(a_late_ack_of_a_small_packet_gives_a_blocked_large_one_no_more_time)
+{
+	sim_make_plain_world();
+	sim_net.tcp = sim_traits.sockets = true;
+	for (int i = 0; i < 2; i++)
+		sim_set_timeout(sim_add_host(1), 3);
+	sim_start_engines();
+	struct comm_pair out = join(sim_hosts[0]->engine, sim_hosts[1]->engine, NULL);
+	struct comm_pair in = join(sim_hosts[1]->engine, sim_hosts[0]->engine, NULL);
+	struct ry_region *region = register_memory(out.sender);
+	struct ry_request *receive = post_receive(in.receiver, 0, NULL);
+	sim_net.tamper = lose_longer_packets;
+	ck_assert(!outcome(post_send(out.sender, 100, region)));
+	ck_assert(!outcome(post_send(out.sender, 4000, region)));
+	sim_pass(2300 * RY_MS);
+	for (int resets = 0; resets < 2; resets++) {
+		longest_passing = 1500;
+		sim_pass(300 * RY_MS);
+		longest_passing = 0;
+		sim_pass(RY_SECOND);
+	}
+	sim_caller = sim_hosts[0];
+	ck_assert_int_eq(ry_test(receive, &(int){ 0 }, NULL), -EREMOTEIO);
+	ck_assert_msg(strstr(sim_hosts[0]->last_warning, "MTU"), "%s", sim_hosts[0]->last_warning);
 	sim_end_world();
 }
 END_TEST
@@ -312,6 +351,7 @@ int main(void)
 	tcase_add_loop_test(tests, a_pending_receive_fails_at_the_timeout, 1, 3);
 	tcase_add_loop_test(tests, a_send_that_keeps_being_declined_fails_too, 1, 5);
 	tcase_add_loop_test(tests, a_peer_that_stops_while_nothing_waits_for_it_may_return, 1, 3);
+	tcase_add_test(tests, a_late_ack_of_a_small_packet_gives_a_blocked_large_one_no_more_time);
 	tcase_add_loop_test(tests, a_job_that_is_suspended_as_a_whole_carries_on, 1, 3);
 	tcase_add_loop_test(tests, only_its_own_abort_cuts_a_communicators_linger_short, 0,
 			    RY_ROWS(endings));

@@ -186,6 +186,7 @@ struct ry_link {
 	uint64_t acked_at, delivered_at;
 	/* Without an ack: leaving out silences; and counting them, while TCP probes connect. */
 	uint64_t stuck_since, blocked_since;
+	uint32_t large_packet; /* the first without an ack, in the last silence */
 	uint32_t idle_packets; /* sent and received, when it fell idle */
 	uint64_t idle_since, keepalive_at;
 
@@ -376,6 +377,8 @@ bool ry_links_are_addressed(const struct ry_links *links, const struct ry_header
 int ry_path_resolve(struct ry_link *link, struct ry_path *path);
 /* Starts a packet even if the window is full, if there is memory for it. */
 void ry_tx_force_room(struct ry_link *link);
+/* Of those that might not fit the MTU and have no ack; or else one that has its ack. */
+uint32_t ry_tx_first_large_packet(const struct ry_link *link);
 void ry_tx_on_ack(struct ry_link *link, uint32_t ack);
 void ry_tx_on_sent(struct ry_links *links, struct ry_packet *packet, int error);
 void ry_tx_resend(struct ry_link *link);

@@ -170,6 +170,13 @@ static void on_heard(struct ry_link *link)
 	link->send_declined = link->was_probed = link->refused = false;
 }
 
+/* Each reset of a blocked connection lets the small packets ahead of the large one through. */
+static bool stays_blocked(const struct ry_link *link)
+{
+	return (link->heard_in_vain || ry_link_connections_stall(link)) &&
+	       !ry_link_has_ack(&link->peer, link->large_packet);
+}
+
 static void note_progress(struct ry_link *link)
 {
 	uint64_t clock = ry_link_clock(link);
@@ -180,8 +187,13 @@ static void note_progress(struct ry_link *link)
 		link->heard_at = clock;
 	if (link->heard || !ry_link_waiting(link))
 		link->silent_since = 0;
-	if (link->acked || link->channel.acked == link->channel.opened || fresh)
-		link->acked_at = link->stuck_since = link->blocked_since = clock;
+	if (link->acked || link->channel.acked == link->channel.opened || fresh) {
+		link->acked_at = link->stuck_since = clock;
+		if (fresh || !stays_blocked(link))
+			link->blocked_since = clock;
+	}
+	if (link->silent_since || fresh)
+		link->large_packet = ry_tx_first_large_packet(link);
 	if (!ry_link_awaited(link))
 		link->stuck_since = link->blocked_since = clock;
 	if (link->write_delivered || !link->transfers || fresh)

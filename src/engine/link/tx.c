@@ -273,6 +273,14 @@ static bool post_unsent(struct ry_link *link)
 	return true;
 }
 
+uint32_t ry_tx_first_large_packet(const struct ry_link *link)
+{
+	RY_LIST_EACH (packet, &link->unacked, struct ry_packet, link)
+		if (packet->header.length > FITS_ANY_MTU)
+			return packet->header.number;
+	return link->channel.acked - 1;
+}
+
 /* Behind too small an MTU, it would block the connection before the echo that proves the peer
  * alive. That echo has it resent. */
 static bool waits_for_echo(const struct ry_link *link, const struct ry_packet *packet)
