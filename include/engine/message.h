@@ -61,12 +61,11 @@ int ry_connect_check(struct ry_comm *comm, struct ry_comm **out);
 
 /* Hubs, as engine/hub.h describes them. */
 
-struct ry_news;
-
 void ry_members_add(struct ry_listener *hub, struct ry_comm *comm, uint32_t member,
 		    enum ry_watch watch);
 int ry_hub_error(const struct ry_listener *hub);
-bool ry_members_take_news(struct ry_listener *hub, struct ry_news *news);
+struct ry_comm *ry_members_take_news(struct ry_listener *hub, uint32_t *member, bool *sends);
+bool ry_comm_peer_has_finished(const struct ry_comm *comm);
 void ry_members_abort(struct ry_listener *hub);
 int ry_comm_peek(struct ry_comm *comm, int32_t tag, int *size);
 int ry_comm_expect_gpu(struct ry_comm *comm); /* Drops the lock. */

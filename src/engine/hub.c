@@ -35,8 +35,11 @@ int ry_hub_poll(struct ry_listener *hub, struct ry_news *news, int room)
 	ry_lock(&core->lock);
 	ry_engine_progress(ry_engine_of(core));
 	int count = 0, error = ry_hub_error(hub);
-	while (count < room && ry_members_take_news(hub, &news[count]))
-		count++;
+	for (struct ry_news *next = news; count < room; next++, count++) {
+		if (!(next->comm = ry_members_take_news(hub, &next->member, &next->sends)))
+			break;
+		next->has_finished = ry_comm_peer_has_finished(next->comm);
+	}
 	ry_unlock(&core->lock);
 	return error ? error : count;
 }

@@ -1,5 +1,4 @@
 /* The comms of a hub, and its list of those that have news. */
-#include "engine/hub.h"
 #include "engine/message/private.h"
 
 void ry_members_add(struct ry_listener *hub, struct ry_comm *comm, uint32_t member,
@@ -40,16 +39,20 @@ void ry_members_abort(struct ry_listener *hub)
 			ry_comm_fail(comm, (struct ry_fault){ .kind = RY_FAULT_ABORTED });
 }
 
-bool ry_members_take_news(struct ry_listener *hub, struct ry_news *news)
+struct ry_comm *ry_members_take_news(struct ry_listener *hub, uint32_t *member, bool *sends)
 {
 	struct ry_comm *comm = RY_LIST_FIRST(&hub->news, struct ry_comm, news_link);
 	if (comm) {
 		ry_list_remove(&comm->news_link);
-		*news = (struct ry_news){ comm, comm->member, comm->sends,
-					  .has_finished =
-						  comm->peer_close == RY_FAULT_PEER_CLOSED };
+		*member = comm->member;
+		*sends = comm->sends;
 	}
 	return comm;
+}
+
+bool ry_comm_peer_has_finished(const struct ry_comm *comm)
+{
+	return comm->peer_close == RY_FAULT_PEER_CLOSED;
 }
 
 int ry_comm_peek(struct ry_comm *comm, int32_t tag, int *size)
