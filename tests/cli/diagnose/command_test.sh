@@ -182,7 +182,7 @@ wrong_values_do_no_harm() {
 	local value
 	for value in -1 1e308 9223372036854775807 null '"x"' '[]'; do
 		jq -c --arg value "$value" '.records | . as $all | range(length) as $i | .[$i] |
-			reduce (paths(scalars) | select(.[0] | IN("at", "host", "pid", "rank") | not)) as $path (.;
+			reduce (paths(scalars) | select(.[0] | IN("at", "host", "pid") | not)) as $path (.;
 				if ($path | tostring | length + $i) % 3 == 0 then setpath($path; "VALUE") else . end)' \
 			"$stopped" | sed "s/\"VALUE\"/$value/g" | holds '.snapshots > 0' - --svg "$scratch/x.svg" || return
 	done
