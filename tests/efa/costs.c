@@ -31,6 +31,8 @@
 #define STEPPED_MESSAGES 5
 #define MOST_CROSSINGS 16
 #define ROUNDS_IN_A_STEP 4
+/* A plugin may look at its quiet queues only once in many polls, and that wait is no crossing. */
+#define POLLS_IN_A_ROUND 256
 
 #define CALLS(X) \
 	X(cuInit) \
@@ -129,7 +131,8 @@ static void settle(struct message *message)
 {
 	for (int round = 0; round < ROUNDS_IN_A_STEP; round++) {
 		device.efa_hold(true);
-		drive(message);
+		for (int poll = 0; poll < POLLS_IN_A_ROUND; poll++)
+			drive(message);
 		meet(message);
 	}
 }
