@@ -90,9 +90,12 @@ bool ry_link_has_ack(const struct ry_peer *peer, uint32_t packet);
 
 /* Adds this part's own pending records, which go before all others. False if they do not fit. */
 bool ry_link_add_pending(struct ry_peer *peer);
-/* Posts the packets. `complete` says that no part has a record left to add. The peer stays among
- * those to flush if a post is worth trying again at once. */
+/* Posts the packets, and takes the peer off those to flush. `complete` says that no part has a
+ * record left to add. */
 void ry_link_flush(struct ry_peer *peer, bool complete);
+/* Peers whose posts were refused take turns. This puts the next among those to flush. */
+void ry_links_retry_soon(struct ry_links *links);
+bool ry_link_awaits_turn(const struct ry_peer *peer);
 
 /* Events. A peer that has some is among those to flush. */
 

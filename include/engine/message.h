@@ -116,5 +116,7 @@ enum ry_batch_state {
 
 /* For a request that is done. A batch stays open while the caller adds to it between tests. */
 enum ry_batch_state ry_request_batch(const struct ry_request *request);
+/* Whether it is a send, and the provider has just refused packets to its peer. */
+bool ry_request_awaits_turn(const struct ry_request *request);
 /* Frees one that is done. `sizes` may be NULL. */
 void ry_request_retire(struct ry_request *request, int *sizes);

@@ -142,6 +142,10 @@ int ry_endpoint_write(struct ry_endpoint *endpoint, const struct ry_rma *write, 
  * address. Needs traits.self_read. */
 int ry_endpoint_read(struct ry_endpoint *endpoint, const struct ry_rma *read, struct ry_op *op);
 
+/* How many writes and reads may be posted at once, to all peers together. */
+#define RY_ANY_DEPTH (1U << 30)
+unsigned ry_endpoint_depth(const struct ry_endpoint *endpoint);
+
 /* Drives the provider. Returns how many completions it stored, or -errno if the queue broke. */
 int ry_endpoint_poll(struct ry_endpoint *endpoint, struct ry_completion completions[RY_POLL_MAX]);
 

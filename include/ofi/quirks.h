@@ -66,6 +66,7 @@ struct ry_quirks {
 	bool waitable;		  /* Its wait descriptor tells of all work, connections included. */
 	bool shares_domain_state; /* Keep its own locks on, and close one domain at a time. */
 	bool one_domain;  /* A NIC's endpoints share it, and none holds up another by that. */
+	bool one_queue;	  /* Posts to all peers share the entries that tx_attr counts. */
 	bool keys_recur;  /* Unless told not to, it gives new memory the key of a closed one. */
 	bool pins_queues; /* An endpoint pins a packet for each entry of its queues. */
 	bool posts_message_buffers; /* An endpoint that may receive posts many megabytes. */

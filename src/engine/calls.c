@@ -220,14 +220,24 @@ int ry_flush(struct ry_comm *comm, int count, void *const *data, const int *size
 	return error;
 }
 
+/* NCCL stops calling once its sends are done, and the progress thread would take milliseconds. */
+RY_COLD static bool polls_for_room(struct ry_engine *engine, const struct ry_request *request)
+{
+	if (!ry_request_awaits_turn(request))
+		return false;
+	ry_engine_progress(engine);
+	return true;
+}
+
 static bool may_report(struct ry_engine *engine, const struct ry_request *request)
 {
 	if (RY_LIKELY(ry_list_empty(&engine->core.peers_to_flush)))
 		return true;
 	enum ry_batch_state batch = ry_request_batch(request);
-	if (batch == RY_BATCH_NONE)
-		ry_engine_flush(engine);
-	return batch != RY_BATCH_GROWING;
+	if (batch != RY_BATCH_NONE)
+		return batch == RY_BATCH_POSTED;
+	ry_engine_flush(engine);
+	return ry_list_empty(&engine->core.peers_to_flush) || !polls_for_room(engine, request);
 }
 
 /* NCCL tests its requests in turn, and one poll serves them all. So a request that has not been

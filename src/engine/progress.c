@@ -50,13 +50,15 @@ RY_NOINLINE RY_FLATTEN static void flush_peers(struct ry_engine *engine)
 {
 	if (engine->core.stage == RY_STAGE_LEFT)
 		return;
-	RY_LIST_EACH (peer, &engine->core.peers_to_flush, struct ry_peer, flush_link) {
+	for (struct ry_list *peers = &engine->core.peers_to_flush; !ry_list_empty(peers);) {
+		struct ry_peer *peer = RY_OWNER(peers->next, struct ry_peer, flush_link);
 		struct ry_link_events events;
 		while (ry_link_take_events(peer, &events))
 			route_link_events(peer, &events);
 		ry_link_flush(peer, ry_link_add_pending(peer) && ry_bulk_add_pending(peer) &&
 					    ry_messages_add_pending(peer));
 	}
+	ry_links_retry_soon(engine->links);
 }
 
 void ry_engine_flush(struct ry_engine *engine)

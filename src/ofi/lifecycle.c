@@ -474,6 +474,13 @@ void ry_endpoint_close(struct ry_endpoint *endpoint)
 	}
 }
 
+/* An emulated write leaves the queue long before it completes. */
+unsigned ry_endpoint_depth(const struct ry_endpoint *endpoint)
+{
+	bool is_bounded = endpoint->nic->fabric->quirks->one_queue && !endpoint->writes.emulated;
+	return is_bounded ? ry_clamp(endpoint->info->tx_attr->size, 1, RY_ANY_DEPTH) : RY_ANY_DEPTH;
+}
+
 int ry_endpoint_wait_fd(const struct ry_endpoint *endpoint)
 {
 	return endpoint->wait_fd;

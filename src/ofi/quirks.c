@@ -55,7 +55,7 @@ static const struct ry_gpu_quirks verbs_gpu = {
 	.provider = "efa", .gpu = &efa_gpu, .immediate_since = ALWAYS, \
 	.lengths_since = FI_VERSION(1, 20), .max_endpoints = 64, .nic_acknowledges = true, \
 	.needs_event_queue = true, .traffic_classes = CLASS(FI_TC_LOW_LATENCY), \
-	.hastens_control = true, .latency_us = 75
+	.hastens_control = true, .one_queue = true, .latency_us = 75
 
 /* "autoselect_one" stands for whichever NIC is nearest. All domains sit on one instance of
  * the PSM library, with its process-wide list of endpoints. */
@@ -90,6 +90,7 @@ static const struct ry_quirks table[] = {
 	  .writedata_variable = "FI_CXI_ENABLE_WRITEDATA",
 	  .registers_per_write = true,
 	  .one_domain = true,
+	  .one_queue = true,
 	  .keys_recur = true,
 	  .posts_message_buffers = true,
 	  .rank = RY_RANK_OWN_FABRIC,

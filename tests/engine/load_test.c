@@ -172,6 +172,89 @@ START_TEST(refused_keepalives_do_not_slow_a_later_failover)
 }
 END_TEST
 
+/* The queues are those of efa on four rails. */
+enum {
+	FAST_RAILS = 4,
+	FAST_MBPS = 100000,
+	LANE_DEPTH = 64,
+	CONTROL_DEPTH = 128,
+};
+
+static struct sim_host *start_scatter(unsigned peers, size_t message)
+{
+	sim_crowd_begin(false, message, peers);
+	sim_traits.max_inject = 0;
+	sim_net.lane_depth = LANE_DEPTH;
+	sim_net.control_depth = CONTROL_DEPTH;
+	struct sim_host *from = sim_add_machine(1, FAST_RAILS);
+	for (unsigned i = 0; i < peers; i++)
+		sim_add_edge(from, sim_add_machine(1, FAST_RAILS));
+	for (unsigned i = 0; i < sim_host_count * FAST_RAILS; i++) {
+		struct sim_rail *rail = &sim_hosts[i / FAST_RAILS]->rails[i % FAST_RAILS];
+		rail->rate_mbps = rail->nic.speed_mbps = FAST_MBPS;
+	}
+	sim_crowd_join();
+	sim_crowd_period = 20 * RY_US;
+	sim_crowd_exchange();
+	sim_pass(RY_SECOND);
+	return from;
+}
+
+START_TEST(writes_to_a_thousand_peers_keep_short_queues_full)
+{
+	const size_t peers = 1024, message = 512 * RY_KIB;
+	const struct sim_host *from = start_scatter(peers, message);
+	double least = 8000.0 * (double)(peers * message) / (FAST_RAILS * FAST_MBPS);
+	double full = 100 * least / (double)sim_crowd_exchange();
+	printf("512 KiB to each of %zu peers: the rails are %.1f%% full\n", peers, full);
+	ck_assert_double_ge(full, 97);
+	ck_assert_uint_eq(from->refused_writes, 0);
+	sim_crowd_end();
+}
+END_TEST
+
+static uint64_t last_message_left_at;
+
+static void note_message(uint64_t from, uint64_t to, const void *packet, size_t length)
+{
+	(void)from, (void)to, (void)packet;
+	if (length > 4 * RY_KIB)
+		last_message_left_at = sim.now;
+}
+
+START_TEST(packets_to_a_thousand_peers_keep_a_short_queue_full)
+{
+	const unsigned peers = 1024;
+	start_scatter(peers, 4 * RY_KIB);
+	uint64_t began = sim.now, round_trip = 2 * sim_net.latency + sim_crowd_period;
+	sim_net.on_post = note_message;
+	sim_crowd_exchange();
+	uint64_t time = last_message_left_at - began;
+	printf("4 KiB to each of %u peers: the last leaves after %.2f ms\n", peers,
+	       (double)time / RY_MS);
+	ck_assert_uint_le(time, peers / CONTROL_DEPTH * round_trip);
+	sim_crowd_end();
+}
+END_TEST
+
+/* Our NIC fails, or those of half the peers. It holds what it cannot deliver. */
+START_TEST(a_failure_that_fills_a_queue_is_not_held_against_other_peers)
+{
+	const unsigned peers = 128, failing = 64;
+	start_scatter(peers, RY_MIB);
+	sim_crowd_period = RY_MS;
+	for (unsigned i = _i ? 1 : 0; i <= (_i ? failing : 0); i++)
+		sim_cut_machine(sim_hosts[i], 0,
+				(struct sim_outage){ true, true, .barrier = SIM_HOLDS });
+	ck_assert_uint_le(sim_crowd_exchange(), RY_SECOND / 10);
+	sim_crowd_stream(RY_SECOND, 0);
+	for (unsigned i = 0; i < peers; i++)
+		ck_assert_int_eq(sim_edges[i].error, 0);
+	ck_assert_uint_gt(sim_hosts[0]->rails_down, 0);
+	sim_crowd_end();
+}
+END_TEST
+
 int main(void)
 {
 	(void)setvbuf(stdout, NULL, _IOLBF, 0);
@@ -184,6 +267,10 @@ int main(void)
 	tcase_add_test(
 		tests,
 		a_rank_that_is_short_of_cpu_keeps_each_peer_on_one_rail_from_the_first_round);
+	tcase_add_test(tests, writes_to_a_thousand_peers_keep_short_queues_full);
+	tcase_add_test(tests, packets_to_a_thousand_peers_keep_a_short_queue_full);
+	tcase_add_loop_test(tests, a_failure_that_fills_a_queue_is_not_held_against_other_peers, 0,
+			    2);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);
 }

@@ -57,6 +57,7 @@ struct ry_lane {
 	/* The driver's. */
 	_Alignas(64) struct ry_lock lock;
 	struct ry_list queue;
+	unsigned room;		   /* for further posts */
 	struct ry_meter own_meter; /* An outgoing lane's serves its incoming one too. */
 
 	/* The worker's. */

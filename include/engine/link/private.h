@@ -22,7 +22,7 @@ struct ry_rail {
 	struct ry_links *links;
 	enum ry_rail_state state;
 	unsigned index;
-	unsigned posted_receives;
+	unsigned posted_receives, unfinished_spares;
 	uint32_t epoch; /* counts replacements of the endpoint */
 	uint64_t retry_at;
 	unsigned tcp_failures;		/* in a row, towards any peers */
@@ -49,6 +49,7 @@ struct ry_links {
 	struct ry_pool packets;
 	unsigned shared_packets_out, spare_packets_out;
 
+	struct ry_list refused;	   /* the peers that retry a post, next first */
 	struct ry_list active;	   /* Ticks look only at these peers, so idle ones cost nothing. */
 	struct ry_list keepalives; /* the peers that have not departed, next keepalive first */
 	unsigned peer_count;	   /* of those */
@@ -161,6 +162,7 @@ struct ry_link {
 	bool greeted; /* It has acknowledged our hello. */
 	bool resending;
 	uint32_t resend_from;
+	struct ry_list refused_link;
 	unsigned refusals;
 	uint64_t refused_since, post_again_at;
 

@@ -81,15 +81,22 @@ RY_NOINLINE static int post_metered(struct ry_lane *lane, struct ry_lane_op *op)
 
 static int post(struct ry_lane *lane, struct ry_lane_op *op)
 {
-	return lane->meter ? post_metered(lane, op) : post_piece(lane, op);
+	int error = lane->meter ? post_metered(lane, op) : post_piece(lane, op);
+	if (!error)
+		lane->room--;
+	return error;
 }
 
-/* Any failure to post counts as "not now": a route that stays that way meets the deadline. */
+/* Any failure to post counts as "not now": a route that stays that way meets the deadline. A full
+ * lane is not asked, since its refusals would be held against healthy routes, and it would lie idle
+ * in their pauses. */
 RY_NOINLINE static bool post_queued(struct ry_lane *lane)
 {
 	bool posted = false, refused = false;
 	uint64_t now = 0, refused_target = 0;
 	RY_LIST_EACH (op, &lane->queue, struct ry_lane_op, queue_link) {
+		if (!lane->room)
+			break;
 		if (op->return_at) {
 			now = now ? now : ry_now();
 			if (now >= op->return_at) {
@@ -128,7 +135,7 @@ void ry_lane_submit(struct ry_lane *lane, struct ry_lane_op *op)
 		push(&lane->submitted, op);
 		if (lane->worker)
 			ry_worker_wake(lane->worker);
-	} else if (!ry_list_empty(&lane->queue)) {
+	} else if (!ry_list_empty(&lane->queue) || !lane->room) {
 		ry_list_append(&lane->queue, &op->queue_link);
 		post_queued(lane);
 	} else if (post(lane, op)) {
@@ -158,6 +165,7 @@ static bool arrivals_have_room(const struct ry_lane *lane)
 /* A piece whose immediate was left behind goes again. */
 bool ry_lane_complete(struct ry_lane *lane, struct ry_lane_op *op, int error)
 {
+	lane->room++;
 	if (lane->meter && lane->outgoing)
 		ry_meter_write_ended(lane->meter,
 				     error || !at_last_piece(lane, op) ? 0 : op->rma.length);
@@ -230,6 +238,7 @@ struct ry_endpoint *ry_lane_swap_endpoint(struct ry_lane *lane, struct ry_endpoi
 	RY_ASSERT(!lane->claimed);
 	ry_lock(&lane->lock);
 	lane->endpoint = endpoint;
+	lane->room = endpoint ? ry_endpoint_depth(endpoint) : 0;
 	lane->submitted = NULL;
 	lane->returned = NULL;
 	lane->broken = lane->draining = false;

@@ -131,6 +131,7 @@ void ry_link_free(struct ry_peer *peer)
 			ry_endpoint_release(link->links->rails[i].control, peer);
 	ry_list_unlink(&link->unused_link);
 	ry_list_unlink(&link->active_link);
+	ry_list_unlink(&link->refused_link);
 	ry_list_unlink(&peer->flush_link);
 	ry_list_unlink(&peer->link);
 	ry_peer_stats_tick(&peer->stats, RY_PRESENCE_GONE, 0, 0);

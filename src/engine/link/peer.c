@@ -28,6 +28,7 @@ int ry_link_new(struct ry_links *links, uint64_t token, uint8_t rail_config, str
 	ry_list_init(&link->unacked);
 	ry_list_init(&link->in_transit);
 	ry_list_init(&link->early_packets);
+	ry_list_init(&link->refused_link);
 	ry_list_init(&link->active_link);
 	ry_list_init(&link->unused_link);
 	ry_list_init(&link->written_off);

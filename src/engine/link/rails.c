@@ -126,6 +126,7 @@ int ry_links_open(struct ry_core *core, struct ry_links **out)
 	if (!links)
 		return -ENOMEM;
 	links->core = core;
+	ry_list_init(&links->refused);
 	ry_list_init(&links->active);
 	ry_list_init(&links->keepalives);
 	ry_list_init(&links->unused);

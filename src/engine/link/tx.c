@@ -7,6 +7,7 @@
 #define QUICK_RETRIES 200
 #define LONGEST_PAUSE (250 * RY_MS)
 #define SPARES_PER_PATH 8
+#define CROWDED_RAIL 32 /* spares: a quarter of the shortest queue */
 #define ECHO_TRIES 16
 #define FITS_ANY_MTU 1200
 #define LONGEST_WAIT_FOR_ECHO (5 * RY_SECOND)
@@ -177,17 +178,25 @@ static void retire(struct ry_link *link, struct ry_packet *packet)
 	}
 }
 
+/* A NIC holds what it sends to a dead one, and those packets could take its whole queue. */
+static bool may_post_spare(const struct ry_rail *rail, const struct ry_path *path)
+{
+	return path->unfinished_spares <
+	       (rail->unfinished_spares < CROWDED_RAIL ? SPARES_PER_PATH : 1);
+}
+
 RY_COLD static bool post_copy(struct ry_link *link, struct ry_path *path,
 			      const struct ry_header *original, uint8_t flags)
 {
-	struct ry_packet *copy =
-		path->unfinished_spares < SPARES_PER_PATH ? ry_packet_spare(link->links) : NULL;
+	struct ry_rail *rail = &link->links->rails[path->rail];
+	struct ry_packet *copy = may_post_spare(rail, path) ? ry_packet_spare(link->links) : NULL;
 	if (!copy)
 		return false;
 	memcpy(ry_packet_bytes(copy), original, original->length);
 	copy->copy = true;
 	bool left = post(link, path, &copy->header, copy, flags);
 	path->unfinished_spares += copy->posted;
+	rail->unfinished_spares += copy->posted;
 	retire(link, copy);
 	return left;
 }
@@ -220,12 +229,17 @@ bool ry_tx_signal(struct ry_link *link, struct ry_path *path, uint8_t flags)
 	return post_copy(link, path, &first->header, flags);
 }
 
+static void end_refusals(struct ry_link *link)
+{
+	link->refusals = 0;
+	link->post_again_at = 0;
+}
+
 static void note_posted(struct ry_link *link)
 {
 	ry_channel_ack_left(&link->channel);
 	link->pending_ack = false;
-	link->refusals = 0;
-	link->post_again_at = 0;
+	end_refusals(link);
 }
 
 RY_NOINLINE static bool post_ack(struct ry_link *link)
@@ -316,18 +330,41 @@ RY_COLD static bool continue_resending(struct ry_link *link)
 	return true;
 }
 
-/* Returns whether to try again at the very next poll. */
-RY_COLD static bool note_refusal(struct ry_link *link)
+bool ry_link_awaits_turn(const struct ry_peer *peer)
+{
+	return ry_list_linked(&ry_link_of(peer)->refused_link);
+}
+
+void ry_links_retry_soon(struct ry_links *links)
+{
+	struct ry_link *first = RY_LIST_FIRST(&links->refused, struct ry_link, refused_link);
+	if (RY_UNLIKELY(first))
+		ry_peer_flush_soon(&first->peer);
+}
+
+/* The provider has room again, so the next may get through too. */
+RY_COLD static void pass_turn(struct ry_link *link)
+{
+	end_refusals(link);
+	ry_list_remove(&link->refused_link);
+	ry_links_retry_soon(link->links);
+}
+
+/* A full queue refuses every peer. Were all to try at each poll, they would use up their quick
+ * retries together, and then leave the NIC idle until a tick. */
+RY_COLD static void note_refusal(struct ry_link *link)
 {
 	uint64_t clock = ry_link_clock(link);
+	ry_list_remove(&link->refused_link);
 	if (!link->refusals++)
 		link->refused_since = clock;
-	if (link->refusals < QUICK_RETRIES)
-		return true;
+	if (link->refusals < QUICK_RETRIES) {
+		ry_list_append(&link->links->refused, &link->refused_link);
+		return;
+	}
 	if (ry_link_departed(link))
 		link->pending_ack = false;
 	link->post_again_at = clock + ry_min((clock - link->refused_since) / 8, LONGEST_PAUSE);
-	return false;
 }
 
 RY_COLD static void add_goodbye(struct ry_link *link)
@@ -346,8 +383,11 @@ void ry_link_flush(struct ry_peer *peer, bool complete)
 		post_echoes(link);
 	bool flushed = (!link->resending || continue_resending(link)) && post_unsent(link) &&
 		       (!link->pending_ack || post_ack(link));
-	if (flushed || !note_refusal(link))
-		ry_list_remove(&peer->flush_link);
+	ry_list_remove(&peer->flush_link);
+	if (!flushed)
+		note_refusal(link);
+	else if (RY_UNLIKELY(link->refusals || ry_link_awaits_turn(peer)))
+		pass_turn(link);
 }
 
 void ry_tx_on_ack(struct ry_link *link, uint32_t ack)
@@ -374,6 +414,8 @@ void ry_tx_on_sent(struct ry_links *links, struct ry_packet *packet, int error)
 	struct ry_path *path = packet->path;
 	RY_ASSERT(packet->posted);
 	packet->posted = false;
+	if (packet->copy)
+		links->rails[path->rail].unfinished_spares--;
 	if (packet->copy && !went_to_old_address(packet)) {
 		path->unfinished_spares--;
 		if (path->health.asked_at) {
@@ -396,8 +438,7 @@ void ry_tx_resend(struct ry_link *link)
 
 void ry_tx_on_new_path(struct ry_link *link)
 {
-	link->refusals = 0;
-	link->post_again_at = 0;
+	end_refusals(link);
 	link->channel.resend_at = link->channel.resend_delay = 0;
 	ry_tx_resend(link);
 }

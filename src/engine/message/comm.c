@@ -68,6 +68,12 @@ enum ry_batch_state ry_request_batch(const struct ry_request *request)
 	return RY_BATCH_GROWING;
 }
 
+bool ry_request_awaits_turn(const struct ry_request *request)
+{
+	const struct ry_comm *comm = request->comm;
+	return comm->sends && !comm->fault.kind && ry_link_awaits_turn(comm->peer);
+}
+
 void ry_comm_free_requests(struct ry_comm *comm, struct ry_pool *pool)
 {
 	RY_LIST_EACH (request, &comm->unfinished_requests, struct ry_request, link)

@@ -21,6 +21,7 @@
 
 struct sim_edge *sim_edges;
 size_t sim_edge_count;
+uint64_t sim_crowd_period;
 static char memory[RY_MIB];
 static size_t message;
 
@@ -31,6 +32,7 @@ void sim_crowd_begin(bool tcp, size_t message_bytes, size_t most_edges)
 	sim_traits.nic_acknowledges = !tcp;
 	sim_net.weightless = true;
 	sim_net.latency = 15 * RY_US;
+	sim_crowd_period = RY_MS;
 	message = message_bytes;
 	SIM_REQUIRE(message <= sizeof(memory));
 	sim_edges = sim_new(most_edges * sizeof(*sim_edges));
@@ -103,7 +105,8 @@ static size_t end_of_wave(size_t first)
 
 static void until_wave(size_t first, bool (*step)(struct sim_edge *edge))
 {
-	for (uint64_t began = sim.now;; sim_pass(RY_MS + (sim.now - began) / 64)) {
+	for (uint64_t began = sim.now;;
+	     sim_pass(sim_crowd_period + sim_crowd_period * (sim.now - began) / (64 * RY_MS))) {
 		SIM_REQUIRE(sim.now - began < GIVE_UP_AFTER);
 		bool all = true;
 		for (size_t i = first; i < end_of_wave(first); i++)

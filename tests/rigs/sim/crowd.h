@@ -18,6 +18,7 @@ struct sim_edge {
 
 extern struct sim_edge *sim_edges;
 extern size_t sim_edge_count;
+extern uint64_t sim_crowd_period; /* between the calls of an exchange, at first; 1 ms by default */
 
 /* A plain world with no hosts yet. */
 void sim_crowd_begin(bool tcp, size_t message_bytes, size_t most_edges);

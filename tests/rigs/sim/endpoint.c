@@ -44,6 +44,13 @@ void sim_complete(struct sim_endpoint *endpoint, struct ry_completion completion
 		push(&endpoint->completions, (struct sim_slot){ .completion = completion });
 }
 
+void sim_complete_post(struct sim_endpoint *endpoint, struct ry_completion completion)
+{
+	if (!endpoint->closed)
+		push(&endpoint->completions,
+		     (struct sim_slot){ completion, .ends_a_post = endpoint->role != RY_ROLE_IN });
+}
+
 struct sim_endpoint *sim_find_endpoint(uint64_t name)
 {
 	RY_LIST_EACH (endpoint, &sim_rail_of(name)->endpoints, struct sim_endpoint, link)
@@ -272,7 +279,8 @@ int ry_endpoint_receive(struct ry_endpoint *endpoint, void *buffer, size_t lengt
 	if (sim_chance(sim_net.loss)) /* A connection that breaks may take a receive with it. */
 		sim_complete(self, (struct ry_completion){ .op = op, .error = ECANCELED });
 	else
-		push(&self->receives, (struct sim_slot){ { .op = op, .value = length }, buffer });
+		push(&self->receives,
+		     (struct sim_slot){ { .op = op, .value = length }, .buffer = buffer });
 	return 0;
 }
 
@@ -316,9 +324,18 @@ int ry_endpoint_poll(struct ry_endpoint *endpoint, struct ry_completion completi
 	if (self->broken)
 		return -EIO;
 	int count = 0;
-	while (self->completions.count && count < RY_POLL_MAX)
-		completions[count++] = pop(&self->completions).completion;
+	while (self->completions.count && count < RY_POLL_MAX) {
+		struct sim_slot slot = pop(&self->completions);
+		self->posted -= slot.ends_a_post;
+		completions[count++] = slot.completion;
+	}
 	return count;
+}
+
+unsigned ry_endpoint_depth(const struct ry_endpoint *endpoint)
+{
+	(void)endpoint;
+	return sim_net.lane_depth ? sim_net.lane_depth : RY_ANY_DEPTH;
 }
 
 int ry_endpoint_wait_fd(const struct ry_endpoint *endpoint)

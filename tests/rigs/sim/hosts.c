@@ -130,6 +130,7 @@ void sim_make_world(uint64_t seed)
 	sim_traits.max_send = sim_chance(500) ? 8192 : SIZE_MAX;
 	sim_traits.max_write = sim_chance(200) ? 1100 : SIZE_MAX;
 	sim_traits.max_receives = sim_between(2, 17);
+	sim_net.lane_depth = !sim_traits.software && seed % 3 == 0 ? 2 + seed / 3 % 16 : 0;
 }
 
 void sim_add_storm(void)

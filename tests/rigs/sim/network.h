@@ -58,7 +58,7 @@ struct sim_host {
 	uint64_t slow_calls;  /* how long it takes to open or close an endpoint again */
 	bool lacks_threads;   /* No control thread will start. */
 	uint64_t posts, bytes_posted, cpu_used; /* for a scheduler */
-	uint64_t probes, tcp_probes, refused_packets, polls;
+	uint64_t probes, tcp_probes, refused_packets, refused_writes, polls;
 	/* What it has logged. */
 	unsigned warnings, rails_down, rails_back, rails_useless, pauses, resumptions, replacements;
 	char last_warning[400];
@@ -72,6 +72,8 @@ struct sim_network {
 	/* Unless 0, queues form only at receivers' switch ports. Packets wait no longer than this
 	 * there, and may be lost when one is full. */
 	uint64_t longest_queue;
+	unsigned control_depth,
+		lane_depth;		 /* An endpoint refuses more operations; 0 for no limit. */
 	uint64_t latency, longest_delay; /* The delay comes on top, at random. */
 	uint64_t retry_limit;		 /* The transport gives up after this; 0 for never. */
 	enum sim_barrier between_networks;

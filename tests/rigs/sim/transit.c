@@ -23,8 +23,8 @@ static struct sim_parcel *new_parcel(enum sim_parcel_kind kind, struct sim_endpo
 void sim_complete_early(struct sim_parcel *parcel, int error)
 {
 	if (parcel->op)
-		sim_complete(parcel->origin,
-			     (struct ry_completion){ .op = parcel->op, .error = error });
+		sim_complete_post(parcel->origin,
+				  (struct ry_completion){ .op = parcel->op, .error = error });
 	parcel->op = NULL;
 }
 
@@ -209,8 +209,10 @@ static void trace_packet(const struct sim_endpoint *origin, const char *bytes, s
 static bool refused(const struct sim_endpoint *origin, uint64_t target)
 {
 	SIM_REQUIRE(!origin->closed && ry_map_find(&origin->holds_by_name, target));
-	return origin->rail->host->state == SIM_KILLED || sim_chance(sim_net.refusal) ||
-	       sim_link_refuses(origin->name, target);
+	unsigned depth =
+		origin->role == RY_ROLE_CONTROL ? sim_net.control_depth : sim_net.lane_depth;
+	return (depth && origin->posted >= depth) || origin->rail->host->state == SIM_KILLED ||
+	       sim_chance(sim_net.refusal) || sim_link_refuses(origin->name, target);
 }
 
 static int post_packet(struct sim_endpoint *origin, const void *data, size_t length,
@@ -221,6 +223,7 @@ static int post_packet(struct sim_endpoint *origin, const void *data, size_t len
 		return -EAGAIN;
 	}
 	sim_totals.packets++;
+	origin->posted += !!op;
 	origin->rail->host->probes += !!(((const struct ry_header *)data)->flags & RY_HEADER_PROBE);
 	if (sim.tracing)
 		trace_packet(origin, data, length, target);
@@ -299,8 +302,11 @@ int ry_endpoint_write(struct ry_endpoint *endpoint, const struct ry_rma *write, 
 	SIM_REQUIRE(write->length && write->length <= traits->max_write);
 	SIM_REQUIRE(!write->with_immediate || traits->immediate);
 	sim_check_descriptor(self, write->descriptor, write->local, write->length);
-	if (refused(self, write->target))
+	if (refused(self, write->target)) {
+		self->rail->host->refused_writes++;
 		return -EAGAIN;
+	}
+	self->posted++;
 	sim_totals.writes++;
 	SIM_TRACE("write " SIM_NAME " > " SIM_NAME " %#x of %zu bytes is posted",
 		  SIM_NAME_PARTS(self->name), SIM_NAME_PARTS(write->target), write->immediate,

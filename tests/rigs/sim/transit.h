@@ -13,6 +13,7 @@ struct sim_ring {
 	struct sim_slot {
 		struct ry_completion completion;
 		void *buffer; /* of a posted receive */
+		bool ends_a_post;
 	} * slots;
 	unsigned first, count, capacity;
 };
@@ -22,6 +23,7 @@ struct sim_endpoint {
 	struct sim_ring completions, receives;
 	struct ry_list waiting; /* packets for a receive; writes for a software provider's poll */
 	unsigned waiting_packets;
+	unsigned posted; /* sends and writes whose completions have not been polled */
 	bool closed, broken;
 	enum ry_role role;
 	struct sim_rail *rail;
@@ -89,6 +91,7 @@ bool sim_knows_writer(const struct sim_endpoint *target, uint64_t writer);
 void sim_check_descriptor(const struct sim_endpoint *endpoint, const void *descriptor,
 			  const char *start, size_t length);
 void sim_complete(struct sim_endpoint *endpoint, struct ry_completion completion);
+void sim_complete_post(struct sim_endpoint *endpoint, struct ry_completion completion);
 void sim_endpoints_end(void);
 
 /* transit.c. Each takes the parcel over. */
