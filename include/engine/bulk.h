@@ -249,6 +249,7 @@ struct ry_loopback {
 	char *staged; /* NULL for a flush */
 	unsigned rail;
 	uint8_t rails; /* that it has been tried on */
+	uint8_t lane;  /* that it was last posted on */
 	unsigned failures;
 	uint64_t begun_at, tried_at; /* its first try; the first tick of its latest, or 0 */
 };

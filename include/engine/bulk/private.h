@@ -36,7 +36,7 @@ struct ry_staging {
 		bool connected; /* It needs no connection, or a read has ended since. */
 		uint32_t epoch;
 		uint64_t target;
-	} selves[RY_MAX_RAILS];
+	} selves[RY_MAX_LANES];
 };
 
 struct ry_bulk {

@@ -57,9 +57,14 @@ char *ry_bulk_take_staging(struct ry_bulk *bulk)
 	return first_copy(staging) + index * staging->copy_bytes;
 }
 
+/* While any lane of a rail is in service, peers write there, and that NIC must flush. */
 static struct ry_lane *lane_on(const struct ry_bulk *bulk, unsigned rail)
 {
-	return &bulk->in_lanes[ry_our_first_lane(bulk->core, rail)];
+	unsigned first = ry_our_first_lane(bulk->core, rail);
+	uint32_t serving =
+		(ry_low_bits(ry_our_first_lane(bulk->core, rail + 1)) & ~bulk->out_of_service) >>
+		first;
+	return &bulk->in_lanes[first + (serving ? __builtin_ctz(serving) : 0)];
 }
 
 /* Those whose lane is open, or about to be again. */
@@ -133,6 +138,7 @@ static void post(struct ry_bulk *bulk, struct ry_loopback *loopback, struct ry_l
 	read->target = self;
 	loopback->op.refused_since = loopback->tried_at = 0;
 	loopback->rails |= RY_BIT(loopback->rail);
+	loopback->lane = lane->number;
 	loopback->state = RY_LOOPBACK_POSTED;
 	ry_list_remove(&loopback->op.link);
 	ry_bulk_submit(bulk, lane, &loopback->op);
@@ -144,7 +150,7 @@ static void try_posting(struct ry_bulk *bulk, struct ry_loopback *loopback)
 	if (bulk->out_of_service & RY_BIT(lane_on(bulk, loopback->rail)->number))
 		loopback->rail = next_rail(bulk, loopback->rail + 1);
 	struct ry_lane *lane = lane_on(bulk, loopback->rail);
-	struct ry_self_target *self = &bulk->staging.selves[loopback->rail];
+	struct ry_self_target *self = &bulk->staging.selves[lane->number];
 	bool resolved = self->resolved && self->epoch == lane->epoch;
 	if (lane->state != RY_LANE_OPEN || (!resolved && lane->claimed))
 		return;
@@ -203,7 +209,7 @@ void ry_loopback_cancel(struct ry_bulk *bulk, struct ry_loopback *loopback)
 		end(bulk, loopback, RY_LOOPBACK_CANCELLED);
 	} else if (loopback->state < RY_LOOPBACK_CANCELLING) {
 		loopback->state = RY_LOOPBACK_CANCELLING;
-		ry_lanes_reset_for_abort(bulk, RY_BIT(lane_on(bulk, loopback->rail)->number));
+		ry_lanes_reset_for_abort(bulk, RY_BIT(loopback->lane));
 	}
 }
 
@@ -227,7 +233,7 @@ void ry_loopback_on_return(struct ry_lane *lane, struct ry_lane_op *op)
 	} else if (op->fate == RY_OP_IN_DOUBT) {
 		loopback->state = RY_LOOPBACK_SPOILT;
 	} else {
-		lane->bulk->staging.selves[lane->rail].connected = true;
+		lane->bulk->staging.selves[lane->number].connected = true;
 		lane->bulk->ops_out--;
 		end(lane->bulk, loopback, RY_LOOPBACK_DONE);
 	}
@@ -254,8 +260,8 @@ static uint64_t patience_with(const struct ry_lane *lane, const struct ry_loopba
 {
 	const struct ry_core *core = lane->bulk->core;
 	/* Connecting asks the subnet's manager for a route, as thousands of ranks may at once. */
-	uint64_t brief = lane->bulk->staging.selves[lane->rail].connected ? PATIENCE_WITH_A_CHOICE
-									  : PATIENCE;
+	uint64_t brief = lane->bulk->staging.selves[lane->number].connected ? PATIENCE_WITH_A_CHOICE
+									    : PATIENCE;
 	if (ry_links_doubt_rail(lane->bulk->links, lane->rail))
 		brief = PATIENCE_IN_DOUBT;
 	if (loopback->state == RY_LOOPBACK_SPOILT)

@@ -32,10 +32,14 @@ static void finish_closing(struct ry_lane *lane)
 	close_endpoint(lane);
 	if (lane->outgoing) {
 		ry_chunks_on_close(lane);
-	} else {
-		ry_slots_take_arrivals(lane);
-		ry_loopbacks_on_close(lane);
+		return;
 	}
+	/* After a slow close the senders have spoken for these, and other slots may have their
+	 * names. */
+	if (lane->bulk->out_of_service & RY_BIT(lane->number))
+		lane->arrivals_taken = lane->arrivals_added;
+	ry_slots_take_arrivals(lane);
+	ry_loopbacks_on_close(lane);
 }
 
 int ry_lane_open(struct ry_lane *lane)

@@ -36,6 +36,7 @@ struct sim_rail {
 	unsigned rate_mbps;    /* 0 for no limit */
 	uint64_t sending_until, receiving_until;
 	uint64_t bytes_written; /* by writes from or to it that landed */
+	uint64_t self_reads;
 	struct ry_list endpoints;
 	uint32_t last_port;
 };

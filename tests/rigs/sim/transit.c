@@ -366,6 +366,7 @@ int ry_endpoint_read(struct ry_endpoint *endpoint, const struct ry_rma *read, st
 		  fails ? ", and fails" : "");
 	if (fails)
 		complete_later(self, op, EIO);
+	self->rail->self_reads++;
 	struct self_read *pending = sim_new(sizeof(*pending));
 	*pending = (struct self_read){ .endpoint = self, .op = fails ? NULL : op, .read = *read };
 	sim_schedule(&pending->event, sim.now + (fails ? sim_below(SIM_LATE) : sim_delay()),
