@@ -5,7 +5,7 @@
 #include "base/nccl_variables.h"
 #include "base/settings.h"
 #include "engine/process.h"
-#include "ofi/nic.h"
+#include "ofi/endpoint.h"
 #include "proto/wire.h"
 
 /* What this rank told NCCL about LL128. Ranks that disagree would run different protocols. */
@@ -22,6 +22,7 @@ struct ry_engine_config {
 	struct ry_settings settings;
 	struct ry_host host;
 	struct ry_process_state *process;
+	bool (*was_freed)(const struct ry_memory *memory); /* Called with no lock; may be NULL. */
 	unsigned process_ranks;
 	int traffic_class;
 	enum ry_ll128 ll128;

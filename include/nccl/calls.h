@@ -48,6 +48,7 @@ struct ry_memory ry_dmabuf_memory(void *data, size_t size, uint64_t offset, int 
 /* Checks and completes `memory`, which comes with the kind that it has if NCCL's `type` says GPU.
  */
 int ry_memory_identify(int type, bool for_nic, struct ry_memory *memory);
+bool ry_memory_was_freed(const struct ry_memory *memory);
 ry_nccl_result ry_nccl_reg_mr(void *comm, void *data, size_t size, int kind, void **region);
 ry_nccl_result ry_nccl_reg_mr_dmabuf(void *comm, void *data, size_t size, int kind, uint64_t offset,
 				     int fd, void **region);

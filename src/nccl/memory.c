@@ -5,7 +5,10 @@
 #include "nccl/calls.h"
 
 #include <errno.h>
+#include <linux/futex.h>
 #include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 /* What any of the NICs can do. */
 static struct ry_traits any;
@@ -60,6 +63,26 @@ int ry_memory_identify(int type, bool for_nic, struct ry_memory *memory)
 		return -EDOM;
 	}
 	return locate_on_gpu(memory);
+}
+
+/* The kernel reads the word, and moves no waiter. Freed memory may stay mapped, with no access. */
+static bool is_readable(uintptr_t word)
+{
+	return !syscall(SYS_futex, word, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0L, word, 0) ||
+	       errno != EFAULT;
+}
+
+bool ry_memory_was_freed(const struct ry_memory *memory)
+{
+	struct ry_gpu_place place;
+	if (memory->kind != RY_MEMORY_HOST)
+		return ry_gpu_locate(memory->start, memory->length, &place) ||
+		       place.identity != memory->identity;
+	uintptr_t start = (uintptr_t)memory->start, page = (uintptr_t)getpagesize();
+	for (uintptr_t at = start & -page; at < start + memory->length; at += page)
+		if (!is_readable(at))
+			return true;
+	return false;
 }
 
 static ry_nccl_result register_as(void *comm, int type, struct ry_memory memory, void **region)

@@ -59,6 +59,7 @@ static int make_config(int device, int traffic_class, struct ry_engine_config *c
 		.settings = settings,
 		.host = host,
 		.process = &process,
+		.was_freed = ry_memory_was_freed,
 		.process_ranks = process_ranks,
 		.traffic_class = traffic_class,
 	};

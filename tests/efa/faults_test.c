@@ -4,7 +4,9 @@
 #include <rdma/fabric.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
+#include "efa/outage.h"
 #include "rigs/efa/counters.h"
 #include "rigs/plugin/cases.h"
 
@@ -140,12 +142,6 @@ START_TEST(an_abort_waits_for_no_nic_and_its_buffer_is_not_touched_again)
 }
 END_TEST
 
-static void set_outage(const char *line)
-{
-	FILE *file = fopen(getenv("EFA_OUTAGES"), "we");
-	RY_EXPECT(file && fputs(line, file) >= 0 && !fclose(file), "cannot write the outages");
-}
-
 static void outlast_outage(int count, size_t size, size_t size_before, int crossings)
 {
 	ry_set("EFA_GIVE_UP_MS", "10");
@@ -153,11 +149,11 @@ static void outlast_outage(int count, size_t size, size_t size_before, int cross
 	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, LINK_BYTES);
 	ry_transfer(&pair.link, ry_nth(0, size_before));
 	struct flight flight = stop_after(&pair.link, count, size, crossings);
-	set_outage("0 both\n");
+	set_outages("0 both\n");
 	hold(false);
 	RY_AWAIT(has_landed(&flight) || counted(EFA_failures, EFA_ALL_NICS).total);
 	ry_nap(0.02);
-	set_outage("");
+	set_outages("");
 	RY_AWAIT(has_landed(&flight));
 	ry_transfer_each_kind(&pair.link);
 	ry_pair_close(&pair);
@@ -175,6 +171,31 @@ END_TEST
 START_TEST(an_outage_under_writes_of_several_packets_only_delays_them)
 {
 	outlast_outage(MOST_MESSAGES, MEDIUM, MEDIUM, _i);
+}
+END_TEST
+
+/* The abort resets the lanes, which register all that is held again. */
+START_TEST(memory_that_was_freed_while_registered_keeps_no_lane_closed)
+{
+	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, LINK_BYTES);
+	struct ry_connection doomed = ry_connection_open(pair.sending, pair.receiving, LINK_BYTES);
+	ry_transfer_each_kind(&doomed);
+	struct ry_end freed = ry_end_of(pair.link.receiver.comm, false, LINK_BYTES);
+	if (ry_is_on_gpu(freed.memory))
+		ry_blank_unmap(freed.memory, freed.bytes);
+	else /* A hole might be filled again. */
+		ck_assert(!mprotect(freed.memory, freed.bytes, PROT_NONE));
+	ry_expect_pending(ry_post(&doomed.receiver, ry_nth(0, RY_LARGE)));
+	RY_OK(ry_plugin.table.dereg_mr(doomed.receiver.comm, doomed.receiver.region));
+	doomed.receiver.region = NULL;
+
+	ry_transfer_each_kind(&pair.link);
+	RY_EXPECT_RESULT(ry_post_result(&freed, ry_nth(0, RY_LARGE), &(void *){ NULL }),
+			 RY_NCCL_INVALID_ARGUMENT);
+	RY_OK(ry_plugin.table.dereg_mr(freed.comm, freed.region));
+	ry_connection_close(&doomed);
+	ry_pair_close(&pair);
+	expect_device_unused_after_abort();
 }
 END_TEST
 
@@ -229,6 +250,7 @@ int main(void)
 		{ an_outage_at_any_crossing_of_a_first_message_only_delays_it, MOST_CROSSINGS },
 		{ an_outage_under_writes_of_several_packets_only_delays_them,
 		  MOST_LATER_CROSSINGS },
+		{ memory_that_was_freed_while_registered_keeps_no_lane_closed, 1 },
 		{ a_shortage_refuses_a_new_communicator_and_spares_the_others,
 		  RY_COUNT(shortages) },
 	};

@@ -1,5 +1,6 @@
 /* Sends after an outage, on a NIC that is short of queue pairs. Run it under with-efa. */
 #include "base/system.h"
+#include "efa/outage.h"
 #include "rigs/ofi/rig.h"
 #include "rigs/support/suite.h"
 
@@ -16,10 +17,9 @@ static struct buffer {
 	uint64_t number;
 } sent, received[RECEIVES];
 
-static void set_outage(const char *line)
+static void await_outages(const char *line)
 {
-	FILE *file = fopen(getenv("EFA_OUTAGES"), "we");
-	ck_assert(file && fputs(line, file) >= 0 && !fclose(file));
+	set_outages(line);
 	ry_sleep(20 * RY_MS); /* until the device has read it */
 }
 
@@ -63,9 +63,9 @@ static void expect_delivery(void)
 
 static void lose_a_send(void)
 {
-	set_outage("0 both\n");
+	await_outages("0 both\n");
 	ck_assert_int_ne(send_next(), 0);
-	set_outage("");
+	await_outages("");
 }
 
 START_TEST(one_spare_queue_pair_serves_for_outage_after_outage)

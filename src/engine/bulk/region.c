@@ -42,10 +42,26 @@ void ry_regions_update_keys(const struct ry_lane *lane)
 	}
 }
 
+/* Memory that was freed while registered would keep a lane closed for good. Posts to it are now
+ * refused, and whatever takes its address gets a region of its own. */
+static bool give_up(struct ry_region *region)
+{
+	if (region->uses || region->wanted != region->ready)
+		return false;
+	region->wanted = region->ready = region->allowed = 0;
+	if (region->references) {
+		ry_map_remove(&region->bulk->regions_by_range, &region->by_range);
+		region->by_range.key = (uintptr_t)region;
+		ry_map_add(&region->bulk->regions_by_range, &region->by_range);
+	}
+	return true;
+}
+
 /* A release of one of the regions waits for the claim to end. A key of 0 asks for random ones. */
 static int register_on(struct ry_lane *lane, struct ry_region **regions, unsigned count,
 		       uint64_t key)
 {
+	const struct ry_engine_config *config = &lane->bulk->core->config;
 	unsigned done = 0;
 	int error = 0;
 	ry_lane_claim(lane);
@@ -53,7 +69,10 @@ static int register_on(struct ry_lane *lane, struct ry_region **regions, unsigne
 		error = ry_endpoint_register(lane->endpoint, &regions[done]->memory,
 					     key ? key : ry_random(),
 					     &regions[done]->mrs[lane->number]);
+	bool freed = error && config->was_freed && config->was_freed(&regions[done]->memory);
 	ry_lane_unclaim(lane);
+	if (freed && give_up(regions[done]))
+		error = 0;
 	lane->bulk->core->counters->registrations += done;
 	while (done--) {
 		regions[done]->lanes |= RY_BIT(lane->number);
