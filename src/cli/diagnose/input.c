@@ -1,6 +1,7 @@
 /* Finds the snapshots in files, in folders and in the mixed output of launchers. */
 #include <ctype.h>
 #include <dirent.h>
+#include <iconv.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -13,6 +14,7 @@
 #define LONGEST_VALUE (64 * RY_MIB)
 #define DEEPEST_FOLDER 4
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define RECORD_KEY "\"at\":"
 #define TRACE_BEGIN "{\"displayTimeUnit\""
 
 struct text {
@@ -59,7 +61,8 @@ static void take(struct stream *stream, const char *text, size_t length, size_t 
 	size_t found = value ? ry_evidence_add(stream->evidence, value) : 0;
 	stream->found += found;
 	/* Other programs' JSON is no damage, but what starts like a record is. */
-	if ((!value || (flags && !found)) && !stream->damaged++)
+	bool like_a_record = strncmp(text, RY_RECORD_BEGIN, strlen(RY_RECORD_BEGIN)) == 0;
+	if ((!value || (like_a_record && !found)) && !stream->damaged++)
 		stream->first_damage =
 			ry_say("ends in line %zu: %s", stream->lines,
 			       value ? "a field of the record is missing or of the wrong type"
@@ -67,14 +70,25 @@ static void take(struct stream *stream, const char *text, size_t length, size_t 
 	json_decref(value);
 }
 
-/* A record that was cut is followed on its line by another host's. */
-static bool take_records(struct stream *stream, const char *line)
+/* The first object with a record's key, which need not come first: jq may have sorted them. */
+static const char *find_record(const char *text)
 {
-	const char *record = strstr(line, RY_RECORD_BEGIN);
+	for (const char *key; (key = strstr(text, RECORD_KEY)); text = key + 1) {
+		const char *record = memrchr(text, '{', (size_t)(key - text));
+		if (record)
+			return record;
+	}
+	return NULL;
+}
+
+/* Each is parsed by itself, so one that was cut or has another's line in it costs no other. */
+static bool take_records(struct stream *stream, const char *text)
+{
+	const char *record = find_record(text);
 	if (!record)
 		return false;
 	for (const char *next; record; record = next) {
-		next = strstr(record + 1, RY_RECORD_BEGIN);
+		next = find_record(record + 1);
 		take(stream, record, next ? (size_t)(next - record) : strlen(record),
 		     JSON_DISABLE_EOF_CHECK);
 	}
@@ -115,7 +129,7 @@ static struct document *document_of(struct stream *stream, const char *line, siz
 
 static void end_document(struct stream *stream, struct document *document)
 {
-	if (document->text.length)
+	if (document->text.length && !take_records(stream, document->text.bytes))
 		take(stream, document->text.bytes, document->text.length, 0);
 	free(document->text.bytes);
 	*document = (struct document){ 0 };
@@ -208,6 +222,46 @@ static void read_stream(struct ry_evidence *evidence, FILE *file, const char *na
 	json_decref(stream.numbers);
 }
 
+/* As Windows PowerShell saves what is redirected. */
+static void read_utf16(struct ry_evidence *evidence, FILE *file, const char *name, bool in_folder)
+{
+	char *wide = NULL;
+	size_t length = 0;
+	for (int byte; (byte = getc_unlocked(file)) != EOF;)
+		*RY_APPEND(wide, length) = (char)byte;
+	size_t room = 2 * length;
+	char *text = ry_resize(NULL, room, 1), *from = wide, *to = text;
+	iconv_t converter = iconv_open("UTF-8", "UTF-16");
+	bool opened = (intptr_t)converter != -1;
+	if (!opened || iconv(converter, &from, &length, &to, &room) == (size_t)-1 || ferror(file))
+		complain(evidence, ry_say("%s cannot be read to its end as UTF-16: %m.", name));
+	if (opened)
+		iconv_close(converter);
+	free(wide);
+	FILE *converted = fmemopen(text, (size_t)(to - text), "r");
+	if (!converted)
+		RY_DIE("cannot read %s: %m", name);
+	read_stream(evidence, converted, name, in_folder);
+	(void)fclose(converted);
+	free(text);
+}
+
+static void read_file(struct ry_evidence *evidence, FILE *file, const char *name, bool in_folder)
+{
+	int first = getc(file), second = getc(file);
+	/* glibc takes back more than one byte. */
+	(void)ungetc(second, file);
+	(void)ungetc(first, file);
+	if (first == 0x1f && second == 0x8b)
+		complain(evidence,
+			 ry_say("%s is compressed with gzip. Use 'zcat %s | railyard diagnose -'.",
+				name, file == stdin ? "FILE" : name));
+	else if ((first == 0xff && second == 0xfe) || (first == 0xfe && second == 0xff))
+		read_utf16(evidence, file, name, in_folder);
+	else
+		read_stream(evidence, file, name, in_folder);
+}
+
 static int is_visible(const struct dirent *entry)
 {
 	return *entry->d_name != '.';
@@ -237,7 +291,7 @@ static void read_path(struct ry_evidence *evidence, const char *path, int depth)
 		}
 		free(entries);
 	} else if (!S_ISDIR(status.st_mode) && (file = fopen(path, "re"))) {
-		read_stream(evidence, file, path, depth > 0);
+		read_file(evidence, file, path, depth > 0);
 		(void)fclose(file);
 	} else {
 		complain(evidence, ry_say("%s cannot be opened: %m.", path));
@@ -247,7 +301,7 @@ static void read_path(struct ry_evidence *evidence, const char *path, int depth)
 void ry_evidence_read(struct ry_evidence *evidence, const char *path)
 {
 	if (strcmp(path, "-") == 0)
-		read_stream(evidence, stdin, "the standard input", false);
+		read_file(evidence, stdin, "the standard input", false);
 	else
 		read_path(evidence, path, 0);
 }

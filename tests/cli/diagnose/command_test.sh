@@ -99,6 +99,30 @@ saved_by() {
 		cat "$old"/stopped-posting/* | "$@" | same_as "$old/stopped-posting"
 }
 
+# utf16 LE|BE [FILE]
+utf16() {
+	sed '1s/^/\xef\xbb\xbf/; s/$/\r/' "${@:2}" | iconv -f UTF-8 -t "UTF-16$1"
+}
+
+# spares SNAPSHOTS: of the damaged input, so many are judged, and the culprit is still named.
+spares() {
+	holds ".snapshots == $1"' and (.culprits | map(.rank) == [5]) and .damaged != []' -
+}
+
+a_stray_line_costs_only_its_record() {
+	local line
+	for line in Killed '*** "{ ***' '[W101 12:00:00 socket.cpp:7] closed' '{"level": "info"}'; do
+		jq . "$stopped" | awk -v line="$line" '1; /"pid": 24946/ && !seen++ { print line }' |
+			holds '.snapshots >= 15 and (.culprits | map(.rank) == [5])' - || return
+	done
+}
+
+gzip_is_explained() {
+	gzip -c "$stopped" >"$scratch/saved.gz" &&
+		exits_with 1 "gzip.*'zcat $scratch/saved.gz \| railyard diagnose -'" railyard diagnose "$scratch/saved.gz" &&
+		exits_with 1 'standard input is compressed with gzip.*zcat' railyard diagnose - <"$scratch/saved.gz"
+}
+
 damage_is_listed() {
 	local folder=$scratch/damaged
 	mkdir -p "$folder/more" && generate fault=slow-nic | grep -v '"host":"node2[0-3]"' |
@@ -213,6 +237,14 @@ check "CRLF and a byte order mark" saved_by sed '1s/^/\xef\xbb\xbf/; s/$/\r/'
 check "indented by jq" saved_by jq -S .
 check "sorted, and read twice" same_as "$stopped" < <(sort "$stopped" "$stopped")
 check "on one line" saved_by jq -cs .
+check "on one line, with sorted keys" saved_by jq -cS .
+check "UTF-16, as PowerShell saves it" saved_by utf16 LE
+check "UTF-16 in the other byte order" saved_by utf16 BE
+check "UTF-16 that is cut within a character" spares 16 < <(utf16 LE "$stopped" | head -c -101)
+check "indented, and cut short" spares 16 < <(jq . "$stopped" | head -n -12)
+check "sorted on one line, and cut short" spares 16 < <(jq -cS . "$stopped" | head -c -50)
+check "indented, with a stray line" a_stray_line_costs_only_its_record
+check "gzip is explained" gzip_is_explained
 check "missing and damaged snapshots are listed, and the rest judged" damage_is_listed
 check "a cut line spares the next" a_cut_line_spares_the_next
 check "a victim without a snapshot is not blamed" a_missing_victim_is_not_blamed
