@@ -26,8 +26,9 @@ struct ry_snapshot_of {
 int ry_snapshot_write(FILE *out, const struct ry_snapshot_of *process);
 
 /* The process's one file in the folder, which tells how its trouble began: it is replaced only if
- * messages have moved since. Threads: under the engine's lock. */
-void ry_snapshot_leave(struct ry_stats *stats, const char *folder, const char *cause);
-/* Removes the file that this engine left for a wait, if that has ended well. False if it should
- * be asked again. */
-bool ry_snapshot_withdraw(struct ry_stats *stats);
+ * messages have moved since. `cause` is a literal. Both return false if they should be asked again.
+ * Threads: under the engine's lock. */
+bool ry_snapshot_leave(struct ry_stats *stats, const char *folder, const char *cause);
+/* For when its wait is over: removes the file that this engine left for that, if messages have
+ * moved since. An engine that is `closing` cannot ask again, and so waits for another's writing. */
+bool ry_snapshot_withdraw(struct ry_stats *stats, bool closing);

@@ -14,6 +14,7 @@
 
 /* Messages that were under way may still arrive for this long. */
 #define SETTLING RY_SECOND
+#define RETRY_AFTER (5 * RY_SECOND)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct {
@@ -21,12 +22,17 @@ static struct {
 	const struct ry_stats *waiter; /* the engine, if a wait was the cause */
 	char path[PATH_MAX];
 } left;
+static struct {
+	uint64_t at;
+	const char *cause; /* NULL until a write has failed */
+} failed;
 
 /* The file is the parent's, and another of its threads may hold the lock. */
 static void in_child(void)
 {
 	pthread_mutex_init(&lock, NULL);
 	memset(&left, 0, sizeof(left));
+	failed.cause = NULL;
 }
 
 static void watch_forks(void)
@@ -34,7 +40,7 @@ static void watch_forks(void)
 	(void)pthread_atfork(NULL, NULL, in_child);
 }
 
-/* A folder may be slow, so only an engine that has failed waits for another's writing. */
+/* A folder may be slow, so only an engine that fails or closes waits for another's writing. */
 static bool take_lock(bool waits)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -70,34 +76,49 @@ static int save(struct ry_stats *stats, const char *folder, const char *cause, c
 	return error;
 }
 
-void ry_snapshot_leave(struct ry_stats *stats, const char *folder, const char *cause)
+/* A write copies all pages, and thousands of comms may fail at once. But a new cause may be the
+ * process's last chance. */
+static bool replace(struct ry_stats *stats, const char *folder, const char *cause)
+{
+	if (failed.cause && strcmp(failed.cause, cause) == 0 &&
+	    stats->page->now < failed.at + RETRY_AFTER)
+		return false;
+	char path[PATH_MAX];
+	int error = save(stats, folder, cause, path);
+	if (error) {
+		if (!failed.cause)
+			RY_WARN("cannot write a snapshot in %s (RAILYARD_TRACE_DIR): %s.", folder,
+				strerror(-error));
+		failed.at = stats->page->now;
+		failed.cause = cause;
+		return false;
+	}
+	if (left.at)
+		unlink(left.path);
+	memcpy(left.path, path, sizeof(path));
+	left.at = stats->page->now;
+	left.waiter = stats;
+	return true;
+}
+
+bool ry_snapshot_leave(struct ry_stats *stats, const char *folder, const char *cause)
 {
 	bool for_a_wait = strcmp(cause, "wait") == 0;
 	if (!take_lock(!for_a_wait))
-		return;
-	if (has_moved_on(stats)) {
-		char path[PATH_MAX];
-		int error = save(stats, folder, cause, path);
-		if (error)
-			RY_INFO("cannot write a snapshot in %s (RAILYARD_TRACE_DIR): %s.", folder,
-				strerror(-error));
-		else if (left.at)
-			unlink(left.path);
-		if (!error)
-			memcpy(left.path, path, sizeof(path));
-		left.at = stats->page->now;
-		left.waiter = error ? NULL : stats;
-	}
+		return false;
+	bool stands = !has_moved_on(stats) || replace(stats, folder, cause);
 	if (!for_a_wait)
 		left.waiter = NULL;
 	pthread_mutex_unlock(&lock);
+	return stands;
 }
 
-bool ry_snapshot_withdraw(struct ry_stats *stats)
+bool ry_snapshot_withdraw(struct ry_stats *stats, bool closing)
 {
-	if (!take_lock(false))
+	if (!take_lock(closing))
 		return false;
-	if (left.waiter == stats && has_moved_on(stats)) {
+	/* With nothing moved, the wait was given up, as NCCL does with an accept when it aborts. */
+	if (left.waiter == stats && stats->page->moved_at > left.at) {
 		unlink(left.path);
 		memset(&left, 0, sizeof(left));
 	}

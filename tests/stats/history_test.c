@@ -198,13 +198,31 @@ START_TEST(the_file_tells_how_the_last_trouble_began)
 	ry_snapshot_leave(stats, folder, "error");
 	ry_snapshot_leave(stats, folder, "abort");
 	stream(&peer, 1, 2, 1e6);
-	ry_snapshot_withdraw(stats);
+	ry_snapshot_withdraw(stats, false);
 	ck_assert_str_eq(cause_left_in(folder).text, "error");
 	ry_snapshot_leave(stats, folder, "wait");
-	ck_assert(!ry_snapshot_withdraw(stats));
+	ck_assert(!ry_snapshot_withdraw(stats, false));
 	ck_assert_str_eq(cause_left_in(folder).text, "wait");
 	stream(&peer, 1, 2, 1e6);
-	ck_assert(ry_snapshot_withdraw(stats));
+	ck_assert(ry_snapshot_withdraw(stats, false));
+	ck_assert_int_eq(rmdir(folder), 0);
+}
+END_TEST
+
+START_TEST(a_failed_write_does_not_cost_the_next_cause_its_file)
+{
+	char folder[] = "/tmp/railyard-left-XXXXXX";
+	ck_assert(mkdtemp(folder));
+	ry_snapshot_leave(stats, "/dev/null/left", "error");
+	ry_snapshot_leave(stats, folder, "abort");
+	ck_assert_str_eq(cause_left_in(folder).text, "abort");
+	struct ry_peer_stats peer = meet_on_rail_0("a", 1);
+	stream(&peer, 1, 2, 1e6);
+	ck_assert(ry_snapshot_leave(stats, folder, "wait"));
+	/* Nor is the file forgotten that it was to replace. */
+	stream(&peer, 1, 2, 1e6);
+	ck_assert(!ry_snapshot_leave(stats, "/dev/null/left", "wait"));
+	ck_assert(ry_snapshot_withdraw(stats, false));
 	ck_assert_int_eq(rmdir(folder), 0);
 }
 END_TEST
@@ -219,6 +237,7 @@ int main(void)
 	tcase_add_test(tests, a_process_without_work_is_idle);
 	tcase_add_test(tests, of_many_peers_the_telling_ones_are_listed);
 	tcase_add_test(tests, the_file_tells_how_the_last_trouble_began);
+	tcase_add_test(tests, a_failed_write_does_not_cost_the_next_cause_its_file);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);
 }

@@ -68,10 +68,11 @@ void ry_messages_watch_waits(struct ry_messages *messages)
 	bool waited_long = false;
 	for (uint64_t i = 0; i < waits->count; i++)
 		waited_long |= waits->list[i].age >= LONG_WAIT;
-	if (!waited_long && messages->long_wait_at && ry_snapshot_withdraw(core->stats)) {
+	char folder[PATH_MAX];
+	if (!waited_long && messages->long_wait_at && ry_snapshot_withdraw(core->stats, false))
 		messages->long_wait_at = 0;
-	} else if (waited_long && core->clock >= messages->long_wait_at + LONG_WAIT) {
+	else if (waited_long && core->clock >= messages->long_wait_at + LONG_WAIT &&
+		 ry_messages_trace_folder(messages, folder) &&
+		 ry_snapshot_leave(core->stats, folder, "wait"))
 		messages->long_wait_at = core->clock;
-		ry_messages_leave_snapshot(messages, "wait");
-	}
 }

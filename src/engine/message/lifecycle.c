@@ -1,5 +1,6 @@
 /* A comm from its making to its freeing, and the records that open and close it. */
 #include "engine/message/private.h"
+#include "stats/snapshot.h"
 
 #include <stdlib.h>
 
@@ -56,8 +57,32 @@ RY_COLD void ry_comm_free(struct ry_comm *comm)
 	free(comm);
 }
 
+static bool anything_waits(const struct ry_messages *messages)
+{
+	for (struct ry_peer *peer = NULL; (peer = ry_links_next_active(messages->links, peer));)
+		if (ry_link_waits(peer))
+			return true;
+	RY_LIST_EACH (listener, &messages->listeners, struct ry_listener, link)
+		if (!listener->reached && listener->asked_at &&
+		    messages->core->clock - listener->asked_at <= RY_SECOND)
+			return true;
+	return false;
+}
+
+/* The process may end before a tick has seen that its long wait ended well. */
+RY_COLD static void withdraw_snapshot(const struct ry_comm *comm)
+{
+	struct ry_peer_stats *peer = &comm->peer->stats;
+	ry_stats_clock(peer->stats);
+	ry_peer_stats_tick(peer, peer->counters->presence, peer->counters->pending, 0);
+	if (!anything_waits(comm->messages) && ry_snapshot_withdraw(peer->stats, true))
+		comm->messages->long_wait_at = 0;
+}
+
 void ry_comm_hang_up(struct ry_comm *comm, enum ry_fault_kind reason)
 {
+	if (comm->messages->long_wait_at && !comm->unfinished)
+		withdraw_snapshot(comm);
 	if (comm->unfinished && !comm->fault.kind)
 		ry_comm_report_abort(comm);
 	comm->messages->aborted |= comm->unfinished && reason == RY_FAULT_ABORTED;
