@@ -108,6 +108,12 @@ void ry_evidence_read(struct ry_evidence *evidence, const char *path);
 
 /* records.c. Returns how many records and dumps the value held. */
 size_t ry_evidence_add(struct ry_evidence *evidence, const json_t *value);
+/* Forgets its snapshot. */
+void ry_member_begin_anew(struct ry_member *member, json_int_t at);
+
+/* runs.c. Sorts and numbers the members, and gives for each the number of one that stands for its
+ * run. Free the result. */
+size_t *ry_evidence_find_runs(struct ry_evidence *evidence);
 
 /* jobs.c. With a name, it keeps only that job. */
 void ry_evidence_find_jobs(struct ry_evidence *evidence, const char *name);

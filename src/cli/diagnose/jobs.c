@@ -7,6 +7,7 @@
 #define MOST_ABSENT_RANKS 65536 /* over all jobs, beyond one for each process that is known */
 /* A process that has gone on for longer has got over a failure. */
 #define FAILURE_MATTERS 30.0
+#define OUTDATED 3.0 /* seconds */
 
 double ry_member_history(const struct ry_member *member)
 {
@@ -29,12 +30,6 @@ static int compare(json_int_t a, json_int_t b)
 	return (a > b) - (a < b);
 }
 
-static int by_job(const void *left, const void *right)
-{
-	const struct ry_member *a = *(void *const *)left, *b = *(void *const *)right;
-	return strverscmp(a->job, b->job);
-}
-
 /* Those without a snapshot come last on their host, since their namespace is unknown. */
 static int by_place(const void *left, const void *right)
 {
@@ -42,36 +37,6 @@ static int by_place(const void *left, const void *right)
 	return strverscmp(a->host, b->host) ?: b->has_snapshot - a->has_snapshot ?:
 		       compare(a->network, b->network) ?: compare(a->rank, b->rank) ?:
 		       compare(a->pid, b->pid);
-}
-
-static size_t root_of(size_t *parents, size_t index)
-{
-	while (parents[index] != index)
-		index = parents[index] = parents[parents[index]];
-	return index;
-}
-
-/* Processes are of one job if they have its name, or talk to one that is. */
-static void join_jobs(const struct ry_evidence *evidence, size_t *parents)
-{
-	qsort(evidence->members, evidence->count, sizeof(void *), by_job);
-	const struct ry_member *last = NULL;
-	for (size_t i = 0; i < evidence->count; i++) {
-		struct ry_member *member = evidence->members[i];
-		member->index = parents[i] = i;
-		if (!member->has_snapshot)
-			continue;
-		if (last && last->job == member->job)
-			parents[i] = last->index;
-		else
-			last = member;
-	}
-	RY_EACH_OF (member, evidence->members, evidence->count) {
-		RY_EACH_IN (contact, member->contacts, member->contact_count) {
-			size_t root = root_of(parents, member->index);
-			parents[root_of(parents, contact->peer->index)] = root;
-		}
-	}
 }
 
 static bool talk_among_themselves(const struct ry_members *place)
@@ -154,11 +119,24 @@ static void note_damage(struct ry_evidence *evidence, struct ry_member *member)
 		free(member->contacts[--member->contact_count].flows);
 }
 
+/* A dump from before a neighbour's last wait began says nothing of how the job ended. */
+static void forget_outdated(const struct ry_evidence *evidence)
+{
+	RY_EACH_OF (member, evidence->members, evidence->count) {
+		RY_EACH_IN (contact, member->contacts, member->left ? member->contact_count : 0) {
+			struct ry_member *peer = contact->peer;
+			if (peer->has_snapshot && !peer->left && peer->at > 0 &&
+			    peer->host == member->host &&
+			    (double)(member->at - peer->at) / 1000 > contact->wait + OUTDATED)
+				ry_member_begin_anew(peer, -1);
+		}
+	}
+}
+
 void ry_evidence_find_jobs(struct ry_evidence *evidence, const char *name)
 {
 	if (!evidence->count)
 		return;
-	size_t *parents = ry_zeroed(evidence->count, sizeof(*parents));
 	struct ry_job *jobs = evidence->jobs = ry_zeroed(evidence->count, sizeof(*jobs));
 	RY_EACH_OF (member, evidence->members, evidence->count) {
 		note_damage(evidence, member);
@@ -166,11 +144,12 @@ void ry_evidence_find_jobs(struct ry_evidence *evidence, const char *name)
 			if (contact->failed > member->quiet + FAILURE_MATTERS)
 				contact->view = RY_VIEW_GONE;
 	}
-	join_jobs(evidence, parents);
+	forget_outdated(evidence);
+	size_t *runs = ry_evidence_find_runs(evidence);
 	RY_EACH_OF (member, evidence->members, evidence->count)
 		json_object_del(evidence->empty_hosts, member->host);
 	RY_EACH_OF (member, evidence->members, evidence->count) {
-		struct ry_job *job = &jobs[root_of(parents, member->index)];
+		struct ry_job *job = &jobs[runs[member->index]];
 		*RY_APPEND(job->members, job->count) = member;
 		job->snapshots += member->has_snapshot;
 		if (!job->name || !*job->name || (name && strcmp(member->job, name) == 0))
@@ -191,5 +170,5 @@ void ry_evidence_find_jobs(struct ry_evidence *evidence, const char *name)
 		room -= job->absent_listed;
 		jobs[evidence->job_count++] = *job;
 	}
-	free(parents);
+	free(runs);
 }

@@ -92,7 +92,7 @@ static struct ry_member *member_in(struct ry_evidence *evidence, const json_t *o
 	return *RY_APPEND(evidence->members, evidence->count) = member;
 }
 
-static void begin_anew(struct ry_member *member, json_int_t at)
+void ry_member_begin_anew(struct ry_member *member, json_int_t at)
 {
 	RY_EACH_IN (contact, member->contacts, member->contact_count)
 		free(contact->flows);
@@ -190,7 +190,7 @@ static bool add_record(struct ry_evidence *evidence, const json_t *record)
 	if (!member || at < member->at)
 		return member;
 	if (at > member->at)
-		begin_anew(member, at);
+		ry_member_begin_anew(member, at);
 	if (json_object_get(record, "peer"))
 		return add_peer(evidence, member, record);
 	if (!json_object_get(record, "stance"))
@@ -234,7 +234,7 @@ static bool add_dump(struct ry_evidence *evidence, const json_t *dump)
 	struct ry_member *member = member_in(evidence, dump, &own);
 	if (!member || member->at > 0)
 		return member;
-	begin_anew(member, 0);
+	ry_member_begin_anew(member, 0);
 	member->has_snapshot = true;
 	member->stopped = json_is_true(json_object_get(dump, "stopped"));
 	member->stance = RY_STANCE_IDLE;

@@ -157,6 +157,32 @@ jobs_are_judged_apart() {
 		exits_with 1 "no snapshot is of job '9'" railyard diagnose "$scratch/two" --job 9
 }
 
+# as_run HOSTS PIDS [FILE]...: under the name 812, with these prefixes to its hosts and process ids.
+as_run() {
+	sed -E 's/"job":"[^"]*"/"job":"812"/; s/"(host|peer)":"/&'"$1"'/g; s/pid":/&'"$2"'/g' "${@:3}"
+}
+
+runs_of_one_name_are_judged_apart() {
+	local kept=$here/snapshots
+	names 'stopped-posting vm 2 null' <(as_run '' 1 "$kept"/nccl-left/*) <(as_run '' 2 "$kept/nccl-healthy.json") &&
+		names 'mismatch host2 2 null,mismatch host3 3 null,stopped-posting vm 2 null' \
+			<(as_run '' '' "$kept"/nccl-left/* "$kept/mismatch.json") &&
+		names '' <(as_run '' '' "$kept/tree.json") <(as_run other- '' "$kept/congested.json")
+}
+
+# beside HOSTS PIDS. The ranks of a made-up host have no peer in common.
+beside() {
+	generate fault=stopped-gpu >"$scratch/hung" && generate | as_run "$1" "$2" >"$scratch/well" &&
+		holds '.snapshots == 512 and .missing == [] and
+			(.culprits | map([.kind, .host, .pid]) == [["stopped-posting", "node5", 4002]])' "$scratch"/{hung,well}
+}
+
+ranks_that_one_run_lacks_are_not_taken_from_another() {
+	generate fault=stopped-gpu | grep -v '"pid":4000' >"$scratch/hung" &&
+		generate | as_run '' 1 | holds '(.missing | length == 32) and (.culprits | map(.rank) == [42])' - "$scratch/hung" &&
+		railyard diagnose "$scratch/hung" <(generate | as_run '' 1) | grep '^Judged: 256 '
+}
+
 pods_with_one_process_id_are_told_apart() {
 	generate fault=late-rank | sed 's/pid":4[0-9]*/pid":1/g' |
 		holds '.snapshots == 256 and .damaged == [] and (.culprits | map(.rank) == [42])' -
@@ -251,6 +277,11 @@ check "a victim without a snapshot is not blamed" a_missing_victim_is_not_blamed
 check "a culprit without one is suspected" a_missing_culprit_is_suspected
 check "pods with their host's name and one process id are told apart" pods_with_one_process_id_are_told_apart
 check "jobs are judged apart, and --job selects" jobs_are_judged_apart
+check "so are runs of one name" runs_of_one_name_are_judged_apart
+check "a large run beside one on other hosts" beside other- ''
+check "a large run after one on the same hosts" beside '' 1
+check "ranks that one run lacks are not taken from another" ranks_that_one_run_lacks_are_not_taken_from_another
+check "a dump from before the trouble is set aside" names 'stopped-posting vm 2 null' "$here"/snapshots/nccl-{left,healthy.json}
 check "of two snapshots of a process, the later counts" the_latest_snapshot_counts
 check "the heat map shows the slow NIC" the_heat_map_shows_the_slow_nic
 check "a NIC that a host lacks leaves a gap there" a_missing_nic_moves_no_cell
