@@ -57,7 +57,9 @@ struct ry_member {
 	json_int_t pid, rank, world_size, network;
 	json_int_t at; /* tells its snapshots apart */
 	bool has_snapshot;
-	bool left; /* It wrote the snapshot itself, at the start of its trouble. */
+	bool missing; /* It has none, and has not simply finished. */
+	bool lost;    /* It is missing, though dumps were taken, or parts of its file were found. */
+	bool left;    /* It wrote the snapshot itself, at the start of its trouble. */
 	bool aborted, stopped;
 	enum ry_stance stance;
 	double stale, quiet, unsent, accept; /* since its last tick, message and send; in accept */
@@ -77,6 +79,7 @@ struct ry_member {
 struct ry_members {
 	struct ry_member **members;
 	size_t count, index;
+	size_t missing; /* members; for a node, also the absent ranks that may be its own */
 };
 
 struct ry_job {
@@ -84,7 +87,8 @@ struct ry_job {
 	struct ry_member **members; /* by host */
 	struct ry_members *places, *nodes;
 	size_t count, place_count, node_count;
-	size_t snapshots;
+	size_t snapshots, missing, lost; /* members */
+	bool after_the_job; /* No snapshot is a dump, so only those that had work gave one. */
 	json_int_t world_size;
 	/* Those of which nobody has heard, up to a limit, and how many there are. */
 	json_int_t *absent_ranks, absent_count;
@@ -97,7 +101,9 @@ struct ry_evidence {
 	json_t *texts, *numbers; /* the latter of members, by host, pid and rank */
 	struct ry_member **members;
 	size_t count;
+	size_t found;	     /* records and dumps */
 	json_t *empty_hosts; /* as keys */
+	json_t *bare_files;  /* as keys: "HOST-PID" of what ranks have left, if it gave no record */
 	json_t *damage;	     /* sentences */
 	struct ry_job *jobs;
 	size_t job_count;

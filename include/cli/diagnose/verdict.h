@@ -37,6 +37,8 @@ struct ry_blame {
 	/* For a rank of which there is no trace. Either may be NULL. */
 	const char *host;
 	const json_int_t *rank;
+	bool by_silence; /* Having no snapshot may be what counts against it. */
+	bool partial;	 /* A missing snapshot might overturn it. */
 };
 
 struct ry_diagnosis {
@@ -55,6 +57,9 @@ void ry_judge_endings(struct ry_diagnosis *diagnosis);
 void ry_judge_idling(struct ry_diagnosis *diagnosis);
 void ry_judge_network(struct ry_diagnosis *diagnosis);
 void ry_judge_holding(struct ry_diagnosis *diagnosis);
+
+/* doubt.c. It comes after all judges. */
+void ry_weigh_missing(struct ry_diagnosis *diagnosis);
 
 /* blame.c. Both take over the texts. The second names the process, or else its host. */
 struct ry_blame *ry_blame(struct ry_diagnosis *diagnosis, struct ry_blame blame);

@@ -117,11 +117,15 @@ static bool blame_unconnected(struct ry_diagnosis *diagnosis, bool (*is)(const s
 		count += is(member);
 	if (!count || count > ry_max(job->count / 2, 1))
 		return false;
-	RY_EACH_OF (member, job->members, job->count)
-		if (is(member))
+	RY_EACH_OF (member, job->members, job->count) {
+		if (!is(member))
+			continue;
+		struct ry_blame *blame =
 			ry_blame_rank(diagnosis, RY_KIND_NEVER_CONNECTED, member->node, member,
-				      ry_format("%s, and %s.", accepts, why))
-				->uncertain = count > 1;
+				      ry_format("%s, and %s.", accepts, why));
+		blame->uncertain = count > 1;
+		blame->by_silence = true;
+	}
 	return true;
 }
 
@@ -217,8 +221,10 @@ void ry_judge_endings(struct ry_diagnosis *diagnosis)
 					  say_witnesses(hearsay, RY_VIEW_CLOSED).text)
 				: ry_format(
 					  "It aborted with work in flight, and had seen no error.");
-		ry_blame_rank(diagnosis, RY_KIND_DEAD, member->node, member, evidence)->uncertain =
-			count > 1;
+		struct ry_blame *blame =
+			ry_blame_rank(diagnosis, RY_KIND_DEAD, member->node, member, evidence);
+		blame->uncertain = count > 1;
+		blame->by_silence = true;
 	}
 	free(all);
 }

@@ -43,6 +43,7 @@ static void judge(struct ry_diagnosis *diagnosis)
 	ry_judge_network(diagnosis);
 	if (!diagnosis->count)
 		ry_judge_holding(diagnosis);
+	ry_weigh_missing(diagnosis);
 	bool has_history = false;
 	RY_EACH_OF (member, diagnosis->job->members, diagnosis->job->count)
 		has_history |= ry_member_history(member) >= RY_ENOUGH_HISTORY;
@@ -93,7 +94,7 @@ int ry_diagnose_main(int argc, char **argv)
 	if (draws_alone && json)
 		RY_REFUSE("only one of --json and --svg - can have the standard output");
 	evidence = (struct ry_evidence){ json_object(), json_object(), .empty_hosts = json_object(),
-					 .damage = json_array() };
+					 .bare_files = json_object(), .damage = json_array() };
 	for (size_t i = 0; i < path_count; i++)
 		ry_evidence_read(&evidence, paths[i]);
 	/* Records are ASCII. */

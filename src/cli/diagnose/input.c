@@ -1,6 +1,7 @@
 /* Finds the snapshots in files, in folders and in the mixed output of launchers. */
 #include <ctype.h>
 #include <dirent.h>
+#include <fnmatch.h>
 #include <iconv.h>
 #include <stdlib.h>
 #include <string.h>
@@ -60,6 +61,7 @@ static void take(struct stream *stream, const char *text, size_t length, size_t 
 	json_t *value = json_loadb(text, length, flags, &error);
 	size_t found = value ? ry_evidence_add(stream->evidence, value) : 0;
 	stream->found += found;
+	stream->evidence->found += found;
 	/* Other programs' JSON is no damage, but what starts like a record is. */
 	bool like_a_record = strncmp(text, RY_RECORD_BEGIN, strlen(RY_RECORD_BEGIN)) == 0;
 	if ((!value || (like_a_record && !found)) && !stream->damaged++)
@@ -267,6 +269,17 @@ static int is_visible(const struct dirent *entry)
 	return *entry->d_name != '.';
 }
 
+/* Ranks name their files snapshot-HOST-PID-XXXXXX.json. */
+static void note_bare_file(struct ry_evidence *evidence, const char *path)
+{
+	const char *name = basename(path);
+	if (fnmatch("snapshot-*-*.json*", name, 0))
+		return;
+	const char *owner = strchr(name, '-') + 1, *end = strrchr(name, '-');
+	json_object_set_new_nocheck(evidence->bare_files,
+				    ry_say("%.*s", (int)(end - owner), owner).text, json_null());
+}
+
 /* NOLINTNEXTLINE(misc-no-recursion): the depth is limited. */
 static void read_path(struct ry_evidence *evidence, const char *path, int depth)
 {
@@ -274,6 +287,7 @@ static void read_path(struct ry_evidence *evidence, const char *path, int depth)
 	struct dirent **entries;
 	FILE *file;
 	int count;
+	size_t before = evidence->found;
 	if (stat(path, &status)) {
 		complain(evidence, ry_say("%s cannot be read: %m.", path));
 	} else if (depth > DEEPEST_FOLDER ||
@@ -296,6 +310,8 @@ static void read_path(struct ry_evidence *evidence, const char *path, int depth)
 	} else {
 		complain(evidence, ry_say("%s cannot be opened: %m.", path));
 	}
+	if (evidence->found == before)
+		note_bare_file(evidence, path);
 }
 
 void ry_evidence_read(struct ry_evidence *evidence, const char *path)

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/numbers.h"
 #include "cli/diagnose/job.h"
 
 #define MOST_ABSENT_RANKS 65536 /* over all jobs, beyond one for each process that is known */
@@ -59,7 +60,8 @@ static void find_groups(struct ry_job *job)
 		if (!place || (*place->members)->host != member->host ||
 		    (member->has_snapshot && (*place->members)->network != member->network)) {
 			place = &job->places[job->place_count];
-			*place = (struct ry_members){ &job->members[i], 0, job->place_count++ };
+			*place = (struct ry_members){ &job->members[i],
+						      .index = job->place_count++ };
 		}
 		place->count++;
 		member->place = place;
@@ -69,9 +71,10 @@ static void find_groups(struct ry_job *job)
 		bool apart = talk_among_themselves(each);
 		for (size_t i = 0; i < each->count; i++) {
 			if (!i || apart) {
-				job->nodes[job->node_count] = (struct ry_members){
-					&each->members[i], apart ? 1 : each->count, job->node_count
-				};
+				job->nodes[job->node_count] =
+					(struct ry_members){ &each->members[i],
+							     apart ? 1 : each->count,
+							     .index = job->node_count };
 				job->node_count++;
 			}
 			each->members[i]->node = &job->nodes[job->node_count - 1];
@@ -133,6 +136,49 @@ static void forget_outdated(const struct ry_evidence *evidence)
 	}
 }
 
+static bool has_bare_file(const struct ry_evidence *evidence, const struct ry_member *member)
+{
+	int length = (int)strcspn(member->host, "/.");
+	return json_object_get(evidence->bare_files,
+			       ry_say("%.*s-%lld", length, member->host, member->pid).text);
+}
+
+/* A peer that has said goodbye has simply finished. */
+static void find_missing(const struct ry_evidence *evidence, struct ry_job *job)
+{
+	job->after_the_job = true;
+	RY_EACH_OF (member, job->members, job->count) {
+		job->after_the_job &= member->left || !member->has_snapshot;
+		RY_EACH_IN (contact, member->contacts, member->contact_count)
+			contact->peer->missing |=
+				!contact->peer->has_snapshot && contact->view != RY_VIEW_GONE;
+	}
+	RY_EACH_OF (member, job->members, job->count) {
+		if (member->has_snapshot)
+			continue;
+		member->missing |= member->rank != RY_NO_RANK;
+		member->lost = member->missing && (!job->after_the_job || member->at >= 0 ||
+						   has_bare_file(evidence, member));
+		job->lost += member->lost;
+		member->node->missing += member->missing;
+		member->place->missing += member->missing;
+		job->missing += member->missing;
+	}
+}
+
+/* Launchers give each host as many ranks, and a host's dump shows them all, even the idle. */
+static void place_absent_ranks(const struct ry_job *job)
+{
+	size_t most = 0;
+	RY_EACH_IN (place, job->places, job->place_count)
+		most = ry_max(most, place->count);
+	RY_EACH_IN (node, job->nodes, job->node_count) {
+		const struct ry_member *first = *node->members;
+		if (first->has_snapshot && node->count == first->place->count)
+			node->missing += ry_min(most - node->count, (size_t)job->absent_count);
+	}
+}
+
 void ry_evidence_find_jobs(struct ry_evidence *evidence, const char *name)
 {
 	if (!evidence->count)
@@ -165,9 +211,12 @@ void ry_evidence_find_jobs(struct ry_evidence *evidence, const char *name)
 			job->empty_host =
 				json_object_iter_key(json_object_iter(evidence->empty_hosts));
 		find_groups(job);
+		find_missing(evidence, job);
 		room += job->count;
 		find_absent_ranks(job, room);
 		room -= job->absent_listed;
+		if (!job->after_the_job)
+			place_absent_ranks(job);
 		jobs[evidence->job_count++] = *job;
 	}
 	free(runs);

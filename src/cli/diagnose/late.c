@@ -121,6 +121,14 @@ static bool holds_longest_outside_an_exchange(const struct ry_job *job,
 	return suspect->contact_count < ry_min(RY_MANY_PEERS, job->node_count - 1);
 }
 
+/* The rank that it waits for on its own node may be one of the missing. */
+static void blame_late(struct ry_diagnosis *diagnosis, const struct ry_members *node,
+		       const struct ry_member *member, char *evidence)
+{
+	ry_blame_rank(diagnosis, RY_KIND_LATE, node, node->missing ? NULL : member, evidence)
+		->partial = node->missing;
+}
+
 /* The others on its node wait for it out of our sight, but they send their first part sooner. */
 static void blame_node(struct ry_diagnosis *diagnosis, const struct lateness *lateness,
 		       const struct score *score, double listening)
@@ -145,15 +153,13 @@ static void blame_node(struct ry_diagnosis *diagnosis, const struct lateness *la
 	if (lateness->most == RY_STANCE_HOLDING && !(own >= listening + MARGIN) &&
 	    !holds_longest_outside_an_exchange(lateness->job, contest.leader, listening))
 		return;
-	ry_blame_rank(
-		diagnosis, RY_KIND_LATE, score->node,
-		ry_contest_winner(&contest, contest.best / 25),
-		ry_format("In the last %.0f s it spent %.0f%% of the time without waiting for a "
-			  "peer or the network, against %.0f%% for the others, and %s waited "
-			  "for it %.0f%% of the time.",
-			  ry_member_history(contest.leader), 100 * own,
-			  100 * lateness->usual[ALL_PERIODS], ry_say_member(waiter->member).text,
-			  100 * waiter->share));
+	blame_late(diagnosis, score->node, ry_contest_winner(&contest, contest.best / 25),
+		   ry_format("In the last %.0f s it spent %.0f%% of the time without waiting for a "
+			     "peer or the network, against %.0f%% for the others, and %s waited "
+			     "for it %.0f%% of the time.",
+			     ry_member_history(contest.leader), 100 * own,
+			     100 * lateness->usual[ALL_PERIODS], ry_say_member(waiter->member).text,
+			     100 * waiter->share));
 }
 
 /* At most `few` nodes may stand out. */
@@ -177,8 +183,10 @@ static void judge_by(struct ry_diagnosis *diagnosis, struct lateness *lateness, 
 							    lateness->usual[ALL_PERIODS]);
 	}
 	qsort(scores, job->node_count, sizeof(*scores), greatest_first);
+	/* The next in line may be among the missing, so the lead must grow with their share. */
+	double lead = MARGIN * (1 + 2 * (double)job->missing / (double)job->count);
 	size_t late = ry_max(few, 1);
-	while (late && scores[late - 1].excess < scores[late].excess + MARGIN)
+	while (late && scores[late - 1].excess < scores[late].excess + lead)
 		late--;
 	double listening = usual_share(job, RY_STANCE_LISTENING, ALL_PERIODS);
 	RY_EACH_IN (score, scores, late)
@@ -254,8 +262,8 @@ static void judge_by_vote(struct ry_diagnosis *diagnosis)
 	RY_EACH_OF (member, job->members, job->count)
 		if (votes[member->index] > ry_max(member->contact_count / 2, RY_MANY_PEERS / 2) &&
 		    is_steady(&lateness, member, MARGIN / 4))
-			ry_blame_rank(
-				diagnosis, RY_KIND_LATE, member->node, member,
+			blame_late(
+				diagnosis, member->node, member,
 				ry_format("%zu peers waited much longer for it than for any other, "
 					  "though its data travels as fast as theirs.",
 					  votes[member->index]));

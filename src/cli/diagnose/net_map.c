@@ -72,17 +72,36 @@ static double crowd_at(const struct ry_member *peer, const struct ry_member *mem
 	return count > 0 ? sum / count : 1;
 }
 
-static void measure(struct ry_leg *leg, double usual_piece)
+static double count_missing_senders(const struct ry_member *member)
+{
+	double count = 0;
+	RY_EACH_IN (contact, member->contacts, member->contact_count)
+		count += contact->peer->missing && contact->crowd > 0;
+	return count;
+}
+
+/* The senders into one NIC are no more than had receives, nor than were busy as long. One without
+ * a snapshot may have been. */
+static double count_senders(const struct ry_leg *leg)
+{
+	const struct ry_member *receiver = leg->members[RY_RECEIVING];
+	double busy = leg->ports[RY_RECEIVING]->incoming / leg->flow->busy;
+	if (!receiver->missing)
+		return fmin(crowd_at(receiver, leg->members[RY_SENDING]),
+			    busy + count_missing_senders(receiver));
+	return isfinite(busy) ? busy : 1;
+}
+
+static void measure(const struct ry_job *job, struct ry_leg *leg, double usual_piece)
 {
 	const struct ry_flow *flow = leg->flow;
 	leg->measured = flow->bytes > 0 ? flow->piece >= SMALL_PIECE * usual_piece
 					: flow->busy >= LEAST_BUSY;
+	/* Nobody is left to tell with how many it shared the far NIC. */
+	leg->measured &= !leg->members[RY_RECEIVING]->missing || job->missing < job->snapshots;
 	if (!leg->measured)
 		return;
-	/* The senders into one NIC are no more than had receives, nor than were busy as long. */
-	double senders = fmin(crowd_at(leg->members[RY_RECEIVING], leg->members[RY_SENDING]),
-			      leg->ports[RY_RECEIVING]->incoming / flow->busy);
-	double crowd = fmax(fmax(flow->crowd, 1), senders);
+	double crowd = fmax(fmax(flow->crowd, 1), count_senders(leg));
 	leg->mean_speed = crowd * flow->bytes / fmax(flow->busy, (double)RY_MOMENT / RY_SECOND);
 	leg->speed = fmax(crowd * flow->speed, leg->mean_speed);
 }
@@ -145,7 +164,7 @@ void ry_net_map_make(struct ry_net_map *map, const struct ry_job *job)
 		pieces += leg->flow->bytes * leg->flow->piece;
 	}
 	RY_EACH_IN (leg, map->legs, map->leg_count)
-		measure(leg, bytes > 0 ? pieces / bytes : 0);
+		measure(job, leg, bytes > 0 ? pieces / bytes : 0);
 	find_usual_speeds(map);
 }
 

@@ -387,8 +387,10 @@ static void judge_link(const struct inquiry *inquiry, const struct ry_leg *first
 		     (tally.bad > 1 || tally.most_lost > LONE_LEG_LOST));
 	/* What has moved from a dead NIC crowds its host's others. */
 	slow &= !has_dead_port(inquiry, near) && !has_dead_port(inquiry, far);
-	/* In a congested exchange, some pair is always unlucky for a while in one direction. */
-	if (one_way && first->members[RY_SENDING]->contact_count >= RY_MANY_PEERS)
+	/* In a congested exchange, some pair is always unlucky for a while in one direction. One
+	 * that is so in both is cleared by a worse path, which may be among the missing. */
+	if ((one_way || (inquiry->diagnosis->job->missing && inquiry->map.evenness < FAIR)) &&
+	    first->members[RY_SENDING]->contact_count >= RY_MANY_PEERS)
 		slow &= tally.most_lost > LONE_LEG_LOST;
 	if ((slow || inquiry->of_dead) && is_telling(inquiry, tally))
 		blame_link(inquiry, tally, one_rail, one_way);

@@ -7,24 +7,58 @@
 #define MOST_FAULTS 8
 #define MOST_LINES 8 /* of one fault's evidence, or of one list */
 
+/* Those that gave a snapshot, which come first in their place. */
+static size_t count_hosts(const struct ry_job *job)
+{
+	size_t count = 0;
+	RY_EACH_IN (place, job->places, job->place_count)
+		count += (*place->members)->has_snapshot;
+	return count;
+}
+
+/* A sum of these may not fit an integer. */
+static double count_missing(const struct ry_job *job)
+{
+	return (double)job->missing + (double)job->absent_count;
+}
+
+static struct ry_words say_missing(double count)
+{
+	return ry_say("%.0f snapshot%s missing", count, count > 1 ? "s are" : " is");
+}
+
+static struct ry_words say_doubt(const struct ry_job *job, const struct ry_blame *blame)
+{
+	return blame->partial
+		       ? ry_say(" This is uncertain: %s.", say_missing(count_missing(job)).text)
+		       : (struct ry_words){ "" };
+}
+
 struct ry_words ry_say_verdict(const struct ry_diagnosis *diagnoses, size_t count)
 {
 	const char *first = NULL;
-	size_t faults = 0, snapshots = 0, places = 0;
+	struct ry_words doubt = { "" };
+	size_t faults = 0, snapshots = 0, hosts = 0;
+	double missing = 0;
 	RY_EACH_IN (diagnosis, diagnoses, count) {
 		snapshots += diagnosis->job->snapshots;
-		places += diagnosis->job->place_count;
+		hosts += count_hosts(diagnosis->job);
+		missing += count_missing(diagnosis->job);
 		RY_EACH_IN (blame, diagnosis->culprits, diagnosis->count) {
+			if (!first)
+				doubt = say_doubt(diagnosis->job, blame);
 			first = first ?: blame->headline;
 			faults += blame->headline != NULL;
 		}
 	}
 	if (!first)
-		return ry_say("No culprit in the snapshots of %zu process%s on %zu host%s.",
-			      snapshots, snapshots == 1 ? "" : "es", places, RY_PLURAL(places));
-	return faults == 1 ? ry_say("%.480s.", first)
-			   : ry_say("%.440s (and %zu more fault%s).", first, faults - 1,
-				    RY_PLURAL(faults - 1));
+		return ry_say("No culprit in the snapshots of %zu process%s on %zu host%s%s%s.",
+			      snapshots, snapshots == 1 ? "" : "es", hosts, RY_PLURAL(hosts),
+			      missing > 0 ? ", but " : "",
+			      missing > 0 ? say_missing(missing).text : "");
+	return faults == 1 ? ry_say("%.440s.%s", first, doubt.text)
+			   : ry_say("%.400s (and %zu more fault%s).%s", first, faults - 1,
+				    RY_PLURAL(faults - 1), doubt.text);
 }
 
 static json_t *rank_json(json_int_t rank)
@@ -40,21 +74,15 @@ static json_t *missing_json(const struct ry_job *job, const char *host, json_int
 			      { "pid", rank_json(pid) });
 }
 
-/* A peer that has said goodbye has simply finished. */
 static json_t *list_missing(const struct ry_job *job)
 {
 	json_t *missing = json_array();
-	bool *awaited = ry_zeroed(job->count, sizeof(*awaited));
 	RY_EACH_OF (member, job->members, job->count)
-		RY_EACH_IN (contact, member->contacts, member->contact_count)
-			awaited[contact->peer->index] |= contact->view != RY_VIEW_GONE;
-	RY_EACH_OF (member, job->members, job->count)
-		if (!member->has_snapshot && (awaited[member->index] || member->rank != RY_NO_RANK))
+		if (member->missing)
 			json_array_append_new(missing, missing_json(job, member->host, member->rank,
 								    member->pid));
 	RY_EACH_IN (rank, job->absent_ranks, job->absent_listed)
 		json_array_append_new(missing, missing_json(job, NULL, *rank, -1));
-	free(awaited);
 	return missing;
 }
 
@@ -157,13 +185,13 @@ static void print_job(const struct ry_diagnosis *diagnosis, size_t *faults)
 		const struct ry_blame *blame = &diagnosis->culprits[next];
 		putchar('\n');
 		if ((*faults)++)
-			printf("%s.\n", blame->headline);
+			printf("%s.%s\n", blame->headline, say_doubt(job, blame).text);
 		next += (size_t)(print_fault(blame, diagnosis->culprits + diagnosis->count) -
 				 blame);
 	}
 	printf("\nJudged: %zu process%s%s%s on %zu host%s\n", job->snapshots,
 	       job->snapshots == 1 ? "" : "es", *job->name ? " of job " : "", job->name,
-	       job->place_count, RY_PLURAL(job->place_count));
+	       count_hosts(job), RY_PLURAL(count_hosts(job)));
 	print_missing(job);
 	print_sentences("Note", diagnosis->notes);
 }

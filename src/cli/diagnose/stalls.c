@@ -20,9 +20,8 @@ struct stall {
 	struct ry_diagnosis *diagnosis;
 	const struct ry_job *job;
 	struct queue *queues;
-	bool *silent;	    /* by member: nothing has moved lately on its whole node */
-	bool still;	    /* Nothing moves anywhere, and not for want of a network. */
-	bool after_the_job; /* Each process that had work has left a snapshot. */
+	bool *silent; /* by member: nothing has moved lately on its whole node */
+	bool still;   /* Nothing moves anywhere, and not for want of a network. */
 	double longest;
 };
 
@@ -43,7 +42,6 @@ static bool waits_for_its_gpu(const struct ry_contact *contact)
 
 static void survey_member(struct stall *stall, const struct ry_member *member)
 {
-	stall->after_the_job &= member->left || !member->has_snapshot;
 	stall->still &= member->quiet >= RY_SILENCE || !member->has_snapshot;
 	RY_EACH_IN (contact, member->contacts, member->contact_count) {
 		struct queue *queue = &stall->queues[contact->peer->index];
@@ -91,9 +89,14 @@ static bool node_is_held_up(const struct ry_members *node)
 	return false;
 }
 
+static bool had_nothing_to_leave(const struct stall *stall, const struct ry_member *member)
+{
+	return stall->job->after_the_job && !member->has_snapshot && !member->lost;
+}
+
 static bool is_idle(const struct stall *stall, const struct ry_member *member)
 {
-	return (member->has_snapshot || stall->after_the_job) && !is_held_up(member);
+	return (member->has_snapshot || had_nothing_to_leave(stall, member)) && !is_held_up(member);
 }
 
 static bool is_idle_with_its_node(const struct stall *stall, const struct ry_member *member)
@@ -139,12 +142,11 @@ static struct ry_contest suspects_on(const struct stall *stall, const struct ry_
 
 static struct ry_words say_conduct(const struct stall *stall, const struct ry_member *member)
 {
+	if (had_nothing_to_leave(stall, member))
+		return ry_say("It answered, but left no snapshot, so it had no work in flight.");
 	if (!member->has_snapshot)
-		return ry_say(
-			stall->after_the_job
-				? "It answered, but left no snapshot, so it had no work in flight."
-				: "It answers, but without its snapshot it may only be waiting "
-				  "for another.");
+		return ry_say("It answers, but without its snapshot it may only be waiting for "
+			      "another.");
 	if (member->stance == RY_STANCE_HOLDING)
 		return ry_say("It has receives posted, but has sent nothing for %s, though data "
 			      "has come since: its GPU has not begun the collective.",
@@ -154,7 +156,18 @@ static struct ry_words say_conduct(const struct stall *stall, const struct ry_me
 			      : "Its NIC does not finish a copy to its GPU, or a flush.");
 }
 
-static void blame_node(const struct stall *stall, const struct ry_contest *suspects, bool uncertain)
+/* It may be waiting for such a rank, out of our sight. */
+static bool has_unknown_neighbour(const struct stall *stall, const struct ry_member *member)
+{
+	size_t unknown = member->node->missing;
+	RY_EACH_OF (other, member->node->members, member->node->count)
+		unknown -=
+			other->missing && (other == member || had_nothing_to_leave(stall, other));
+	return unknown;
+}
+
+static struct ry_blame *blame_node(const struct stall *stall, const struct ry_contest *suspects,
+				   bool uncertain)
 {
 	const struct ry_member *member = suspects->leader;
 	const struct queue *queue = &stall->queues[member->index];
@@ -163,9 +176,36 @@ static void blame_node(const struct stall *stall, const struct ry_contest *suspe
 		queue->count == 1 ? " waits" : "es wait", ry_say_member(queue->first).text,
 		ry_say_time(queue->longest->wait).text,
 		ry_wait_words(queue->longest->reason).object, say_conduct(stall, member).text);
-	ry_blame_rank(stall->diagnosis, RY_KIND_STOPPED, member->node,
-		      ry_contest_winner(suspects, CLEAR_LAG), evidence)
-		->uncertain |= uncertain;
+	bool unknown = has_unknown_neighbour(stall, member);
+	struct ry_blame *blame =
+		ry_blame_rank(stall->diagnosis, RY_KIND_STOPPED, member->node,
+			      unknown ? NULL : ry_contest_winner(suspects, CLEAR_LAG), evidence);
+	blame->uncertain |= uncertain;
+	/* One that is still connecting may be held up by an accept that we do not see. */
+	blame->partial =
+		unknown || (stall->job->lost && (!member->has_snapshot || !member->connects));
+	return blame;
+}
+
+/* Of several without a snapshot, some may only have lost their file. The one that most wait for is
+ * likeliest, and leads the report. */
+static void weigh_the_silent(const struct stall *stall)
+{
+	struct ry_blame *culprits = stall->diagnosis->culprits, *first = NULL;
+	RY_EACH_IN (blame, culprits, stall->diagnosis->count) {
+		if (!blame->member || !blame->member->missing)
+			continue;
+		first = first ?: blame;
+		if (first == blame)
+			continue;
+		first->partial = blame->partial = true;
+		if (stall->queues[blame->member->index].count >
+		    stall->queues[first->member->index].count) {
+			struct ry_blame less_likely = *first;
+			*first = *blame;
+			*blame = less_likely;
+		}
+	}
 }
 
 /* Each node with such a suspect is at fault. */
@@ -176,10 +216,12 @@ static bool blame_all(const struct stall *stall, suspicion *suspects, bool uncer
 		if (contest.leader)
 			blame_node(stall, &contest, uncertain);
 	}
+	weigh_the_silent(stall);
 	return stall->diagnosis->count;
 }
 
-/* Such suspects may be victims of a rank on their own node, so one must stand out. */
+/* Such suspects may be victims of a rank on their own node, so one must stand out. A missing
+ * one might have stood out more. */
 static bool blame_one(const struct stall *stall, suspicion *suspects)
 {
 	struct ry_contest nodes = { 0 };
@@ -194,7 +236,8 @@ static bool blame_one(const struct stall *stall, suspicion *suspects)
 		return false;
 	struct ry_contest contest = suspects_on(stall, winner->node, suspects);
 	if (contest.leader)
-		blame_node(stall, &contest, nodes.count > 1);
+		blame_node(stall, &contest, nodes.count > 1)->partial |=
+			stall->job->lost > winner->lost;
 	return true;
 }
 
@@ -267,12 +310,8 @@ static void judge(const struct stall *stall)
 void ry_judge_stalls(struct ry_diagnosis *diagnosis)
 {
 	const struct ry_job *job = diagnosis->job;
-	struct stall stall = { diagnosis,
-			       job,
-			       ry_zeroed(job->count, sizeof(*stall.queues)),
-			       ry_zeroed(job->count, sizeof(*stall.silent)),
-			       .still = true,
-			       .after_the_job = true };
+	struct stall stall = { diagnosis, job, ry_zeroed(job->count, sizeof(*stall.queues)),
+			       ry_zeroed(job->count, sizeof(*stall.silent)), .still = true };
 	survey(&stall);
 	if (stall.longest > 0)
 		judge(&stall);

@@ -150,6 +150,65 @@ a_missing_culprit_is_suspected() {
 		holds '.culprits | map([.rank, .certain]) == [[42, false]]' -
 }
 
+# without PATTERN FILE: the kept snapshots, but for those of the processes that match.
+without() {
+	grep -vE "\"host\":$1" "$here/snapshots/$2.json"
+}
+
+# without_each FILE: the diagnosis without each process in turn.
+without_each() {
+	local who
+	for who in $(jq -r '.records[] | select(.cause) | "\"\(.host)\",\"pid\":\(.pid),"' "$here/snapshots/$1.json"); do
+		without "$who" "$1" | railyard diagnose --json -
+	done
+}
+
+stays_healthy() {
+	without_each "$1" | jq -es 'length > 3 and all(.[]; .culprits == [] and
+		(.verdict | endswith(", but 1 snapshot is missing.")))'
+}
+
+# convicts_only FILE CULPRITS
+convicts_only() {
+	without_each "$1" | jq -es --arg guilty "$2" 'length > 3 and all(.[].culprits[] | select(.certain);
+		"\(.kind) \(.host) \(.rank) \(.rail)" | IN($guilty | split(",")[]))'
+}
+
+# suspects 'RANK,...' [ARGUMENT]: these in this order, and the first line says that it is unsure.
+suspects() {
+	holds '(.culprits | map(.rank) == ['"$1"'] and all(.[]; .certain | not)) and
+		(.verdict | test("This is uncertain: [0-9]+ snapshots? (is|are) missing.$"))' "${2:--}"
+}
+
+# Rank 2 has stopped, and so has left no file. Rank 0 waits.
+a_spoiled_file_convicts_nobody() {
+	local folder=$scratch/left file=$scratch/left/snapshot-vm-2519-txu79e.json
+	mkdir "$folder" && cp "$here"/snapshots/nccl-left/* "$folder" && chmod u+w "$file" &&
+		holds '.culprits[0].certain and (.verdict | endswith("the job waits for it."))' "$folder" &&
+		sed -i '/"cause"/d' "$file" && cat "$folder"/* | suspects 2 &&
+		truncate -s 50 "$file" && suspects 2 "$folder" &&
+		: >"$file" && suspects 2 "$folder" &&
+		rm "$file" && suspects 2,0 "$folder"
+}
+
+# As in a tree, whose leaves have nothing in flight.
+idle_ranks_raise_no_doubt() {
+	sed 's/"world_size":4/"world_size":6/; /"pid":2519.*"peer_pid":2520/s/"peer_pid":2520,"peer_rank":1/"peer_pid":2523,"peer_rank":4/' \
+		"$here"/snapshots/nccl-left/* |
+		holds '(.missing | length == 3) and (.culprits | map([.rank, .certain]) == [[2, true]])' -
+}
+
+only_hosts_with_a_snapshot_count() {
+	grep '"host":"host0"' "$here/snapshots/busy.json" | railyard diagnose - | tee "$scratch/text" &&
+		grep -E '^No culprit in the snapshots of 1 process on 1 host, but [0-9]+ snapshots are' "$scratch/text" &&
+		grep '^Judged: 1 process .* on 1 host$' "$scratch/text"
+}
+
+a_few_missing_leave_a_verdict_certain() {
+	generate fault=slow-nic | grep -v '"host":"node6"' |
+		holds '.verdict == "NIC mlx5_5 of node5 is slow." and .culprits[0].certain' -
+}
+
 jobs_are_judged_apart() {
 	{ generate && generate job=813 fault=late-rank | sed 's/pid":4/pid":5/g'; } >"$scratch/two" &&
 		holds '.snapshots == 512 and (.culprits | map([.job, .rank]) == [["813", 42]])' "$scratch/two" &&
@@ -275,6 +334,26 @@ check "missing and damaged snapshots are listed, and the rest judged" damage_is_
 check "a cut line spares the next" a_cut_line_spares_the_next
 check "a victim without a snapshot is not blamed" a_missing_victim_is_not_blamed
 check "a culprit without one is suspected" a_missing_culprit_is_suspected
+for file in busy congested tree nccl-healthy; do
+	check "a healthy job stays so without any one snapshot: $file" stays_healthy "$file"
+done
+# A rank of the mismatch has closed, and without its snapshot that is all there is to say.
+while read -r file culprits; do
+	check "no innocent is convicted without any one snapshot: $file" convicts_only "$file" "$culprits"
+done < <(sed -n '/mismatch/d; s|^snapshots/\(.*\)\.json |\1 |p' "$here/culprits")
+check "a lost, empty or damaged file convicts nobody" a_spoiled_file_convicts_nobody
+check "ranks that left none, and that nobody waits for, raise no doubt" idle_ranks_raise_no_doubt
+check "without a stopped rank, its neighbour is not named" suspects null < <(without '"host2","pid":24926' stopped-posting)
+check "nor if no peer tells of that rank" suspects null < <(grep -v 'pid":24926' "$stopped")
+check "nor is a late rank's" suspects null < <(generate fault=late-rank per_host=2 | grep -v '"rank":43,')
+check "a slow host without its own snapshot is a suspect" suspects 1,2 < <(without '"host2"' slow-host)
+check "so is one with few to compare with" suspects 7 < <(without '"host[01]"' slow-host-on-one-rail)
+check "so is a dead rail that one host alone tells of" suspects 3 < <(without '"host[^0]' dead-rail)
+check "and a rank that closed, if its snapshot is damaged" suspects 3 < <(without '"host3".*"cause"' mismatch)
+check "and one that has yet to connect" suspects 42 \
+	< <(generate fault=stopped-posting per_host=1 | sed '/"host":"node20"/d; s/"connects":[0-9]*/"connects":0/')
+check "a few missing snapshots leave a verdict certain" a_few_missing_leave_a_verdict_certain
+check "only hosts with a snapshot are counted" only_hosts_with_a_snapshot_count
 check "pods with their host's name and one process id are told apart" pods_with_one_process_id_are_told_apart
 check "jobs are judged apart, and --job selects" jobs_are_judged_apart
 check "so are runs of one name" runs_of_one_name_are_judged_apart
