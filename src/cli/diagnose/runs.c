@@ -2,7 +2,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/numbers.h"
 #include "cli/diagnose/job.h"
 
 #define MOST_RUNS 64 /* of one name that a group is tried against */
@@ -56,7 +55,8 @@ static void join_by_contacts(const struct ry_evidence *evidence, struct group *g
 		root->ranks = root->ranks ?: json_object();
 		if (member->rank != RY_NO_RANK)
 			json_object_set_new_nocheck(root->ranks, rank, json_null());
-		root->world_size = ry_max(root->world_size, member->world_size);
+		if (member->world_size > root->world_size)
+			root->world_size = member->world_size;
 	}
 }
 
