@@ -242,20 +242,55 @@ START_TEST(the_partner_of_a_lost_host_is_tested_again)
 }
 END_TEST
 
-START_TEST(rails_pair_by_subnet_then_name_then_place)
+/* Each rail is a letter for its name and a digit for its subnet. `pairs` has the place of each of
+ * the first host's counterparts. */
+static const struct {
+	const char *hosts[RY_ENDS], *pairs;
+} pairings[] = {
+	{ { "a0b0", "x0y0" }, "01" },	 { { "a0b0", "x0" }, "--" },
+	{ { "a0b0", "b0a0" }, "10" },	 { { "a0b1", "b0a1" }, "01" },
+	{ { "a0b0c0", "a0c0" }, "0-1" }, { { "a0b0c0d0", "b0c0d0e0" }, "0123" },
+	{ { "a1b2", "b3c4" }, "01" },	 { { "a0b1", "b0a2" }, "01" },
+	{ { "a0b1", "a0b0" }, "01" },	 { { "a0b1", "b0" }, "0-" },
+};
+
+static int counterpart_of(const struct ry_inventory *hosts, int end, int rail)
 {
-	static struct ry_inventory own = { .count = 2,
-					   .rails = { { .name = "a" }, { .name = "b" } } },
-				   other;
-	other = (struct ry_inventory){ .count = 2, .rails = { { .name = "x" }, { .name = "y" } } };
-	ck_assert_int_eq(ry_counterpart(&own, 1, &other), 1);
-	other.count = 1;
-	ck_assert_int_eq(ry_counterpart(&own, 0, &other), RY_NO_NIC);
-	other = (struct ry_inventory){ .count = 2, .rails = { { .name = "b" }, { .name = "a" } } };
-	ck_assert_int_eq(ry_counterpart(&own, 1, &other), 0);
-	RY_PRINT(own.rails[1].subnet, "10.0.1.0/24");
-	RY_PRINT(other.rails[1].subnet, "10.0.1.0/24");
-	ck_assert_int_eq(ry_counterpart(&own, 1, &other), 1);
+	return ry_counterpart(&hosts[end], (unsigned)rail, &hosts[!end]);
+}
+
+START_TEST(rails_pair_one_to_one_by_subnet_then_name_or_place)
+{
+	static struct ry_inventory hosts[RY_ENDS];
+	for (int end = 0; end < RY_ENDS; end++) {
+		hosts[end].count = 0;
+		for (const char *at = pairings[_i].hosts[end]; *at; at += 2)
+			hosts[end].rails[hosts[end].count++] =
+				(struct ry_rail_entry){ .name = { at[0] }, .subnet = { at[1] } };
+	}
+	char pairs[RAILS] = "";
+	for (int end = 0; end < RY_ENDS; end++) {
+		for (int rail = 0; rail < (int)hosts[end].count; rail++) {
+			int found = counterpart_of(hosts, end, rail);
+			ck_assert(found == RY_NO_NIC || counterpart_of(hosts, !end, found) == rail);
+			if (end == RY_HERE)
+				pairs[rail] = (char)(found == RY_NO_NIC ? '-' : '0' + found);
+		}
+	}
+	ck_assert_str_eq(pairs, pairings[_i].pairs);
+}
+END_TEST
+
+START_TEST(a_dead_rail_is_found_on_a_host_that_counts_from_one)
+{
+	invent_job(3);
+	for (unsigned i = 0; i < RAILS; i++)
+		RY_PRINT(job.hosts[_i].inventory->rails[i].name, "r%u", i + 1);
+	faults[fault_count++] = (struct fault){ _i, RAILS - 1, ANY, RY_PATH_DEAD, 0 };
+	run_job();
+	ck_assert_msg(strcmp(say_unfit().text, ry_say("%d", _i).text) == 0, "unfit: %s",
+		      say_unfit().text);
+	expect_trouble("r8 is dead");
 }
 END_TEST
 
@@ -355,7 +390,9 @@ int main(void)
 	tcase_add_loop_test(tests, sudden_load_makes_no_host_unfit, 0, 120);
 	tcase_add_loop_test(tests, sudden_load_hides_no_rail_that_is_slower_still, 0, 10);
 	tcase_add_test(tests, the_partner_of_a_lost_host_is_tested_again);
-	tcase_add_test(tests, rails_pair_by_subnet_then_name_then_place);
+	tcase_add_loop_test(tests, rails_pair_one_to_one_by_subnet_then_name_or_place, 0,
+			    RY_COUNT(pairings));
+	tcase_add_loop_test(tests, a_dead_rail_is_found_on_a_host_that_counts_from_one, 0, 3);
 	tcase_add_loop_test(tests, a_host_that_differs_from_most_is_named, 0,
 			    RY_COUNT(comparisons));
 	tcase_add_loop_test(tests, lists_of_hosts_are_expanded_or_refused, 0, RY_COUNT(lists));

@@ -30,31 +30,6 @@ struct ry_meeting *ry_job_meeting(const struct ry_fleet *job, uint32_t rank, uns
 	return meeting;
 }
 
-/* Among the other's rails on the same subnet, or among all if there are none, it is the one of the
- * same name; or else that in the same place, if both hosts have as many. */
-int ry_counterpart(const struct ry_inventory *own, unsigned rail, const struct ry_inventory *other)
-{
-	const struct ry_rail_entry *wanted = &own->rails[rail];
-	bool shares_subnet = false;
-	for (unsigned i = 0; i < other->count; i++)
-		shares_subnet |= strcmp(wanted->subnet, other->rails[i].subnet) == 0;
-	unsigned place = 0, own_count = 0, count = 0;
-	for (unsigned i = 0; i < own->count; i++) {
-		bool counts = !shares_subnet || strcmp(wanted->subnet, own->rails[i].subnet) == 0;
-		own_count += counts;
-		place += counts && i < rail;
-	}
-	int found = RY_NO_NIC;
-	for (unsigned i = 0; i < other->count; i++) {
-		if (shares_subnet && strcmp(wanted->subnet, other->rails[i].subnet) != 0)
-			continue;
-		if (strcmp(wanted->name, other->rails[i].name) == 0)
-			return (int)i;
-		found = count++ == place ? (int)i : found;
-	}
-	return count == own_count ? found : RY_NO_NIC;
-}
-
 static void choose_model(struct ry_fleet *job)
 {
 	unsigned hosts_with[RY_INVENTORY_RAILS_MAX + 1] = { 0 }, commonest = 1;
