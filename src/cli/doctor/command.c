@@ -125,7 +125,7 @@ static void read_job(const struct ry_option *option, const char *text)
 	if (remote->mode != RY_ONE_HOST)
 		RY_REFUSE("give --job once, and without --listen or --connect");
 	remote->mode = RY_JOB;
-	remote->default_port = ry_job_port(remote->default_port);
+	remote->default_port = RY_PORT_UNSET; /* MASTER_PORT counts only if no option gives one. */
 	if (ry_host_parse(text, &remote->host) || !remote->host.port ||
 	    (*text && !*remote->host.name))
 		RY_REFUSE("--job takes the HOST or HOST:PORT of rank 0, or nothing; not '%s'",
@@ -146,6 +146,8 @@ static void name_this_host(struct ry_inventory *here, const char *name)
 static _Noreturn void join_job(struct ry_doctor *doctor)
 {
 	static struct ry_job_launch launch;
+	if (doctor->remote.host.port == RY_PORT_UNSET)
+		doctor->remote.host.port = ry_job_port(DEFAULT_PORT);
 	if (!doctor->remote.host.port)
 		RY_REFUSE("--job needs a port that the other hosts know, not 0");
 	ry_job_find(&launch, &doctor->remote);

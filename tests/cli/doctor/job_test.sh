@@ -123,7 +123,9 @@ done <<'CASES'
 RANK=2 WORLD_SIZE=2|--job|2|needs a launcher
 RANK=0 WORLD_SIZE=65537|--job|2|up to 65536 ranks
 RANK=1 WORLD_SIZE=2|--job|2|set MASTER_ADDR
-MASTER_PORT=http|--job|2|MASTER_PORT must be a port
+MASTER_PORT=http|--job|2|MASTER_PORT must be a port.*or give --port
+MASTER_PORT=tcp://master:29500|--job --port 7000|2|needs a launcher
+MASTER_PORT=tcp://master:29500|--job localhost:7000|2|needs a launcher
 SLURM_PROCID=0 SLURM_NTASKS=2 SLURM_STEP_NODELIST=a[1-|--job|2|SLURM_STEP_NODELIST is not a list
 RANK=0 WORLD_SIZE=1|--job --report /no/folder|1|cannot write the report
 RANK=0 WORLD_SIZE=1|--job --name a,b|2|no comma

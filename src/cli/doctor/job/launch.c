@@ -154,7 +154,8 @@ int ry_job_port(int usual)
 	if (!text || torchrun_holds_it)
 		return usual;
 	if (ry_parse_count(text, &port) || !port || port > UINT16_MAX)
-		RY_REFUSE("MASTER_PORT must be a port from 1 to 65535, not '%s'", text);
+		RY_REFUSE("MASTER_PORT must be a port from 1 to 65535, not '%s'; or give --port",
+			  text);
 	return (int)port;
 }
 
