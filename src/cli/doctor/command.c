@@ -132,10 +132,13 @@ static void read_job(const struct ry_option *option, const char *text)
 			  text);
 }
 
-static void name_this_host(struct ry_inventory *here, const char *name)
+static void name_this_host(struct ry_inventory *here, const char *given)
 {
-	if (!name || !*name)
-		(void)gethostname(here->host, sizeof(here->host) - 1);
+	char by_kernel[sizeof(here->host)] = "";
+	(void)gethostname(by_kernel, sizeof(by_kernel) - 1);
+	const char *name = given ?: ry_slurm_name(by_kernel);
+	if (!name)
+		RY_PRINT(here->host, "%s", by_kernel);
 	else if (strlen(name) >= sizeof(here->host) || strpbrk(name, ", "))
 		RY_REFUSE("a host's name has up to 63 characters, and no comma or space; not '%s'",
 			  name);
@@ -169,7 +172,7 @@ int ry_doctor_main(int argc, char **argv)
 	doctor->remote =
 		(struct ry_remote){ .default_port = DEFAULT_PORT, .timeout = 60 * RY_SECOND };
 	doctor->rail_timeout = 5 * RY_SECOND;
-	const char *name = getenv("SLURMD_NODENAME");
+	const char *name = NULL;
 	const struct ry_option table[] = {
 		{ "rail-timeout", &doctor->rail_timeout, .read = ry_option_time },
 		{ "min-rate", &doctor->here.least_mbps, .read = read_rate },

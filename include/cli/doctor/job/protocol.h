@@ -89,6 +89,9 @@ void ry_job_find(struct ry_job_launch *launch, struct ry_remote *remote);
 /* The port that the launcher's variables leave to us, or else `usual`. */
 int ry_job_port(int usual);
 
+/* What Slurm calls this host, which the kernel calls `host`; NULL if that is unknown. */
+const char *ry_slurm_name(const char *host);
+
 /* Adds the hosts of a list such as "a[01-03,7],b". False if it is malformed, or too long. */
 bool ry_expand_hosts(struct ry_job_launch *launch, const char *list);
 

@@ -1,4 +1,4 @@
-/* Finds rank 0's host, and the names of the others, from the launcher. */
+/* Finds rank 0's host, and the names of all hosts, from the launcher. */
 #include <ctype.h>
 #include <netdb.h>
 #include <stdlib.h>
@@ -143,6 +143,36 @@ static void ask_slurm_for_address(struct ry_host_port *node)
 	for (char word[NAME_BYTES]; fscanf(answer, "%255s", word) == 1;)
 		(void)sscanf(word, "NodeAddr=%255s", node->name);
 	(void)pclose(answer);
+}
+
+/* An mpirun may carry the variables of the batch shell to other hosts. So may whatever gives a rank
+ * outside a step. Within one, a wrapper or torchrun stays on the task's host. */
+static bool slurm_placed_us(void)
+{
+	struct ry_launch own;
+	uint64_t task;
+	ry_launch_read(&own);
+	if (variable("MPI_LOCALNRANKS") || variable("OMPI_COMM_WORLD_RANK") ||
+	    variable("MV2_COMM_WORLD_RANK"))
+		return false;
+	return variable("SLURM_STEP_NUM_TASKS") || !own.world_size ||
+	       (!ry_parse_count(variable("SLURM_PROCID") ?: "", &task) && task == own.rank);
+}
+
+const char *ry_slurm_name(const char *host)
+{
+	if (slurm_placed_us())
+		return variable("SLURMD_NODENAME");
+	/* The kernel's name may have a domain, which sbatch would not know. */
+	static struct ry_job_launch job;
+	if (!ry_expand_hosts(&job, variable("SLURM_JOB_NODELIST") ?: ""))
+		return NULL;
+	for (size_t i = 0; i < job.host_count; i++) {
+		size_t length = strlen(job.hosts[i]);
+		if (strncmp(job.hosts[i], host, length) == 0 && strchr(".", host[length]))
+			return job.hosts[i];
+	}
+	return NULL;
 }
 
 int ry_job_port(int usual)
