@@ -1,22 +1,22 @@
 /* `railyard env`: the shell commands that make a job use the install that this program came with.
  */
-#include <fnmatch.h>
 #include <libgen.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 
 #include "base/file.h"
+#include "base/own_files.h"
 #include "cli/commands.h"
 #include "cli/net_plugin.h"
 
 static const char help[] =
 	"Usage: railyard env [--replace-ofi]\n\n"
 	"Prints the shell commands that make NCCL use this install of Railyard, and fail rather\n"
-	"than fall back. Use it as: eval \"$(railyard env)\"\n\n"
+	"than fall back. Use it as: eval \"$(railyard env)\"\n"
+	"After an error it prints `false`, so that the eval fails too.\n\n"
 	"  --replace-ofi  also answer to the names of aws-ofi-nccl, for job scripts written for it\n";
-
-/* At the front of a path, these would hide what the user has put there. */
-#define SYSTEM_LIBRARIES "?(/usr)/lib?(64)?(/*-linux-gnu)"
 
 static void prepend(const char *variable, const char *folder, const char *special)
 {
@@ -45,7 +45,7 @@ static bool is_on_path(const char *folder)
 	return false;
 }
 
-int ry_env_main(int argc, char **argv)
+static void print_commands(int argc, char **argv)
 {
 	bool replaces_ofi = false;
 	const struct ry_option options[] = { { "replace-ofi", .target = &replaces_ofi }, { 0 } };
@@ -64,7 +64,8 @@ int ry_env_main(int argc, char **argv)
 
 	/* RY_DIE drops what is buffered, so the shell gets all of this or none. */
 	(void)setvbuf(stdout, NULL, _IOFBF, BUFSIZ);
-	if (fnmatch(SYSTEM_LIBRARIES, lib, FNM_EXTMATCH | FNM_PATHNAME))
+	/* At the front of the path, a system folder would hide what the user has put there. */
+	if (!ry_is_system_folder(lib))
 		prepend("LD_LIBRARY_PATH", lib, ":;$");
 	if (replaces_ofi)
 		prepend("LD_LIBRARY_PATH", aliases.text, ":;$");
@@ -72,5 +73,23 @@ int ry_env_main(int argc, char **argv)
 		prepend("PATH", bin, ":");
 	/* No other plugin has this name, so the order of LD_LIBRARY_PATH does not matter. */
 	(void)puts("export NCCL_NET_PLUGIN=railyard NCCL_NET=Railyard");
-	return EXIT_SUCCESS;
+}
+
+/* An eval of nothing succeeds. A child does the work, since any error ends its process at once. */
+int ry_env_main(int argc, char **argv)
+{
+	(void)signal(SIGCHLD, SIG_DFL); /* If our caller ignores it, no status would reach us. */
+	pid_t child = fork();
+	if (child == 0) {
+		print_commands(argc, argv);
+		return EXIT_SUCCESS;
+	}
+	int ending, status = EXIT_FAILURE;
+	if (child < 0)
+		RY_WARN("cannot start a process: %m");
+	else if (waitpid(child, &ending, 0) == child && WIFEXITED(ending))
+		status = WEXITSTATUS(ending);
+	if (status)
+		(void)puts("false");
+	return status;
 }

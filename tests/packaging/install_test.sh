@@ -88,7 +88,7 @@ wins_over_aws_ofi_nccl() {
 
 env_refuses_a_colon() {
 	cp -a "$unpacked" "$scratch/a:b" && exits_with 1 "because of its ':'" "$scratch/a:b/bin/railyard" env &&
-		[[ -z $("$scratch/a:b/bin/railyard" env) ]]
+		[[ $("$scratch/a:b/bin/railyard" env) == false ]]
 }
 
 install_wheel() {
@@ -143,6 +143,8 @@ check "env adds no empty entry to the loader's path" after_env "$scratch/link" '
 	'test "$LD_LIBRARY_PATH" = "${LD_LIBRARY_PATH%:}" && test "$NCCL_NET" = Railyard'
 check "env --replace-ofi wins over a script for aws-ofi-nccl" wins_over_aws_ofi_nccl "$scratch/link"
 check "env refuses a folder that a path cannot hold" env_refuses_a_colon
+check "after a bad option, the eval fails too" exits_with 1 'did you mean --replace-ofi' \
+	after_env "$scratch/link" --replace-ofl true
 
 if "$python" -c 'import pip, wheel' 2>/dev/null; then
 	export PYTHONPATH="$scratch/site packages"
