@@ -9,9 +9,10 @@ struct ry_fabric_library {
 	void *handle; /* NULL if none will do */
 	char file[PATH_MAX];
 	bool is_bundled;
-	bool is_global;	       /* The application, or a library of its, has made it so. */
-	bool host_has_unfit;   /* too old, or it does not load */
-	char passed_over[400]; /* Why the host's is not in use; empty if it is. */
+	bool is_global;		 /* The application, or a library of its, has made it so. */
+	bool host_has_unfit;	 /* too old, or it does not load */
+	bool replaces_a_vendors; /* Another of the host's serves, as that one is unfit. */
+	char passed_over[400]; /* Why the host's, or that vendor's, is not in use; or else empty. */
 };
 
 const struct ry_fabric_library *ry_fabric_library(void);

@@ -27,8 +27,9 @@
 static const char *const vendors_folders[] = {
 	"/opt/amazon/efa/{lib64,lib}",
 	"/opt/cray/libfabric/{default,*}/{lib64,lib}",
-	"/{opt/libfabric,usr/local}/{lib64,lib}",
+	"/opt/libfabric/{lib64,lib}",
 };
+#define LOCAL_FOLDERS "/usr/local/{lib64,lib}"
 
 static struct ry_fabric_library chosen;
 
@@ -80,6 +81,66 @@ static bool take_from(const char *folders)
 	return taken;
 }
 
+static bool take_a_vendors(void)
+{
+	for (size_t i = 0; i < sizeof(vendors_folders) / sizeof(*vendors_folders); i++)
+		if (take_from(vendors_folders[i]))
+			return true;
+	return false;
+}
+
+static bool has_libfabric(const char *folder, size_t length)
+{
+	return !access(ry_path("%.*s/" SONAME, (int)length, folder).text, F_OK);
+}
+
+static bool is_on_the_users_path(void)
+{
+	for (const char *at = getenv("LD_LIBRARY_PATH"); at && *at; at += strspn(at, ":;")) {
+		if (has_libfabric(at, strcspn(at, ":;")))
+			return true;
+		at += strcspn(at, ":;");
+	}
+	return false;
+}
+
+/* The folders that the loader searches on our behalf, in order; or NULL. Free it. */
+static Dl_serinfo *search_path(void)
+{
+	Dl_info place;
+	void *self;
+	Dl_serinfo size;
+	if (!dladdr1(&chosen, &place, &self, RTLD_DL_LINKMAP) ||
+	    dlinfo(self, RTLD_DI_SERINFOSIZE, &size))
+		return NULL;
+	Dl_serinfo *path = malloc(size.dls_size);
+	if (path) {
+		path->dls_size = size.dls_size;
+		path->dls_cnt = size.dls_cnt;
+	}
+	if (path && !dlinfo(self, RTLD_DI_SERINFO, path))
+		return path;
+	free(path);
+	return NULL;
+}
+
+/* It looks and does not load, as the libraries of a libfabric may leave signal handlers behind. */
+static bool loader_falls_to_the_distributions(void)
+{
+	void *loaded = dlopen(SONAME, RTLD_NOW | RTLD_NOLOAD);
+	if (loaded)
+		dlclose(loaded);
+	Dl_serinfo *path = loaded || is_on_the_users_path() ? NULL : search_path();
+	const char *first = NULL;
+	for (unsigned i = 0; path && !first && i < path->dls_cnt; i++) {
+		const char *folder = (path->dls_serpath + i)->dls_name;
+		first = has_libfabric(folder, strlen(folder)) ? folder : NULL;
+	}
+	bool falls = first && ry_is_system_folder(first);
+	free(path);
+	return falls;
+}
+
 static bool take_the_hosts(void)
 {
 	/* Beside a global one, no other will work: its calls to itself would bind to that. */
@@ -91,9 +152,13 @@ static bool take_the_hosts(void)
 			REJECT("the application has its own libfabric, which rules out the host's others");
 		return chosen.is_global;
 	}
-	bool taken = take(SONAME, 0);
-	for (size_t i = 0; !taken && i < sizeof(vendors_folders) / sizeof(*vendors_folders); i++)
-		taken = take_from(vendors_folders[i]);
+	/* The distribution's often comes with some other package, and lacks the host's fabric. */
+	bool vendors_first = loader_falls_to_the_distributions();
+	if ((!vendors_first && take(SONAME, 0)) || take_a_vendors())
+		return true;
+	chosen.replaces_a_vendors = vendors_first && chosen.host_has_unfit;
+	bool taken = (vendors_first && take(SONAME, 0)) || take_from(LOCAL_FOLDERS);
+	chosen.replaces_a_vendors &= taken;
 	if (!taken && !chosen.host_has_unfit)
 		PASS_OVER("neither the loader's path nor a vendor's folder has " SONAME);
 	return taken;
@@ -112,7 +177,8 @@ static void choose(void)
 {
 	uint64_t wanted = ry_setting_value("RAILYARD_LIBFABRIC", environ);
 	if (wanted != RY_LIBFABRIC_BUNDLED && take_the_hosts()) {
-		*chosen.passed_over = '\0';
+		if (!chosen.replaces_a_vendors)
+			*chosen.passed_over = '\0';
 	} else {
 		if (wanted != RY_AUTO)
 			PASS_OVER("RAILYARD_LIBFABRIC is %s",

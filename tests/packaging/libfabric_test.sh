@@ -37,6 +37,7 @@ for folder in new aws/amazon/efa/lib64 cray/cray/libfabric/1.{9.0,22.0}/lib64; d
 done
 echo "This is text, and no library, but is long enough to be read as the header of one." \
 	>"$scratch/broken/libfabric.so.1"
+mkdir -p "$scratch/spoilt/libfabric" && cp -r "$scratch/broken" "$scratch/spoilt/libfabric/lib"
 
 # on_host OPT COMMAND...: with that as /opt, and no libfabric of the system's.
 on_host() {
@@ -48,14 +49,20 @@ on_host() {
 }
 on_host empty true || { skip "the choice of a libfabric" "it needs an overlay file system" && finish; }
 
+# beside_the_systems OPT COMMAND...: as in an image that has its distribution's.
+beside_the_systems() {
+	# shellcheck disable=SC2016
+	"${in_namespace[@]}" sh -ec 'mount --bind "$1" /opt; shift; exec env "$@"' sh "$scratch/$1" "${@:2}"
+}
+
 # start OPT INSTALL [VARIABLE=VALUE]...
 start() {
-	on_host "$1" TEST_PLUGIN="$2/lib/libnccl-net-railyard.so" "${@:3}" \
+	"${host:-on_host}" "$1" TEST_PLUGIN="$2/lib/libnccl-net-railyard.so" "${@:3}" \
 		"$TEST_BUILD_DIR/tests/packaging/start"
 }
 
 doctor() {
-	on_host "$1" "${@:3}" "$2/bin/railyard" doctor
+	"${host:-on_host}" "$1" "${@:3}" "$2/bin/railyard" doctor
 }
 
 says_it_once() {
@@ -110,4 +117,11 @@ check "RAILYARD_LIBFABRIC=bundled passes the host's over" exits_with 0 'only tcp
 	start aws "$bundling" RAILYARD_LIBFABRIC=bundled
 check "RAILYARD_LIBFABRIC=host forbids the bundled one" exits_with 1 'found no libfabric.*is host' \
 	start empty "$bundling" RAILYARD_LIBFABRIC=host
+
+host=beside_the_systems
+check "a vendor's wins over the distribution's" exits_with 0 'using /opt/amazon/efa/lib64/' start aws "$plain"
+check "unless that is on LD_LIBRARY_PATH" exits_with 0 "using ${system%/*}/libfabric" \
+	start aws "$plain" LD_LIBRARY_PATH="/nowhere:${system%/*}"
+check "if a vendor's does not load, the doctor says why" exits_with 0 \
+	'in place of a vendor.s: /opt/libfabric/lib/libfabric.so.1 does not load: .*invalid ELF' doctor spoilt "$plain"
 finish

@@ -138,6 +138,12 @@ void ry_check_libfabric(struct ry_doctor *doctor)
 	if (*platform.product)
 		ry_note_fact(doctor,
 			     ry_fact_of_text(RY_FACT_MODEL, "the machine", platform.product));
+	if (library->replaces_a_vendors) {
+		ry_report(platform.fabric ? RY_WARNING : RY_NOTE,
+			  "%.200s is in use, in place of a vendor's: %s", library->file,
+			  library->passed_over);
+		ry_advise("Update the vendor's, or add the libraries that it lacks.");
+	}
 	if (doctor->remote.mode == RY_JOB) /* It would not print the list. */
 		return;
 	if (library->is_bundled) {
