@@ -18,7 +18,7 @@ static const char help[] =
 	"finding. Between two hosts it also tests every rail, and marks a slow or dead one.\n"
 	"With --job it does so for all hosts of a job, compares them, and names the unfit.\n"
 	"The exit status is 1 if a job would fail, if it would not get what FI_PROVIDER or\n"
-	"RAILYARD_REQUIRE asks for, or if a host is unfit.\n\n"
+	"RAILYARD_REQUIRE asks for, or if any host fails or is missing.\n\n"
 	"  --listen [ADDRESS]   wait for one other host (default: on every address)\n"
 	"  --connect HOST       test the rails to that host; also HOST:PORT\n"
 	"  --job [HOST]         start it once on each host, by srun or mpirun, or with RANK,\n"

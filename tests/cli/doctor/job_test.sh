@@ -78,6 +78,14 @@ check_row "one rank stands for its host, and strangers and other jobs are turned
 			RANK=1 WORLD_SIZE=3 "${on[@]}" 2>&1 | grep "counts 3 ranks" >&2 || exit 3
 		exec 3>/dev/tcp/node0/7246 4>/dev/tcp/node0/7246; echo "GET /index.html HTTP/1.0" >&3; printf RYD >&4
 		RANK=1 "${on[@]}" && wait $leader'
+check_row "without srun, the other hosts are not excluded" reports 1 '.exclude - ["node0"] == [] and .missing == [1, 2, 3, 4] and
+	[.hosts[1:][] | [.host, .rank, .fit]] == [["node1", 2, null], ["node2", 4, null]] and
+	finds("hosts"; "failure"; "no other rank reached rank 0, on node0.* => .*srun")' \
+	cluster --hosts 1 --rails 1 'SLURM_PROCID=0 SLURM_NTASKS=5 SLURM_JOB_NODELIST="node[0-2]" \
+		SLURM_TASKS_PER_NODE="2(x2),1" with-hosts on node0 railyard doctor --job --json --timeout 1'
+check_row "a setting that is bad on all hosts excludes none" reports 1 \
+	'.exclude == [] and finds("settings"; "failure"; "so it is the job.s")' \
+	cluster --hosts 2 --rails 1 'RAILYARD_LANES=99 launch --json'
 check_row "without rank 0, the others say so and end" exits_with 1 'cannot connect to node0, port 29500.*rank 0' \
 	cluster --hosts 2 'RANK=1 WORLD_SIZE=2 MASTER_ADDR=node0 MASTER_PORT=29500 railyard doctor --job --timeout 1'
 

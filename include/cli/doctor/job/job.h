@@ -13,8 +13,9 @@ enum ry_attendance {
 	RY_CHECKING, /* itself */
 	RY_PRESENT,
 	RY_LOST,
-	RY_FOREIGN, /* It runs another version. */
-	RY_SPARE,   /* Another rank stands for its host. */
+	RY_FOREIGN,	 /* It runs another version. */
+	RY_SPARE,	 /* Another rank stands for its host. */
+	RY_ABSENT_SPARE, /* Likewise; or it has no name, as its host is unknown. */
 };
 
 /* Two hosts in one round. The first calls the second. */
@@ -49,14 +50,19 @@ struct ry_job_host {
 	struct ry_fact *facts;
 	size_t fact_count;
 	struct ry_meeting *meetings[RY_JOB_ROUNDS_MAX];
+	bool has_hung_up; /* if lost: it did not just fall silent */
+	bool lacks_ranks; /* Others of its host never arrived. */
 	bool is_unfit;
+	bool is_unproven; /* It has failed, but not by a fault that is known to be its own. */
 };
 
 /* One for all the hosts of which the same is said. */
 struct ry_job_finding {
 	char *check, *message, *fix;
+	char *cause; /* equal for findings that tell of one fault in different words */
 	enum ry_severity severity;
-	uint32_t *ranks; /* in order */
+	bool spares_its_hosts; /* The fault is the job's, or another host's. */
+	uint32_t *ranks;       /* in order */
 	size_t rank_count;
 };
 
@@ -94,6 +100,24 @@ void ry_job_admit(struct ry_fleet *job, uint32_t rank, const struct ry_inventory
 static inline unsigned ry_job_rail_count(const struct ry_job_host *host)
 {
 	return host->attendance == RY_PRESENT ? host->inventory->count : 0;
+}
+
+static inline bool ry_is_missing(const struct ry_job_host *host)
+{
+	return host->attendance == RY_ABSENT || host->attendance == RY_ABSENT_SPARE;
+}
+
+static inline bool ry_stands_for_a_host(const struct ry_job_host *host)
+{
+	return host->attendance != RY_SPARE && host->attendance != RY_ABSENT_SPARE;
+}
+
+static inline unsigned ry_job_host_count(const struct ry_fleet *job)
+{
+	unsigned count = 0;
+	for (uint32_t rank = 0; rank < job->size; rank++)
+		count += ry_stands_for_a_host(&job->hosts[rank]);
+	return count;
 }
 
 /* Judges the tests so far, and adds a round of disjoint pairs; or returns false if none is needed.
@@ -144,15 +168,17 @@ struct ry_link_record ry_job_link_record(const struct ry_fleet *job,
 					 const struct ry_meeting *meeting,
 					 const struct ry_tested_path *path);
 
-/* Adds a finding about a host, which it may make unfit; or with RY_NO_RANK about the job. */
-__attribute__((format(printf, 6, 7))) void ry_job_report(struct ry_fleet *job, uint32_t rank,
-							 const char *check,
-							 enum ry_severity severity, const char *fix,
-							 const char *format, ...);
+/* Adds a finding about a host, which it may make unfit; or with RY_NO_RANK about the job.
+ * The result lasts until the next call. */
+__attribute__((format(printf, 6, 7))) struct ry_job_finding *
+ry_job_report(struct ry_fleet *job, uint32_t rank, const char *check, enum ry_severity severity,
+	      const char *fix, const char *format, ...);
 
-/* Adds all findings but the hosts' own. The first does so with the help of the second. */
+/* Adds all findings but the hosts' own. The first does so with the help of the others. */
 void ry_job_conclude(struct ry_fleet *job);
+void ry_job_report_attendance(struct ry_fleet *job);
 void ry_job_compare(struct ry_fleet *job);
+void ry_job_assign_blame(struct ry_fleet *job);
 
 /* The facts of the hosts that are present, in the order of name, key and rank. Free the result. */
 struct ry_held_fact {

@@ -82,6 +82,7 @@ struct ry_job_launch {
 	struct ry_launch own;
 	char **hosts; /* by rank, if there are as many as ranks; rank 0's is first in any case */
 	size_t host_count;
+	const char *ranks_per_host; /* as Slurm writes it, or NULL */
 };
 
 /* Also fills in rank 0's host, unless the user has named it. Ends the program if it cannot. */
@@ -94,6 +95,9 @@ const char *ry_slurm_name(const char *host);
 
 /* Adds the hosts of a list such as "a[01-03,7],b". False if it is malformed, or too long. */
 bool ry_expand_hosts(struct ry_job_launch *launch, const char *list);
+
+/* Once the roll is closed: names the hosts of the ranks that never arrived, where it can. */
+void ry_job_place_the_absent(struct ry_fleet *job, const struct ry_job_launch *launch);
 
 /* These ask an MPI launcher, which has no variable for it, and add the hosts that they learn. */
 void ry_ask_pmix(struct ry_job_launch *launch, uint64_t deadline);

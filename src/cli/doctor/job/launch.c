@@ -209,6 +209,8 @@ void ry_job_find(struct ry_job_launch *launch, struct ry_remote *remote)
 		RY_PRINT(remote->host.name, "%s", master.name);
 	}
 	list_hosts(launch, !*leader, ry_now() + remote->timeout);
+	launch->ranks_per_host =
+		variable("SLURM_STEP_TASKS_PER_NODE") ?: variable("SLURM_TASKS_PER_NODE");
 	if (!*leader && !launch->host_count)
 		RY_REFUSE(
 			"the launcher does not tell where rank 0 runs; set MASTER_ADDR, or give --job HOST");

@@ -41,6 +41,7 @@ static void drop(struct leader *leader, struct caller *caller, int error)
 		caller->rank == RY_NO_RANK ? NULL : &leader->job.hosts[caller->rank];
 	if (host && (host->attendance == RY_CHECKING || host->attendance == RY_PRESENT)) {
 		host->attendance = RY_LOST;
+		host->has_hung_up = error == -ECONNRESET || error == -EPROTO;
 		host->trouble = ry_format("%s", ry_call_trouble(error));
 	}
 }
@@ -313,20 +314,6 @@ static bool write_report(const char *path, const char *mode, json_t *report)
 	return false;
 }
 
-/* Unless a host of that name is here: then the launcher has placed its ranks in another order. */
-static void name_the_absent(struct ry_fleet *job, const struct ry_job_launch *launch)
-{
-	json_t *here = json_object();
-	for (uint32_t rank = 0; rank < job->size; rank++)
-		json_object_set_new_nocheck(here, job->hosts[rank].name, json_true());
-	for (uint32_t rank = 0; launch->host_count == job->size && rank < job->size; rank++)
-		if (job->hosts[rank].attendance == RY_ABSENT &&
-		    !json_object_get(here, launch->hosts[rank]))
-			RY_PRINT(job->hosts[rank].name, "%.63s",
-				 ry_say("%s", launch->hosts[rank]).text);
-	json_decref(here);
-}
-
 void ry_job_lead(struct ry_doctor *doctor, const struct ry_job_launch *launch)
 {
 	static struct leader leader;
@@ -361,7 +348,7 @@ void ry_job_lead(struct ry_doctor *doctor, const struct ry_job_launch *launch)
 	} while (ry_job_plan_round(job));
 	close(leader.listener); /* What the job starts next may want the port. */
 
-	name_the_absent(job, launch);
+	ry_job_place_the_absent(job, launch);
 	ry_job_conclude(job);
 	(doctor->json ? ry_job_print_json : ry_job_print_text)(job);
 	bool fails = job->has_failed;

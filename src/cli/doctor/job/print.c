@@ -18,8 +18,8 @@ static struct ry_words say_host(const struct ry_fleet *job, uint32_t rank)
 static struct ry_words say_hosts(const struct ry_fleet *job, const struct ry_job_finding *finding)
 {
 	char list[sizeof(struct ry_words) - 32] = "";
-	if (finding->rank_count == job->size && job->size > 2)
-		return ry_say("all %u hosts: ", job->size);
+	if (finding->rank_count > 2 && finding->rank_count == ry_job_host_count(job))
+		return ry_say("all %zu hosts: ", finding->rank_count);
 	for (size_t i = 0; i < finding->rank_count && i < MOST_HOSTS_SHOWN; i++)
 		ry_text_add(list, sizeof(list), ", ", "%s", say_host(job, finding->ranks[i]).text);
 	if (finding->rank_count > MOST_HOSTS_SHOWN)
@@ -88,13 +88,17 @@ void ry_job_print_text(const struct ry_fleet *job)
 	print_findings(job);
 	if (job->model && job->rounds)
 		print_rates(job);
-	unsigned hosts = 0, unfit = 0;
+	unsigned hosts = ry_job_host_count(job), unfit = 0;
+	bool job_has_a_fault = false;
 	for (uint32_t rank = 0; rank < job->size; rank++) {
-		hosts += job->hosts[rank].attendance != RY_SPARE;
+		job_has_a_fault |= job->hosts[rank].is_unproven;
 		unfit += job->hosts[rank].is_unfit;
 	}
-	printf("\n%s: %u of %u host%s unfit.\n", job->has_failed ? "Failed" : "Passed", unfit,
-	       hosts, RY_PLURAL(hosts));
+	printf("\n%s: %u of %u host%s unfit.%s\n", job->has_failed ? "Failed" : "Passed", unfit,
+	       hosts, RY_PLURAL(hosts),
+	       job_has_a_fault || (job->has_failed && !unfit)
+		       ? " The job has a fault that no exclusion is known to cure."
+		       : "");
 	json_t *names = hosts_to_exclude(job);
 	for (size_t i = 0; i < json_array_size(names); i++)
 		printf("%s%s%s",
@@ -148,12 +152,14 @@ void ry_job_print_json(const struct ry_fleet *job)
 	json_t *hosts = json_array(), *missing = json_array();
 	for (uint32_t rank = 0; rank < job->size; rank++) {
 		const struct ry_job_host *host = &job->hosts[rank];
-		if (host->attendance == RY_ABSENT)
+		if (ry_is_missing(host))
 			json_array_append_new(missing, json_integer(rank));
-		if (host->attendance != RY_SPARE)
+		if (ry_stands_for_a_host(host))
 			RY_JSON_APPEND(hosts, { "host", ry_json_text_or_null(host->name) },
 				       { "rank", json_integer(rank) },
-				       { "fit", json_boolean(!host->is_unfit) },
+				       { "fit", host->is_unproven && !host->is_unfit
+							? json_null()
+							: json_boolean(!host->is_unfit) },
 				       { "rails", rails_json(job, host) });
 	}
 	RY_JSON_PRINT({ "version", ry_json_text(PACKAGE_VERSION) },

@@ -130,10 +130,11 @@ json_t *ry_job_qualification(struct ry_fleet *job)
 	json_t *hosts = json_object(), *rails = json_array(), *tests = json_object(),
 	       *findings = json_object();
 	for (const struct ry_job_host *host = job->hosts; host < job->hosts + job->size; host++)
-		if (host->attendance != RY_SPARE)
+		if (ry_stands_for_a_host(host))
 			add_to(hosts,
 			       host->attendance == RY_ABSENT ? "missing"
 			       : host->is_unfit		     ? "unfit"
+			       : host->is_unproven	     ? "unproven"
 							     : "fit",
 			       1);
 	for (unsigned kind = 0; job->model && kind < job->model->count; kind++)

@@ -1,63 +1,7 @@
-/* Turns the roll and the tests of a job into findings, and says which hosts are unfit. */
-#include <stdarg.h>
+/* Turns the tests of a job into findings, and has the other findings drawn up. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "cli/doctor/job/job.h"
-
-void ry_job_report(struct ry_fleet *job, uint32_t rank, const char *check,
-		   enum ry_severity severity, const char *fix, const char *format, ...)
-{
-	char message[RY_FINDING_TEXT_BYTES];
-	va_list arguments;
-	va_start(arguments, format);
-	(void)vsnprintf(message, sizeof(message), format, arguments);
-	va_end(arguments);
-	job->finding_numbers = job->finding_numbers ?: json_object();
-	char *key = ry_format("%d %s %s", severity, check, message);
-	json_t *known = json_object_get(job->finding_numbers, key);
-	size_t number = known ? (size_t)json_integer_value(known) : job->finding_count;
-	if (!known) {
-		json_object_set_new_nocheck(job->finding_numbers, key,
-					    json_integer((json_int_t)number));
-		*RY_APPEND(job->findings, job->finding_count) =
-			(struct ry_job_finding){ ry_format("%s", check), ry_format("%s", message),
-						 ry_format("%s", fix), .severity = severity };
-	}
-	free(key);
-	struct ry_job_finding *finding = &job->findings[number];
-	bool fails = severity == RY_FAILURE || (severity == RY_WARNING && job->strict);
-	job->has_failed |= fails;
-	if (rank == RY_NO_RANK ||
-	    (finding->rank_count && finding->ranks[finding->rank_count - 1] == rank))
-		return;
-	uint32_t *at = RY_APPEND(finding->ranks, finding->rank_count);
-	for (; at > finding->ranks && at[-1] > rank; at--)
-		*at = at[-1];
-	*at = rank;
-	job->hosts[rank].is_unfit |= fails;
-}
-
-static void report_attendance(struct ry_fleet *job, uint32_t rank)
-{
-	const struct ry_job_host *host = &job->hosts[rank];
-	if (host->attendance == RY_ABSENT)
-		ry_job_report(
-			job, rank, "hosts", RY_FAILURE,
-			"See that it was started, and can reach rank 0's address and port; or raise --timeout.",
-			"never arrived");
-	else if (host->attendance == RY_LOST)
-		ry_job_report(
-			job, rank, "hosts", RY_FAILURE,
-			"See its output and dmesg: it has crashed, hangs or has lost its network.",
-			"its doctor %s", host->trouble);
-	else if (host->attendance == RY_FOREIGN)
-		ry_job_report(job, rank, "versions", RY_FAILURE,
-			      "Install one release on all hosts.", "%s", host->trouble);
-	else if (host->attendance == RY_SPARE)
-		ry_job_report(job, RY_NO_RANK, "hosts", RY_NOTE, "",
-			      "where a host has several ranks, one was tested for all");
-}
 
 /* Completes "the rail is ...". */
 static struct ry_words say_fault(const struct ry_fleet *job, const struct ry_meeting *meeting,
@@ -128,15 +72,18 @@ static void report_rail(struct ry_fleet *job, uint32_t rank, unsigned number)
 			"some rails were slow, but so were others that had passed: other work has begun during the tests");
 	} else if (rail->state != RY_PATH_OK) {
 		struct ry_words fault = say_fault(job, rail->meeting, rail->path, rail->end, &fix);
-		if (rail->has_met_a_good_rail)
+		if (rail->has_met_a_good_rail) {
 			ry_job_report(job, rank, "traffic", RY_FAILURE, fix, "%s %s", entry->name,
 				      fault.text);
-		else
-			ry_job_report(
-				job, rank, "traffic", RY_FAILURE, fix,
-				"%s %s. No good rail was there to tell which end is at fault",
-				say_link(job, rail->meeting, rail->path).text,
-				say_fault(job, rail->meeting, rail->path, RY_HERE, &fix).text);
+			return;
+		}
+		struct ry_job_finding *finding = ry_job_report(
+			job, rank, "traffic", RY_FAILURE, fix,
+			"%s %s. No good rail was there to tell which end is at fault",
+			say_link(job, rail->meeting, rail->path).text,
+			say_fault(job, rail->meeting, rail->path, RY_HERE, &fix).text);
+		free(finding->cause); /* Each link has a message of its own. */
+		finding->cause = ry_format("rail %u in state %d", rail->kind, rail->state);
 	}
 }
 
@@ -245,10 +192,10 @@ void ry_job_conclude(struct ry_fleet *job)
 {
 	unsigned hosts = 0;
 	ry_job_assess(job);
-	for (uint32_t rank = 0; rank < job->size; rank++) {
+	for (uint32_t rank = 0; rank < job->size; rank++)
 		hosts += job->hosts[rank].attendance == RY_PRESENT;
-		report_attendance(job, rank);
-	}
+	ry_job_report_attendance(job);
 	ry_job_compare(job);
 	report_traffic(job, hosts);
+	ry_job_assign_blame(job);
 }
