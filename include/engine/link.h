@@ -185,6 +185,8 @@ uint64_t ry_links_lag(const struct ry_links *links);
 bool ry_links_doubt_rail(const struct ry_links *links, unsigned rail);
 /* The path's writes are held up at our end, which says nothing about the path. */
 void ry_link_excuse_writes(struct ry_peer *peer, struct ry_path *path);
+/* They wait behind other paths' writes: the path may be avoided for that, but not called down. */
+void ry_link_on_writes_crowded_out(struct ry_peer *peer, struct ry_path *path);
 void ry_link_on_write_arrived(struct ry_peer *peer);
 
 /* Our rails with a working path to this peer; and those that a probe or an echo has come in on

@@ -17,11 +17,29 @@ static void disconnect(struct ry_lane *lane, const struct ry_chunk *chunk)
 	ry_unlock(&lane->lock);
 }
 
+/* Writes to a dead host can fill a short queue, and then no other route gets to post. */
+static void note_crowded_routes(struct ry_lane *lane, uint64_t clock)
+{
+	ry_lock(&lane->lock);
+	if (!lane->room) {
+		RY_LIST_EACH (chunk, &lane->ops, struct ry_chunk, op.link)
+			if (chunk->op.fate != RY_OP_UNSENT)
+				chunk->route->seen_posting_at = clock;
+		RY_LIST_EACH (chunk, &lane->ops, struct ry_chunk, op.link)
+			if (chunk->route->seen_posting_at != clock)
+				ry_link_on_writes_crowded_out(chunk->transfer->peer,
+							      chunk->route->path);
+	}
+	ry_unlock(&lane->lock);
+}
+
 bool ry_chunks_tick(struct ry_lane *lane)
 {
 	const struct ry_bulk *bulk = lane->bulk;
 	uint64_t clock = bulk->core->clock, slack = 2 * ry_links_lag(bulk->links), oldest = clock;
 	bool sockets = ry_core_traits(bulk->core)->sockets, recalls = false, others = false;
+	if (ry_lane_is_usable(lane) && ry_endpoint_depth(lane->endpoint) < RY_ANY_DEPTH)
+		note_crowded_routes(lane, clock);
 	RY_LIST_EACH (chunk, &lane->ops, struct ry_chunk, op.link) {
 		if (!ry_lane_is_usable(lane))
 			ry_link_excuse_writes(chunk->transfer->peer, chunk->route->path);

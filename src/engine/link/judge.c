@@ -85,6 +85,11 @@ static void blame_writes(struct ry_link *link, struct ry_path *path, enum ry_pat
 	ry_path_abandon_writes(link, path);
 }
 
+void ry_link_on_writes_crowded_out(struct ry_peer *peer, struct ry_path *path)
+{
+	path->health.probation_since = ry_link_clock(ry_link_of(peer));
+}
+
 static void judge_working(struct ry_link *link, struct ry_path *path)
 {
 	const struct ry_links *links = link->links;
