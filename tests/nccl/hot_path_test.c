@@ -24,6 +24,7 @@ int main(void)
 #define NOTE_CALL() note_call(__builtin_return_address(0))
 #define DEPTH 8
 #define ROUNDS 20
+#define MOST_STRETCHES 10
 
 void *__libc_malloc(size_t size);
 void *__libc_calloc(size_t count, size_t size);
@@ -132,21 +133,32 @@ static int exchange(const struct ry_connection *link, int tag)
 	return 2 * RY_COUNT(sizes) * DEPTH;
 }
 
+/* It spans several ticks of the plugin's timers. Returns the number of messages. */
+static int stretch_of_traffic(const struct ry_connection *link)
+{
+	int messages = 0;
+	double end = ry_seconds() + 0.2;
+	for (int round = 0; round < ROUNDS || ry_seconds() < end; round++)
+		messages += exchange(link, round % 4);
+	return messages;
+}
+
 START_TEST(steady_traffic_makes_no_allocation_getenv_or_log_call)
 {
 	ry_set("RAILYARD_WORKERS", _i ? "2" : "0");
 	start_counting();
 	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, ry_room_for(DEPTH, 300000));
 	RY_EXPECT(stop_and_count_the_plugins_calls(), "the stand-ins did not see the plugin start");
-	for (int round = 0; round < ROUNDS / 4; round++)
-		exchange(&pair.link, round % 4);
 
-	ry_logged_clear();
-	int messages = 0;
-	start_counting();
-	for (int round = 0; round < ROUNDS; round++)
-		messages += exchange(&pair.link, round % 4);
-	int by_plugin = stop_and_count_the_plugins_calls();
+	/* A timer finds libfabric's new sockets, so setting up can outlast any number of messages.
+	 */
+	int messages, by_plugin, stretches = 0;
+	do {
+		ry_logged_clear();
+		start_counting();
+		messages = stretch_of_traffic(&pair.link);
+		by_plugin = stop_and_count_the_plugins_calls();
+	} while (++stretches == 1 || (by_plugin && stretches < MOST_STRETCHES));
 	ck_assert_int_eq(by_plugin, 0);
 	/* A provider's pool may still grow, but nothing may allocate for each message. */
 	ck_assert_int_lt(call_count, messages / 50);
