@@ -69,6 +69,8 @@ static inline void ry_stats_eager_received(struct ry_peer_stats *peer, uint32_t 
 
 void ry_stats_retry(struct ry_peer_stats *peer, unsigned rail);
 void ry_stats_failover(struct ry_peer_stats *peer, unsigned rail);
+/* A failure becomes an error when its user is told. */
+void ry_stats_failure(struct ry_peer_stats *peer, enum ry_failure failure);
 void ry_stats_error(struct ry_peer_stats *peer, uint32_t comm, enum ry_failure failure);
 void ry_stats_comm(struct ry_peer_stats *peer, uint32_t comm, bool sends, bool opened);
 

@@ -71,13 +71,18 @@ void ry_stats_failover(struct ry_peer_stats *peer, unsigned rail)
 	peer->counters->rails[rail].failovers++;
 }
 
-void ry_stats_error(struct ry_peer_stats *peer, uint32_t comm, enum ry_failure failure)
+void ry_stats_failure(struct ry_peer_stats *peer, enum ry_failure failure)
 {
 	struct ry_peer_history *history = &peer->counters->history;
-	peer->counters->rails[peer->sending_rail].errors++;
 	history->failed_at = ry_stats_clock(peer->stats);
 	if (failure > history->failure)
 		history->failure = failure;
+}
+
+void ry_stats_error(struct ry_peer_stats *peer, uint32_t comm, enum ry_failure failure)
+{
+	peer->counters->rails[peer->sending_rail].errors++;
+	ry_stats_failure(peer, failure);
 	ry_peer_stats_record(peer, (struct ry_event){ .kind = RY_EVENT_ERROR, .value = comm });
 }
 

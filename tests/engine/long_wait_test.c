@@ -4,6 +4,7 @@
 #include "rigs/support/suite.h"
 
 #include <glob.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -125,6 +126,27 @@ START_TEST(so_does_an_accept_that_nobody_reaches)
 }
 END_TEST
 
+/* Watchdogs abort all ranks at about the same time, and NCCL then stops testing. */
+START_TEST(a_wait_is_shown_though_its_peer_has_ended_first)
+{
+	glob_t found;
+	char text[4096] = "";
+	flow->next_send = flow->sender.asleep_until = UINT64_MAX;
+	sim_run_for(5 * RY_SECOND);
+	flow->receiver.asleep_until = UINT64_MAX;
+	sim_flow_abort(flow, &flow->sender);
+	sim_run_for(RY_SECOND);
+	ck_assert_uint_eq(count_snapshots(false), 0);
+	sim_flow_abort(flow, &flow->receiver);
+	ck_assert(!glob(ry_path("%s/left/snapshot-*.json", parent).text, 0, NULL, &found));
+	FILE *file = fopen(found.gl_pathv[0], "re");
+	ck_assert(file && fread(text, 1, sizeof(text) - 1, file) && !fclose(file));
+	globfree(&found);
+	ck_assert_ptr_nonnull(strstr(text, "\"state\":\"closed\""));
+	ck_assert_ptr_nonnull(strstr(text, "\"waiting_for\":\"the peer to send\""));
+}
+END_TEST
+
 START_TEST(a_failed_write_is_warned_of_once_and_tried_again)
 {
 	ck_assert(!rmdir(parent));
@@ -148,6 +170,7 @@ int main(void)
 	tcase_add_loop_test(tests, a_wait_that_ends_well_leaves_nothing, 0, ENDINGS);
 	tcase_add_test(tests, a_wait_that_is_aborted_keeps_its_snapshot);
 	tcase_add_loop_test(tests, so_does_an_accept_that_nobody_reaches, 0, 2);
+	tcase_add_test(tests, a_wait_is_shown_though_its_peer_has_ended_first);
 	tcase_add_test(tests, a_failed_write_is_warned_of_once_and_tried_again);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);

@@ -24,6 +24,7 @@ struct ry_messages {
 	struct ry_map listeners_by_token, connects_by_token;
 	struct ry_list listeners, user_comms;
 	atomic_uint handles;	    /* how many those are, for reading without the lock */
+	struct ry_list untold;	    /* comms whose requests have failed, unknown to their user */
 	struct ry_list unstaged;    /* copies to a GPU that wait for staging room */
 	struct ry_list holding_cts; /* receiving comms whose CTS records may be waiting for more */
 };
@@ -97,6 +98,7 @@ struct ry_comm {
 	uint32_t member;
 	enum ry_watch watch;
 	bool close_needs_ack;
+	struct ry_list untold_link;
 };
 
 struct ry_request {
@@ -410,6 +412,8 @@ void ry_members_release(struct ry_listener *hub);
 bool ry_peer_conflicts(const struct ry_peer *peer);
 /* Gives the reason, size and tag of an unfinished request. */
 void ry_request_explain(const struct ry_request *request, struct ry_wait *wait);
+/* Once it has failed. Its requests count as waiting until their user hears of that. */
+void ry_comm_note_fault(struct ry_comm *comm);
 /* Before a comm with work in flight is ended. */
 void ry_comm_report_abort(struct ry_comm *comm);
 

@@ -111,6 +111,7 @@ RY_COLD void ry_comm_fail(struct ry_comm *comm, struct ry_fault fault)
 	if (comm->fault.kind || !ry_comm_has_user(comm))
 		return;
 	comm->fault = fault;
+	ry_comm_note_fault(comm);
 	ry_comm_stop_watching(comm);
 	ry_link_count_waits(comm->peer, -(int)comm->unfinished);
 	if (comm->sends)

@@ -15,6 +15,7 @@ int ry_messages_open(struct ry_core *core, struct ry_links *links, struct ry_bul
 	messages->bulk = bulk;
 	ry_list_init(&messages->listeners);
 	ry_list_init(&messages->user_comms);
+	ry_list_init(&messages->untold);
 	ry_list_init(&messages->unstaged);
 	ry_list_init(&messages->holding_cts);
 	ry_pool_init(&messages->sends, sizeof(struct ry_send));

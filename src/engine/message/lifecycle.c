@@ -20,6 +20,7 @@ int ry_comm_new(struct ry_messages *messages, struct ry_peer *peer, bool sends, 
 	ry_list_init(&comm->unfinished_requests);
 	ry_list_init(&comm->finished_requests);
 	ry_list_init(&comm->pending_link);
+	ry_list_init(&comm->untold_link);
 	ry_list_init(&comm->registrations);
 	comm->id = ry_table_add(&messages->comms, comm);
 	int error = -EMLINK;
@@ -83,12 +84,13 @@ void ry_comm_hang_up(struct ry_comm *comm, enum ry_fault_kind reason)
 {
 	if (comm->messages->long_wait_at && !comm->unfinished)
 		withdraw_snapshot(comm);
-	if (comm->unfinished && !comm->fault.kind)
+	if (comm->unfinished && (!comm->fault.kind || ry_list_linked(&comm->untold_link)))
 		ry_comm_report_abort(comm);
 	comm->messages->aborted |= comm->unfinished && reason == RY_FAULT_ABORTED;
 	if (!comm->unfinished && !comm->fault.kind)
 		ry_comm_begin_closing(comm, RY_CLOSE_ORDERLY);
 	ry_comm_fail(comm, (struct ry_fault){ .kind = reason });
+	ry_list_remove(&comm->untold_link);
 	if (comm->sends)
 		ry_send_release_buffers(ry_sender(comm));
 	else

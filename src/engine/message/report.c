@@ -10,6 +10,7 @@
 #include <string.h>
 
 #define LISTED_PER_COMM 4
+#define MOST_UNTOLD 64
 #define TEXT_BYTES 800
 
 static void explain_send(const struct ry_send *send, struct ry_wait *wait)
@@ -97,7 +98,22 @@ static void list_accepts(const struct ry_messages *messages)
 	core->stats->page->peers[RY_OTHER_PEERS].pending = count;
 }
 
-/* Failed comms wait for nothing any more, so they are listed only for the peer at fault. */
+/* Each of thousands may be reported in turn, so only so many are looked at. */
+static void list_untold(const struct ry_messages *messages, const struct ry_peer *but)
+{
+	unsigned count = 0;
+	RY_LIST_EACH (comm, &messages->untold, struct ry_comm, untold_link) {
+		if (++count > MOST_UNTOLD)
+			return;
+		if (!comm->peer->stats.named)
+			ry_link_publish(comm->peer);
+		if (comm->peer != but)
+			list_waits_of(comm);
+	}
+}
+
+/* Once its user knows, a failed comm waits for nothing, and is listed only for the peer at fault.
+ */
 static void list_waits(const struct ry_messages *messages, struct ry_peer *failed)
 {
 	struct ry_stats *stats = messages->core->stats;
@@ -113,6 +129,7 @@ static void list_waits(const struct ry_messages *messages, struct ry_peer *faile
 		if (ry_link_waits(peer))
 			list_waits_on(peer, false);
 	}
+	list_untold(messages, failed);
 	list_accepts(messages);
 	if (failed)
 		ry_waits_sort(&stats->page->waits);
@@ -147,6 +164,15 @@ static enum ry_failure failure_of(enum ry_fault_kind kind)
 		return RY_FAILURE_OVERSIZE;
 	return kind == RY_FAULT_PEER_CLOSED || kind == RY_FAULT_PEER_ABORTED ? RY_FAILURE_CLOSED
 									     : RY_FAILURE_NONE;
+}
+
+RY_COLD void ry_comm_note_fault(struct ry_comm *comm)
+{
+	if (!comm->unfinished)
+		return;
+	ry_list_append(&comm->messages->untold, &comm->untold_link);
+	if (failure_of(comm->fault.kind))
+		ry_stats_failure(&comm->peer->stats, failure_of(comm->fault.kind));
 }
 
 /* Counts the comm's fault. Gives sentences, each after a space, to end its warning with. */
@@ -271,6 +297,7 @@ RY_COLD static int report(struct ry_comm *comm)
 	if (!comm->fault.reported)
 		warn(comm);
 	comm->fault.reported = true;
+	ry_list_remove(&comm->untold_link);
 	switch (comm->fault.kind) {
 	case RY_FAULT_OVERSIZE:
 	case RY_FAULT_CONFLICT:
