@@ -140,6 +140,10 @@ void ry_link_on_declined_send(struct ry_peer *peer);
 bool ry_link_has_declined_send(const struct ry_peer *peer, uint64_t *age);
 /* Whether it is silent while its host or NIC answers, and so has no deadline. */
 bool ry_link_is_paused(const struct ry_peer *peer);
+/* Whether it has answered nothing for as long as a path takes to be avoided, though it was asked.
+ */
+bool ry_link_is_mute(const struct ry_peer *peer);
+bool ry_link_was_heard_after(const struct ry_peer *peer, uint64_t time);
 /* Probes at once, if no path is known to work. */
 void ry_link_seek_path(struct ry_peer *peer);
 /* Walks the peers that are not idle. Start with NULL. */

@@ -279,6 +279,46 @@ START_TEST(writes_to_lost_hosts_get_no_other_path_called_down)
 }
 END_TEST
 
+/* Each of their ranks is sent a message on 16 comms. Only the first peer is healthy. */
+START_TEST(writes_to_lost_hosts_hold_up_no_other_peer)
+{
+	const unsigned lost = 1 + _i % 2 * 3, rails = 1 + _i / 2, ranks = 8, comms = 16;
+	sim_crowd_begin(false, RY_MIB, 1 + (size_t)lost * ranks * comms);
+	sim_net.lane_depth = LANE_DEPTH;
+	sim_net.control_depth = CONTROL_DEPTH;
+	struct sim_host *from = sim_add_machine(1, rails), *first = NULL;
+	sim_add_edge(from, sim_add_machine(1, rails));
+	for (unsigned i = 0; i < lost * ranks * comms; i++) {
+		first = i % (ranks * comms) ? first : sim_add_machine(ranks, rails);
+		sim_add_edge(from, sim_hosts[first->index + i % ranks]);
+	}
+	sim_crowd_join();
+	sim_crowd_exchange();
+	sim_crowd_post_receives();
+	sim_pass(RY_SECOND);
+	for (unsigned i = 0; i < lost * rails; i++)
+		sim_cut_machine(sim_hosts[2 + i / rails * ranks], i % rails,
+				(struct sim_outage){ true, true, .barrier = SIM_HOLDS });
+	uint64_t stall = 0;
+	for (uint64_t began = sim.now; sim.now - began < 3 * RY_SECOND;) {
+		sim_crowd_stream(RY_MS, 0);
+		stall = ry_max(stall, sim.now - ry_max(sim_edges[0].received_at, began));
+	}
+	printf("%u lost ranks on %u rails stall another for %.3f s\n", lost * ranks, rails,
+	       (double)stall / RY_SECOND);
+	ck_assert_int_eq(sim_edges[0].error, 0);
+	ck_assert_uint_le(stall, RY_SECOND / 4);
+	ck_assert_uint_eq(from->rails_down, 0);
+
+	for (unsigned i = 2 * rails; i < sim_host_count * rails; i++)
+		sim_mend(&sim_hosts[i / rails]->rails[i % rails]);
+	sim_crowd_stream(2 * RY_SECOND, 0);
+	for (size_t i = 0; i < sim_edge_count; i++)
+		ck_assert(!sim_edges[i].error && sim_edges[i].received > 1);
+	sim_crowd_end();
+}
+END_TEST
+
 int main(void)
 {
 	(void)setvbuf(stdout, NULL, _IOLBF, 0);
@@ -296,6 +336,7 @@ int main(void)
 	tcase_add_loop_test(tests, a_failure_that_fills_a_queue_is_not_held_against_other_peers, 0,
 			    2);
 	tcase_add_test(tests, writes_to_lost_hosts_get_no_other_path_called_down);
+	tcase_add_loop_test(tests, writes_to_lost_hosts_hold_up_no_other_peer, 0, 4);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);
 }

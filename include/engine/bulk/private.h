@@ -96,6 +96,7 @@ struct ry_bulk_peer {
 	struct ry_list ready;	 /* transfers with chunks to do */
 	struct ry_list blocked_link;
 	struct ry_peer *peer;
+	uint64_t held_back_at; /* Unless it is 0, no chunk starts until the peer is next heard. */
 	unsigned chunks, routes_per_path, peer_rails;
 	bool immediates;
 	uint32_t longest_measured;    /* chunk, whose length it would learn with the immediate */

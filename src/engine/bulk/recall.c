@@ -17,19 +17,51 @@ static void disconnect(struct ry_lane *lane, const struct ry_chunk *chunk)
 	ry_unlock(&lane->lock);
 }
 
+static void note_crowded_routes(const struct ry_lane *lane, uint64_t clock)
+{
+	RY_LIST_EACH (chunk, &lane->ops, struct ry_chunk, op.link)
+		if (chunk->op.fate != RY_OP_UNSENT)
+			chunk->route->seen_posting_at = clock;
+	RY_LIST_EACH (chunk, &lane->ops, struct ry_chunk, op.link)
+		if (chunk->route->seen_posting_at != clock)
+			ry_link_on_writes_crowded_out(chunk->transfer->peer, chunk->route->path);
+}
+
+static bool is_blocked_by_mute_peers(const struct ry_lane *lane)
+{
+	unsigned posted = 0, mute = 0;
+	bool others_wait = false;
+	RY_LIST_EACH (chunk, &lane->ops, struct ry_chunk, op.link) {
+		if (chunk->op.fate == RY_OP_UNSENT) {
+			others_wait = others_wait || !ry_link_is_mute(chunk->transfer->peer);
+		} else {
+			posted++;
+			mute += ry_link_is_mute(chunk->transfer->peer);
+		}
+	}
+	return others_wait && 2 * mute > posted;
+}
+
+/* Their chunks would fill the lane again after its reset, so they wait for a sign of life. */
+static void evict_mute_peers(const struct ry_lane *lane, uint64_t clock)
+{
+	RY_LIST_EACH (chunk, &lane->ops, struct ry_chunk, op.link) {
+		if (!ry_link_is_mute(chunk->transfer->peer))
+			continue;
+		chunk->transfer->peer->bulk->held_back_at = clock;
+		if (!chunk->recall_at || chunk->recall_at > clock)
+			chunk->recall_at = clock;
+	}
+}
+
 /* Writes to a dead host can fill a short queue, and then no other route gets to post. */
-static void note_crowded_routes(struct ry_lane *lane, uint64_t clock)
+static void relieve_if_full(struct ry_lane *lane, uint64_t clock)
 {
 	ry_lock(&lane->lock);
-	if (!lane->room) {
-		RY_LIST_EACH (chunk, &lane->ops, struct ry_chunk, op.link)
-			if (chunk->op.fate != RY_OP_UNSENT)
-				chunk->route->seen_posting_at = clock;
-		RY_LIST_EACH (chunk, &lane->ops, struct ry_chunk, op.link)
-			if (chunk->route->seen_posting_at != clock)
-				ry_link_on_writes_crowded_out(chunk->transfer->peer,
-							      chunk->route->path);
-	}
+	if (!lane->room)
+		note_crowded_routes(lane, clock);
+	if (!lane->room && is_blocked_by_mute_peers(lane))
+		evict_mute_peers(lane, clock);
 	ry_unlock(&lane->lock);
 }
 
@@ -39,7 +71,7 @@ bool ry_chunks_tick(struct ry_lane *lane)
 	uint64_t clock = bulk->core->clock, slack = 2 * ry_links_lag(bulk->links), oldest = clock;
 	bool sockets = ry_core_traits(bulk->core)->sockets, recalls = false, others = false;
 	if (ry_lane_is_usable(lane) && ry_endpoint_depth(lane->endpoint) < RY_ANY_DEPTH)
-		note_crowded_routes(lane, clock);
+		relieve_if_full(lane, clock);
 	RY_LIST_EACH (chunk, &lane->ops, struct ry_chunk, op.link) {
 		if (!ry_lane_is_usable(lane))
 			ry_link_excuse_writes(chunk->transfer->peer, chunk->route->path);

@@ -140,10 +140,17 @@ static struct ry_lane_route *idlest_route(struct ry_bulk_peer *to, struct ry_lan
 	return best;
 }
 
+RY_COLD static bool is_still_held_back(struct ry_bulk_peer *to)
+{
+	if (ry_link_was_heard_after(to->peer, to->held_back_at))
+		to->held_back_at = 0;
+	return to->held_back_at;
+}
+
 /* If the path that would finish soonest is full, waiting for it beats taking a slower one. */
 struct ry_lane_route *ry_route_choose(struct ry_bulk_peer *to, size_t length, uint64_t now)
 {
-	if (to->chunks == RY_CHUNKS_PER_PEER)
+	if (to->chunks == RY_CHUNKS_PER_PEER || (to->held_back_at && is_still_held_back(to)))
 		return NULL;
 	if (!to->peer->multipath)
 		return idlest_route(to, to->routes);

@@ -45,6 +45,25 @@ uint64_t ry_judge_time_to_avoid(const struct ry_links *links)
 	return AVOID_AFTER + 4 * links->lag.time + links->write_lag.time;
 }
 
+bool ry_link_is_mute(const struct ry_peer *peer)
+{
+	struct ry_link *link = ry_link_of(peer);
+	uint64_t clock = ry_link_clock(link), time = ry_judge_time_to_avoid(link->links);
+	if (ry_link_was_heard_after(peer, clock - ry_min(clock, time)))
+		return false;
+	RY_EACH_BIT (pair, link->paths.up | link->paths.avoided)
+		if (ry_health_silence(&ry_path_of(link, pair)->health, clock) > time)
+			return true;
+	return false;
+}
+
+/* Of an idle peer, nothing speaks against it. */
+bool ry_link_was_heard_after(const struct ry_peer *peer, uint64_t time)
+{
+	const struct ry_link *link = ry_link_of(peer);
+	return link->heard || !link->heard_at || link->heard_at > time;
+}
+
 /* A rail of ours counts as dead while two NICs of peers are avoided on it, and none answers. */
 static void doubt_rail(struct ry_link *link, const struct ry_path *path)
 {
