@@ -29,6 +29,17 @@ static size_t count_snapshots(bool removes)
 	return count;
 }
 
+static bool snapshot_has(const char *words)
+{
+	glob_t found;
+	char text[4096] = "";
+	ck_assert(!glob(ry_path("%s/left/snapshot-*.json", parent).text, 0, NULL, &found));
+	FILE *file = fopen(found.gl_pathv[0], "re");
+	ck_assert(file && fread(text, 1, sizeof(text) - 1, file) && !fclose(file));
+	globfree(&found);
+	return strstr(text, words);
+}
+
 static void start(void)
 {
 	ck_assert(mkdtemp(parent));
@@ -45,7 +56,8 @@ static void finish(void)
 {
 	sim_end_job();
 	count_snapshots(true);
-	ck_assert(!rmdir(ry_path("%s/left", parent).text) && !rmdir(parent));
+	(void)rmdir(ry_path("%s/left", parent).text);
+	ck_assert(!rmdir(parent));
 }
 
 /* Returns as soon as the snapshot is there. */
@@ -129,8 +141,6 @@ END_TEST
 /* Watchdogs abort all ranks at about the same time, and NCCL then stops testing. */
 START_TEST(a_wait_is_shown_though_its_peer_has_ended_first)
 {
-	glob_t found;
-	char text[4096] = "";
 	flow->next_send = flow->sender.asleep_until = UINT64_MAX;
 	sim_run_for(5 * RY_SECOND);
 	flow->receiver.asleep_until = UINT64_MAX;
@@ -138,12 +148,31 @@ START_TEST(a_wait_is_shown_though_its_peer_has_ended_first)
 	sim_run_for(RY_SECOND);
 	ck_assert_uint_eq(count_snapshots(false), 0);
 	sim_flow_abort(flow, &flow->receiver);
-	ck_assert(!glob(ry_path("%s/left/snapshot-*.json", parent).text, 0, NULL, &found));
-	FILE *file = fopen(found.gl_pathv[0], "re");
-	ck_assert(file && fread(text, 1, sizeof(text) - 1, file) && !fclose(file));
-	globfree(&found);
-	ck_assert_ptr_nonnull(strstr(text, "\"state\":\"closed\""));
-	ck_assert_ptr_nonnull(strstr(text, "\"waiting_for\":\"the peer to send\""));
+	ck_assert(!snapshot_has("\"stance\":\"idle\""));
+	ck_assert(snapshot_has("\"state\":\"closed\""));
+	ck_assert(snapshot_has("\"waiting_for\":\"the peer to send\""));
+}
+END_TEST
+
+/* The first run has not asked for long enough to be taken for stuck. */
+START_TEST(an_accept_that_is_given_up_early_leaves_one_too)
+{
+	char handle[RY_HANDLE_BYTES];
+	struct ry_listener *listener;
+	struct ry_comm *comm;
+	deliver_the_rest();
+	close_comms();
+	ck_assert(!ry_listen(ours->engine, NULL, handle, &listener));
+	for (uint64_t end = sim.now + (_i ? 4 : 1) * RY_SECOND; sim.now < end;
+	     sim_pass(100 * RY_MS))
+		ck_assert(!ry_accept(listener, &comm) && !comm);
+	sim_pass(2 * RY_SECOND);
+	if (_i == EXITS)
+		ry_engine_leave(ours->engine, sim.now);
+	else
+		ry_listener_close(listener);
+	ck_assert_uint_eq(count_snapshots(false), _i > 0);
+	ck_assert(!_i || !snapshot_has("\"accept_ms\":0,"));
 }
 END_TEST
 
@@ -171,6 +200,7 @@ int main(void)
 	tcase_add_test(tests, a_wait_that_is_aborted_keeps_its_snapshot);
 	tcase_add_loop_test(tests, so_does_an_accept_that_nobody_reaches, 0, 2);
 	tcase_add_test(tests, a_wait_is_shown_though_its_peer_has_ended_first);
+	tcase_add_loop_test(tests, an_accept_that_is_given_up_early_leaves_one_too, 0, ENDINGS);
 	tcase_add_test(tests, a_failed_write_is_warned_of_once_and_tried_again);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);

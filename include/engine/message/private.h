@@ -16,11 +16,12 @@ struct ry_messages {
 	struct ry_bulk *bulk;
 	struct ry_table comms;
 	struct ry_pool sends, receives, clearances, unexpected, blocks, gpu_reads;
-	bool batch_grew; /* since a batched send was last tested */
-	bool aborted;	 /* A comm ended with work in flight, and none has opened since. */
-	bool shared;	 /* They have served more than one communicator. */
+	bool batch_grew;	/* since a batched send was last tested */
+	bool aborted;		/* A comm ended with work in flight, and none has opened since. */
+	bool abort_is_reported; /* Nothing has opened since. */
+	bool shared;		/* They have served more than one communicator. */
 	const void *last_owner;
-	uint64_t warned_of_accept_at, long_wait_at;
+	uint64_t warned_of_accept_at, long_wait_at, untold_since;
 	struct ry_map listeners_by_token, connects_by_token;
 	struct ry_list listeners, user_comms;
 	atomic_uint handles;	    /* how many those are, for reading without the lock */
@@ -414,8 +415,9 @@ bool ry_peer_conflicts(const struct ry_peer *peer);
 void ry_request_explain(const struct ry_request *request, struct ry_wait *wait);
 /* Once it has failed. Its requests count as waiting until their user hears of that. */
 void ry_comm_note_fault(struct ry_comm *comm);
-/* Before a comm with work in flight is ended. */
-void ry_comm_report_abort(struct ry_comm *comm);
+/* Before either is ended. It is an abort if work is in flight, or connecting has taken long. */
+void ry_comm_report_end(struct ry_comm *comm);
+void ry_listener_report_end(struct ry_listener *listener);
 
 /* history.c: samples, and snapshots for after the job. */
 

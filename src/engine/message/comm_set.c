@@ -100,6 +100,8 @@ void ry_messages_evict_all(struct ry_messages *messages)
 
 void ry_messages_hang_up(struct ry_messages *messages)
 {
+	RY_LIST_EACH (listener, &messages->listeners, struct ry_listener, link)
+		ry_listener_report_end(listener);
 	RY_LIST_EACH (comm, &messages->user_comms, struct ry_comm, user_link)
 		ry_comm_hang_up(comm, RY_FAULT_LEAVING);
 }

@@ -54,6 +54,7 @@ int ry_listener_new(struct ry_messages *messages, const void *owner, bool is_hub
 	ry_map_add(&messages->listeners_by_token, &listener->by_token);
 	ry_list_append(&messages->listeners, &listener->link);
 	messages->handles++;
+	messages->abort_is_reported = false;
 	struct ry_handle fields = { .listener = listener->by_token.key };
 	ry_links_fill_handle(messages->links, &fields);
 	ry_handle_encode(&fields, handle);
@@ -70,6 +71,7 @@ struct ry_core *ry_listener_core(const struct ry_listener *listener)
  * the lock. */
 void ry_listener_end(struct ry_listener *listener)
 {
+	ry_listener_report_end(listener);
 	if (listener->comm)
 		ry_comm_end(listener->comm);
 	if (listener->is_hub)

@@ -29,10 +29,18 @@ static void sample_comm(struct ry_comm *comm, struct ry_peer_sample *sample)
 		sample->busy = true;
 }
 
+/* A rank that has stopped testing is about to abort. Its peers' aborts must not make it look idle.
+ */
+static bool is_aborting(const struct ry_messages *messages)
+{
+	return !ry_list_empty(&messages->untold) &&
+	       messages->core->clock - messages->untold_since < LONG_WAIT;
+}
+
 void ry_messages_sample(const struct ry_messages *messages)
 {
 	struct ry_round round;
-	if (!ry_round_begin(messages->core->stats, &round))
+	if (is_aborting(messages) || !ry_round_begin(messages->core->stats, &round))
 		return;
 	for (struct ry_peer *peer = NULL; (peer = ry_links_next_active(messages->links, peer));) {
 		struct ry_peer_sample sample = { 0 };

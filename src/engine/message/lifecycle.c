@@ -35,7 +35,7 @@ int ry_comm_new(struct ry_messages *messages, struct ry_peer *peer, bool sends, 
 	ry_list_append(&peer->message->comms, &comm->peer_link);
 	ry_list_append(&messages->user_comms, &comm->user_link);
 	messages->handles++;
-	messages->aborted = false;
+	messages->aborted = messages->abort_is_reported = false;
 	messages->shared |= messages->last_owner && messages->last_owner != owner;
 	messages->last_owner = owner;
 	ry_link_count_users(peer, 1);
@@ -84,8 +84,7 @@ void ry_comm_hang_up(struct ry_comm *comm, enum ry_fault_kind reason)
 {
 	if (comm->messages->long_wait_at && !comm->unfinished)
 		withdraw_snapshot(comm);
-	if (comm->unfinished && (!comm->fault.kind || ry_list_linked(&comm->untold_link)))
-		ry_comm_report_abort(comm);
+	ry_comm_report_end(comm);
 	comm->messages->aborted |= comm->unfinished && reason == RY_FAULT_ABORTED;
 	if (!comm->unfinished && !comm->fault.kind)
 		ry_comm_begin_closing(comm, RY_CLOSE_ORDERLY);

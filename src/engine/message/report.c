@@ -11,6 +11,7 @@
 
 #define LISTED_PER_COMM 4
 #define MOST_UNTOLD 64
+#define LONG_CONNECT (3 * RY_SECOND)
 #define TEXT_BYTES 800
 
 static void explain_send(const struct ry_send *send, struct ry_wait *wait)
@@ -147,13 +148,33 @@ void ry_messages_tick(struct ry_messages *messages)
 		ry_messages_watch_waits(messages);
 }
 
-RY_COLD void ry_comm_report_abort(struct ry_comm *comm)
+RY_COLD static void report_abort(struct ry_messages *messages)
 {
-	if (!comm->core->config.settings.trace_dir || comm->messages->aborted)
+	if (!messages->core->config.settings.trace_dir || messages->abort_is_reported)
 		return;
-	ry_stats_clock(comm->core->stats);
-	list_waits(comm->messages, NULL);
-	ry_messages_leave_snapshot(comm->messages, "abort");
+	messages->abort_is_reported = true;
+	ry_stats_clock(messages->core->stats);
+	list_waits(messages, NULL);
+	ry_messages_leave_snapshot(messages, "abort");
+}
+
+void ry_comm_report_end(struct ry_comm *comm)
+{
+	bool stuck = comm->sends && ry_sender(comm)->connecting &&
+		     comm->handshake != RY_HANDSHAKE_DONE &&
+		     comm->core->clock - ry_sender(comm)->connecting_since >= LONG_CONNECT;
+	if (ry_list_linked(&comm->untold_link) ||
+	    (!comm->fault.kind && (comm->unfinished || stuck)))
+		report_abort(comm->messages);
+}
+
+/* NCCL stops asking a while before it closes. */
+void ry_listener_report_end(struct ry_listener *listener)
+{
+	if (listener->reached || listener->asked_at - listener->first_asked_at < LONG_CONNECT)
+		return;
+	listener->asked_at = listener->messages->core->clock;
+	report_abort(listener->messages);
 }
 
 static enum ry_failure failure_of(enum ry_fault_kind kind)
@@ -170,6 +191,8 @@ RY_COLD void ry_comm_note_fault(struct ry_comm *comm)
 {
 	if (!comm->unfinished)
 		return;
+	if (ry_list_empty(&comm->messages->untold))
+		comm->messages->untold_since = comm->core->clock;
 	ry_list_append(&comm->messages->untold, &comm->untold_link);
 	if (failure_of(comm->fault.kind))
 		ry_stats_failure(&comm->peer->stats, failure_of(comm->fault.kind));
