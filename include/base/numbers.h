@@ -8,6 +8,9 @@
 
 #define RY_BIT(index) (UINT64_C(1) << (index))
 
+/* -1, 0 or 1, for sorting numbers of any type. */
+#define RY_COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
+
 /* NOLINTBEGIN(bugprone-macro-parentheses): the arguments form a declaration. */
 #define RY_EACH_BIT(index, mask) \
 	for (uint64_t index##_left = (mask), index; \

@@ -9,6 +9,8 @@
 #include <string.h>
 #include <wchar.h>
 
+#include "base/numbers.h"
+
 #define COLUMN_GAP 2
 #define REPLACEMENT_CHARACTER "\xef\xbf\xbd"
 #define JSON_DIGITS 9
@@ -67,7 +69,7 @@ __attribute__((constructor)) static void set_json_allocator(void)
 static int ascending(const void *left, const void *right)
 {
 	double a = *(const double *)left, b = *(const double *)right;
-	return (a > b) - (a < b);
+	return RY_COMPARE(a, b);
 }
 
 double ry_percentile(double *values, size_t count, double share)

@@ -332,7 +332,7 @@ static int by_process(const void *left, const void *right)
 {
 	const struct ry_peer_counters *a = ((const struct entry *)left)->counters,
 				      *b = ((const struct entry *)right)->counters;
-	return strcmp(a->host, b->host) ?: (a->pid > b->pid) - (a->pid < b->pid);
+	return strcmp(a->host, b->host) ?: RY_COMPARE(a->pid, b->pid);
 }
 
 /* Returns how many entries name a peer. They come first, in order. */
@@ -379,13 +379,13 @@ static void weigh(const struct writer *writer, struct peer *peer)
 static int most_trouble_first(const void *left, const void *right)
 {
 	const struct peer *a = left, *b = right;
-	return (a->trouble < b->trouble) - (a->trouble > b->trouble);
+	return RY_COMPARE(b->trouble, a->trouble);
 }
 
 static int slowest_first(const void *left, const void *right)
 {
 	const struct peer *a = left, *b = right;
-	return (a->slowness < b->slowness) - (a->slowness > b->slowness);
+	return RY_COMPARE(b->slowness, a->slowness);
 }
 
 /* A quarter are the most waited for, and a quarter the slowest. The rest show what is usual. */

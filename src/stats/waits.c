@@ -1,6 +1,7 @@
 /* Keeps the list of waiting requests, and puts it into words. */
 #include "stats/waits.h"
 
+#include "base/numbers.h"
 #include "base/system.h"
 #include "base/text.h"
 
@@ -73,7 +74,7 @@ static int oldest_first(const void *left, const void *right)
 		return a->age > b->age ? -1 : 1;
 	if (a->comm != b->comm)
 		return a->comm < b->comm ? -1 : 1;
-	return (a->behind > b->behind) - (a->behind < b->behind);
+	return RY_COMPARE(a->behind, b->behind);
 }
 
 void ry_waits_sort(struct ry_waits *waits)

@@ -281,7 +281,7 @@ static int compare_places(const void *left, const void *right)
 		return a->socket < b->socket ? -1 : 1;
 	if (a->part.numa_node != b->part.numa_node)
 		return a->part.numa_node < b->part.numa_node ? -1 : 1;
-	return (a->part.id > b->part.id) - (a->part.id < b->part.id);
+	return RY_COMPARE(a->part.id, b->part.id);
 }
 
 /* Finds or adds a child. */

@@ -26,18 +26,13 @@ struct ry_words ry_say_member(const struct ry_member *member)
 						   member->host, member->pid);
 }
 
-static int compare(json_int_t a, json_int_t b)
-{
-	return (a > b) - (a < b);
-}
-
 /* Those without a snapshot come last on their host, since their namespace is unknown. */
 static int by_place(const void *left, const void *right)
 {
 	const struct ry_member *a = *(void *const *)left, *b = *(void *const *)right;
 	return strverscmp(a->host, b->host) ?: b->has_snapshot - a->has_snapshot ?:
-		       compare(a->network, b->network) ?: compare(a->rank, b->rank) ?:
-		       compare(a->pid, b->pid);
+		       RY_COMPARE(a->network, b->network) ?: RY_COMPARE(a->rank, b->rank) ?:
+		       RY_COMPARE(a->pid, b->pid);
 }
 
 static bool talk_among_themselves(const struct ry_members *place)
@@ -84,7 +79,7 @@ static void find_groups(struct ry_job *job)
 
 static int ascending(const void *left, const void *right)
 {
-	return compare(*(const json_int_t *)left, *(const json_int_t *)right);
+	return RY_COMPARE(*(const json_int_t *)left, *(const json_int_t *)right);
 }
 
 static void find_absent_ranks(struct ry_job *job, size_t most)

@@ -104,7 +104,7 @@ static bool is_steady(const struct lateness *lateness, const struct ry_member *m
 static int greatest_first(const void *left, const void *right)
 {
 	const struct score *a = left, *b = right;
-	return (a->excess < b->excess) - (a->excess > b->excess);
+	return RY_COMPARE(b->excess, a->excess);
 }
 
 /* A rank with a hop more to wait for holds too, but then listens less than the others. */

@@ -110,7 +110,7 @@ static int by_rail(const void *left, const void *right)
 {
 	const struct ry_leg *a = *(void *const *)left, *b = *(void *const *)right;
 	uintptr_t one = (uintptr_t)a->flow->rail, other = (uintptr_t)b->flow->rail;
-	return (one > other) - (one < other);
+	return RY_COMPARE(one, other);
 }
 
 /* The median; but of a few hosts, one fault may slow most legs. */

@@ -191,7 +191,7 @@ static int most_bad_legs_first(const void *left, const void *right)
 	const struct ry_port *a = *(void *const *)left, *b = *(void *const *)right;
 	if (a->bad_legs != b->bad_legs)
 		return a->bad_legs > b->bad_legs ? -1 : 1;
-	return (a->place->index > b->place->index) - (a->place->index < b->place->index);
+	return RY_COMPARE(a->place->index, b->place->index);
 }
 
 static void find_guilty_ports(const struct inquiry *inquiry)

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/numbers.h"
 #include "cli/diagnose/job.h"
 
 #define MOST_RUNS 64 /* of one name that a group is tried against */
@@ -23,14 +24,13 @@ static int by_job(const void *left, const void *right)
 {
 	const struct ry_member *a = *(void *const *)left, *b = *(void *const *)right;
 	return strverscmp(a->job, b->job) ?: b->has_snapshot - a->has_snapshot ?:
-		       strverscmp(a->host, b->host) ?: (a->pid > b->pid) - (a->pid < b->pid);
+		       strverscmp(a->host, b->host) ?: RY_COMPARE(a->pid, b->pid);
 }
 
 static int closest_first(const void *left, const void *right)
 {
 	const struct neighbours *a = left, *b = right;
-	return (a->gap > b->gap) - (a->gap < b->gap)
-		       ?: (a->first > b->first) - (a->first < b->first);
+	return RY_COMPARE(a->gap, b->gap) ?: RY_COMPARE(a->first, b->first);
 }
 
 static size_t root_of(struct group *groups, size_t index)

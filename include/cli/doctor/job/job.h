@@ -178,7 +178,7 @@ ry_job_report(struct ry_fleet *job, uint32_t rank, const char *check, enum ry_se
 void ry_job_conclude(struct ry_fleet *job);
 void ry_job_report_attendance(struct ry_fleet *job);
 void ry_job_compare(struct ry_fleet *job);
-void ry_job_assign_blame(struct ry_fleet *job);
+void ry_job_assign_blame(struct ry_fleet *job, size_t present);
 
 /* The facts of the hosts that are present, in the order of name, key and rank. Free the result. */
 struct ry_held_fact {

@@ -121,11 +121,8 @@ static const char *widest_cause(const struct ry_fleet *job, size_t least)
 }
 
 /* Most hosts are enough while none is fit, as a fault of a host's own may hide the shared one. */
-void ry_job_assign_blame(struct ry_fleet *job)
+void ry_job_assign_blame(struct ry_fleet *job, size_t present)
 {
-	size_t present = 0;
-	for (uint32_t rank = 0; rank < job->size; rank++)
-		present += job->hosts[rank].attendance == RY_PRESENT;
 	const char *cause;
 	while (!mark_hosts(job) && present > 1 && (cause = widest_cause(job, present / 2))) {
 		const char *check = "";

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/numbers.h"
 #include "cli/doctor/job/job.h"
 
 static const struct {
@@ -56,7 +57,7 @@ static int by_name_key_and_rank(const void *left, const void *right)
 	const struct ry_held_fact *a = left, *b = right;
 	int order = strcmp(a->fact->name, b->fact->name);
 	if (order || a->fact->key == b->fact->key)
-		return order ? order : (a->rank > b->rank) - (a->rank < b->rank);
+		return order ? order : RY_COMPARE(a->rank, b->rank);
 	return a->fact->key < b->fact->key ? -1 : 1;
 }
 

@@ -197,5 +197,5 @@ void ry_job_conclude(struct ry_fleet *job)
 	ry_job_report_attendance(job);
 	ry_job_compare(job);
 	report_traffic(job, hosts);
-	ry_job_assign_blame(job);
+	ry_job_assign_blame(job, hosts);
 }
