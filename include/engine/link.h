@@ -140,7 +140,7 @@ void ry_link_on_declined_send(struct ry_peer *peer);
 bool ry_link_has_declined_send(const struct ry_peer *peer, uint64_t *age);
 /* Whether it is silent while its host or NIC answers, and so has no deadline. */
 bool ry_link_is_paused(const struct ry_peer *peer);
-/* Whether it has answered nothing for as long as a path takes to be avoided, though it was asked.
+/* Whether all its paths have been asked in vain, for as long as one takes to be avoided.
  */
 bool ry_link_is_mute(const struct ry_peer *peer);
 bool ry_link_was_heard_after(const struct ry_peer *peer, uint64_t time);

@@ -255,10 +255,11 @@ START_TEST(a_failure_that_fills_a_queue_is_not_held_against_other_peers)
 }
 END_TEST
 
-/* Their writes fill every lane again after each reset. Only the first peer is healthy. */
+/* Only the first peer is healthy. In the second run the others still answer, so their writes fill
+ * every lane again after each reset. The simulation fails if a healthy path is called down. */
 START_TEST(writes_to_lost_hosts_get_no_other_path_called_down)
 {
-	const unsigned peers = 5, rails = 2;
+	const unsigned peers = 9, rails = 2;
 	sim_crowd_begin(false, RY_MIB, peers);
 	sim_net.lane_depth = 1;
 	struct sim_host *from = sim_add_machine(1, rails);
@@ -269,12 +270,13 @@ START_TEST(writes_to_lost_hosts_get_no_other_path_called_down)
 	sim_crowd_post_receives();
 	sim_pass(10 * RY_MS);
 	for (unsigned i = rails; i < peers * rails; i++)
-		sim_cut_machine(sim_edges[i / rails].to, i % rails,
-				(struct sim_outage){ true, true, .barrier = SIM_HOLDS });
+		sim_cut_machine(
+			sim_edges[i / rails].to, i % rails,
+			(struct sim_outage){ !_i, !_i, .barrier = SIM_HOLDS, .writes_only = _i });
 	sim_crowd_stream(8 * RY_SECOND, 0);
 	ck_assert_int_eq(sim_edges[0].error, 0);
-	ck_assert_uint_gt(sim_edges[0].received, 100);
-	ck_assert_uint_eq(from->rails_down, 0);
+	ck_assert_uint_gt(sim_edges[0].received, _i ? 10 : 1000);
+	ck_assert(_i || !from->rails_down);
 	sim_crowd_end();
 }
 END_TEST
@@ -335,7 +337,7 @@ int main(void)
 	tcase_add_test(tests, packets_to_a_thousand_peers_keep_a_short_queue_full);
 	tcase_add_loop_test(tests, a_failure_that_fills_a_queue_is_not_held_against_other_peers, 0,
 			    2);
-	tcase_add_test(tests, writes_to_lost_hosts_get_no_other_path_called_down);
+	tcase_add_loop_test(tests, writes_to_lost_hosts_get_no_other_path_called_down, 0, 2);
 	tcase_add_loop_test(tests, writes_to_lost_hosts_hold_up_no_other_peer, 0, 4);
 	suite_add_tcase(suite, tests);
 	return ry_run_suite(suite);

@@ -44,7 +44,7 @@ struct ry_lane {
 	uint64_t used_at;   /* of its latest arrival, on the engine's clock */
 	struct ry_list ops; /* submitted, and not yet taken back */
 	atomic_uint arrivals_taken;
-	uint64_t changing_since;
+	uint64_t changing_since, inspected_at;
 	struct ry_bulk *bulk;
 	struct ry_control_job job;
 

@@ -80,6 +80,7 @@ struct ry_lane_route {
 	uint32_t resolved_epoch, resolved_peer_epoch;
 	uint64_t target;
 	uint64_t refused_since, abandoned_at;
+	uint64_t evicted_at; /* Its chunks are recalled, unless the peer has been heard since. */
 	uint64_t seen_posting_at; /* the last tick that found its write in a full lane */
 };
 

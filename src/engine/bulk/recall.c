@@ -8,6 +8,8 @@
 #define ORPHAN_PATIENCE (60 * RY_MS)
 #define TIME_TO_DISCONNECT (20 * RY_MS)
 #define TIME_TO_DRAIN (10 * RY_MS)
+/* A busy lane is always full, and may have a chunk for each of thousands of peers. */
+#define INSPECTION_PERIOD (20 * RY_MS)
 
 static void disconnect(struct ry_lane *lane, const struct ry_chunk *chunk)
 {
@@ -42,21 +44,35 @@ static bool is_blocked_by_mute_peers(const struct ry_lane *lane)
 	return others_wait && 2 * mute > posted;
 }
 
+static bool is_evicted(const struct ry_chunk *chunk)
+{
+	uint64_t since = chunk->route->evicted_at;
+	return since && !ry_link_was_heard_after(chunk->transfer->peer, since);
+}
+
+/* 0 if it may stay. */
+static uint64_t recall_time(const struct ry_chunk *chunk)
+{
+	return is_evicted(chunk) ? ry_min(chunk->route->evicted_at, chunk->recall_at ?: UINT64_MAX)
+				 : chunk->recall_at;
+}
+
 /* Their chunks would fill the lane again after its reset, so they wait for a sign of life. */
 static void evict_mute_peers(const struct ry_lane *lane, uint64_t clock)
 {
 	RY_LIST_EACH (chunk, &lane->ops, struct ry_chunk, op.link) {
-		if (!ry_link_is_mute(chunk->transfer->peer))
-			continue;
-		chunk->transfer->peer->bulk->held_back_at = clock;
-		if (!chunk->recall_at || chunk->recall_at > clock)
-			chunk->recall_at = clock;
+		struct ry_peer *peer = chunk->transfer->peer;
+		if (!is_evicted(chunk) && ry_link_is_mute(peer))
+			chunk->route->evicted_at = peer->bulk->held_back_at = clock;
 	}
 }
 
 /* Writes to a dead host can fill a short queue, and then no other route gets to post. */
 static void relieve_if_full(struct ry_lane *lane, uint64_t clock)
 {
+	if (clock - lane->inspected_at < INSPECTION_PERIOD)
+		return;
+	lane->inspected_at = clock;
 	ry_lock(&lane->lock);
 	if (!lane->room)
 		note_crowded_routes(lane, clock);
@@ -80,10 +96,11 @@ bool ry_chunks_tick(struct ry_lane *lane)
 		if (chunk->route->abandoned_at && chunk->route->abandoned_at >= bulk->ticked_at &&
 		    (!chunk->recall_at || chunk->recall_at > clock))
 			chunk->recall_at = clock;
-		bool due = chunk->recall_at && chunk->recall_at <= clock;
-		if (due && chunk->recall_at > bulk->ticked_at && sockets && ry_lane_is_usable(lane))
+		uint64_t recall_at = recall_time(chunk);
+		bool due = recall_at && recall_at <= clock;
+		if (due && recall_at > bulk->ticked_at && sockets && ry_lane_is_usable(lane))
 			disconnect(lane, chunk);
-		oldest = due ? ry_min(oldest, chunk->recall_at) : oldest;
+		oldest = due ? ry_min(oldest, recall_at) : oldest;
 		recalls |= due;
 		others |= !due;
 	}

@@ -51,10 +51,11 @@ bool ry_link_is_mute(const struct ry_peer *peer)
 	uint64_t clock = ry_link_clock(link), time = ry_judge_time_to_avoid(link->links);
 	if (ry_link_was_heard_after(peer, clock - ry_min(clock, time)))
 		return false;
-	RY_EACH_BIT (pair, link->paths.up | link->paths.avoided)
-		if (ry_health_silence(&ry_path_of(link, pair)->health, clock) > time)
-			return true;
-	return false;
+	uint64_t pairs = link->paths.up ?: link->paths.avoided;
+	RY_EACH_BIT (pair, pairs)
+		if (ry_health_silence(&ry_path_of(link, pair)->health, clock) <= time)
+			return false;
+	return pairs;
 }
 
 /* Of an idle peer, nothing speaks against it. */
