@@ -29,6 +29,7 @@ int ry_snapshot_write(FILE *out, const struct ry_snapshot_of *process);
  * messages have moved since. `cause` is a literal. Both return false if they should be asked again.
  * Threads: under the engine's lock. */
 bool ry_snapshot_leave(struct ry_stats *stats, const char *folder, const char *cause);
-/* For when its wait is over: removes the file that this engine left for that, if messages have
- * moved since. An engine that is `closing` cannot ask again, and so waits for another's writing. */
+/* For when its wait is over: removes the file that this engine left for that, if a message or
+ * a connection has come since. An engine that is `closing` cannot ask again, and so waits for
+ * another's writing. */
 bool ry_snapshot_withdraw(struct ry_stats *stats, bool closing);

@@ -28,6 +28,7 @@ struct ry_stats {
 	bool spoke_last; /* A send was posted after the last arrival. */
 	unsigned sampled_peers;
 	uint64_t ticked_at, allowed_at;
+	uint64_t joined_at;	/* A connect or an accept last succeeded. */
 	uint64_t youngest_wait; /* the index of that, once the list is full */
 };
 

@@ -2,6 +2,7 @@
 #include "stats/snapshot.h"
 
 #include "base/log.h"
+#include "base/numbers.h"
 #include "base/system.h"
 #include "stats/trace.h"
 
@@ -118,7 +119,7 @@ bool ry_snapshot_withdraw(struct ry_stats *stats, bool closing)
 	if (!take_lock(closing))
 		return false;
 	/* With nothing moved, the wait was given up, as NCCL does with an accept when it aborts. */
-	if (left.waiter == stats && stats->page->moved_at > left.at) {
+	if (left.waiter == stats && ry_max(stats->page->moved_at, stats->joined_at) > left.at) {
 		unlink(left.path);
 		memset(&left, 0, sizeof(left));
 	}

@@ -138,6 +138,28 @@ START_TEST(so_does_an_accept_that_nobody_reaches)
 }
 END_TEST
 
+START_TEST(a_late_connection_that_is_never_used_leaves_nothing)
+{
+	char handle[RY_HANDLE_BYTES];
+	struct ry_listener *listener;
+	struct ry_comm *receiver = NULL, *sender = NULL;
+	deliver_the_rest();
+	close_comms();
+	ck_assert(!ry_listen(ours->engine, NULL, handle, &listener));
+	for (uint64_t began = sim.now; !receiver || !sender; sim_pass(100 * RY_MS)) {
+		ck_assert(receiver || !ry_accept(listener, &receiver));
+		if (sim.now - began < LONG_ENOUGH || sender)
+			continue;
+		ck_assert(receiver || count_snapshots(false));
+		ck_assert(!ry_connect(theirs->engine, NULL, handle, &sender));
+	}
+	ry_listener_close(listener);
+	ry_comm_close(receiver);
+	ry_comm_close(sender);
+	ck_assert_uint_eq(count_snapshots(false), 0);
+}
+END_TEST
+
 /* Watchdogs abort all ranks at about the same time, and NCCL then stops testing. */
 START_TEST(a_wait_is_shown_though_its_peer_has_ended_first)
 {
@@ -199,6 +221,7 @@ int main(void)
 	tcase_add_loop_test(tests, a_wait_that_ends_well_leaves_nothing, 0, ENDINGS);
 	tcase_add_test(tests, a_wait_that_is_aborted_keeps_its_snapshot);
 	tcase_add_loop_test(tests, so_does_an_accept_that_nobody_reaches, 0, 2);
+	tcase_add_test(tests, a_late_connection_that_is_never_used_leaves_nothing);
 	tcase_add_test(tests, a_wait_is_shown_though_its_peer_has_ended_first);
 	tcase_add_loop_test(tests, an_accept_that_is_given_up_early_leaves_one_too, 0, ENDINGS);
 	tcase_add_test(tests, a_failed_write_is_warned_of_once_and_tried_again);

@@ -21,7 +21,7 @@ struct ry_messages {
 	bool abort_is_reported; /* Nothing has opened since. */
 	bool shared;		/* They have served more than one communicator. */
 	const void *last_owner;
-	uint64_t warned_of_accept_at, long_wait_at, untold_since;
+	uint64_t warned_of_accept_at, long_wait_at, withdrawal_tried_at, untold_since;
 	struct ry_map listeners_by_token, connects_by_token;
 	struct ry_list listeners, user_comms;
 	atomic_uint handles;	    /* how many those are, for reading without the lock */

@@ -107,6 +107,11 @@ static void keep_waiting(struct ry_listener *listener)
 		core->config.nics[0]->name, (unsigned)(timeout / RY_SECOND));
 }
 
+static void note_joined(const struct ry_comm *comm)
+{
+	comm->core->stats->joined_at = ry_stats_clock(comm->core->stats);
+}
+
 int ry_listener_take_comm(struct ry_listener *listener, struct ry_comm **out)
 {
 	*out = NULL;
@@ -118,6 +123,8 @@ int ry_listener_take_comm(struct ry_listener *listener, struct ry_comm **out)
 		return ry_comm_error(listener->comm);
 	*out = listener->comm;
 	listener->comm = NULL;
+	if (*out)
+		note_joined(*out);
 	return 0;
 }
 
@@ -245,6 +252,7 @@ int ry_connect_check(struct ry_comm *comm, struct ry_comm **out)
 {
 	if (comm->handshake == RY_HANDSHAKE_DONE) {
 		end_connecting(comm);
+		note_joined(comm);
 		*out = comm;
 		return 0;
 	}

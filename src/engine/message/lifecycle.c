@@ -70,12 +70,16 @@ static bool anything_waits(const struct ry_messages *messages)
 	return false;
 }
 
-/* The process may end before a tick has seen that its long wait ended well. */
+/* The process may end before a tick has seen that its long wait ended well. A try looks at all
+ * peers, so comms that close together share one. */
 RY_COLD static void withdraw_snapshot(const struct ry_comm *comm)
 {
 	struct ry_peer_stats *peer = &comm->peer->stats;
-	ry_stats_clock(peer->stats);
+	uint64_t now = ry_stats_clock(peer->stats);
 	ry_peer_stats_tick(peer, peer->counters->presence, peer->counters->pending, 0);
+	if (now - comm->messages->withdrawal_tried_at < 10 * RY_MS)
+		return;
+	comm->messages->withdrawal_tried_at = now;
 	if (!anything_waits(comm->messages) && ry_snapshot_withdraw(peer->stats, true))
 		comm->messages->long_wait_at = 0;
 }

@@ -160,11 +160,10 @@ RY_COLD static void report_abort(struct ry_messages *messages)
 
 void ry_comm_report_end(struct ry_comm *comm)
 {
-	bool stuck = comm->sends && ry_sender(comm)->connecting &&
-		     comm->handshake != RY_HANDSHAKE_DONE &&
+	bool stuck = comm->sends && ry_sender(comm)->connecting && !comm->fault.reported &&
+		     comm->handshake != RY_HANDSHAKE_DONE && !comm->peer->forgotten &&
 		     comm->core->clock - ry_sender(comm)->connecting_since >= LONG_CONNECT;
-	if (ry_list_linked(&comm->untold_link) ||
-	    (!comm->fault.kind && (comm->unfinished || stuck)))
+	if (stuck || ry_list_linked(&comm->untold_link) || (comm->unfinished && !comm->fault.kind))
 		report_abort(comm->messages);
 }
 
