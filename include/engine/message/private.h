@@ -407,14 +407,19 @@ void ry_connect_on_accept(struct ry_comm *comm, const struct ry_accept *accept);
 
 void ry_members_release(struct ry_listener *hub);
 
-/* report.c: what users see of comms: their waits in the stats, and their faults in the log. */
+/* report.c: a comm's fault, in the stats and in the log. */
 
 /* Whether the two ranks' settings would make NCCL run differently on them. */
 bool ry_peer_conflicts(const struct ry_peer *peer);
-/* Gives the reason, size and tag of an unfinished request. */
-void ry_request_explain(const struct ry_request *request, struct ry_wait *wait);
 /* Once it has failed. Its requests count as waiting until their user hears of that. */
 void ry_comm_note_fault(struct ry_comm *comm);
+
+/* waits.c: what comms wait for. */
+
+/* Gives the reason, size and tag of an unfinished request. */
+void ry_request_explain(const struct ry_request *request, struct ry_wait *wait);
+/* `failed` is the peer whose fault is being reported, or NULL. */
+void ry_messages_list_waits(const struct ry_messages *messages, struct ry_peer *failed);
 /* Before either is ended. It is an abort if work is in flight, or connecting has taken long. */
 void ry_comm_report_end(struct ry_comm *comm);
 void ry_listener_report_end(struct ry_listener *listener);
