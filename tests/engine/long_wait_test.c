@@ -56,8 +56,7 @@ static void finish(void)
 {
 	sim_end_job();
 	count_snapshots(true);
-	(void)rmdir(ry_path("%s/left", parent).text);
-	ck_assert(!rmdir(parent));
+	ck_assert(!rmdir(ry_path("%s/left", parent).text) && !rmdir(parent));
 }
 
 /* Returns as soon as the snapshot is there. */
@@ -194,6 +193,8 @@ START_TEST(an_accept_that_is_given_up_early_leaves_one_too)
 	else
 		ry_listener_close(listener);
 	ck_assert_uint_eq(count_snapshots(false), _i > 0);
+	ck_assert(_i ||
+		  !mkdir(ry_path("%s/left", parent).text, S_IRWXU)); /* Nothing has made it. */
 	ck_assert(!_i || !snapshot_has("\"accept_ms\":0,"));
 }
 END_TEST
