@@ -20,7 +20,7 @@ struct assignment {
 
 static int compare(int64_t a, int64_t b)
 {
-	return (a > b) - (a < b);
+	return RY_COMPARE(a, b);
 }
 
 /* Names differ from host to host, so they do not count. NICs without a place come last. */

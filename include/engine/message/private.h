@@ -418,6 +418,7 @@ void ry_comm_note_fault(struct ry_comm *comm);
 
 /* Gives the reason, size and tag of an unfinished request. */
 void ry_request_explain(const struct ry_request *request, struct ry_wait *wait);
+bool ry_messages_have_waits(const struct ry_messages *messages);
 /* `failed` is the peer whose fault is being reported, or NULL. */
 void ry_messages_list_waits(const struct ry_messages *messages, struct ry_peer *failed);
 /* Before either is ended. It is an abort if work is in flight, or connecting has taken long. */

@@ -58,18 +58,6 @@ RY_COLD void ry_comm_free(struct ry_comm *comm)
 	free(comm);
 }
 
-static bool anything_waits(const struct ry_messages *messages)
-{
-	for (struct ry_peer *peer = NULL; (peer = ry_links_next_active(messages->links, peer));)
-		if (ry_link_waits(peer))
-			return true;
-	RY_LIST_EACH (listener, &messages->listeners, struct ry_listener, link)
-		if (!listener->reached && listener->asked_at &&
-		    messages->core->clock - listener->asked_at <= RY_SECOND)
-			return true;
-	return false;
-}
-
 /* The process may end before a tick has seen that its long wait ended well. A try looks at all
  * peers, so comms that close together share one. */
 RY_COLD static void withdraw_snapshot(const struct ry_comm *comm)
@@ -80,7 +68,7 @@ RY_COLD static void withdraw_snapshot(const struct ry_comm *comm)
 	if (now - comm->messages->withdrawal_tried_at < 10 * RY_MS)
 		return;
 	comm->messages->withdrawal_tried_at = now;
-	if (!anything_waits(comm->messages) && ry_snapshot_withdraw(peer->stats, true))
+	if (!ry_messages_have_waits(comm->messages) && ry_snapshot_withdraw(peer->stats, true))
 		comm->messages->long_wait_at = 0;
 }
 

@@ -45,11 +45,34 @@ void ry_request_explain(const struct ry_request *request, struct ry_wait *wait)
 		explain_receive(RY_OWNER(request, struct ry_receive, request), wait);
 }
 
+static bool awaits_accept(struct ry_comm *comm)
+{
+	return comm->sends && ry_sender(comm)->connecting && comm->handshake != RY_HANDSHAKE_DONE;
+}
+
+/* NCCL leaves some listeners open that it has stopped asking, or never asks. */
+static bool awaits_connect(const struct ry_listener *listener)
+{
+	return !listener->reached && listener->asked_at &&
+	       listener->messages->core->clock - listener->asked_at <= RY_SECOND;
+}
+
+bool ry_messages_have_waits(const struct ry_messages *messages)
+{
+	for (struct ry_peer *peer = NULL; (peer = ry_links_next_active(messages->links, peer));)
+		if (ry_link_waits(peer))
+			return true;
+	RY_LIST_EACH (listener, &messages->listeners, struct ry_listener, link)
+		if (awaits_connect(listener))
+			return true;
+	return false;
+}
+
 static void list_waits_of(struct ry_comm *comm)
 {
 	const struct ry_core *core = comm->core;
 	struct ry_wait wait = { .peer = comm->peer->stats.index, .comm = comm->id };
-	if (comm->sends && ry_sender(comm)->connecting && comm->handshake != RY_HANDSHAKE_DONE) {
+	if (awaits_accept(comm)) {
 		wait.reason = RY_WAIT_ACCEPT;
 		wait.age = core->clock - ry_sender(comm)->connecting_since;
 		ry_waits_add(core->stats, &wait);
@@ -73,14 +96,12 @@ static void list_waits_on(struct ry_peer *peer, bool of_failed_comms)
 			list_waits_of(comm);
 }
 
-/* NCCL leaves some listeners open that it has stopped asking, or never asks. */
 static void list_accepts(const struct ry_messages *messages)
 {
 	const struct ry_core *core = messages->core;
 	uint64_t count = 0;
 	RY_LIST_EACH (listener, &messages->listeners, struct ry_listener, link) {
-		if (listener->reached || !listener->asked_at ||
-		    core->clock - listener->asked_at > RY_SECOND)
+		if (!awaits_connect(listener))
 			continue;
 		ry_waits_add(core->stats,
 			     &(struct ry_wait){ .reason = RY_WAIT_CONNECT,
@@ -152,8 +173,7 @@ RY_COLD static void report_abort(struct ry_messages *messages)
 
 void ry_comm_report_end(struct ry_comm *comm)
 {
-	bool stuck = comm->sends && ry_sender(comm)->connecting && !comm->fault.reported &&
-		     comm->handshake != RY_HANDSHAKE_DONE && !comm->peer->forgotten &&
+	bool stuck = awaits_accept(comm) && !comm->fault.reported && !comm->peer->forgotten &&
 		     comm->core->clock - ry_sender(comm)->connecting_since >= LONG_CONNECT;
 	if (stuck || ry_list_linked(&comm->untold_link) || (comm->unfinished && !comm->fault.kind))
 		report_abort(comm->messages);
