@@ -142,7 +142,7 @@ int ry_endpoint_write(struct ry_endpoint *endpoint, const struct ry_rma *write, 
  * address. Needs traits.self_read. */
 int ry_endpoint_read(struct ry_endpoint *endpoint, const struct ry_rma *read, struct ry_op *op);
 
-/* How many writes and reads may be posted at once, to all peers together. */
+/* How many sends, writes and reads may be posted at once, to all peers together. */
 #define RY_ANY_DEPTH (1U << 30)
 unsigned ry_endpoint_depth(const struct ry_endpoint *endpoint);
 

@@ -22,8 +22,10 @@ struct ry_rail {
 	struct ry_links *links;
 	enum ry_rail_state state;
 	unsigned index;
-	unsigned posted_receives, unfinished_spares;
-	uint32_t epoch; /* counts replacements of the endpoint */
+	unsigned posted_receives, posted_probes, unfinished_spares;
+	int room;	    /* for sends, before the reserve; negative while that is in use */
+	uint64_t filled_at; /* when `room` last ran out */
+	uint32_t epoch;	    /* counts replacements of the endpoint */
 	uint64_t retry_at;
 	unsigned tcp_failures;		/* in a row, towards any peers */
 	uint64_t answered_at, asked_at; /* by any peer; of those that are not in doubt */
@@ -72,15 +74,17 @@ struct ry_path {
 	bool resolved;
 	uint8_t unfinished_spares; /* limited, so that a dead path cannot collect them all */
 	uint8_t echo_tries;
-	uint8_t epoch;	/* counts the changes of the peer's address */
-	bool outage;	/* A TCP probe has failed since its last answer. */
-	bool delivered; /* a write, since the last tick */
+	uint8_t epoch;	  /* counts the changes of the peer's address */
+	bool outage;	  /* A TCP probe has failed since its last answer. */
+	bool delivered;	  /* a write, since the last tick */
+	bool crowded_out; /* A probe that would prove its silence has found no room. */
 	uint64_t target;
 	struct ry_path *next_carrying;
 	struct ry_pace pace;
 	uint64_t moved_at;    /* when it last delivered a write, or got one while it had none */
 	uint64_t stalled_for; /* at the last tick */
 	uint64_t answering_since;
+	uint64_t heard_at; /* a probe, an echo or a write's delivery */
 	struct ry_path_health health;
 
 	uint64_t probe_at, probed_at;
@@ -264,6 +268,11 @@ static inline bool ry_path_nic_can_tell(const struct ry_link *link, const struct
 	       (!link->paths.answered || link->paths.up & RY_BIT(path->pair));
 }
 
+static inline bool ry_path_probes_arrive(const struct ry_path *path)
+{
+	return path->nic_answer == RY_NIC_ACKNOWLEDGED && !path->unfinished_spares;
+}
+
 /* While connections keep stalling, the fault is in the network, and the peer is not just paused. */
 static inline bool ry_link_connections_stall(const struct ry_link *link)
 {
@@ -349,6 +358,7 @@ int ry_packets_register_on(struct ry_rail *rail);
 struct ry_packet *ry_packet_for_receiving(struct ry_links *links);
 struct ry_packet *ry_packet_numbered(struct ry_link *link);
 struct ry_packet *ry_packet_spare(struct ry_links *links);
+bool ry_packets_have_spare(const struct ry_links *links);
 struct ry_packet *ry_packet_extra(struct ry_link *link);
 
 /* Moves a received packet to the spare share, so that it can be kept. False if that is too full. */
@@ -373,6 +383,12 @@ void ry_link_remind(struct ry_link *link);
 /* Whether the packet is for a link of ours, past or present. */
 bool ry_links_are_addressed(const struct ry_links *links, const struct ry_header *header);
 
+/* room.c */
+
+void ry_room_open(struct ry_rail *rail);
+bool ry_room_in_reserve(const struct ry_rail *rail, const struct ry_path *path, uint8_t flags);
+bool ry_room_for_probe(const struct ry_rail *rail, const struct ry_path *path);
+
 /* tx.c: the sending half of a channel. */
 
 /* Makes the path's target. -ENOENT if the peer has yet to tell that address. */
@@ -388,6 +404,7 @@ void ry_tx_resend(struct ry_link *link);
 void ry_tx_on_new_path(struct ry_link *link);
 /* Frees the shares of the packets that are stuck on paths that do not work. */
 void ry_tx_write_off(struct ry_link *link);
+bool ry_tx_has_room_for_probe(const struct ry_link *link, const struct ry_path *path);
 /* Sends a probe or an echo over this path. False if it was refused. */
 bool ry_tx_signal(struct ry_link *link, struct ry_path *path, uint8_t flags);
 void ry_tx_discard(struct ry_link *link);

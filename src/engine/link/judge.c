@@ -21,6 +21,12 @@ static struct ry_rail *rail_of(const struct ry_link *link, const struct ry_path 
 	return &link->links->rails[path->rail];
 }
 
+/* Its silence proves nothing, and is no measure of the network. */
+static bool is_unasked(const struct ry_path *path)
+{
+	return path->crowded_out && path->health.asked_at;
+}
+
 static void on_answer(struct ry_link *link, const struct ry_path *path)
 {
 	struct ry_rail *rail = rail_of(link, path);
@@ -175,6 +181,7 @@ static void note_writes(struct ry_link *link, struct ry_path *path)
 	uint64_t clock = ry_link_clock(link);
 	if (path->delivered) {
 		on_answer(link, path);
+		path->heard_at = clock;
 		if (!path->outage)
 			ry_lag_add(&link->links->write_lag, path->stalled_for, clock);
 	}
@@ -195,9 +202,13 @@ void ry_judge_paths(struct ry_link *link)
 			judge_working(link, path);
 		if (!(paths->avoided & RY_BIT(pair)))
 			continue;
-		doubt_rail(link, path);
 		if (path->stalled_for > ry_write_is_late_after(link->links))
 			ry_path_abandon_writes(link, path);
+		if (is_unasked(path)) {
+			path->health.avoided_at = ry_link_clock(link);
+			continue;
+		}
+		doubt_rail(link, path);
 		judge_avoided(link, path);
 	}
 }
@@ -219,7 +230,8 @@ static void on_short_outage(struct ry_link *link, struct ry_path *path)
 void ry_judge_echo(struct ry_link *link, struct ry_path *path)
 {
 	struct ry_lag *lag = &link->links->lag;
-	uint64_t clock = ry_link_clock(link), silence = ry_health_silence(&path->health, clock);
+	uint64_t clock = ry_link_clock(link);
+	uint64_t silence = is_unasked(path) ? 0 : ry_health_silence(&path->health, clock);
 	/* Under load, connections stall and new ones fail too. */
 	path->outage &= lag->time < ry_probe_gap(0) || silence > ry_judge_patience(link, path);
 	bool cut = !ry_core_traits(link->peer.core)->sockets ||

@@ -118,9 +118,14 @@ struct ry_packet *ry_packet_numbered(struct ry_link *link)
 	return take(links, RY_PACKET_NUMBERED, link);
 }
 
+bool ry_packets_have_spare(const struct ry_links *links)
+{
+	return links->spare_packets_out < SPARES;
+}
+
 struct ry_packet *ry_packet_spare(struct ry_links *links)
 {
-	if (links->spare_packets_out == SPARES)
+	if (!ry_packets_have_spare(links))
 		return NULL;
 	links->spare_packets_out++;
 	return take(links, RY_PACKET_SPARE, NULL);

@@ -25,7 +25,16 @@ struct path_status {
 	uint64_t gap;
 };
 
-/* The first probe over a path is a part of connecting, and free. */
+/* The first probe over a path is a part of connecting. One that a NIC refused has been paid for,
+ * and a second wait for the budget would be taken for the network's lag. */
+static bool is_free(const struct ry_link *link, const struct ry_path *path)
+{
+	if (path->health.state == RY_PATH_UNTRIED && !path->probed_at)
+		return ry_health_silence(&path->health, ry_link_clock(link)) < RY_SECOND;
+	return path->health.asked_at > path->probed_at && !path->crowded_out &&
+	       !ry_core_traits(link->peer.core)->sockets;
+}
+
 static bool probe(struct ry_link *link, struct ry_path *path, enum ry_budget budget, uint64_t gap)
 {
 	uint64_t clock = ry_link_clock(link), least = ry_probe_gap(link->links->lag.time);
@@ -33,13 +42,17 @@ static bool probe(struct ry_link *link, struct ry_path *path, enum ry_budget bud
 		return true;
 	if (clock < path->probe_at)
 		return path->health.asked_at;
-	bool first = path->health.state == RY_PATH_UNTRIED && !path->probed_at &&
-		     ry_health_silence(&path->health, clock) < RY_SECOND;
-	if (!first && !ry_link_spend(link, path, budget))
+	bool room = ry_tx_has_room_for_probe(link, path);
+	if (room && !is_free(link, path) && !ry_link_spend(link, path, budget))
 		return false;
 	link->was_probed = true;
-	if (!path->health.asked_at)
+	if (!path->health.asked_at || (room && path->crowded_out))
 		path->backoff_since = path->health.asked_at = clock;
+	/* A probe that arrived has to be repeated: the peer may have had no room for its echo. */
+	path->crowded_out =
+		!room && (path->health.asked_at > path->probed_at || ry_path_probes_arrive(path));
+	if (!room)
+		return true;
 	bool urgent = budget == RY_BUDGET_LATE || budget == RY_BUDGET_COMPARE;
 	uint8_t flags = RY_HEADER_PROBE | (urgent ? RY_HEADER_ACK_NOW : 0) |
 			(ry_path_is_unheard(link, path) ? RY_HEADER_UNHEARD : 0);
@@ -199,7 +212,7 @@ static void probe_in_turn(struct ry_link *link, struct ry_path *path,
 	bool asked = path->health.asked_at;
 	if (!(status->answering & RY_BIT(path->pair)))
 		probe(link, path, RY_BUDGET_SEEK, status->gap);
-	else if (!asked && status->comparing && since >= least)
+	else if ((!asked || path->crowded_out) && status->comparing && since >= least)
 		probe(link, path, RY_BUDGET_COMPARE, status->gap);
 	else if (asked || since >= ry_max(2 * least, ry_min(status->late_for / 2, status->gap)))
 		probe(link, path, RY_BUDGET_LATE, status->gap);

@@ -116,6 +116,8 @@ static int open_rails(struct ry_links *links)
 			config->rail_count);
 	config->standbys = ry_min(config->standbys, opened - 1);
 	config->rail_count = opened;
+	for (unsigned i = 0; i < opened; i++)
+		ry_room_open(&links->rails[i]);
 	links->crowd = CROWD_PER_RAIL * opened;
 	return 0;
 }

@@ -87,8 +87,10 @@ RY_NOINLINE static void learn_of_path(struct ry_link *link, const struct ry_pack
 	struct ry_path *path = ry_path_of(link, ry_pair(packet->rail, packet->header.from_rail));
 	if (!link->paths.up || ry_link_departed(link))
 		ry_paths_follow(link, path);
-	if (flags & (RY_HEADER_PROBE | RY_HEADER_ECHO))
+	if (flags & (RY_HEADER_PROBE | RY_HEADER_ECHO)) {
 		link->links->heard_rails |= RY_BIT(path->rail);
+		path->heard_at = ry_link_clock(link);
+	}
 	if (ry_link_departed(link))
 		return;
 	if (flags & RY_HEADER_ECHO) {

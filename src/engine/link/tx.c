@@ -134,6 +134,12 @@ static bool may_inject(const struct ry_link *link, size_t length)
 	return length <= ry_core_traits(link->peer.core)->max_inject && !ry_link_departed(link);
 }
 
+bool ry_tx_has_room_for_probe(const struct ry_link *link, const struct ry_path *path)
+{
+	return may_inject(link, sizeof(struct ry_header)) ||
+	       ry_room_for_probe(&link->links->rails[path->rail], path);
+}
+
 /* Injects unless there is a `packet`. Any failure counts as "not now": the probes find out a path
  * that stays that way. */
 static bool post(struct ry_link *link, struct ry_path *path, struct ry_header *header,
@@ -141,14 +147,20 @@ static bool post(struct ry_link *link, struct ry_path *path, struct ry_header *h
 {
 	if (!path->resolved && ry_path_resolve(link, path))
 		return false;
-	struct ry_endpoint *control = link->links->rails[path->rail].control;
+	struct ry_rail *rail = &link->links->rails[path->rail];
+	struct ry_endpoint *control = rail->control;
 	fill_header(link, path, header, flags);
 	if (!packet)
 		return !ry_endpoint_inject(control, header, header->length, path->target);
+	if (RY_UNLIKELY(rail->room <= 0) && !ry_room_in_reserve(rail, path, flags))
+		return false;
 	if (ry_endpoint_send(control, header, header->length,
 			     ry_packet_descriptor(link->links, packet, path->rail), path->target,
 			     &packet->op))
 		return false;
+	if (RY_UNLIKELY(!--rail->room))
+		rail->filled_at = ry_link_clock(link);
+	rail->posted_probes += !!(flags & RY_HEADER_PROBE);
 	packet->posted = true;
 	packet->path = path;
 	packet->path_epoch = path->epoch;
@@ -412,10 +424,13 @@ void ry_tx_on_ack(struct ry_link *link, uint32_t ack)
 void ry_tx_on_sent(struct ry_links *links, struct ry_packet *packet, int error)
 {
 	struct ry_path *path = packet->path;
+	struct ry_rail *rail = &links->rails[path->rail];
 	RY_ASSERT(packet->posted);
 	packet->posted = false;
+	rail->room++;
+	rail->posted_probes -= !!(packet->header.flags & RY_HEADER_PROBE);
 	if (packet->copy)
-		links->rails[path->rail].unfinished_spares--;
+		rail->unfinished_spares--;
 	if (packet->copy && !went_to_old_address(packet)) {
 		path->unfinished_spares--;
 		if (path->health.asked_at) {

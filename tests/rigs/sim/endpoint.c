@@ -334,8 +334,8 @@ int ry_endpoint_poll(struct ry_endpoint *endpoint, struct ry_completion completi
 
 unsigned ry_endpoint_depth(const struct ry_endpoint *endpoint)
 {
-	(void)endpoint;
-	return sim_net.lane_depth ? sim_net.lane_depth : RY_ANY_DEPTH;
+	bool control = sim_endpoint_of(endpoint)->role == RY_ROLE_CONTROL;
+	return (control ? sim_net.control_depth : sim_net.lane_depth) ?: RY_ANY_DEPTH;
 }
 
 int ry_endpoint_wait_fd(const struct ry_endpoint *endpoint)

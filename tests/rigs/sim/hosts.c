@@ -131,6 +131,9 @@ void sim_make_world(uint64_t seed)
 	sim_traits.max_write = sim_chance(200) ? 1100 : SIZE_MAX;
 	sim_traits.max_receives = sim_between(2, 17);
 	sim_net.lane_depth = !sim_traits.software && seed % 3 == 0 ? 2 + seed / 3 % 16 : 0;
+	/* A short queue fills for good unless the NIC gives up on lost packets. */
+	bool gives_up = !sim_traits.software && sim_net.retry_limit && !sim_net.silent_when_closed;
+	sim_net.control_depth = gives_up && seed % 2 ? 32 + seed / 2 % 32 : 0;
 }
 
 void sim_add_storm(void)
