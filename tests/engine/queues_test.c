@@ -41,6 +41,18 @@ static struct sim_host *start_scatter(unsigned peers, size_t message)
 	return start_scatter_injecting(peers, message, 0);
 }
 
+/* Both ways. A NIC holds what it cannot deliver there. */
+static void cut_rail(const struct sim_host *machine, unsigned rail)
+{
+	sim_cut_machine(machine, rail, (struct sim_outage){ true, true, .barrier = SIM_HOLDS });
+}
+
+static void check_that_no_edge_failed(void)
+{
+	for (size_t i = 0; i < sim_edge_count; i++)
+		ck_assert_int_eq(sim_edges[i].error, 0);
+}
+
 START_TEST(writes_to_a_thousand_peers_keep_short_queues_full)
 {
 	const size_t peers = 1024, message = 512 * RY_KIB;
@@ -85,12 +97,10 @@ START_TEST(a_failure_that_fills_a_queue_is_not_held_against_other_peers)
 	start_scatter(peers, RY_MIB);
 	sim_crowd_period = RY_MS;
 	for (unsigned i = _i ? 1 : 0; i <= (_i ? failing : 0); i++)
-		sim_cut_machine(sim_hosts[i], 0,
-				(struct sim_outage){ true, true, .barrier = SIM_HOLDS });
+		cut_rail(sim_hosts[i], 0);
 	ck_assert_uint_le(sim_crowd_exchange(), RY_SECOND / 10);
 	sim_crowd_stream(RY_SECOND, 0);
-	for (unsigned i = 0; i < peers; i++)
-		ck_assert_int_eq(sim_edges[i].error, 0);
+	check_that_no_edge_failed();
 	ck_assert_uint_gt(sim_hosts[0]->rails_down, 0);
 	sim_crowd_end();
 }
@@ -130,8 +140,7 @@ START_TEST(a_rail_that_hundreds_of_peers_lose_stays_in_use_for_the_rest)
 	sim_net.retry_limit = _i ? RY_SECOND / 2 : 0;
 	sim_pass(_i ? 300 * RY_MS : 0);
 	for (unsigned i = 1; i <= CUT_PEERS; i++)
-		sim_cut_machine(sim_hosts[i], 0,
-				(struct sim_outage){ true, true, .barrier = SIM_HOLDS });
+		cut_rail(sim_hosts[i], 0);
 	uint64_t stall = sim_crowd_exchange();
 	printf("%d peers that lose a rail stall for %.3f s\n", CUT_PEERS,
 	       (double)stall / RY_SECOND);
@@ -144,8 +153,7 @@ START_TEST(a_rail_that_hundreds_of_peers_lose_stays_in_use_for_the_rest)
 		sim_mend(&sim_hosts[i]->rails[0]);
 	exchange_for_then_count_writes(4 * RY_SECOND);
 	ck_assert_uint_ge(writes_to_cut, CUT_PEERS / 2);
-	for (size_t i = 0; i < sim_edge_count; i++)
-		ck_assert_int_eq(sim_edges[i].error, 0);
+	check_that_no_edge_failed();
 	sim_crowd_end();
 }
 END_TEST
@@ -166,8 +174,7 @@ START_TEST(probes_to_dead_nics_leave_half_the_queue_free)
 	sim_crowd_period = 5 * RY_MS;
 	sim_net.retry_limit = RY_SECOND / 2;
 	for (unsigned i = 1; i <= peers; i++)
-		sim_cut_machine(sim_hosts[i], 0,
-				(struct sim_outage){ true, true, .barrier = SIM_HOLDS });
+		cut_rail(sim_hosts[i], 0);
 	exchange_for_then_count_writes(4 * RY_SECOND);
 	check_that_half_the_queue_is_free(&from->rails[0]);
 	sim_crowd_end();
@@ -181,8 +188,7 @@ START_TEST(probes_to_lost_hosts_leave_half_the_queue_free)
 	struct sim_host *from = start_scatter_injecting(peers, RY_MIB, 128);
 	sim_crowd_period = 5 * RY_MS;
 	for (unsigned i = 0; i < peers * FAST_RAILS; i++)
-		sim_cut_machine(sim_hosts[1 + i / FAST_RAILS], i % FAST_RAILS,
-				(struct sim_outage){ true, true, .barrier = SIM_HOLDS });
+		cut_rail(sim_hosts[1 + i / FAST_RAILS], i % FAST_RAILS);
 	sim_crowd_stream(4 * RY_SECOND, 0);
 	check_that_half_the_queue_is_free(&from->rails[0]);
 	sim_crowd_end();
@@ -194,7 +200,7 @@ START_TEST(our_own_nic_is_named_though_its_queue_is_full)
 {
 	struct sim_host *from = start_scatter(CUT_PEERS + SPARED_PEERS, RY_MIB);
 	sim_crowd_period = 5 * RY_MS;
-	sim_cut_machine(from, 0, (struct sim_outage){ true, true, .barrier = SIM_HOLDS });
+	cut_rail(from, 0);
 	ck_assert_uint_le(sim_crowd_exchange(), RY_SECOND / 2);
 	sim_pass(2 * RY_SECOND);
 	ck_assert_ptr_nonnull(strstr(from->last_warning, "The fault is at our NIC"));
@@ -223,15 +229,13 @@ START_TEST(in_a_mesh_the_ranks_that_keep_a_rail_do_not_blame_each_other)
 	sim_crowd_exchange();
 	sim_pass(RY_SECOND);
 	for (unsigned i = 0; i < cut; i += ranks_per_machine)
-		sim_cut_machine(sim_hosts[i], 0,
-				(struct sim_outage){ true, true, .barrier = SIM_HOLDS });
+		cut_rail(sim_hosts[i], 0);
 	for (int round = 0; round < 6; round++) {
 		ck_assert_uint_le(sim_crowd_exchange(), RY_SECOND / 2);
 		sim_pass(RY_SECOND / 2);
 	}
 	ck_assert_ptr_nonnull(strstr(sim_hosts[0]->last_warning, "The fault is at our NIC"));
-	for (size_t i = 0; i < sim_edge_count; i++)
-		ck_assert_int_eq(sim_edges[i].error, 0);
+	check_that_no_edge_failed();
 	sim_crowd_end();
 }
 END_TEST
@@ -280,8 +284,7 @@ START_TEST(writes_to_lost_hosts_hold_up_no_other_peer)
 	sim_crowd_post_receives();
 	sim_pass(RY_SECOND);
 	for (unsigned i = 0; i < lost * rails; i++)
-		sim_cut_machine(sim_hosts[2 + i / rails * ranks], i % rails,
-				(struct sim_outage){ true, true, .barrier = SIM_HOLDS });
+		cut_rail(sim_hosts[2 + i / rails * ranks], i % rails);
 	uint64_t stall = 0;
 	for (uint64_t began = sim.now; sim.now - began < 3 * RY_SECOND;) {
 		sim_crowd_stream(RY_MS, 0);

@@ -25,13 +25,19 @@ struct path_status {
 	uint64_t gap;
 };
 
+/* Of the probes that its present silence has called for. */
+static bool none_has_left(const struct ry_path *path)
+{
+	return path->health.asked_at > path->probed_at;
+}
+
 /* The first probe over a path is a part of connecting. One that a NIC refused has been paid for,
  * and a second wait for the budget would be taken for the network's lag. */
 static bool is_free(const struct ry_link *link, const struct ry_path *path)
 {
 	if (path->health.state == RY_PATH_UNTRIED && !path->probed_at)
 		return ry_health_silence(&path->health, ry_link_clock(link)) < RY_SECOND;
-	return path->health.asked_at > path->probed_at && !path->crowded_out &&
+	return none_has_left(path) && !path->crowded_out &&
 	       !ry_core_traits(link->peer.core)->sockets;
 }
 
@@ -49,8 +55,7 @@ static bool probe(struct ry_link *link, struct ry_path *path, enum ry_budget bud
 	if (!path->health.asked_at || (room && path->crowded_out))
 		path->backoff_since = path->health.asked_at = clock;
 	/* A probe that arrived has to be repeated: the peer may have had no room for its echo. */
-	path->crowded_out =
-		!room && (path->health.asked_at > path->probed_at || ry_path_probes_arrive(path));
+	path->crowded_out = !room && (none_has_left(path) || ry_path_probes_arrive(path));
 	if (!room)
 		return true;
 	bool urgent = budget == RY_BUDGET_LATE || budget == RY_BUDGET_COMPARE;
@@ -141,7 +146,7 @@ static struct path_status look_at_paths(struct ry_link *link)
 		uint64_t stall = if_over(path->stalled_for, ry_write_is_late_after(link->links));
 		status.late_for = ry_max(status.late_for, ry_max(stall, if_over(silence, 3 * gap)));
 		unanswered |= silence >= gap;
-		if (path->health.asked_at > path->probed_at)
+		if (none_has_left(path))
 			status.refused |= RY_BIT(pair);
 		if (silence < TRY_ALL_AFTER + 4 * lag)
 			status.answering |= RY_BIT(pair);

@@ -209,10 +209,9 @@ static void trace_packet(const struct sim_endpoint *origin, const char *bytes, s
 static bool refused(const struct sim_endpoint *origin, uint64_t target)
 {
 	SIM_REQUIRE(!origin->closed && ry_map_find(&origin->holds_by_name, target));
-	unsigned depth =
-		origin->role == RY_ROLE_CONTROL ? sim_net.control_depth : sim_net.lane_depth;
-	return (depth && origin->posted >= depth) || origin->rail->host->state == SIM_KILLED ||
-	       sim_chance(sim_net.refusal) || sim_link_refuses(origin->name, target);
+	return origin->posted >= ry_endpoint_depth((const struct ry_endpoint *)origin) ||
+	       origin->rail->host->state == SIM_KILLED || sim_chance(sim_net.refusal) ||
+	       sim_link_refuses(origin->name, target);
 }
 
 static int post_packet(struct sim_endpoint *origin, const void *data, size_t length,
