@@ -108,7 +108,8 @@ ask() {
 stats_serves_prometheus() {
 	local server port
 	SLURM_JOB_ID='8"1\2' RANK=3 WORLD_SIZE=4 start_ranks 1 poll || return
-	timeout 60 "$railyard" stats --listen 0 "$a" 2>"$work/server" &
+	# Otherwise timeout adds a SIGCONT, which can undo the stop that LeakSanitizer waits for at exit.
+	timeout --foreground -k 5 60 "$railyard" stats --listen 0 "$a" 2>"$work/server" &
 	server=$!
 	eventually grep '^Listening on 127.0.0.1:' "$work/server" && port=$(sed 's/.*://' "$work/server") &&
 		exec 4<>"/dev/tcp/127.0.0.1/$port" && printf 'GET /met' >&4 &&
