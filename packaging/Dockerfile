@@ -1,7 +1,7 @@
 # Adds Railyard to an image, and turns it on. From the top of the source tree:
 #   docker build -f packaging/Dockerfile --build-arg BASE_IMAGE=YOUR_IMAGE .
 # The base image needs glibc 2.28 and a shell. Nothing else is installed in it, and its own libfabric,
-# if it has one, is the one used. BUILD_IMAGE must be Debian 12 or later.
+# if new enough, is the one used. BUILD_IMAGE must be Debian 12 or later.
 ARG BUILD_IMAGE=debian:12
 ARG BASE_IMAGE=nvidia/cuda:13.0.1-runtime-ubuntu24.04
 
