@@ -55,8 +55,8 @@ struct ry_engine_plan {
 	bool immediate;
 };
 
-/* Changes the defaults of a software provider for one-sided traffic, which comes in such pieces. */
-void ry_engine_config_for_bursts(struct ry_engine_config *config, uint32_t piece_bytes);
+/* Changes the defaults of a software provider for one-sided traffic. */
+void ry_engine_config_for_bursts(struct ry_engine_config *config);
 void ry_engine_plan_make(const struct ry_engine_config *config, struct ry_engine_plan *plan);
 
 struct ry_worker_count {

@@ -14,7 +14,8 @@ CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice device);
 	X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease_v2) X(cuGetErrorString) \
 	X(cuThreadExchangeStreamCaptureMode) X(cuMemAlloc_v2) X(cuMemFree_v2) X(cuMemHostAlloc) \
 	X(cuMemFreeHost) X(cuStreamCreate) X(cuStreamDestroy_v2) X(cuStreamSynchronize) \
-	X(cuEventCreate) X(cuEventDestroy_v2) X(cuEventRecord) X(cuEventQuery) \
+	X(cuStreamQuery) X(cuDeviceGetAttribute) X(cuMemCreate) X(cuMemRelease) X(cuMemMap) \
+	X(cuMemUnmap) X(cuMemSetAccess) X(cuMemAddressReserve) X(cuMemAddressFree) \
 	X(cuMemcpyDtoHAsync_v2) X(cuMemcpy2DAsync_v2) X(cuStreamWriteValue64_v2) \
 	X(cuStreamWriteValue32_v2) X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) \
 	X(cuLaunchKernel)
@@ -47,5 +48,20 @@ static inline void ry_context_leave(CUstreamCaptureMode mode)
 	ry_cu.cuThreadExchangeStreamCaptureMode(&mode);
 }
 
-int ry_copier_open_in(CUcontext context, size_t bytes, unsigned marks, struct ry_copier **out,
-		      void **memory);
+struct ry_pinned {
+	void *start;
+	size_t to_alias; /* how much further on its second mapping is, or 0 */
+};
+
+/* These need a current context. Close it after a failure too. */
+CUresult ry_pinned_open(int device, size_t bytes, bool with_alias, struct ry_pinned *pinned);
+void ry_pinned_close(const struct ry_pinned *pinned);
+
+struct ry_copy_method {
+	int device;
+	CUcontext context;
+	bool batches_uploads;
+};
+
+int ry_copier_open_for(const struct ry_copy_method *method, size_t bytes, struct ry_copier **out,
+		       void **memory);

@@ -33,8 +33,7 @@ ry_nccl_result ry_nccl_close_listen(void *listener);
 const struct ry_nic_list *ry_nccl_sibling_context(uint64_t communicator_id, void **context,
 						  struct ry_settings *settings);
 /* Its engine, to be given back with ry_engine_cache_put. */
-int ry_nccl_one_sided_engine(void *context, int device, uint32_t piece_bytes,
-			     struct ry_engine **out);
+int ry_nccl_one_sided_engine(void *context, int device, struct ry_engine **out);
 
 ry_nccl_result ry_nccl_isend(void *comm, void *data, size_t size, int tag, void *region,
 			     void *profile, void **request);

@@ -86,12 +86,12 @@ enum ry_parcel_state {
 struct ry_parcel {
 	struct ry_list link;
 	char *bytes;
-	unsigned mark;
+	uint64_t mark; /* behind its copies, or 0 */
 	enum ry_parcel_state state;
 	struct ry_request *request;
 	uint32_t size, data_size;
 	unsigned count, staged, posted, finished; /* pieces */
-	bool is_marked, needs_mark, grew;	  /* about its copies */
+	bool needs_mark, grew;			  /* about its copies */
 	struct ry_rma_peer *peer;
 	unsigned answers; /* that end in it */
 	struct ry_piece pieces[RY_PARCEL_PIECES];
@@ -160,7 +160,7 @@ struct ry_rma_group {
 	uint32_t parcel_bytes;
 	struct ry_parcel *parcels;
 	struct ry_list free_out, free_in, uploading;
-	unsigned uploading_count, uploading_answers;
+	unsigned uploading_answers;
 
 	unsigned signal_count;
 	struct ry_due_signal signals[RY_MOST_LOADS];

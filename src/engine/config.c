@@ -12,6 +12,7 @@
 #define RECEIVES_ON_ALL_RAILS 384
 
 #define WORKERS_FOR_BURSTS 4
+#define CHUNK_FOR_BURSTS (64 * RY_KIB)
 #define SPIN_FOR_BURSTS_US 1000
 
 struct provider_defaults {
@@ -49,8 +50,9 @@ struct ry_worker_count ry_count_workers(const struct ry_engine_config *config,
 }
 
 /* Lanes are usually added while traffic lasts, but a burst is over by then. And waking a worker
- * takes longer than it would to copy a piece. */
-void ry_engine_config_for_bursts(struct ry_engine_config *config, uint32_t piece_bytes)
+ * takes longer than it would to copy a chunk. Small chunks let the receiver copy while the sender
+ * does. */
+void ry_engine_config_for_bursts(struct ry_engine_config *config)
 {
 	struct ry_settings *settings = &config->settings, defaults;
 	unsigned workers = ry_min(ry_count_workers(config, 1, 1).per_rank, WORKERS_FOR_BURSTS);
@@ -58,7 +60,7 @@ void ry_engine_config_for_bursts(struct ry_engine_config *config, uint32_t piece
 	if (workers < 2)
 		return;
 	settings->lanes = chosen(settings->lanes, ry_max(workers / ry_regular_rails(config), 1));
-	settings->chunk = chosen(settings->chunk, piece_bytes / 2);
+	settings->chunk = chosen(settings->chunk, CHUNK_FOR_BURSTS);
 	if (settings->spin == defaults.spin)
 		settings->spin = SPIN_FOR_BURSTS_US;
 }

@@ -48,8 +48,8 @@ struct ry_copy_calls ry_cu;
 __typeof__(ry_cu_batch) ry_cu_batch;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct verdict {
-	CUcontext context;
-	char reason[RY_GPU_REASON_MAX]; /* if it has failed */
+	struct ry_copy_method method; /* without a context, if it has failed */
+	char reason[RY_GPU_REASON_MAX];
 } verdicts[MOST_GPUS];
 
 static CUresult launch_and_free(struct trial *trial, CUfunction kernel, CUstream stream)
@@ -87,34 +87,43 @@ static void *act_as_application(void *argument)
 	return NULL;
 }
 
-/* Uploads an even length, an odd length and two words, and checks them and the bytes in between. */
+static void upload(const struct trial *trial, unsigned char *expected, size_t at, size_t length)
+{
+	memcpy(expected + at, trial->board->up + at, length);
+	ry_copier_copy(trial->copier, RY_UPLOAD, trial->sample + at, trial->board->up + at, length,
+		       false);
+}
+
+static bool await_mark(const struct trial *trial, enum ry_copy_direction direction)
+{
+	uint64_t mark = ry_copier_mark(trial->copier, direction);
+	return !ry_copier_wait(trial->copier, direction) &&
+	       ry_copier_has_passed(trial->copier, direction, mark) > 0;
+}
+
+/* Uploads an even and an odd length together, then a word, another odd length and a shorter word.
+ * Checks them and the bytes in between. */
 static bool round_trip(const struct trial *trial, unsigned round)
 {
-	static const struct {
-		size_t offset, length;
-	} parts[] = { { 9, 2 }, { 17, 21 } };
 	struct board *board = trial->board;
 	uint64_t word = UINT64_MAX / 255 * round;
 	unsigned char expected[SAMPLE_BYTES];
 	memcpy(expected, board->down, SAMPLE_BYTES);
 	for (size_t i = 0; i < SAMPLE_BYTES; i++)
 		board->up[i] = (unsigned char)(expected[i] + i + 1);
-	for (size_t i = 0; i < sizeof(parts) / sizeof(*parts); i++) {
-		size_t at = parts[i].offset;
-		memcpy(expected + at, board->up + at, parts[i].length);
-		ry_copier_copy(trial->copier, RY_UPLOAD, trial->sample + at, board->up + at,
-			       parts[i].length, false);
-	}
+	upload(trial, expected, 9, 2);
+	upload(trial, expected, 17, 21);
 	memcpy(expected, &word, sizeof(word));
 	ry_copier_store(trial->copier, trial->sample, word, sizeof(word));
+	upload(trial, expected, 51, 5);
 	memcpy(expected + 44, &word, sizeof(uint32_t));
 	ry_copier_store(trial->copier, trial->sample + 44, word, sizeof(uint32_t));
-	ry_copier_wait(trial->copier, RY_UPLOAD);
+	if (!await_mark(trial, RY_UPLOAD))
+		return false;
 	for (size_t step = SAMPLE_BYTES >> round % 3, at = 0; at < SAMPLE_BYTES; at += step)
 		ry_copier_copy(trial->copier, RY_DOWNLOAD, board->down + at, trial->sample + at,
 			       step, false);
-	return !ry_copier_wait(trial->copier, RY_DOWNLOAD) &&
-	       !memcmp(expected, board->down, SAMPLE_BYTES);
+	return await_mark(trial, RY_DOWNLOAD) && !memcmp(expected, board->down, SAMPLE_BYTES);
 }
 
 /* These return what went wrong, or NULL. */
@@ -151,23 +160,40 @@ static const char *race_a_kernel(struct trial *trial)
 	return trial->result ? "CUDA cannot run a kernel to test its copies against" : fault;
 }
 
-static const char *try_context(struct trial *trial, CUcontext context)
+static const char *try_method(CUcontext application, const struct ry_copy_method *method)
 {
+	struct trial trial = { .application = application };
 	CUdeviceptr sample;
-	const char *fault = "CUDA has no memory for a test of its copies";
-	CUstreamCaptureMode mode = ry_context_enter(context);
+	const char *fault = "CUDA has no suitable memory for a test of its copies";
+	CUstreamCaptureMode mode = ry_context_enter(method->context);
 	if (!ry_cu.cuMemAlloc_v2(&sample, SAMPLE_BYTES)) {
-		trial->sample = (char *)sample;
-		ry_copier_open_in(context, sizeof(struct board), 0, &trial->copier,
-				  (void **)&trial->board);
+		trial.sample = (char *)sample;
+		ry_copier_open_for(method, sizeof(struct board), &trial.copier,
+				   (void **)&trial.board);
 		/* Other work on the GPU or the CPU can spoil a try. */
-		for (int i = 0; i < TRIES && trial->copier && fault && !trial->result; i++)
-			fault = race_a_kernel(trial);
-		ry_copier_close(trial->copier);
+		for (int i = 0; i < TRIES && trial.copier && fault && !trial.result; i++)
+			fault = race_a_kernel(&trial);
+		ry_copier_close(trial.copier);
 		ry_cu.cuMemFree_v2(sample);
 	}
 	ry_context_leave(mode);
 	return fault;
+}
+
+static void choose_method(CUcontext application, struct verdict *verdict)
+{
+	struct ry_copy_method *method = &verdict->method;
+	method->batches_uploads = true;
+	const char *slow = ry_cu_batch ? try_method(application, method)
+				       : "the driver is for a CUDA before 13";
+	method->batches_uploads = !slow;
+	const char *fault = slow ? try_method(application, method) : NULL;
+	if (slow)
+		(void)snprintf(verdict->reason, RY_GPU_REASON_MAX, "%s", fault ? fault : slow);
+	if (fault) {
+		ry_cu.cuCtxDestroy_v2(method->context);
+		method->context = NULL;
+	}
 }
 
 static int bind_calls(char reason[static RY_GPU_REASON_MAX])
@@ -181,31 +207,26 @@ static int bind_calls(char reason[static RY_GPU_REASON_MAX])
 
 static void judge(int device, struct verdict *verdict)
 {
-	struct trial trial = { 0 };
-	CUcontext context;
+	CUcontext application = NULL, context;
 	if (!ry_cu.cuLaunchKernel && bind_calls(verdict->reason))
 		return;
 	CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
 	ry_cu.cuThreadExchangeStreamCaptureMode(&mode);
-	CUresult result = ry_cu.cuDevicePrimaryCtxRetain(&trial.application, device);
+	CUresult result = ry_cu.cuDevicePrimaryCtxRetain(&application, device);
 	if (!result)
 		result = ry_cu.cuCtxCreate_v2(&context, CU_CTX_SCHED_SPIN, device);
-	const char *fault = "unknown error";
 	if (result) {
-		ry_cu.cuGetErrorString(result, &fault);
+		const char *text = NULL;
+		ry_cu.cuGetErrorString(result, &text);
+		(void)snprintf(verdict->reason, RY_GPU_REASON_MAX,
+			       "CUDA makes no second context on the GPU: %s",
+			       text ? text : "unknown error");
 	} else {
 		ry_cu.cuCtxPopCurrent_v2(&context);
-		fault = try_context(&trial, context);
-		if (fault)
-			ry_cu.cuCtxDestroy_v2(context);
-		else
-			verdict->context = context;
+		verdict->method = (struct ry_copy_method){ .device = device, .context = context };
+		choose_method(application, verdict);
 	}
-	if (!verdict->context)
-		(void)snprintf(verdict->reason, RY_GPU_REASON_MAX, "%s%s",
-			       result ? "CUDA makes no second context on the GPU: " : "",
-			       fault ? fault : "unknown error");
-	if (trial.application)
+	if (application)
 		ry_cu.cuDevicePrimaryCtxRelease_v2(device);
 	ry_cu.cuThreadExchangeStreamCaptureMode(&mode);
 }
@@ -218,14 +239,14 @@ int ry_copier_prove(int device, char reason[static RY_GPU_REASON_MAX])
 	}
 	struct verdict *verdict = &verdicts[device];
 	pthread_mutex_lock(&lock);
-	if (!verdict->context && !verdict->reason[0])
+	if (!verdict->method.context && !verdict->reason[0])
 		judge(device, verdict);
 	pthread_mutex_unlock(&lock);
 	memcpy(reason, verdict->reason, RY_GPU_REASON_MAX);
-	return verdict->context ? 0 : -EOPNOTSUPP;
+	return verdict->method.context ? 0 : -EOPNOTSUPP;
 }
 
-int ry_copier_open(int device, size_t bytes, unsigned marks, struct ry_copier **out, void **memory)
+int ry_copier_open(int device, size_t bytes, struct ry_copier **out, void **memory)
 {
-	return ry_copier_open_in(verdicts[device].context, bytes, marks, out, memory);
+	return ry_copier_open_for(&verdicts[device].method, bytes, out, memory);
 }

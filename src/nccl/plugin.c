@@ -270,8 +270,7 @@ const struct ry_nic_list *ry_nccl_sibling_context(uint64_t communicator_id, void
 
 /* NCCL names only physical devices here, but a put should be striped as a message is. No put is
  * read before its signal, so nothing need be given up for LL128. */
-int ry_nccl_one_sided_engine(void *context, int device, uint32_t piece_bytes,
-			     struct ry_engine **out)
+int ry_nccl_one_sided_engine(void *context, int device, struct ry_engine **out)
 {
 	struct ry_engine_user user = { .owner = owner_of(context) };
 	struct ry_engine_config config;
@@ -283,7 +282,7 @@ int ry_nccl_one_sided_engine(void *context, int device, uint32_t piece_bytes,
 	pthread_mutex_unlock(&lock);
 	config.ll128 = RY_LL128_NO_SAY;
 	if (!error) {
-		ry_engine_config_for_bursts(&config, piece_bytes);
+		ry_engine_config_for_bursts(&config);
 		error = ry_engine_cache_get(&user, &config, out);
 	}
 	opening--;

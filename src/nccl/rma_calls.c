@@ -16,7 +16,7 @@
 
 static const struct ry_rma_config ways[] = {
 	[RY_RMA_DIRECT] = { .way = RY_RMA_DIRECT, .piece_bytes = RY_MIB, .parcels = 128 },
-	[RY_RMA_STAGED] = { .way = RY_RMA_STAGED, .piece_bytes = 256 * RY_KIB, .parcels = 32 },
+	[RY_RMA_STAGED] = { .way = RY_RMA_STAGED, .piece_bytes = 512 * RY_KIB, .parcels = 32 },
 };
 
 static _Atomic enum ry_gin_setting chosen;
@@ -37,7 +37,8 @@ static void announce(uint64_t wanted, enum ry_gin_setting way, const char *reaso
 	if (way == RY_GIN_DIRECT)
 		RY_INFO("GPU-initiated networking is on: direct, with GDRCopy");
 	else if (way == RY_GIN_STAGED)
-		RY_INFO("GPU-initiated networking is on: staged through host memory");
+		RY_INFO("GPU-initiated networking is on: staged through host memory%s%s",
+			*reason ? ", without batches of uploads: " : "", reason);
 	else if (wanted == RY_GIN_DIRECT || wanted == RY_GIN_STAGED)
 		RY_WARN("GPU-initiated networking is off, although RAILYARD_GIN asks for it: %s.",
 			reason);
@@ -117,7 +118,7 @@ static int open_group(struct ry_nccl_group *group, void *context, int device, vo
 		RY_WARN("cannot use GPU-initiated networking: %s.", reason);
 		return -EPROTO;
 	}
-	int error = ry_nccl_one_sided_engine(context, device, config.piece_bytes, &group->engine);
+	int error = ry_nccl_one_sided_engine(context, device, &group->engine);
 	config.engine = group->engine;
 	return error ? error : ry_rma_open(&config, handle, &group->rma);
 }

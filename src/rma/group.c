@@ -20,8 +20,7 @@ static int map_buffer(struct ry_rma_group *group)
 		(size_t)2 * config->parcels * group->parcel_bytes + config->piece_bytes - staged;
 	if (!staged)
 		return (memory->start = ry_map_pages(memory->length)) ? 0 : ry_rma_explain_memory();
-	int error = ry_copier_open(config->gpu, memory->length, 2 * config->parcels, &group->copier,
-				   &memory->start);
+	int error = ry_copier_open(config->gpu, memory->length, &group->copier, &memory->start);
 	if (error)
 		RY_WARN("CUDA cannot pin %zu bytes for staging one-sided operations: %s.",
 			memory->length, strerror(-error));
@@ -39,7 +38,6 @@ static int make_parcels(struct ry_rma_group *group)
 		struct ry_parcel *parcel = &group->parcels[i];
 		parcel->bytes =
 			(char *)group->buffer.memory.start + (size_t)i * group->parcel_bytes;
-		parcel->mark = i;
 		ry_list_append(i < count / 2 ? &group->free_out : &group->free_in, &parcel->link);
 	}
 	return error;

@@ -47,7 +47,7 @@ static void pack(struct ry_rma_group *group, struct ry_rma_peer *peer, struct ry
 /* The first piece is read at once. While more keep coming they gather, and cost fewer calls. */
 static void download(struct ry_rma_group *group, struct ry_parcel *parcel)
 {
-	if (parcel->is_marked && parcel->grew && parcel->state == RY_PARCEL_FILLING)
+	if (parcel->mark && parcel->grew && parcel->state == RY_PARCEL_FILLING)
 		return;
 	bool copies = false;
 	for (; parcel->staged < parcel->count; parcel->staged++) {
@@ -58,8 +58,7 @@ static void download(struct ry_rma_group *group, struct ry_parcel *parcel)
 					       parcel->bytes + piece->value, piece->length);
 	}
 	if (copies)
-		ry_copier_mark(group->copier, RY_DOWNLOAD, parcel->mark);
-	parcel->is_marked |= copies;
+		parcel->mark = ry_copier_mark(group->copier, RY_DOWNLOAD);
 }
 
 static void fill_parcels(struct ry_rma_group *group, struct ry_rma_peer *peer)
@@ -87,10 +86,11 @@ static int send_parcel(struct ry_rma_group *group, struct ry_rma_peer *peer,
 {
 	if (parcel->staged < parcel->count)
 		return 0;
-	int passed = parcel->is_marked ? ry_copier_has_passed(group->copier, parcel->mark) : 1;
+	int passed =
+		parcel->mark ? ry_copier_has_passed(group->copier, RY_DOWNLOAD, parcel->mark) : 1;
 	if (passed <= 0)
 		return ry_rma_explain_gpu(passed);
-	parcel->is_marked = false;
+	parcel->mark = 0;
 	uint64_t count = parcel->count;
 	size_t start = ry_is_staged(group) ? parcel->data_size : 0;
 	size_t end = start + count * sizeof(struct ry_piece);

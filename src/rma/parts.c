@@ -103,7 +103,8 @@ struct ry_parcel *ry_parcel_take(struct ry_list *free_parcels, struct ry_rma_flo
 	parcel->state = state;
 	parcel->count = parcel->staged = parcel->posted = parcel->finished = 0;
 	parcel->data_size = parcel->answers = 0;
-	parcel->is_marked = parcel->needs_mark = false;
+	parcel->mark = 0;
+	parcel->needs_mark = false;
 	return parcel;
 }
 

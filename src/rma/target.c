@@ -7,8 +7,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-#define PASSES_PER_QUERY 64
-
 static int reject(const struct ry_rma_peer *peer)
 {
 	RY_WARN("rank %u of the group broke the protocol of one-sided operations.", peer->rank);
@@ -265,8 +263,6 @@ static int announce(struct ry_rma_group *group, struct ry_parcel *parcel)
 	}
 	/* Gets end in order, so one in host memory follows the uploads too. */
 	if (ry_is_staged(group) && (parcel->needs_mark || parcel->answers)) {
-		parcel->needs_mark = true;
-		group->uploading_count++;
 		group->uploading_answers += parcel->answers;
 		ry_parcel_give(&group->uploading, &parcel->peer->in, parcel);
 		return error;
@@ -303,27 +299,26 @@ int ry_target_advance(struct ry_rma_group *group, struct ry_rma_peer *peer)
 	return error ? error : announce_parcels(group, peer);
 }
 
-/* New marks come last, behind the signals. Asking about one costs a microsecond, so that waits
- * until a get does, or parcels are short, or many passes have gone by. */
+/* One mark serves the parcels of a pass. It comes last, behind their signals. */
 int ry_target_finish_uploads(struct ry_rma_group *group)
 {
-	int passed = group->uploading_answers ||
-		     group->uploading_count > group->config.parcels / 2 ||
-		     group->passes % PASSES_PER_QUERY == 0;
+	uint64_t mark = 0;
 	RY_LIST_EACH (parcel, &group->uploading, struct ry_parcel, link) {
-		if (parcel->needs_mark) {
-			ry_copier_mark(group->copier, RY_UPLOAD, parcel->mark);
-			parcel->needs_mark = false;
-		} else if (passed && (passed = ry_copier_has_passed(group->copier, parcel->mark))) {
-			int error =
-				passed < 0 ? ry_rma_explain_gpu(passed) : end_gets(group, parcel);
-			if (error)
-				return error;
-			group->uploading_count--;
-			group->uploading_answers -= parcel->answers;
-			ry_list_unlink(&parcel->link);
-			ry_list_append(&group->free_in, &parcel->link);
-		}
+		if (!parcel->mark && !mark)
+			mark = ry_copier_mark(group->copier, RY_UPLOAD);
+		if (!parcel->mark)
+			parcel->mark = mark;
+	}
+	RY_LIST_EACH (parcel, &group->uploading, struct ry_parcel, link) {
+		int passed = ry_copier_has_passed(group->copier, RY_UPLOAD, parcel->mark);
+		if (!passed)
+			break;
+		int error = passed < 0 ? ry_rma_explain_gpu(passed) : end_gets(group, parcel);
+		if (error)
+			return error;
+		group->uploading_answers -= parcel->answers;
+		ry_list_unlink(&parcel->link);
+		ry_list_append(&group->free_in, &parcel->link);
 	}
 	return 0;
 }

@@ -20,5 +20,6 @@ direct='bytes_to_gpu > 1000000 && bytes_from_gpu > 1000000'
 one_sided traffic cxi "$direct && reads_of_gpu > 0" STRICT_GPU=dmabuf
 one_sided traffic efa-direct "$direct && faults > 0" STRICT_GPU=peermem STRICT_FAULTS=30
 one_sided traffic cxi 'bytes_to_gpu + bytes_from_gpu == 0' STRICT_GPU=both RAILYARD_GIN=staged
+one_sided traffic cxi 'bytes_to_gpu == 0' STRICT_GPU=none RAILYARD_GIN=staged FAKE_CUDA_LACKS_NUMA=1
 one_sided refusals cxi 1 STRICT_GPU=both
 finish

@@ -9,7 +9,7 @@
 #define WORD sizeof(uint64_t)
 
 static const size_t sizes[] = {
-	4, 2, 8, 1, 3, 9, 4095, 14336, 14336, 14336, 256 * RY_KIB + 1, 2 * RY_MIB + 7
+	4, 2, 8, 1, 3, 9, 4095, 14336, 14336, 14336, 512 * RY_KIB + 1, 2 * RY_MIB + 7
 };
 
 static struct ry_test_rank ranks[RY_TEST_RANKS];
@@ -145,7 +145,7 @@ START_TEST(deregistering_waits_for_a_get_and_keeps_its_data)
 }
 END_TEST
 
-/* Tokens at scattered and at evenly spaced places, which the staged way copies as rows. */
+/* Tokens at scattered and at evenly spaced places. */
 START_TEST(thousands_of_puts_are_queued_and_each_signal_counts_once)
 {
 	enum {

@@ -12,7 +12,6 @@ typedef int CUdevice;
 typedef unsigned long long CUdeviceptr;
 typedef struct CUctx_st *CUcontext;
 typedef struct CUstream_st *CUstream;
-typedef struct CUevent_st *CUevent;
 
 struct fake_2d_side {
 	size_t x, y;
@@ -28,6 +27,10 @@ typedef struct {
 	size_t width, height;
 } CUDA_MEMCPY2D;
 
+typedef struct {
+	int type, id, flags;
+} CUmemAccessDesc;
+
 enum {
 	CUDA_SUCCESS = 0,
 	CUDA_ERROR_INVALID_VALUE = 1,
@@ -37,6 +40,7 @@ enum {
 	CUDA_ERROR_INVALID_CONTEXT = 201,
 	CUDA_ERROR_NOT_FOUND = 500,
 	CUDA_ERROR_NOT_READY = 600,
+	CUDA_ERROR_ILLEGAL_ADDRESS = 700,
 	CUDA_ERROR_NOT_SUPPORTED = 801,
 
 	CU_DEVICE_ATTRIBUTE_PCI_BUS_ID = 33,
@@ -57,6 +61,7 @@ enum {
 	CU_POINTER_ATTRIBUTE_RANGE_SIZE = 12,
 
 	CU_MEMORYTYPE_DEVICE = 2,
+	CU_MEM_LOCATION_TYPE_HOST_NUMA = 3,
 	CU_MEMHOSTALLOC_PORTABLE = 1,
 	CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD = 1,
 	CU_STREAM_NON_BLOCKING = 1,
@@ -100,6 +105,19 @@ CUresult cuMemGetHandleForAddressRange(void *handle, CUdeviceptr start, size_t b
 CUresult cuMemcpyHtoD_v2(CUdeviceptr to, const void *from, size_t bytes);
 CUresult cuMemcpyDtoH_v2(void *to, CUdeviceptr from, size_t bytes);
 
+/* Virtual memory, only of the host. FAKE_CUDA_LACKS_NUMA refuses it, as some containers do. */
+CUresult cuMemCreate(unsigned long long *pages, size_t bytes, const void *properties,
+		     unsigned long long flags);
+CUresult cuMemRelease(unsigned long long pages);
+CUresult cuMemAddressReserve(CUdeviceptr *start, size_t bytes, size_t alignment, CUdeviceptr hint,
+			     unsigned long long flags);
+CUresult cuMemAddressFree(CUdeviceptr start, size_t bytes);
+CUresult cuMemMap(CUdeviceptr start, size_t bytes, size_t offset, unsigned long long pages,
+		  unsigned long long flags);
+CUresult cuMemUnmap(CUdeviceptr start, size_t bytes);
+CUresult cuMemSetAccess(CUdeviceptr start, size_t bytes, const CUmemAccessDesc *users,
+			size_t count);
+
 CUresult cuStreamCreate(CUstream *stream, unsigned flags);
 CUresult cuStreamDestroy_v2(CUstream stream);
 CUresult cuStreamSynchronize(CUstream stream);
@@ -114,12 +132,11 @@ CUresult cuMemcpyBatchAsync_v2(CUdeviceptr *to, CUdeviceptr *from, size_t *lengt
 CUresult cuStreamWriteValue64_v2(CUstream stream, CUdeviceptr to, unsigned long long value,
 				 unsigned flags);
 CUresult cuStreamWriteValue32_v2(CUstream stream, CUdeviceptr to, unsigned value, unsigned flags);
-CUresult cuEventCreate(CUevent *event, unsigned flags);
-CUresult cuEventDestroy_v2(CUevent event);
-CUresult cuEventRecord(CUevent event, CUstream stream);
-CUresult cuEventQuery(CUevent event);
+CUresult cuStreamQuery(CUstream stream);
 
-/* Every kernel is the plugin's waiting one. With FAKE_CUDA_TAKES_TURNS, copies wait beside it. */
+/* Every kernel is the plugin's waiting one. Small uploads of one row wait beside it if the CPU can
+ * read their source. So do all batches of uploads with FAKE_CUDA_TAKES_TURNS=batches, and with any
+ * other value all copies. */
 CUresult cuModuleLoadData(void **module, const void *text);
 CUresult cuModuleUnload(void *module);
 CUresult cuModuleGetFunction(void **function, void *module, const char *name);
@@ -135,10 +152,18 @@ void *fake_cuda_bytes(const void *pointer);
 CUresult fake_cuda_remap(CUdeviceptr start);
 /* The calls of cuFlushGPUDirectRDMAWrites so far. */
 int fake_cuda_flushes(CUdevice device);
+/* The calls so far that have queued uploads. */
+int fake_cuda_upload_calls(void);
+/* Mappings of virtual memory, and reserved ranges. */
+int fake_cuda_mappings(void);
+/* From now on no stream does anything more, and each says that it has failed. */
+void fake_cuda_fault(void);
 #pragma GCC visibility pop
 
 /* NULL unless the whole range is in one allocation, and the thread has a context. */
 char *fake_hidden_bytes(CUdeviceptr pointer, size_t bytes);
+/* Where the CPU finds the bytes of a mapping that only GPUs may use; NULL for any other pointer. */
+char *fake_aliased_bytes(CUdeviceptr pointer);
 bool fake_in_second_context(void);
 
 /* A call that libfabric looks up, and must never make for us: most could wait for a kernel. */

@@ -1,5 +1,5 @@
 /* The fake driver's streams. Work happens as late as it may, so that a missing synchronization
- * shows: a query of an event does one step, and a stream that fills does its oldest. */
+ * shows: a query goes as far as the next store, and a stream that fills does its oldest. */
 #include "rigs/cuda/driver.h"
 
 #include <stdatomic.h>
@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #define DEPTH 1024
+#define LARGEST_SMALL_UPLOAD 24576
 #define TURN_US 2500
 
 struct step {
@@ -15,6 +16,7 @@ struct step {
 	const char *from; /* NULL for a store, which has a width only if that is 4 */
 	size_t width, rows, to_pitch, from_pitch;
 	uint64_t value;
+	bool takes_turns;
 };
 
 struct CUstream_st {
@@ -23,12 +25,8 @@ struct CUstream_st {
 	struct step steps[DEPTH];
 };
 
-struct CUevent_st {
-	CUstream stream;
-	uint64_t behind;
-};
-
-static atomic_int waiting_kernels;
+static atomic_int waiting_kernels, upload_calls;
+static atomic_bool has_failed;
 
 static void require_second_context(void)
 {
@@ -40,8 +38,11 @@ static void require_second_context(void)
 
 static void run(const struct step *step)
 {
-	if (waiting_kernels && getenv("FAKE_CUDA_TAKES_TURNS"))
+	const char *turns = waiting_kernels ? getenv("FAKE_CUDA_TAKES_TURNS") : NULL;
+	if ((waiting_kernels && step->takes_turns) || (turns && strcmp(turns, "batches") != 0))
 		usleep(TURN_US);
+	if (has_failed)
+		return;
 	if (!step->from && step->width)
 		atomic_store((_Atomic uint32_t *)(void *)step->to, step->value);
 	else if (!step->from)
@@ -91,7 +92,27 @@ CUresult cuStreamSynchronize(CUstream stream)
 		stream->kernel_flags = NULL;
 		waiting_kernels--;
 	}
-	return CUDA_SUCCESS;
+	return has_failed ? CUDA_ERROR_ILLEGAL_ADDRESS : CUDA_SUCCESS;
+}
+
+CUresult cuStreamQuery(CUstream stream)
+{
+	require_second_context();
+	for (bool copies = true; copies && stream->done < stream->queued; run_oldest(stream))
+		copies = stream->steps[stream->done % DEPTH].from;
+	if (has_failed)
+		return CUDA_ERROR_ILLEGAL_ADDRESS;
+	return stream->done < stream->queued ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
+}
+
+void fake_cuda_fault(void)
+{
+	has_failed = true;
+}
+
+int fake_cuda_upload_calls(void)
+{
+	return upload_calls;
 }
 
 CUresult cuStreamDestroy_v2(CUstream stream)
@@ -140,10 +161,23 @@ CUresult cuMemcpy2DAsync_v2(const CUDA_MEMCPY2D *copy, CUstream stream)
 		rows_at(&copy->to, copy), rows_at(&copy->from, copy),	 copy->width, copy->height,
 		copy->to.pitch,		  .from_pitch = copy->from.pitch
 	};
+	step.takes_turns = step.rows == 1 && step.width <= LARGEST_SMALL_UPLOAD;
+	upload_calls++;
 	return queue(stream, step, step.to && step.from);
 }
 
-/* Only for downloads. */
+static CUresult upload_in_batch(CUdeviceptr to, CUdeviceptr from, size_t bytes, bool is_alone,
+				CUstream stream)
+{
+	const char *aliased = fake_aliased_bytes(from);
+	struct step step = { fake_hidden_bytes(to, bytes), aliased ? aliased : (char *)from, bytes,
+			     .rows = 1 };
+	step.takes_turns = getenv("FAKE_CUDA_TAKES_TURNS") ||
+			   (bytes <= LARGEST_SMALL_UPLOAD && (!aliased || is_alone));
+	return queue(stream, step, step.to);
+}
+
+/* Its copies keep no order, so these go backwards. */
 CUresult cuMemcpyBatchAsync_v2(CUdeviceptr *to, CUdeviceptr *from, size_t *lengths, size_t count,
 			       void *attributes, size_t *first_with_each, size_t attribute_count,
 			       CUstream stream)
@@ -152,9 +186,11 @@ CUresult cuMemcpyBatchAsync_v2(CUdeviceptr *to, CUdeviceptr *from, size_t *lengt
 	CUresult result = attributes && attribute_count == 1 && !*first_with_each
 				  ? CUDA_SUCCESS
 				  : CUDA_ERROR_INVALID_VALUE;
-	while (count-- && !result)
-		result = cuMemcpyDtoHAsync_v2((void *)to[count], from[count], lengths[count],
-					      stream);
+	bool uploads = fake_cuda_bytes((void *)*to);
+	upload_calls += uploads;
+	for (size_t i = count; i-- && !result;)
+		result = uploads ? upload_in_batch(to[i], from[i], lengths[i], count == 1, stream)
+				 : cuMemcpyDtoHAsync_v2((void *)to[i], from[i], lengths[i], stream);
 	return result;
 }
 
@@ -162,7 +198,9 @@ CUresult cuStreamWriteValue64_v2(CUstream stream, CUdeviceptr to, unsigned long 
 				 unsigned flags)
 {
 	require_second_context();
-	struct step step = { fake_hidden_bytes(to, sizeof(value)), .value = value };
+	struct step step = { fake_cuda_bytes((void *)to) ? fake_hidden_bytes(to, sizeof(value))
+							 : (char *)to,
+			     .value = value };
 	return queue(stream, step, step.to && to % sizeof(value) == 0 && !flags);
 }
 
@@ -172,36 +210,6 @@ CUresult cuStreamWriteValue32_v2(CUstream stream, CUdeviceptr to, unsigned value
 	struct step step = { fake_hidden_bytes(to, sizeof(value)), .width = sizeof(value),
 			     .value = value };
 	return queue(stream, step, step.to && to % sizeof(value) == 0 && !flags);
-}
-
-CUresult cuEventCreate(CUevent *event, unsigned flags)
-{
-	(void)flags;
-	require_second_context();
-	*event = calloc(1, sizeof(**event));
-	return *event ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
-}
-
-CUresult cuEventDestroy_v2(CUevent event)
-{
-	free(event);
-	return CUDA_SUCCESS;
-}
-
-CUresult cuEventRecord(CUevent event, CUstream stream)
-{
-	require_second_context();
-	*event = (struct CUevent_st){ stream, stream->queued };
-	return CUDA_SUCCESS;
-}
-
-CUresult cuEventQuery(CUevent event)
-{
-	require_second_context();
-	if (!event->stream || event->stream->done >= event->behind)
-		return CUDA_SUCCESS;
-	run_oldest(event->stream);
-	return CUDA_ERROR_NOT_READY;
 }
 
 CUresult cuModuleLoadData(void **module, const void *text)

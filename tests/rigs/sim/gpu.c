@@ -31,10 +31,6 @@ struct engine_turn {
 struct ry_copier {
 	struct stream streams[RY_COPY_DIRECTIONS];
 	void *memory;
-	struct mark {
-		const struct stream *stream;
-		uint64_t behind;
-	} marks[];
 };
 
 struct sim_gpu_hooks sim_gpu;
@@ -81,12 +77,12 @@ static void queue(struct stream *stream, struct copy wanted)
 	sim_schedule(&stream->turn->event, sim.now + sim_below(2 * RY_MS), take_turn);
 }
 
-int ry_copier_open(int device, size_t bytes, unsigned marks, struct ry_copier **out, void **memory)
+int ry_copier_open(int device, size_t bytes, struct ry_copier **out, void **memory)
 {
 	(void)device;
 	if (sim_allocation_fails())
 		return -ENOMEM;
-	struct ry_copier *copier = *out = sim_new(sizeof(*copier) + marks * sizeof(struct mark));
+	struct ry_copier *copier = *out = sim_new(sizeof(*copier));
 	*memory = copier->memory = sim_new(bytes);
 	return 0;
 }
@@ -126,15 +122,14 @@ int ry_copier_load(struct ry_copier *copier, void *const *words, uint64_t *value
 	return 0;
 }
 
-void ry_copier_mark(struct ry_copier *copier, enum ry_copy_direction direction, unsigned mark)
+uint64_t ry_copier_mark(struct ry_copier *copier, enum ry_copy_direction direction)
 {
-	const struct stream *stream = &copier->streams[direction];
-	copier->marks[mark] = (struct mark){ stream, stream->queued };
+	return copier->streams[direction].queued + 1;
 }
 
-int ry_copier_has_passed(struct ry_copier *copier, unsigned mark)
+int ry_copier_has_passed(struct ry_copier *copier, enum ry_copy_direction direction, uint64_t mark)
 {
-	return copier->marks[mark].stream->done >= copier->marks[mark].behind;
+	return copier->streams[direction].done + 1 >= mark;
 }
 
 int ry_copier_wait(struct ry_copier *copier, enum ry_copy_direction direction)
