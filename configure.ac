@@ -1,5 +1,5 @@
 AC_PREREQ([2.69])
-AC_INIT([Railyard], [0.2.0], [], [railyard])
+AC_INIT([Railyard], [0.3.0], [], [railyard])
 AC_CONFIG_SRCDIR([include/nccl/net.h])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIR([m4])
