@@ -242,5 +242,9 @@ CUresult cuLaunchKernel(void *function, unsigned grid_x, unsigned grid_y, unsign
 	return CUDA_SUCCESS;
 }
 
+FAKE_CUDA_FORBID(cuEventCreate)
+FAKE_CUDA_FORBID(cuEventDestroy_v2)
+FAKE_CUDA_FORBID(cuEventQuery)
+FAKE_CUDA_FORBID(cuEventRecord)
 FAKE_CUDA_FORBID(cuEventSynchronize)
 FAKE_CUDA_FORBID(cuMemcpyDtoDAsync_v2)
