@@ -174,17 +174,21 @@ START_TEST(an_outage_under_writes_of_several_packets_only_delays_them)
 }
 END_TEST
 
-/* The abort resets the lanes, which register all that is held again. */
+/* The abort resets the lanes, which register all that is held again. A dma-buf would keep its
+ * pages, so nothing would refuse it but the device's own check. */
 START_TEST(memory_that_was_freed_while_registered_keeps_no_lane_closed)
 {
+	if (getenv("EFA_GPU"))
+		ry_set("EFA_GPU", "peermem");
 	struct ry_pair pair = ry_pair_open(RY_NET_ABI_NEWEST, LINK_BYTES);
 	struct ry_connection doomed = ry_connection_open(pair.sending, pair.receiving, LINK_BYTES);
 	ry_transfer_each_kind(&doomed);
 	struct ry_end freed = ry_end_of(pair.link.receiver.comm, false, LINK_BYTES);
 	if (ry_is_on_gpu(freed.memory))
 		ry_blank_unmap(freed.memory, freed.bytes);
-	else /* A hole might be filled again. */
-		ck_assert(!mprotect(freed.memory, freed.bytes, PROT_NONE));
+	/* A hole might be filled again. */
+	ck_assert(mmap(freed.memory, freed.bytes, PROT_NONE,
+		       MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED);
 	ry_expect_pending(ry_post(&doomed.receiver, ry_nth(0, RY_LARGE)));
 	RY_OK(ry_plugin.table.dereg_mr(doomed.receiver.comm, doomed.receiver.region));
 	doomed.receiver.region = NULL;

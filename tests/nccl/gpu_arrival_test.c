@@ -125,7 +125,7 @@ START_TEST(a_group_that_spans_two_gpus_and_the_host_is_flushed_on_both_gpus)
 		data[i] = memories[i] + messages[i].offset;
 		regions[i] = ends[i].region;
 	}
-	ry_flush_and_wait(comm, COUNT, data, sizes, regions);
+	RY_OK(ry_flush_and_wait(comm, COUNT, data, sizes, regions));
 	ck_assert_uint_eq(strict_counted(STRICT_reads_of_gpu), 2);
 	for (int i = 0; i < COUNT; i++) {
 		ry_retire(&ends[i], messages[i], sizes[i]);

@@ -66,7 +66,9 @@ ry_nccl_result ry_flow_step(struct ry_flow *flow)
 	       ry_has_ended(flow->requests[flow->finished % RY_FLOW_WINDOW], &size, &result) &&
 	       !result) {
 		struct ry_parcel message = message_of(flow, flow->finished);
-		ry_flush_arrivals(&flow->end, 1, &message);
+		result = ry_flush_arrivals(&flow->end, 1, &message);
+		if (result)
+			break;
 		ry_retire(&flow->end, message, size);
 		ry_flow_note_finish(flow);
 	}

@@ -173,8 +173,11 @@ void *ry_start_flush(void *comm, int count, void **data, int *sizes, void **regi
 	return written(request, "iflush");
 }
 
-void ry_flush_and_wait(void *comm, int count, void **data, int *sizes, void **regions)
+ry_nccl_result ry_flush_and_wait(void *comm, int count, void **data, int *sizes, void **regions)
 {
-	void *request = ry_start_flush(comm, count, data, sizes, regions);
-	RY_AWAIT(!request || ry_is_done(request, NULL));
+	void *request = RY_STALE_POINTER;
+	ry_nccl_result result = ry_plugin.table.iflush(comm, count, data, sizes, regions, &request);
+	if (!result && written(request, "iflush"))
+		RY_AWAIT(ry_has_ended(request, NULL, &result));
+	return result;
 }

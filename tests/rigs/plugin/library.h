@@ -45,4 +45,4 @@ void *ry_region_open(void *comm, void *data, size_t size);
 
 /* NULL means "flushed already". The second waits. */
 void *ry_start_flush(void *comm, int count, void **data, int *sizes, void **regions);
-void ry_flush_and_wait(void *comm, int count, void **data, int *sizes, void **regions);
+ry_nccl_result ry_flush_and_wait(void *comm, int count, void **data, int *sizes, void **regions);

@@ -144,10 +144,11 @@ void *ry_post(const struct ry_end *end, struct ry_parcel message)
 	return request;
 }
 
-void ry_flush_arrivals(const struct ry_end *end, int count, const struct ry_parcel *messages)
+ry_nccl_result ry_flush_arrivals(const struct ry_end *end, int count,
+				 const struct ry_parcel *messages)
 {
 	if (end->sends || !ry_is_on_gpu(end->memory))
-		return;
+		return RY_NCCL_SUCCESS;
 	void *data[RY_NET_MAX_GROUP], *regions[RY_NET_MAX_GROUP];
 	int sizes[RY_NET_MAX_GROUP];
 	for (int i = 0; i < count; i++) {
@@ -155,7 +156,7 @@ void ry_flush_arrivals(const struct ry_end *end, int count, const struct ry_parc
 		sizes[i] = (int)messages[i].size;
 		regions[i] = end->region;
 	}
-	ry_flush_and_wait(end->comm, count, data, sizes, regions);
+	return ry_flush_and_wait(end->comm, count, data, sizes, regions);
 }
 
 void ry_retire(const struct ry_end *end, struct ry_parcel message, int size)
@@ -176,7 +177,7 @@ bool ry_try_finish(const struct ry_end *end, struct ry_parcel message, void **re
 	int sizes[2] = { RY_STALE_INT, RY_STALE_INT };
 	if (*request && ry_is_done(*request, sizes)) {
 		RY_EXPECT(sizes[1] == RY_STALE_INT, "test wrote more than one int for one message");
-		ry_flush_arrivals(end, 1, &message);
+		RY_OK(ry_flush_arrivals(end, 1, &message));
 		ry_retire(end, message, sizes[0]);
 		*request = NULL;
 	}

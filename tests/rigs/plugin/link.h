@@ -66,7 +66,8 @@ void *ry_post(const struct ry_end *end, struct ry_parcel message);
 ry_nccl_result ry_post_result(const struct ry_end *end, struct ry_parcel message, void **request);
 
 /* Flushes the messages of one receive, if they are on a GPU. */
-void ry_flush_arrivals(const struct ry_end *end, int count, const struct ry_parcel *messages);
+ry_nccl_result ry_flush_arrivals(const struct ry_end *end, int count,
+				 const struct ry_parcel *messages);
 /* Checks a message that test reported done with `size`, then scribbles on it or blanks it. */
 void ry_retire(const struct ry_end *end, struct ry_parcel message, int size);
 /* Tests once, and retires the message if it is done. `*request` is then NULL. */

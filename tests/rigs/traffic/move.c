@@ -95,7 +95,7 @@ static bool retire_receive(struct ry_stream *stream, const struct ry_end *end)
 	struct ry_parcel messages[RY_MAX_GROUP];
 	for (int i = 0; i < count; i++)
 		messages[i] = group[i].message;
-	ry_flush_arrivals(end, count, messages);
+	RY_OK(ry_flush_arrivals(end, count, messages));
 	for (int i = 0; i < count; i++)
 		ry_retire(end, messages[i], sizes[i]);
 	queue->retired++;
