@@ -87,11 +87,12 @@ struct ry_parcel {
 	struct ry_list link;
 	char *bytes;
 	uint64_t mark; /* behind its copies, or 0 */
+	uint64_t gathers_until;
 	enum ry_parcel_state state;
 	struct ry_request *request;
 	uint32_t size, data_size;
 	unsigned count, staged, posted, finished; /* pieces */
-	bool needs_mark, grew;			  /* about its copies */
+	bool needs_mark;
 	struct ry_rma_peer *peer;
 	unsigned answers; /* that end in it */
 	struct ry_piece pieces[RY_PARCEL_PIECES];

@@ -1,8 +1,12 @@
 /* The way out: packs a peer's operations into parcels, sends those, and finishes the operations. */
 #include "base/numbers.h"
+#include "base/system.h"
 #include "rma/private.h"
 
 #include <string.h>
+
+/* Longer than one of NCCL's rounds, which can make a pass for each device communicator. */
+#define GATHER_TIME (3 * RY_US)
 
 static int connect_to(struct ry_rma_group *group, struct ry_rma_peer *peer)
 {
@@ -32,7 +36,8 @@ static void pack(struct ry_rma_group *group, struct ry_rma_peer *peer, struct ry
 		piece->value = parcel->data_size;
 		parcel->data_size += ry_round_up(length, RY_PIECE_ALIGNMENT);
 	}
-	parcel->grew = true;
+	if (parcel->mark)
+		parcel->gathers_until = ry_now() + GATHER_TIME;
 	if (parcel->count == RY_PARCEL_PIECES || parcel->data_size >= group->config.piece_bytes)
 		parcel->state = RY_PARCEL_FULL;
 	if (!is_get && op->next.rest)
@@ -47,7 +52,7 @@ static void pack(struct ry_rma_group *group, struct ry_rma_peer *peer, struct ry
 /* The first piece is read at once. While more keep coming they gather, and cost fewer calls. */
 static void download(struct ry_rma_group *group, struct ry_parcel *parcel)
 {
-	if (parcel->mark && parcel->grew && parcel->state == RY_PARCEL_FILLING)
+	if (parcel->mark && parcel->state == RY_PARCEL_FILLING && ry_now() < parcel->gathers_until)
 		return;
 	bool copies = false;
 	for (; parcel->staged < parcel->count; parcel->staged++) {
@@ -65,8 +70,6 @@ static void fill_parcels(struct ry_rma_group *group, struct ry_rma_peer *peer)
 {
 	struct ry_list *parcels = &peer->out.parcels;
 	struct ry_parcel *last = RY_LIST_ITEM(parcels, parcels->prev, struct ry_parcel, link);
-	if (last)
-		last->grew = false;
 	for (struct ry_rma_op *op; (op = RY_LIST_FIRST(&peer->queue, struct ry_rma_op, link));) {
 		if (!last || last->state != RY_PARCEL_FILLING)
 			last = ry_parcel_take(&group->free_out, &peer->out, RY_PARCEL_FILLING);
