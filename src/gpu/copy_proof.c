@@ -184,8 +184,9 @@ static void choose_method(CUcontext application, struct verdict *verdict)
 {
 	struct ry_copy_method *method = &verdict->method;
 	method->batches_uploads = true;
-	const char *slow = ry_cu_batch ? try_method(application, method)
-				       : "the driver is for a CUDA before 13";
+	const char *slow = CUDA_VERSION < 12080 ? "Railyard was built with a CUDA before 12.8"
+			   : ry_cu_batch	? try_method(application, method)
+						: "the driver is for a CUDA before 13";
 	method->batches_uploads = !slow;
 	const char *fault = slow ? try_method(application, method) : NULL;
 	if (slow)
@@ -246,7 +247,13 @@ int ry_copier_prove(int device, char reason[static RY_GPU_REASON_MAX])
 	return verdict->method.context ? 0 : -EOPNOTSUPP;
 }
 
+/* Memory that is mapped twice must come from the GPU's NUMA node, which may be full by now. */
 int ry_copier_open(int device, size_t bytes, struct ry_copier **out, void **memory)
 {
-	return ry_copier_open_for(&verdicts[device].method, bytes, out, memory);
+	struct ry_copy_method method = verdicts[device].method;
+	int error = ry_copier_open_for(&method, bytes, out, memory);
+	if (!error || !method.batches_uploads)
+		return error;
+	method.batches_uploads = false;
+	return ry_copier_open_for(&method, bytes, out, memory);
 }

@@ -24,8 +24,13 @@ static _Atomic enum ry_gin_setting chosen;
 /* Returns the GPU's ordinal, or -errno with a reason. */
 static int prepare_gpu(enum ry_gin_setting way, char reason[static RY_GPU_REASON_MAX])
 {
+	static _Atomic uint64_t told;
 	int gpu = ry_gpu_current(reason);
-	int error = gpu >= 0 && way == RY_GIN_STAGED ? ry_copier_prove(gpu, reason) : 0;
+	if (gpu < 0 || way != RY_GIN_STAGED)
+		return gpu;
+	int error = ry_copier_prove(gpu, reason);
+	if (!error && *reason && !(atomic_fetch_or(&told, UINT64_C(1) << gpu) >> gpu & 1))
+		RY_INFO("scattered puts to GPU %d are copied without batches: %s", gpu, reason);
 	return error ? error : gpu;
 }
 
@@ -37,8 +42,7 @@ static void announce(uint64_t wanted, enum ry_gin_setting way, const char *reaso
 	if (way == RY_GIN_DIRECT)
 		RY_INFO("GPU-initiated networking is on: direct, with GDRCopy");
 	else if (way == RY_GIN_STAGED)
-		RY_INFO("GPU-initiated networking is on: staged through host memory%s%s",
-			*reason ? ", without batches of uploads: " : "", reason);
+		RY_INFO("GPU-initiated networking is on: staged through host memory");
 	else if (wanted == RY_GIN_DIRECT || wanted == RY_GIN_STAGED)
 		RY_WARN("GPU-initiated networking is off, although RAILYARD_GIN asks for it: %s.",
 			reason);

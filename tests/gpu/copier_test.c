@@ -23,11 +23,10 @@ static const struct {
 };
 
 static struct ry_copier *copier;
-static char *host, *gpu;
+static char *host, *gpu, reason[RY_GPU_REASON_MAX];
 
 static void open_copier(int driver)
 {
-	char reason[RY_GPU_REASON_MAX];
 	CUcontext context;
 	CUdeviceptr memory;
 	setenv(drivers[driver].variable, drivers[driver].value, 1);
@@ -36,7 +35,6 @@ static void open_copier(int driver)
 	ck_assert(!cuMemAlloc_v2(&memory, BYTES));
 	gpu = (char *)memory;
 	ck_assert_int_eq(ry_copier_prove(0, reason), 0);
-	ck_assert_str_eq(reason, drivers[driver].reason);
 	ck_assert_int_eq(ry_copier_open(0, BYTES, &copier, (void **)&host), 0);
 	for (size_t i = 0; i < BYTES; i++)
 		host[i] = (char)(i % 251 + 1);
@@ -66,6 +64,8 @@ static size_t place_of(size_t token)
 START_TEST(scattered_uploads_are_one_batch_or_else_pairs)
 {
 	open_copier(_i);
+	RY_SKIP_UNLESS(!strstr(reason, "was built"), reason);
+	ck_assert_str_eq(reason, drivers[_i].reason);
 	int before = fake_cuda_upload_calls();
 	for (size_t i = 0; i < TOKENS; i++)
 		ry_copier_copy(copier, RY_UPLOAD, gpu + place_of(i), host + i * TOKEN, TOKEN, true);
@@ -73,6 +73,21 @@ START_TEST(scattered_uploads_are_one_batch_or_else_pairs)
 	ck_assert_int_eq(fake_cuda_upload_calls() - before, drivers[_i].calls);
 	for (size_t i = 0; i < TOKENS; i++)
 		ck_assert_mem_eq(fake_cuda_bytes(gpu + place_of(i)), host + i * TOKEN, TOKEN);
+	close_copier();
+}
+END_TEST
+
+START_TEST(a_numa_node_that_fills_later_costs_only_the_batches)
+{
+	open_copier(0);
+	close_copier();
+	setenv("FAKE_CUDA_LACKS_NUMA", "1", 1);
+	ck_assert_int_eq(ry_copier_open(0, BYTES, &copier, (void **)&host), 0);
+	memset(host, 1, TOKEN);
+	for (size_t i = 0; i < 2; i++)
+		ry_copier_copy(copier, RY_UPLOAD, gpu + place_of(i), host, TOKEN, true);
+	ck_assert_int_eq(ry_copier_wait(copier, RY_UPLOAD), 0);
+	ck_assert_mem_eq(fake_cuda_bytes(gpu + place_of(1)), host, TOKEN);
 	close_copier();
 }
 END_TEST
@@ -142,6 +157,7 @@ int main(void)
 	tcase_set_timeout(tests, 60);
 	tcase_add_loop_test(tests, scattered_uploads_are_one_batch_or_else_pairs, 0,
 			    RY_ROWS(drivers));
+	tcase_add_test(tests, a_numa_node_that_fills_later_costs_only_the_batches);
 	tcase_add_loop_test(tests, of_uploads_that_overlap_the_later_one_stays, 0, 2);
 	tcase_add_loop_test(tests, a_mark_passes_with_its_own_copies_and_no_later_ones, 0, 2);
 	tcase_add_test(tests, a_copy_that_faults_later_ends_the_wait_for_its_mark);

@@ -71,6 +71,18 @@ START_TEST(its_devices_are_the_physical_ones_of_the_net_table)
 }
 END_TEST
 
+START_TEST(a_gpu_without_batches_is_named_once)
+{
+	ry_emulate("cxi", "none");
+	ry_set("RAILYARD_GIN", "staged");
+	ry_set("FAKE_CUDA_LACKS_NUMA", "1");
+	ry_load_table(RY_RMA_V14);
+	ry_ranks_open(ranks, 2);
+	ck_assert_int_eq(ry_logged(RY_LOGGED_INFO, "GPU 0 are copied without batches: ."), 1);
+	ry_ranks_close(ranks, 2);
+}
+END_TEST
+
 static void open_and_close(void)
 {
 	ry_ranks_open(ranks, 2);
@@ -117,6 +129,7 @@ int main(void)
 		{ where_no_way_works_init_declines_and_says_so_once, RY_COUNT(obstacles) },
 		{ a_process_on_another_network_gets_none_but_a_split_communicator_does, 1 },
 		{ its_devices_are_the_physical_ones_of_the_net_table, 2 },
+		{ a_gpu_without_batches_is_named_once, 1 },
 		{ groups_leave_nothing_behind_but_one_second_context, 2 },
 		{ a_window_that_gdrcopy_refuses_is_an_error_that_names_the_other_way, 1 },
 	};
