@@ -19,7 +19,7 @@ struct rows {
 	size_t width, count, to_pitch, from_pitch;
 };
 
-struct stream {
+struct copy_queue {
 	CUstream handle;
 	uint64_t marks, query_at;
 	/* The copies that are held back */
@@ -41,7 +41,7 @@ struct ry_copier {
 	CUresult result; /* the first failure */
 	struct ry_pinned pinned;
 	struct mailbox *mailbox;
-	struct stream streams[RY_COPY_DIRECTIONS];
+	struct copy_queue streams[RY_COPY_DIRECTIONS];
 };
 
 static int keep(struct ry_copier *copier, CUresult result)
@@ -134,7 +134,7 @@ static bool join(struct rows *rows, uintptr_t to, uintptr_t from, size_t length)
 	return joins;
 }
 
-static void upload_in_rows(struct ry_copier *copier, const struct stream *held)
+static void upload_in_rows(struct ry_copier *copier, const struct copy_queue *held)
 {
 	for (unsigned i = 0; i < held->count;) {
 		struct rows rows = { held->to[i], held->from[i], held->lengths[i], .count = 1 };
@@ -147,7 +147,7 @@ static void upload_in_rows(struct ry_copier *copier, const struct stream *held)
 }
 
 /* A batch costs a third as much, on the CPU and on the GPU. Returns whether the driver has them. */
-static bool issue_batch(struct ry_copier *copier, struct stream *held)
+static bool issue_batch(struct ry_copier *copier, struct copy_queue *held)
 {
 #if CUDA_VERSION >= 12080
 	CUmemcpyAttributes attributes = { .srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM };
@@ -163,7 +163,7 @@ static bool issue_batch(struct ry_copier *copier, struct stream *held)
 /* A batch of one is an ordinary upload. */
 static void issue_uploads(struct ry_copier *copier)
 {
-	struct stream *held = &copier->streams[RY_UPLOAD];
+	struct copy_queue *held = &copier->streams[RY_UPLOAD];
 	if (held->count > 1 && copier->pinned.to_alias) {
 		for (unsigned i = 0; i < held->count; i++)
 			held->from[i] += copier->pinned.to_alias;
@@ -176,7 +176,7 @@ static void issue_uploads(struct ry_copier *copier)
 
 static void issue_downloads(struct ry_copier *copier)
 {
-	struct stream *held = &copier->streams[RY_DOWNLOAD];
+	struct copy_queue *held = &copier->streams[RY_DOWNLOAD];
 	if (held->count < 2 || !issue_batch(copier, held))
 		for (unsigned i = 0; i < held->count; i++)
 			keep(copier, ry_cu.cuMemcpyDtoHAsync_v2((void *)held->to[i], held->from[i],
@@ -196,7 +196,7 @@ static CUstreamCaptureMode enter(struct ry_copier *copier, enum ry_copy_directio
 }
 
 /* The copies of a batch keep no order. */
-static bool overwrites(const struct stream *held, uintptr_t to, size_t length)
+static bool overwrites(const struct copy_queue *held, uintptr_t to, size_t length)
 {
 	bool overlaps = false;
 	for (unsigned i = 0; i < held->count; i++)
@@ -207,7 +207,7 @@ static bool overwrites(const struct stream *held, uintptr_t to, size_t length)
 void ry_copier_copy(struct ry_copier *copier, enum ry_copy_direction direction, void *to,
 		    const void *from, size_t length, bool may_join)
 {
-	struct stream *held = &copier->streams[direction];
+	struct copy_queue *held = &copier->streams[direction];
 	if (held->count == MOST_HELD ||
 	    (direction == RY_UPLOAD && overwrites(held, (uintptr_t)to, length)))
 		ry_context_leave(enter(copier, direction));
@@ -259,7 +259,7 @@ int ry_copier_load(struct ry_copier *copier, void *const *words, uint64_t *value
 /* Not an event: asking about one takes up to 10 us, and the driver's lock. */
 uint64_t ry_copier_mark(struct ry_copier *copier, enum ry_copy_direction direction)
 {
-	struct stream *stream = &copier->streams[direction];
+	struct copy_queue *stream = &copier->streams[direction];
 	store(copier, direction, (uintptr_t)&copier->mailbox->passed[direction], ++stream->marks,
 	      sizeof(stream->marks));
 	stream->query_at = ry_now() + QUERY_INTERVAL;
@@ -269,7 +269,7 @@ uint64_t ry_copier_mark(struct ry_copier *copier, enum ry_copy_direction directi
 /* Only the driver knows that a stream has failed. */
 int ry_copier_has_passed(struct ry_copier *copier, enum ry_copy_direction direction, uint64_t mark)
 {
-	struct stream *stream = &copier->streams[direction];
+	struct copy_queue *stream = &copier->streams[direction];
 	const _Atomic uint64_t *passed = &copier->mailbox->passed[direction];
 	if (*passed < mark && ry_now() > stream->query_at) {
 		CUstreamCaptureMode mode = ry_context_enter(copier->context);
