@@ -154,7 +154,6 @@ int main(void)
 {
 	Suite *suite = suite_create("copies beside a kernel");
 	TCase *tests = tcase_create("copier");
-	tcase_set_timeout(tests, 60);
 	tcase_add_loop_test(tests, scattered_uploads_are_one_batch_or_else_pairs, 0,
 			    RY_ROWS(drivers));
 	tcase_add_test(tests, a_numa_node_that_fills_later_costs_only_the_batches);

@@ -114,6 +114,13 @@ bool ry_has_ended(void *request, int *sizes, ry_nccl_result *result)
 	return *result || done;
 }
 
+ry_nccl_result ry_outcome(void *request, int *sizes)
+{
+	ry_nccl_result result;
+	RY_AWAIT(ry_has_ended(request, sizes, &result));
+	return result;
+}
+
 bool ry_is_done(void *request, int *sizes)
 {
 	ry_nccl_result result;
@@ -177,7 +184,5 @@ ry_nccl_result ry_flush_and_wait(void *comm, int count, void **data, int *sizes,
 {
 	void *request = RY_STALE_POINTER;
 	ry_nccl_result result = ry_plugin.table.iflush(comm, count, data, sizes, regions, &request);
-	if (!result && written(request, "iflush"))
-		RY_AWAIT(ry_has_ended(request, NULL, &result));
-	return result;
+	return result || !written(request, "iflush") ? result : ry_outcome(request, NULL);
 }

@@ -32,6 +32,8 @@ void *ry_try_receive(void *comm, int count, void **data, size_t *sizes, int *tag
 bool ry_has_ended(void *request, int *sizes, ry_nccl_result *result);
 /* The same, for a request that must not fail. */
 bool ry_is_done(void *request, int *sizes);
+/* Tests until the request is done or has failed. */
+ry_nccl_result ry_outcome(void *request, int *sizes);
 
 struct ry_nccl_properties_v12 ry_first_device(void);
 /* The device that makeVDevice makes of the first few; device 0 itself for a count of 1. */

@@ -214,13 +214,6 @@ void ry_pass_each_kind(const struct ry_end *end)
 		ry_finish(end, ry_nth(0, each_kind[i]), ry_post(end, ry_nth(0, each_kind[i])));
 }
 
-ry_nccl_result ry_outcome(void *request, int *sizes)
-{
-	ry_nccl_result result;
-	RY_AWAIT(ry_has_ended(request, sizes, &result));
-	return result;
-}
-
 ry_nccl_result ry_connect_failure(void *context, void *handle)
 {
 	void *comm = NULL;

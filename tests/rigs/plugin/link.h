@@ -82,8 +82,6 @@ void ry_transfer_each_kind(const struct ry_connection *link);
 /* This process's half of the same. */
 void ry_pass_each_kind(const struct ry_end *end);
 
-/* Tests until the request is done or has failed. */
-ry_nccl_result ry_outcome(void *request, int *sizes);
 /* Repeats connect until it fails. */
 ry_nccl_result ry_connect_failure(void *context, void *handle);
 /* Tests for a moment a request that must stay unfinished. */
