@@ -5,6 +5,8 @@
 
 #include <cuda.h>
 
+#define RY_BUILT_FOR_BATCHES (CUDA_VERSION >= 12080)
+
 /* cuda.h declares only the newest, whose arguments differ between releases. */
 CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice device);
 

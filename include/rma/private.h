@@ -92,7 +92,7 @@ struct ry_parcel {
 	struct ry_request *request;
 	uint32_t size, data_size;
 	unsigned count, staged, posted, finished; /* pieces */
-	bool needs_mark;
+	bool has_uploads;
 	struct ry_rma_peer *peer;
 	unsigned answers; /* that end in it */
 	struct ry_piece pieces[RY_PARCEL_PIECES];

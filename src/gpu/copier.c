@@ -149,7 +149,7 @@ static void upload_in_rows(struct ry_copier *copier, const struct copy_queue *he
 /* A batch costs a third as much, on the CPU and on the GPU. Returns whether the driver has them. */
 static bool issue_batch(struct ry_copier *copier, struct copy_queue *held)
 {
-#if CUDA_VERSION >= 12080
+#if RY_BUILT_FOR_BATCHES
 	CUmemcpyAttributes attributes = { .srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM };
 	if (ry_cu_batch)
 		keep(copier, ry_cu_batch(held->to, held->from, held->lengths, held->count,

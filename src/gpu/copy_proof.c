@@ -184,9 +184,9 @@ static void choose_method(CUcontext application, struct verdict *verdict)
 {
 	struct ry_copy_method *method = &verdict->method;
 	method->batches_uploads = true;
-	const char *slow = CUDA_VERSION < 12080 ? "Railyard was built with a CUDA before 12.8"
-			   : ry_cu_batch	? try_method(application, method)
-						: "the driver is for a CUDA before 13";
+	const char *slow = !RY_BUILT_FOR_BATCHES ? "Railyard was built with a CUDA before 12.8"
+			   : ry_cu_batch	 ? try_method(application, method)
+						 : "the driver is for a CUDA before 13";
 	method->batches_uploads = !slow;
 	const char *fault = slow ? try_method(application, method) : NULL;
 	if (slow)

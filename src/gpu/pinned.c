@@ -7,7 +7,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#if CUDA_VERSION >= 12080
+#if RY_BUILT_FOR_BATCHES
 #define GRANULARITY (2 * RY_MIB)
 
 /* NICs and the shm provider need that, and some sandboxes refuse it for the driver's memory. */

@@ -104,7 +104,7 @@ struct ry_parcel *ry_parcel_take(struct ry_list *free_parcels, struct ry_rma_flo
 	parcel->count = parcel->staged = parcel->posted = parcel->finished = 0;
 	parcel->data_size = parcel->answers = 0;
 	parcel->mark = 0;
-	parcel->needs_mark = false;
+	parcel->has_uploads = false;
 	return parcel;
 }
 

@@ -141,7 +141,7 @@ static int write_value(struct ry_rma_group *group, struct ry_parcel *parcel,
 	/* The copier needs the piece's original, which is pinned. */
 	size_t from_end = (size_t)(parcel->pieces + parcel->count - piece) * sizeof(*piece);
 	char *original = parcel->bytes + parcel->size - sizeof(uint64_t) - from_end;
-	parcel->needs_mark |=
+	parcel->has_uploads |=
 		ry_rma_stage(group, RY_UPLOAD, place, original + offsetof(struct ry_piece, value),
 			     piece->length);
 	return 0;
@@ -179,8 +179,8 @@ static int place_piece(struct ry_rma_group *group, struct ry_parcel *parcel,
 	if (!ry_is_staged(group))
 		return piece->length ? receive_data(group, parcel->peer, piece->length, state) : 0;
 	if (window && piece->length)
-		parcel->needs_mark |= ry_rma_stage(group, RY_UPLOAD, state->local,
-						   parcel->bytes + piece->value, piece->length);
+		parcel->has_uploads |= ry_rma_stage(group, RY_UPLOAD, state->local,
+						    parcel->bytes + piece->value, piece->length);
 	return 0;
 }
 
@@ -262,7 +262,7 @@ static int announce(struct ry_rma_group *group, struct ry_parcel *parcel)
 			error = ry_signal_add(group, signal, piece->addend);
 	}
 	/* Gets end in order, so one in host memory follows the uploads too. */
-	if (ry_is_staged(group) && (parcel->needs_mark || parcel->answers)) {
+	if (ry_is_staged(group) && (parcel->has_uploads || parcel->answers)) {
 		group->uploading_answers += parcel->answers;
 		ry_parcel_give(&group->uploading, &parcel->peer->in, parcel);
 		return error;
@@ -304,10 +304,11 @@ int ry_target_finish_uploads(struct ry_rma_group *group)
 {
 	uint64_t mark = 0;
 	RY_LIST_EACH (parcel, &group->uploading, struct ry_parcel, link) {
-		if (!parcel->mark && !mark)
+		if (parcel->mark)
+			continue;
+		if (!mark)
 			mark = ry_copier_mark(group->copier, RY_UPLOAD);
-		if (!parcel->mark)
-			parcel->mark = mark;
+		parcel->mark = mark;
 	}
 	RY_LIST_EACH (parcel, &group->uploading, struct ry_parcel, link) {
 		int passed = ry_copier_has_passed(group->copier, RY_UPLOAD, parcel->mark);
