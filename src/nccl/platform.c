@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "ofi/copy_on_fork.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -24,6 +25,7 @@ struct ry_default {
 	const char *product;   /* If set, the host's product name must fit it. */
 	const char *unless[2]; /* "NAME=pattern": not if the user's value fits */
 	bool needs_userfaultfd;
+	bool unless_copy_on_fork;
 	bool read_late;	    /* It works even if libfabric has been started already. */
 	const char *danger; /* If set, the provider is declined unless this switch is on. */
 };
@@ -132,8 +134,10 @@ static const struct ry_profile profiles[] = {
 		{ "FI_OFI_RXM_USE_SRX", "1", .read_late = true },
 		/* That queue would pin 4096 buffers of 16 KiB for each endpoint. */
 		{ "FI_OFI_RXM_MSG_RX_SIZE", "512", .unless = { "FI_OFI_RXM_USE_SRX=*" } },
-		/* As CXI_FORK_SAFE. */
-		{ .name = "RDMAV_FORK_SAFE", "1" },
+		/* As CXI_FORK_SAFE, but only on those kernels. It hides registered pages from a
+		 * child, and rxm's share one with the heap, so the child can crash in malloc.
+		 * libibverbs before 51 does so even where there is no need. */
+		{ "RDMAV_FORK_SAFE", "1", .unless_copy_on_fork = true },
 		/* psm3 would pin NCCL's thread that opens an endpoint, and all that it starts. */
 		{ .name = "PSM3_NO_CPUAFFINITY", "1" },
 	} },
@@ -255,6 +259,8 @@ static bool applies(const struct ry_platform *platform, const struct ry_default 
 	    (row->product && !fits(row->product, platform->product)))
 		return false;
 	/* Last, because a strict sandbox kills a process for trying. */
+	if (row->unless_copy_on_fork && ry_kernel_copies_on_fork())
+		return false;
 	return !row->needs_userfaultfd || userfaultfd_works();
 }
 

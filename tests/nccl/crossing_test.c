@@ -1,9 +1,12 @@
 /* Traffic from the plugin's first device to its last, while the process forks or a comm aborts.
  * Where there is one device, both ends use it. */
 #include <inttypes.h>
+#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "rigs/plugin/cases.h"
 #include "rigs/traffic/stream.h"
@@ -122,6 +125,35 @@ static struct ry_connection open_link(void *sending, void *receiving, size_t byt
 	return link;
 }
 
+static char *heap_start;
+
+static void expect_whole_heap(int line, int variant)
+{
+	(void)line, (void)variant;
+	size_t bytes = (size_t)((char *)sbrk(0) - heap_start);
+	RY_EXPECT(!msync(heap_start, bytes, MS_ASYNC),
+		  "a part of the heap is missing in the child");
+}
+
+/* A provider may register memory from malloc, whose last page also holds the next block. */
+START_TEST(a_forked_child_has_the_whole_heap)
+{
+	/* Once a process has freed a large block, malloc takes later ones from the heap. */
+	RY_SKIP_UNLESS(mallopt(M_MMAP_MAX, 0) == 1 && mallopt(M_ARENA_MAX, 1) == 1,
+		       "a sanitizer has replaced malloc");
+	heap_start = sbrk(0);
+	heap_start -= (uintptr_t)heap_start % (uintptr_t)getpagesize();
+	ry_load(RY_NET_ABI_NEWEST);
+	void *sending = ry_communicator_open(), *receiving = ry_communicator_open();
+	struct ry_connection link = open_link(sending, receiving, ry_room_for(1, RY_LARGE));
+	ry_process_join(ry_process_start(expect_whole_heap, 0));
+	ry_transfer_each_kind(&link);
+	ry_connection_close(&link);
+	ry_communicator_close(sending);
+	ry_communicator_close(receiving);
+}
+END_TEST
+
 /* Closing an endpoint is what ends its writes, and a child keeps that endpoint's
  * descriptors open. */
 START_TEST(an_abort_ends_all_access_even_while_a_forked_child_lives)
@@ -173,6 +205,7 @@ int main(void)
 	seed = text ? strtoull(text, NULL, 0) : 1;
 	const struct ry_case cases[] = {
 		{ forking_during_traffic_harms_nothing, 1 },
+		{ a_forked_child_has_the_whole_heap, 1 },
 		{ an_abort_ends_all_access_even_while_a_forked_child_lives, 2 },
 	};
 	return ry_run_cases("crossing", cases, RY_COUNT(cases));

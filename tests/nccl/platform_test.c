@@ -23,7 +23,7 @@ static const struct platform_story {
 	const char *files, *product, *users;
 	const char *for_libfabric;
 	const char *provider, *for_nccl, *says;
-	bool no_userfaultfd;
+	bool no_userfaultfd, copies_on_fork;
 } stories[] = {
 	{ "",
 	  .for_libfabric =
@@ -71,6 +71,8 @@ static const struct platform_story {
 	  .says = "Omni-Path" },
 	{ MLX, .for_libfabric = "FI_MR_CACHE_MAX_COUNT=0", "verbs;ofi_rxm", "RDMAV_FORK_SAFE=1",
 	  "InfiniBand and RoCE" },
+	{ MLX, .for_libfabric = "RDMAV_FORK_SAFE", "verbs;ofi_rxm", .copies_on_fork = true },
+	{ MLX, .users = "RDMAV_FORK_SAFE=1", .provider = "verbs;ofi_rxm", .copies_on_fork = true },
 
 	{ CXI, .users = "FI_PROVIDER=tcp", "FI_MR_CACHE_MONITOR FI_TCP_MAX_RX_SIZE=256", "tcp",
 	  "NCCL_CROSS_NIC" },
@@ -82,7 +84,7 @@ static const struct platform_story {
 	{ CXI, .users = "FI_PROVIDER=", "CXI_FORK_SAFE=1", "cxi" },
 };
 
-static bool has_userfaultfd;
+static bool has_userfaultfd, copies_on_fork;
 
 /* The linker sends the profiles' one system call here. */
 long __wrap_syscall(long number, ...);
@@ -90,6 +92,12 @@ long __wrap_syscall(long number, ...)
 {
 	ck_assert_int_eq(number, SYS_userfaultfd);
 	return has_userfaultfd ? dup(STDERR_FILENO) : -1;
+}
+
+bool __wrap_ry_kernel_copies_on_fork(void);
+bool __wrap_ry_kernel_copies_on_fork(void)
+{
+	return copies_on_fork;
 }
 
 static char logged[1024];
@@ -166,6 +174,7 @@ static void start(const struct platform_story *story)
 	struct ry_platform platform;
 	read_host(story, &platform);
 	has_userfaultfd = !story->no_userfaultfd;
+	copies_on_fork = story->copies_on_fork;
 	ck_assert_int_eq(ry_platform_configure_nccl(&platform), 0);
 	ck_assert_int_eq(ry_platform_prepare(&platform), 0);
 	each_word(story->for_libfabric, expect);
