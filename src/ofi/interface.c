@@ -1,10 +1,10 @@
 /* IP addresses, interfaces, and route lookups by rtnetlink. */
 #include "ofi/interface.h"
 
+#include "ofi/netlink.h"
+
 #include <linux/rtnetlink.h>
-#include <stddef.h>
 #include <string.h>
-#include <unistd.h>
 
 union ry_ip_address ry_ip_from(const struct sockaddr *address)
 {
@@ -87,21 +87,12 @@ struct ry_kernel_route ry_route_find(const union ry_ip_address *from, const unio
 		add(&message, RTA_OIF, &interface, sizeof(interface));
 
 	struct ry_kernel_route route = { 0 };
-	int kernel = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_ROUTE);
-	if (kernel < 0)
-		return route;
-	ssize_t length = send(kernel, &message, message.header.nlmsg_len, 0);
-	if (length > 0) /* The kernel answers before the send returns. */
-		length = recv(kernel, &message, sizeof(message), 0);
-	close(kernel);
-	length -= (ssize_t)offsetof(struct route_query, attributes);
-	if (length < 0 || message.header.nlmsg_type != RTM_NEWROUTE)
+	if (!ry_netlink_ask(NETLINK_ROUTE, &message.header, sizeof(message), RTM_NEWROUTE))
 		return route;
 	route.local = message.route.rtm_type == RTN_LOCAL;
-	for (struct rtattr *each = RTM_RTA(&message.route); RTA_OK(each, length);
-	     each = RTA_NEXT(each, length))
-		if (each->rta_type == RTA_OIF)
-			memcpy(&route.interface, RTA_DATA(each), sizeof(route.interface));
+	const void *index = ry_netlink_attribute(&message.header, sizeof(message.route), RTA_OIF);
+	if (index)
+		memcpy(&route.interface, index, sizeof(route.interface));
 	return route;
 }
 

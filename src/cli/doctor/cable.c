@@ -9,6 +9,7 @@
 #include <linux/errqueue.h> /* It needs time.h. */
 
 #include "cli/doctor/doctor.h"
+#include "ofi/netlink.h"
 
 #define DISCARD_PORT 9
 #define MOST_KNOWN 8
@@ -61,23 +62,12 @@ static void ask_the_nearest(const struct survey *survey, const struct cable *cab
 	}
 }
 
-static const void *find_attribute(const struct nlmsghdr *message, size_t head_bytes, int type)
-{
-	int left = (int)NLMSG_PAYLOAD(message, head_bytes);
-	for (const struct rtattr *at =
-		     (const void *)((const char *)NLMSG_DATA(message) + head_bytes);
-	     RTA_OK(at, left); at = RTA_NEXT(at, left))
-		if (at->rta_type == type)
-			return RTA_DATA(at);
-	return NULL;
-}
-
 typedef void table_reader(struct survey *survey, struct cable *cable, const struct nlmsghdr *entry);
 
 static void ask_gateway(struct survey *survey, struct cable *cable, const struct nlmsghdr *entry)
 {
-	const unsigned *interface = find_attribute(entry, sizeof(struct rtmsg), RTA_OIF);
-	const void *gateway = find_attribute(entry, sizeof(struct rtmsg), RTA_GATEWAY);
+	const unsigned *interface = ry_netlink_attribute(entry, sizeof(struct rtmsg), RTA_OIF);
+	const void *gateway = ry_netlink_attribute(entry, sizeof(struct rtmsg), RTA_GATEWAY);
 	if (interface && *interface == cable->interface.index && gateway && !cable->known)
 		cable->known += ask(survey, cable, gateway);
 }
@@ -91,7 +81,7 @@ static bool is_a_neighbour(const struct cable *cable, const struct nlmsghdr *ent
 
 static void ask_neighbour(struct survey *survey, struct cable *cable, const struct nlmsghdr *entry)
 {
-	const void *host = find_attribute(entry, sizeof(struct ndmsg), NDA_DST);
+	const void *host = ry_netlink_attribute(entry, sizeof(struct ndmsg), NDA_DST);
 	if (is_a_neighbour(cable, entry, NUD_REACHABLE | NUD_STALE | NUD_DELAY | NUD_PERMANENT) &&
 	    host && cable->known < MOST_KNOWN)
 		cable->known += ask(survey, cable, host);
@@ -101,7 +91,7 @@ static void ask_neighbour(struct survey *survey, struct cable *cable, const stru
 static void note_answer(struct survey *survey, struct cable *cable, const struct nlmsghdr *entry)
 {
 	const struct nda_cacheinfo *ages =
-		find_attribute(entry, sizeof(struct ndmsg), NDA_CACHEINFO);
+		ry_netlink_attribute(entry, sizeof(struct ndmsg), NDA_CACHEINFO);
 	uint64_t tick = RY_SECOND / (uint64_t)sysconf(_SC_CLK_TCK);
 	cable->leads_somewhere |= is_a_neighbour(cable, entry, NUD_REACHABLE) && ages &&
 				  ages->ndm_confirmed * tick <= ry_now() - survey->start + tick;
